@@ -1,0 +1,38 @@
+"""Tokens to dollars. A missing price is unknown, never free."""
+
+from dataclasses import dataclass
+
+from routelab.config.schema import CatalogRow
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int | None = None
+    """Those neither read from nor written to the provider's prompt cache."""
+    output_tokens: int | None = None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reported_cost: float | None = None
+
+
+def cost_of(usage: Usage, row: CatalogRow | None) -> float | None:
+    """What the provider said that it charged, else the catalog's price for the tokens."""
+    if usage.reported_cost is not None:
+        return usage.reported_cost
+    if row is None:
+        return None
+    plain = row.input_cost_per_mtok
+    read, write = row.cache_read_cost_per_mtok, row.cache_write_cost_per_mtok
+    total = 0.0
+    for tokens, price in (
+        (usage.input_tokens, plain),
+        (usage.output_tokens, row.output_cost_per_mtok),
+        (usage.cache_read_tokens, plain if read is None else read),
+        (usage.cache_write_tokens, plain if write is None else write),
+    ):
+        if tokens == 0 or price == 0:
+            continue
+        if tokens is None or price is None:
+            return None
+        total += tokens * price
+    return total / 1e6

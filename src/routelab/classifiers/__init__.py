@@ -1,0 +1,1 @@
+"""One module for each classifier type, and the stack that merges their answers."""

@@ -1,0 +1,125 @@
+"""What every classifier type shares: identity, input, `match`, and the shape of an answer."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from routelab.config.classifiers import ClassifierEntry, Options
+from routelab.core.hashing import version_hash
+from routelab.core.matching import compile_matcher
+from routelab.core.preparation import Preparation
+from routelab.core.request import Request
+from routelab.core.verdict import REQUEST_KIND, SET_AXES, Outcome, Verdict, encode_set
+
+
+@dataclass(slots=True)
+class Judgement:
+    """One classifier's verdicts on one request, one for each of its axes."""
+
+    verdicts: list[Verdict]
+    decisive: bool = False
+    """No later classifier is asked."""
+    falls_back: bool = False
+    """The classifier could not do its job, so its fallback takes over."""
+
+
+class Classifier(ABC):
+    fallback: str | None = None
+    denials: frozenset[tuple[str, str]] = frozenset()
+    """Pairs of axis and value that stand for "no", and so leave their axis as it was."""
+
+    def __init__(self, entry: ClassifierEntry, axes: Iterable[str], prepare: Preparation) -> None:
+        self.name = entry.name
+        self.type: str = entry.type
+        self.gated = entry.only_if_unset
+        self.axes = tuple(axes)
+        self.prepare = prepare
+        self._options: Options = entry.config
+        self._matchers = [compile_matcher(it.mode, it.pattern) for it in entry.config.match]
+
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """All that is particular to this type and changes its answers."""
+
+    @abstractmethod
+    def _judge_text(self, request: Request) -> Judgement | None: ...
+
+    @property
+    def rubrics(self) -> Mapping[str, dict[str, Any]]:
+        """By axis, the `kind` of question and its `labels` with their descriptions."""
+        return {}
+
+    @cached_property
+    def version(self) -> str:
+        options = self._options
+        match = options.match and [
+            [(it.mode, it.pattern) for it in options.match],
+            options.value,
+            options.request_kind,
+            options.where,
+        ]
+        # Leaving out what is unset keeps versions, and so paid caches, valid as options are added.
+        preparation = {key: value for key, value in asdict(self.prepare).items() if value}
+        return version_hash(self.type, self.axes, self._settings(), preparation, match)
+
+    @cached_property
+    def all_axes(self) -> tuple[str, ...]:
+        """The axes on which it gives a verdict, the request kind included."""
+        names_kind = self._matchers and self._options.request_kind
+        return (*self.axes, REQUEST_KIND) if names_kind else self.axes
+
+    def judge(self, request: Request) -> Judgement | None:
+        """Answer without any I/O, or return None where only a call can."""
+        started = time.perf_counter()
+        matched = self._matchers and self._matches(request)
+        judgement = self._match_judgement() if matched else self._judge_text(request)
+        if judgement is not None:
+            self.complete(judgement)
+            latency_ms = round((time.perf_counter() - started) * 1000, 4)
+            for verdict in judgement.verdicts:
+                verdict.latency_ms, verdict.cost_usd = latency_ms, 0.0
+        return judgement
+
+    def complete(self, judgement: Judgement) -> None:
+        """Record a decline on each axis that got no verdict, so that silence can be counted."""
+        if len(judgement.verdicts) < len(self.all_axes):
+            given = {verdict.axis for verdict in judgement.verdicts}
+            judgement.verdicts += [
+                self.verdict(axis, Outcome.DECLINED) for axis in self.all_axes if axis not in given
+            ]
+
+    def verdict(self, axis: str, outcome: Outcome, **fields: Any) -> Verdict:
+        return Verdict(axis, self.name, self.type, self.version, outcome, **fields)
+
+    def _nothing_to_read(self) -> Judgement:
+        verdicts = [self.verdict(axis, Outcome.DECLINED, rationale="no text") for axis in self.axes]
+        return Judgement(verdicts, falls_back=True)
+
+    def _matches(self, request: Request) -> bool:
+        where = self._options.where or ["system"]
+        texts = [request.system] if "system" in where or "all" in where else []
+        if "messages" in where or "all" in where:
+            texts += [text for message in request.messages for text in message.texts]
+        return any(matches(text) for matches in self._matchers for text in texts)
+
+    def _match_judgement(self) -> Judgement:
+        options = self._options
+        found = {}
+        if options.value is not None:
+            axis = self.axes[0]
+            found[axis] = encode_set([options.value]) if axis in SET_AXES else options.value
+        if options.request_kind is not None:
+            found[REQUEST_KIND] = options.request_kind
+        verdicts = [
+            self.verdict(axis, Outcome.ANSWERED, value=value, confidence=1.0, rationale="match")
+            for axis, value in found.items()
+        ]
+        return Judgement(verdicts, decisive=options.decisive)
+
+
+def capped(options: Options, default: int | None) -> Preparation:
+    cap = default if options.max_input_chars is None else options.max_input_chars
+    return Preparation(None if cap is None or cap < 0 else cap)

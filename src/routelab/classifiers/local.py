@@ -1,0 +1,97 @@
+"""`local`: a model trained by routelab, run in this process."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from routelab.classifiers.base import Classifier, Judgement
+from routelab.config.classifiers import LocalEntry
+from routelab.config.loader import Config
+from routelab.core.errors import ConfigError, ModelError, suggest
+from routelab.core.hashing import text_hash
+from routelab.core.preparation import Preparation
+from routelab.core.request import Request
+from routelab.core.verdict import DEFAULT_AXIS, Outcome, label_key
+
+if TYPE_CHECKING:
+    from routelab.learn.model import LocalModel
+
+ESCAPE_LABELS = "escape_labels"
+"""Where a model's preparation record names, by axis, the label that means "none fits"."""
+
+
+class Local(Classifier):
+    def __init__(self, entry: LocalEntry, config: Config) -> None:
+        from routelab.learn.model import LocalModel  # Only configs that use it pay for NumPy.
+
+        place = ("classifiers", config.settings.classifiers.index(entry))
+        try:
+            self._model = LocalModel.load(_find_folder(entry.config.model_path, config.path))
+        except ModelError as error:
+            problem = f"cannot be loaded. {error}"
+            where = (*place, "config", "model_path")
+            raise ConfigError(config.document.describe(where, problem)) from None
+
+        trained = {label_key(axis): axis for axis in self._model.axes}
+        # Each axis of this classifier, with the name that the model has for it.
+        self._model_axes = trained
+        if entry.axis in trained:
+            self._model_axes = {entry.axis: trained[entry.axis]}
+        elif len(trained) == 1 and not self._model.preparation:
+            # A model fitted in Python has an axis with no name of its own.
+            self._model_axes = {entry.axis or DEFAULT_AXIS: next(iter(self._model.axes))}
+        elif entry.axis is not None:
+            hint = suggest(entry.axis, trained, "axes of the model")
+            problem = f'is "{entry.axis}", which the model was not trained for. {hint}'
+            raise ConfigError(config.document.describe((*place, "axis"), problem))
+
+        super().__init__(entry, self._model_axes, preparation_of(self._model))
+        self._escapes = self._model.preparation.get(ESCAPE_LABELS, {})
+        if entry.config.max_input_chars not in (None, self.prepare.max_input_chars):
+            problem = "is ignored: a model reads its input as it did in training."
+            where = (*place, "config", "max_input_chars")
+            config.advice.append(config.document.describe(where, problem))
+
+    def _settings(self) -> dict[str, Any]:
+        return {"model": self._model.version, "axes": self._model_axes}
+
+    def _judge_text(self, request: Request) -> Judgement:
+        text = self.prepare(request.text)
+        if not text:
+            return self._nothing_to_read()
+        predictions = self._model.classify_axes(text, list(self._model_axes.values()))
+        fingerprint = int.from_bytes(text_hash(text)[:8], "big", signed=True)
+        verdicts = []
+        for axis, model_axis in self._model_axes.items():
+            prediction = predictions[model_axis]
+            escaped = prediction.value == self._escapes.get(model_axis)
+            outcome = Outcome.ESCAPED if escaped else Outcome.ANSWERED
+            verdicts.append(
+                self.verdict(
+                    axis,
+                    Outcome.DECLINED if prediction.declined else outcome,
+                    value=str(prediction.value),
+                    confidence=prediction.confidence,
+                    probabilities={str(it): p for it, p in prediction.probabilities.items()},
+                    model_version=self._model.version,
+                    rationale=prediction.reason,
+                    in_sample=fingerprint in self._seen[model_axis],
+                )
+            )
+        return Judgement(verdicts)
+
+    @cached_property
+    def _seen(self) -> dict[str, frozenset[int]]:
+        seen = self._model.seen
+        return {axis: frozenset(seen[axis].tolist()) for axis in self._model_axes.values()}
+
+
+def preparation_of(model: "LocalModel") -> Preparation:
+    return Preparation(model.preparation.get("max_input_chars"))
+
+
+def _find_folder(model_path: str, config_path: Path) -> Path:
+    """Beside the config, like its other paths; else where `train --out` would have put it."""
+    written = Path(model_path).expanduser()
+    beside_config = config_path.parent / written
+    return written if written.exists() and not beside_config.exists() else beside_config

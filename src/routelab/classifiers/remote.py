@@ -1,0 +1,136 @@
+"""What `llm` and `decisions` share: targets, the call, and its cost."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from routelab.catalog.prices import Usage, cost_of
+from routelab.classifiers.base import Classifier, Judgement, capped
+from routelab.config.classifiers import (
+    DEFAULT_MAX_INPUT_CHARS,
+    DEFAULT_TIMEOUT,
+    DecisionsEntry,
+    LlmEntry,
+)
+from routelab.config.loader import Config
+from routelab.core.record import MAX_NAME_CHARS, well_formed
+from routelab.core.request import Request
+from routelab.core.verdict import Outcome, Verdict
+from routelab.providers.client import Attempt, Client, redact
+from routelab.providers.targets import Target, alias_targets, model_target, reachable_targets
+from routelab.providers.wire import Call, as_text, read_usage
+
+ESCAPE_DESCRIPTION = "none of the above apply"
+# English runs nearer to 4. An estimate that guards a cap should err on the dear side.
+_BYTES_PER_TOKEN = 3.5
+
+
+@dataclass(frozen=True, slots=True)
+class Called:
+    verdicts: list[Verdict]
+    replied: bool
+    """A provider answered, usably or not, so asking again would pay twice."""
+
+
+class Remote(Classifier):
+    expected_output_tokens: int
+
+    def __init__(
+        self, entry: LlmEntry | DecisionsEntry, axes: Iterable[str], config: Config
+    ) -> None:
+        options = entry.config
+        super().__init__(entry, axes, capped(options, default=DEFAULT_MAX_INPUT_CHARS))
+        self.fallback = options.fallback
+        self._config = config
+        self._alias = options.alias
+        self._extra_body = options.extra_body
+        self._sorts_options = options.option_order == "sorted"
+        self._timeout = options.timeout if (options.timeout or 0) > 0 else None
+        self.targets = (
+            reachable_targets(config, options.alias)
+            if options.alias
+            else [model_target(config, options.model or "")]
+        )
+
+    @abstractmethod
+    def build(self, target: Target, text: str) -> Call: ...
+
+    @abstractmethod
+    def parse(self, target: Target, reply: Any) -> list[Verdict]: ...
+
+    def _settings(self) -> dict[str, Any]:
+        # The request for an empty text holds the rubric, its order, the model and the endpoint.
+        calls = [self.build(target, "") for target in self.targets]
+        select = self._config.settings.aliases[self._alias].select if self._alias else None
+        return {
+            "calls": [(call.url, call.body) for call in calls],
+            "select": select if len(calls) > 1 else None,
+            "rubrics": {
+                axis: {**rubric, "labels": sorted(rubric["labels"])}
+                for axis, rubric in self.rubrics.items()
+            },
+        }
+
+    def _judge_text(self, request: Request) -> Judgement | None:
+        # A model that is asked about nothing answers anyway, and charges for it.
+        return None if request.text else self._nothing_to_read()
+
+    def _in_order(self, labels: Mapping[str, str]) -> dict[str, str]:
+        return dict(sorted(labels.items()) if self._sorts_options else labels)
+
+    def estimate_cost(self, text: str) -> float | None:
+        """The cost of one call at the dearest target, or None if any target has no price."""
+        costs = []
+        for target in self.targets:
+            body = json.dumps(self.build(target, text).body, ensure_ascii=False)
+            tokens = round(len(body.encode("utf-8", "replace")) / _BYTES_PER_TOKEN)
+            cost = cost_of(Usage(tokens, self.expected_output_tokens), target.catalog_row)
+            if cost is None:
+                return None
+            costs.append(cost)
+        return max(costs)
+
+    async def call(self, text: str, client: Client) -> Called:
+        verdicts: list[Verdict] = []
+
+        def usable(attempt: Attempt) -> bool:
+            if attempt.error is None:
+                verdicts[:] = self.parse(attempt.target, attempt.reply)
+            else:
+                verdicts[:] = [self.failure(axis, attempt.error) for axis in self.axes]
+            return not all_failed(verdicts)
+
+        attempts = await client.send(
+            alias_targets(self._config, self._alias) if self._alias else self.targets,
+            lambda target: self.build(target, text),
+            usable,
+            self._timeout or DEFAULT_TIMEOUT,
+        )
+        last = attempts[-1]
+        costs = [
+            cost_of(read_usage(it.reply), it.target.catalog_row) for it in attempts if it.replied
+        ]
+        known = [cost for cost in costs if cost is not None]
+        model = as_text(last.reply.get("model")) if last.reply else None
+        for verdict in verdicts:
+            verdict.model_version = well_formed(model[:MAX_NAME_CHARS]) if model else None
+            verdict.latency_ms = round(sum(attempt.seconds for attempt in attempts) * 1000, 1)
+            verdict.cost_usd = sum(known) if known and len(known) == len(costs) else None
+            if verdict.rationale:
+                verdict.rationale = well_formed(redact(last.target, verdict.rationale))
+        return Called(verdicts, replied=last.replied)
+
+    def conclude(self, verdicts: list[Verdict]) -> Judgement:
+        """The judgement for a call's verdicts, fresh or from the cache."""
+        judgement = Judgement(list(verdicts), falls_back=all_failed(verdicts))
+        self.complete(judgement)
+        return judgement
+
+    def failure(self, axis: str, reason: str) -> Verdict:
+        return self.verdict(axis, Outcome.FAILED, rationale=reason)
+
+
+def all_failed(verdicts: Iterable[Verdict]) -> bool:
+    return all(verdict.outcome is Outcome.FAILED for verdict in verdicts)

@@ -1,0 +1,1 @@
+"""Arbiter-format YAML, read into validated objects."""

@@ -1,0 +1,272 @@
+"""The schema of a config's `classifiers` list."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from routelab.config.fields import Name, Seconds, Section, Text, as_written
+from routelab.core.errors import suggest
+from routelab.core.matching import Mode, compile_matcher
+from routelab.core.verdict import DEFAULT_AXIS, SET_AXES, UNMATCHED, label_key
+
+DEFAULT_MAX_INPUT_CHARS = 8192
+DEFAULT_TIMEOUT = 10.0
+IMPLICIT_ESCAPE = "other"
+
+
+def _rubric(value: Any) -> dict[str, Any]:
+    """Names, `name: description` pairs and `{name, description}` maps, in any mix."""
+    if not isinstance(value, list | dict):
+        raise ValueError("must be a list of names, or a map of name to description")
+    pairs: list[tuple[Any, Any]] = []
+    for entry in value if isinstance(value, list) else [{k: v} for k, v in value.items()]:
+        if not isinstance(entry, dict):
+            pairs.append((entry, ""))
+        elif isinstance(value, list) and "name" in entry and set(entry) <= {"name", "description"}:
+            pairs.append((entry["name"], entry.get("description")))
+        else:
+            pairs.extend(entry.items())
+    rubric: dict[str, Any] = {}
+    seen = set()
+    for written, description in pairs:
+        name = as_written(written)
+        if not isinstance(name, str) or not name.strip():
+            raise ValueError("has an entry with no name")
+        if label_key(name) == UNMATCHED:
+            raise ValueError(f'has "{name}", which is reserved for an escape')
+        if label_key(name) in seen:
+            raise ValueError(f'has "{name}" twice (case is ignored)')
+        seen.add(label_key(name))
+        rubric[name] = "" if description is None else description
+    return rubric
+
+
+def _levels(value: Any) -> dict[str, Any]:
+    if not isinstance(value, list) or len(value) < 2:
+        raise ValueError("must be a list of at least two levels, from low to high")
+    return _rubric(value)
+
+
+Axis = Annotated[Name, AfterValidator(label_key)]
+Rubric = Annotated[dict[str, Text], BeforeValidator(_rubric)]
+Levels = Annotated[dict[str, Text], BeforeValidator(_levels)]
+
+
+def find_label(name: str, labels: Iterable[str]) -> str | None:
+    """The configured spelling of `name`, ignoring case."""
+    return next((label for label in labels if label.lower() == name.lower()), None)
+
+
+def _check_escape(escape: str | None, labels: Iterable[str]) -> None:
+    if escape is not None and find_label(escape, labels) is None:
+        hint = suggest(escape, labels, "labels")
+        raise ValueError(f'has escape "{escape}", which is not one of its labels. {hint}')
+
+
+class Pattern(Section):
+    mode: Mode = "prefix"
+    pattern: Text
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_text_is_a_prefix(cls, data: Any) -> Any:
+        return data if isinstance(data, dict) else {"pattern": data}
+
+    @model_validator(mode="after")
+    def _compiles(self) -> Self:
+        compile_matcher(self.mode, self.pattern)
+        return self
+
+
+class Options(Section):
+    """The part of `config:` that every classifier type has."""
+
+    match: list[Pattern] = Field(default=[], min_length=1)
+    value: Name | None = None
+    request_kind: Name | None = None
+    where: list[Literal["system", "messages", "all"]] = ["system"]
+    decisive: bool = False
+    max_input_chars: int | None = None
+
+    @field_validator("match", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return value if isinstance(value, list) else [value]
+
+    @field_validator("max_input_chars", mode="before")
+    @classmethod
+    def _a_real_cap(cls, value: Any) -> Any:
+        if isinstance(value, bool) or value == 0:
+            raise ValueError("must be a positive number of characters, or negative for no cap")
+        return value
+
+    @model_validator(mode="after")
+    def _match_has_a_result(self) -> Self:
+        if self.match and self.value is None and self.request_kind is None:
+            raise ValueError('has "match" but neither "value" nor "request_kind" beside it')
+        return self
+
+
+class HeuristicOptions(Options):
+    keywords: dict[str, list[Text | None] | None] = {}
+    detectors: dict[str, list[Text | None] | None] = {}
+    detect: list[Literal["tool_use", "attachment", "long_context", "vision"]] = Field(
+        default=[], min_length=1
+    )
+    long_context_tokens: PositiveInt | None = None
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        written = self.keywords or self.detectors
+        return {value: [word for word in words or [] if word] for value, words in written.items()}
+
+    @model_validator(mode="after")
+    def _can_fire(self) -> Self:
+        if not (self.groups or self.match or self.detect):
+            raise ValueError('needs at least one of "keywords", "match" and "detect"')
+        if "long_context" in self.detect and self.long_context_tokens is None:
+            raise ValueError('detects long_context, which needs "long_context_tokens"')
+        return self
+
+
+class RemoteOptions(Options):
+    alias: Name | None = None
+    model: Name | None = None
+    fallback: Name | None = None
+    timeout: Seconds | None = None
+    option_order: Literal["sorted", "declared"] = "sorted"
+    extra_body: dict[str, Any] = {}
+
+    @field_validator("timeout", mode="before")
+    @classmethod
+    def _a_bare_number_is_absent(cls, value: Any) -> Any:
+        # Arbiter ignores it, so such configs exist; the loader's advice points it out.
+        return None if isinstance(value, int | float) else value
+
+    @model_validator(mode="after")
+    def _has_one_target(self) -> Self:
+        if (self.alias is None) == (self.model is None):
+            raise ValueError('needs exactly one of "alias" and "model"')
+        return self
+
+
+class LlmOptions(RemoteOptions):
+    labels: Rubric = Field(min_length=1)
+    escape: Name | None = None
+    instructions: Text = ""
+    logprobs: bool = False
+
+    @model_validator(mode="after")
+    def _escape_is_a_label(self) -> Self:
+        _check_escape(self.escape, self.labels)
+        return self
+
+
+class Question(Section):
+    axis: Axis
+    type: Literal["choice", "score", "noul"] = "choice"
+    instructions: Text = ""
+    labels: Rubric = {}
+    escape: Name | None = None
+    levels: Levels = {}
+    value: Name | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_type(self) -> Self:
+        needed = {"choice": "labels", "score": "levels", "noul": "value"}[self.type]
+        allowed = {needed, "escape"} if self.type == "choice" else {needed}
+        for key in ("labels", "escape", "levels", "value"):
+            if key not in allowed and getattr(self, key):
+                raise ValueError(f'is a {self.type} question, which takes "{needed}", not "{key}"')
+        if not getattr(self, needed):
+            raise ValueError(f'is a {self.type} question, which needs "{needed}"')
+        if self.value is not None and label_key(self.value) == UNMATCHED:
+            raise ValueError(f'has the value "{self.value}", which is reserved for an escape')
+        if self.escape is None and find_label(IMPLICIT_ESCAPE, self.labels):
+            raise ValueError(
+                f'has the label "{IMPLICIT_ESCAPE}", which is added as the escape when none is '
+                f"named. Rename it, or add `escape: {IMPLICIT_ESCAPE}`"
+            )
+        _check_escape(self.escape, self.labels)
+        return self
+
+
+class DecisionsOptions(RemoteOptions):
+    questions: dict[str, Question] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _axes_are_unambiguous(self) -> Self:
+        asked: dict[str, str] = {}
+        for name, question in self.questions.items():
+            if question.axis in asked and question.axis not in SET_AXES:
+                first = asked[question.axis]
+                raise ValueError(f'asks both "{first}" and "{name}" about {question.axis}')
+            asked[question.axis] = name
+        if self.match and self.value is not None and len(asked) > 1:
+            raise ValueError(
+                'has a "match" with a "value" but several axes. Put the match in a heuristic'
+            )
+        return self
+
+
+class LocalOptions(Options):
+    model_path: Name
+
+
+class Entry(Section):
+    name: Name
+    axis: Axis | None = None
+    only_if_unset: bool = False
+
+
+class HeuristicEntry(Entry):
+    type: Literal["heuristic", "capability_detector"]
+    config: HeuristicOptions
+
+    @property
+    def own_axis(self) -> str:
+        return "capabilities" if self.type == "capability_detector" else self.axis or DEFAULT_AXIS
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.only_if_unset:
+            raise ValueError(f'has "only_if_unset", but a {self.type} makes no call to save')
+        if self.type == "capability_detector" and self.axis is not None:
+            raise ValueError('has an "axis", but a capability_detector always fills capabilities')
+        if self.config.detect and self.own_axis != "capabilities":
+            raise ValueError('has "detect", which works only on the capabilities axis')
+        return self
+
+
+class LlmEntry(Entry):
+    type: Literal["llm"]
+    config: LlmOptions
+
+
+class DecisionsEntry(Entry):
+    type: Literal["decisions"]
+    config: DecisionsOptions
+
+    @model_validator(mode="after")
+    def _has_no_axis(self) -> Self:
+        if self.axis is not None:
+            raise ValueError('has an "axis", but each of its questions names its own')
+        return self
+
+
+class LocalEntry(Entry):
+    type: Literal["local"]
+    config: LocalOptions
+
+
+ClassifierEntry = Annotated[
+    HeuristicEntry | LlmEntry | DecisionsEntry | LocalEntry, Field(discriminator="type")
+]

@@ -1,0 +1,136 @@
+"""YAML text to plain values, remembering the line on which each was written."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from routelab.core.errors import ConfigError
+
+Place = tuple[str | int, ...]
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 64
+MAX_VALUES = 1_000_000
+
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+# Variables are filled in after parsing, so a secret can neither change the structure nor show
+# up in a syntax error. Until then private-use characters stand in for braces, which YAML reads.
+_HIDDEN_VARIABLE = re.compile("\ue000(\\w+)\ue001")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_BOOLEANS = {"true": True, "True": True, "TRUE": True}
+_BOOLEANS |= {"false": False, "False": False, "FALSE": False}
+
+
+class WrittenInt(int):
+    """A number that remembers its spelling, since the label `007` is not the label `7`."""
+
+    written: str
+
+
+class WrittenFloat(float):
+    written: str
+
+
+@dataclass
+class Document:
+    name: str
+    value: Any = None
+    lines: dict[Place, int] = field(default_factory=dict)
+
+    def describe(self, place: Place, problem: str) -> str:
+        """`file:line: the.key[0] problem`, on the line of the nearest key that was written."""
+        known = next((place[:n] for n in range(len(place), 0, -1) if place[:n] in self.lines), ())
+        key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
+        return f"{self.name}:{self.lines.get(known, 1)}: {key[1:] or 'the config'} {problem}"
+
+
+def read_document(path: Path) -> Document:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
+        return parse_document(path.read_text(encoding="utf-8-sig"), str(path))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+
+
+def parse_document(text: str, name: str) -> Document:
+    document = Document(name)
+    try:
+        root = yaml.compose(VARIABLE.sub("\ue000\\1\ue001", text), Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(f"{name}:{line}: not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{name}: not valid YAML: {str(error).splitlines()[0]}.") from None
+    except RecursionError:
+        raise ConfigError(f"{name} is nested deeper than the limit of {MAX_DEPTH}.") from None
+    document.value = _Builder(document).build(root, ()) if root else None
+    return document
+
+
+class _Builder:
+    """YAML as Arbiter reads it: `yes` and `no` stay text, and a repeated key is an error."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._count = 0
+
+    def build(self, node: yaml.Node, place: Place) -> Any:
+        self._count += 1
+        if len(place) > MAX_DEPTH or self._count > MAX_VALUES:
+            raise ConfigError(
+                f"{self._document.name}:{node.start_mark.line + 1}: the config expands past the "
+                f"limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values."
+            )
+        self._document.lines.setdefault(place, node.start_mark.line + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, (*place, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, place)
+        text = _fill_variables(node.value)
+        return text if getattr(node, "style", None) else _plain_scalar(text)
+
+    def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            where = f"{self._document.name}:{key_node.start_mark.line + 1}"
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise ConfigError(f"{where}: a key must be plain text.")
+            key = _fill_variables(key_node.value)
+            if key in own:
+                raise ConfigError(f'{where}: the key "{key}" is given twice.')
+            self._document.lines[*place, key] = key_node.start_mark.line + 1
+            value = self.build(value_node, (*place, key))
+            if key_node.tag != "tag:yaml.org,2002:merge":
+                own[key] = value
+                continue
+            for parent in value if isinstance(value, list) else [value]:
+                if not isinstance(parent, dict):
+                    raise ConfigError(f"{where}: only maps can be merged with <<.")
+                inherited = parent | inherited
+        return inherited | own
+
+
+def _fill_variables(text: str) -> str:
+    """An unset variable stays as written: only the call that needs it should fail."""
+    return _HIDDEN_VARIABLE.sub(lambda hit: os.environ.get(hit[1], f"${{{hit[1]}}}"), text)
+
+
+def _plain_scalar(text: str) -> Any:
+    if text in _NULLS:
+        return None
+    if text in _BOOLEANS:
+        return _BOOLEANS[text]
+    if len(text) > 100 or not _NUMBER.fullmatch(text):
+        return text
+    number = WrittenInt(text) if text.lstrip("+-").isdigit() else WrittenFloat(text)
+    number.written = text
+    return number

@@ -1,0 +1,142 @@
+"""Checks that span sections: every name must lead to something that can do the job."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from routelab.config.classifiers import LlmOptions, RemoteOptions
+from routelab.config.document import Place
+from routelab.config.schema import Settings
+from routelab.core.errors import suggest
+from routelab.core.verdict import MERGED
+
+MAX_ALIAS_DEPTH = 5
+"""An alias and four nested steps, as in Arbiter."""
+
+Problem = tuple[Place, str]
+
+
+def broken_references(settings: Settings) -> Iterator[Problem]:
+    alias_problems = [*_alias_problems(settings), *_alias_nesting_problems(settings)]
+    yield from alias_problems
+    yield from _catalog_problems(settings)
+    yield from _classifier_problems(settings, aliases_resolve=not alias_problems)
+
+
+def _not_a(found: str, singular: str, choices: list[str], plural: str) -> str:
+    return f'is "{found}", which is not {singular}. {suggest(found, choices, plural)}'
+
+
+def _alias_problems(settings: Settings) -> Iterator[Problem]:
+    for name, alias in settings.aliases.items():
+        if name in settings.providers or settings.provider_of(name):
+            yield ("aliases", name), "has the name of a provider or of a declared model"
+        for index, member in enumerate(alias.destinations):
+            place: Place = ("aliases", name)
+            place += ("members", index) if alias.type == "group" else ()
+            provider = settings.providers.get(member.provider)
+            if provider is None:
+                known = [other for other, it in settings.aliases.items() if it.type]
+                if member.provider not in known:
+                    known += settings.providers
+                    problem = _not_a(member.provider, "a provider", known, "choices")
+                    yield (*place, "provider"), problem
+            elif member.model and provider.models and member.model not in provider.models:
+                what = f'a model of "{member.provider}"'
+                yield (*place, "model"), _not_a(member.model, what, provider.models, "models")
+
+
+def _alias_nesting_problems(settings: Settings) -> Iterator[Problem]:
+    inner = {
+        name: {member.provider for member in alias.destinations} & settings.aliases.keys()
+        for name, alias in settings.aliases.items()
+    }
+    depth: dict[str, int] = {}
+    try:
+        for name in TopologicalSorter(inner).static_order():
+            depth[name] = 1 + max((depth[other] for other in inner[name]), default=0)
+            if depth[name] == MAX_ALIAS_DEPTH + 1:
+                yield ("aliases", name), f"is nested more than {MAX_ALIAS_DEPTH} aliases deep"
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        yield ("aliases", cycle[0]), f"leads back to itself: {' -> '.join(cycle)}"
+
+
+def _catalog_problems(settings: Settings) -> Iterator[Problem]:
+    seen = set()
+    for index, row in enumerate(settings.model_catalog):
+        place = ("model_catalog", index)
+        provider = settings.providers.get(row.provider)
+        if provider is None:
+            problem = _not_a(row.provider, "a provider", list(settings.providers), "providers")
+            yield (*place, "provider"), problem
+        elif provider.models and row.model not in provider.models:
+            what = f'a model of "{row.provider}"'
+            yield (*place, "model"), _not_a(row.model, what, provider.models, "models")
+        if (row.provider, row.model) in seen:
+            yield place, f"repeats {row.provider}/{row.model}"
+        seen.add((row.provider, row.model))
+
+
+def _classifier_problems(settings: Settings, aliases_resolve: bool) -> Iterator[Problem]:
+    types = {entry.name: entry.type for entry in settings.classifiers}
+    seen = set()
+    for index, entry in enumerate(settings.classifiers):
+        if entry.name in seen:
+            yield ("classifiers", index, "name"), f'is "{entry.name}", which is already taken'
+        if entry.name == MERGED:
+            yield ("classifiers", index, "name"), f'is "{MERGED}", which names the merged answer'
+        seen.add(entry.name)
+        options = entry.config
+        if not isinstance(options, RemoteOptions):
+            continue
+        place = ("classifiers", index, "config")
+        if aliases_resolve and (problem := _target_problem(settings, entry.type, options)):
+            yield (*place, "alias" if options.alias else "model"), problem
+        if options.fallback is None:
+            continue
+        if options.fallback not in types:
+            problem = _not_a(options.fallback, "a classifier", list(types), "classifiers")
+            yield (*place, "fallback"), problem
+        elif types[options.fallback] in ("decisions", entry.type):
+            yield (
+                (*place, "fallback"),
+                f'is "{options.fallback}", of type {types[options.fallback]}. The only paid '
+                "fallback allowed is from decisions to llm",
+            )
+
+
+def _target_problem(settings: Settings, kind: str, options: RemoteOptions) -> str | None:
+    if options.alias is not None:
+        routable = [name for name, alias in settings.aliases.items() if alias.type]
+        if options.alias not in routable:
+            return _not_a(options.alias, "a pinned or group alias", routable, "aliases to call")
+        reached = _destinations(settings, options.alias)
+    elif owner := settings.provider_of(model := options.model or ""):
+        reached = {(owner, True)}
+    else:
+        declared = [name for provider in settings.providers.values() for name in provider.models]
+        return _not_a(model, "a declared model", declared, "models")
+    for name, names_a_model in sorted(reached):
+        provider = settings.providers[name]
+        leads = f'leads to "{name}", a provider of type {provider.type}'
+        if (provider.type == "decisions") != (kind == "decisions"):
+            return f"{leads}, which a classifier of type {kind} cannot call"
+        if isinstance(options, LlmOptions) and options.logprobs and provider.type == "anthropic":
+            return f"{leads}, which gives no logprobs"
+        if not names_a_model and not provider.models:
+            return f"{leads}, but names no model, and the provider declares none"
+    return None
+
+
+def _destinations(settings: Settings, alias: str) -> set[tuple[str, bool]]:
+    """Each provider that the alias can reach, and whether a model is named on the way."""
+    reached = {(alias, False)}
+    for _ in range(MAX_ALIAS_DEPTH):
+        nested = {step for step in reached if step[0] in settings.aliases}
+        reached -= nested
+        reached |= {
+            (member.provider, named or member.model is not None)
+            for name, named in nested
+            for member in settings.aliases[name].destinations
+        }
+    return reached

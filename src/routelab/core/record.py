@@ -1,0 +1,37 @@
+"""What an importer hands to the store: one item, with a label or a verdict if it has one."""
+
+from dataclasses import dataclass
+
+from routelab.core.verdict import Verdict
+
+MAX_TEXT_CHARS = 16_000_000
+MAX_NAME_CHARS = 500
+
+
+@dataclass(slots=True)
+class Record:
+    """Times are microseconds since 1970, UTC. Either `id` or `text` is set."""
+
+    line: int
+    """Where in its file the record stands, for error messages."""
+    id: str | None = None
+    id_source: str = ""
+    text: str | None = None
+    system: str | None = None
+    session: str | None = None
+    timestamp: int | None = None
+    axis: str | None = None
+    label: str | None = None
+    label_source: str | None = None
+    labelled_at: int | None = None
+    verdict: Verdict | None = None
+    judged_at: int | None = None
+
+
+def well_formed(text: str) -> str:
+    """Logs that cut text inside an emoji hold half a character, which no database accepts."""
+    return (
+        text
+        if text.isascii()
+        else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    )

@@ -1,0 +1,77 @@
+"""The merged answer of all classifiers about one request."""
+
+from dataclasses import dataclass, field
+
+from routelab.core.verdict import (
+    REQUEST_KIND,
+    SET_AXES,
+    UNMATCHED,
+    Outcome,
+    Verdict,
+    decode_set,
+)
+
+
+@dataclass(slots=True)
+class Signals:
+    """What routing rules read, and the verdicts that it was merged from."""
+
+    winners: dict[str, Verdict] = field(default_factory=dict)
+    """The verdict that holds each single-valued axis."""
+    members: dict[str, set[str]] = field(default_factory=dict)
+    """The union on each set-valued axis."""
+    verdicts: list[Verdict] = field(default_factory=list)
+    """Every verdict given, winner or not, in the order of asking."""
+
+    def add(self, verdict: Verdict) -> None:
+        if verdict.value is None or verdict.outcome in (Outcome.DECLINED, Outcome.FAILED):
+            return
+        if verdict.axis in SET_AXES:
+            self.members.setdefault(verdict.axis, set()).update(decode_set(verdict.value))
+        elif _replaces(verdict, self.winners.get(verdict.axis)):
+            self.winners[verdict.axis] = verdict
+
+    def is_set(self, axis: str) -> bool:
+        """Whether the axis holds a real value. A set can always take more, so it never does."""
+        winner = self.winners.get(axis)
+        return winner is not None and winner.outcome is Outcome.ANSWERED
+
+    @property
+    def values(self) -> dict[str, str | list[str]]:
+        """Each filled axis, with `unmatched` where the best answer was an escape."""
+        filled: dict[str, str | list[str]] = {
+            axis: winner.value or "" if self.is_set(axis) else UNMATCHED
+            for axis, winner in self.winners.items()
+        }
+        return filled | {axis: sorted(held) for axis, held in self.members.items() if held}
+
+    @property
+    def confidence(self) -> float | None:
+        """The highest confidence of any answer on any axis, winner or not."""
+        return max(
+            (
+                verdict.confidence
+                for verdict in self.verdicts
+                if verdict.confidence is not None and verdict.outcome is not Outcome.DECLINED
+            ),
+            default=None,
+        )
+
+
+def _replaces(challenger: Verdict, holder: Verdict | None) -> bool:
+    if challenger.confidence is not None and challenger.confidence <= 0:
+        return False
+    if holder is None:
+        return True
+    if challenger.axis == REQUEST_KIND:
+        return False
+    if challenger.outcome is not holder.outcome:
+        return challenger.outcome is Outcome.ANSWERED
+    return _strength(challenger) > _strength(holder)
+
+
+def _strength(verdict: Verdict) -> float:
+    """Some hosts send no confidence. Such an answer fills an axis but takes it from no other."""
+    if verdict.confidence is not None:
+        return verdict.confidence
+    return (verdict.probabilities or {}).get(verdict.value or "", 0.0)

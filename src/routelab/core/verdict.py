@@ -1,0 +1,72 @@
+"""The one record that every classifier and every importer yields."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+DEFAULT_AXIS = "domain"
+REQUEST_KIND = "request_kind"
+SET_AXES = frozenset({"capabilities", "tags"})
+"""Axes whose value is a set of labels. Every other axis holds one label."""
+
+UNMATCHED = "unmatched"
+"""What an escape leaves on its axis. Rules can match it, and it counts as unset."""
+
+MERGED = "merged"
+"""The name and type under which the merged answer of a whole config is stored."""
+
+
+class Outcome(StrEnum):
+    ANSWERED = "answered"
+    ESCAPED = "escaped"
+    """The classifier said that no label fits."""
+    DECLINED = "declined"
+    """It chose not to answer: no keyword hit, no input, or too little confidence."""
+    FAILED = "failed"
+    """The call broke, or its reply could not be used."""
+
+
+@dataclass(slots=True)
+class Verdict:
+    """What one classifier said about one request on one axis. Unknown is None, never 0.
+
+    An escape keeps the escape label as its value, and a decline may keep a best guess.
+    """
+
+    axis: str
+    classifier: str
+    type: str | None
+    version: str | None
+    outcome: Outcome
+    value: str | None = None
+    confidence: float | None = None
+    probabilities: Mapping[str, float] | None = None
+    score: float | None = None
+    """The fractional position of an answer on an ordered scale."""
+    model_version: str | None = None
+    latency_ms: float | None = None
+    cost_usd: float | None = None
+    rationale: str | None = None
+    in_sample: bool = False
+    """The classifier was trained on this text, so the verdict proves nothing about it."""
+
+
+def label_key(name: str) -> str:
+    """Names that differ only in case or spacing are one name."""
+    return " ".join(name.split()).casefold()
+
+
+def encode_set(members: Iterable[str]) -> str:
+    """The one spelling of a set of labels, so that equal sets are equal values."""
+    return json.dumps(sorted(set(members), key=label_key), ensure_ascii=False)
+
+
+def decode_set(value: str) -> list[str]:
+    members: list[str] = json.loads(value)
+    return members
+
+
+def denial_of(value: str) -> str:
+    """The verdict of a yes-or-no question about `value` that was answered with no."""
+    return {"yes": "no", "true": "false"}.get(label_key(value), f"not {value}")

@@ -1,0 +1,1 @@
+"""Files in, as records; and the same columns out again."""

@@ -1,0 +1,262 @@
+"""Rows of named cells from CSV, JSONL, JSON, Parquet and Excel files. No cell is retyped."""
+
+import csv
+import gzip
+import json
+import re
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+from routelab.core.errors import DataError
+from routelab.core.record import MAX_TEXT_CHARS
+from routelab.importers.cells import restore
+
+FORMATS = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".txt": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".parquet": "parquet",
+    ".xlsx": "xlsx",
+}
+MAX_LINE_CHARS = 128_000_000
+MAX_JSON_CHARS = 1_000_000_000
+_LINES_ABOVE_HEADER = 50
+_SEPARATORS = ",;\t|"
+
+Row = tuple[int, dict[str, Any] | str]
+"""A line number, and the cells by column name or the reason that there are none."""
+
+
+@lru_cache(maxsize=4096)
+def column_key(name: str) -> str:
+    """`Latency (ms)` and `latencyMs` are both `latency_ms`."""
+    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).casefold()).strip("_")
+
+
+def format_of(path: Path) -> tuple[str, bool]:
+    """The format that a file's name promises, and whether it is gzipped."""
+    name = path.name.lower()
+    kind = FORMATS.get(Path(name.removesuffix(".gz")).suffix)
+    if kind is None or (name.endswith(".gz") and kind in ("parquet", "xlsx")):
+        raise DataError(
+            f"{path}: the name must end in .csv, .tsv, .jsonl or .json (each may be gzipped), "
+            ".parquet or .xlsx."
+        )
+    return kind, name.endswith(".gz")
+
+
+@dataclass
+class Table:
+    path: Path
+    wanted: Collection[str]
+    """The columns that the caller knows. The header is the row that names most of them."""
+    encoding: str | None = None
+    decimal_comma: bool = False
+    """Set on reading a file with semicolons, which is what such locales save."""
+
+    def __iter__(self) -> Iterator[Row]:
+        if not self.path.is_file():
+            raise DataError(f"{self.path} is {'a folder' if self.path.is_dir() else 'missing'}.")
+        kind, _ = format_of(self.path)
+        readers = {
+            "csv": self._csv,
+            "jsonl": self._jsonl,
+            "json": self._json,
+            "parquet": self._parquet,
+            "xlsx": self._xlsx,
+        }
+        try:
+            yield from readers[kind]()
+        except UnicodeError:
+            raise DataError(
+                f"{self.path} is not {self.encoding or 'UTF-8'} text. Save it as UTF-8, or name "
+                "its encoding, as in --encoding cp1252 or --encoding utf-16."
+            ) from None
+        except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise DataError(f"Cannot read {self.path}: {cause}.") from None
+
+    @contextmanager
+    def open_text(self) -> Iterator[IO[str]]:
+        opener = gzip.open if format_of(self.path)[1] else open
+        encoding = self.encoding or "utf-8"
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise DataError(f'There is no encoding called "{encoding}".') from None
+        encoding = "utf-8-sig" if column_key(encoding) in ("utf_8", "utf8") else encoding
+        with opener(self.path, "rt", encoding=encoding, newline="") as file:
+            yield file
+
+    def _lines(self, file: IO[str]) -> Iterator[str]:
+        while line := file.readline(MAX_LINE_CHARS):
+            if len(line) >= MAX_LINE_CHARS:
+                raise DataError(f"{self.path} has a line of over {MAX_LINE_CHARS:,} characters.")
+            yield line
+
+    def _csv(self) -> Iterator[Row]:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_CHARS + 1))
+        with self.open_text() as file:
+            lines = self._lines(file)
+            top = list(islice(lines, _LINES_ABOVE_HEADER))
+            separators = _SEPARATORS[2:] + ",;" if ".tsv" in self.path.suffixes else _SEPARATORS
+            splits = [
+                [
+                    next(csv.reader([line[:100_000]], delimiter=it, skipinitialspace=True), [])
+                    for it in separators
+                ]
+                for line in top
+            ]
+            found = self._find_header(splits)
+            if found is None:
+                return
+            start, way = found
+            self.decimal_comma = separators[way] == ";"
+            body = chain(top[start + 1 :], lines)
+            padded = f"{separators[way]} " in top[start]
+            reader = csv.reader(
+                body, delimiter=separators[way], strict=True, skipinitialspace=padded
+            )
+            yield from self._under_header(splits[start][way], self._numbered(reader, start + 2))
+
+    def _numbered(self, reader: Any, first: int) -> Iterator[tuple[int, Sequence[Any]]]:
+        line = first
+        try:
+            for cells in reader:
+                yield line, [restore(cell) or None for cell in cells]
+                line = first + reader.line_num
+        except csv.Error as error:
+            raise DataError(
+                f"{self.path}:{line}: this row is not valid CSV ({error}). A quote inside a "
+                "quoted cell must be doubled, and each opening quote needs a closing one."
+            ) from None
+
+    def _find_header(self, splits: Sequence[Sequence[Sequence[str]]]) -> tuple[int, int] | None:
+        """The line, and the way of splitting it, that look most like a header."""
+        scores = {
+            (start, way): self._header_score(cells)
+            for start, ways in enumerate(splits)
+            for way, cells in enumerate(ways)
+            if any(cell.strip() for cell in cells)
+        }
+        if not scores:
+            return None
+        best = max(scores, key=scores.__getitem__)
+        if scores[best]:
+            return best
+        # With nothing to go by, the first line stands, and the reader will list its columns.
+        start = min(scores)[0]
+        return start, max(range(len(splits[start])), key=lambda way: len(splits[start][way]))
+
+    def _header_score(self, cells: Sequence[str]) -> int:
+        return len({column_key(cell) for cell in cells if len(cell) < 200} & set(self.wanted))
+
+    def _under_header(
+        self, header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any]]]
+    ) -> Iterator[Row]:
+        keys = [column_key(name) for name in header]
+        for key, count in Counter(keys).items():
+            if count > 1 and key in self.wanted:
+                raise DataError(f'{self.path} has the column "{key}" more than once.')
+        named = max((index + 1 for index, key in enumerate(keys) if key), default=0)
+        first_name = header[0] if header else None
+        for line, cells in rows:
+            if all(_is_blank(cell) for cell in cells):
+                continue
+            if len(keys) > 1 and cells[0] == first_name and list(cells) == list(header):
+                continue  # Files that were joined end to end.
+            if len(cells) > named and not all(_is_blank(cell) for cell in cells[named:]):
+                problem = f"has {len(cells)} cells, but the header names {named}"
+                yield line, f"this row {problem}. A cell that holds the separator needs quotes"
+            else:
+                yield line, dict.fromkeys(keys) | dict(zip(keys, cells, strict=False))
+
+    def _jsonl(self) -> Iterator[Row]:
+        with self.open_text() as file:
+            for line, text in enumerate(self._lines(file), 1):
+                if text.isspace():
+                    continue
+                try:
+                    yield line, _cells_of(json.loads(text))
+                except json.JSONDecodeError as error:
+                    yield line, f"this line is not valid JSON ({error.msg}, column {error.colno})"
+                except (RecursionError, ValueError):
+                    yield line, "this line is nested too deeply, or holds too long a number"
+
+    def _json(self) -> Iterator[Row]:
+        with self.open_text() as file:
+            text = file.read(MAX_JSON_CHARS)
+        if len(text) >= MAX_JSON_CHARS:
+            raise DataError(f"{self.path} is too large to read at once. Save it as JSONL.")
+        try:
+            document = json.loads(text) if text.strip() else []
+        except json.JSONDecodeError as error:
+            if error.msg == "Extra data":
+                yield from self._jsonl()
+                return
+            raise DataError(f"{self.path}:{error.lineno}: not valid JSON ({error.msg}).") from None
+        except (RecursionError, ValueError):
+            raise DataError(f"{self.path} is nested too deeply.") from None
+        for number, row in enumerate(document if isinstance(document, list) else [document], 1):
+            yield number, _cells_of(row)
+
+    def _parquet(self) -> Iterator[Row]:
+        import pyarrow
+        import pyarrow.parquet
+
+        try:
+            with pyarrow.parquet.ParquetFile(self.path) as file:
+                batches = file.iter_batches(batch_size=10_000)
+                rows = (row for batch in batches for row in batch.to_pylist())
+                yield from enumerate(map(_cells_of, rows), 1)
+        except pyarrow.ArrowException as error:
+            raise DataError(f"Cannot read {self.path}: {error}") from None
+
+    def _xlsx(self) -> Iterator[Row]:
+        import openpyxl
+
+        try:
+            book = openpyxl.load_workbook(self.path, read_only=True, data_only=True)
+        except (KeyError, ValueError, SyntaxError):
+            raise DataError(f"{self.path} is not an Excel workbook.") from None
+        try:
+            tables = []
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # Some writers state a wrong size.
+                rows = enumerate(sheet.iter_rows(values_only=True), 1)
+                top = list(islice(rows, _LINES_ABOVE_HEADER))
+                splits = [[["" if it is None else str(it) for it in cells]] for _, cells in top]
+                if (found := self._find_header(splits)) is not None:
+                    header = splits[found[0]][0]
+                    tables.append((sheet.title, header, chain(top[found[0] + 1 :], rows)))
+            readable = [table for table in tables if self._header_score(table[1])]
+            if len(readable) > 1:
+                titles = ", ".join(title for title, _, _ in readable)
+                raise DataError(
+                    f"{self.path} has rows on several sheets ({titles}). Save each apart."
+                )
+            for _, header, body in (readable or tables)[:1]:
+                yield from self._under_header(header, body)
+        finally:
+            book.close()
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _cells_of(row: Any) -> dict[str, Any] | str:
+    if not isinstance(row, dict):
+        return "this row is not a JSON object"
+    return {column_key(name): value for name, value in row.items()}

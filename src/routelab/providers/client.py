@@ -1,0 +1,230 @@
+"""Sends calls, and decides what a failure means: try the next target, wait, or stop."""
+
+import asyncio
+import email.utils
+import json
+import math
+import random
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import httpx
+
+from routelab.config.document import VARIABLE
+from routelab.config.schema import DEFAULT_PROVIDER_TIMEOUT
+from routelab.core.errors import CredentialError
+from routelab.providers.targets import Target
+from routelab.providers.wire import Call, dig, error_text
+
+MAX_REPLY_BYTES = 8 * 2**20
+MAX_RETRY_AFTER = 300.0
+_FIRST_BACKOFF = 0.5
+_MAX_BACKOFF = 8.0
+_MOST_ERROR_CHARS = 300
+_SHORTEST_SECRET = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One try at one target: a reply, or the reason that there is none."""
+
+    target: Target
+    seconds: float
+    reply: Any = None
+    error: str | None = None
+    replied: bool = False
+    """The provider did the work and may charge for it, whether or not the reply is usable."""
+    passing: bool = False
+    """The fault may be gone in a moment."""
+
+
+class WaitTooLongError(Exception):
+    """A provider asked for a pause longer than a run should sit through."""
+
+
+class Client:
+    """`retries` and `patient` suit a batch; the defaults suit a request that someone waits for.
+
+    A patient client sits out `Retry-After`, and raises CredentialError in place of failing one
+    call after another with the same bad key.
+    """
+
+    def __init__(
+        self,
+        *,
+        retries: int = 0,
+        patient: bool = False,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        self._retries = retries
+        self._patient = patient
+        self._transport = transport
+        self._http: httpx.AsyncClient | None = None
+        self._resume_at: dict[str, float] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._http is not None:
+            await self._http.aclose()
+
+    async def send(
+        self,
+        targets: Sequence[Target],
+        build: Callable[[Target], Call],
+        usable: Callable[[Attempt], bool],
+        timeout: float,
+    ) -> list[Attempt]:
+        """Try targets in order until a reply is usable, and return every attempt made.
+
+        All attempts share `timeout`. Waiting between them does not count against it, because a
+        rate limit is the batch's doing and says nothing about the classifier.
+        """
+        attempts: list[Attempt] = []
+        for retry in range(self._retries + 1):
+            again = []
+            for target in targets:
+                left = timeout - sum(attempt.seconds for attempt in attempts)
+                if attempts and left <= 0:
+                    return attempts
+                await self._sit_out_pause(target, retry)
+                attempts.append(attempt := await self._attempt(target, build(target), left))
+                if usable(attempt):
+                    return attempts
+                if attempt.passing:
+                    again.append(target)
+            targets = again
+        return attempts
+
+    async def _sit_out_pause(self, target: Target, retry: int) -> None:
+        endpoint = target.provider.endpoint
+        if retry and self._resume_at.get(endpoint, 0) <= time.monotonic():
+            backoff = min(_FIRST_BACKOFF * 2 ** (retry - 1), _MAX_BACKOFF)
+            await asyncio.sleep(backoff * random.uniform(0.75, 1))
+        # One pause holds back every call to the endpoint, and may grow while we wait.
+        while (wait := self._resume_at.get(endpoint, 0) - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
+
+    async def _attempt(self, target: Target, call: Call, left: float) -> Attempt:
+        if problem := unusable_credentials(target):
+            return self._refuse(target, 0.0, problem)
+        if self._http is None:  # Loading certificates takes longer than most cached runs do.
+            limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+            self._http = httpx.AsyncClient(transport=self._transport, timeout=None, limits=limits)
+        limit = target.provider.timeout
+        limit = min(left, limit if limit > 0 else DEFAULT_PROVIDER_TIMEOUT)
+        started = time.perf_counter()
+        try:
+            async with asyncio.timeout(limit):
+                response, body = await _post(self._http, call)
+        except TimeoutError:
+            return Attempt(target, limit, error=f"no reply within {limit:.3g}s")
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            cause = redact(target, f"{type(error).__name__}: {error}")
+            passing = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
+            return Attempt(target, time.perf_counter() - started, error=cause, passing=passing)
+        return self._judge(target, time.perf_counter() - started, response, body)
+
+    def _judge(
+        self, target: Target, seconds: float, response: httpx.Response, body: bytes | None
+    ) -> Attempt:
+        if body is None:
+            error = f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB"
+            return Attempt(target, seconds, error=error, replied=response.is_success)
+        try:
+            reply = json.loads(body)
+        except (ValueError, RecursionError):
+            reply = None
+        if response.is_success:
+            if not isinstance(reply, dict):
+                return Attempt(target, seconds, error="the reply is not a JSON object")
+            if not reply.get("error"):
+                return Attempt(target, seconds, reply, replied=True)
+        status = response.status_code
+        said = redact(target, error_text(reply) or body.decode("utf-8", "replace"))
+        error = f"HTTP {status}: {said}".removesuffix(": ")
+        if _is_about_the_account(status, reply, said):
+            problem = f'Provider "{target.provider_name}" refused the key or the account ({error}).'
+            return self._refuse(target, seconds, problem)
+        passing = status in (408, 429) or (status >= 500 and status != 501)
+        if passing and self._patient and (wait := retry_after(response.headers)):
+            if wait > MAX_RETRY_AFTER:
+                raise WaitTooLongError(
+                    f'provider "{target.provider_name}" asked for a pause of {wait:,.0f} seconds'
+                )
+            endpoint = target.provider.endpoint
+            resume_at = time.monotonic() + wait
+            self._resume_at[endpoint] = max(self._resume_at.get(endpoint, 0), resume_at)
+        return Attempt(target, seconds, error=error, passing=passing)
+
+    def _refuse(self, target: Target, seconds: float, problem: str) -> Attempt:
+        if self._patient:
+            raise CredentialError(problem)
+        return Attempt(target, seconds, error=problem)
+
+
+async def _post(http: httpx.AsyncClient, call: Call) -> tuple[httpx.Response, bytes | None]:
+    content = json.dumps(call.body, separators=(",", ":")).encode()
+    async with http.stream("POST", call.url, headers=call.headers, content=content) as response:
+        body = bytearray()
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > MAX_REPLY_BYTES:
+                return response, None
+        return response, bytes(body)
+
+
+def _is_about_the_account(status: int, reply: Any, said: str) -> bool:
+    if status == 403:  # Some hosts also use it to refuse one prompt.
+        return not re.search("moderation|flagged", said, re.IGNORECASE)
+    return status in (401, 402) or dig(reply, "error", "code") == "insufficient_quota"
+
+
+def unusable_credentials(target: Target) -> str | None:
+    provider = target.provider
+    secrets = (provider.key, *provider.headers.values())
+    for setting in (provider.endpoint, target.model, *secrets):
+        if unset := VARIABLE.search(setting):
+            return (
+                f'Provider "{target.provider_name}" needs the environment variable {unset[1]}, '
+                "which is not set."
+            )
+    if not all(
+        text.isascii() and text.strip().isprintable() for text in (*secrets, *provider.headers)
+    ):
+        return (
+            f'The key or a header of provider "{target.provider_name}" holds a line break or '
+            "another character that HTTP does not allow."
+        )
+    return None
+
+
+def redact(target: Target, text: str) -> str:
+    """Providers quote keys back in their errors, and errors are stored."""
+    provider = target.provider
+    in_url = re.findall(r"[?&][^=&]*=([^&]+)|//[^/@:]*:([^/@]+)@", provider.endpoint)
+    words = [word for value in (provider.key, *provider.headers.values()) for word in value.split()]
+    for secret in sorted([*words, *map("".join, in_url)], key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[redacted]")
+    return " ".join(text.split())[:_MOST_ERROR_CHARS]
+
+
+def retry_after(headers: httpx.Headers) -> float | None:
+    """The pause that a provider asked for, in seconds."""
+    for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1.0)):
+        if (value := headers.get(name)) is None:
+            continue
+        try:
+            wait = float(value) * unit
+        except ValueError:
+            if (date := email.utils.parsedate_tz(value)) is None:
+                continue
+            wait = email.utils.mktime_tz(date) - time.time()
+        if math.isfinite(wait):
+            return max(wait, 0.0)
+    return None

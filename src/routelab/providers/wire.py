@@ -1,0 +1,100 @@
+"""What the wire formats share. A reply is untrusted, so each value is checked as it is read."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from routelab.catalog.prices import Usage
+from routelab.providers.targets import Target
+
+ANTHROPIC_VERSION = "2023-06-01"
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One POST, ready to send."""
+
+    url: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    body: dict[str, Any]
+
+
+def build_call(target: Target, path: str, body: dict[str, Any], extra: dict[str, Any]) -> Call:
+    """Add the key and the provider's own headers. A null in `extra` removes that field."""
+    provider = target.provider
+    key = provider.key.strip()
+    headers = {"content-type": "application/json"}
+    if provider.type == "anthropic":
+        headers |= {"anthropic-version": ANTHROPIC_VERSION, "x-api-key": key}
+    elif key:
+        headers["authorization"] = f"Bearer {key}"
+    headers |= {name.lower(): value.strip() for name, value in provider.headers.items()}
+    fields = {"model": target.model} | body | extra
+    return Call(
+        provider.endpoint + path,
+        headers,
+        {name: value for name, value in fields.items() if value is not None},
+    )
+
+
+def dig(value: Any, *steps: str | int) -> Any:
+    """The value at a path, or None where the reply has another shape."""
+    for step in steps:
+        if isinstance(step, str):
+            value = value.get(step) if isinstance(value, dict) else None
+        else:
+            value = value[step] if isinstance(value, list) and step < len(value) else None
+    return value
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def as_number(value: Any, low: float = -math.inf, high: float = math.inf) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
+        return None
+    return float(value) if low <= value <= high else None
+
+
+def as_probability(value: Any) -> float | None:
+    # Single-precision hosts overshoot 1 by a rounding error.
+    number = as_number(value, 0, 1 + 1e-6)
+    return None if number is None else min(number, 1.0)
+
+
+def read_usage(reply: Any) -> Usage:
+    def count(*steps: str) -> int | None:
+        number = as_number(dig(reply, "usage", *steps), 0)
+        return None if number is None else int(number)
+
+    is_chat = count("prompt_tokens") is not None
+    total_in = "prompt_tokens" if is_chat else "input_tokens"
+    # OpenAI counts cached tokens inside the input total, and Anthropic beside it.
+    inside = count(f"{total_in}_details", "cached_tokens") or 0
+    tokens_in = count(total_in)
+    return Usage(
+        input_tokens=None if tokens_in is None else max(tokens_in - inside, 0),
+        output_tokens=count("completion_tokens" if is_chat else "output_tokens"),
+        cache_read_tokens=inside or count("cache_read_input_tokens") or 0,
+        cache_write_tokens=count("cache_creation_input_tokens") or 0,
+        reported_cost=as_number(dig(reply, "usage", "cost"), 0),
+    )
+
+
+def error_text(reply: Any) -> str | None:
+    """A provider's own words about an error, from wherever its format puts them."""
+    places: list[tuple[str | int, ...]] = [
+        ("error",),
+        ("error", "message"),
+        ("message",),
+        ("detail",),
+        ("detail", "message"),
+        ("detail", "error_type"),
+        ("detail", 0, "msg"),
+    ]
+    return next(filter(None, (as_text(dig(reply, *place)) for place in places)), None)

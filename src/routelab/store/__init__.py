@@ -1,0 +1,1 @@
+"""Items, verdicts, labels and paid calls, in SQL."""

@@ -1,0 +1,130 @@
+"""Many rows in and out, past SQLAlchemy's per-row machinery.
+
+In a frame, a missing reference is 0 and a missing number is NaN, so that columns stay numeric.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sqlalchemy import Boolean, Connection, Float, Integer, Select, Table, bindparam, func, select
+from sqlalchemy.sql.elements import ColumnElement
+
+T = TypeVar("T")
+
+_FETCH_ROWS = 20_000
+_MOST_PARAMETERS = 20_000
+
+
+def batches(values: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(values)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def fetch(connection: Connection, query: Select[*tuple[Any, ...]]) -> pd.DataFrame:
+    return _frame(query, _blocks(connection, query))
+
+
+def fetch_among(
+    connection: Connection,
+    query: Select[*tuple[Any, ...]],
+    column: ColumnElement[Any],
+    keys: Iterable[Any],
+) -> pd.DataFrame:
+    """The rows of `query` whose `column` is one of `keys`, however many keys there are."""
+    if isinstance(keys, np.ndarray | pd.Series | pd.Index):
+        keys = keys.tolist()
+    narrowed = query.where(column.in_(bindparam("keys", expanding=True)))
+    return _frame(
+        query,
+        (
+            block
+            for batch in batches(sorted(set(keys)), _MOST_PARAMETERS)
+            for block in _blocks(connection, narrowed, {"keys": batch})
+        ),
+    )
+
+
+def _blocks(
+    connection: Connection,
+    query: Select[*tuple[Any, ...]],
+    parameters: dict[str, Any] | None = None,
+) -> Iterator[list[NDArray[Any]]]:
+    columns = list(query.selected_columns)
+    numeric = [isinstance(column.type, Integer | Float | Boolean) for column in columns]
+    with connection.execute(query, parameters) as result:
+        assert result.cursor is not None
+        while rows := result.cursor.fetchmany(_FETCH_ROWS):
+            # Doubles hold every id and every time in microseconds exactly.
+            block = np.array(rows, dtype=float if all(numeric) else object)
+            yield [
+                _typed(block[:, index], column) if numeric[index] else block[:, index].copy()
+                for index, column in enumerate(columns)
+            ]
+
+
+def _typed(values: NDArray[Any], column: ColumnElement[Any]) -> NDArray[Any]:
+    numbers = values.astype(float)
+    if isinstance(column.type, Boolean):
+        return np.equal(numbers, 1)
+    if isinstance(column.type, Integer) and (
+        column.foreign_keys or not getattr(getattr(column, "element", column), "nullable", True)
+    ):
+        return np.nan_to_num(numbers).astype(np.int64)
+    return numbers
+
+
+def _frame(query: Select[*tuple[Any, ...]], blocks: Iterable[list[NDArray[Any]]]) -> pd.DataFrame:
+    collected = list(blocks)
+    data = {}
+    for index, (name, column) in enumerate(query.selected_columns.items()):
+        empty = np.empty(0, dtype=object)
+        if isinstance(column.type, Integer | Float | Boolean):
+            empty = _typed(empty, column)
+        values = np.concatenate([empty, *(block[index] for block in collected)])
+        data[name] = pd.Series(values, dtype=values.dtype, copy=False)
+    return pd.DataFrame(data, copy=False)
+
+
+def insert_rows(
+    connection: Connection, table: Table, columns: Sequence[str], rows: Iterable[tuple[Any, ...]]
+) -> None:
+    quote = connection.dialect.identifier_preparer.quote
+    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    statement = (
+        f"INSERT INTO {table.name} ({', '.join(map(quote, columns))}) "
+        f"VALUES ({', '.join([mark] * len(columns))})"
+    )
+    for batch in batches(rows, _FETCH_ROWS):
+        connection.exec_driver_sql(statement, batch)
+
+
+def insert_frame(connection: Connection, table: Table, frame: pd.DataFrame) -> None:
+    """Insert the columns of `frame` that the table has."""
+    names = [name for name in table.columns.keys() if name in frame]  # noqa: SIM118
+    for start in range(0, len(frame), _FETCH_ROWS):
+        part = frame.iloc[start : start + _FETCH_ROWS]
+        columns = [nullable(part[name], table.c[name]) for name in names]
+        insert_rows(connection, table, names, zip(*columns, strict=True))
+
+
+def nullable(values: "pd.Series[Any]", column: ColumnElement[Any]) -> list[Any]:
+    """A frame's column as the driver wants it, with None for what is missing."""
+    array = values.to_numpy()
+    missing = array == 0 if column.foreign_keys else pd.isna(array)
+    if isinstance(column.type, Integer) and array.dtype.kind == "f":
+        array = np.nan_to_num(array).astype(np.int64)
+    if missing.any():
+        array = array.astype(object)
+        array[missing] = None
+    listed: list[Any] = array.tolist()
+    return listed
+
+
+def next_id(connection: Connection, table: Table) -> int:
+    """Writers take turns, so the one inside a write may number its own rows from here."""
+    return (connection.scalar(select(func.max(table.c.id))) or 0) + 1

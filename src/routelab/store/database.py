@@ -1,0 +1,209 @@
+"""Opens a store, and never writes to anything that is not one."""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from routelab.core.errors import StoreError
+from routelab.store.schema import REVISION, VERSION_TABLE
+
+APPLICATION_ID = 0x524C4142  # "RLAB", in the file's header.
+BUSY_SECONDS = 60
+_CACHE_KIB = 128 * 1024
+
+
+class Store:
+    """A database by path or URL. Nothing is touched until the first read or write."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        written = os.fspath(location)
+        try:
+            url = make_url(written) if "://" in written else URL.create("sqlite", database=written)
+        except (ArgumentError, ValueError):
+            raise StoreError("The store's URL cannot be read.") from None
+        self.path: Path | None = None
+        if url.get_backend_name() == "sqlite":
+            if url.database in (None, "", ":memory:"):
+                raise StoreError("A store needs a path, such as data/routelab.db.")
+            self.path = Path(url.database or "").expanduser().absolute()
+            self.name = url.database or ""
+            url = url.set(database=str(self.path))
+        else:
+            self.name = url.set(query={}).render_as_string(hide_password=True)
+        self._url = url
+        self._engine: Engine | None = None
+
+    @property
+    def location(self) -> str:
+        """What another process needs to open this store. It may hold a password."""
+        return str(self.path or self._url.render_as_string(hide_password=False))
+
+    def exists(self) -> bool:
+        path = self.path
+        return path is None or path.is_dir() or (path.exists() and path.stat().st_size > 0)
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """One consistent view, however much is written meanwhile."""
+        with self._errors(), self._open(create=False).begin() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self, *, create: bool = False) -> Iterator[Connection]:
+        """All or nothing, with one writer at a time."""
+        with self._errors(), _writing(self._open(create)) as connection:
+            yield connection
+
+    @contextmanager
+    def write_or_create(self) -> Iterator[Connection]:
+        """Like `write`, but a first write that fails leaves no empty store behind."""
+        if self.path is None or self.exists():
+            with self.write(create=True) as connection:
+                yield connection
+            return
+        with self._errors(), _draft_of(self.path) as draft:
+            with draft.write() as connection:
+                yield connection
+            if not _publish(draft, self.path):
+                raise StoreError(
+                    f"{self.name} was created by another process meanwhile. Try again."
+                )
+
+    def close(self) -> None:
+        if self._engine is not None:
+            self._engine.dispose()
+            self._engine = None
+
+    def _open(self, create: bool) -> Engine:
+        if self._engine is not None:
+            return self._engine
+        if self.path is not None:
+            if not self.exists():
+                if not create:
+                    raise StoreError(
+                        f"There is no store at {self.name}. `routelab import FILE` creates one, "
+                        "and --store names another."
+                    )
+                with _draft_of(self.path) as draft:
+                    _publish(draft, self.path)
+            if not _has_our_header(self.path):
+                raise StoreError(f"{self.name} is not a routelab store, so it was left untouched.")
+        engine = self._create_engine()
+        try:
+            self._bring_up_to_date(engine, create or self.path is not None)
+        except BaseException:
+            engine.dispose()
+            raise
+        self._engine = engine
+        return engine
+
+    def _create_engine(self) -> Engine:
+        if self.path is None:
+            try:
+                return create_engine(self._url, paramstyle="format", pool_pre_ping=True)
+            except (ImportError, ArgumentError) as error:
+                raise StoreError(f"Cannot open {self.name}: no driver for it ({error}).") from None
+        engine = create_engine(self._url, connect_args={"timeout": BUSY_SECONDS})
+        event.listen(engine, "connect", _configure_sqlite)
+        event.listen(engine, "begin", _begin_sqlite)
+        return engine
+
+    def _bring_up_to_date(self, engine: Engine, may_create: bool) -> None:
+        with engine.begin() as connection:
+            tables = inspect(connection).get_table_names()
+            query = text(f"SELECT version_num FROM {VERSION_TABLE}")
+            revision = connection.scalar(query) if VERSION_TABLE in tables else None
+        if revision == REVISION:
+            return
+        if revision is None and (tables or not may_create):
+            raise StoreError(f"{self.name} is not a routelab store, so it was left untouched.")
+        if revision is not None and revision > REVISION:
+            raise StoreError(
+                f"{self.name} has format {revision}, and this routelab reads up to {REVISION}. "
+                "Upgrade routelab. The store was left untouched."
+            )
+        from routelab.store.migrations import upgrade  # Alembic is slow to import.
+
+        with _writing(engine) as connection:
+            upgrade(connection)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (DBAPIError, sqlite3.Error) as error:
+            # SQLAlchemy's own message quotes the statement's parameters, which are prompts.
+            cause = str(getattr(error, "orig", error)).splitlines()[0]
+            raise StoreError(f"The store {self.name} cannot be used: {cause}.") from None
+
+
+@contextmanager
+def _writing(engine: Engine) -> Iterator[Connection]:
+    with engine.connect() as connection, connection.execution_options(writes=True).begin():
+        if connection.dialect.name == "postgresql":
+            connection.execute(text(f"SELECT pg_advisory_xact_lock({APPLICATION_ID})"))
+        yield connection
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
+    connection.isolation_level = None  # The driver's own BEGIN comes too late to hold a view.
+    # In WAL mode NORMAL survives a killed process, and a commit costs no disk flush.
+    connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+    connection.execute("PRAGMA journal_size_limit = 67108864")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+
+def _has_our_header(path: Path) -> bool:
+    # An ordinary connection could fold another program's write-ahead log into its database.
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as connection:
+            # A checkpoint in progress can make the file look short; the header is still right.
+            connection.execute("PRAGMA writable_schema = ON")
+            return bool(connection.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID)
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorname == "SQLITE_NOTADB" or path.is_dir():
+            return False
+        raise
+
+
+@contextmanager
+def _draft_of(path: Path) -> Iterator[Store]:
+    """A new, private store beside `path`, so that no one ever opens a half-made one."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.")
+    except OSError as error:
+        raise StoreError(f"Cannot create {path}: {error.strerror}.") from None
+    with folder, closing(Store(Path(folder.name, path.name))) as draft:
+        Path(draft.location).touch(mode=0o600)
+        with closing(sqlite3.connect(draft.location)) as connection:
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        draft._open(create=True)
+        yield draft
+
+
+def _publish(draft: Store, path: Path) -> bool:
+    """Put the draft in its place, unless another process got there first."""
+    draft.close()
+    with closing(sqlite3.connect(draft.location)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+    try:
+        os.link(draft.location, path)
+    except OSError:  # The name is taken, or this file system has no links.
+        with suppress(FileNotFoundError):
+            if path.stat().st_size:
+                return False
+        Path(draft.location).replace(path)
+    return True

@@ -1,0 +1,212 @@
+"""Adds records to the store so that adding them again changes nothing.
+
+Rows with ids are written a batch at a time. Rows without are held, as numbers and with their
+texts already stored, until the file ends: only then is each one's occurrence number known.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sqlalchemy import Connection, select
+
+from routelab.core import times
+from routelab.core.record import Record
+from routelab.store.bulk import fetch_among, insert_frame
+from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
+from routelab.store.ingest_items import CONTEXT, Items
+from routelab.store.labels import append_new_labels
+from routelab.store.names import Names
+from routelab.store.pairing import UNPAIRED, pair_in_order
+from routelab.store.schema import verdicts
+
+_BATCH_ROWS = 50_000
+_BATCH_CHARS = 64_000_000
+_ROW_COLUMNS = {
+    "line": np.int64,
+    "external_id": object,
+    "id_source": object,
+    "length": float,
+    "session": object,
+    "timestamp": float,
+    "axis_id": np.int64,
+    "row_label_id": np.int64,
+    "source": object,
+    "labelled_at": float,
+    "judged_at": float,
+} | VERDICT_COLUMNS
+_NO_VERDICT = (None,) * len(VERDICT_COLUMNS)
+_SAME_VERDICT = ["axis_id", *VERDICT_COLUMNS]
+_STORED_VERDICTS = select(*verdicts.c["item_id", "row_label_id", "judged_at", *_SAME_VERDICT])
+
+
+class Ingest:
+    """One import, inside one write transaction. Call `add` for each file, then `finish`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._now = times.now()
+        self._names = Names(connection)
+        self._items = Items(connection, self._now)
+        self._labels_by_text: list[pd.DataFrame] = []
+        self._counts: Counter[str] = Counter()
+
+    def add(self, records: Iterable[Record], file: str) -> None:
+        held = []
+        for batch in _batches(records):
+            rows = self._as_numbers(batch)
+            self._counts["rows"] += len(rows)
+            has_id = rows["external_id"].notna()
+            if has_id.any():
+                self._add_rows_with_ids(rows[has_id], file)
+            if not has_id.all():
+                held.append(rows[~has_id].drop(columns=["external_id", "id_source", "line"]))
+        if not held:
+            return
+        rows = pd.concat(held, ignore_index=True)
+        held.clear()
+        has_verdict, has_label = rows["classifier_id"] != 0, rows["row_label_id"] != 0
+        if has_verdict.any():
+            self._add_verdicts_by_text(rows[has_verdict])
+        if (bare := ~has_verdict & ~has_label).any():
+            self._add_texts(rows[bare])
+        if (only_label := ~has_verdict & has_label).any():
+            self._labels_by_text.append(rows[only_label])
+
+    def finish(self) -> Counter[str]:
+        """Counts of rows read, of new items, verdicts and labels, and of what was not new."""
+        # Last, so that these labels reach the items of every file in the import.
+        for rows in self._labels_by_text:
+            self._add_labels_by_text(rows)
+        self._counts["items"] = self._items.added
+        return self._counts
+
+    def _as_numbers(self, batch: list[Record]) -> pd.DataFrame:
+        names = self._names
+        block = np.empty((len(batch), len(_ROW_COLUMNS)), dtype=object)
+        block[:] = [
+            (
+                it.line,
+                it.id,
+                it.id_source,
+                None if it.text is None else len(it.text),
+                it.session,
+                it.timestamp,
+                names.axis(it.axis) if it.axis else None,
+                names.label(it.axis, it.label) if it.axis and it.label is not None else None,
+                it.label_source,
+                it.labelled_at,
+                it.timestamp if it.judged_at is None else it.judged_at,
+                *(_NO_VERDICT if it.verdict is None else verdict_row(names, it.verdict)),
+            )
+            for it in batch
+        ]
+        columns: dict[str, Any] = {
+            name: _column(block[:, index], dtype)
+            for index, (name, dtype) in enumerate(_ROW_COLUMNS.items())
+        }
+        columns["text_id"] = names.texts([it.text for it in batch])
+        columns["system_id"] = names.texts([it.system for it in batch])
+        return pd.DataFrame(columns)
+
+    def _add_rows_with_ids(self, rows: pd.DataFrame, file: str) -> None:
+        item_ids, is_new = self._items.by_id(rows, file)
+        rows = rows.assign(item_id=item_ids)
+        known_items = np.setdiff1d(item_ids, item_ids[is_new])
+        stored = fetch_among(self._connection, _STORED_VERDICTS, verdicts.c.item_id, known_items)
+        same = ["item_id", *_SAME_VERDICT]
+        repeated = pd.concat([stored[same], rows[same]]).duplicated().to_numpy()[len(stored) :]
+        self._write(rows, (rows["classifier_id"] != 0).to_numpy() & ~repeated, is_new)
+
+    def _add_verdicts_by_text(self, rows: pd.DataFrame) -> None:
+        items = self._items.with_texts(rows["text_id"])
+        stored = fetch_among(
+            self._connection, _STORED_VERDICTS, verdicts.c.item_id, items["item_id"]
+        ).merge(items[["item_id", "text_id", *CONTEXT]], on="item_id")
+        stored = stored.sort_values("item_id", kind="stable")
+        same = ["text_id", "judged_at", *_SAME_VERDICT]
+        partner = pair_in_order(rows, stored, same, ["row_label_id", *CONTEXT])
+        is_new = partner == UNPAIRED
+        item_ids = np.zeros(len(rows), dtype=np.int64)
+        item_ids[~is_new] = stored["item_id"].to_numpy()[partner[~is_new]]
+        items = self._items.fill_in(rows[~is_new], item_ids[~is_new], items)
+        left_over = stored[~np.isin(np.arange(len(stored)), partner)]
+        relabelled = pair_in_order(rows[is_new], left_over, same, CONTEXT) != UNPAIRED
+        self._counts["same_verdict_other_label"] += int(relabelled.sum())
+
+        by_classifier = ["axis_id", "classifier_id"]
+        judged = stored.groupby(by_classifier).indices
+        positions = np.flatnonzero(is_new)
+        groups = rows[is_new].groupby(by_classifier, sort=False).indices
+        for key, among in sorted(groups.items(), key=lambda group: group[1][0]):
+            taken = stored["item_id"].to_numpy()[judged.get(key, [])]
+            free = items[~items["item_id"].isin(taken)]
+            mine = positions[among]
+            item_ids[mine], items = self._items.pair_or_add(rows.iloc[mine], items, free, CONTEXT)
+        self._write(rows.assign(item_id=item_ids), is_new, is_new)
+
+    def _add_texts(self, rows: pd.DataFrame) -> None:
+        before = self._items.added
+        items = self._items.with_texts(rows["text_id"])
+        self._items.pair_or_add(rows, items, items, [*CONTEXT, "timestamp"])
+        self._counts["repeats"] += len(rows) - (self._items.added - before)
+
+    def _add_labels_by_text(self, rows: pd.DataFrame) -> None:
+        items = self._items.with_texts(rows["text_id"])
+        unseen = rows[~rows["text_id"].isin(items["text_id"])].drop_duplicates("text_id")
+        items = pd.concat([items, self._items.add(unseen, items)])
+        # Dropping repeats first keeps a text that is common on both sides from multiplying.
+        distinct = rows.drop_duplicates(["text_id", "axis_id", "row_label_id", "labelled_at"])
+        spread = distinct.reset_index(names="row").merge(
+            items[["text_id", "item_id"]], on="text_id"
+        )
+        is_new = self._append_labels(spread)
+        self._counts["repeats"] += len(rows) - spread.loc[is_new, "row"].nunique()
+
+    def _write(
+        self, rows: pd.DataFrame, new_verdict: NDArray[np.bool_], new_item: NDArray[np.bool_]
+    ) -> None:
+        insert_frame(self._connection, verdicts, rows[new_verdict])
+        self._counts["verdicts"] += int(new_verdict.sum())
+        new_label = self._append_labels(rows)
+        self._counts["repeats"] += int((~(new_item | new_verdict | new_label)).sum())
+
+    def _append_labels(self, rows: pd.DataFrame) -> NDArray[np.bool_]:
+        has_label = (rows["row_label_id"] != 0).to_numpy()
+        offered = rows.loc[
+            has_label, ["item_id", "axis_id", "row_label_id", "source", "labelled_at"]
+        ]
+        appended = append_new_labels(
+            self._connection, offered.rename(columns={"row_label_id": "value_id"}), self._now
+        )
+        self._counts["labels"] += int(appended.is_new.sum())
+        self._counts["corrected"] += appended.corrected
+        self._counts["superseded"] += appended.superseded
+        is_new = np.zeros(len(rows), dtype=bool)
+        is_new[has_label] = appended.is_new
+        return is_new
+
+
+def _column(values: NDArray[Any], dtype: Any) -> "pd.Series[Any]":
+    if dtype is object:
+        return pd.Series(values.copy(), dtype=object)
+    numbers = values.astype(float)
+    return pd.Series(numbers if dtype is float else np.nan_to_num(numbers).astype(dtype))
+
+
+def _batches(records: Iterable[Record]) -> Iterable[list[Record]]:
+    batch: list[Record] = []
+    chars = 0
+    for record in records:
+        batch.append(record)
+        chars += len(record.text or "") + len(record.system or "")
+        if record.verdict is not None and record.verdict.probabilities:
+            chars += 100 * len(record.verdict.probabilities)
+        if len(batch) >= _BATCH_ROWS or chars >= _BATCH_CHARS:
+            yield batch
+            batch, chars = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,148 @@
+"""Finds the stored item that an imported row is about, or adds it."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sqlalchemy import Connection, bindparam, select
+
+from routelab.core.errors import DataError
+from routelab.store.bulk import fetch_among, insert_frame, next_id, nullable
+from routelab.store.pairing import UNPAIRED, pair_in_order
+from routelab.store.schema import items, texts
+
+DETAILS = ["text_id", "system_id", "length", "session", "timestamp"]
+"""What a later row may tell about an item that an earlier one left unknown."""
+CONTEXT = ["session", "system_id"]
+"""What tells two requests with one text apart, where it is known."""
+
+_ITEMS = select(
+    items.c.id.label("item_id"), items.c.id_source, items.c.external_id, *items.c[*DETAILS]
+)
+
+
+class Items:
+    def __init__(self, connection: Connection, imported_at: int) -> None:
+        self._connection = connection
+        self._imported_at = imported_at
+        self.added = 0
+
+    def by_id(self, rows: pd.DataFrame, file: str) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """The item of each row, and whether it was added for this very row."""
+        key = ["id_source", "external_id"]
+        stored = pd.concat(
+            fetch_among(
+                self._connection,
+                _ITEMS.where(items.c.id_source == source),
+                items.c.external_id,
+                ids,
+            )
+            for source, ids in rows.groupby("id_source")["external_id"]
+        )
+        found = rows[key].merge(stored[[*key, "item_id", "text_id"]], how="left", on=key)
+        item_ids = found["item_id"].fillna(0).to_numpy(np.int64, copy=True)
+        group = rows.groupby(key, sort=False).ngroup().to_numpy()
+        _check_texts(rows, group, found["text_id"].fillna(0).to_numpy(), file)
+
+        is_new = item_ids == 0
+        self.fill_in(rows[~is_new], item_ids[~is_new], stored)
+        firsts = _first_known(rows[is_new], group[is_new], [*key, *DETAILS])
+        new_ids = pd.Series(self._insert(firsts), index=firsts.index)
+        item_ids[is_new] = new_ids.loc[group[is_new]]
+        return item_ids, is_new & ~pd.Series(group).duplicated().to_numpy()
+
+    def with_texts(self, text_ids: "pd.Series[int]") -> pd.DataFrame:
+        stored = fetch_among(self._connection, _ITEMS, items.c.text_id, text_ids.unique())
+        return stored.sort_values("item_id", ignore_index=True)
+
+    def pair_or_add(
+        self, rows: pd.DataFrame, stored: pd.DataFrame, free: pd.DataFrame, context: list[str]
+    ) -> tuple[NDArray[np.int64], pd.DataFrame]:
+        """Give each row its own item among the `free` ones with its text, adding what is short.
+
+        Returns the rows' items, and `stored` as it is afterwards.
+        """
+        partner = pair_in_order(rows, free, ["text_id"], context)
+        paired = partner != UNPAIRED
+        item_ids = np.zeros(len(rows), dtype=np.int64)
+        item_ids[paired] = free["item_id"].to_numpy()[partner[paired]]
+        stored = self.fill_in(rows[paired], item_ids[paired], stored)
+        if not paired.all():
+            added = self.add(rows[~paired], stored)
+            item_ids[~paired] = added["item_id"]
+            stored = pd.concat([stored, added], ignore_index=True)
+        return item_ids, stored
+
+    def add(self, rows: pd.DataFrame, stored: pd.DataFrame) -> pd.DataFrame:
+        """Add an item for each row, named by its text and a count so that exports carry an id."""
+        query = select(texts.c.id, texts.c.hash)
+        hashes = fetch_among(self._connection, query, texts.c.id, rows["text_id"].unique())
+        stems = {id_: digest[:8].hex() for id_, digest in hashes.itertuples(index=False)}
+        taken = set(stored["external_id"])
+        counts: dict[int, int] = {}
+        names = []
+        for text_id in rows["text_id"].tolist():
+            count = counts.get(text_id, 0) + 1
+            while (name := f"{stems[text_id]}-{count}") in taken:
+                count += 1
+            counts[text_id] = count
+            names.append(name)
+        added = rows[DETAILS].assign(id_source="", external_id=names)
+        return added.assign(item_id=self._insert(added))
+
+    def fill_in(
+        self, rows: pd.DataFrame, item_ids: NDArray[np.int64], stored: pd.DataFrame
+    ) -> pd.DataFrame:
+        """Store what the rows know and their items did not. Returns `stored` brought up to date."""
+        offered = _first_known(rows, item_ids, DETAILS)
+        held = stored.set_index("item_id")
+        for name in DETAILS:
+            gaps = _is_unknown(held.loc[offered.index], name) & ~_is_unknown(offered, name)
+            if not gaps.any():
+                continue
+            values = offered.loc[gaps, name]
+            held.loc[values.index, name] = values
+            targets = [name, "seen_at"] if name == "timestamp" else [name]
+            self._connection.execute(
+                items.update()
+                .where(items.c.id == bindparam("item"))
+                .values(dict.fromkeys(targets, bindparam("value"))),
+                [
+                    {"item": item, "value": value}
+                    for item, value in zip(
+                        values.index.tolist(), nullable(values, items.c[name]), strict=True
+                    )
+                ],
+            )
+        return held.reset_index()
+
+    def _insert(self, rows: pd.DataFrame) -> NDArray[np.int64]:
+        ids = np.arange(len(rows), dtype=np.int64) + next_id(self._connection, items)
+        seen_at = rows["timestamp"].fillna(self._imported_at)
+        insert_frame(self._connection, items, rows.assign(id=ids, seen_at=seen_at))
+        self.added += len(rows)
+        return ids
+
+
+def _is_unknown(frame: pd.DataFrame, name: str) -> "pd.Series[bool]":
+    return frame[name] == 0 if items.c[name].foreign_keys else frame[name].isna()
+
+
+def _first_known(rows: pd.DataFrame, groups: NDArray[np.int64], names: list[str]) -> pd.DataFrame:
+    references = {"text_id": np.int64, "system_id": np.int64}
+    blanked = rows[names].assign(**{name: rows[name].where(rows[name] != 0) for name in references})
+    firsts = blanked.groupby(groups, sort=False).first()
+    return firsts.fillna(dict.fromkeys(references, 0)).astype(references)
+
+
+def _check_texts(
+    rows: pd.DataFrame, group: NDArray[np.int64], stored_text: NDArray[np.float64], file: str
+) -> None:
+    given = rows["text_id"].where(rows["text_id"] != 0)
+    expected = np.where(stored_text != 0, stored_text, given.groupby(group).transform("first"))
+    clashes = rows[given.notna() & (given != expected)]
+    if len(clashes):
+        line, name = clashes.iloc[0][["line", "external_id"]]
+        raise DataError(
+            f'{file}:{line}: the id "{name}" already belongs to another text. If this file '
+            "numbers its rows on its own, give its ids a scope with --source NAME."
+        )

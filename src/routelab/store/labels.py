@@ -1,0 +1,60 @@
+"""The label history: what gets appended to it, and which label counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sqlalchemy import Connection, select
+
+from routelab.store.bulk import fetch_among, insert_frame
+from routelab.store.schema import labels
+
+_SLOT = ["item_id", "axis_id"]
+HISTORY = select(*labels.c["id", "item_id", "axis_id", "value_id", "labelled_at"])
+
+
+@dataclass(frozen=True)
+class Appended:
+    is_new: NDArray[np.bool_]
+    """For each offered row, whether it entered the history."""
+    corrected: int
+    """Labels that replaced a different one."""
+    superseded: int
+    """Items whose offered label does not count, because a later one differs."""
+
+
+def current(history: pd.DataFrame) -> pd.DataFrame:
+    """The label that counts for each item and axis. One that was taken back leaves none."""
+    latest = history.sort_values(["labelled_at", "id"]).drop_duplicates(_SLOT, keep="last")
+    return latest[latest["value_id"] != 0]
+
+
+def append_new_labels(connection: Connection, offered: pd.DataFrame, now: int) -> Appended:
+    """Append the offered labels that the history has not seen.
+
+    A label with no time of its own is new only if the item never had that value, so importing an
+    old file again cannot undo a correction.
+    """
+    offered = offered.reset_index(drop=True)
+    history = fetch_among(connection, HISTORY, labels.c.item_id, offered["item_id"].unique())
+    same = [*_SLOT, "value_id"]
+    both = pd.concat([history, offered], ignore_index=True)
+    seen = both.duplicated(same).to_numpy()[len(history) :]
+    seen_then = both.duplicated([*same, "labelled_at"]).to_numpy()[len(history) :]
+    held = offered[_SLOT].merge(current(history), how="left", on=_SLOT)
+    is_held = (held["value_id"] == offered["value_id"]) & (
+        held["labelled_at"] >= offered["labelled_at"]
+    )
+    is_new = np.where(offered["labelled_at"].isna(), ~seen, ~seen_then & ~is_held.to_numpy())
+
+    new = offered[is_new].fillna({"labelled_at": now, "source": "import"})
+    insert_frame(connection, labels, new)
+
+    numbered = new.assign(id=np.arange(len(new)) + (history["id"].max() if len(history) else 0) + 1)
+    after = pd.concat([history, numbered], ignore_index=True).sort_values(["labelled_at", "id"])
+    previous = after.groupby(_SLOT)["value_id"].shift()
+    changed = previous.notna() & (previous != after["value_id"]) & (after.index >= len(history))
+    last_offered = offered.drop_duplicates(_SLOT, keep="last")[same]
+    standing = last_offered.merge(current(after)[same], on=same)
+    return Appended(is_new, int(changed.sum()), len(last_offered) - len(standing))

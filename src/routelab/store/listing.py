@@ -1,0 +1,141 @@
+"""Stored rows with their names and texts put back, in the columns that import reads."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sqlalchemy import Connection, Table, select
+
+from routelab.core.verdict import MERGED
+from routelab.store import queries, schema
+from routelab.store.bulk import fetch, fetch_among
+from routelab.store.encoding import unpack
+from routelab.store.labels import HISTORY, current
+from routelab.store.queries import Axis, Window
+from routelab.store.schema import OUTCOMES, items, labels, verdicts
+
+TEXT_COLUMNS = ("text", "system", "rationale")
+"""What holds a prompt or may quote one."""
+
+_PAGE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Selection:
+    axis: Axis | None
+    window: Window
+    include_text: bool
+    limit: int | None = None
+    """Keep only this many rows, the latest stored."""
+
+
+def verdict_pages(
+    connection: Connection, selection: Selection, classifiers: Sequence[str] | None = None
+) -> Iterator[pd.DataFrame]:
+    """At least one frame. The merged answer is no classifier's, so it comes only when named."""
+    known = queries.classifiers(connection)
+    wanted = known.index[known["type"] != MERGED].tolist()
+    if classifiers:
+        wanted = [id_ for name in classifiers for id_ in queries.pick_classifiers(known, name)]
+    query = _narrowed(select(verdicts.c.id), verdicts, selection)
+    query = query.where(verdicts.c.classifier_id.in_(wanted)).order_by(verdicts.c.id.desc())
+    ids = fetch(connection, query.limit(selection.limit))["id"].to_numpy()[::-1]
+
+    names = queries.label_names(connection)
+    models = queries.model_versions(connection)
+    for rows in _pages(connection, verdicts, ids):
+        history = fetch_among(connection, HISTORY, labels.c.item_id, rows["item_id"])
+        slot = ["item_id", "axis_id"]
+        label_ids = rows[slot].merge(current(history), how="left", on=slot)["value_id"]
+        classifier = known.loc[rows["classifier_id"]].reset_index(drop=True)
+        own = {
+            "label": _named(label_ids, names),
+            "classifier": classifier["name"].astype("str"),
+            "type": _text_or_missing(classifier["type"]),
+            "verdict": _named(rows["value_id"], names),
+            "confidence": rows["confidence"],
+            "probabilities": pd.Series(
+                [blob and unpack(blob, names) for blob in rows["probabilities"]], dtype=object
+            ),
+            "latency_ms": rows["latency_ms"],
+            "cost_usd": rows["cost_usd"],
+            "outcome": _named(rows["outcome"], {i: it.value for i, it in enumerate(OUTCOMES)}),
+            "score": rows["score"],
+            "version": _text_or_missing(classifier["version"]),
+            "model_version": _named(rows["model_version_id"], models),
+            "in_sample": rows["in_sample"],
+            "judged_at": as_times(rows["judged_at"]),
+            "rationale": rows["rationale"].astype("str"),
+        }
+        yield _with_items(connection, rows, own, selection)
+
+
+def label_pages(connection: Connection, selection: Selection) -> Iterator[pd.DataFrame]:
+    """At least one frame, of the labels that count now."""
+    ids = np.sort(current(fetch(connection, _narrowed(HISTORY, labels, selection)))["id"])
+    if selection.limit is not None:
+        ids = ids[max(len(ids) - selection.limit, 0) :]
+    names = queries.label_names(connection)
+    for rows in _pages(connection, labels, ids):
+        own = {
+            "label": _named(rows["value_id"], names),
+            "label_source": rows["source"].astype("str"),
+            "labelled_at": as_times(rows["labelled_at"]),
+        }
+        yield _with_items(connection, rows, own, selection)
+
+
+def _narrowed(query: queries.Query, table: Table, selection: Selection) -> queries.Query:
+    if selection.axis is not None:
+        query = query.where(table.c.axis_id == selection.axis.id)
+    return selection.window.narrow(query, table)
+
+
+def _pages(connection: Connection, table: Table, ids: Any) -> Iterator[pd.DataFrame]:
+    for start in range(0, max(len(ids), 1), _PAGE_ROWS):
+        rows = fetch_among(connection, select(table), table.c.id, ids[start : start + _PAGE_ROWS])
+        yield rows.sort_values("id", ignore_index=True)
+
+
+def _with_items(
+    connection: Connection, rows: pd.DataFrame, own: dict[str, Any], selection: Selection
+) -> pd.DataFrame:
+    stored = fetch_among(connection, select(items), items.c.id, rows["item_id"])
+    item = stored.set_index("id").loc[rows["item_id"]].reset_index(drop=True)
+    bodies: dict[int, str] = {}
+    if selection.include_text:
+        wanted = np.union1d(stored["text_id"], stored["system_id"])
+        found = fetch_among(
+            connection, select(*schema.texts.c["id", "body"]), schema.texts.c.id, wanted
+        )
+        bodies = dict(zip(found["id"].tolist(), found["body"], strict=True))
+    frame = pd.DataFrame(
+        {
+            "id": item["external_id"].astype("str"),
+            "text": _named(item["text_id"], bodies),
+            "axis": _named(
+                rows["axis_id"], {it.id: it.name for it in queries.list_axes(connection)}
+            ),
+            **own,
+            "session": item["session"].astype("str"),
+            "timestamp": as_times(item["timestamp"]),
+            "id_source": _text_or_missing(item["id_source"]),
+            "system": _named(item["system_id"], bodies),
+        }
+    )
+    return frame if selection.include_text else frame.drop(columns=[*TEXT_COLUMNS], errors="ignore")
+
+
+def _named(ids: "pd.Series[Any]", names: Mapping[int, str]) -> "pd.Series[str]":
+    return pd.Series([names.get(id_) for id_ in ids.tolist()], dtype="str")
+
+
+def _text_or_missing(values: "pd.Series[Any]") -> "pd.Series[str]":
+    return values.astype("str").where(values != "")
+
+
+def as_times(micros: "pd.Series[Any]") -> "pd.Series[pd.Timestamp]":
+    # Through whole numbers, since pandas would round a float of this size.
+    return pd.to_datetime(micros.astype("Int64"), unit="us", utc=True).dt.as_unit("us")

@@ -1,0 +1,82 @@
+"""Names and texts to the integers that stand for them, adding those that are new."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Table, func, select
+
+from routelab.core.errors import DataError
+from routelab.core.hashing import text_hash
+from routelab.core.verdict import SET_AXES, label_key
+from routelab.store import schema
+from routelab.store.bulk import fetch_among, insert_rows, next_id
+
+MAX_LABELS_PER_AXIS = 10_000
+
+
+class Names:
+    """Good for one write transaction, since a rollback takes its new ids with it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._axes: dict[str, int] = {}
+        self._labels: dict[tuple[str, str], int] = {}
+        self._classifiers: dict[tuple[str, str | None, str | None], int] = {}
+        self._model_versions: dict[str, int] = {}
+
+    def axis(self, name: str) -> int:
+        if name not in self._axes:
+            self._axes[name] = self._find_or_add(schema.axes, {"name": label_key(name)})
+        return self._axes[name]
+
+    def label(self, axis: str, name: str) -> int:
+        """The first spelling that was stored stays the one shown."""
+        if (found := self._labels.get((axis, name))) is None:
+            key = {"axis_id": self.axis(axis), "key": label_key(name)}
+            found = self._find_or_add(schema.label_names, key, name=" ".join(name.split()))
+            self._labels[axis, name] = found
+            if found > MAX_LABELS_PER_AXIS and axis not in SET_AXES:
+                self._check_label_count(axis)
+        return found
+
+    def classifier(self, name: str, kind: str | None, version: str | None) -> int:
+        if (found := self._classifiers.get((name, kind, version))) is None:
+            key = {"name": name, "type": kind or "", "version": version or ""}
+            found = self._classifiers[name, kind, version] = self._find_or_add(
+                schema.classifiers, key
+            )
+        return found
+
+    def model_version(self, name: str) -> int:
+        if name not in self._model_versions:
+            self._model_versions[name] = self._find_or_add(schema.model_versions, {"name": name})
+        return self._model_versions[name]
+
+    def texts(self, bodies: Sequence[str | None]) -> list[int]:
+        """The id of each text, and 0 for None."""
+        table = schema.texts
+        hashes = {body: text_hash(body) for body in dict.fromkeys(bodies) if body is not None}
+        query = select(table.c.hash, table.c.id)
+        stored = fetch_among(self.connection, query, table.c.hash, hashes.values())
+        ids = dict(zip(stored["hash"], stored["id"].tolist(), strict=True))
+        new = [(digest, body) for body, digest in hashes.items() if digest not in ids]
+        rows = [(id_, *row) for id_, row in enumerate(new, next_id(self.connection, table))]
+        insert_rows(self.connection, table, ("id", "hash", "body"), rows)
+        ids |= {digest: id_ for id_, digest, _ in rows}
+        return [0 if body is None else ids[hashes[body]] for body in bodies]
+
+    def _find_or_add(self, table: Table, key: dict[str, Any], **rest: Any) -> int:
+        found = self.connection.scalar(select(table.c.id).filter_by(**key))
+        if found is None:
+            found = self.connection.scalar(
+                table.insert().values(**key, **rest).returning(table.c.id)
+            )
+        return int(found)
+
+    def _check_label_count(self, axis: str) -> None:
+        query = select(func.count()).where(schema.label_names.c.axis_id == self.axis(axis))
+        if (self.connection.scalar(query) or 0) > MAX_LABELS_PER_AXIS:
+            raise DataError(
+                f'The axis "{axis}" would have more than {MAX_LABELS_PER_AXIS:,} different '
+                "labels. Is a column of free text being read as the label or the verdict?"
+            )

@@ -1,0 +1,128 @@
+"""What a run reads and writes: items as requests, paid replies, and fresh verdicts."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection, select
+
+from routelab.core import times
+from routelab.core.hashing import text_hash
+from routelab.core.request import Request
+from routelab.core.verdict import Outcome, Verdict
+from routelab.store import schema
+from routelab.store.bulk import fetch, fetch_among, insert_rows
+from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
+from routelab.store.names import Names
+from routelab.store.queries import Window
+from routelab.store.schema import FAILED, calls, classifiers, items, texts, verdicts
+
+
+@dataclass(frozen=True, slots=True)
+class StoredItem:
+    id: int
+    text_id: int
+    request: Request
+
+
+def runnable_items(connection: Connection, window: Window) -> NDArray[np.int64]:
+    query = window.narrow_items(select(items.c.id).where(items.c.text_id.is_not(None)))
+    return np.sort(fetch(connection, query)["id"].to_numpy(np.int64))
+
+
+def load_items(connection: Connection, item_ids: Sequence[int]) -> Iterator[StoredItem]:
+    system = texts.alias()
+    query = (
+        select(items.c.id, items.c.text_id, texts.c.body, system.c.body)
+        .join(texts, texts.c.id == items.c.text_id)
+        .outerjoin(system, system.c.id == items.c.system_id)
+        .where(items.c.id.in_(item_ids), texts.c.body.is_not(None))
+        .order_by(items.c.id)
+    )
+    for id_, text_id, text, system_text in connection.execute(query):
+        yield StoredItem(id_, text_id, Request.from_text(text, system_text or ""))
+
+
+def latest_verdicts(
+    connection: Connection, item_ids: Sequence[int]
+) -> dict[tuple[int, str], tuple[str, bool]]:
+    """By item and classifier name: the latest version that judged it, and whether that failed."""
+    query = (
+        select(verdicts.c.item_id, classifiers.c.name, classifiers.c.version)
+        .add_columns(verdicts.c.axis_id, verdicts.c.outcome)
+        .join(classifiers, classifiers.c.id == verdicts.c.classifier_id)
+        .where(verdicts.c.item_id.in_(item_ids))
+        .order_by(verdicts.c.judged_at.nulls_first(), verdicts.c.id)
+    )
+    outcomes: dict[tuple[int, str], tuple[str, dict[int, int]]] = {}
+    for item, name, version, axis, outcome in connection.execute(query):
+        if outcomes.get((item, name), ("",))[0] != version or (item, name) not in outcomes:
+            outcomes[item, name] = (version, {})
+        outcomes[item, name][1][axis] = outcome
+    return {key: (version, FAILED in axes.values()) for key, (version, axes) in outcomes.items()}
+
+
+def start_run(
+    connection: Connection,
+    details: Mapping[str, Any],
+    definitions: Mapping[tuple[str, str, str], Mapping[str, Any]],
+) -> int:
+    """Record a run, and the definition of each classifier by its name, type and version."""
+    names = Names(connection)
+    for identity, definition in definitions.items():
+        update = classifiers.update().where(classifiers.c.id == names.classifier(*identity))
+        connection.execute(update.values(definition=json.dumps(definition)))
+    insert = schema.runs.insert().values(started_at=times.now(), details=json.dumps(details))
+    return int(connection.execute(insert.returning(schema.runs.c.id)).scalar_one())
+
+
+def save_verdicts(
+    connection: Connection, run_id: int, given: Iterable[tuple[int, Verdict]]
+) -> None:
+    names, now = Names(connection), times.now()
+    rows = [
+        (item_id, names.axis(verdict.axis), run_id, now, *verdict_row(names, verdict))
+        for item_id, verdict in given
+    ]
+    columns = ("item_id", "axis_id", "run_id", "judged_at", *VERDICT_COLUMNS)
+    insert_rows(connection, verdicts, columns, rows)
+
+
+def call_key(version: str, text: str) -> bytes:
+    return text_hash(f"{version}\0{text}")
+
+
+def cached_calls(connection: Connection, keys: Iterable[bytes]) -> dict[bytes, str]:
+    found = fetch_among(connection, select(calls.c.key, calls.c.verdicts), calls.c.key, keys)
+    return dict(zip(found["key"], found["verdicts"], strict=True))
+
+
+def save_call(connection: Connection, key: bytes, text_id: int, encoded: str) -> None:
+    connection.execute(calls.delete().where(calls.c.key == key))
+    row = (key, text_id, times.now(), encoded)
+    insert_rows(connection, calls, ("key", "text_id", "called_at", "verdicts"), [row])
+
+
+def encode_call(given: Sequence[Verdict]) -> str:
+    """Without the classifier's name, so that renaming it costs nothing."""
+    return json.dumps(
+        [
+            {
+                key: value
+                for key, value in asdict(it).items()
+                if value is not None and key != "classifier"
+            }
+            for it in given
+        ],
+        separators=(",", ":"),
+    )
+
+
+def decode_call(encoded: str, classifier: str) -> list[Verdict]:
+    return [
+        Verdict(**fields | {"classifier": classifier, "outcome": Outcome(fields["outcome"])})
+        for fields in json.loads(encoded)
+    ]
