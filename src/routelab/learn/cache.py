@@ -1,0 +1,64 @@
+"""Embeddings kept on disk under the hash of their text, so that training again is quick."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+
+from routelab.core.hashing import text_hash
+from routelab.learn.arrays import Floats
+from routelab.learn.encoder import Encoder
+
+_CHUNK = 2000
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("ROUTELAB_CACHE"):
+        return Path(chosen).expanduser() / "embeddings"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "routelab/embeddings")
+
+
+def embed_cached(encoder: Encoder, texts: Sequence[str], say: Callable[[str], None]) -> Floats:
+    """One vector per text. A cache that cannot be read or written only costs time."""
+    vectors = np.empty((len(texts), encoder.width), dtype=np.float32)
+    for start in range(0, len(texts), _CHUNK):
+        say(f"Encoding texts: {start:,} of {len(texts):,}")
+        chunk = texts[start : start + _CHUNK]
+        keys = [text_hash(text) for text in chunk]
+        known = _read(encoder, keys)
+        missing = {key: text for key, text in zip(keys, chunk, strict=True) if key not in known}
+        fresh = dict(zip(missing, encoder.embed_all(list(missing.values())), strict=True))
+        _write(encoder, fresh)
+        known |= fresh
+        vectors[start : start + _CHUNK] = [known[key] for key in keys]
+    return vectors
+
+
+def _open(encoder: Encoder) -> sqlite3.Connection:
+    folder = cache_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o700)  # A vector gives away much of its text.
+    connection = sqlite3.connect(folder / f"{encoder.fingerprint}.db")
+    connection.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
+    return connection
+
+
+def _read(encoder: Encoder, keys: list[bytes]) -> dict[bytes, Floats]:
+    query = f"SELECT key, vector FROM vectors WHERE key IN ({','.join('?' * len(keys))})"
+    with suppress(OSError, RuntimeError, sqlite3.Error), closing(_open(encoder)) as connection:
+        return {
+            key: np.frombuffer(vector, dtype="<f4")
+            for key, vector in connection.execute(query, keys)
+            if len(vector) == 4 * encoder.width
+        }
+    return {}
+
+
+def _write(encoder: Encoder, vectors: dict[bytes, Floats]) -> None:
+    rows = [(key, vector.astype("<f4").tobytes()) for key, vector in vectors.items()]
+    with suppress(OSError, RuntimeError, sqlite3.Error), closing(_open(encoder)) as connection:
+        connection.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
+        connection.commit()

@@ -1,0 +1,128 @@
+"""The local model as a scikit-learn classifier."""
+
+import os
+import warnings
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from routelab.core.errors import DataError, ModelError
+from routelab.core.verdict import DEFAULT_AXIS
+from routelab.learn.arrays import Floats
+from routelab.learn.encoder import DEFAULT_ENCODER
+from routelab.learn.model import LocalModel, Prediction
+from routelab.learn.training import AxisData, train_model
+
+
+class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Classifies texts by their words, and asks a sentence encoder when those leave it unsure.
+
+    `fit` uses every row and `predict` never declines. `classify` declines below a
+    cross-validated threshold that aims at `max_error`; `routelab train` certifies one.
+
+    `encoder` is a Hugging Face name, a folder, or None for a model that downloads nothing.
+    """
+
+    def __init__(
+        self,
+        encoder: str | os.PathLike[str] | None = DEFAULT_ENCODER,
+        *,
+        max_error: float = 0.05,
+        random_state: int | None = 0,
+    ) -> None:
+        self.encoder = encoder
+        self.max_error = max_error
+        self.random_state = random_state
+
+    def fit(self, X: Iterable[str], y: Any, groups: Iterable[Hashable] | None = None) -> Self:
+        """Rows that share a value of `groups`, such as a session, are validated together."""
+        texts, labels = _as_texts(X), column_or_1d(y, warn=True)
+        if any(label is None or label != label for label in labels.tolist()):
+            raise DataError("Some labels are missing. Drop those rows before fitting.")
+        if labels.dtype.kind == "f":
+            check_classification_targets(labels)
+        training = train_model(
+            texts,
+            {DEFAULT_AXIS: AxisData(labels.tolist())},
+            sessions=None if groups is None else list(groups),
+            max_error=self.max_error,
+            encoder=self.encoder,
+            seed=self.random_state or 0,
+            certify=False,
+        )
+        for note in training.notes:
+            warnings.warn(note, stacklevel=2)
+        return self._adopt(training.model, DEFAULT_AXIS, labels.dtype)
+
+    def predict_proba(self, X: Iterable[str]) -> Floats:
+        check_is_fitted(self)
+        answers = self.model_.classify_batch(_as_texts(X), [self.axis_])[self.axis_]
+        labels = self.classes_.tolist()
+        shares = [[answer.probabilities[label] for label in labels] for answer in answers]
+        return np.array(shares, dtype=float).reshape(len(answers), len(labels))
+
+    def predict(self, X: Iterable[str]) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(axis=1)
+        labels: NDArray[Any] = self.classes_[best]
+        return labels
+
+    def classify(self, text: str) -> Prediction:
+        """One text, without scikit-learn's checks on the way."""
+        if not hasattr(self, "model_"):
+            check_is_fitted(self)
+        return self.model_.classify(text, self.axis_)
+
+    def explain(self, text: str, top: int = 8) -> list[tuple[str, float]]:
+        check_is_fitted(self)
+        return self.model_.explain(text, self.axis_, top)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        check_is_fitted(self)
+        self.model_.save(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], axis: str | None = None) -> Self:
+        """Loads any model folder. One with several axes needs `axis`, unless it has "domain"."""
+        model = LocalModel.load(path)
+        if axis is None:
+            axis = next(iter(model.axes)) if len(model.axes) == 1 else DEFAULT_AXIS
+        if axis not in model.axes:
+            raise ModelError(f"Choose an axis of {path} with axis=: {', '.join(model.axes)}.")
+        if model.axes[axis].kind == "tags":
+            raise ModelError(f'"{axis}" holds sets of tags. Load {path} with LocalModel.load.')
+        loaded = cls(
+            model.encoder.name if model.encoder else None,
+            max_error=model.axes[axis].max_error or 0.05,
+        )
+        return loaded._adopt(model, axis, None)
+
+    def _adopt(self, model: LocalModel, axis: str, dtype: Any) -> Self:
+        self.model_, self.axis_ = model, axis
+        self.classes_ = np.sort(np.array(model.axes[axis].labels, dtype=dtype))
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        tags.input_tags.one_d_array = True
+        tags.input_tags.two_d_array = False
+        return tags
+
+
+def _as_texts(X: Any) -> list[str]:
+    if isinstance(X, str):
+        raise DataError("Expected a list of texts, not one string. For one text, use classify.")
+    if getattr(X, "ndim", 1) == 2:
+        if X.shape[1] != 1:
+            raise DataError(f"Expected one column of texts, not {X.shape[1]}.")
+        X = np.asarray(X, dtype=object)[:, 0]
+    texts = list(X)
+    for row, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise DataError(f"Text {row} is {text!r}, which is not a string.")
+    return texts

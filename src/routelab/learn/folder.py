@@ -1,0 +1,240 @@
+"""The model folder: JSON and safetensors, the encoder, and a card. Nothing in it is a pickle."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load as load_tensors
+from safetensors.numpy import save as dump_tensors
+
+from routelab.core.errors import ModelError
+from routelab.core.hashing import version_hash
+from routelab.learn.axis import AxisModel, EncoderHead
+from routelab.learn.card import write_card
+from routelab.learn.encoder import GRAPH_FILE, TOKENIZER_FILE, Encoder
+from routelab.learn.lexicon import Lexicon
+
+FORMAT = "routelab-model"
+FORMAT_VERSION = 1
+"""Goes up with any change to the files, or to how a text is turned into terms or tokens."""
+
+_MANIFEST, _TERMS, _WEIGHTS, _CARD = "model.json", "terms.json", "weights.safetensors", "README.md"
+_GRAPH, _TOKENIZER = f"encoder/{GRAPH_FILE}", f"encoder/{TOKENIZER_FILE}"
+_OWN_NAMES = {_MANIFEST, _TERMS, _WEIGHTS, _CARD, "encoder", ".DS_Store"}
+
+_DECIDING = ("kind", "labels", "threshold", "least_known")
+_DESCRIBING = ("certified", "max_error", "bound_on", "facts")
+
+
+class Contents(NamedTuple):
+    axes: dict[str, AxisModel]
+    preparation: dict[str, Any]
+    seen: dict[str, NDArray[np.int64]]
+    boilerplate: frozenset[int]
+    encoder: Encoder | None
+
+
+def check_destination(path: str | os.PathLike[str]) -> None:
+    """Refuses a place where saving would fail, or would destroy anything but an older model."""
+    folder = Path(path).expanduser()
+    try:
+        names = {it.name for it in folder.iterdir()} if folder.is_dir() else set()
+        if folder.is_file() or (names and not _is_model(folder)):
+            raise ModelError(
+                f"{folder} exists and is not a routelab model, so it will not be replaced. "
+                "Choose a new or empty folder."
+            )
+        if foreign := sorted(names - _OWN_NAMES):
+            raise ModelError(
+                f"{folder} holds {foreign[0]}, which is not part of the model and would be lost. "
+                "Move it, or choose another folder."
+            )
+        parent = next((it for it in folder.resolve().parents if it.exists()), folder)
+        if not parent.is_dir() or not os.access(parent, os.W_OK):
+            raise ModelError(f"Cannot write {folder}: {parent} is not a writable folder.")
+    except OSError as error:
+        raise ModelError(f"Cannot write {folder}: {error.strerror or error}.") from None
+
+
+def version_of(contents: Contents) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in _tensors(contents).items():
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(tensor).data)
+    return version_hash(
+        FORMAT_VERSION,
+        [(name, _settings(it, _DECIDING), it.lexicon.terms) for name, it in contents.axes.items()],
+        contents.preparation,
+        contents.encoder and contents.encoder.fingerprint,
+        digest.hexdigest(),
+    )
+
+
+def write_folder(path: Path, contents: Contents) -> None:
+    """Writes a draft beside `path`, then renames it, so that no reader meets half a model."""
+    check_destination(path)
+    folder = path.expanduser().resolve()
+    try:
+        files = _files(contents)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"The model's labels and settings must fit in JSON: {error}.") from None
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f".{folder.name}."))
+        try:
+            for name, data in files.items():
+                _write_file(scratch / "new" / name, data)
+            _swap(scratch / "new", folder, scratch / "old")
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        raise ModelError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def read_folder(path: Path) -> Contents:
+    folder = path.expanduser()
+    if not folder.is_dir():
+        raise ModelError(f"There is no model folder at {path}. `routelab train --out` makes one.")
+    if not (folder / _MANIFEST).exists():
+        raise ModelError(f"{path} is not a routelab model: it has no {_MANIFEST}.")
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+            raise ModelError(f"{path} is not a routelab model: its {_MANIFEST} is another kind.")
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise ModelError(
+                f"{path} has format {manifest['format_version']}, and this routelab reads up to "
+                f"{FORMAT_VERSION}. Upgrade routelab, or train the model again."
+            )
+        return _contents(folder, manifest)
+    except OSError as error:
+        raise ModelError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, IndexError, AttributeError, SafetensorError) as error:
+        raise ModelError(f"{path} is damaged ({error}). Copy or train it again.") from None
+
+
+def _is_model(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / _MANIFEST).read_bytes())["format"] == FORMAT)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _settings(axis: AxisModel, names: tuple[str, ...]) -> dict[str, Any]:
+    head = axis.head and {k: v for k, v in _parts(axis.head).items() if isinstance(v, float)}
+    return {name: getattr(axis, name) for name in names} | {"head": head}
+
+
+def _parts(head: EncoderHead) -> dict[str, Any]:
+    return {it.name: getattr(head, it.name) for it in fields(head)}
+
+
+def _tensors(contents: Contents) -> dict[str, NDArray[Any]]:
+    tensors: dict[str, NDArray[Any]] = {
+        "boilerplate": np.array(sorted(contents.boilerplate), dtype=np.int64)
+    }
+    for index, axis in enumerate(contents.axes.values()):
+        parts = {"rarity": axis.lexicon.rarity, "table": axis.table, "bias": axis.bias}
+        if axis.head is not None:
+            parts |= {f"head.{k}": v for k, v in _parts(axis.head).items() if np.ndim(v)}
+        tensors |= {f"{index}.{name}": tensor for name, tensor in parts.items()}
+    return tensors
+
+
+def _halved(tensor: NDArray[Any]) -> NDArray[Any]:
+    """Half precision where that loses nothing."""
+    if tensor.dtype == np.float32 and np.array_equal(half := tensor.astype(np.float16), tensor):
+        tensor = half
+    return np.ascontiguousarray(tensor)
+
+
+def _widened(tensor: NDArray[Any]) -> NDArray[Any]:
+    return tensor.astype(np.float32) if tensor.dtype == np.float16 else tensor
+
+
+def _files(contents: Contents) -> dict[str, bytes]:
+    axes, encoder = contents.axes, contents.encoder
+    tensors = {name: _halved(tensor) for name, tensor in _tensors(contents).items()}
+    for index, name in enumerate(axes):
+        tensors[f"{index}.seen"] = contents.seen.get(name, np.empty(0, dtype=np.int64))
+    files = {
+        _WEIGHTS: dump_tensors(tensors),
+        _TERMS: json.dumps([axis.lexicon.terms for axis in axes.values()]).encode(),
+    }
+    if encoder is not None:
+        files |= {_GRAPH: encoder.graph, _TOKENIZER: encoder.tokenizer}
+    version = version_of(contents)
+    manifest = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "version": version,
+        "encoder": encoder and encoder.name,
+        "preparation": contents.preparation,
+        "axes": [
+            {"name": name, **_settings(axis, _DECIDING + _DESCRIBING)}
+            for name, axis in axes.items()
+        ],
+        "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+    }
+    files[_MANIFEST] = json.dumps(manifest, indent=2, allow_nan=False).encode()
+    card = write_card(axes, version, encoder.name if encoder else None)
+    return files | {_CARD: card.encode("utf-8", "replace")}
+
+
+def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
+    def checked(name: str) -> bytes:
+        data = (folder / name).read_bytes()
+        if hashlib.sha256(data).hexdigest() != manifest["sha256"][name]:
+            raise ValueError(f"{name} is not the file that was saved")
+        return data
+
+    tensors = {name: _widened(it) for name, it in load_tensors(checked(_WEIGHTS)).items()}
+    terms = json.loads(checked(_TERMS))
+    axes, seen = {}, {}
+    for index, settings in enumerate(manifest["axes"]):
+        own = {k.partition(".")[2]: v for k, v in tensors.items() if k.startswith(f"{index}.")}
+        arrays = {k.removeprefix("head."): v for k, v in own.items() if k.startswith("head.")}
+        if len(settings["labels"]) != own["table"].shape[1]:
+            raise ValueError("the labels do not match the weights")
+        axes[settings["name"]] = AxisModel(
+            lexicon=Lexicon(terms[index], own["rarity"]),
+            table=own["table"],
+            bias=own["bias"],
+            head=settings["head"] and EncoderHead(**settings["head"], **arrays),
+            **{name: settings[name] for name in _DECIDING + _DESCRIBING}
+            | {"threshold": float(settings["threshold"])},
+        )
+        seen[settings["name"]] = own["seen"]
+    encoder = None
+    if manifest["encoder"] is not None:
+        encoder = Encoder(manifest["encoder"], checked(_GRAPH), checked(_TOKENIZER))
+    boilerplate = frozenset(tensors["boilerplate"].tolist())
+    return Contents(axes, manifest["preparation"], seen, boilerplate, encoder)
+
+
+def _write_file(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _swap(draft: Path, folder: Path, aside: Path) -> None:
+    # A rename cannot replace a folder that holds files, so the old one steps aside first.
+    try:
+        if folder.exists():
+            folder.rename(aside)
+        draft.rename(folder)
+    except BaseException:
+        if aside.exists() and not folder.exists():
+            aside.rename(folder)
+        raise

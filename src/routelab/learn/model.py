@@ -1,0 +1,141 @@
+"""A trained model at serving time. It needs NumPy, and onnxruntime if it holds an encoder."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from routelab.core.errors import DataError, suggest
+from routelab.core.hashing import text_hash
+from routelab.core.verdict import decode_set
+from routelab.learn.axis import AxisModel, Glance, Prediction
+from routelab.learn.boilerplate import strip_boilerplate
+from routelab.learn.encoder import Encoder
+from routelab.learn.folder import Contents, read_folder, version_of, write_folder
+from routelab.learn.reading import read, wording_of
+
+__all__ = ["AxisModel", "LocalModel", "Prediction", "fingerprints"]
+
+_BATCH = 2048
+
+
+@dataclass(eq=False)
+class LocalModel:
+    """Answers on one or more axes. Classifying changes nothing, so threads can share a model."""
+
+    axes: dict[str, AxisModel]
+    preparation: dict[str, Any] = field(default_factory=dict)
+    """How the caller prepared the training texts. It is kept for the caller, not applied."""
+    seen: dict[str, NDArray[np.int64]] = field(default_factory=dict, repr=False)
+    """By axis, the `fingerprints` of the texts that were fitted or that set the threshold."""
+    boilerplate: frozenset[int] = field(default=frozenset(), repr=False)
+    encoder: Encoder | None = field(default=None, repr=False)
+
+    @cached_property
+    def version(self) -> str:
+        """A hash of all that changes an answer."""
+        return version_of(self._contents())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "LocalModel":
+        return cls(*read_folder(Path(path)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_folder(Path(path), self._contents())
+
+    def classify(self, text: str, axis: str | None = None) -> Prediction:
+        model = self._axis(axis)
+        text = strip_boilerplate(text, self.boilerplate)
+        glance = model.glance(read(text))
+        if self.encoder is not None and model.needs_encoder(glance):
+            return model.decide(glance, self.encoder.embed(text))
+        return model.decide(glance)
+
+    def classify_axes(self, text: str, axes: Iterable[str] | None = None) -> dict[str, Prediction]:
+        """Answers on several axes, with at most one pass of the encoder."""
+        text, glances, unsure = self._glance(text, axes)
+        embedding = self.encoder.embed(text) if unsure and self.encoder else None
+        return {
+            name: self.axes[name].decide(glance, embedding if name in unsure else None)
+            for name, glance in glances.items()
+        }
+
+    def classify_quickly(
+        self, text: str, axes: Iterable[str] | None = None
+    ) -> dict[str, Prediction] | None:
+        """What `classify_axes` would answer, or None if that takes the encoder."""
+        _, glances, unsure = self._glance(text, axes)
+        return None if unsure else {it: self.axes[it].decide(glances[it]) for it in glances}
+
+    def classify_batch(
+        self, texts: Iterable[str], axes: Iterable[str] | None = None
+    ) -> dict[str, list[Prediction]]:
+        """The answers of `classify_axes`, with the encoder's passes spread over the cores."""
+        texts = list(texts)
+        answers: dict[str, list[Prediction]] = {name: [] for name in self._named(axes)}
+        for start in range(0, len(texts), _BATCH):
+            batch = [self._glance(text, answers) for text in texts[start : start + _BATCH]]
+            hard = list(dict.fromkeys(text for text, _, unsure in batch if unsure))
+            embeddings = {}
+            if hard and self.encoder:
+                embeddings = dict(zip(hard, self.encoder.embed_all(hard), strict=True))
+            for text, glances, unsure in batch:
+                for name, glance in glances.items():
+                    embedding = embeddings[text] if name in unsure else None
+                    answers[name].append(self.axes[name].decide(glance, embedding))
+        return answers
+
+    def explain(self, text: str, axis: str | None = None, top: int = 8) -> list[tuple[str, float]]:
+        """The words that most favour the verdict over the other labels, with their log-odds.
+
+        The encoder's part in a verdict cannot be split by word, and is left out.
+        """
+        model = self._axis(axis)
+        value = self.classify(text, axis).value
+        chosen = np.array([it in _members(model, value) for it in model.labels], dtype=bool)
+        direction = chosen - (0.0 if model.kind == "tags" else 1 / len(chosen))
+        reading = read(strip_boilerplate(text, self.boilerplate))
+        totals: dict[str, float] = {}
+        for term, row, weight in model.lexicon.attribute(reading):
+            words = wording_of(term)
+            totals[words] = totals.get(words, 0.0) + weight * float(model.table[row] @ direction)
+        ranked = sorted(totals.items(), key=lambda item: -item[1])
+        return [(words, weight) for words, weight in ranked[:top] if weight > 0]
+
+    def _glance(
+        self, text: str, axes: Iterable[str] | None
+    ) -> tuple[str, dict[str, Glance], list[str]]:
+        text = strip_boilerplate(text, self.boilerplate)
+        reading = read(text)
+        glances = {name: model.glance(reading) for name, model in self._named(axes).items()}
+        return text, glances, [it for it in glances if self.axes[it].needs_encoder(glances[it])]
+
+    def _named(self, axes: Iterable[str] | None) -> dict[str, AxisModel]:
+        return self.axes if axes is None else {name: self._axis(name) for name in axes}
+
+    def _axis(self, name: str | None) -> AxisModel:
+        if name is None:
+            if len(self.axes) > 1:
+                raise DataError(f"Name one of the model's axes: {', '.join(self.axes)}.")
+            return next(iter(self.axes.values()))
+        if name not in self.axes:
+            raise DataError(f'The model has no axis "{name}". {suggest(name, self.axes, "axes")}')
+        return self.axes[name]
+
+    def _contents(self) -> Contents:
+        return Contents(self.axes, self.preparation, self.seen, self.boilerplate, self.encoder)
+
+
+def fingerprints(texts: Iterable[str]) -> NDArray[np.int64]:
+    """Sorted, distinct 64-bit hashes, by which a text can be recognised but not read."""
+    hashes = {int.from_bytes(text_hash(text)[:8], "big", signed=True) for text in texts}
+    return np.array(sorted(hashes), dtype=np.int64)
+
+
+def _members(model: AxisModel, value: Any) -> Sequence[Any]:
+    return decode_set(value) if model.kind == "tags" else [value]

@@ -1,0 +1,78 @@
+"""What a model is asked to learn on one axis, checked and coded as a matrix."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+
+from routelab.core.errors import DataError, suggest
+from routelab.core.verdict import decode_set, encode_set
+from routelab.learn.arrays import Bools
+from routelab.learn.axis import Kind, Label
+
+
+@dataclass(frozen=True, eq=False)
+class AxisData:
+    """Every sequence but `levels` has one entry for each text."""
+
+    targets: Sequence[Any]
+    """None where a text has no target. Tags are a collection, or as `encode_set` spells them."""
+    kind: Kind = "choice"
+    levels: Sequence[Label] | None = None
+    """The order of the labels, lowest first."""
+    taught: Sequence[bool] | None = None
+    """Whether the target is a teacher's verdict rather than a label."""
+    teacher: Sequence[Any] | None = None
+    descriptions: Mapping[Label, str] | None = None
+    weights: Sequence[float | None] | None = None
+    """One over the chance that the text was labelled. None counts as 1."""
+
+
+def check_data(name: str, data: AxisData, n_texts: int) -> None:
+    if data.kind not in get_args(Kind):
+        hint = suggest(data.kind, get_args(Kind), "kinds")
+        raise DataError(f'The axis "{name}" has the unknown kind "{data.kind}". {hint}')
+    for part in ("targets", "taught", "teacher", "weights"):
+        if (values := getattr(data, part)) is not None and len(values) != n_texts:
+            raise DataError(f'The axis "{name}" has {len(values):,} {part} for {n_texts:,} texts.')
+    if all(target is None for target in data.targets):
+        raise DataError(f'No text has a target on the axis "{name}", so there is nothing to learn.')
+    if data.weights is not None and not all(w is None or 0 < w < np.inf for w in data.weights):
+        raise DataError(f'The weights of the axis "{name}" must be positive numbers.')
+
+
+def as_values(targets: Sequence[Any], kind: Kind) -> list[Label]:
+    """Targets spelled as predictions are, so that the two can be compared."""
+    if kind == "tags":
+        return [None if it is None else encode_set(_tags(it)) for it in targets]
+    return [it.item() if isinstance(it, np.generic) else it for it in targets]
+
+
+def labels_of(values: Sequence[Label], data: AxisData) -> list[Label]:
+    if data.kind == "tags":
+        return sorted({tag for value in set(values) for tag in decode_set(value)})
+    found = set(values)
+    ordered = (
+        [] if data.levels is None else [it for it in dict.fromkeys(data.levels) if it in found]
+    )
+    return ordered + sorted(found.difference(ordered), key=lambda it: (isinstance(it, str), it))
+
+
+def truth_of(values: Sequence[Label], labels: Sequence[Label], kind: Kind) -> Bools:
+    """Rows by labels: whether the row has the label."""
+    column_of = {label: column for column, label in enumerate(labels)}
+    truth = np.zeros((len(values), len(labels)), dtype=bool)
+    for row, value in enumerate(values):
+        for label in decode_set(value) if kind == "tags" else (value,):
+            truth[row, column_of[label]] = True
+    return truth
+
+
+def _tags(target: Any) -> list[str]:
+    if not isinstance(target, str):
+        return [str(tag) for tag in target]
+    try:
+        return [str(tag) for tag in decode_set(target)] if target.startswith("[") else [target]
+    except ValueError:
+        return [target]
