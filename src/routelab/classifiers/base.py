@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -55,21 +55,19 @@ class Classifier(ABC):
     @cached_property
     def version(self) -> str:
         options = self._options
-        match = options.match and [
-            [(it.mode, it.pattern) for it in options.match],
-            options.value,
-            options.request_kind,
-            options.where,
-        ]
-        # Leaving out what is unset keeps versions, and so paid caches, valid as options are added.
-        preparation = {key: value for key, value in asdict(self.prepare).items() if value}
-        return version_hash(self.type, self.axes, self._settings(), preparation, match)
+        patterns = [(it.mode, it.pattern) for it in options.match]
+        match = [patterns, options.value, options.request_kind, options.where] if patterns else []
+        return version_hash(self.type, self.axes, self._settings(), self.prepare.to_json(), match)
 
     @cached_property
     def all_axes(self) -> tuple[str, ...]:
         """The axes on which it gives a verdict, the request kind included."""
         names_kind = self._matchers and self._options.request_kind
         return (*self.axes, REQUEST_KIND) if names_kind else self.axes
+
+    def read(self, request: Request) -> str:
+        """The text that this classifier is given."""
+        return self.prepare.read(request)
 
     def judge(self, request: Request) -> Judgement | None:
         """Answer without any I/O, or return None where only a call can."""
@@ -100,7 +98,9 @@ class Classifier(ABC):
 
     def _matches(self, request: Request) -> bool:
         where = self._options.where or ["system"]
-        texts = [request.system] if "system" in where or "all" in where else []
+        # A signature is sought in the prompt as the client sent it, not behind a guardrail's.
+        system = (request.as_sent or request).system
+        texts = [system] if "system" in where or "all" in where else []
         if "messages" in where or "all" in where:
             texts += [text for message in request.messages for text in message.texts]
         return any(matches(text) for matches in self._matchers for text in texts)
@@ -122,4 +122,5 @@ class Classifier(ABC):
 
 def capped(options: Options, default: int | None) -> Preparation:
     cap = default if options.max_input_chars is None else options.max_input_chars
-    return Preparation(None if cap is None or cap < 0 else cap)
+    blocks = tuple(block.as_pair() for block in options.strip)
+    return Preparation(None if cap is None or cap < 0 else cap, blocks, options.turn == "last")

@@ -46,7 +46,7 @@ class Decisions(Remote):
         for asked in self._asked:
             question = self._questions[asked.name]
             rubric = rubrics.setdefault(question.axis, {"kind": kinds[asked.type], "labels": {}})
-            rubric["labels"] |= asked.options or {question.value: asked.instructions}
+            rubric["labels"] |= asked.options or {question.value or "": asked.instructions}
             if asked.type == "choice":
                 rubric["escape"] = _escape_of(question)
         return rubrics

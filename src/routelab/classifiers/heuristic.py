@@ -25,7 +25,7 @@ class Heuristic(Classifier):
         return {"keywords": self._groups, "detect": self._detect, "long": self._long_context_tokens}
 
     def _judge_text(self, request: Request) -> Judgement:
-        text = self.prepare(request.text).lower()
+        text = self.read(request).lower()
         hits = {
             value: found
             for value, words in self._groups.items()

@@ -14,7 +14,7 @@ from routelab.core.request import Request
 from routelab.core.verdict import DEFAULT_AXIS, Outcome, label_key
 
 if TYPE_CHECKING:
-    from routelab.learn.model import LocalModel
+    pass
 
 ESCAPE_LABELS = "escape_labels"
 """Where a model's preparation record names, by axis, the label that means "none fits"."""
@@ -45,18 +45,17 @@ class Local(Classifier):
             problem = f'is "{entry.axis}", which the model was not trained for. {hint}'
             raise ConfigError(config.document.describe((*place, "axis"), problem))
 
-        super().__init__(entry, self._model_axes, preparation_of(self._model))
+        super().__init__(entry, self._model_axes, Preparation.from_json(self._model.preparation))
         self._escapes = self._model.preparation.get(ESCAPE_LABELS, {})
-        if entry.config.max_input_chars not in (None, self.prepare.max_input_chars):
+        for key in sorted(entry.config.model_fields_set & {"max_input_chars", "strip", "turn"}):
             problem = "is ignored: a model reads its input as it did in training."
-            where = (*place, "config", "max_input_chars")
-            config.advice.append(config.document.describe(where, problem))
+            config.advice.append(config.document.describe((*place, "config", key), problem))
 
     def _settings(self) -> dict[str, Any]:
         return {"model": self._model.version, "axes": self._model_axes}
 
     def _judge_text(self, request: Request) -> Judgement:
-        text = self.prepare(request.text)
+        text = self.read(request)
         if not text:
             return self._nothing_to_read()
         predictions = self._model.classify_axes(text, list(self._model_axes.values()))
@@ -84,10 +83,6 @@ class Local(Classifier):
     def _seen(self) -> dict[str, frozenset[int]]:
         seen = self._model.seen
         return {axis: frozenset(seen[axis].tolist()) for axis in self._model_axes.values()}
-
-
-def preparation_of(model: "LocalModel") -> Preparation:
-    return Preparation(model.preparation.get("max_input_chars"))
 
 
 def _find_folder(model_path: str, config_path: Path) -> Path:

@@ -75,7 +75,7 @@ class Remote(Classifier):
 
     def _judge_text(self, request: Request) -> Judgement | None:
         # A model that is asked about nothing answers anyway, and charges for it.
-        return None if request.text else self._nothing_to_read()
+        return None if self.read(request) else self._nothing_to_read()
 
     def _in_order(self, labels: Mapping[str, str]) -> dict[str, str]:
         return dict(sorted(labels.items()) if self._sorts_options else labels)

@@ -1,7 +1,9 @@
 """A config's classifiers in their order: gates, fallbacks, decisive hits and the merge."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import httpx
@@ -13,10 +15,12 @@ from routelab.classifiers.llm import Llm
 from routelab.classifiers.local import Local
 from routelab.classifiers.remote import Remote
 from routelab.config.loader import Config, load_config
+from routelab.core.errors import ConfigError, suggest
+from routelab.core.hashing import version_hash
 from routelab.core.request import Request
 from routelab.core.signals import Signals
 from routelab.core.sync import run_sync
-from routelab.core.verdict import Verdict
+from routelab.core.verdict import MERGED, Outcome, Verdict, encode_set
 from routelab.providers.client import Client
 
 TYPES: dict[str, Callable[[Any, Config], Classifier]] = {
@@ -47,11 +51,53 @@ class ClassifierStack:
     ) -> Self:
         return cls(load_config(path), transport)
 
+    def named(self, name: str) -> Classifier:
+        if name not in self.classifiers:
+            hint = suggest(name, self.classifiers, "classifiers")
+            raise ConfigError(f'{self.config.path} has no classifier "{name}". {hint}')
+        return self.classifiers[name]
+
+    @cached_property
+    def version(self) -> str:
+        """A hash of all that changes the merged answer."""
+        return version_hash(
+            [(it.version, it.gated, it.fallback) for it in self.classifiers.values()]
+        )
+
+    def definitions(
+        self, chosen: Iterable[Classifier]
+    ) -> dict[tuple[str, str, str], dict[str, Any]]:
+        """What a store should remember about classifiers, by name, type and version."""
+        return {
+            (it.name, it.type, it.version): {
+                "rubrics": it.rubrics,
+                "preparation": it.prepare.to_json(),
+                "gated": it.gated,
+                "fallback": it.fallback,
+            }
+            for it in chosen
+        }
+
+    def merged_verdicts(self, signals: Signals) -> list[Verdict]:
+        """The answer of the whole config on each axis, at the time and cost of all it asked."""
+        asked = {verdict.classifier: verdict for verdict in signals.verdicts}.values()
+        costs = [verdict.cost_usd for verdict in asked]
+        merged = []
+        for axis in dict.fromkeys(axis for it in self.classifiers.values() for axis in it.all_axes):
+            verdict = Verdict(axis, MERGED, MERGED, self.version, Outcome.DECLINED)
+            if axis in signals.members:
+                verdict.outcome, verdict.value = Outcome.ANSWERED, encode_set(signals.members[axis])
+            elif winner := signals.winners.get(axis):
+                verdict = replace(winner, classifier=MERGED, type=MERGED, version=self.version)
+                verdict.rationale = f"from {winner.classifier}"
+            verdict.latency_ms = sum(it.latency_ms or 0.0 for it in asked)
+            verdict.cost_usd = None if None in costs else sum(filter(None, costs), 0.0)
+            merged.append(verdict)
+        return merged
+
     def classify(self, request: str | Mapping[str, Any]) -> Signals:
         """Classify a text or a chat request body as a gateway would: no retries, no cache."""
-        read = (
-            Request.from_text(request) if isinstance(request, str) else Request.from_body(request)
-        )
+        read = Request.from_text(request) if isinstance(request, str) else Request(request)
 
         async def classify_live() -> Signals:
             async with Client(transport=self._transport) as client:
@@ -91,5 +137,5 @@ async def ask(classifier: Classifier, request: Request, call: Caller) -> Judgeme
     judgement = classifier.judge(request)
     if judgement is None:
         assert isinstance(classifier, Remote)
-        return classifier.conclude(await call(classifier, classifier.prepare(request.text)))
+        return classifier.conclude(await call(classifier, classifier.read(request)))
     return judgement

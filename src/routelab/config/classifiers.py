@@ -14,7 +14,8 @@ from pydantic import (
 
 from routelab.config.fields import Name, Seconds, Section, Text, as_written
 from routelab.core.errors import suggest
-from routelab.core.matching import Mode, compile_matcher
+from routelab.core.matching import Mode, compile_matcher, compile_regex
+from routelab.core.preparation import Block
 from routelab.core.verdict import DEFAULT_AXIS, SET_AXES, UNMATCHED, label_key
 
 DEFAULT_MAX_INPUT_CHARS = 8192
@@ -86,6 +87,27 @@ class Pattern(Section):
         return self
 
 
+class Strip(Section):
+    """A block to remove from the input: `<tag>...</tag>`, a literal text, or a pattern's matches."""
+
+    tag: Name | None = None
+    text: Name | None = None
+    regex: Name | None = None
+
+    def as_pair(self) -> Block:
+        if self.tag is not None:
+            return "tag", self.tag.strip("<>")
+        return ("text", self.text) if self.text is not None else ("regex", self.regex or "")
+
+    @model_validator(mode="after")
+    def _is_one_block(self) -> Self:
+        if [self.tag, self.text, self.regex].count(None) != 2:
+            raise ValueError('needs exactly one of "tag", "text" and "regex"')
+        if self.regex is not None:
+            compile_regex(self.regex)
+        return self
+
+
 class Options(Section):
     """The part of `config:` that every classifier type has."""
 
@@ -95,6 +117,8 @@ class Options(Section):
     where: list[Literal["system", "messages", "all"]] = ["system"]
     decisive: bool = False
     max_input_chars: int | None = None
+    strip: list[Strip] = []
+    turn: Literal["first", "last"] = "first"
 
     @field_validator("match", mode="before")
     @classmethod

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Literal
+from functools import lru_cache
+from typing import Any, Literal
 
 import re2
 
@@ -36,15 +37,21 @@ def compile_matcher(mode: Mode, pattern: str) -> Callable[[str], bool]:
 
 
 def _regex_matcher(pattern: str) -> Callable[[str], bool]:
+    search = compile_regex(pattern).search
+    return lambda text: bool(text) and search(text.encode("utf-8", "replace")) is not None
+
+
+@lru_cache(maxsize=1024)
+def compile_regex(pattern: str) -> Any:
+    """A pattern over UTF-8 bytes. Raises ValueError, with the reason, if it is not valid."""
     # RE2 is Arbiter's dialect, and no pattern can make it take more than linear time.
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True
     try:
-        compiled = re2.compile(pattern.encode(), options)
+        return re2.compile(pattern.encode(), options)
     except re2.error as error:
         reason = error.args[0].decode() if isinstance(error.args[0], bytes) else error.args[0]
         raise ValueError(
             f"is not a valid RE2 pattern ({reason}); RE2 has no look-around or back-references"
         ) from None
-    return lambda text: bool(text) and compiled.search(text.encode("utf-8", "replace")) is not None

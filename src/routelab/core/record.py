@@ -9,6 +9,25 @@ MAX_NAME_CHARS = 500
 
 
 @dataclass(slots=True)
+class Served:
+    """What a gateway knew about a request besides its text, and what it did with it."""
+
+    facts: str | None = None
+    conversation: str | None = None
+    status: int | None = None
+    decided_by: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    served_provider: str | None = None
+    served_model: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    latency_ms: float | None = None
+    details: str | None = None
+
+
+@dataclass(slots=True)
 class Record:
     """Times are microseconds since 1970, UTC. Either `id` or `text` is set."""
 
@@ -26,6 +45,12 @@ class Record:
     labelled_at: int | None = None
     verdict: Verdict | None = None
     judged_at: int | None = None
+    cut: bool = False
+    """The text is only the start of the prompt."""
+    chance: float | None = None
+    """The chance that this item had of being labelled."""
+    served: Served | None = None
+    """Needs an id."""
 
 
 def well_formed(text: str) -> str:

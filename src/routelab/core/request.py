@@ -1,13 +1,16 @@
-"""A chat request, reduced to what classifiers may read."""
+"""A chat request, as classifiers and rules read it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from routelab.core.errors import DataError
 
 _ATTACHMENT_PARTS = frozenset({"image_url", "file", "image", "document"})
+_NOT_SPOKEN = ("system", "tool", "function")  # A tool's result is nobody's words.
 _BYTES_PER_TOKEN = 4
+_NO_HEADERS: Mapping[str, str] = {}
 
 
 class Message(NamedTuple):
@@ -19,68 +22,149 @@ class Message(NamedTuple):
         return " ".join(self.texts)
 
 
-@dataclass(frozen=True, slots=True)
 class Request:
-    messages: tuple[Message, ...]
-    system: str = ""
-    has_tools: bool = False
-    has_attachment: bool = False
+    """An OpenAI or an Anthropic body; their shapes do not conflict.
+
+    Each part is read when first asked for, since most decisions need only the first turn of an
+    agent's hundreds. Header names are in lower case.
+    """
+
+    def __init__(self, body: Mapping[str, Any], headers: Mapping[str, str] = _NO_HEADERS) -> None:
+        turns = body.get("messages") if isinstance(body, dict | Mapping) else None
+        if not isinstance(turns, list):
+            raise DataError('A chat request needs "messages", a list.')
+        model = body.get("model") or ""
+        if not isinstance(model, str):
+            raise DataError('"model" must be a string.')
+        self.body, self.headers, self.model = body, headers, model
+        self.turns: list[Any] = turns
+        self.as_sent: Request | None = None
+        """The request before guardrails rewrote it, if any did."""
 
     @classmethod
     def from_text(cls, text: str, system: str = "") -> Self:
-        return cls((Message("user", (text,)),), system)
+        request = cls({"messages": [{"role": "user", "content": text}], "system": system})
+        request.text, request.system = text, system
+        return request
 
     @classmethod
-    def from_body(cls, body: Mapping[str, Any]) -> Self:
-        """Read an OpenAI or an Anthropic request body; their shapes do not conflict."""
-        turns = body.get("messages")
-        if not isinstance(turns, list):
-            raise DataError('A chat request needs "messages", a list.')
-        system, _ = _read_content(body.get("system"), "system")
-        messages = []
-        has_attachment = False
-        for index, turn in enumerate(turns):
-            if not isinstance(turn, Mapping) or not isinstance(role := turn.get("role"), str):
-                raise DataError(f'messages[{index}] must be an object with a "role".')
-            texts, attached = _read_content(turn.get("content"), f"messages[{index}].content")
-            has_attachment |= attached
-            if role == "system":
-                system.append("\n".join(texts))
-            elif role not in ("tool", "function"):  # A tool's result is nobody's words.
-                messages.append(Message(role, tuple(texts)))
-        return cls(tuple(messages), "\n\n".join(system), bool(body.get("tools")), has_attachment)
+    def from_stored(
+        cls, text: str, system: str | None, facts: str | None, conversation: str | None
+    ) -> Self:
+        """The request that `facts` and `conversation` were taken from, as far as routing can tell."""
+        if facts is None and conversation is None:
+            return cls.from_text(text, system or "")
+        known = json.loads(facts or "{}")
+        turns = [
+            {"role": role, "content": [{"type": "text", "text": it} for it in texts]}
+            for role, texts in (json.loads(conversation) if conversation else [("user", [text])])
+        ]
+        body = {"model": known.get("model"), "system": system, "messages": turns}
+        request = cls(body, known.get("headers", _NO_HEADERS))
+        request.effort = known.get("effort")
+        request.has_tools = known.get("tools", False)
+        request.has_attachment = known.get("attachment", False)
+        if "tokens" in known:
+            request.estimated_tokens = known["tokens"]
+        return request
 
-    @property
+    def facts(self, headers: Collection[str] = (), **more: Any) -> str:
+        """What routing reads other than text, as JSON. Only the named headers are kept."""
+        known = {
+            "model": self.model,
+            "effort": self.effort,
+            "tools": self.has_tools,
+            "attachment": self.has_attachment,
+            "tokens": self.estimated_tokens,
+            "headers": {name: self.headers[name] for name in headers if name in self.headers},
+            **more,
+        }
+        return json.dumps({key: it for key, it in known.items() if it}, separators=(",", ":"))
+
+    def conversation(self) -> str | None:
+        """The words of each turn as JSON, or None if `text` says it all."""
+        if self.messages == (Message("user", (self.text,)),):
+            return None
+        return json.dumps(self.messages, separators=(",", ":"))
+
+    @cached_property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(self._spoken(range(len(self.turns))))
+
+    def user_texts(self, newest_first: bool = False) -> Iterator[str]:
+        order = range(len(self.turns))
+        for message in self._spoken(reversed(order) if newest_first else order):
+            if message.role == "user" and message.texts:
+                yield message.text
+
+    @cached_property
     def text(self) -> str:
         """The first user turn that has text: an agent's later turns are mostly tool results."""
-        for message in self.messages:
-            if message.role == "user" and (text := message.text):
-                return text
-        return ""
+        return next(self.user_texts(), "")
 
-    @property
+    @cached_property
+    def system(self) -> str:
+        parts = texts_of(self.body.get("system"), "system")
+        for index, turn in enumerate(self.turns):
+            if isinstance(turn, dict) and turn.get("role") == "system":
+                parts.append("\n".join(texts_of(turn.get("content"), index)))
+        return "\n\n".join(parts)
+
+    @cached_property
+    def effort(self) -> str | None:
+        """The reasoning effort that the client asked for, in its own words."""
+        config = self.body.get("output_config")
+        effort = config.get("effort") if isinstance(config, dict) else None
+        effort = effort or self.body.get("reasoning_effort")
+        return effort if isinstance(effort, str) else None
+
+    @cached_property
+    def has_tools(self) -> bool:
+        return bool(self.body.get("tools"))
+
+    @cached_property
+    def has_attachment(self) -> bool:
+        for turn in self.turns:
+            if isinstance(turn, dict) and isinstance(parts := turn.get("content"), list):
+                for part in parts:
+                    if isinstance(part, dict) and str(part.get("type")) in _ATTACHMENT_PARTS:
+                        return True
+        return False
+
+    @cached_property
     def estimated_tokens(self) -> int:
         texts = (self.system, *(message.text for message in self.messages))
-        return sum(len(text.encode("utf-8", "replace")) for text in texts) // _BYTES_PER_TOKEN
+        sizes = (len(it) if it.isascii() else len(it.encode("utf-8", "replace")) for it in texts)
+        return sum(sizes) // _BYTES_PER_TOKEN
+
+    def _spoken(self, indices: Iterable[int]) -> Iterator[Message]:
+        for index in indices:
+            turn = self.turns[index]
+            if not isinstance(turn, dict) or not isinstance(role := turn.get("role"), str):
+                raise DataError(f'messages[{index}] must be an object with a "role".')
+            if role not in _NOT_SPOKEN:
+                yield Message(role, tuple(texts_of(turn.get("content"), index)))
 
 
-def _read_content(content: object, place: str) -> tuple[list[str], bool]:
-    """The text blocks of a message, and whether it has an attachment."""
-    if content is None:
-        return [], False
+def texts_of(content: object, place: str | int) -> list[str]:
+    """The text blocks of a message's content. `place` is its key, or its message's index."""
     if isinstance(content, str):
-        return [content] if content else [], False
+        return [content] if content else []
+    if content is None:
+        return []
     if not isinstance(content, list):
-        raise DataError(f"{place} must be a string or a list of parts.")
+        raise DataError(f"{_named(place)} must be a string or a list of parts.")
     texts = []
-    attached = False
     for index, part in enumerate(content):
-        if not isinstance(part, Mapping) or not isinstance(kind := part.get("type"), str):
-            raise DataError(f'{place}[{index}] must be an object with a "type".')
-        attached |= kind in _ATTACHMENT_PARTS
+        if not isinstance(part, dict) or not isinstance(kind := part.get("type"), str):
+            raise DataError(f'{_named(place)}[{index}] must be an object with a "type".')
         if kind == "text":
             if not isinstance(text := part.get("text"), str):
-                raise DataError(f"{place}[{index}].text must be a string.")
+                raise DataError(f"{_named(place)}[{index}].text must be a string.")
             if text:
                 texts.append(text)
-    return texts, attached
+    return texts
+
+
+def _named(place: str | int) -> str:
+    return place if isinstance(place, str) else f"messages[{place}].content"

@@ -40,7 +40,7 @@ def parse_time(text: str, order: DateOrder | None = None) -> int:
         # Seconds, milliseconds, microseconds and nanoseconds are a factor of 1,000 apart.
         digits = len(text.partition(".")[0])
         if digits in (9, 10, 13, 16, 19):
-            return round(float(text) * 10 ** (16 - max(digits, 10)))
+            return round(float(text) * 10.0 ** (16 - max(digits, 10)))
     try:
         return to_micros(datetime.fromisoformat(_GO_SUFFIX.sub(r"\1", text)))
     except ValueError:

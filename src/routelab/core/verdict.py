@@ -50,6 +50,8 @@ class Verdict:
     rationale: str | None = None
     in_sample: bool = False
     """The classifier was trained on this text, so the verdict proves nothing about it."""
+    sampled: bool = False
+    """The item was picked at random from those that the classifier would not have seen."""
 
 
 def label_key(name: str) -> str:

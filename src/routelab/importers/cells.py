@@ -86,7 +86,7 @@ def read_number(value: Any, decimal_comma: bool = False) -> float | None:
         except ValueError:
             return None if _is_nothing(value) else _spelled_number(value, decimal_comma)
     elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
-        number = float(value) if abs(value) < 1e300 or value != value else math.inf
+        number = float(value) if value != value or -1e300 < value < 1e300 else math.inf
     elif value is None:
         return None
     else:

@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from routelab.core.errors import DataError, suggest
+from routelab.core.locations import StrPath
 from routelab.core.record import Record
 from routelab.core.times import DateOrder
 from routelab.core.verdict import SET_AXES, UNMATCHED, Outcome, Verdict, label_key
 from routelab.importers import cells
 from routelab.importers.tables import Row, Table, column_key
 
-_ITEM_COLUMNS = ("id", "id_source", "text", "system", "session", "timestamp", "axis")
-_LABEL_COLUMNS = ("label", "label_source", "labelled_at")
+_ITEM_COLUMNS = ("id", "id_source", "text", "system", "session", "timestamp", "axis", "text_cut")
+_LABEL_COLUMNS = ("label", "label_source", "labelled_at", "chance")
 _VERDICT_COLUMNS = (
     *("classifier", "type", "version", "model_version", "outcome", "verdict", "confidence"),
     *("probabilities", "score", "latency_ms", "cost_usd", "rationale", "in_sample", "judged_at"),
+    "sampled",
 )
 COLUMNS = (*_ITEM_COLUMNS, *_LABEL_COLUMNS, *_VERDICT_COLUMNS)
 _MAKE_A_VERDICT = frozenset({"classifier", "verdict", "probabilities"})
@@ -40,6 +42,8 @@ class ImportOptions:
     encoding: str | None = None
     date_order: DateOrder | None = None
     skip_bad_rows: bool = False
+    config: StrPath | None = None
+    """The config of the gateway that wrote the file."""
 
     def __post_init__(self) -> None:
         for ours in self.columns:
@@ -122,6 +126,7 @@ class RowReader:
             get("system") or None,
             get("session"),
             get("timestamp"),
+            cut=get("text_cut", False),
         )
         if record.id is None and record.text is None:
             raise _BadRowError("this row has neither a text nor an id")
@@ -133,7 +138,9 @@ class RowReader:
         axis = record.axis = get("axis") or label_key(self._options.axis or self._default_axis())
         record.label = self._label("label", label, axis)
         record.label_source = get("label_source") or self._options.label_source or self._path.name
-        record.labelled_at = get("labelled_at")
+        record.labelled_at, record.chance = get("labelled_at"), get("chance")
+        if record.chance == 0:
+            raise _BadRowError("the chance is 0, yet the item was picked")
         if has_verdict:
             record.verdict = self._verdict(values, axis, self._label("verdict", value, axis))
             record.judged_at = get("judged_at")
@@ -178,6 +185,7 @@ class RowReader:
             get("cost_usd"),
             get("rationale") or None,
             get("in_sample", False),
+            get("sampled", False),
         )
 
     def _name_after_file(self) -> str:
@@ -225,7 +233,10 @@ class RowReader:
             "confidence": cells.read_probability,
             "probabilities": cells.read_distribution,
             "score": lambda cell: cells.read_number(cell, comma),
+            "chance": cells.read_probability,
             "in_sample": cells.read_flag,
+            "sampled": cells.read_flag,
+            "text_cut": cells.read_flag,
         }
         return readers.get(ours, cells.read_name)
 

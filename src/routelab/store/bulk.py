@@ -68,9 +68,9 @@ def _blocks(
 
 
 def _typed(values: NDArray[Any], column: ColumnElement[Any]) -> NDArray[Any]:
-    numbers = values.astype(float)
+    numbers: NDArray[np.float64] = values.astype(float)
     if isinstance(column.type, Boolean):
-        return np.equal(numbers, 1)
+        return np.isin(numbers, 1)
     if isinstance(column.type, Integer) and (
         column.foreign_keys or not getattr(getattr(column, "element", column), "nullable", True)
     ):

@@ -26,6 +26,7 @@ VERDICT_COLUMNS = {
     "latency_ms": float,
     "cost_usd": float,
     "in_sample": bool,
+    "sampled": bool,
     "probabilities": object,
     "rationale": object,
 }
@@ -44,6 +45,7 @@ def verdict_row(names: Names, verdict: Verdict) -> tuple[Any, ...]:
         verdict.latency_ms,
         verdict.cost_usd,
         verdict.in_sample,
+        verdict.sampled,
         _pack(names, axis, verdict.probabilities) if verdict.probabilities else None,
         verdict.rationale,
     )
@@ -56,7 +58,11 @@ def _pack(names: Names, axis: str, probabilities: Mapping[str, float]) -> bytes:
 
 
 def unpack(blob: bytes, names: Mapping[int, str]) -> dict[str, float]:
-    return {names[label_id]: p for label_id, p in struct.iter_unpack("<id", blob)}
+    unpacked: dict[str, float] = {}
+    for label_id, p in struct.iter_unpack("<id", blob):
+        name = names[label_id]  # Merged labels share one.
+        unpacked[name] = unpacked.get(name, 0.0) + p
+    return unpacked
 
 
 @dataclass(frozen=True)

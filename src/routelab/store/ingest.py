@@ -16,11 +16,13 @@ from sqlalchemy import Connection, select
 from routelab.core import times
 from routelab.core.record import Record
 from routelab.store.bulk import fetch_among, insert_frame
+from routelab.store.draws import note_imported_labels
 from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
 from routelab.store.ingest_items import CONTEXT, Items
 from routelab.store.labels import append_new_labels
 from routelab.store.names import Names
 from routelab.store.pairing import UNPAIRED, pair_in_order
+from routelab.store.requests import save_served
 from routelab.store.schema import verdicts
 
 _BATCH_ROWS = 50_000
@@ -37,6 +39,8 @@ _ROW_COLUMNS = {
     "source": object,
     "labelled_at": float,
     "judged_at": float,
+    "cut": bool,
+    "chance": float,
 } | VERDICT_COLUMNS
 _NO_VERDICT = (None,) * len(VERDICT_COLUMNS)
 _SAME_VERDICT = ["axis_id", *VERDICT_COLUMNS]
@@ -52,16 +56,20 @@ class Ingest:
         self._names = Names(connection)
         self._items = Items(connection, self._now)
         self._labels_by_text: list[pd.DataFrame] = []
+        self._offered: list[pd.DataFrame] = []
         self._counts: Counter[str] = Counter()
 
-    def add(self, records: Iterable[Record], file: str) -> None:
+    def add(self, records: Iterable[Record], file: str, *, from_gateway: bool = False) -> None:
+        """A gateway's rows about one request may each hold another part of its text."""
         held = []
         for batch in _batches(records):
             rows = self._as_numbers(batch)
             self._counts["rows"] += len(rows)
             has_id = rows["external_id"].notna()
             if has_id.any():
-                self._add_rows_with_ids(rows[has_id], file)
+                item_ids = self._add_rows_with_ids(rows[has_id], None if from_gateway else file)
+                served = [it.served for it in batch if it.id is not None]
+                save_served(self._connection, self._names, item_ids.tolist(), served)
             if not has_id.all():
                 held.append(rows[~has_id].drop(columns=["external_id", "id_source", "line"]))
         if not held:
@@ -81,6 +89,8 @@ class Ingest:
         # Last, so that these labels reach the items of every file in the import.
         for rows in self._labels_by_text:
             self._add_labels_by_text(rows)
+        if self._offered:
+            note_imported_labels(self._connection, pd.concat(self._offered))
         self._counts["items"] = self._items.added
         return self._counts
 
@@ -100,6 +110,8 @@ class Ingest:
                 it.label_source,
                 it.labelled_at,
                 it.timestamp if it.judged_at is None else it.judged_at,
+                it.cut,
+                it.chance,
                 *(_NO_VERDICT if it.verdict is None else verdict_row(names, it.verdict)),
             )
             for it in batch
@@ -112,7 +124,7 @@ class Ingest:
         columns["system_id"] = names.texts([it.system for it in batch])
         return pd.DataFrame(columns)
 
-    def _add_rows_with_ids(self, rows: pd.DataFrame, file: str) -> None:
+    def _add_rows_with_ids(self, rows: pd.DataFrame, file: str | None) -> NDArray[np.int64]:
         item_ids, is_new = self._items.by_id(rows, file)
         rows = rows.assign(item_id=item_ids)
         known_items = np.setdiff1d(item_ids, item_ids[is_new])
@@ -120,6 +132,7 @@ class Ingest:
         same = ["item_id", *_SAME_VERDICT]
         repeated = pd.concat([stored[same], rows[same]]).duplicated().to_numpy()[len(stored) :]
         self._write(rows, (rows["classifier_id"] != 0).to_numpy() & ~repeated, is_new)
+        return item_ids
 
     def _add_verdicts_by_text(self, rows: pd.DataFrame) -> None:
         items = self._items.with_texts(rows["text_id"])
@@ -177,11 +190,15 @@ class Ingest:
     def _append_labels(self, rows: pd.DataFrame) -> NDArray[np.bool_]:
         has_label = (rows["row_label_id"] != 0).to_numpy()
         offered = rows.loc[
-            has_label, ["item_id", "axis_id", "row_label_id", "source", "labelled_at"]
+            has_label, ["item_id", "axis_id", "row_label_id", "source", "labelled_at", "chance"]
         ]
+        if offered.empty:
+            return has_label
         appended = append_new_labels(
             self._connection, offered.rename(columns={"row_label_id": "value_id"}), self._now
         )
+        slots = offered[["item_id", "axis_id"]].assign(is_new=appended.is_new)
+        self._offered.append(slots[offered["chance"].isna()])
         self._counts["labels"] += int(appended.is_new.sum())
         self._counts["corrected"] += appended.corrected
         self._counts["superseded"] += appended.superseded

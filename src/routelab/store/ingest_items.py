@@ -12,12 +12,11 @@ from routelab.store.schema import items, texts
 
 DETAILS = ["text_id", "system_id", "length", "session", "timestamp"]
 """What a later row may tell about an item that an earlier one left unknown."""
+_ABOUT_THE_TEXT = ["text_id", "length", "cut"]
 CONTEXT = ["session", "system_id"]
 """What tells two requests with one text apart, where it is known."""
 
-_ITEMS = select(
-    items.c.id.label("item_id"), items.c.id_source, items.c.external_id, *items.c[*DETAILS]
-)
+_ITEMS = select(items.c.id.label("item_id"), *items.c["id_source", "external_id", "cut", *DETAILS])
 
 
 class Items:
@@ -26,8 +25,13 @@ class Items:
         self._imported_at = imported_at
         self.added = 0
 
-    def by_id(self, rows: pd.DataFrame, file: str) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """The item of each row, and whether it was added for this very row."""
+    def by_id(
+        self, rows: pd.DataFrame, file: str | None
+    ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """The item of each row, and whether it was added for this very row.
+
+        An id with two texts is an error in `file`. With no file, the first whole text stands.
+        """
         key = ["id_source", "external_id"]
         stored = pd.concat(
             fetch_among(
@@ -38,14 +42,16 @@ class Items:
             )
             for source, ids in rows.groupby("id_source")["external_id"]
         )
-        found = rows[key].merge(stored[[*key, "item_id", "text_id"]], how="left", on=key)
+        found = rows[key].merge(stored[[*key, "item_id", "text_id", "cut"]], how="left", on=key)
         item_ids = found["item_id"].fillna(0).to_numpy(np.int64, copy=True)
-        group = rows.groupby(key, sort=False).ngroup().to_numpy()
-        _check_texts(rows, group, found["text_id"].fillna(0).to_numpy(), file)
+        group = rows.groupby(key, sort=False).ngroup().to_numpy(np.int64)
+        if file is not None:
+            whole = found["text_id"].where(found["cut"].eq(False)).fillna(0).to_numpy()
+            _check_texts(rows, group, whole, file)
 
         is_new = item_ids == 0
         self.fill_in(rows[~is_new], item_ids[~is_new], stored)
-        firsts = _first_known(rows[is_new], group[is_new], [*key, *DETAILS])
+        firsts = _first_known(rows[is_new], group[is_new], key)
         new_ids = pd.Series(self._insert(firsts), index=firsts.index)
         item_ids[is_new] = new_ids.loc[group[is_new]]
         return item_ids, is_new & ~pd.Series(group).duplicated().to_numpy()
@@ -86,17 +92,25 @@ class Items:
                 count += 1
             counts[text_id] = count
             names.append(name)
-        added = rows[DETAILS].assign(id_source="", external_id=names)
+        added = rows[[*DETAILS, "cut"]].assign(id_source="", external_id=names)
         return added.assign(item_id=self._insert(added))
 
     def fill_in(
         self, rows: pd.DataFrame, item_ids: NDArray[np.int64], stored: pd.DataFrame
     ) -> pd.DataFrame:
         """Store what the rows know and their items did not. Returns `stored` brought up to date."""
-        offered = _first_known(rows, item_ids, DETAILS)
+        if rows.empty:
+            return stored
+        offered = _first_known(rows, item_ids, [])
         held = stored.set_index("item_id")
-        for name in DETAILS:
-            gaps = _is_unknown(held.loc[offered.index], name) & ~_is_unknown(offered, name)
+        before = held.loc[offered.index]
+        better_text = ~_is_unknown(offered, "text_id") & (
+            _is_unknown(before, "text_id") | (before["cut"] & ~offered["cut"])
+        )
+        for name in (*DETAILS, "cut"):
+            gaps = _is_unknown(before, name) & ~_is_unknown(offered, name)
+            if name in _ABOUT_THE_TEXT:
+                gaps = better_text
             if not gaps.any():
                 continue
             values = offered.loc[gaps, name]
@@ -129,15 +143,21 @@ def _is_unknown(frame: pd.DataFrame, name: str) -> "pd.Series[bool]":
 
 def _first_known(rows: pd.DataFrame, groups: NDArray[np.int64], names: list[str]) -> pd.DataFrame:
     references = {"text_id": np.int64, "system_id": np.int64}
-    blanked = rows[names].assign(**{name: rows[name].where(rows[name] != 0) for name in references})
+    blanked = rows[[*names, *DETAILS, "cut"]].assign(
+        **{name: rows[name].where(rows[name] != 0) for name in references}
+    )
     firsts = blanked.groupby(groups, sort=False).first()
+    if rows["cut"].any():
+        worth = np.where(rows["text_id"] == 0, 2, rows["cut"])
+        best = pd.Series(worth).groupby(groups, sort=False).idxmin()
+        firsts[_ABOUT_THE_TEXT] = rows[_ABOUT_THE_TEXT].iloc[best].set_axis(firsts.index)
     return firsts.fillna(dict.fromkeys(references, 0)).astype(references)
 
 
 def _check_texts(
     rows: pd.DataFrame, group: NDArray[np.int64], stored_text: NDArray[np.float64], file: str
 ) -> None:
-    given = rows["text_id"].where(rows["text_id"] != 0)
+    given = rows["text_id"].where((rows["text_id"] != 0) & ~rows["cut"])
     expected = np.where(stored_text != 0, stored_text, given.groupby(group).transform("first"))
     clashes = rows[given.notna() & (given != expected)]
     if len(clashes):

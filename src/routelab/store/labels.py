@@ -11,7 +11,7 @@ from routelab.store.bulk import fetch_among, insert_frame
 from routelab.store.schema import labels
 
 _SLOT = ["item_id", "axis_id"]
-HISTORY = select(*labels.c["id", "item_id", "axis_id", "value_id", "labelled_at"])
+HISTORY = select(*labels.c["id", "item_id", "axis_id", "value_id", "labelled_at", "chance"])
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Appended:
 
 def current(history: pd.DataFrame) -> pd.DataFrame:
     """The label that counts for each item and axis. One that was taken back leaves none."""
+    if history["chance"].notna().any():  # A correction does not change how the item was picked.
+        history = history.assign(chance=history.groupby(_SLOT)["chance"].transform("max"))
     latest = history.sort_values(["labelled_at", "id"]).drop_duplicates(_SLOT, keep="last")
     return latest[latest["value_id"] != 0]
 

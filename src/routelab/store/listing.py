@@ -9,7 +9,7 @@ import pandas as pd
 from sqlalchemy import Connection, Table, select
 
 from routelab.core.verdict import MERGED
-from routelab.store import queries, schema
+from routelab.store import queries
 from routelab.store.bulk import fetch, fetch_among
 from routelab.store.encoding import unpack
 from routelab.store.labels import HISTORY, current
@@ -48,10 +48,10 @@ def verdict_pages(
     for rows in _pages(connection, verdicts, ids):
         history = fetch_among(connection, HISTORY, labels.c.item_id, rows["item_id"])
         slot = ["item_id", "axis_id"]
-        label_ids = rows[slot].merge(current(history), how="left", on=slot)["value_id"]
+        label = rows[slot].merge(current(history), how="left", on=slot)
         classifier = known.loc[rows["classifier_id"]].reset_index(drop=True)
         own = {
-            "label": _named(label_ids, names),
+            "label": _named(label["value_id"], names),
             "classifier": classifier["name"].astype("str"),
             "type": _text_or_missing(classifier["type"]),
             "verdict": _named(rows["value_id"], names),
@@ -66,6 +66,8 @@ def verdict_pages(
             "version": _text_or_missing(classifier["version"]),
             "model_version": _named(rows["model_version_id"], models),
             "in_sample": rows["in_sample"],
+            "chance": label["chance"],
+            "sampled": rows["sampled"],
             "judged_at": as_times(rows["judged_at"]),
             "rationale": rows["rationale"].astype("str"),
         }
@@ -74,7 +76,8 @@ def verdict_pages(
 
 def label_pages(connection: Connection, selection: Selection) -> Iterator[pd.DataFrame]:
     """At least one frame, of the labels that count now."""
-    ids = np.sort(current(fetch(connection, _narrowed(HISTORY, labels, selection)))["id"])
+    counting = current(fetch(connection, _narrowed(HISTORY, labels, selection))).set_index("id")
+    ids = np.sort(counting.index)
     if selection.limit is not None:
         ids = ids[max(len(ids) - selection.limit, 0) :]
     names = queries.label_names(connection)
@@ -83,6 +86,7 @@ def label_pages(connection: Connection, selection: Selection) -> Iterator[pd.Dat
             "label": _named(rows["value_id"], names),
             "label_source": rows["source"].astype("str"),
             "labelled_at": as_times(rows["labelled_at"]),
+            "chance": counting["chance"].loc[rows["id"]].to_numpy(),
         }
         yield _with_items(connection, rows, own, selection)
 
@@ -106,11 +110,7 @@ def _with_items(
     item = stored.set_index("id").loc[rows["item_id"]].reset_index(drop=True)
     bodies: dict[int, str] = {}
     if selection.include_text:
-        wanted = np.union1d(stored["text_id"], stored["system_id"])
-        found = fetch_among(
-            connection, select(*schema.texts.c["id", "body"]), schema.texts.c.id, wanted
-        )
-        bodies = dict(zip(found["id"].tolist(), found["body"], strict=True))
+        bodies = queries.text_bodies(connection, np.union1d(stored["text_id"], stored["system_id"]))
     frame = pd.DataFrame(
         {
             "id": item["external_id"].astype("str"),
@@ -122,6 +122,7 @@ def _with_items(
             "session": item["session"].astype("str"),
             "timestamp": as_times(item["timestamp"]),
             "id_source": _text_or_missing(item["id_source"]),
+            "text_cut": item["cut"],
             "system": _named(item["system_id"], bodies),
         }
     )

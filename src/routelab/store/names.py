@@ -56,6 +56,8 @@ class Names:
         """The id of each text, and 0 for None."""
         table = schema.texts
         hashes = {body: text_hash(body) for body in dict.fromkeys(bodies) if body is not None}
+        if not hashes:
+            return [0] * len(bodies)
         query = select(table.c.hash, table.c.id)
         stored = fetch_among(self.connection, query, table.c.hash, hashes.values())
         ids = dict(zip(stored["hash"], stored["id"].tolist(), strict=True))

@@ -1,12 +1,13 @@
 """Reads for analysis: numbers in columns, never text."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from sqlalchemy import Connection, Select, Table, func, select
 
 from routelab.core.errors import DataError, suggest
@@ -17,6 +18,8 @@ from routelab.store.labels import HISTORY, current
 from routelab.store.schema import items, labels, verdicts
 
 Query = Select[*tuple[Any, ...]]
+
+_DISTRIBUTIONS_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,12 @@ def find_axis(connection: Connection, name: str | None) -> Axis:
 
 
 def label_names(connection: Connection, axis: Axis | None = None) -> dict[int, str]:
-    query = select(*schema.label_names.c["id", "name"]).order_by(schema.label_names.c.id)
+    """The name that each id has today. Labels that were merged share one."""
+    table, target = schema.label_names, schema.label_names.alias()
+    query = select(table.c.id, func.coalesce(target.c.name, table.c.name)).order_by(table.c.id)
+    query = query.outerjoin(target, target.c.id == table.c.merged_into)
     if axis is not None:
-        query = query.where(schema.label_names.c.axis_id == axis.id)
+        query = query.where(table.c.axis_id == axis.id)
     return {id_: name for id_, name in connection.execute(query)}  # noqa: C416
 
 
@@ -119,7 +125,16 @@ def verdict_numbers(
     connection: Connection, axis: Axis, window: Window, columns: Sequence[str]
 ) -> pd.DataFrame:
     """The verdicts on an axis, oldest first, so that of two on one item the later comes last."""
-    base = ["id", "item_id", "classifier_id", "outcome", "value_id", "in_sample", "judged_at"]
+    base = [
+        "id",
+        "item_id",
+        "classifier_id",
+        "outcome",
+        "value_id",
+        "in_sample",
+        "sampled",
+        "judged_at",
+    ]
     query = select(*verdicts.c[*base, *columns]).where(verdicts.c.axis_id == axis.id)
     frame = fetch(connection, window.narrow(query, verdicts))
     order = np.lexsort((frame["id"], frame["judged_at"].fillna(0)))
@@ -132,16 +147,43 @@ def current_labels(connection: Connection, axis: Axis, window: Window) -> pd.Dat
 
 
 def item_numbers(connection: Connection, window: Window) -> pd.DataFrame:
-    query = select(*items.c["id", "text_id", "length", "timestamp", "session"])
-    return fetch(connection, window.narrow_items(query)).set_index("id").sort_index()
+    """The items in a window, by id, with a number for each session and 0 for none."""
+    query = select(*items.c["id", "text_id", "cut", "length", "timestamp", "seen_at"])
+    frame = fetch(connection, window.narrow_items(query)).set_index("id").sort_index()
+    query = select(items.c.id, items.c.session).where(items.c.session.is_not(None))
+    named = fetch(connection, window.narrow_items(query))
+    sessions = np.zeros(len(frame), dtype=np.int64)
+    sessions[frame.index.get_indexer(pd.Index(named["id"]))] = pd.factorize(named["session"])[0] + 1
+    return frame.assign(session=sessions)
 
 
-def item_texts(connection: Connection, item_ids: Sequence[int]) -> pd.DataFrame:
+def distributions(
+    connection: Connection, verdict_ids: NDArray[Any]
+) -> Iterator[tuple[NDArray[np.intp], list[bytes]]]:
+    """A block at a time: the places in `verdict_ids` that have probabilities, and those."""
+    query = select(*verdicts.c["id", "probabilities"]).where(verdicts.c.probabilities.is_not(None))
+    order = np.argsort(verdict_ids)
+    for start in range(0, len(order), _DISTRIBUTIONS_AT_ONCE):
+        places = order[start : start + _DISTRIBUTIONS_AT_ONCE]
+        ids = verdict_ids[places]
+        found = fetch_among(connection, query, verdicts.c.id, ids)
+        if len(found):
+            yield places[np.searchsorted(ids, found["id"])], found["probabilities"].tolist()
+
+
+def item_texts(connection: Connection, item_ids: Iterable[int], texts: bool = True) -> pd.DataFrame:
     """The public id and the text of the given items, by item."""
-    query = select(items.c.id, items.c.external_id, schema.texts.c.body.label("text")).outerjoin(
-        schema.texts, schema.texts.c.id == items.c.text_id
-    )
+    query: Query = select(items.c.id, items.c.external_id)
+    if texts:
+        query = query.add_columns(schema.texts.c.body.label("text"))
+        query = query.outerjoin(schema.texts, schema.texts.c.id == items.c.text_id)
     return fetch_among(connection, query, items.c.id, item_ids).set_index("id")
+
+
+def text_bodies(connection: Connection, text_ids: Iterable[int]) -> dict[int, str]:
+    table = schema.texts
+    found = fetch_among(connection, select(table.c.id, table.c.body), table.c.id, text_ids)
+    return dict(zip(found["id"].tolist(), found["body"], strict=True))
 
 
 def count_rows(connection: Connection, table: Table) -> int:

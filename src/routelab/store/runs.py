@@ -18,7 +18,7 @@ from routelab.store.bulk import fetch, fetch_among, insert_rows
 from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
 from routelab.store.names import Names
 from routelab.store.queries import Window
-from routelab.store.schema import FAILED, calls, classifiers, items, texts, verdicts
+from routelab.store.schema import FAILED, calls, classifiers, items, requests, texts, verdicts
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,21 +29,28 @@ class StoredItem:
 
 
 def runnable_items(connection: Connection, window: Window) -> NDArray[np.int64]:
-    query = window.narrow_items(select(items.c.id).where(items.c.text_id.is_not(None)))
+    query = window.narrow_items(
+        select(items.c.id).where(items.c.text_id.is_not(None), ~items.c.cut)
+    )
     return np.sort(fetch(connection, query)["id"].to_numpy(np.int64))
 
 
 def load_items(connection: Connection, item_ids: Sequence[int]) -> Iterator[StoredItem]:
-    system = texts.alias()
+    system, turns = texts.alias(), texts.alias()
     query = (
-        select(items.c.id, items.c.text_id, texts.c.body, system.c.body)
+        select(
+            items.c.id, items.c.text_id, texts.c.body, system.c.body, requests.c.facts, turns.c.body
+        )
+        .select_from(items)
         .join(texts, texts.c.id == items.c.text_id)
         .outerjoin(system, system.c.id == items.c.system_id)
-        .where(items.c.id.in_(item_ids), texts.c.body.is_not(None))
+        .outerjoin(requests, requests.c.item_id == items.c.id)
+        .outerjoin(turns, turns.c.id == requests.c.conversation_id)
+        .where(items.c.id.in_(item_ids))
         .order_by(items.c.id)
     )
-    for id_, text_id, text, system_text in connection.execute(query):
-        yield StoredItem(id_, text_id, Request.from_text(text, system_text or ""))
+    for id_, text_id, *parts in connection.execute(query):
+        yield StoredItem(id_, text_id, Request.from_stored(*parts))
 
 
 def latest_verdicts(
@@ -119,6 +126,10 @@ def encode_call(given: Sequence[Verdict]) -> str:
         ],
         separators=(",", ":"),
     )
+
+
+def has_failure(encoded: str) -> bool:
+    return any(fields["outcome"] == Outcome.FAILED for fields in json.loads(encoded))
 
 
 def decode_call(encoded: str, classifier: str) -> list[Verdict]:

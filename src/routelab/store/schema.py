@@ -37,7 +37,7 @@ texts = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("hash", LargeBinary, nullable=False, unique=True),
-    Column("body", Text),
+    Column("body", Text, nullable=False),
 )
 
 items = Table(
@@ -48,6 +48,8 @@ items = Table(
     Column("external_id", Text, nullable=False),
     Column("text_id", Integer, ForeignKey("texts.id")),
     Column("system_id", Integer, ForeignKey("texts.id")),
+    # The text is only the start of the prompt, so nothing may be run or trained on it.
+    Column("cut", Boolean, nullable=False),
     Column("length", Integer),
     Column("session", Text),
     Column("timestamp", BigInteger),
@@ -72,6 +74,8 @@ label_names = Table(
     Column("axis_id", Integer, ForeignKey("axes.id"), nullable=False),
     Column("key", Text, nullable=False),
     Column("name", Text, nullable=False),
+    # A rename or a merge. Rows keep the name they came with, so old files still import as repeats.
+    Column("merged_into", Integer, ForeignKey("label_names.id")),
     UniqueConstraint("axis_id", "key"),
 )
 
@@ -119,6 +123,7 @@ verdicts = Table(
     Column("latency_ms", Double),
     Column("cost_usd", Double),
     Column("in_sample", Boolean, nullable=False),
+    Column("sampled", Boolean, nullable=False),
     Column("judged_at", BigInteger),
     Column("run_id", Integer, ForeignKey("runs.id")),
     # The label on the same imported row. Without ids, it is part of what makes a row a repeat.
@@ -139,7 +144,87 @@ labels = Table(
     Column("value_id", Integer, ForeignKey("label_names.id")),
     Column("source", Text, nullable=False),
     Column("labelled_at", BigInteger, nullable=False),
+    # The item's chance of being labelled, where it is known. It grows as the queue is worked off.
+    Column("chance", Double),
     Index("labels_by_item", "item_id", "axis_id"),
+)
+
+# One filling of the labelling queue, from the items up to `last_item` in a time window.
+rounds = Table(
+    "rounds",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("axis_id", Integer, ForeignKey("axes.id"), nullable=False),
+    Column("last_item", Integer, nullable=False),
+    Column("since", BigInteger),
+    Column("until", BigInteger),
+    # The rank of the first item that was not drawn, or null if all were.
+    Column("next_rank", Double),
+)
+
+# See evaluation/queue.py for the meaning of `pull` and `rank`.
+draws = Table(
+    "draws",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("round_id", Integer, ForeignKey("rounds.id"), nullable=False),
+    Column("item_id", Integer, ForeignKey("items.id"), nullable=False),
+    Column("pull", Double, nullable=False),
+    Column("rank", Double, nullable=False),
+    Column("state", SmallInteger, nullable=False),
+    Index("draws_by_item", "item_id"),
+)
+WAITING, LABELLED, SKIPPED, LABELLED_ELSEWHERE = range(4)
+"""The states of a draw."""
+
+# What a gateway knew about an item besides its text, and what it did with it.
+requests = Table(
+    "requests",
+    metadata,
+    Column("item_id", Integer, ForeignKey("items.id"), primary_key=True, autoincrement=False),
+    # JSON: all that routing reads other than text. See core/request.py.
+    Column("facts", Text),
+    # The turns as JSON, where there is more than the item's own text.
+    Column("conversation_id", Integer, ForeignKey("texts.id")),
+    Column("status", Integer),
+    Column("decided_by", Text),
+    # The route as it was decided, before any upstream failure.
+    Column("provider", Text),
+    Column("model", Text),
+    Column("served_provider", Text),
+    Column("served_model", Text),
+    Column("input_tokens", BigInteger),
+    Column("output_tokens", BigInteger),
+    Column("cost_usd", Double),
+    Column("latency_ms", Double),
+    # JSON: the reason, the random picks, and any error.
+    Column("details", Text),
+)
+
+pins = Table(
+    "pins",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("pin", Text, nullable=False),
+    Column("updated_at", BigInteger, nullable=False),
+    Column("expires_at", BigInteger, nullable=False),
+    Index("pins_by_time", "updated_at"),
+)
+
+spending = Table(
+    "spending",
+    metadata,
+    Column("budget", Text, primary_key=True),
+    Column("period", Text, primary_key=True),
+    Column("amount", Double, nullable=False),
+)
+
+# Small JSON documents by name: how far an import got, looks at a locked test split.
+bookmarks = Table(
+    "bookmarks",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
 )
 
 # Every reply that was paid for, by the hash of the classifier's version and its input.

@@ -1,0 +1,145 @@
+"""The figures of a comparison."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from routelab.analysis import figures as draw
+from routelab.analysis.evidence import Evidence, Judged
+from routelab.analysis.result import interval_of
+
+Rows = Sequence[dict[str, Any]]
+
+_MOST_LABELS_IN_A_MATRIX = 16
+_MOST_LINES = 15
+_NO_LABELS = "This figure needs verdicts on labelled items."
+
+
+def draw_accuracy(
+    ax: Axes, evidence: Evidence, scores: Rows, pairs: Rows, baseline: dict[str, Any] | None
+) -> None:
+    axis = evidence.axis.name
+    if scores:
+        ranked = sorted(scores, key=lambda row: -row["accuracy"])
+        draw.whiskers(
+            ax,
+            [f"{row['classifier']} (n = {row['n']:,})" for row in ranked],
+            [interval_of(row, "accuracy") for row in ranked],
+            [evidence.classifiers[row["classifier"]].style for row in ranked],
+        )
+        for line, row in enumerate(ranked):
+            place = (row["accuracy"], line)
+            ax.annotate(
+                f"{row['accuracy']:.1%}",
+                place,
+                (0, 6),
+                textcoords="offset points",
+                ha="center",
+                fontsize=9,
+            )
+        if baseline:
+            name = draw.plain(f'always "{baseline["label"]}"')
+            ax.axvline(baseline["accuracy"], color=draw.GREY, linestyle="--", label=name)
+        ax.set_xlim(0, 1.02)
+        title = f"{ranked[0]['classifier']} has the highest accuracy on {axis}"
+        draw.label(
+            ax,
+            title if len(ranked) > 1 else f"Accuracy on {axis}",
+            "Accuracy, with its 95% interval",
+            percent="x",
+        )
+        draw.legend(ax)
+    elif shared := [row for row in pairs if row["n_both"]]:
+        names = [f"{row['a']} and {row['b']} (n = {row['n_both']:,})" for row in shared]
+        draw.whiskers(
+            ax, names, [interval_of(row, "agreement") for row in shared], [6] * len(shared)
+        )
+        ax.set_xlim(0, 1.02)
+        title = f"Agreement on {axis}, which is not accuracy"
+        draw.label(ax, title, "Same answer, with its 95% interval", percent="x")
+    else:
+        draw.nothing(ax, _NO_LABELS)
+
+
+def plot_differences(ax: Axes | None, evidence: Evidence, pairs: Rows) -> Axes:
+    tested = [row for row in pairs if not np.isnan(row["difference"])][:_MOST_LINES]
+    ax = draw.canvas(ax, len(tested))
+    if not tested:
+        draw.nothing(ax, "This figure needs two classifiers on the same labelled items.")
+        return ax
+    draw.whiskers(
+        ax,
+        [f"{row['a']} − {row['b']} (n = {row['n']:,})" for row in tested],
+        [[100 * row[key] for key in ("difference", "low", "high")] for row in tested],
+        [evidence.classifiers[row["a"]].style for row in tested],
+    )
+    ax.axvline(0, color=draw.GREY, linestyle="--")
+    draw.label(ax, "Gaps in accuracy on the same items", "Points, with the 95% interval")
+    return ax
+
+
+def plot_confusion(ax: Axes | None, judged: Judged | None, matrix: pd.DataFrame) -> Axes:
+    if judged is None or matrix.empty:
+        ax = draw.canvas(ax)
+        draw.nothing(ax, _NO_LABELS)
+        return ax
+    counts, n = matrix.to_numpy(), int(matrix.to_numpy().sum())
+    if len(matrix.columns) > _MOST_LABELS_IN_A_MATRIX:
+        mistakes = counts * (1 - np.eye(*counts.shape, dtype=int))
+        worst = np.argsort(-mistakes, axis=None, kind="stable")[
+            : min(_MOST_LINES, np.count_nonzero(mistakes))
+        ]
+        rows, columns = np.unravel_index(worst, counts.shape)
+        names = [
+            f"{matrix.index[i]} → {matrix.columns[j]}" for i, j in zip(rows, columns, strict=True)
+        ]
+        ax = draw.canvas(ax, len(names))
+        draw.bars(ax, names, mistakes[rows, columns].tolist(), judged.style)
+        title = f"Commonest mistakes of {judged.name} ({mistakes.sum():,} in {n:,})"
+        draw.label(ax, title, "Items", "Label → verdict")
+        return ax
+    ax = draw.canvas(ax, len(matrix) + 4)
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (row, column), value in np.ndenumerate(counts):
+        ink = "white" if shares[row, column] > 0.55 else "black" if value else "#bbbbbb"
+        ax.text(column, row, f"{value:,}", ha="center", va="center", color=ink, fontsize=9)
+    ax.set_yticks(range(len(matrix)), [draw.plain(name, 24) for name in matrix.index])
+    names = [draw.plain(name, 24) for name in matrix.columns]
+    ax.set_xticks(range(len(names)), names, rotation=30, ha="right")
+    draw.label(ax, f"What {judged.name} says for each label (n = {n:,})", "Verdict", "Label")
+    return ax
+
+
+def plot_slices(ax: Axes | None, evidence: Evidence, by: str, table: pd.DataFrame) -> Axes:
+    ax = draw.canvas(ax)
+    if table.empty:
+        draw.nothing(ax, _NO_LABELS)
+        return ax
+    sizes = table.groupby("slice", sort=False)["n"].max()
+    title = f"Accuracy by {by}, with 95% intervals"
+    if by != "time" and len(sizes) > _MOST_LINES:
+        title += f" (the {_MOST_LINES} largest of {len(sizes)})"
+        sizes = sizes.nlargest(_MOST_LINES)
+    place = pd.Series(np.arange(len(sizes)), sizes.index)
+    shifts = np.linspace(-0.3, 0.3, len(evidence.classifiers) + 2)[1:-1]
+    for shift, judged in zip(shifts, evidence.classifiers.values(), strict=True):
+        rows = table[(table["classifier"] == judged.name) & table["slice"].isin(sizes.index)]
+        value, low, high = interval_of(rows, "accuracy")
+        ax.errorbar(
+            place[rows["slice"]] + shift,
+            value,
+            [value - low, high - value],
+            linestyle="-" if by == "time" else "",
+            label=draw.plain(judged.name),
+            **draw.pen(judged.style),
+        )
+    names = [f"{draw.plain(str(name), 24)} (n = {n:,})" for name, n in sizes.items()]
+    ax.set_xticks(place, names, rotation=30, ha="right", fontsize=8)
+    ax.set_ylim(0, 1.02)
+    draw.label(ax, title, "Characters" if by == "length" else "", "Accuracy", percent="y")
+    draw.legend(ax)
+    return ax

@@ -1,0 +1,61 @@
+"""The number that says how sure a verdict was, with the losses that its distribution implies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection
+
+from routelab.analysis.evidence import Evidence, Judged
+from routelab.core.verdict import SET_AXES
+from routelab.evaluation.design import Flags, Floats
+from routelab.store import queries
+from routelab.store.encoding import unpack_many
+from routelab.store.schema import FAILED
+
+VERDICT_COLUMNS = ("confidence",)
+
+
+@dataclass(frozen=True, eq=False)
+class Sureness:
+    """One entry for each of a classifier's verdicts. A score is NaN where it gave none."""
+
+    score: Floats
+    right: Flags
+    """Whether its value was right, even where it declined to stand by it."""
+    has_distribution: Flags
+    of_truth: Floats
+    """The probability given to what happened: the label, else being right or wrong."""
+    squared_error: Floats
+
+    @property
+    def source(self) -> str:
+        kinds = self.has_distribution[~np.isnan(self.score)]
+        if kinds.any() and not kinds.all():
+            return "top probability, else confidence"
+        return "top probability" if kinds.any() else "confidence"
+
+
+def load_sureness(connection: Connection, evidence: Evidence, judged: Judged) -> Sureness:
+    truth, vocabulary = evidence.label[judged.at], evidence.vocabulary
+    right = vocabulary.is_right(judged.guess, truth)
+    score = judged.column("confidence").copy()
+    of_truth, squared_error = np.where(right, score, 1 - score), (score - right) ** 2
+    has_distribution = np.zeros(len(score), dtype=bool)
+    # On a set axis the probabilities are of separate questions, and no distribution.
+    ids = judged.column("id")[: 0 if evidence.axis.name in SET_AXES else None]
+    for rows, blobs in queries.distributions(connection, ids):
+        given = unpack_many(blobs)
+        span = len(vocabulary.denied)
+        cells, cell = np.unique(
+            given.row * span + vocabulary.code_of[given.label_id], return_inverse=True
+        )
+        p, row, code = np.bincount(cell, given.probability), cells // span, cells % span
+        top = np.maximum.reduceat(p, np.searchsorted(row, np.arange(len(rows))))
+        # A score is rounded to a level, which need not be the likeliest one.
+        own = np.bincount(row, p * (code == judged.guess[rows][row]))
+        score[rows] = np.minimum(np.where(own > 0, own, top), 1)
+        of_truth[rows] = np.bincount(row, p * vocabulary.is_right(code, truth[rows][row]))
+        squared_error[rows] = np.bincount(row, p**2) - 2 * of_truth[rows] + 1
+        has_distribution[rows] = True
+    score[(judged.guess == 0) | (judged.column("outcome") == FAILED)] = np.nan
+    return Sureness(score, right, has_distribution, of_truth, squared_error)

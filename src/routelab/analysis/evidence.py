@@ -1,0 +1,262 @@
+"""All that a store knows about one axis, as arrays: items, their labels, and who said what."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sqlalchemy import Connection
+
+from routelab.analysis.vocabulary import Vocabulary, build_vocabulary
+from routelab.core.errors import DataError, suggest
+from routelab.core.verdict import MERGED
+from routelab.core.wording import count, percent
+from routelab.evaluation.design import Design, Flags, Floats, Ints
+from routelab.evaluation.queue import fit_to_strata
+from routelab.store import queries
+from routelab.store.draws import rounds_of
+from routelab.store.queries import Axis, Window
+from routelab.store.schema import ANSWERED, ESCAPED
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    """One classifier's latest verdict on each item that it saw, in the order of the items."""
+
+    name: str
+    type: str | None
+    style: int
+    at: Ints
+    """The position of each verdict's item."""
+    rows: pd.DataFrame
+    guess: Ints
+    """The code of its value, kept even where it declined."""
+    answer: Ints
+    """The same, but 0 where it declined or failed."""
+    right: Flags
+    weight: Floats
+    """Above 1 where a random sample stands for the items that it did not see."""
+    versions: list[str]
+    gated: bool
+
+    def column(self, name: str) -> NDArray[Any]:
+        return self.rows[name].to_numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    axis: Axis
+    items: pd.DataFrame
+    label: Ints
+    chance: Floats
+    """Of being labelled, or NaN where that is not known."""
+    in_reach: Flags
+    """The items that the labelling queue could have drawn."""
+    vocabulary: Vocabulary
+    classifiers: dict[str, Judged]
+    merged: Judged | None
+    notes: list[str]
+
+    @cached_property
+    def item_ids(self) -> Ints:
+        return self.items.index.to_numpy()
+
+    @cached_property
+    def disagree(self) -> Flags:
+        """The items on which two classifiers gave different answers."""
+        first = np.full(len(self.items), -1)
+        differs = np.zeros(len(self.items), dtype=bool)
+        for judged in self.classifiers.values():
+            held = first[judged.at]
+            differs[judged.at] |= (held >= 0) & (held != judged.answer)
+            first[judged.at] = np.where(held >= 0, held, judged.answer)
+        return differs
+
+    def only(self, name: str | None) -> Judged:
+        """The named classifier, or the only one."""
+        known = self.classifiers | ({MERGED: self.merged} if self.merged else {})
+        if name is None and len(self.classifiers) == 1:
+            return next(iter(self.classifiers.values()))
+        if name not in known:
+            hint = suggest(name or "", known, f"classifiers on {self.axis.name}")
+            raise DataError(f"Name one classifier. {hint}")
+        return known[name or ""]
+
+    def design(self, at: Ints, weight: Floats, strata: Ints | None = None) -> Design:
+        sessions, texts = (self.items[name].to_numpy()[at] for name in ("session", "text_id"))
+        return Design.of(weight, sessions, texts, strata=strata)
+
+    def labelled(self, at: Ints, weight: Floats) -> tuple[Flags, Design]:
+        """Which of these items have labels, weighted so that they speak for all of them.
+
+        A label of unknown sampling speaks for its own item. Drawn labels speak for the rest, and
+        since verdicts tell how many of the rest are disagreements, weights are fitted to that.
+        """
+        has_label = self.label[at] != 0
+        chance = self.chance[at]
+        drawn = ~np.isnan(chance)
+        weights = (weight / np.where(drawn, chance, 1))[has_label]
+        pool = self.in_reach[at] & (drawn | ~has_label)
+        if (pool & drawn).any():
+            strata = np.where(pool, 1 + self.disagree[at], 0)
+            sizes = np.bincount(strata, weight * pool, 3).astype(float)
+            sizes[0] = weights[strata[has_label] == 0].sum()
+            if (fitted := fit_to_strata(weights, strata[has_label], sizes)) is not None:
+                return has_label, self.design(at[has_label], fitted, strata[has_label])
+        return has_label, self.design(at[has_label], weights)
+
+
+def both_saw(first: Judged, second: Judged) -> tuple[Ints, Ints, Floats]:
+    """The rows of each on the items that they share, and those items' weights."""
+    theirs = np.minimum(np.searchsorted(second.at, first.at), len(second.at) - 1)
+    ours = np.flatnonzero(second.at[theirs] == first.at)
+    theirs = theirs[ours]
+    # Samples are drawn in one order, so the smaller lies inside the larger.
+    return ours, theirs, np.maximum(first.weight[ours], second.weight[theirs])
+
+
+def load_evidence(
+    connection: Connection,
+    axis_name: str | None,
+    window: Window,
+    wanted: Sequence[str] | None = None,
+    columns: Sequence[str] = (),
+) -> Evidence:
+    axis = queries.find_axis(connection, axis_name)
+    items = queries.item_numbers(connection, window)
+    verdicts = queries.verdict_numbers(connection, axis, window, columns)
+    labels = queries.current_labels(connection, axis, window)
+    known = queries.classifiers(connection)
+    verdicts["at"] = items.index.get_indexer(pd.Index(verdicts["item_id"]))
+    notes: list[str] = []
+
+    present = known.loc[np.unique(verdicts["classifier_id"])]
+    picks = {name: list(ids) for name, ids in present.groupby("name", sort=False).groups.items()}
+    styles = {name: index for index, name in enumerate(dict.fromkeys(known["name"]))}
+    if wanted:
+        picks = {name: queries.pick_classifiers(known, name) for name in wanted}
+    latest = {str(name): _latest(verdicts, ids, str(name), notes) for name, ids in picks.items()}
+    for name, rows in latest.items():
+        if rows is None and wanted:
+            span = " in that time window" if window else ""
+            raise DataError(f'"{name}" has no verdicts on {axis.name}{span}.')
+    tables = {name: rows for name, rows in latest.items() if rows is not None and len(rows)}
+
+    def values(rows: pd.DataFrame, outcome: int) -> list[int]:
+        return [int(it) for it in rows.loc[rows["outcome"] == outcome, "value_id"].unique()]
+
+    vocabulary = build_vocabulary(
+        queries.label_names(connection, axis),
+        labels["value_id"].unique().tolist(),
+        [values(rows, ANSWERED) for name, rows in tables.items() if name != MERGED],
+        [id_ for rows in tables.values() for id_ in values(rows, ESCAPED)],
+    )
+    label, chance = np.zeros(len(items), dtype=np.int64), np.full(len(items), np.nan)
+    at = items.index.get_indexer(pd.Index(labels["item_id"]))
+    label[at], chance[at] = vocabulary.code_of[labels["value_id"]], labels["chance"]
+
+    gated = {name: it.get("gated", False) for name, it in queries.definitions(connection)}
+    runnable = ((items["text_id"] != 0) & ~items["cut"]).to_numpy()
+    classifiers = {}
+    for position, (name, rows) in enumerate(tables.items()):
+        used = known.loc[np.unique(rows["classifier_id"])]
+        guess = vocabulary.code_of[rows["value_id"]]
+        answer = np.where(rows["outcome"] <= ESCAPED, guess, 0)
+        classifiers[name] = Judged(
+            name,
+            used["type"].iloc[-1] or None,
+            styles.get(name, len(styles) + position),
+            rows["at"].to_numpy(),
+            rows,
+            guess,
+            answer,
+            vocabulary.is_right(answer, label[rows["at"]]),
+            _verdict_weights(rows, runnable),
+            [version for version in used["version"] if version],
+            gated.get(name, False),
+        )
+    merged = None if wanted and MERGED in wanted else classifiers.pop(MERGED, None)
+    in_reach = _in_reach(items, rounds_of(connection, axis.id))
+    notes += filter(None, [vocabulary.note, _sampling_note(label, chance, in_reach)])
+    notes += _coverage_notes(classifiers, len(items))
+    return Evidence(axis, items, label, chance, in_reach, vocabulary, classifiers, merged, notes)
+
+
+def _latest(
+    verdicts: pd.DataFrame, ids: list[Any], name: str, notes: list[str]
+) -> pd.DataFrame | None:
+    rows = verdicts[verdicts["classifier_id"].isin(ids)]
+    if rows.empty:
+        return None
+    rows = rows.sort_values("at", kind="stable").drop_duplicates("at", keep="last")
+    if trained_on := int(rows["in_sample"].sum()):
+        notes.append(
+            f"{count(trained_on, 'verdict')} of {name} are left out, since it was trained on those texts."
+        )
+    return rows[~rows["in_sample"]].reset_index(drop=True)
+
+
+def _verdict_weights(rows: pd.DataFrame, runnable: Flags) -> Floats:
+    sampled = rows["sampled"].to_numpy()
+    if not sampled.any():
+        return np.ones(len(rows))
+    gap = runnable.sum() - runnable[rows["at"]][~sampled].sum()
+    return np.where(sampled, max(gap / sampled.sum(), 1.0), 1.0)
+
+
+def _in_reach(items: pd.DataFrame, rounds: pd.DataFrame) -> Flags:
+    reached = np.zeros(len(items), dtype=bool)
+    spans = rounds.fillna({"since": -np.inf, "until": np.inf}).groupby(["since", "until"])
+    for since, until, last in spans["last_item"].max().reset_index().to_numpy():
+        reached |= (items.index <= last) & items["seen_at"].between(since, until, "left").to_numpy()
+    return reached & (items["text_id"] != 0).to_numpy()
+
+
+def _sampling_note(label: Ints, chance: Floats, in_reach: Flags) -> str | None:
+    drawn = int((~np.isnan(chance)).sum())
+    unknown = int((label != 0).sum()) - drawn
+    if not drawn:
+        return (
+            f"How the {count(unknown, 'labelled item was', 'labelled items were')} picked is "
+            "unknown, so the figures hold for other traffic only if that was at random."
+            if 0 < unknown < len(label)
+            else None
+        )
+    note = (
+        f"{count(drawn, 'label was', 'labels were')} drawn with known chances and weighted by them"
+    )
+    if in_reach.any():
+        note += f", to speak for {int(in_reach.sum()):,} of the {len(label):,} items"
+    if unknown:
+        note += (
+            f". The sampling of {unknown:,} more is unknown, so each speaks for its own item only"
+        )
+    return note + "."
+
+
+def _coverage_notes(classifiers: dict[str, Judged], items: int) -> list[str]:
+    notes = []
+    for name, judged in classifiers.items():
+        seen, sampled = len(judged.at), int(judged.rows["sampled"].sum())
+        if sampled and seen < items:
+            notes.append(
+                f"{name} saw {seen:,} of {items:,} items. A random {sampled:,} of them are "
+                "weighted to speak for those that it missed."
+            )
+        elif seen < items and not any(f" of {name} are left out" in note for note in notes):
+            why = (
+                ", and it is gated: it saw what earlier classifiers missed" if judged.gated else ""
+            )
+            notes.append(
+                f"{name} speaks for {seen:,} of {items:,} items ({percent(seen / items)}){why}. "
+                "`routelab run --sample N` covers the rest."
+            )
+        if len(judged.versions) > 1:
+            notes.append(
+                f"{name} has {len(judged.versions)} versions here; each item counts under its "
+                f"latest. {name}@{judged.versions[-1][:6]} names one."
+            )
+    return notes

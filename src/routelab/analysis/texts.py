@@ -1,0 +1,28 @@
+"""The one door through which a result gets prompt text."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from routelab.evaluation.design import Ints
+from routelab.store import queries
+from routelab.store.database import Store
+
+WITHHELD = "(text withheld)"
+
+
+@dataclass(frozen=True)
+class Texts:
+    store: Store
+    shown: bool = True
+    """False in a report, which may be passed around where prompts may not."""
+
+    def of(self, item_ids: Ints) -> pd.DataFrame:
+        """The `id` of each item, and its `text` if text is shown."""
+        with self.store.read() as connection:
+            found = queries.item_texts(connection, item_ids, self.shown).loc[item_ids]
+        return found.rename(columns={"external_id": "id"}).reset_index(drop=True).astype("str")
+
+    def quote(self, text: str) -> str:
+        """For anything taken from prompts: a block, a keyword, an example."""
+        return text if self.shown else WITHHELD

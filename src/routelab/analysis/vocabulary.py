@@ -1,0 +1,74 @@
+"""Which stored names mean the same label, so that classifiers can be compared."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from routelab.core.verdict import UNMATCHED, denial_of, label_key
+from routelab.evaluation.design import Flags, Ints
+
+_NOTHING_FITS = ("none", "other", UNMATCHED)
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """Labels as small codes. The code 0 is no label."""
+
+    code_of: Ints
+    """By stored id."""
+    names: dict[int, str]
+    denied: Ints
+    """By code: the label that an answer such as "not urgent" rules out, else 0."""
+    note: str | None
+
+    def name(self, code: int) -> str:
+        return self.names.get(code, "(no answer)")
+
+    def find(self, name: str) -> int | None:
+        keys = {label_key(known): code for code, known in self.names.items()}
+        return keys.get(label_key(name))
+
+    def is_right(self, answer: Ints, label: Ints) -> Flags:
+        denied = self.denied[answer]
+        right: Flags = np.where(denied != 0, denied != label, answer == label) & (label != 0)
+        return right
+
+
+def build_vocabulary(
+    stored: Mapping[int, str],
+    labelled: Iterable[int],
+    answered: Iterable[Iterable[int]],
+    escaped: Iterable[int],
+) -> Vocabulary:
+    """From the ids that the labels use, that each classifier answers, and that any escapes with."""
+    codes: dict[str, int] = {}
+    code_of = np.zeros(max(stored, default=0) + 1, dtype=np.int64)
+    for id_, name in stored.items():
+        code_of[id_] = codes.setdefault(label_key(name), len(codes) + 1)
+    names = {int(code_of[id_]): name for id_, name in reversed(list(stored.items()))}
+
+    def coded(ids: Iterable[int]) -> set[int]:
+        return {int(code_of[id_]) for id_ in ids} - {0}
+
+    in_labels, in_answers = coded(labelled), [coded(ids) for ids in answered]
+    generic = {codes[name] for name in _NOTHING_FITS if name in codes}
+    # An escape such as `chat` is a real label if another classifier gives it as an answer.
+    alike = generic | (coded(escaped) - set().union(*in_answers))
+    if any(len(used & alike) > 1 for used in (in_labels, *in_answers)):
+        # Someone tells two of them apart, so only what is never given as an answer is an escape.
+        alike -= set().union(*in_answers) if len(in_labels & alike) < 2 else alike
+    alike &= in_labels.union(*in_answers, coded(escaped))
+    note = None
+    if len(alike) > 1:
+        kept = min(alike, key=lambda code: (code not in in_labels, code))
+        others = ", ".join(f'"{names.pop(code)}"' for code in sorted(alike - {kept}))
+        note = f'{others} and "{names[kept]}" each mean that nothing fits, and count as one label.'
+        code_of[np.isin(code_of, list(alike))] = kept
+
+    denied = np.zeros(len(codes) + 1, dtype=np.int64)
+    for key, code in codes.items():
+        denial = codes.get(label_key(denial_of(key)))
+        if denial is not None and denial not in in_labels and key not in ("yes", "true"):
+            denied[denial] = code
+    return Vocabulary(code_of, names, denied, note)

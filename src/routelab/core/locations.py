@@ -1,0 +1,26 @@
+"""Where things are by default: the store, the project, and what ships with the package."""
+
+import os
+from pathlib import Path
+
+STORE_VARIABLE = "ROUTELAB_STORE"
+DEFAULT_STORE = "data/routelab.db"
+DEMO_STORE = "data/demo.db"
+
+StrPath = str | os.PathLike[str]
+
+
+def store_location(given: StrPath | None) -> StrPath:
+    return given or os.environ.get(STORE_VARIABLE) or DEFAULT_STORE
+
+
+def shipped(name: str) -> Path:
+    """`notebooks`, `data/sample` or `data/examples`: inside a wheel, or at a checkout's top."""
+    package = Path(__file__).parent.parent
+    inside = package / "shipped" / name
+    return inside if inside.exists() else package.parent.parent / name
+
+
+def project_root(start: Path) -> Path:
+    """The folder that holds `notebooks`, seen from inside it; else `start` itself."""
+    return next((it.parent for it in (start, *start.parents) if it.name == "notebooks"), start)

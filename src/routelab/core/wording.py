@@ -1,0 +1,76 @@
+"""Numbers and names as they appear in sentences."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+UNKNOWN = "–"
+
+
+def _is_unknown(value: float | None) -> bool:
+    return value is None or math.isnan(value)
+
+
+def count(number: int, singular: str, plural: str | None = None) -> str:
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if _is_unknown(share) else f"{share:.1%}"
+
+
+def decimal(value: float | None, places: int = 3) -> str:
+    return UNKNOWN if _is_unknown(value) else f"{value:,.{places}f}"
+
+
+def points(share: float) -> str:
+    """A difference between two shares, in percentage points."""
+    return decimal(round(share * 100, 1) + 0.0, 1)
+
+
+def percent_range(estimate: Sequence[float]) -> str:
+    value, low, high = estimate
+    return UNKNOWN if _is_unknown(value) else f"{value:.1%} ({points(low)} to {points(high)})"
+
+
+def decimal_range(estimate: Sequence[float]) -> str:
+    value, low, high = estimate
+    return decimal(value) + ("" if _is_unknown(high) else f" ({low:.3f} to {high:.3f})")
+
+
+def points_range(estimate: Sequence[float]) -> str:
+    value, low, high = estimate
+    return UNKNOWN if _is_unknown(value) else f"{points(value)} ({points(low)} to {points(high)})"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None or math.isnan(amount):
+        return UNKNOWN
+    places = (
+        2 if not amount or abs(amount) >= 0.1 else min(1 - math.floor(math.log10(abs(amount))), 8)
+    )
+    return f"{'-' if amount < 0 else ''}${abs(amount):,.{places}f}"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None or math.isnan(milliseconds):
+        return UNKNOWN
+    return f"{milliseconds:,.0f} ms" if milliseconds >= 10 else f"{milliseconds:.2g} ms"
+
+
+def listing(names: Iterable[str], most: int = 6) -> str:
+    shown = list(names)
+    if len(shown) > most:
+        shown[most - 1 :] = [f"{len(shown) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def shorten(text: str, most: int) -> str:
+    line = " ".join(text[: most * 4].split())
+    return line if len(line) <= most and len(text) <= most * 4 else line[: most - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Escape sequences in a prompt must not drive a terminal."""
+    return _CONTROL.sub("\ufffd", text)

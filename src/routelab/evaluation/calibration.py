@@ -1,0 +1,162 @@
+"""Whether a confidence means what it says, and whether it ranks right answers above wrong ones."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, logit
+
+from routelab.evaluation.design import Design, Flags, Floats, Ints
+from routelab.evaluation.intervals import UNKNOWN, Estimate, Z
+
+PROBABILITY_FLOOR = 1e-6
+_SIMULATIONS = 400
+_MOST_SIMULATED_ROWS = 10_000
+_FEWEST_FOR_ISOTONIC = 1000
+_FOLDS = 5
+
+
+def bin_of(confidence: Floats, bins: int) -> Ints:
+    """Bins are (lo, hi]. The slack keeps 0.3, which is a hair above 3/10 when scaled, in its bin."""
+    return np.clip(np.ceil(confidence * bins - 1e-9).astype(np.intp) - 1, 0, bins - 1)
+
+
+@dataclass(frozen=True)
+class CalibrationError:
+    ece: Estimate
+    if_perfect: float
+    """The ECE that a perfectly calibrated classifier would show on this many rows, on average."""
+    if_perfect_high: float
+    """What such a classifier stays under 19 times in 20."""
+
+
+def calibration_error(
+    confidence: Floats, right: Flags, design: Design, bins: int
+) -> CalibrationError:
+    where = bin_of(confidence, bins)
+    miss = right - confidence
+    gaps = np.bincount(where, design.weights * miss, bins) / design.total
+    ece = float(np.abs(gaps).sum())
+    chance = _errors_if_perfect(confidence, where, design.weights, bins) / design.total
+    alone = Design(design.weights).spread(miss)
+    if alone and design.groupings:
+        chance *= math.sqrt(max(design.spread(miss) / alone, 1))
+    margin = Z * design.standard_error(np.sign(gaps)[where] * miss)
+    # Noise can only add to an ECE, so the lower end gives back what noise alone would show.
+    low = max(ece - float(chance.mean()) - margin, 0.0)
+    return CalibrationError(
+        Estimate(ece, low, min(ece + margin, 1.0)),
+        float(chance.mean()),
+        float(np.quantile(chance, 0.95)),
+    )
+
+
+def _errors_if_perfect(confidence: Floats, where: Ints, weights: Floats, bins: int) -> Floats:
+    rng = np.random.default_rng(0)
+    if len(confidence) > _MOST_SIMULATED_ROWS:
+        spread = np.sqrt(np.bincount(where, weights**2 * confidence * (1 - confidence), bins))
+        gaps = rng.standard_normal((_SIMULATIONS, bins)) * spread
+    else:
+        misses = (rng.random((_SIMULATIONS, len(confidence))) < confidence) - confidence
+        gaps = np.array([np.bincount(where, weights * miss, bins) for miss in misses])
+    errors: Floats = np.abs(gaps).sum(axis=1)
+    return errors
+
+
+def auroc(confidence: Floats, right: Flags, design: Design) -> Estimate:
+    """The chance that a right answer outranks a wrong one, with DeLong's variance."""
+    if right.all() or not right.any():
+        return UNKNOWN
+    level = np.unique(confidence, return_inverse=True)[1]
+    rights = np.bincount(level, design.weights * right)
+    wrongs = np.bincount(level, design.weights * ~right)
+    wrong_below = (np.cumsum(wrongs) - wrongs / 2) / wrongs.sum()
+    right_above = 1 - (np.cumsum(rights) - rights / 2) / rights.sum()
+    value = float(rights @ wrong_below / rights.sum())
+    influence = design.total * np.where(
+        right,
+        (wrong_below[level] - value) / rights.sum(),
+        (right_above[level] - value) / wrongs.sum(),
+    )
+    if (
+        not 1e-9 < value < 1 - 1e-9
+    ):  # Perfect separation shows no variance; the rarer side bounds it.
+        reach = 0.025 ** (1 / min(right.sum(), (~right).sum()))
+        return Estimate(value, reach, 1.0) if value > 0.5 else Estimate(value, 0.0, 1 - reach)
+    margin = Z * design.standard_error(influence) / (value * (1 - value))
+    return Estimate(value, float(expit(logit(value) - margin)), float(expit(logit(value) + margin)))
+
+
+def log_loss(probability_of_truth: Floats) -> Floats:
+    return -np.log(np.maximum(probability_of_truth, PROBABILITY_FLOOR))
+
+
+@dataclass(frozen=True)
+class RiskCoverage:
+    """For each distinct confidence, from the highest down: what answering at or above it gives."""
+
+    threshold: Floats
+    coverage: Floats
+    risk: Floats
+
+
+def risk_coverage(confidence: Floats, right: Flags, weights: Floats) -> RiskCoverage:
+    # Tied prompts are kept or dropped together, since no threshold can separate them.
+    levels, level = np.unique(-confidence, return_inverse=True)
+    kept = np.cumsum(np.bincount(level, weights), dtype=float)
+    wrong = np.cumsum(np.bincount(level, weights * ~right), dtype=float)
+    return RiskCoverage(-levels, kept / kept[-1], wrong / kept)
+
+
+def folds_of(groups: Ints, count: int = _FOLDS, seed: int = 0) -> Ints:
+    """A fold for each row, with each group whole in one."""
+    distinct, group = np.unique(groups, return_inverse=True)
+    return np.random.default_rng(seed).permutation(len(distinct))[group] % count
+
+
+def recalibrate(
+    confidence: Floats, right: Flags, design: Design
+) -> tuple[Floats, Literal["Platt", "isotonic"]] | None:
+    """Each row's confidence under a map fitted on the other folds. None with too few groups."""
+    folds = folds_of(design.groups)
+    if folds.max() < _FOLDS - 1:
+        return None
+    isotonic = len(confidence) >= _FEWEST_FOR_ISOTONIC
+    levels, level = np.unique(confidence, return_inverse=True)
+    mapped = np.empty(len(confidence))
+    for fold in range(_FOLDS):
+        weights = design.weights * (folds != fold) / design.weights.mean()
+        seen, hits = np.bincount(level, weights), np.bincount(level, weights * right)
+        fitted = (_isotonic if isotonic else _platt)(levels, seen.astype(float), hits.astype(float))
+        mapped[folds == fold] = fitted[level[folds == fold]]
+    return mapped, "isotonic" if isotonic else "Platt"
+
+
+def _isotonic(levels: Floats, seen: Floats, hits: Floats) -> Floats:
+    from scipy.optimize import isotonic_regression
+
+    present = seen > 0
+    steps = isotonic_regression(hits[present] / seen[present], weights=seen[present]).x
+    floor = 1 / (seen.sum() + 2)  # No number of rows shows that an answer is certain.
+    fitted: Floats = np.clip(np.interp(levels, levels[present], steps), floor, 1 - floor)
+    return fitted
+
+
+def _platt(levels: Floats, seen: Floats, hits: Floats) -> Floats:
+    from scipy.optimize import minimize
+
+    odds = logit(np.clip(levels, 0.005, 0.995))  # Hosts round to two decimals.
+    rights, wrongs = hits.sum(), (seen - hits).sum()
+    # Platt's softened targets keep the fit finite when no row is wrong.
+    target = hits * (rights + 1) / (rights + 2) + (seen - hits) / (wrongs + 2)
+
+    def loss(line: Floats) -> tuple[float, Floats]:
+        score = line[0] * odds + line[1]
+        slope = seen * expit(score) - target
+        value = seen @ np.logaddexp(0, score) - target @ score
+        return float(value), np.array([slope @ odds, slope.sum()])
+
+    slope, offset = minimize(loss, np.zeros(2), jac=True).x
+    fitted: Floats = expit(slope * odds + offset)
+    return fitted

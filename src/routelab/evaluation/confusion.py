@@ -1,0 +1,67 @@
+"""Which labels get taken for which, and macro-F1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from routelab.evaluation.design import Design, Floats, Ints
+from routelab.evaluation.intervals import UNKNOWN, Estimate, share_from_size
+
+NO_ANSWER = 0
+"""The prediction of a call that failed or declined. It is a miss, but not a label."""
+_RESAMPLES = 200
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The cells of a confusion matrix that are not empty."""
+
+    truth: Ints
+    predicted: Ints
+    count: Ints
+    weight: Floats
+    squared_weight: Floats
+
+
+def confusion(truth: Ints, predicted: Ints, weights: Floats) -> Cells:
+    span = int(max(truth.max(initial=0), predicted.max(initial=0))) + 1
+    keys, cell = np.unique(truth.astype(np.int64) * span + predicted, return_inverse=True)
+    return Cells(
+        keys // span,
+        keys % span,
+        np.bincount(cell),
+        np.bincount(cell, weights).astype(float),
+        np.bincount(cell, weights**2).astype(float),
+    )
+
+
+def macro_f1(truth: Ints, predicted: Ints, design: Design) -> Estimate:
+    """The mean F1 of every label that was true or predicted, with a bootstrap interval.
+
+    F1 depends on the rows only through the matrix, so resampling its cells gives the same
+    distribution as resampling rows, at a cost that does not grow with the data.
+    """
+    if not len(design):
+        return UNKNOWN
+    cells = confusion(truth, predicted, design.weights)
+    value = _macro_f1(cells, cells.weight)
+    right = truth == predicted
+    alone = Design(design.weights).spread(right)
+    repetition = design.spread(right) / alone if alone and design.groupings else 1.0
+    unit = cells.squared_weight / cells.weight * max(repetition, 1.0)
+    rng = np.random.default_rng(0)
+    draws = [_macro_f1(cells, rng.poisson(cells.weight / unit) * unit) for _ in range(_RESAMPLES)]
+    variance = float(np.var([it for it in draws if not np.isnan(it)] or [0]))
+    rows = design.total / design.unit
+    # A label that was always right in a few rows shows no variance, yet is far from sure.
+    size = min(value * (1 - value) / variance, rows) if variance and 0 < value < 1 else rows
+    return share_from_size(value, size)
+
+
+def _macro_f1(cells: Cells, weight: Floats) -> float:
+    size = int(max(cells.truth.max(), cells.predicted.max())) + 1
+    mentions = np.bincount(cells.truth, weight, size) + np.bincount(cells.predicted, weight, size)
+    hits = np.bincount(cells.truth, weight * (cells.truth == cells.predicted), size)
+    mentions[NO_ANSWER] = 0
+    present = mentions > 0
+    return float(np.mean(2 * hits[present] / mentions[present])) if present.any() else np.nan

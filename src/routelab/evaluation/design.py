@@ -1,0 +1,129 @@
+"""How a sample came about, and so how much its rows are worth as evidence."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+
+TAIL = 0.025
+"""Every interval is a 95% interval."""
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    weights: Floats
+    """How many items of the traffic each row stands for."""
+    groupings: tuple[Ints, ...] = ()
+    """Up to two ways in which rows repeat each other: by session and by text."""
+    strata: Ints | None = None
+    """Classes whose weights add up to their known size in the traffic."""
+
+    @classmethod
+    def of(cls, weights: Floats | int, *groupings: Ints, strata: Ints | None = None) -> Self:
+        """`weights` may be a number of equal rows. A group numbered 0 is unknown, so stands alone."""
+        held = np.ones(weights) if isinstance(weights, int) else weights
+        numbered = (_renumber(_separate_unknown(groups)) for groups in groupings)
+        return cls(held, tuple(it for it in numbered if _has_repeats(it)), strata)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def take(self, rows: Flags | Ints) -> "Design":
+        """Part of the sample. Its size in each stratum is not known, so it has none."""
+        numbered = (_renumber(groups[rows]) for groups in self.groupings)
+        return Design(self.weights[rows], tuple(it for it in numbered if _has_repeats(it)))
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    def mean(self, values: NDArray[Any]) -> float:
+        return float(self.weights @ values / self.total)
+
+    def spread(self, values: NDArray[Any]) -> float:
+        """The variance of the weighted sum of `values`, around their mean."""
+        mean = self.mean(values)
+        if self.strata is None:
+            return self.sum_of_squares(values - mean)
+        sizes = np.bincount(self.strata, self.weights)
+        means = np.bincount(self.strata, self.weights * values) / np.where(sizes, sizes, 1)
+        # Stratum sizes are known for this traffic, but tomorrow's traffic will have others.
+        return self.sum_of_squares(values - means[self.strata]) + float(sizes @ (means - mean) ** 2)
+
+    def standard_error(self, values: NDArray[Any]) -> float:
+        return float(np.sqrt(self.spread(values)) / self.total)
+
+    def sum_of_squares(self, residuals: NDArray[Any]) -> float:
+        """Over groups, with the two-way correction of Cameron, Gelbach and Miller (2011)."""
+        terms = self.weights * residuals
+        alone = float(terms @ terms)
+        if not self.groupings:
+            return alone
+        sums = [_square_of_sums(groups, terms) for groups in self.groupings]
+        if len(sums) == 2:
+            sums.append(sums[0] + sums[1] - _square_of_sums(self._cells, terms))
+        return max(alone, *sums) * self._few_groups_factor
+
+    @cached_property
+    def unit(self) -> float:
+        """The weight of the group that a typical item is in: what one more surprise would weigh."""
+        squares = [_square_of_sums(groups, self.weights) for groups in self.groupings]
+        return max([float(self.weights @ self.weights), *squares]) / self.total
+
+    @cached_property
+    def groups(self) -> Ints:
+        """One number for each row, shared by all rows that a session or a text links."""
+        if len(self.groupings) < 2:
+            return self.groupings[0] if self.groupings else np.arange(len(self))
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        first, second = self.groupings
+        second = second + first.max() + 1
+        size = int(second.max()) + 1
+        links = coo_array((np.ones(len(self)), (first, second)), shape=(size, size))
+        components: Ints = connected_components(links, directed=False)[1]
+        return components[first]
+
+    @cached_property
+    def _cells(self) -> Ints:
+        first, second = self.groupings
+        return _renumber(first.astype(np.int64) * (int(second.max()) + 1) + second)
+
+    @cached_property
+    def _few_groups_factor(self) -> float:
+        """A variance from a few groups is itself unsure, as Student's t allows for."""
+
+        def penalty(count: float) -> float:
+            count = max(count, 2.0)
+            return float(stdtrit(count - 1, 1 - TAIL) ** 2 * count / (count - 1))
+
+        rows = self.total**2 / float(self.weights @ self.weights)
+        return penalty(self.total / self.unit) / penalty(rows)
+
+
+def _square_of_sums(groups: Ints, terms: Floats) -> float:
+    sums = np.bincount(groups, terms)
+    return float(sums @ sums)
+
+
+def _separate_unknown(groups: Ints) -> Ints:
+    return np.where(groups == 0, groups.max(initial=0) + 1 + np.arange(len(groups)), groups)
+
+
+def _renumber(groups: Ints) -> Ints:
+    """Keep the numbers small enough to count in an array."""
+    if groups.max(initial=0) <= 8 * len(groups):
+        return groups
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def _has_repeats(groups: Ints) -> bool:
+    return bool(np.bincount(groups).max(initial=0) > 1)

@@ -1,0 +1,124 @@
+"""Estimates with 95% intervals, and paired tests. docs/statistics.md gives the methods."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betainc, betaincinv, ndtri
+
+from routelab.evaluation.design import TAIL, Design, Flags
+
+Z = float(ndtri(1 - TAIL))
+POWER = 0.8
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+UNKNOWN = Estimate(math.nan, math.nan, math.nan)
+
+
+def proportion(hits: Flags, design: Design) -> Estimate:
+    """Clopper and Pearson's interval, extended to weights and groups.
+
+    Their bound is the share that would be seen after one more row on the far side. Here that row
+    weighs as much as a typical group, which keeps the interval honest when the rows that weigh
+    most happen to show no error.
+    """
+    if not len(design):
+        return UNKNOWN
+    share = min(design.mean(hits), 1.0)
+    spread, total, unit = design.spread(hits), design.total, design.unit
+
+    def bound(extra: int, level: float) -> float:
+        mean = (share * total + extra * unit) / (total + unit)
+        squares = spread + total * unit * (mean - share) ** 2 + (unit * (extra - mean)) ** 2
+        if not 1e-12 < mean < 1 - 1e-12:
+            return float(extra)
+        size = mean * (1 - mean) * (total + unit) ** 2 / squares
+        return float(betaincinv(mean * size, (1 - mean) * size, level))
+
+    return Estimate(share, min(bound(0, TAIL), share), max(bound(1, 1 - TAIL), share))
+
+
+def share_from_size(share: float, size: float) -> Estimate:
+    """The exact interval for a share of `size` independent rows, which need not be whole."""
+    hits, misses = share * size, (1 - share) * size
+    low = betaincinv(hits, misses + 1, TAIL) if hits > 1e-9 else 0.0
+    high = betaincinv(hits + 1, misses, 1 - TAIL) if misses > 1e-9 else 1.0
+    return Estimate(share, float(low), float(high))
+
+
+def mean(values: NDArray[Any], design: Design, low: float = -math.inf) -> Estimate:
+    if not len(design):
+        return UNKNOWN
+    value = design.mean(values)
+    margin = Z * design.standard_error(values) if len(design) > 1 else math.nan
+    return Estimate(value, max(value - margin, low), value + margin)
+
+
+class Paired(NamedTuple):
+    difference: Estimate
+    p_value: float
+    only_first: int
+    only_second: int
+    variance_per_row: float
+
+
+def paired(first: Flags, second: Flags, design: Design, disagree: Flags | None = None) -> Paired:
+    """Bonett and Price's interval for first minus second, and McNemar's exact test.
+
+    `disagree` marks the rows on which the two gave different answers, right or wrong.
+    """
+    if not len(design):
+        return Paired(UNKNOWN, math.nan, 0, 0, math.nan)
+    gain = first.astype(float) - second
+    value, total = design.mean(gain), design.total
+    differs = gain != 0 if disagree is None else disagree
+    # The two added rows, one for each side, weigh what a disagreement weighs.
+    unit = design.take(differs).unit if differs.any() else design.unit
+    centre = value * total / (total + 2 * unit)
+    squares = design.spread(gain) + total * unit * (value - centre) ** 2
+    squares += 2 * unit**2 * (1 + centre**2)
+    margin = Z * math.sqrt(squares) / (total + 2 * unit)
+    low, high = max(min(centre - margin, value), -1.0), min(max(centre + margin, value), 1.0)
+    return Paired(
+        Estimate(value, low, high),
+        _mcnemar(gain, design),
+        int((gain > 0).sum()),
+        int((gain < 0).sum()),
+        (margin / Z) ** 2 * len(design),
+    )
+
+
+def _mcnemar(gain: NDArray[np.float64], design: Design) -> float:
+    wins, losses = (float(design.weights @ side) for side in (gain > 0, gain < 0))
+    if not wins + losses:
+        return 1.0
+    # What one independent discordant pair weighs: 1, unless rows are weighted or repeated.
+    unit = design.sum_of_squares(gain) / (wins + losses)
+    fewer, more = sorted((wins / unit, losses / unit))
+    return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5)))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """P-values corrected for their number. A test that could not be made does not count."""
+    given = np.asarray(p_values, dtype=float)
+    order = np.argsort(given)[: np.count_nonzero(~np.isnan(given))]
+    corrected = given.copy()
+    corrected[order] = np.maximum.accumulate(given[order] * np.arange(len(order), 0, -1))
+    listed: list[float] = np.minimum(corrected, 1).tolist()
+    return listed
+
+
+def more_rows_needed(result: Paired, n: int, smallest: float, tests: int = 1) -> int:
+    """Further rows for an 80% chance to show the gap seen, or one of `smallest` if that is more."""
+    gap = max(abs(result.difference.value), smallest)
+    needed = (ndtri(1 - TAIL / tests) + ndtri(POWER)) ** 2 * result.variance_per_row / gap**2
+    more = max(math.ceil(needed) - n, 10)
+    return int(round(more, 2 - len(str(more))))

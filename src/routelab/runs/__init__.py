@@ -1,0 +1,1 @@
+"""Sending stored items through configured classifiers."""

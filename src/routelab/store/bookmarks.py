@@ -1,0 +1,18 @@
+"""Small named JSON documents: how far an import got, and the looks at a locked test split."""
+
+import json
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from routelab.store.schema import bookmarks
+
+
+def read_bookmark(connection: Connection, name: str) -> Any:
+    found = connection.scalar(select(bookmarks.c.value).where(bookmarks.c.name == name))
+    return None if found is None else json.loads(found)
+
+
+def write_bookmark(connection: Connection, name: str, value: Any) -> None:
+    connection.execute(bookmarks.delete().where(bookmarks.c.name == name))
+    connection.execute(bookmarks.insert().values(name=name, value=json.dumps(value)))

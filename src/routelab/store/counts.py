@@ -1,0 +1,61 @@
+"""Counts made in SQL, which read no text."""
+
+from typing import Any
+
+import pandas as pd
+from sqlalchemy import Connection, func, select
+
+from routelab.store import queries
+from routelab.store.bulk import fetch
+from routelab.store.queries import Window
+from routelab.store.schema import OUTCOMES, items, labels, verdicts
+
+
+def item_counts(connection: Connection, window: Window) -> dict[str, Any]:
+    query = select(
+        func.count().label("items"),
+        func.count(items.c.text_id).label("with_text"),
+        func.min(items.c.timestamp).label("first"),
+        func.max(items.c.timestamp).label("last"),
+    )
+    return connection.execute(window.narrow_items(query)).one()._asdict()
+
+
+def _axis_names(connection: Connection) -> dict[int, str]:
+    return {axis.id: axis.name for axis in queries.list_axes(connection)}
+
+
+def verdict_counts(connection: Connection, window: Window) -> pd.DataFrame:
+    """A row for each classifier and axis, with a column for each outcome."""
+    keys = verdicts.c["axis_id", "classifier_id", "outcome"]
+    query = select(*keys, func.count().label("verdicts")).group_by(*keys)
+    rows = fetch(connection, window.narrow(query, verdicts)).astype(int)
+    known = queries.classifiers(connection)
+    named = pd.DataFrame(
+        {
+            "axis": rows["axis_id"].map(_axis_names(connection)),
+            "classifier": rows["classifier_id"].map(known["name"]),
+            "type": rows["classifier_id"].map(known["type"]),
+            "verdicts": rows["verdicts"],
+            **{
+                it.value: rows["verdicts"] * (rows["outcome"] == code)
+                for code, it in enumerate(OUTCOMES)
+            },
+        }
+    )
+    return named.groupby(["axis", "classifier", "type"], as_index=False).sum()
+
+
+def label_counts(connection: Connection, window: Window) -> pd.DataFrame:
+    later = labels.alias()
+    superseded = select(later.c.id).where(
+        later.c.item_id == labels.c.item_id,
+        later.c.axis_id == labels.c.axis_id,
+        (later.c.labelled_at > labels.c.labelled_at)
+        | ((later.c.labelled_at == labels.c.labelled_at) & (later.c.id > labels.c.id)),
+    )
+    keys = labels.c["axis_id", "source"]
+    query = select(*keys, func.count(labels.c.value_id).label("labels")).where(~superseded.exists())
+    rows = fetch(connection, window.narrow(query.group_by(*keys), labels))
+    named = rows.assign(axis=rows["axis_id"].map(_axis_names(connection)))
+    return named.loc[rows["labels"] > 0, ["axis", "source", "labels"]].astype({"labels": int})

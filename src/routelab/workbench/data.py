@@ -1,0 +1,251 @@
+"""Getting rows in and out, and running classifiers over them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import pandas as pd
+from sqlalchemy import Connection
+
+from routelab.analysis.overview import Overview
+from routelab.analysis.summaries import Summary
+from routelab.core import wording as say
+from routelab.core.errors import DataError
+from routelab.core.locations import StrPath
+from routelab.core.times import DateOrder, Moment
+from routelab.core.verdict import Outcome
+from routelab.store import queries
+from routelab.store.listing import Selection, label_pages, verdict_pages
+from routelab.workbench.base import Base, Names, as_list, window
+
+if TYPE_CHECKING:
+    import httpx
+
+    from routelab.importers.rows import Findings
+    from routelab.runs.runner import Tally
+
+
+class DataMethods(Base):
+    def import_(
+        self,
+        *files: StrPath | Iterable[StrPath],
+        columns: Mapping[str, str] | None = None,
+        axis: str | None = None,
+        classifier: str | None = None,
+        source: str | None = None,
+        label_source: str | None = None,
+        config: StrPath | None = None,
+        encoding: str | None = None,
+        date_order: DateOrder | None = None,
+        skip_bad_rows: bool = False,
+    ) -> Summary:
+        """Add verdicts, labels, texts or a gateway's logs. `columns` maps our names to the file's."""
+        from routelab.importers.importing import import_files
+        from routelab.importers.rows import ImportOptions
+
+        groups = [
+            it if isinstance(it, Iterable) and not isinstance(it, str) else [it] for it in files
+        ]
+        paths = [Path(path).expanduser() for group in groups for path in group]
+        options = ImportOptions(
+            columns or {},
+            axis,
+            classifier,
+            source,
+            label_source,
+            encoding,
+            date_order,
+            skip_bad_rows,
+            config,
+        )
+        with self._progress() as progress:
+            return _import_summary(*import_files(self.store, paths, options, progress))
+
+    def export(
+        self,
+        what: Literal["verdicts", "labels"],
+        file: StrPath,
+        *,
+        axis: str | None = None,
+        classifiers: Names = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        include_text: bool = True,
+    ) -> Summary:
+        """Write CSV, JSONL or Parquet in the columns that `import_` reads."""
+        from routelab.importers.export import write_table
+
+        if what not in ("verdicts", "labels"):
+            raise DataError(f'There is no "{what}" to export. Give verdicts or labels.')
+        path = Path(file).expanduser()
+        if self.store.path is not None and path.resolve() == self.store.path.resolve():
+            raise DataError(f"{path} is the store itself.")
+        with self.store.read() as connection:
+            selection = self._select(connection, axis, since, until, None, include_text)
+            rows = write_table(_pages(connection, what, selection, classifiers), path)
+        sentence = f"Wrote {say.count(rows, what[:-1])} to {path}."
+        return Summary("Export", sentence, {"rows": rows, "file": str(path)})
+
+    def verdicts(
+        self,
+        axis: str | None = None,
+        *,
+        classifiers: Names = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        limit: int | None = None,
+    ) -> pd.DataFrame:
+        """A row for each stored verdict, on every axis unless one is named; `limit` keeps the latest."""
+        with self.store.read() as connection:
+            selection = self._select(connection, axis, since, until, limit)
+            return pd.concat(
+                _pages(connection, "verdicts", selection, classifiers), ignore_index=True
+            )
+
+    def labels(
+        self,
+        axis: str | None = None,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        limit: int | None = None,
+    ) -> pd.DataFrame:
+        """A row for each label that counts now."""
+        with self.store.read() as connection:
+            selection = self._select(connection, axis, since, until, limit)
+            return pd.concat(label_pages(connection, selection), ignore_index=True)
+
+    def axes(self) -> list[str]:
+        with self.store.read() as connection:
+            return [axis.name for axis in queries.list_axes(connection)]
+
+    def overview(self, *, since: Moment | None = None, until: Moment | None = None) -> Overview:
+        """Counts of what the store holds."""
+        with self.store.read() as connection:
+            return Overview(connection, window(since, until))
+
+    def run(
+        self,
+        config: StrPath,
+        classifiers: Names = None,
+        *,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        limit: int | None = None,
+        sample: int | None = None,
+        as_routed: bool = False,
+        concurrency: int = 8,
+        retries: int = 4,
+        max_cost: float | None = None,
+        max_calls: int | None = None,
+        dry_run: bool = False,
+        transport: "httpx.AsyncBaseTransport | None" = None,
+    ) -> Summary:
+        """Ask a config's classifiers about the stored items that they have not judged."""
+        from routelab.classifiers.stack import ClassifierStack
+        from routelab.core.sync import run_sync
+        from routelab.runs.runner import Run, RunOptions
+
+        options = RunOptions(
+            as_list(classifiers),
+            window(since, until),
+            limit,
+            sample,
+            as_routed,
+            concurrency,
+            retries,
+            max_cost,
+            max_calls,
+            dry_run,
+        )
+        stack = ClassifierStack.from_config(config)
+        with self._progress() as progress:
+            run = Run(self.store, stack, options, progress)
+            return _run_summary(
+                run_sync(lambda: run.execute(transport)), dry_run, stack.config.advice
+            )
+
+    def _select(
+        self,
+        connection: Connection,
+        axis: str | None,
+        since: Moment | None,
+        until: Moment | None,
+        limit: int | None,
+        include_text: bool = True,
+    ) -> Selection:
+        found = None if axis is None else queries.find_axis(connection, axis)
+        return Selection(found, window(since, until), include_text and self._texts.shown, limit)
+
+
+def _pages(
+    connection: Connection, what: str, selection: Selection, classifiers: Names
+) -> Iterator[pd.DataFrame]:
+    if what == "labels":
+        return label_pages(connection, selection)
+    return verdict_pages(connection, selection, as_list(classifiers))
+
+
+def _import_summary(counts: Counter[str], findings: "Findings") -> Summary:
+    facts = {name: counts[name] for name in ("items", "verdicts", "labels")}
+    added = say.listing(say.count(number, name[:-1]) for name, number in facts.items())
+    sentence = f"Added {added} from {say.count(counts['rows'], 'row')}."
+    if counts["repeats"]:
+        sentence += f" {say.count(counts['repeats'], 'row was', 'rows were')} already stored."
+    if skipped := findings.skipped.total():
+        sentence += f" {say.count(skipped, 'row')} could not be read."
+    remarks = {
+        "corrected": "Labels that replaced an earlier one: {:,}.",
+        "superseded": "Items that keep a later label than the file's: {:,}.",
+        "same_verdict_other_label": (
+            "Rows that repeat a stored verdict with another label, and so were added as new: {:,}. "
+            "To correct labels, import a file of ids or texts with labels alone."
+        ),
+    }
+    notes = [
+        *findings.notes,
+        *(it.format(counts[key]) for key, it in remarks.items() if counts[key]),
+    ]
+    rest = {"skipped": skipped, "repeats": counts["repeats"], "rows": counts["rows"]}
+    problems = {
+        "Rows that could not be read": pd.DataFrame({"place and reason": findings.problems})
+    }
+    facts_and_problems = facts | rest | {"problems": findings.problems}
+    return Summary("Import", sentence, facts_and_problems, notes, problems if skipped else {})
+
+
+def _run_summary(tally: "Tally", dry_run: bool, advice: list[str]) -> Summary:
+    rows = [
+        {"classifier": name} | {it.value: counts[it] for it in Outcome}
+        for name, counts in tally.outcomes.items()
+    ]
+    items = say.count(tally.items, "item")
+    if dry_run:
+        sentence = (
+            f"{items} to classify, with {say.count(tally.planned_calls, 'call')}: {tally.price}."
+        )
+    elif tally.items or tally.stopped:
+        cost = "cost unknown" if tally.unpriced_calls else say.dollars(tally.spent)
+        sentence = f"Classified {items} with {say.count(tally.calls, 'call')} ({cost})."
+        sentence += f" {say.count(tally.reused, 'answer')} came from the cache." * bool(
+            tally.reused
+        )
+    else:
+        sentence = "Every stored item with a whole text already has these classifiers' verdicts."
+    if tally.stopped:
+        sentence += f" The run stopped because {tally.stopped}. Run it again to go on."
+    facts = {
+        "items": tally.items,
+        "verdicts": sum(counts.total() for counts in tally.outcomes.values()),
+        "calls": tally.calls,
+        "cached": tally.reused,
+        "failed": sum(counts[Outcome.FAILED] for counts in tally.outcomes.values()),
+        "cost_usd": None if tally.unpriced_calls else tally.spent,
+        "planned_calls": tally.planned_calls,
+        "estimated_cost_usd": None if tally.unpriced else tally.estimate,
+        "stopped": tally.stopped,
+        "classifiers": rows,
+    }
+    failures = [f"The first failure of {name}: {why}" for name, why in tally.first_failures.items()]
+    return Summary("Run", sentence, facts, [*failures, *advice], {"Verdicts": pd.DataFrame(rows)})
