@@ -1,0 +1,241 @@
+"""Upstream price lists, read into the catalog's units and vocabulary."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from routelab.core.errors import DataError
+
+Kind = Literal["litellm", "modelsdev-api", "modelsdev-models"]
+Fields = dict[str, Any]
+T = TypeVar("T")
+
+STDIN = Path("-")
+MAX_BYTES = 128 * 2**20
+MAX_NUMBER = 10**15
+
+_TELLTALES: dict[str, Kind] = {
+    "litellm_provider": "litellm",
+    "models": "modelsdev-api",
+    "modalities": "modelsdev-models",
+}
+_TYPE_NAMES = {bool: "true or false", str: "text", dict: "an object", list: "a list"}
+
+# Each table goes from the catalog's name to the source's.
+_LITELLM_PRICES = {
+    "input_cost_per_mtok": "input_cost_per_token",
+    "output_cost_per_mtok": "output_cost_per_token",
+    "cache_read_cost_per_mtok": "cache_read_input_token_cost",
+    "cache_write_cost_per_mtok": "cache_creation_input_token_cost",
+}
+_LITELLM_MODALITIES = {
+    "image": ("supports_vision", "supports_image_input"),
+    "file": ("supports_pdf_input",),
+}
+_LITELLM_FLAGS = {
+    "audio_input": "supports_audio_input",
+    "computer_use": "supports_computer_use",
+    "function_calling": "supports_function_calling",
+    "parallel_tool_calls": "supports_parallel_function_calling",
+    "prompt_caching": "supports_prompt_caching",
+    "reasoning": "supports_reasoning",
+}
+_MODELS_DEV_PRICES = {
+    "input_cost_per_mtok": "input",
+    "output_cost_per_mtok": "output",
+    "cache_read_cost_per_mtok": "cache_read",
+    "cache_write_cost_per_mtok": "cache_write",
+}
+_MODELS_DEV_MODALITIES = {"text": "text", "image": "image", "file": "pdf"}
+_MODELS_DEV_FLAGS = {
+    "attachment": "attachment",
+    "open_weights": "open_weights",
+    "reasoning": "reasoning",
+    "structured_output": "structured_output",
+    "temperature": "temperature",
+    "tool_calling": "tool_call",
+}
+_MODELS_DEV_DATES = ("knowledge", "last_updated", "release_date")
+
+
+class _Undecodable(Exception):
+    """One entry is of no use. The rest of its file still is."""
+
+
+@dataclass
+class Source:
+    name: str
+    kind: Kind
+    models: dict[str | None, dict[str, Fields]] = field(default_factory=dict)
+    """Catalog fields by the source's provider key (None where it has none) and its model key."""
+    undecodable: list[str] = field(default_factory=list)
+
+
+def read_source(path: Path, kind: Kind | None = None) -> Source:
+    name = "standard input" if path == STDIN else str(path)
+    entries = _read_object(path, name)
+    source = Source(name, kind or _sniff(entries, name))
+    if source.kind == "litellm":
+        entries.pop("sample_spec", None)  # The list's own documentation, in the shape of a model.
+    for key in entries:
+        try:
+            _READERS[source.kind](source, entries, key)
+        except _Undecodable as problem:
+            _report(source, key, problem)
+    return source
+
+
+def _read_object(path: Path, name: str) -> Fields:
+    try:
+        if path == STDIN:
+            content = sys.stdin.buffer.read(MAX_BYTES + 1)
+        else:
+            with path.open("rb") as file:
+                content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise DataError(f"Cannot read {name}: {error.strerror}.") from None
+    if len(content) > MAX_BYTES:
+        raise DataError(f"{name} is larger than the limit of {MAX_BYTES >> 20} MiB.")
+    try:
+        entries = json.loads(content)
+    except json.JSONDecodeError as error:
+        raise DataError(f"{name}:{error.lineno}: not valid JSON: {error.msg}.") from None
+    except UnicodeDecodeError as error:
+        raise DataError(f"{name} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+    except (RecursionError, ValueError):
+        raise DataError(f"{name} is nested too deeply, or holds too long a number.") from None
+    if not isinstance(entries, dict) or not entries:
+        raise DataError(f"{name} is not a price list, which is a JSON object with entries.")
+    return entries
+
+
+def _sniff(entries: Fields, name: str) -> Kind:
+    """A download can have any file name, and a wrong guess would misprice every model."""
+    for key, kind in _TELLTALES.items():
+        if any(isinstance(entry, dict) and key in entry for entry in entries.values()):
+            return kind
+    signs = ", ".join(f'"{key}" ({kind})' for key, kind in _TELLTALES.items())
+    raise DataError(
+        f"Cannot tell what kind of source {name} is: no entry has any of {signs}. "
+        "List it in the mapping's sources as {path: ..., kind: ...}."
+    )
+
+
+def _report(source: Source, key: str, problem: _Undecodable) -> None:
+    source.undecodable.append(f"{source.name}: the entry {json.dumps(key)} {problem}")
+
+
+def _add(source: Source, provider: str | None, key: str, fields: Fields) -> None:
+    if not key.strip() or not key.isprintable():
+        raise _Undecodable("has a blank or unprintable name")
+    source.models.setdefault(provider, {})[key] = _stated(fields)
+
+
+def _read_litellm(source: Source, entries: Fields, key: str) -> None:
+    entry = _object(entries[key])
+    if target := _typed(entry, "alias_of", str):
+        original = entries.get(target)
+        entry = original | entry if isinstance(original, dict) else entry
+    provider = _typed(entry, "litellm_provider", str)
+    if not provider or (_typed(entry, "mode", str) or "chat") != "chat":
+        return
+    beside_text = [
+        modality
+        for modality, flags in _LITELLM_MODALITIES.items()
+        if any(_typed(entry, flag, bool) for flag in flags)
+    ]
+    fields: Fields = {
+        **{ours: _price(entry, theirs, per=10**6) for ours, theirs in _LITELLM_PRICES.items()},
+        # The list names only some modalities, so their absence does not mean text alone.
+        "input_modalities": ["text", *beside_text] if beside_text else None,
+        "max_input_tokens": _limit(entry, "max_input_tokens"),
+        "max_output_tokens": _limit(entry, "max_output_tokens"),
+        "metadata": _flags(entry, _LITELLM_FLAGS) or None,
+    }
+    _add(source, provider, key, fields)
+
+
+def _read_models_dev_provider(source: Source, entries: Fields, provider: str) -> None:
+    for key, entry in (_typed(_object(entries[provider]), "models", dict) or {}).items():
+        try:
+            cost = _typed(_object(entry), "cost", dict) or {}
+            prices = {ours: _price(cost, theirs) for ours, theirs in _MODELS_DEV_PRICES.items()}
+            _add(source, provider, key, prices | _models_dev_capabilities(entry))
+        except _Undecodable as problem:
+            _report(source, f"{provider}/{key}", problem)
+
+
+def _read_models_dev_model(source: Source, entries: Fields, key: str) -> None:
+    _add(source, None, key, _models_dev_capabilities(_object(entries[key])))
+
+
+_READERS: dict[Kind, Callable[[Source, Fields, str], None]] = {
+    "litellm": _read_litellm,
+    "modelsdev-api": _read_models_dev_provider,
+    "modelsdev-models": _read_models_dev_model,
+}
+
+
+def _models_dev_capabilities(entry: Fields) -> Fields:
+    accepted = _typed(_typed(entry, "modalities", dict) or {}, "input", list) or []
+    modalities = [ours for ours, theirs in _MODELS_DEV_MODALITIES.items() if theirs in accepted]
+    limits = _typed(entry, "limit", dict) or {}
+    dates = {key: date for key in _MODELS_DEV_DATES if (date := _typed(entry, key, str))}
+    if not all(date.isprintable() for date in dates.values()):
+        raise _Undecodable("has an unprintable date")
+    return {
+        "input_modalities": modalities or None,
+        # The context window has to hold the answer too, so an input limit is the tighter one.
+        "max_input_tokens": _limit(limits, "input") or _limit(limits, "context"),
+        "max_output_tokens": _limit(limits, "output"),
+        "metadata": _flags(entry, _MODELS_DEV_FLAGS) | dates or None,
+    }
+
+
+def _object(entry: Any) -> Fields:
+    if not isinstance(entry, dict):
+        raise _Undecodable("is not an object")
+    return entry
+
+
+def _typed(entry: Fields, key: str, expected: type[T]) -> T | None:
+    value = entry.get(key)
+    if value is None or isinstance(value, expected):
+        return value
+    raise _Undecodable(f'has a "{key}" that is not {_TYPE_NAMES[expected]}')
+
+
+def _number(value: Any, key: str) -> float | None:
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not abs(value) < MAX_NUMBER:
+        raise _Undecodable(f'has a "{key}" that is not a number below {MAX_NUMBER:.0e}')
+    return float(value)
+
+
+def _price(entry: Fields, key: str, per: int = 1) -> float | None:
+    price = _number(entry.get(key), key)
+    if price is None or price < 0:  # Aggregators write -1 for a price that varies.
+        return None
+    # Decimal, because in binary 3.3e-06 times a million is not 3.3.
+    return round(float(Decimal(repr(abs(price))) * per), 10)
+
+
+def _limit(entry: Fields, key: str) -> int | None:
+    value = entry.get(key)
+    if isinstance(value, str) and value.replace(".", "", 1).isdecimal():
+        value = float(value)
+    tokens = _number(value, key)
+    return int(tokens) if tokens is not None and tokens > 0 and tokens.is_integer() else None
+
+
+def _flags(entry: Fields, names: dict[str, str]) -> Fields:
+    return _stated({ours: _typed(entry, theirs, bool) for ours, theirs in names.items()})
+
+
+def _stated(fields: Fields) -> Fields:
+    return {key: value for key, value in fields.items() if value is not None}
