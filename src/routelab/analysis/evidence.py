@@ -150,6 +150,7 @@ def load_evidence(
 
     vocabulary = build_vocabulary(
         queries.label_names(connection, axis),
+        queries.renamings(connection, axis),
         labels["value_id"].unique().tolist(),
         [values(rows, ANSWERED) for name, rows in tables.items() if name != MERGED],
         [id_ for rows in tables.values() for id_ in values(rows, ESCAPED)],

@@ -1,6 +1,6 @@
 """Which stored names mean the same label, so that classifiers can be compared."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,14 +20,16 @@ class Vocabulary:
     names: dict[int, str]
     denied: Ints
     """By code: the label that an answer such as "not urgent" rules out, else 0."""
+    escape: int
+    """The code that some classifier's escape has, else 0."""
+    keys: dict[str, int]
     note: str | None
 
     def name(self, code: int) -> str:
         return self.names.get(code, "(no answer)")
 
     def find(self, name: str) -> int | None:
-        keys = {label_key(known): code for code, known in self.names.items()}
-        return keys.get(label_key(name))
+        return self.keys.get(label_key(name))
 
     def is_right(self, answer: Ints, label: Ints) -> Flags:
         denied = self.denied[answer]
@@ -37,9 +39,10 @@ class Vocabulary:
 
 def build_vocabulary(
     stored: Mapping[int, str],
+    renamed: Mapping[str, str],
     labelled: Iterable[int],
     answered: Iterable[Iterable[int]],
-    escaped: Iterable[int],
+    escaped: Collection[int],
 ) -> Vocabulary:
     """From the ids that the labels use, that each classifier answers, and that any escapes with."""
     codes: dict[str, int] = {}
@@ -71,4 +74,7 @@ def build_vocabulary(
         denial = codes.get(label_key(denial_of(key)))
         if denial is not None and denial not in in_labels and key not in ("yes", "true"):
             denied[denial] = code
-    return Vocabulary(code_of, names, denied, note)
+    escape = min(coded(escaped), default=0)
+    keys = {label_key(name): int(code_of[id_]) for id_, name in stored.items()}
+    keys |= {key: keys[label_key(name)] for key, name in renamed.items()}
+    return Vocabulary(code_of, names, denied, escape, keys, note)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 ESCAPE_LABELS = "escape_labels"
 """Where a model's preparation record names, by axis, the label that means "none fits"."""
+DENIALS = "denials"
+"""And the answers that mean "no" to a yes-or-no question, which leave their axis open."""
 
 
 class Local(Classifier):
@@ -47,6 +49,12 @@ class Local(Classifier):
 
         super().__init__(entry, self._model_axes, Preparation.from_json(self._model.preparation))
         self._escapes = self._model.preparation.get(ESCAPE_LABELS, {})
+        denials = self._model.preparation.get(DENIALS, {})
+        self.denials = frozenset(
+            (axis, value)
+            for axis, own in self._model_axes.items()
+            for value in denials.get(own, ())
+        )
         for key in sorted(entry.config.model_fields_set & {"max_input_chars", "strip", "turn"}):
             problem = "is ignored: a model reads its input as it did in training."
             config.advice.append(config.document.describe((*place, "config", key), problem))

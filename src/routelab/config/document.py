@@ -50,10 +50,14 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
+    return parse_document(read_text(path), str(path))
+
+
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
-        return parse_document(path.read_text(encoding="utf-8-sig"), str(path))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from routelab.config.classifiers import DEFAULT_TIMEOUT, RemoteOptions
-from routelab.config.document import Document, Place, read_document
+from routelab.config.document import Document, Place, parse_document, read_document, read_text
 from routelab.config.fields import Section
 from routelab.config.references import Problem, broken_references
 from routelab.config.schema import CatalogFile, CatalogRow, Settings
@@ -36,9 +36,18 @@ class Config:
     catalog: dict[tuple[str, str], CatalogRow]
     """Rows by provider and model; an inline row replaces the file's row whole."""
     path: Path
+    text: str
     document: Document
     advice: list[str]
     """What loads, but is probably not what was meant."""
+
+    @property
+    def label(self) -> str:
+        """What a diff calls the file."""
+        return self.path.name if self.path.is_absolute() else str(self.path)
+
+    def place_of(self, classifier: str) -> Place:
+        return "classifiers", [it.name for it in self.settings.classifiers].index(classifier)
 
     def __repr__(self) -> str:
         return f"Config({str(self.path)!r})"  # The document holds keys.
@@ -46,7 +55,12 @@ class Config:
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     path = Path(path).expanduser()
-    document = read_document(path)
+    return parse_config(read_text(path), path)
+
+
+def parse_config(text: str, path: Path) -> Config:
+    """`path` is where the text stands, or would: other paths in it start from there."""
+    document = parse_document(text, str(path))
     settings = _validate(Settings, document)
     unknown = list(_unknown_keys(settings, ()))
     # Arbiter ignores what it does not know inside `config:`, so working configs hold such keys.
@@ -66,6 +80,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         settings,
         {(row.provider, row.model): row for row in rows},
         path,
+        text,
         document,
         [_sentence(document, problem) for problem in advice],
     )

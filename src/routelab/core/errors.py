@@ -3,6 +3,7 @@
 RoutelabError        a mistake the user can mend; the command line prints it and exits 2
 ├── ConfigError      mend the config
 ├── DataError        mend the file, or the arguments that select data
+│   └── TooLittleDataError  add labels or verdicts; a report says so and goes on
 ├── StoreError       point at another store
 ├── ModelError       train the model again, or point at another folder
 ├── CredentialError  mend the key or the account; no further call can succeed
@@ -29,6 +30,10 @@ class ConfigError(RoutelabError):
 
 class DataError(RoutelabError, ValueError):
     """A file, an argument or the stored data cannot serve the request."""
+
+
+class TooLittleDataError(DataError):
+    """The question is sound, but the store lacks what would answer it."""
 
 
 class StoreError(RoutelabError):

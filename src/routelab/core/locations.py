@@ -4,6 +4,9 @@ import os
 from pathlib import Path
 
 STORE_VARIABLE = "ROUTELAB_STORE"
+REPORT_VARIABLE = "ROUTELAB_REPORT"
+"""Set for the kernels of a report, so that no notebook can show a prompt by oversight."""
+WITH_TEXT, WITHOUT_TEXT = "with-text", "without-text"
 DEFAULT_STORE = "data/routelab.db"
 DEMO_STORE = "data/demo.db"
 

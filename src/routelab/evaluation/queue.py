@@ -14,6 +14,9 @@ DISAGREEMENT_SHARE = 0.7
 """The share of the queue given to disagreements, while they last."""
 _UNJUDGED_PULL = 1 / 3
 
+# Each use of lots has a stream of its own. The labelling queue's is the id of its axis.
+SAMPLE_STREAM, TRAINING_STREAM, SPLIT_STREAM = 0, 2**22, 2**22 + 1
+
 
 def lots(item_ids: Ints, stream: int) -> Floats:
     """Uniform on (0, 1) and fixed for each item: SplitMix64's output at that position."""

@@ -43,8 +43,8 @@ class PaidCalls:
         with self._store.read() as connection:
             return stored.cached_calls(connection, [key]).get(key)
 
-    def caller(self, text_id: int) -> Caller:
-        return partial(self.verdicts, text_id=text_id)
+    def caller(self, text_id: int, repeat: int = 0) -> Caller:
+        return partial(self.verdicts, text_id=text_id, repeat=repeat)
 
     async def verdicts(
         self, classifier: Remote, text: str, text_id: int, repeat: int = 0

@@ -9,7 +9,6 @@ from importlib.metadata import version as package_version
 from typing import Any
 
 import httpx
-import numpy as np
 
 from routelab.classifiers.base import Classifier
 from routelab.classifiers.remote import Remote
@@ -17,7 +16,6 @@ from routelab.classifiers.stack import ClassifierStack, ask
 from routelab.core.errors import ConfigError, CredentialError, DataError
 from routelab.core.progress import Progress
 from routelab.core.verdict import MERGED, Verdict
-from routelab.evaluation.queue import lots
 from routelab.providers.client import Client, unusable_credentials
 from routelab.runs.calls import DEFAULT_CONCURRENCY, DEFAULT_RETRIES, PaidCalls, for_each
 from routelab.runs.spending import Spending
@@ -29,7 +27,6 @@ from routelab.store.queries import Window
 MAX_CONCURRENCY = 1000
 _BATCH_ITEMS = 2000
 _SECONDS_BETWEEN_SAVES = 1.0
-_SAMPLE_STREAM = 0
 
 
 @dataclass(frozen=True)
@@ -123,8 +120,7 @@ class Run:
         with self._store.read() as connection:
             ids = stored.runnable_items(connection, options.window)
         if options.sample is not None:
-            # One fixed order for all classifiers makes their samples overlap, and so pair up.
-            ids = ids[np.argsort(lots(ids, _SAMPLE_STREAM))]
+            ids = stored.in_random_order(ids)
         caps = [cap for cap in (options.limit, options.sample) if cap is not None]
         planned: list[int] = []
         priced: set[bytes] = set()
@@ -217,9 +213,9 @@ class Run:
         """Replies are stored as they arrive, so verdicts lost to a kill cost nothing to redo."""
         if self._unsaved:
             with self._store.write() as connection:
-                run_id = self._run_id or stored.start_run(
-                    connection, self._details(), self._stack.definitions(self._chosen)
-                )
+                if (run_id := self._run_id) is None:
+                    run_id = stored.start_run(connection, self._details())
+                    stored.save_definitions(connection, self._stack.definitions(self._chosen))
                 stored.save_verdicts(connection, run_id, self._unsaved)
             self._run_id, self._unsaved = run_id, []
         self._saved_at = time.monotonic()

@@ -1,5 +1,6 @@
-"""Counts made in SQL, which read no text."""
+"""Counts made in SQL."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,7 @@ from sqlalchemy import Connection, func, select
 from routelab.store import queries
 from routelab.store.bulk import fetch
 from routelab.store.queries import Window
-from routelab.store.schema import OUTCOMES, items, labels, verdicts
+from routelab.store.schema import OUTCOMES, items, labels, texts, verdicts
 
 
 def item_counts(connection: Connection, window: Window) -> dict[str, Any]:
@@ -19,6 +20,17 @@ def item_counts(connection: Connection, window: Window) -> dict[str, Any]:
         func.max(items.c.timestamp).label("last"),
     )
     return connection.execute(window.narrow_items(query)).one()._asdict()
+
+
+def system_prompts(connection: Connection, window: Window) -> Iterator[tuple[str, int]]:
+    """Each distinct system prompt with its number of requests, the commonest first."""
+    used = (
+        window.narrow_items(select(items.c.system_id, func.count().label("n")))
+        .group_by(items.c.system_id)
+        .subquery()
+    )
+    query = select(texts.c.body, used.c.n).join(used, used.c.system_id == texts.c.id)
+    return iter(connection.execute(query.order_by(used.c.n.desc(), texts.c.id)))
 
 
 def _axis_names(connection: Connection) -> dict[int, str]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection, Select, Table, func, select
 
 from routelab.core.errors import DataError, suggest
-from routelab.core.verdict import DEFAULT_AXIS, label_key
+from routelab.core.verdict import DEFAULT_AXIS, MERGED, label_key
 from routelab.store import schema
 from routelab.store.bulk import fetch, fetch_among
 from routelab.store.labels import HISTORY, current
@@ -68,6 +68,19 @@ def default_axis(connection: Connection) -> str:
     )
 
 
+def axes_worth_reporting(connection: Connection) -> list[str]:
+    """Those with a label or a classifier's own verdict, the default axis first."""
+    own = select(schema.classifiers.c.id).where(schema.classifiers.c.type != MERGED)
+    used = set(
+        connection.scalars(
+            select(verdicts.c.axis_id).where(verdicts.c.classifier_id.in_(own)).distinct()
+        )
+    )
+    used |= set(connection.scalars(select(labels.c.axis_id).distinct()))
+    names = [axis.name for axis in list_axes(connection) if axis.id in used]
+    return sorted(names, key=lambda name: name != DEFAULT_AXIS)
+
+
 def find_axis(connection: Connection, name: str | None) -> Axis:
     """The named axis or the default one. In a store that has none yet, its id is 0."""
     wanted = default_axis(connection) if name is None else label_key(name)
@@ -119,6 +132,23 @@ def definitions(connection: Connection) -> list[tuple[str, dict[str, Any]]]:
     table = schema.classifiers
     query = select(table.c.name, table.c.definition).where(table.c.definition.is_not(None))
     return [(name, json.loads(it)) for name, it in connection.execute(query.order_by(table.c.id))]
+
+
+def rubric_of(connection: Connection, axis: str, preferred: str | None = None) -> dict[str, Any]:
+    """The latest rubric on an axis, from the `preferred` classifier if it has one."""
+    given = [
+        (name, it["rubrics"][axis])
+        for name, it in definitions(connection)
+        if axis in it.get("rubrics", {})
+    ]
+    return max(reversed(given), key=lambda it: it[0] == preferred, default=("", {}))[1]
+
+
+def renamings(connection: Connection, axis: Axis) -> dict[str, str]:
+    """Today's name for the key of each label that was ever stored."""
+    table, names = schema.label_names, label_names(connection, axis)
+    rows = connection.execute(select(table.c.id, table.c.key).where(table.c.axis_id == axis.id))
+    return {key: names[id_] for id_, key in rows}
 
 
 def verdict_numbers(

@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from routelab.core import times
 from routelab.core.hashing import text_hash
 from routelab.core.request import Request
 from routelab.core.verdict import Outcome, Verdict
+from routelab.evaluation.queue import SAMPLE_STREAM, lots
 from routelab.store import schema
-from routelab.store.bulk import fetch, fetch_among, insert_rows
+from routelab.store.bulk import batches, fetch, fetch_among, insert_rows
 from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
 from routelab.store.names import Names
 from routelab.store.queries import Window
 from routelab.store.schema import FAILED, calls, classifiers, items, requests, texts, verdicts
+
+_ITEMS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,18 @@ def runnable_items(connection: Connection, window: Window) -> NDArray[np.int64]:
     return np.sort(fetch(connection, query)["id"].to_numpy(np.int64))
 
 
-def load_items(connection: Connection, item_ids: Sequence[int]) -> Iterator[StoredItem]:
+def in_random_order(item_ids: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Always the same order, so that the samples of different classifiers overlap and pair up."""
+    return item_ids[np.argsort(lots(item_ids, SAMPLE_STREAM))]
+
+
+def sample_items(connection: Connection, window: Window, most: int) -> list[StoredItem]:
+    chosen = in_random_order(runnable_items(connection, window))[:most]
+    return list(load_items(connection, chosen.tolist()))
+
+
+def load_items(connection: Connection, item_ids: Iterable[int]) -> Iterator[StoredItem]:
+    """Those that have a text, in the order of their ids."""
     system, turns = texts.alias(), texts.alias()
     query = (
         select(
@@ -46,11 +60,12 @@ def load_items(connection: Connection, item_ids: Sequence[int]) -> Iterator[Stor
         .outerjoin(system, system.c.id == items.c.system_id)
         .outerjoin(requests, requests.c.item_id == items.c.id)
         .outerjoin(turns, turns.c.id == requests.c.conversation_id)
-        .where(items.c.id.in_(item_ids))
+        .where(items.c.id.in_(bindparam("ids", expanding=True)))
         .order_by(items.c.id)
     )
-    for id_, text_id, *parts in connection.execute(query):
-        yield StoredItem(id_, text_id, Request.from_stored(*parts))
+    for batch in batches(sorted(item_ids), _ITEMS_AT_ONCE):
+        for id_, text_id, *parts in connection.execute(query, {"ids": batch}).all():
+            yield StoredItem(id_, text_id, Request.from_stored(*parts))
 
 
 def latest_verdicts(
@@ -72,16 +87,17 @@ def latest_verdicts(
     return {key: (version, FAILED in axes.values()) for key, (version, axes) in outcomes.items()}
 
 
-def start_run(
-    connection: Connection,
-    details: Mapping[str, Any],
-    definitions: Mapping[tuple[str, str, str], Mapping[str, Any]],
-) -> int:
-    """Record a run, and the definition of each classifier by its name, type and version."""
+def save_definitions(
+    connection: Connection, definitions: Mapping[tuple[str, str, str], Mapping[str, Any]]
+) -> None:
+    """Record what a config says about classifiers, by their name, type and version."""
     names = Names(connection)
     for identity, definition in definitions.items():
         update = classifiers.update().where(classifiers.c.id == names.classifier(*identity))
         connection.execute(update.values(definition=json.dumps(definition)))
+
+
+def start_run(connection: Connection, details: Mapping[str, Any]) -> int:
     insert = schema.runs.insert().values(started_at=times.now(), details=json.dumps(details))
     return int(connection.execute(insert.returning(schema.runs.c.id)).scalar_one())
 

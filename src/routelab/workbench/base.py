@@ -1,5 +1,6 @@
 """What every part of the workbench shares: the store, and what may be shown."""
 
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -9,7 +10,7 @@ import pandas as pd
 
 from routelab.analysis.texts import Texts
 from routelab.core.errors import DataError
-from routelab.core.locations import StrPath, store_location
+from routelab.core.locations import REPORT_VARIABLE, WITHOUT_TEXT, StrPath, store_location
 from routelab.core.progress import Progress
 from routelab.core.times import Moment, parse_bound
 from routelab.store.database import Store
@@ -25,8 +26,9 @@ class Base:
     ) -> None:
         """`store` is a path or a database URL. With `include_text` off, no result holds a prompt."""
         self.store = Store(store_location(store))
-        self._texts = Texts(self.store, include_text)
-        self._shows_progress = progress
+        in_report = os.environ.get(REPORT_VARIABLE)
+        self._texts = Texts(self.store, include_text and in_report != WITHOUT_TEXT)
+        self._shows_progress = progress and not in_report
         if "IPython" in sys.modules:  # A prompt with two dollar signs is not a formula.
             pd.set_option("display.html.use_mathjax", False)
 

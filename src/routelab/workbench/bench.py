@@ -1,8 +1,10 @@
 """The workbench, put together from its parts."""
 
-from routelab.workbench.data import DataMethods
 from routelab.workbench.evaluating import EvaluatingMethods
+from routelab.workbench.labelling import LabellingMethods
+from routelab.workbench.reporting import ReportingMethods
+from routelab.workbench.training import TrainingMethods
 
 
-class Workbench(DataMethods, EvaluatingMethods):
+class Workbench(EvaluatingMethods, LabellingMethods, TrainingMethods, ReportingMethods):
     """A store, with a method for each command. Only `import_` creates the store."""

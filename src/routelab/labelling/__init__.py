@@ -1,0 +1,1 @@
+"""The labelling queue, and its ways to a person: a widget and a spreadsheet."""

@@ -1,0 +1,1 @@
+"""Changing classifiers on evidence: training, thresholds, cascades, rubrics and replay."""

@@ -1,0 +1,180 @@
+"""How a trained model measures up, on one axis, to the labels and to the call it would replace."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from routelab.analysis.evidence import Evidence, Judged
+from routelab.analysis.result import interval_of, with_interval
+from routelab.core import wording as say
+from routelab.evaluation.calibration import folds_of
+from routelab.evaluation.certify import point_threshold
+from routelab.evaluation.design import Flags, Floats, Ints
+from routelab.evaluation.intervals import paired, proportion
+from routelab.learn.training import AxisReport
+from routelab.tuning.training_set import AxisRows
+
+_FREE_TYPES = ("heuristic", "capability_detector", "local")
+
+
+@dataclass(frozen=True, eq=False)
+class Predicted:
+    """Answers on items that the answering model was not fitted on, in the order of the items."""
+
+    at: Ints
+    guess: Ints
+    confidence: Floats
+    answered: Flags
+    fair: Flags
+    """Its label had no say in the threshold, so it can show what the threshold is worth."""
+
+
+def out_of_sample(rows: AxisRows, report: AxisReport, at: Ints, max_error: float) -> Predicted:
+    evidence, at = rows.evidence, at[report.rows]
+    codes = {value: evidence.vocabulary.find(str(value)) or 0 for value in set(report.values)}
+    guess = np.array([codes[value] for value in report.values], dtype=np.int64)
+    answered, fair = ~report.declined, np.ones(len(at), dtype=bool)
+    if report.bound_on == "error" and report.certified:
+        fair = ~report.held_out
+    elif report.bound_on == "error" and len(at):
+        # The saved threshold was set on these very rows, so each fold gets one set on the others.
+        has_label = evidence.label[at] != 0
+        wrong = ~evidence.vocabulary.is_right(guess, evidence.label[at])
+        unfamiliar = report.declined & (report.confidences >= report.threshold)
+        folds = folds_of(evidence.design(at, np.ones(len(at))).groups)
+        weights = 1 / np.nan_to_num(evidence.chance[at], nan=1)
+        for fold in np.unique(folds):
+            others = (folds != fold) & has_label & ~unfamiliar
+            found = point_threshold(
+                report.confidences[others], wrong[others], max_error, weights=weights[others]
+            )
+            reached = report.confidences >= (math.inf if found is None else found)
+            answered = np.where(folds == fold, reached & ~unfamiliar, answered)
+    return Predicted(at, guess, report.confidences.astype(float), answered, fair)
+
+
+def the_call(rows: AxisRows) -> Judged | None:
+    """The teacher, or else the paid classifier that is right most often."""
+    evidence = rows.evidence
+    paid = [it for it in evidence.classifiers.values() if it.type not in _FREE_TYPES]
+
+    def accuracy(judged: Judged) -> float:
+        has_label, design = evidence.labelled(judged.at, judged.weight)
+        return design.mean(judged.right[has_label]) if len(design) else 0.0
+
+    return rows.teacher or max(paid, key=accuracy, default=None)
+
+
+def measure(rows: AxisRows, report: AxisReport, predicted: Predicted) -> dict[str, Any]:
+    evidence, at = rows.evidence, predicted.at
+    right = evidence.vocabulary.is_right(predicted.guess, evidence.label[at])
+    has_label, design = _labelled(evidence, at)
+    # With a teacher, the rows are the traffic. Labels alone may have been drawn unevenly.
+    traffic = evidence.design(at, np.ones(len(at))) if not has_label.all() else design
+    row: dict[str, Any] = {
+        "axis": evidence.axis.name,
+        "teacher": rows.teacher and rows.teacher.name,
+        "n_fit": report.n_fit,
+        "n_certify": report.n_certify,
+        "threshold": report.threshold,
+        "certified": report.certified,
+        "error_bound": report.error_bound,
+        "bound_on": report.bound_on,
+        "rows_needed": report.rows_needed,
+        "uses_encoder": report.uses_encoder,
+        "n": len(design),
+        **with_interval("accuracy", proportion(right[has_label], design)),
+        "n_coverage": len(at),
+        **with_interval("coverage", proportion(predicted.answered, traffic)),
+    }
+    call = the_call(rows)
+    return row | {"call": call and _beside(evidence, call, predicted, right, row["coverage"])}
+
+
+def _labelled(evidence: Evidence, at: Ints) -> tuple[Flags, Any]:
+    return evidence.labelled(at, np.ones(len(at)))
+
+
+def _beside(
+    evidence: Evidence, call: Judged, predicted: Predicted, right: Flags, coverage: float
+) -> dict[str, Any]:
+    _, ours, theirs = np.intersect1d(predicted.at, call.at, return_indices=True)
+    at, call_right = predicted.at[ours], call.right[theirs]
+    spoke = call.answer[theirs] != 0
+    same = (predicted.guess[ours] == call.answer[theirs])[spoke]
+    has_label, design = _labelled(evidence, at)
+    fair = predicted.fair[ours]
+    chained = np.where(predicted.answered[ours], right[ours], call_right)[fair]
+    fair_label, fair_design = _labelled(evidence, at[fair])
+    chained, alone = chained[fair_label], call_right[fair][fair_label]
+    latency, cost = (call.rows[name].mean() for name in ("latency_ms", "cost_usd"))
+    return {
+        "classifier": call.name,
+        "n": len(design),
+        **with_interval("accuracy", proportion(call_right[has_label], design)),
+        "n_agreement": len(same),
+        **with_interval(
+            "agreement", proportion(same, evidence.design(at[spoke], np.ones(len(same))))
+        ),
+        "n_chained": len(fair_design),
+        **with_interval("chained_accuracy", proportion(chained, fair_design)),
+        **with_interval("chained_gain", paired(chained, alone, fair_design).difference),
+        "saved_ms_per_request": coverage * latency,
+        "saved_usd_per_1000": coverage * cost * 1000,
+    }
+
+
+def describe(row: dict[str, Any], max_error: float, tolerance: float) -> str:
+    """One axis in words, beginning with the answer to "can it replace the call?"."""
+    call, coverage = row["call"], say.percent(row["coverage"])
+    sentences = []
+    if call and call["n_chained"]:
+        name, (gain, low, high) = call["classifier"], interval_of(call, "chained_gain")
+        verdict = "yes, in part" if row["coverage"] < 0.9 else "yes"
+        if high < -tolerance or row["coverage"] < 0.01:
+            verdict = "no"
+        elif low < -tolerance:
+            verdict = "too close to call"
+        sentences.append(
+            f"Can a local model replace {name} on {row['axis']}? {verdict.capitalize()}: in front "
+            f"of it, the model answers {coverage} of requests and changes accuracy by "
+            f"{say.points(gain)} points ({say.points(low)} to {say.points(high)}, n = {call['n_chained']:,})."
+        )
+    elif row["n_coverage"]:
+        sentences.append(
+            f"On {row['axis']}, the model answers {coverage} of requests and declines the rest."
+        )
+    else:
+        sentences.append(f"On {row['axis']}, there are too few rows to test the model.")
+    if row["n"]:
+        rival = (
+            f", against {say.percent(call['accuracy'])} for {call['classifier']}"
+            if call and call["n"]
+            else ""
+        )
+        accuracy = say.percent_range(interval_of(row, "accuracy"))
+        sentences.append(
+            f"Made to answer everything, it is right on {accuracy} of {row['n']:,} labels{rival}."
+        )
+    if row["teacher"] and call["n_agreement"]:
+        agreement = say.percent_range(interval_of(call, "agreement"))
+        sentences.append(f"It agrees with its teacher on {agreement}, which is not accuracy.")
+    what = "error" if row["bound_on"] == "error" else "disagreement with the teacher"
+    if row["certified"]:
+        sentences.append(
+            f"Its {what} on what it answers is certified to be at most "
+            f"{say.percent(row['error_bound'])}, with 95% confidence."
+        )
+    else:
+        needed = row["rows_needed"]
+        remedy = (
+            f"about {needed:,} more rows would certify it"
+            if needed
+            else "more rows alone would not certify it"
+        )
+        sentences.append(
+            f"Its threshold aims at {say.percent(max_error)} {what} but is uncertified; {remedy}."
+        )
+    return " ".join(sentences)

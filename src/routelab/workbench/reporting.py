@@ -1,0 +1,89 @@
+"""Reports, and the sample that shows the whole loop."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from routelab.analysis.summaries import Summary
+from routelab.core.locations import (
+    DEMO_STORE,
+    REPORT_VARIABLE,
+    STORE_VARIABLE,
+    StrPath,
+    project_root,
+    shipped,
+)
+from routelab.core.times import Moment
+from routelab.store import queries
+from routelab.workbench.base import Names, as_list, window
+from routelab.workbench.data import DataMethods
+
+_SAMPLE_KEYWORDS = ("domain-keywords", "difficulty-keywords")
+
+
+class ReportingMethods(DataMethods):
+    @classmethod
+    def in_notebook(cls, store: StrPath | None = None) -> Self:
+        """Move to the project's root and open the store, or the sample's if there is none yet."""
+        if REPORT_VARIABLE not in os.environ:
+            os.chdir(project_root(Path.cwd()))
+        lab = cls(store)
+        if store or os.environ.get(STORE_VARIABLE) or lab.store.exists():
+            return lab
+        print(
+            f"There is no {lab.store.name} yet, so this notebook shows the sample in {DEMO_STORE}."
+        )
+        return cls.sample()
+
+    @classmethod
+    def sample(cls, store: StrPath = DEMO_STORE) -> Self:
+        """A store of the sample: model-labelled prompts, and verdicts recorded from small open models."""
+        from routelab.classifiers.stack import ClassifierStack
+        from routelab.store.runs import save_definitions
+
+        lab, folder = cls(store), shipped("data/sample")
+        lab.import_(folder / "prompts.jsonl", folder / "verdicts.jsonl.gz")
+        lab.run(folder / "router.yaml", _SAMPLE_KEYWORDS)
+        stack = ClassifierStack.from_config(folder / "router.yaml")
+        with lab.store.write() as connection:
+            save_definitions(connection, stack.definitions(stack.classifiers.values()))
+        return lab
+
+    def report(
+        self,
+        out: StrPath = "reports",
+        *,
+        axis: Names = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        notebooks: Names = None,
+        parameters: Mapping[str, Any] | None = None,
+        include_text: bool = False,
+        cell_timeout: int = 1800,
+    ) -> Summary:
+        """Run notebooks, on every axis unless some are named, into one page and `summary.json`."""
+        from routelab.reports import report
+
+        plan = report.ReportPlan(
+            self._axes_to_report(axis),
+            window(since, until),
+            {name: {} for name in as_list(notebooks) or report.DEFAULT_NOTEBOOKS},
+            parameters or {},
+            include_text,
+            cell_timeout,
+        )
+        folder = Path(out).expanduser()
+        with self._progress() as progress, report.draft_in(folder) as draft:
+            progress.start("Running the notebooks")
+            summary = report.write_report(self.store, plan, draft, "Classifier report")
+            report.publish(draft, folder)
+        page = folder / report.PAGE
+        notes = [it["conclusion"] for it in summary["sections"] if it["conclusion"]]
+        return Summary("Report", f"The report is at {page}", summary | {"report": str(page)}, notes)
+
+    def _axes_to_report(self, named: Names) -> list[str]:
+        with self.store.read() as connection:
+            if named:
+                return [queries.find_axis(connection, name).name for name in as_list(named)]
+            return queries.axes_worth_reporting(connection)
