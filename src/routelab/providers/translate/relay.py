@@ -1,0 +1,143 @@
+"""A provider's stream on its way to a client."""
+
+from routelab.catalog.prices import Usage
+from routelab.core.errors import DataError
+from routelab.providers.translate import sse
+from routelab.providers.translate.failures import BAD_GATEWAY, error_body, status_of
+from routelab.providers.translate.fields import Format, Json, loads
+from routelab.providers.translate.stream_to_anthropic import AnthropicWriter
+from routelab.providers.translate.stream_to_openai import OpenAIWriter
+from routelab.providers.wire import as_list, as_number, as_text, dig, error_text, read_usage
+
+
+class StreamRelay:
+    """`source` is the provider's format, `target` the client's, and `request_body` the client's own.
+
+    No method raises on bad bytes. The client gets one error event, `error` is set, and all that
+    follows is ignored, so the caller can stop reading once `ended` is true.
+    """
+
+    def __init__(self, source: Format, target: Format, request_body: Json) -> None:
+        self.model: str | None = None
+        self.error: str | None = None
+        self.ended = False
+        self._source, self._target = source, target
+        self._wants_usage = sse.wants_usage(request_body)
+        self._splitter = sse.EventSplitter()
+        self._usage: Json = {}
+        self._has_begun = False
+        self._unfinished_choices = as_number(request_body.get("n"), 1) or 1
+        self._writer: OpenAIWriter | AnthropicWriter | None = None
+        if source != target:
+            to_openai = target == "openai"
+            self._writer = OpenAIWriter(self._wants_usage) if to_openai else AnthropicWriter()
+
+    @property
+    def usage(self) -> Usage:
+        """What the provider has reported so far."""
+        return read_usage({"usage": self._usage})
+
+    def feed(self, chunk: bytes) -> bytes:
+        """The whole events that these bytes complete, in the client's format."""
+        if self.ended:
+            return b""
+        relayed = b"".join([self._relay(event) for event in self._splitter.split(chunk)])
+        if len(self._splitter.pending) > sse.MAX_EVENT_BYTES and not self.ended:
+            limit = sse.MAX_EVENT_BYTES // 2**20
+            relayed += self._fail(f"An event in the provider's stream exceeds {limit} MiB.")
+        return relayed
+
+    def finish(self, problem: str | None = None) -> bytes:
+        """The last bytes for the client. `problem` says why the provider's body broke, if it did."""
+        if self.ended:
+            return b""
+        rest = bytes(self._splitter.pending)
+        data = sse.read_event(rest)[1]
+        relayed = b""
+        if data == b"[DONE]" or loads(data) is not None:  # Whole, but for its blank line.
+            relayed = self._relay(rest.rstrip(b"\r\n") + b"\n\n")
+        elif data:
+            problem = problem or "it stopped inside an event"
+        # Some compatible servers never send [DONE]: every choice finishes, and the body ends.
+        if problem is None and self._source == "openai" and self._unfinished_choices <= 0:
+            relayed += self._relay(sse.DONE)
+        if not self.ended:
+            cause = f": {problem}" if problem else "."
+            relayed += self._fail(f"The provider's stream ended before the reply did{cause}")
+        return relayed
+
+    def _relay(self, event: bytes) -> bytes:
+        if self.ended:
+            return b""
+        name, text = sse.read_event(event)
+        if not text and name != b"error":
+            return event if self._writer is None else sse.KEEP_ALIVE
+        try:
+            if text == b"[DONE]" and self._source == "openai":
+                return self._close(event)
+            data = loads(text)
+            if name == b"error" or (isinstance(data, dict) and _is_error(data)):
+                return self._pass_error(event, name, text)
+            if not isinstance(data, dict):
+                raise DataError("An event is not a JSON object.")
+            if self._source == "openai":
+                if not self._note_chunk(data) and self._writer is None:
+                    return b""
+            elif data.get("type") == "message_stop":
+                return self._close(event)
+            else:
+                self._note_event(data)
+            return event if self._writer is None else self._writer.write(data)
+        except DataError as error:
+            return self._fail(f"The provider's stream cannot be used. {error}")
+
+    def _note_chunk(self, chunk: Json) -> bool:
+        """False for a chunk that only the gateway asked for."""
+        self.model = self.model or as_text(chunk.get("model")) or None
+        choices = as_list(chunk.get("choices"))
+        for choice in choices:
+            self._has_begun = True
+            if isinstance(choice, dict) and (reason := choice.get("finish_reason")):
+                if reason == "error":
+                    raise DataError(error_text(choice) or 'The finish_reason is "error".')
+                self._unfinished_choices -= 1
+        if isinstance(usage := chunk.get("usage"), dict):
+            self._usage = usage
+            return bool(choices) or self._wants_usage
+        return True
+
+    def _note_event(self, event: Json) -> None:
+        if event.get("type") == "message_start":
+            self._has_begun = True
+            self.model = as_text(dig(event, "message", "model"))
+            if isinstance(usage := dig(event, "message", "usage"), dict):
+                # The output count here is a placeholder. If the stream is cut, it is unknown.
+                self._usage = usage | {"output_tokens": None}
+        elif isinstance(usage := event.get("usage"), dict):
+            self._usage |= {name: count for name, count in usage.items() if count is not None}
+
+    def _close(self, event: bytes) -> bytes:
+        if not self._has_begun:
+            raise DataError("It held no reply.")
+        last = event if self._writer is None else self._writer.close(self._usage)
+        self.ended = True
+        return last
+
+    def _pass_error(self, event: bytes, name: bytes, text: bytes) -> bytes:
+        data = loads(text)
+        message = error_text(data) or "The provider reported an error in its stream."
+        translated = self._fail(message, status_of(data))
+        sdk_raises = dig(data, "error") if self._target == "openai" else name == b"error"
+        return event if self._writer is None and sdk_raises else translated
+
+    def _fail(self, message: str, status: int = BAD_GATEWAY) -> bytes:
+        self.error, self.ended = message, True
+        self._splitter.pending.clear()
+        body = error_body(self._target, status, message)
+        if self._target == "openai":
+            return sse.openai_event(body)
+        return sse.anthropic_event("error", error=body["error"])
+
+
+def _is_error(data: Json) -> bool:
+    return bool(data.get("error")) or "error" in (data.get("type"), data.get("object"))

@@ -1,0 +1,54 @@
+"""A message of either format as plain text, for a judge or a person to read."""
+
+from typing import Any
+
+from routelab.core.errors import DataError
+from routelab.providers.translate.fields import Json, dumps
+from routelab.providers.wire import as_list, as_text, dig
+
+_ATTACHMENTS = {
+    "image": "[image]",
+    "image_url": "[image]",
+    "document": "[file]",
+    "file": "[file]",
+    "input_audio": "[audio]",
+}
+
+
+def transcript_line(turn: Json) -> tuple[str, str]:
+    """The role and the text. Thinking and malformed parts are left out; nothing raises."""
+    role, content = as_text(dig(turn, "role")) or "user", dig(turn, "content")
+    blocks = as_list(content)
+    if role == "function" or (blocks and all(dig(it, "type") == "tool_result" for it in blocks)):
+        role = "tool"
+    lines = [as_text(content), *map(_block_text, blocks), as_text(dig(turn, "refusal"))]
+    functions = [
+        dig(it, "function") or dig(it, "custom") for it in as_list(dig(turn, "tool_calls"))
+    ]
+    lines += (_call_text(it) for it in (*functions, dig(turn, "function_call")) if it)
+    return role, "\n".join(filter(None, lines))
+
+
+def _block_text(block: Any) -> str | None:
+    kind = dig(block, "type")
+    if kind in ("tool_use", "server_tool_use"):
+        return _call_text(block)
+    if kind != "tool_result":
+        return _part_text(block)
+    content = block.get("content")
+    return as_text(content) or "\n".join(filter(None, map(_part_text, as_list(content))))
+
+
+def _part_text(part: Any) -> str | None:
+    kind = as_text(dig(part, "type")) or ""
+    return as_text(part.get(kind)) if kind in ("text", "refusal") else _ATTACHMENTS.get(kind)
+
+
+def _call_text(call: Any) -> str:
+    arguments = dig(call, "arguments") or dig(call, "input")
+    if not isinstance(arguments, str):
+        try:
+            arguments = dumps(arguments or {}).decode()
+        except DataError:
+            arguments = "..."
+    return f"tool_call {as_text(dig(call, 'name')) or ''}({arguments})"
