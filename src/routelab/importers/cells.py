@@ -4,7 +4,7 @@ import ast
 import json
 import math
 import re
-from datetime import date
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -19,6 +19,7 @@ _UNITS = re.compile(r"^(?:us)?\$|(?:\$|usd|ms)$|[\s']")
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -31,7 +32,7 @@ def restore(cell: str) -> str:
     return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
-def _is_nothing(value: Any) -> bool:
+def is_nothing(value: Any) -> bool:
     if isinstance(value, str):
         return value.strip().lower() in _NOTHING
     return value is None or (isinstance(value, float) and math.isnan(value))
@@ -39,7 +40,7 @@ def _is_nothing(value: Any) -> bool:
 
 def read_text(value: Any) -> str | None:
     if not isinstance(value, str):
-        if _is_nothing(value):
+        if is_nothing(value):
             return None
         # A decision model's input may be an object, and it reads it as JSON.
         is_nested = isinstance(value, dict | list)
@@ -53,7 +54,7 @@ def read_name(value: Any) -> str | None:
     if not isinstance(value, str):
         if isinstance(value, dict | list):
             raise ValueError("is not a single value; only tags and capabilities hold several")
-        if _is_nothing(value):
+        if is_nothing(value):
             return None
         value = _spell(value)
     if len(value) > MAX_NAME_CHARS:
@@ -84,7 +85,7 @@ def read_number(value: Any, decimal_comma: bool = False) -> float | None:
         try:
             number = float(value)
         except ValueError:
-            return None if _is_nothing(value) else _spelled_number(value, decimal_comma)
+            return None if is_nothing(value) else _spelled_number(value, decimal_comma)
     elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         number = float(value) if value != value or -1e300 < value < 1e300 else math.inf
     elif value is None:
@@ -134,7 +135,7 @@ def read_probability(value: Any) -> float | None:
 
 
 def read_distribution(value: Any) -> dict[str, float] | None:
-    if _is_nothing(value):
+    if is_nothing(value):
         return None
     if isinstance(value, str):
         value = _structure(value)
@@ -165,13 +166,25 @@ def _structure(text: str) -> Any:
 
 
 def read_time(value: Any, order: DateOrder | None = None) -> int | None:
+    if isinstance(value, str) and (micros := fast_time(value.removesuffix("Z"))):
+        return micros
     if isinstance(value, date):
         return to_micros(value)
-    return None if _is_nothing(value) else parse_time(_spell(value).strip(), order)
+    return None if is_nothing(value) else parse_time(_spell(value).strip(), order)
+
+
+def fast_time(written: str) -> int | None:
+    """An ISO time with no zone, which most logs are once their mark of UTC is off; else None."""
+    try:
+        if written[4:5] == "-":
+            return (datetime.fromisoformat(written) - _EPOCH) // _MICROSECOND
+    except (ValueError, TypeError):
+        pass
+    return None
 
 
 def read_flag(value: Any) -> bool:
-    if _is_nothing(value):
+    if is_nothing(value):
         return False
     if (flag := _FLAGS.get(_spell(value).strip().lower())) is None:
         raise ValueError("is neither true nor false")

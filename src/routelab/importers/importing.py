@@ -1,17 +1,30 @@
-"""One import: any number of files, all or nothing."""
+"""One import: any number of files, each in the format that its content shows, all or nothing."""
 
+import gc
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from routelab.core.errors import DataError
 from routelab.core.progress import Progress
+from routelab.core.record import Record
+from routelab.importers import arbr, outcomes, request_bodies, semantic_router, switchyard
+from routelab.importers.arbiter.source import is_sqlite
+from routelab.importers.logs import Log
 from routelab.importers.rows import Findings, ImportOptions, RowReader
+from routelab.importers.tables import Row
 from routelab.store import queries
 from routelab.store.database import Store
 from routelab.store.ingest import Ingest
+
+_LOG_FORMATS = (arbr, semantic_router, switchyard, request_bodies)
+_OUR_OWN = frozenset({"text", "verdict", "classifier", "probabilities"})
+_ROWS_TO_TELL_BY = 20
+_ROWS_A_STEP = 5_000
 
 
 def import_files(
@@ -19,13 +32,74 @@ def import_files(
 ) -> tuple[Counter[str], Findings]:
     if not paths:
         raise DataError("Name at least one file to import.")
+    # Opening and closing the store's own file would drop this process's locks on it.
+    if store.path is not None and store.path.resolve() in [it.resolve() for it in paths]:
+        raise DataError(f"{store.name} is named both as the store and as a file to import.")
     findings = Findings()
-    with store.write_or_create() as connection:
+    with _fewer_collections(), store.write_or_create() as connection:
         ingest, default_axis = Ingest(connection), _default_axis_now(connection)
         for path in paths:
+            if is_sqlite(path):
+                # It brings in the config and the classifiers, which tables do not need.
+                from routelab.importers.arbiter.importing import import_arbiter
+
+                import_arbiter(path, connection, ingest, options, findings, progress)
+                continue
             progress.start(f"Importing {path.name}")
-            ingest.add(RowReader(path, options, default_axis, findings).records(), str(path))
+            records, from_gateway = _read(path, options, default_axis, findings, progress)
+            ingest.add(records, str(path), from_gateway=from_gateway)
         return ingest.finish(), findings
+
+
+def _read(
+    path: Path,
+    options: ImportOptions,
+    default_axis: Callable[[], str],
+    findings: Findings,
+    progress: Progress,
+) -> tuple[Iterator[Record], bool]:
+    """The file's records, and whether a gateway wrote it."""
+    reader = RowReader(path, options, default_axis, findings, (*arbr.COLUMNS, *outcomes.COLUMNS))
+    table = reader.table
+    if switchyard.is_stderr(table.first_lines()):
+        lines = switchyard.stderr_rows(table.lines())
+        return switchyard.records(Log(path, lines, options, findings, default_axis)), True
+    rest = _counted(iter(table), progress)
+    top = list(islice(rest, _ROWS_TO_TELL_BY))
+    rows = chain(top, rest)
+    for row in (row for _, row in top if isinstance(row, dict)):
+        if columns := outcomes.columns_in(row, options.columns):
+            return outcomes.records(reader, rows, columns), False
+        if options.columns or _OUR_OWN & row.keys():
+            break
+        if switchyard.is_stats(row):
+            raise DataError(
+                f"{path} is Switchyard's /v1/stats, which holds totals and no requests. "
+                "Import the file that its --routing-log-file writes."
+            )
+        for module in _LOG_FORMATS:
+            if module.recognises(row):
+                log = Log(path, rows, options, findings, default_axis)
+                return module.records(log), module is not request_bodies
+    return reader.records(rows), False
+
+
+def _counted(rows: Iterator[Row], progress: Progress) -> Iterator[Row]:
+    for number, row in enumerate(rows, 1):
+        yield row
+        if not number % _ROWS_A_STEP:
+            progress.advance(_ROWS_A_STEP)
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Records hold no cycles, and looking for some in every batch takes a third of the time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _default_axis_now(connection: Connection) -> Callable[[], str]:

@@ -23,6 +23,7 @@ _VERDICT_COLUMNS = (
     "sampled",
 )
 COLUMNS = (*_ITEM_COLUMNS, *_LABEL_COLUMNS, *_VERDICT_COLUMNS)
+OUTCOME_AXES = ("weak_correct", "strong_correct")
 _MAKE_A_VERDICT = frozenset({"classifier", "verdict", "probabilities"})
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _MOST_SHOWN_CHARS = 60
@@ -47,7 +48,7 @@ class ImportOptions:
 
     def __post_init__(self) -> None:
         for ours in self.columns:
-            if column_key(ours) not in COLUMNS:
+            if column_key(ours) not in (*COLUMNS, *OUTCOME_AXES):
                 hint = suggest(ours, COLUMNS, "columns")
                 raise DataError(f'--map names "{ours}", which routelab does not read. {hint}')
         if self.date_order not in (None, "dmy", "mdy"):
@@ -83,7 +84,9 @@ class RowReader:
         options: ImportOptions,
         default_axis: Callable[[], str],
         findings: Findings,
+        other_columns: Iterable[str] = (),
     ) -> None:
+        """`other_columns` help to find the header of a table in another format."""
         self._path = path
         self._options = options
         self._default_axis = default_axis
@@ -92,16 +95,31 @@ class RowReader:
         unmapped = {name: name for name in COLUMNS if name not in {*mapped, *mapped.values()}}
         self._sources = {ours: theirs for ours, theirs in (unmapped | mapped).items() if theirs}
         self._mapped = {theirs for theirs in mapped.values() if theirs}
-        self.table = Table(path, set(self._sources.values()), options.encoding)
+        self.table = Table(path, {*self._sources.values(), *other_columns}, options.encoding)
+        self.label_source = options.label_source or path.name
+        self._also_read: Mapping[str, Reader] = {}
         self._plans: dict[tuple[str, ...], list[tuple[str, str, Reader]]] = {}
         self._seen_columns: dict[str, None] = {}
 
     def records(self, rows: Iterable[Row] | None = None) -> Iterator[Record]:
-        for line, row in self.table if rows is None else rows:
+        return (record for record, _ in self.records_with(self.table if rows is None else rows, {}))
+
+    def records_with(
+        self, rows: Iterable[Row], readers: Mapping[str, Reader]
+    ) -> Iterator[tuple[Record, dict[str, Any]]]:
+        """Each record, with the values of some more columns of its row."""
+        self._also_read = readers
+        for line, row in rows:
             try:
                 if isinstance(row, str):
                     raise _BadRowError(row)
-                yield self._record(line, row)
+                more = {}
+                for name, read in readers.items():
+                    try:
+                        more[name] = read(row.get(name))
+                    except ValueError as error:
+                        raise _bad_cell(name, name, row[name], error) from None
+                yield self._record(line, row), more
             except _BadRowError as error:
                 if not self._options.skip_bad_rows:
                     raise DataError(f"{self._path}:{line}: {error}.") from None
@@ -137,7 +155,7 @@ class RowReader:
 
         axis = record.axis = get("axis") or label_key(self._options.axis or self._default_axis())
         record.label = self._label("label", label, axis)
-        record.label_source = get("label_source") or self._options.label_source or self._path.name
+        record.label_source = get("label_source") or self.label_source
         record.labelled_at, record.chance = get("labelled_at"), get("chance")
         if record.chance == 0:
             raise _BadRowError("the chance is 0, yet the item was picked")
@@ -198,7 +216,11 @@ class RowReader:
 
     def _plan(self, shape: tuple[str, ...]) -> list[tuple[str, str, Reader]]:
         """Which cells to read in rows that have these columns, and how."""
-        present = {ours: theirs for ours, theirs in self._sources.items() if theirs in shape}
+        present = {
+            ours: theirs
+            for ours, theirs in self._sources.items()
+            if theirs in shape and ours in COLUMNS
+        }
         if not self._seen_columns and not {"id", "text"} & present.keys():
             wanted = self._sources.get("text", "text")
             raise DataError(
@@ -248,7 +270,7 @@ class RowReader:
             hint = suggest(missing[0], seen, "columns")
             raise DataError(f'{self._path} has no column "{missing[0]}". {hint}')
         read = {theirs for plan in self._plans.values() for _, theirs, _ in plan}
-        if unread := [name for name in seen if name not in read]:
+        if unread := [name for name in seen if name not in read and name not in self._also_read]:
             self._findings.note(
                 f"{self._path}: not read: {', '.join(unread[:20])}. "
                 f"To read a column, map it, as in --map label={unread[0]}."

@@ -15,6 +15,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+import orjson
+
 from routelab.core.errors import DataError
 from routelab.core.record import MAX_TEXT_CHARS
 from routelab.importers.cells import restore
@@ -32,6 +34,8 @@ FORMATS = {
 MAX_LINE_CHARS = 128_000_000
 MAX_JSON_CHARS = 1_000_000_000
 _LINES_ABOVE_HEADER = 50
+_PEEK_CHARS = 20_000
+_NOT_SPACE = re.compile(r"\S")
 _SEPARATORS = ",;\t|"
 
 Row = tuple[int, dict[str, Any] | str]
@@ -66,9 +70,6 @@ class Table:
     """Set on reading a file with semicolons, which is what such locales save."""
 
     def __iter__(self) -> Iterator[Row]:
-        if not self.path.is_file():
-            raise DataError(f"{self.path} is {'a folder' if self.path.is_dir() else 'missing'}.")
-        kind, _ = format_of(self.path)
         readers = {
             "csv": self._csv,
             "jsonl": self._jsonl,
@@ -76,8 +77,35 @@ class Table:
             "parquet": self._parquet,
             "xlsx": self._xlsx,
         }
+        with self._errors():
+            yield from readers[self._kind()]()
+
+    def lines(self) -> Iterator[str]:
+        with self._errors(), self.open_text() as file:
+            yield from self._lines(file)
+
+    def first_lines(self) -> list[str]:
+        """None of a file that is not text."""
+        if FORMATS.get(self.path.suffix.lower()) in ("parquet", "xlsx"):
+            return []
+        with self._errors(), self.open_text() as file:
+            return file.read(_PEEK_CHARS).splitlines()[:_LINES_ABOVE_HEADER]
+
+    def _kind(self) -> str:
+        """Logs go by any name, and rotation adds to it, so JSON is known by its first line."""
+        promised = FORMATS.get(Path(self.path.name.lower().removesuffix(".gz")).suffix)
+        if promised is None or ".txt" in self.path.suffixes:
+            start = "".join(self.first_lines()).lstrip()
+            if start.startswith(("{", "[")):
+                return "jsonl" if start.startswith('{"') else "json"
+        return format_of(self.path)[0]
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        if not self.path.is_file():
+            raise DataError(f"{self.path} is {'a folder' if self.path.is_dir() else 'missing'}.")
         try:
-            yield from readers[kind]()
+            yield
         except UnicodeError:
             raise DataError(
                 f"{self.path} is not {self.encoding or 'UTF-8'} text. Save it as UTF-8, or name "
@@ -89,7 +117,7 @@ class Table:
 
     @contextmanager
     def open_text(self) -> Iterator[IO[str]]:
-        opener = gzip.open if format_of(self.path)[1] else open
+        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
         encoding = self.encoding or "utf-8"
         try:
             "".encode(encoding)
@@ -134,7 +162,7 @@ class Table:
         line = first
         try:
             for cells in reader:
-                yield line, [restore(cell) or None for cell in cells]
+                yield line, [(restore(it) if it[0] == "'" else it) if it else None for it in cells]
                 line = first + reader.line_num
         except csv.Error as error:
             raise DataError(
@@ -172,15 +200,17 @@ class Table:
         named = max((index + 1 for index, key in enumerate(keys) if key), default=0)
         first_name = header[0] if header else None
         for line, cells in rows:
-            if all(_is_blank(cell) for cell in cells):
+            if all(map(_is_blank, cells)):
                 continue
             if len(keys) > 1 and cells[0] == first_name and list(cells) == list(header):
                 continue  # Files that were joined end to end.
             if len(cells) > named and not all(_is_blank(cell) for cell in cells[named:]):
                 problem = f"has {len(cells)} cells, but the header names {named}"
                 yield line, f"this row {problem}. A cell that holds the separator needs quotes"
-            else:
+            elif len(cells) < len(keys):
                 yield line, dict.fromkeys(keys) | dict(zip(keys, cells, strict=False))
+            else:
+                yield line, dict(zip(keys, cells, strict=False))
 
     def _jsonl(self) -> Iterator[Row]:
         with self.open_text() as file:
@@ -188,7 +218,7 @@ class Table:
                 if text.isspace():
                     continue
                 try:
-                    yield line, _cells_of(json.loads(text))
+                    yield line, cells_of(_parse_line(text))
                 except json.JSONDecodeError as error:
                     yield line, f"this line is not valid JSON ({error.msg}, column {error.colno})"
                 except (RecursionError, ValueError):
@@ -203,13 +233,28 @@ class Table:
             document = json.loads(text) if text.strip() else []
         except json.JSONDecodeError as error:
             if error.msg == "Extra data":
-                yield from self._jsonl()
+                is_a_line = "\n" not in text[: error.pos].strip() and text[error.pos - 1] in "\r\n"
+                yield from self._jsonl() if is_a_line else self._documents(text)
                 return
             raise DataError(f"{self.path}:{error.lineno}: not valid JSON ({error.msg}).") from None
         except (RecursionError, ValueError):
             raise DataError(f"{self.path} is nested too deeply.") from None
         for number, row in enumerate(document if isinstance(document, list) else [document], 1):
-            yield number, _cells_of(row)
+            yield number, cells_of(row)
+
+    def _documents(self, text: str) -> Iterator[Row]:
+        """Pages that were saved one after another into one file."""
+        decoder, position, line = json.JSONDecoder(), 0, 1
+        while start := _NOT_SPACE.search(text, position):
+            line += text.count("\n", position, start.start())
+            try:
+                document, position = decoder.raw_decode(text, start.start())
+            except (ValueError, RecursionError):
+                yield line, "from here to its end, the file is not valid JSON"
+                return
+            for row in document if isinstance(document, list) else [document]:
+                yield line, cells_of(row)
+            line += text.count("\n", start.start(), position)
 
     def _parquet(self) -> Iterator[Row]:
         import pyarrow
@@ -219,7 +264,7 @@ class Table:
             with pyarrow.parquet.ParquetFile(self.path) as file:
                 batches = file.iter_batches(batch_size=10_000)
                 rows = (row for batch in batches for row in batch.to_pylist())
-                yield from enumerate(map(_cells_of, rows), 1)
+                yield from enumerate(map(cells_of, rows), 1)
         except pyarrow.ArrowException as error:
             raise DataError(f"Cannot read {self.path}: {error}") from None
 
@@ -256,7 +301,25 @@ def _is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
-def _cells_of(row: Any) -> dict[str, Any] | str:
+def _parse_line(text: str) -> Any:
+    try:
+        row = orjson.loads(text)
+        if type(row) is not dict or type(row.get("id")) is not float:
+            return row
+    except orjson.JSONDecodeError:
+        pass
+    # Slower, but it takes NaN and half an emoji, and keeps every digit of a very long number.
+    return json.loads(text)
+
+
+def cells_of(row: Any) -> dict[str, Any] | str:
     if not isinstance(row, dict):
         return "this row is not a JSON object"
-    return {column_key(name): value for name, value in row.items()}
+    keys = _renamed(tuple(row))
+    return row if keys is None else dict(zip(keys, row.values(), strict=True))
+
+
+@lru_cache(maxsize=256)
+def _renamed(names: tuple[str, ...]) -> tuple[str, ...] | None:
+    keys = tuple(map(column_key, names))
+    return None if keys == names else keys

@@ -4,7 +4,8 @@ In a frame, a missing reference is 0 and a missing number is NaN, so that column
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
+from math import nan
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 _FETCH_ROWS = 20_000
 _MOST_PARAMETERS = 20_000
+_ROWS_A_STATEMENT = 50
 
 
 def batches(values: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -26,7 +28,7 @@ def batches(values: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def fetch(connection: Connection, query: Select[*tuple[Any, ...]]) -> pd.DataFrame:
-    return _frame(query, _blocks(connection, query))
+    return _frame(query, _blocks(query, _pages(connection, query)))
 
 
 def fetch_among(
@@ -36,35 +38,57 @@ def fetch_among(
     keys: Iterable[Any],
 ) -> pd.DataFrame:
     """The rows of `query` whose `column` is one of `keys`, however many keys there are."""
+    return _frame(query, _blocks(query, _pages_among(connection, query, column, keys)))
+
+
+def rows_among(
+    connection: Connection,
+    query: Select[*tuple[Any, ...]],
+    column: ColumnElement[Any],
+    keys: Iterable[Any],
+) -> list[tuple[Any, ...]]:
+    """Like `fetch_among`, but as the driver's own tuples, with None for what is missing."""
+    return list(chain.from_iterable(_pages_among(connection, query, column, keys)))
+
+
+def _pages_among(
+    connection: Connection,
+    query: Select[*tuple[Any, ...]],
+    column: ColumnElement[Any],
+    keys: Iterable[Any],
+) -> Iterator[Sequence[tuple[Any, ...]]]:
     if isinstance(keys, np.ndarray | pd.Series | pd.Index):
         keys = keys.tolist()
+    if not (wanted := sorted(set(keys))):
+        return
     narrowed = query.where(column.in_(bindparam("keys", expanding=True)))
-    return _frame(
-        query,
-        (
-            block
-            for batch in batches(sorted(set(keys)), _MOST_PARAMETERS)
-            for block in _blocks(connection, narrowed, {"keys": batch})
-        ),
-    )
+    for batch in batches(wanted, _MOST_PARAMETERS):
+        yield from _pages(connection, narrowed, {"keys": batch})
 
 
-def _blocks(
+def _pages(
     connection: Connection,
     query: Select[*tuple[Any, ...]],
     parameters: dict[str, Any] | None = None,
-) -> Iterator[list[NDArray[Any]]]:
-    columns = list(query.selected_columns)
-    numeric = [isinstance(column.type, Integer | Float | Boolean) for column in columns]
+) -> Iterator[Sequence[tuple[Any, ...]]]:
     with connection.execute(query, parameters) as result:
         assert result.cursor is not None
         while rows := result.cursor.fetchmany(_FETCH_ROWS):
-            # Doubles hold every id and every time in microseconds exactly.
-            block = np.array(rows, dtype=float if all(numeric) else object)
-            yield [
-                _typed(block[:, index], column) if numeric[index] else block[:, index].copy()
-                for index, column in enumerate(columns)
-            ]
+            yield rows
+
+
+def _blocks(
+    query: Select[*tuple[Any, ...]], pages: Iterable[Sequence[tuple[Any, ...]]]
+) -> Iterator[list[NDArray[Any]]]:
+    columns = list(query.selected_columns)
+    numeric = [isinstance(column.type, Integer | Float | Boolean) for column in columns]
+    for rows in pages:
+        # Doubles hold every id and every time in microseconds exactly.
+        block = np.array(rows, dtype=float if all(numeric) else object)
+        yield [
+            _typed(block[:, index], column) if numeric[index] else block[:, index].copy()
+            for index, column in enumerate(columns)
+        ]
 
 
 def _typed(values: NDArray[Any], column: ColumnElement[Any]) -> NDArray[Any]:
@@ -93,14 +117,10 @@ def _frame(query: Select[*tuple[Any, ...]], blocks: Iterable[list[NDArray[Any]]]
 def insert_rows(
     connection: Connection, table: Table, columns: Sequence[str], rows: Iterable[tuple[Any, ...]]
 ) -> None:
-    quote = connection.dialect.identifier_preparer.quote
-    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
-    statement = (
-        f"INSERT INTO {table.name} ({', '.join(map(quote, columns))}) "
-        f"VALUES ({', '.join([mark] * len(columns))})"
-    )
     for batch in batches(rows, _FETCH_ROWS):
-        connection.exec_driver_sql(statement, batch)
+        _insert_columns(
+            connection, table, dict(zip(columns, zip(*batch, strict=True), strict=True))
+        )
 
 
 def insert_frame(connection: Connection, table: Table, frame: pd.DataFrame) -> None:
@@ -108,8 +128,47 @@ def insert_frame(connection: Connection, table: Table, frame: pd.DataFrame) -> N
     names = [name for name in table.columns.keys() if name in frame]  # noqa: SIM118
     for start in range(0, len(frame), _FETCH_ROWS):
         part = frame.iloc[start : start + _FETCH_ROWS]
-        columns = [nullable(part[name], table.c[name]) for name in names]
-        insert_rows(connection, table, names, zip(*columns, strict=True))
+        _insert_columns(connection, table, {it: nullable(part[it], table.c[it]) for it in names})
+
+
+def _insert_columns(connection: Connection, table: Table, given: dict[str, Sequence[Any]]) -> None:
+    size = len(next(iter(given.values())))
+    is_sqlite = connection.dialect.name == "sqlite"
+    mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
+    slots, bound = [], []
+    for name, values in given.items():
+        is_flag = isinstance(table.c[name].type, Boolean)
+        missing = values.count(None) if table.c[name].nullable else 0
+        if missing == size or (is_flag and not missing and not any(values)):
+            slots.append("NULL" if missing else "FALSE")
+            continue
+        # Python's driver seeks an adapter for each None and bool, which is most of an insert's
+        # cost. It passes a float straight on, and SQLite stores NaN as NULL.
+        if is_sqlite and missing:
+            values = [nan if it is None else it for it in values]
+        elif is_sqlite and is_flag:
+            values = list(map(int, values))
+        slots.append(mark)
+        bound.append(values)
+
+    names = ", ".join(map(connection.dialect.identifier_preparer.quote, given))
+    flat: list[Any] = [None] * (size * len(bound))
+    for index, values in enumerate(bound):
+        flat[index :: len(bound)] = values
+    start = 0
+    for rows in (_ROWS_A_STATEMENT, 1):
+        step, statements = rows * len(bound), (size - start) // rows
+        if statements:
+            first = start * len(bound)
+            connection.exec_driver_sql(
+                f"INSERT INTO {table.name} ({names}) VALUES "
+                + ", ".join([f"({', '.join(slots)})"] * rows),
+                [
+                    tuple(flat[first + it * step : first + (it + 1) * step])
+                    for it in range(statements)
+                ],
+            )
+        start += statements * rows
 
 
 def nullable(values: "pd.Series[Any]", column: ColumnElement[Any]) -> list[Any]:

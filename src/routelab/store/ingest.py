@@ -4,8 +4,10 @@ Rows with ids are written a batch at a time. Rows without are held, as numbers a
 texts already stored, until the file ends: only then is each one's occurrence number known.
 """
 
+import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,22 +17,24 @@ from sqlalchemy import Connection, select
 
 from routelab.core import times
 from routelab.core.record import Record
+from routelab.store import schema
 from routelab.store.bulk import fetch_among, insert_frame
 from routelab.store.draws import note_imported_labels
 from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
+from routelab.store.ingest_ids import IdWriter
 from routelab.store.ingest_items import CONTEXT, Items
 from routelab.store.labels import append_new_labels
 from routelab.store.names import Names
 from routelab.store.pairing import UNPAIRED, pair_in_order
-from routelab.store.requests import save_served
-from routelab.store.schema import verdicts
+from routelab.store.schema import classifiers, verdicts
 
-_BATCH_ROWS = 50_000
-_BATCH_CHARS = 64_000_000
+Identity = tuple[str, str | None, str | None]
+"""A classifier's name, type and version."""
+
+_BATCH_CHARS = 32_000_000
+_CHARS_A_RECORD = 1_500
+"""What a record weighs in memory besides its texts."""
 _ROW_COLUMNS = {
-    "line": np.int64,
-    "external_id": object,
-    "id_source": object,
     "length": float,
     "session": object,
     "timestamp": float,
@@ -42,6 +46,10 @@ _ROW_COLUMNS = {
     "cut": bool,
     "chance": float,
 } | VERDICT_COLUMNS
+_LABEL_COLUMNS = {"item_id": np.int64} | {
+    name: _ROW_COLUMNS[name]
+    for name in ("axis_id", "row_label_id", "source", "labelled_at", "chance")
+}
 _NO_VERDICT = (None,) * len(VERDICT_COLUMNS)
 _SAME_VERDICT = ["axis_id", *VERDICT_COLUMNS]
 _STORED_VERDICTS = select(*verdicts.c["item_id", "row_label_id", "judged_at", *_SAME_VERDICT])
@@ -55,23 +63,23 @@ class Ingest:
         self._now = times.now()
         self._names = Names(connection)
         self._items = Items(connection, self._now)
+        self._by_id = IdWriter(connection, self._names, self._now)
         self._labels_by_text: list[pd.DataFrame] = []
         self._offered: list[pd.DataFrame] = []
         self._counts: Counter[str] = Counter()
 
     def add(self, records: Iterable[Record], file: str, *, from_gateway: bool = False) -> None:
-        """A gateway's rows about one request may each hold another part of its text."""
+        """A gateway's rows about one request may each hold another part of its text.
+
+        Records with one `line` and id count as one row.
+        """
         held = []
         for batch in _batches(records):
-            rows = self._as_numbers(batch)
-            self._counts["rows"] += len(rows)
-            has_id = rows["external_id"].notna()
-            if has_id.any():
-                item_ids = self._add_rows_with_ids(rows[has_id], None if from_gateway else file)
-                served = [it.served for it in batch if it.id is not None]
-                save_served(self._connection, self._names, item_ids.tolist(), served)
-            if not has_id.all():
-                held.append(rows[~has_id].drop(columns=["external_id", "id_source", "line"]))
+            if with_id := [it for it in batch if it.id is not None]:
+                self._add_rows_with_ids(with_id, None if from_gateway else file)
+            if without_id := [it for it in batch if it.id is None]:
+                self._counts["rows"] += len(without_id)
+                held.append(self._as_numbers(without_id))
         if not held:
             return
         rows = pd.concat(held, ignore_index=True)
@@ -84,6 +92,26 @@ class Ingest:
         if (only_label := ~has_verdict & has_label).any():
             self._labels_by_text.append(rows[only_label])
 
+    def define(self, definitions: Mapping[Identity, Mapping[str, Any]]) -> None:
+        """Describe classifiers that have no definition yet."""
+        for identity, definition in definitions.items():
+            undefined = classifiers.update().where(
+                classifiers.c.id == self._names.classifier(*identity),
+                classifiers.c.definition.is_(None),
+            )
+            self._connection.execute(undefined.values(definition=json.dumps(definition)))
+
+    def withdraw(self, id_source: str, identities: Iterable[Identity]) -> None:
+        """Take back the verdicts that these classifiers gave in a source, to import them anew."""
+        ids = [self._names.classifier(*it) for it in identities]
+        in_source = select(schema.items.c.id).where(schema.items.c.id_source == id_source)
+        theirs = verdicts.c.classifier_id.in_(ids)
+        self._connection.execute(verdicts.delete().where(theirs, verdicts.c.item_id.in_(in_source)))
+        in_use = select(verdicts.c.classifier_id).where(theirs)
+        unused = classifiers.c.id.in_(ids) & classifiers.c.id.not_in(in_use)
+        self._connection.execute(classifiers.delete().where(unused))
+        self._names.forget_classifiers()
+
     def finish(self) -> Counter[str]:
         """Counts of rows read, of new items, verdicts and labels, and of what was not new."""
         # Last, so that these labels reach the items of every file in the import.
@@ -91,17 +119,13 @@ class Ingest:
             self._add_labels_by_text(rows)
         if self._offered:
             note_imported_labels(self._connection, pd.concat(self._offered))
-        self._counts["items"] = self._items.added
+        self._counts["items"] = self._items.added + self._by_id.items_added
         return self._counts
 
     def _as_numbers(self, batch: list[Record]) -> pd.DataFrame:
         names = self._names
-        block = np.empty((len(batch), len(_ROW_COLUMNS)), dtype=object)
-        block[:] = [
+        rows = [
             (
-                it.line,
-                it.id,
-                it.id_source,
                 None if it.text is None else len(it.text),
                 it.session,
                 it.timestamp,
@@ -116,23 +140,34 @@ class Ingest:
             )
             for it in batch
         ]
-        columns: dict[str, Any] = {
-            name: _column(block[:, index], dtype)
-            for index, (name, dtype) in enumerate(_ROW_COLUMNS.items())
-        }
-        columns["text_id"] = names.texts([it.text for it in batch])
-        columns["system_id"] = names.texts([it.system for it in batch])
-        return pd.DataFrame(columns)
+        return _as_frame(rows, _ROW_COLUMNS).assign(
+            text_id=names.texts([it.text for it in batch]),
+            system_id=names.texts([it.system for it in batch]),
+        )
 
-    def _add_rows_with_ids(self, rows: pd.DataFrame, file: str | None) -> NDArray[np.int64]:
-        item_ids, is_new = self._items.by_id(rows, file)
-        rows = rows.assign(item_id=item_ids)
-        known_items = np.setdiff1d(item_ids, item_ids[is_new])
-        stored = fetch_among(self._connection, _STORED_VERDICTS, verdicts.c.item_id, known_items)
-        same = ["item_id", *_SAME_VERDICT]
-        repeated = pd.concat([stored[same], rows[same]]).duplicated().to_numpy()[len(stored) :]
-        self._write(rows, (rows["classifier_id"] != 0).to_numpy() & ~repeated, is_new)
-        return item_ids
+    def _add_rows_with_ids(self, batch: list[Record], file: str | None) -> None:
+        written = self._by_id.write(batch, file)
+        self._counts["verdicts"] += written.verdicts
+        news = written.new_rows
+        names = self._names
+        labelled = {
+            index: (
+                written.item_ids[index],
+                names.axis(it.axis),
+                names.label(it.axis, it.label),
+                it.label_source,
+                it.labelled_at,
+                it.chance,
+            )
+            for index, it in enumerate(batch)
+            if it.label is not None and it.axis
+        }
+        if labelled:
+            is_new = self._append_labels(_as_frame(list(labelled.values()), _LABEL_COLUMNS))
+            news |= {(batch[it].line, labelled[it][0]) for it in compress(labelled, is_new)}
+        rows = len(set(zip([it.line for it in batch], written.item_ids, strict=True)))
+        self._counts["rows"] += rows
+        self._counts["repeats"] += rows - len(news)
 
     def _add_verdicts_by_text(self, rows: pd.DataFrame) -> None:
         items = self._items.with_texts(rows["text_id"])
@@ -159,7 +194,7 @@ class Ingest:
             free = items[~items["item_id"].isin(taken)]
             mine = positions[among]
             item_ids[mine], items = self._items.pair_or_add(rows.iloc[mine], items, free, CONTEXT)
-        self._write(rows.assign(item_id=item_ids), is_new, is_new)
+        self._write(rows.assign(item_id=item_ids), is_new)
 
     def _add_texts(self, rows: pd.DataFrame) -> None:
         before = self._items.added
@@ -179,19 +214,15 @@ class Ingest:
         is_new = self._append_labels(spread)
         self._counts["repeats"] += len(rows) - spread.loc[is_new, "row"].nunique()
 
-    def _write(
-        self, rows: pd.DataFrame, new_verdict: NDArray[np.bool_], new_item: NDArray[np.bool_]
-    ) -> None:
-        insert_frame(self._connection, verdicts, rows[new_verdict])
-        self._counts["verdicts"] += int(new_verdict.sum())
+    def _write(self, rows: pd.DataFrame, is_new: NDArray[np.bool_]) -> None:
+        insert_frame(self._connection, verdicts, rows[is_new])
+        self._counts["verdicts"] += int(is_new.sum())
         new_label = self._append_labels(rows)
-        self._counts["repeats"] += int((~(new_item | new_verdict | new_label)).sum())
+        self._counts["repeats"] += int((~(is_new | new_label)).sum())
 
     def _append_labels(self, rows: pd.DataFrame) -> NDArray[np.bool_]:
         has_label = (rows["row_label_id"] != 0).to_numpy()
-        offered = rows.loc[
-            has_label, ["item_id", "axis_id", "row_label_id", "source", "labelled_at", "chance"]
-        ]
+        offered = rows.loc[has_label, list(_LABEL_COLUMNS)]
         if offered.empty:
             return has_label
         appended = append_new_labels(
@@ -207,23 +238,32 @@ class Ingest:
         return is_new
 
 
-def _column(values: NDArray[Any], dtype: Any) -> "pd.Series[Any]":
+def _as_frame(rows: list[tuple[Any, ...]], dtypes: dict[str, Any]) -> pd.DataFrame:
+    columns = zip(dtypes.items(), zip(*rows, strict=True), strict=True)
+    return pd.DataFrame({name: _column(values, dtype) for (name, dtype), values in columns})
+
+
+def _column(values: tuple[Any, ...], dtype: Any) -> "pd.Series[Any]":
     if dtype is object:
-        return pd.Series(values.copy(), dtype=object)
-    numbers = values.astype(float)
+        return pd.Series(np.fromiter(values, object, len(values)), dtype=object)
+    numbers = np.array(values, dtype=float)
     return pd.Series(numbers if dtype is float else np.nan_to_num(numbers).astype(dtype))
 
 
 def _batches(records: Iterable[Record]) -> Iterable[list[Record]]:
     batch: list[Record] = []
-    chars = 0
+    room = _BATCH_CHARS
     for record in records:
-        batch.append(record)
-        chars += len(record.text or "") + len(record.system or "")
-        if record.verdict is not None and record.verdict.probabilities:
-            chars += 100 * len(record.verdict.probabilities)
-        if len(batch) >= _BATCH_ROWS or chars >= _BATCH_CHARS:
+        if room <= 0 and (record.id is None or record.id != batch[-1].id or room < -_BATCH_CHARS):
             yield batch
-            batch, chars = [], 0
+            batch, room = [], _BATCH_CHARS
+        batch.append(record)
+        room -= _CHARS_A_RECORD
+        if record.text:
+            room -= len(record.text) + len(record.system or "")
+        if record.served is not None:
+            room -= len(record.served.conversation or "")
+        if record.verdict is not None and record.verdict.probabilities:
+            room -= 100 * len(record.verdict.probabilities)
     if batch:
         yield batch

@@ -1,11 +1,10 @@
-"""Finds the stored item that an imported row is about, or adds it."""
+"""Finds the stored item that a row with no id is about, or adds it."""
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sqlalchemy import Connection, bindparam, select
 
-from routelab.core.errors import DataError
 from routelab.store.bulk import fetch_among, insert_frame, next_id, nullable
 from routelab.store.pairing import UNPAIRED, pair_in_order
 from routelab.store.schema import items, texts
@@ -24,37 +23,6 @@ class Items:
         self._connection = connection
         self._imported_at = imported_at
         self.added = 0
-
-    def by_id(
-        self, rows: pd.DataFrame, file: str | None
-    ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """The item of each row, and whether it was added for this very row.
-
-        An id with two texts is an error in `file`. With no file, the first whole text stands.
-        """
-        key = ["id_source", "external_id"]
-        stored = pd.concat(
-            fetch_among(
-                self._connection,
-                _ITEMS.where(items.c.id_source == source),
-                items.c.external_id,
-                ids,
-            )
-            for source, ids in rows.groupby("id_source")["external_id"]
-        )
-        found = rows[key].merge(stored[[*key, "item_id", "text_id", "cut"]], how="left", on=key)
-        item_ids = found["item_id"].fillna(0).to_numpy(np.int64, copy=True)
-        group = rows.groupby(key, sort=False).ngroup().to_numpy(np.int64)
-        if file is not None:
-            whole = found["text_id"].where(found["cut"].eq(False)).fillna(0).to_numpy()
-            _check_texts(rows, group, whole, file)
-
-        is_new = item_ids == 0
-        self.fill_in(rows[~is_new], item_ids[~is_new], stored)
-        firsts = _first_known(rows[is_new], group[is_new], key)
-        new_ids = pd.Series(self._insert(firsts), index=firsts.index)
-        item_ids[is_new] = new_ids.loc[group[is_new]]
-        return item_ids, is_new & ~pd.Series(group).duplicated().to_numpy()
 
     def with_texts(self, text_ids: "pd.Series[int]") -> pd.DataFrame:
         stored = fetch_among(self._connection, _ITEMS, items.c.text_id, text_ids.unique())
@@ -101,7 +69,7 @@ class Items:
         """Store what the rows know and their items did not. Returns `stored` brought up to date."""
         if rows.empty:
             return stored
-        offered = _first_known(rows, item_ids, [])
+        offered = _first_known(rows, item_ids)
         held = stored.set_index("item_id")
         before = held.loc[offered.index]
         better_text = ~_is_unknown(offered, "text_id") & (
@@ -141,9 +109,9 @@ def _is_unknown(frame: pd.DataFrame, name: str) -> "pd.Series[bool]":
     return frame[name] == 0 if items.c[name].foreign_keys else frame[name].isna()
 
 
-def _first_known(rows: pd.DataFrame, groups: NDArray[np.int64], names: list[str]) -> pd.DataFrame:
+def _first_known(rows: pd.DataFrame, groups: NDArray[np.int64]) -> pd.DataFrame:
     references = {"text_id": np.int64, "system_id": np.int64}
-    blanked = rows[[*names, *DETAILS, "cut"]].assign(
+    blanked = rows[[*DETAILS, "cut"]].assign(
         **{name: rows[name].where(rows[name] != 0) for name in references}
     )
     firsts = blanked.groupby(groups, sort=False).first()
@@ -152,17 +120,3 @@ def _first_known(rows: pd.DataFrame, groups: NDArray[np.int64], names: list[str]
         best = pd.Series(worth).groupby(groups, sort=False).idxmin()
         firsts[_ABOUT_THE_TEXT] = rows[_ABOUT_THE_TEXT].iloc[best].set_axis(firsts.index)
     return firsts.fillna(dict.fromkeys(references, 0)).astype(references)
-
-
-def _check_texts(
-    rows: pd.DataFrame, group: NDArray[np.int64], stored_text: NDArray[np.float64], file: str
-) -> None:
-    given = rows["text_id"].where((rows["text_id"] != 0) & ~rows["cut"])
-    expected = np.where(stored_text != 0, stored_text, given.groupby(group).transform("first"))
-    clashes = rows[given.notna() & (given != expected)]
-    if len(clashes):
-        line, name = clashes.iloc[0][["line", "external_id"]]
-        raise DataError(
-            f'{file}:{line}: the id "{name}" already belongs to another text. If this file '
-            "numbers its rows on its own, give its ids a scope with --source NAME."
-        )

@@ -9,7 +9,7 @@ from routelab.core.errors import DataError
 from routelab.core.hashing import text_hash
 from routelab.core.verdict import SET_AXES, label_key
 from routelab.store import schema
-from routelab.store.bulk import fetch_among, insert_rows, next_id
+from routelab.store.bulk import insert_rows, next_id, rows_among
 
 MAX_LABELS_PER_AXIS = 10_000
 
@@ -47,6 +47,10 @@ class Names:
             )
         return found
 
+    def forget_classifiers(self) -> None:
+        """For after some have been deleted."""
+        self._classifiers.clear()
+
     def model_version(self, name: str) -> int:
         if name not in self._model_versions:
             self._model_versions[name] = self._find_or_add(schema.model_versions, {"name": name})
@@ -59,8 +63,7 @@ class Names:
         if not hashes:
             return [0] * len(bodies)
         query = select(table.c.hash, table.c.id)
-        stored = fetch_among(self.connection, query, table.c.hash, hashes.values())
-        ids = dict(zip(stored["hash"], stored["id"].tolist(), strict=True))
+        ids = dict(rows_among(self.connection, query, table.c.hash, hashes.values()))
         new = [(digest, body) for body, digest in hashes.items() if digest not in ids]
         rows = [(id_, *row) for id_, row in enumerate(new, next_id(self.connection, table))]
         insert_rows(self.connection, table, ("id", "hash", "body"), rows)

@@ -1,13 +1,13 @@
 """What gateways recorded about requests, besides their texts and verdicts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import fields
 from operator import attrgetter
 
 from sqlalchemy import Connection, select
 
 from routelab.core.record import Served
-from routelab.store.bulk import fetch_among, insert_rows
+from routelab.store.bulk import insert_rows, rows_among
 from routelab.store.names import Names
 from routelab.store.schema import requests
 
@@ -15,16 +15,13 @@ _PLAIN = [field.name for field in fields(Served) if field.name != "conversation"
 
 
 def save_served(
-    connection: Connection, names: Names, item_ids: Sequence[int], given: Sequence[Served | None]
-) -> None:
-    """An item keeps the first record of how it was served."""
-    offered = {id_: it for id_, it in zip(item_ids[::-1], given[::-1], strict=True) if it}
-    if not offered:
-        return
+    connection: Connection, names: Names, offered: Mapping[int, Served], first_new_item: int
+) -> set[int]:
+    """An item keeps the first record of how it was served. Returns the items that had none."""
     key = requests.c.item_id
-    for id_ in fetch_among(connection, select(key), key, offered)["item_id"].tolist():
-        del offered[id_]
-    new = sorted(offered.items())
+    older = (id_ for id_ in offered if id_ < first_new_item)
+    unknown = offered.keys() - {id_ for (id_,) in rows_among(connection, select(key), key, older)}
+    new = [(id_, offered[id_]) for id_ in sorted(unknown)]
     conversations = names.texts([it.conversation for _, it in new])
     plain = attrgetter(*_PLAIN)
     rows = (
@@ -32,3 +29,4 @@ def save_served(
         for (id_, it), conversation in zip(new, conversations, strict=True)
     )
     insert_rows(connection, requests, ("item_id", "conversation_id", *_PLAIN), rows)
+    return unknown

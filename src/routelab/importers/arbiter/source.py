@@ -1,0 +1,179 @@
+"""Reads Arbiter's database, of any age, without changing it or holding up its writer."""
+
+import shutil
+import sqlite3
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from routelab.core.errors import DataError
+from routelab.store.database import APPLICATION_ID
+
+_MAGIC = b"SQLite format 3\0"
+_PAGE_ROWS = 1_000
+_REQUIRED = {"id", "trace_id", "ts", "provider", "model", "routing_rationale"}
+
+Ref = tuple[int, int, int, str | None, str, bytes]
+"""A captured block: its owner, message index, position, role, type and hash."""
+
+
+class Row(NamedTuple):
+    id: int
+    kind: str
+    trace_id: str
+    ts: str
+    arrival_ts: str | None
+    session_key: str | None
+    provider: str
+    model: str
+    config_epoch: str | None
+    routing_rationale: str
+    error: str | None
+    latency_ms: int | None
+    cost_usd: float | None
+    status_code: int | None
+    domain: str | None
+    difficulty: str | None
+    cost_class: str | None
+    required_capabilities_json: str | None
+    tags_json: str | None
+    request_kind: str | None
+    alias_used: str | None
+    actual_model: str | None
+    client_effort: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+
+
+def is_sqlite(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC
+    except OSError:
+        return False
+
+
+class Source:
+    """One consistent view of the database."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection = connection
+        present = {it[1] for it in self.ask("PRAGMA table_info(requests)")}
+        if not present >= _REQUIRED:
+            if self.ask("PRAGMA application_id") == [(APPLICATION_ID,)]:
+                raise DataError(f"{path} is a routelab store. Export from it, and import that.")
+            raise DataError(
+                f"{path} is an SQLite database, but not Arbiter's: it has no table `requests` "
+                f"with {', '.join(sorted(_REQUIRED - present))}."
+            )
+        stand_ins = {
+            "kind": "iif(routing_rationale LIKE 'LLM classifier %', 'classifier', 'client')",
+            "difficulty": "effort" if "effort" in present else "NULL",
+        }
+        columns = [
+            it if it in present else f"{stand_ins.get(it, 'NULL')} AS {it}" for it in Row._fields
+        ]
+        self.table = f"(SELECT {', '.join(columns)} FROM requests)"
+        """`requests` with the columns of `Row`, for use in a query."""
+        tables = {name for (name,) in self.ask("SELECT name FROM sqlite_master")}
+        self.has_content = {"content", "content_refs"} <= tables
+        self.body = lru_cache(maxsize=64)(self._body)
+        self.size = lru_cache(maxsize=200_000)(self._size)
+
+    def ask(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return self._connection.execute(query, parameters).fetchall()
+        except sqlite3.OperationalError as error:
+            if "decode" not in str(error):
+                raise
+        # Go stores any bytes as text. Forgiving that is slow, so it waits until it is needed.
+        self._connection.text_factory = _as_text
+        try:
+            return self._connection.execute(query, parameters).fetchall()
+        finally:
+            self._connection.text_factory = str
+
+    def rows(self, condition: str, *parameters: Any) -> list[Row]:
+        found = self.ask(f"SELECT * FROM {self.table} WHERE {condition}", parameters)
+        return list(map(Row._make, found))
+
+    def pages(self, after: int) -> Iterator[tuple[list[Row], dict[int, list[Ref]]]]:
+        """The rows in the order of writing, with the blocks of each as the client sent them."""
+        while rows := self.rows("id > ? ORDER BY id LIMIT ?", after, _PAGE_ROWS):
+            after = rows[-1].id
+            yield rows, self.refs(rows[0].id, after)
+
+    def refs(self, first: int, last: int, direction: str = "request") -> dict[int, list[Ref]]:
+        by_owner: dict[int, list[Ref]] = defaultdict(list)
+        if self.has_content:
+            for ref in self.ask(
+                "SELECT owner_id, msg_index, position, role, block_type, hash FROM content_refs "
+                "WHERE owner_kind = 'request' AND owner_id BETWEEN ? AND ? AND direction = ?",
+                (first, last, direction),
+            ):
+                by_owner[ref[0]].append(ref)
+        return by_owner
+
+    def _body(self, digest: bytes) -> str | None:
+        found = self.ask("SELECT CAST(body AS BLOB) FROM content WHERE hash = ?", (digest,))
+        return _as_text(found[0][0]) if found and found[0][0] is not None else None
+
+    def _size(self, digest: bytes) -> int | None:
+        found = self.ask("SELECT length(body) FROM content WHERE hash = ?", (digest,))
+        return found[0][0] if found else None
+
+
+def _as_text(stored: bytes) -> str:
+    return stored.decode("utf-8", "replace")
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[Source]:
+    real = path.resolve()
+    log = real.with_name(real.name + "-wal")
+    try:
+        with ExitStack() as stack:
+            before = _stamp(real)
+            # Any other way of opening an idle WAL database leaves files of ours beside it.
+            at_rest = _uses_a_log(real) and not log.exists()
+            try:
+                connection = _view(stack, real, "immutable=1" if at_rest else "mode=ro")
+            except sqlite3.OperationalError:
+                if not log.exists():
+                    raise
+                # A log can be read only with its index, which a read-only folder cannot take.
+                folder = stack.enter_context(tempfile.TemporaryDirectory())
+                copy, _ = (Path(shutil.copy(it, folder)) for it in (real, log))
+                connection, at_rest = _view(stack, copy, "mode=ro"), True
+            yield Source(connection, path)
+            if at_rest and _stamp(real) != before:
+                raise DataError(f"Arbiter started on {path} while it was being read. Try again.")
+    except (sqlite3.Error, OSError) as error:
+        raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _view(stack: ExitStack, path: Path, mode: str) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?{mode}"
+    connection = stack.enter_context(
+        closing(sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None))
+    )
+    connection.execute("PRAGMA cache_size = -65536")
+    connection.execute("BEGIN")
+    connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
+    return connection
+
+
+def _uses_a_log(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(19)[18:] == b"\2"
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_mtime_ns, status.st_size
