@@ -7,12 +7,17 @@ from routelab.core.errors import RoutelabError
 
 if TYPE_CHECKING:
     from routelab.learn.estimator import LocalClassifier
+    from routelab.routing.router import Router
     from routelab.workbench import Workbench
 
-__all__ = ["LocalClassifier", "RoutelabError", "Workbench"]
+__all__ = ["LocalClassifier", "RoutelabError", "Router", "Workbench"]
 
 # Loaded on first use, so that routing never waits for pandas or scikit-learn.
-_HOMES = {"LocalClassifier": "learn.estimator", "Workbench": "workbench"}
+_HOMES = {
+    "LocalClassifier": "learn.estimator",
+    "Router": "routing.router",
+    "Workbench": "workbench",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -52,9 +52,15 @@ def score(evidence: Evidence, judged: Judged) -> dict[str, Any]:
         "latency_ms_p50": median,
         "latency_ms_p95": slow,
         "n_latency": len(latency),
-        "cost_usd_per_1000": cost.mean() * 1000 if len(cost) else math.nan,
+        "cost_usd_per_1000": mean_cost(judged) * 1000,
         "n_cost": len(cost),
     }
+
+
+def mean_cost(judged: Judged) -> float:
+    """Verdicts that needed no call cost a known 0, which says nothing about those that did."""
+    known = _known(judged.column("cost_usd"))
+    return float(known.mean()) if known.any() or len(known) == len(judged.at) else math.nan
 
 
 def _known(values: Floats) -> Floats:

@@ -7,10 +7,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from routelab.catalog.sources import STDIN, Kind
-from routelab.config.document import read_document
+from routelab.config.document import Problem, read_document
 from routelab.config.fields import Name, Section, Text
-from routelab.config.loader import _raise_any, _unknown_keys, _validate
-from routelab.config.references import Problem
+from routelab.config.problems import raise_any, unknown_keys, validate
 from routelab.core.errors import suggest
 
 Milliseconds = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
@@ -66,8 +65,8 @@ def read_mapping(
 ) -> tuple[MappingFile, dict[str, tuple[Path, Kind | None]]]:
     """The mapping, and each source's file and kind by the name it was given, first source first."""
     document = read_document(path)
-    mapping = _validate(MappingFile, document)
-    problems: list[Problem] = list(_unknown_keys(mapping, ()))
+    mapping = validate(MappingFile, document)
+    problems: list[Problem] = list(unknown_keys(mapping, ()))
     files: dict[str, tuple[Path, Kind | None]] = {}
     for entry in mapping.sources:
         file = path.parent / Path(entry.path).expanduser()
@@ -84,11 +83,11 @@ def read_mapping(
             choices = suggest(provider.source, files, "sources")
             problem = f'is "{provider.source}", which is not a listed source. {choices}'
             problems.append((("providers", name, "source"), problem))
-    _raise_any(document, problems)
+    raise_any(document, problems)
     return mapping, files
 
 
 def declared_models(config: Path) -> dict[str, list[str]]:
     """Reads no more of a config than this, as its catalog file may be the one about to be made."""
-    providers = _validate(_Declarations, read_document(config)).providers
+    providers = validate(_Declarations, read_document(config)).providers
     return {name: sorted(set(providers[name].models)) for name in sorted(providers)}

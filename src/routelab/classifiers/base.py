@@ -3,11 +3,11 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from routelab.config.classifiers import ClassifierEntry, Options
+from routelab.config.classifiers import Entry, Options, Threshold
 from routelab.core.hashing import version_hash
 from routelab.core.matching import compile_matcher
 from routelab.core.preparation import Preparation
@@ -31,13 +31,23 @@ class Classifier(ABC):
     denials: frozenset[tuple[str, str]] = frozenset()
     """Pairs of axis and value that stand for "no", and so leave their axis as it was."""
 
-    def __init__(self, entry: ClassifierEntry, axes: Iterable[str], prepare: Preparation) -> None:
+    def __init__(self, entry: Entry, axes: Iterable[str], prepare: Preparation) -> None:
         self.name = entry.name
         self.type: str = entry.type
         self.gated = entry.only_if_unset
         self.axes = tuple(axes)
         self.prepare = prepare
         self._options: Options = entry.config
+        self.offers = entry.offers
+        given = entry.config.threshold
+        self.thresholds = (
+            given
+            if isinstance(given, dict)
+            else {}
+            if given is None
+            else dict.fromkeys(self.axes, Threshold(at_least=given))
+        )
+        """They are not part of the version: they act on a verdict after it is given and stored."""
         self._matchers = [compile_matcher(it.mode, it.pattern) for it in entry.config.match]
 
     @abstractmethod
@@ -80,6 +90,19 @@ class Classifier(ABC):
             for verdict in judgement.verdicts:
                 verdict.latency_ms, verdict.cost_usd = latency_ms, 0.0
         return judgement
+
+    def under_threshold(self, verdict: Verdict) -> Verdict:
+        """The verdict as it stands once this classifier's threshold on its axis is applied."""
+        threshold = self.thresholds.get(verdict.axis)
+        if threshold is None or verdict.outcome in (Outcome.DECLINED, Outcome.FAILED):
+            return verdict
+        if verdict.model_version and threshold.model_version not in (None, verdict.model_version):
+            why = f"its threshold was measured on {threshold.model_version}, not {verdict.model_version}"
+        elif (verdict.sureness or 0.0) < threshold.at_least:
+            why = f"below its threshold of {threshold.at_least:g}"
+        else:
+            return verdict
+        return replace(verdict, outcome=Outcome.DECLINED, rationale=why)
 
     def complete(self, judgement: Judgement) -> None:
         """Record a decline on each axis that got no verdict, so that silence can be counted."""

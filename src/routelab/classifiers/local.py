@@ -1,17 +1,17 @@
 """`local`: a model trained by routelab, run in this process."""
 
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from routelab.classifiers.base import Classifier, Judgement
 from routelab.config.classifiers import LocalEntry
-from routelab.config.loader import Config
+from routelab.config.loader import Config, model_folder
 from routelab.core.errors import ConfigError, ModelError, suggest
 from routelab.core.hashing import text_hash
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
-from routelab.core.verdict import DEFAULT_AXIS, Outcome, label_key
+from routelab.core.verdict import DEFAULT_AXIS, UNFAMILIAR, Outcome, Verdict, label_key
 
 if TYPE_CHECKING:
     pass
@@ -28,7 +28,7 @@ class Local(Classifier):
 
         place = ("classifiers", config.settings.classifiers.index(entry))
         try:
-            self._model = LocalModel.load(_find_folder(entry.config.model_path, config.path))
+            self._model = LocalModel.load(model_folder(entry.config.model_path, config.path))
         except ModelError as error:
             problem = f"cannot be loaded. {error}"
             where = (*place, "config", "model_path")
@@ -49,6 +49,10 @@ class Local(Classifier):
 
         super().__init__(entry, self._model_axes, Preparation.from_json(self._model.preparation))
         self._escapes = self._model.preparation.get(ESCAPE_LABELS, {})
+        self.offers = {
+            axis: tuple(map(str, self._model.axes[own].labels))
+            for axis, own in self._model_axes.items()
+        } | {axis: labels for axis, labels in self.offers.items() if axis not in self._model_axes}
         denials = self._model.preparation.get(DENIALS, {})
         self.denials = frozenset(
             (axis, value)
@@ -62,6 +66,23 @@ class Local(Classifier):
     def _settings(self) -> dict[str, Any]:
         return {"model": self._model.version, "axes": self._model_axes}
 
+    def under_threshold(self, verdict: Verdict) -> Verdict:
+        """A threshold in the config takes the place of the model's own, even a higher one."""
+        if (
+            verdict.axis in self.thresholds
+            and verdict.value is not None
+            and verdict.rationale != UNFAMILIAR
+        ):
+            verdict = replace(
+                verdict,
+                outcome=self._outcome(self._model_axes[verdict.axis], verdict.value),
+                rationale=None,
+            )
+        return super().under_threshold(verdict)
+
+    def _outcome(self, model_axis: str, value: object) -> Outcome:
+        return Outcome.ESCAPED if value == self._escapes.get(model_axis) else Outcome.ANSWERED
+
     def _judge_text(self, request: Request) -> Judgement:
         text = self.read(request)
         if not text:
@@ -71,8 +92,7 @@ class Local(Classifier):
         verdicts = []
         for axis, model_axis in self._model_axes.items():
             prediction = predictions[model_axis]
-            escaped = prediction.value == self._escapes.get(model_axis)
-            outcome = Outcome.ESCAPED if escaped else Outcome.ANSWERED
+            outcome = self._outcome(model_axis, prediction.value)
             verdicts.append(
                 self.verdict(
                     axis,
@@ -91,10 +111,3 @@ class Local(Classifier):
     def _seen(self) -> dict[str, frozenset[int]]:
         seen = self._model.seen
         return {axis: frozenset(seen[axis].tolist()) for axis in self._model_axes.values()}
-
-
-def _find_folder(model_path: str, config_path: Path) -> Path:
-    """Beside the config, like its other paths; else where `train --out` would have put it."""
-    written = Path(model_path).expanduser()
-    beside_config = config_path.parent / written
-    return written if written.exists() and not beside_config.exists() else beside_config

@@ -1,9 +1,9 @@
-"""What `llm` and `decisions` share: targets, the call, and its cost."""
+"""What the classifiers that call a model share: targets, the call, and its cost."""
 
 import json
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from routelab.catalog.prices import Usage, cost_of
@@ -11,8 +11,8 @@ from routelab.classifiers.base import Classifier, Judgement, capped
 from routelab.config.classifiers import (
     DEFAULT_MAX_INPUT_CHARS,
     DEFAULT_TIMEOUT,
-    DecisionsEntry,
-    LlmEntry,
+    Entry,
+    RemoteOptions,
 )
 from routelab.config.loader import Config
 from routelab.core.record import MAX_NAME_CHARS, well_formed
@@ -20,7 +20,7 @@ from routelab.core.request import Request
 from routelab.core.verdict import Outcome, Verdict
 from routelab.providers.client import Attempt, Client, redact
 from routelab.providers.targets import Target, alias_targets, model_target, reachable_targets
-from routelab.providers.wire import Call, as_text, read_usage
+from routelab.providers.wire import Call, as_text, dig, read_usage
 
 ESCAPE_DESCRIPTION = "none of the above apply"
 # English runs nearer to 4. An estimate that guards a cap should err on the dear side.
@@ -37,14 +37,14 @@ class Called:
 class Remote(Classifier):
     expected_output_tokens: int
 
-    def __init__(
-        self, entry: LlmEntry | DecisionsEntry, axes: Iterable[str], config: Config
-    ) -> None:
+    def __init__(self, entry: Entry, axes: Iterable[str], config: Config) -> None:
         options = entry.config
+        assert isinstance(options, RemoteOptions)
         super().__init__(entry, axes, capped(options, default=DEFAULT_MAX_INPUT_CHARS))
         self.fallback = options.fallback
         self._config = config
         self._alias = options.alias
+        self._max_reply_bytes = options.max_response_bytes
         self._extra_body = options.extra_body
         self._sorts_options = options.option_order == "sorted"
         self._timeout = options.timeout if (options.timeout or 0) > 0 else None
@@ -104,7 +104,7 @@ class Remote(Classifier):
 
         attempts = await client.send(
             alias_targets(self._config, self._alias) if self._alias else self.targets,
-            lambda target: self.build(target, text),
+            lambda target: self._limited(self.build(target, text)),
             usable,
             self._timeout or DEFAULT_TIMEOUT,
         )
@@ -113,14 +113,20 @@ class Remote(Classifier):
             cost_of(read_usage(it.reply), it.target.catalog_row) for it in attempts if it.replied
         ]
         known = [cost for cost in costs if cost is not None]
-        model = as_text(last.reply.get("model")) if last.reply else None
+        model = as_text(dig(last.reply, "model"))
         for verdict in verdicts:
             verdict.model_version = well_formed(model[:MAX_NAME_CHARS]) if model else None
             verdict.latency_ms = round(sum(attempt.seconds for attempt in attempts) * 1000, 1)
             verdict.cost_usd = sum(known) if known and len(known) == len(costs) else None
+            verdict.unreached = not last.replied
             if verdict.rationale:
                 verdict.rationale = well_formed(redact(last.target, verdict.rationale))
         return Called(verdicts, replied=last.replied)
+
+    def _limited(self, call: Call) -> Call:
+        return (
+            replace(call, max_reply_bytes=self._max_reply_bytes) if self._max_reply_bytes else call
+        )
 
     def conclude(self, verdicts: list[Verdict]) -> Judgement:
         """The judgement for a call's verdicts, fresh or from the cache."""

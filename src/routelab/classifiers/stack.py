@@ -1,55 +1,42 @@
-"""A config's classifiers in their order: gates, fallbacks, decisive hits and the merge."""
+"""A config's classifiers in their order: gates, thresholds, fallbacks, decisive hits and the merge."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
-import httpx
-
+from routelab.classifiers.askers import Asker
 from routelab.classifiers.base import Classifier, Judgement
-from routelab.classifiers.decisions import Decisions
-from routelab.classifiers.heuristic import Heuristic
-from routelab.classifiers.llm import Llm
-from routelab.classifiers.local import Local
-from routelab.classifiers.remote import Remote
+from routelab.classifiers.types import build_classifier
 from routelab.config.loader import Config, load_config
 from routelab.core.errors import ConfigError, suggest
 from routelab.core.hashing import version_hash
 from routelab.core.request import Request
 from routelab.core.signals import Signals
-from routelab.core.sync import run_sync
 from routelab.core.verdict import MERGED, Outcome, Verdict, encode_set
-from routelab.providers.client import Client
-
-TYPES: dict[str, Callable[[Any, Config], Classifier]] = {
-    "heuristic": Heuristic,
-    "capability_detector": Heuristic,
-    "llm": Llm,
-    "decisions": Decisions,
-    "local": Local,
-}
-
-Caller = Callable[[Remote, str], Awaitable[list[Verdict]]]
-"""Gets a remote classifier's verdicts on a prepared text: from the network, or from a cache."""
 
 
 class ClassifierStack:
     """The classifiers of one config."""
 
-    def __init__(self, config: Config, transport: httpx.AsyncBaseTransport | None = None) -> None:
+    def __init__(self, config: Config) -> None:
         self.config = config
-        self.classifiers = {
-            entry.name: TYPES[entry.type](entry, config) for entry in config.settings.classifiers
-        }
-        self._transport = transport
+        entries, automatic = config.settings.classifiers, config.settings.routing.automatic
+        self.classifiers = {entry.name: build_classifier(entry, config) for entry in entries}
+        in_ai_mode = automatic is not None and automatic.mode == "ai"
+        self.merged = [
+            self.classifiers[entry.name]
+            for entry in entries
+            if not entry.on_demand
+            and entry.shadow is None
+            and (in_ai_mode or not entry.only_in_ai_mode)
+        ]
+        """Those that the merge asks. The others wait for a rule or a router that names them."""
 
     @classmethod
-    def from_config(
-        cls, path: str | os.PathLike[str], *, transport: httpx.AsyncBaseTransport | None = None
-    ) -> Self:
-        return cls(load_config(path), transport)
+    def from_config(cls, path: str | os.PathLike[str]) -> Self:
+        return cls(load_config(path))
 
     def named(self, name: str) -> Classifier:
         if name not in self.classifiers:
@@ -61,7 +48,7 @@ class ClassifierStack:
     def version(self) -> str:
         """A hash of all that changes the merged answer."""
         return version_hash(
-            [(it.version, it.gated, it.fallback) for it in self.classifiers.values()]
+            [(it.version, it.gated, it.fallback, repr(it.thresholds)) for it in self.merged]
         )
 
     def definitions(
@@ -78,52 +65,29 @@ class ClassifierStack:
             for it in chosen
         }
 
-    def merged_verdicts(self, signals: Signals) -> list[Verdict]:
-        """The answer of the whole config on each axis, at the time and cost of all it asked."""
-        asked = {verdict.classifier: verdict for verdict in signals.verdicts}.values()
-        costs = [verdict.cost_usd for verdict in asked]
-        merged = []
-        for axis in dict.fromkeys(axis for it in self.classifiers.values() for axis in it.all_axes):
-            verdict = Verdict(axis, MERGED, MERGED, self.version, Outcome.DECLINED)
-            if axis in signals.members:
-                verdict.outcome, verdict.value = Outcome.ANSWERED, encode_set(signals.members[axis])
-            elif winner := signals.winners.get(axis):
-                verdict = replace(winner, classifier=MERGED, type=MERGED, version=self.version)
-                verdict.rationale = f"from {winner.classifier}"
-            verdict.latency_ms = sum(it.latency_ms or 0.0 for it in asked)
-            verdict.cost_usd = None if None in costs else sum(filter(None, costs), 0.0)
-            merged.append(verdict)
-        return merged
-
-    def classify(self, request: str | Mapping[str, Any]) -> Signals:
-        """Classify a text or a chat request body as a gateway would: no retries, no cache."""
-        read = Request.from_text(request) if isinstance(request, str) else Request(request)
-
-        async def classify_live() -> Signals:
-            async with Client(transport=self._transport) as client:
-
-                async def call(classifier: Remote, text: str) -> list[Verdict]:
-                    return (await classifier.call(text, client)).verdicts
-
-                return await self.merge(read, call)
-
-        return run_sync(classify_live)
-
-    async def merge(self, request: Request, call: Caller) -> Signals:
-        signals = Signals()
+    async def merge(
+        self, request: Request, asker: Asker, signals: Signals | None = None
+    ) -> Signals:
+        """`signals` may already hold what the caller provided, which no classifier replaces."""
+        signals = signals or Signals()
+        provided = set(signals.winners)
         # A fallback also runs in its own place, and must not be paid for twice.
         judged: dict[str, Judgement] = {}
-        for first in self.classifiers.values():
+        for first in self.merged:
             if first.gated and all(signals.is_set(axis) for axis in first.axes):
+                continue
+            if provided and provided.issuperset(first.all_axes):
                 continue
             classifier = first
             while True:
                 if (judgement := judged.get(classifier.name)) is None:
-                    judgement = judged[classifier.name] = await ask(classifier, request, call)
-                    signals.verdicts += judgement.verdicts
-                for verdict in judgement.verdicts:
-                    if (verdict.axis, verdict.value) not in classifier.denials:
-                        signals.add(verdict)
+                    judgement = judged[classifier.name] = await asker.ask(classifier, request)
+                    for verdict in _note(signals, classifier, judgement):
+                        if (
+                            not classifier.denials
+                            or (verdict.axis, verdict.value) not in classifier.denials
+                        ):
+                            signals.add(verdict)
                 if not judgement.falls_back or classifier.fallback is None:
                     break
                 classifier = self.classifiers[classifier.fallback]
@@ -131,11 +95,40 @@ class ClassifierStack:
                 break
         return signals
 
+    async def consult(
+        self, names: Sequence[str], request: Request, asker: Asker, signals: Signals
+    ) -> None:
+        """Ask, all at once, those of `names` that have not spoken. They fill no axis."""
+        waiting = [self.classifiers[name] for name in names if name not in signals.standing]
+        for classifier, judgement in zip(
+            waiting, await asker.ask_all(waiting, request), strict=True
+        ):
+            _note(signals, classifier, judgement)
 
-async def ask(classifier: Classifier, request: Request, call: Caller) -> Judgement:
-    """One classifier's own judgement, with no gate and no fallback."""
-    judgement = classifier.judge(request)
-    if judgement is None:
-        assert isinstance(classifier, Remote)
-        return classifier.conclude(await call(classifier, classifier.read(request)))
-    return judgement
+    def merged_verdicts(self, signals: Signals) -> list[Verdict]:
+        """The answer of the whole config on each axis, at the time and cost of all it asked."""
+        asked = {verdict.classifier: verdict for verdict in signals.verdicts}.values()
+        costs = [verdict.cost_usd for verdict in asked]
+        merged = []
+        for axis in dict.fromkeys(axis for it in self.merged for axis in it.all_axes):
+            verdict = Verdict(axis, MERGED, MERGED, self.version, Outcome.DECLINED)
+            if axis in signals.members:
+                verdict.outcome, verdict.value = Outcome.ANSWERED, encode_set(signals.members[axis])
+            elif winner := signals.winners.get(axis):
+                verdict = replace(
+                    winner, classifier=MERGED, type=MERGED, version=self.version, probabilities=None
+                )
+                verdict.rationale = f"from {winner.classifier}"
+            verdict.latency_ms = sum(it.latency_ms or 0.0 for it in asked)
+            verdict.cost_usd = None if None in costs else sum(filter(None, costs), 0.0)
+            merged.append(verdict)
+        return merged
+
+
+def _note(signals: Signals, classifier: Classifier, judgement: Judgement) -> list[Verdict]:
+    signals.verdicts += judgement.verdicts
+    standing = judgement.verdicts
+    if classifier.thresholds:
+        standing = [classifier.under_threshold(verdict) for verdict in standing]
+    signals.standing[classifier.name] = standing
+    return standing

@@ -8,7 +8,7 @@ from routelab.cli.common import app
 from routelab.core.errors import RoutelabError
 from routelab.core.wording import printable
 
-for _commands in ("project", "data", "labelling", "evaluating", "training"):
+for _commands in ("project", "data", "labelling", "evaluating", "training", "routing", "catalog"):
     import_module(f"routelab.cli.{_commands}")
 
 

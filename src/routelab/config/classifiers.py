@@ -12,11 +12,11 @@ from pydantic import (
     model_validator,
 )
 
-from routelab.config.fields import Name, Seconds, Section, Text, as_written
+from routelab.config.fields import Name, Probability, Seconds, Section, Text, as_written
 from routelab.core.errors import suggest
 from routelab.core.matching import Mode, compile_matcher, compile_regex
 from routelab.core.preparation import Block
-from routelab.core.verdict import DEFAULT_AXIS, SET_AXES, UNMATCHED, label_key
+from routelab.core.verdict import DEFAULT_AXIS, REQUEST_KIND, SET_AXES, UNMATCHED, Offers, label_key
 
 DEFAULT_MAX_INPUT_CHARS = 8192
 DEFAULT_TIMEOUT = 10.0
@@ -108,6 +108,14 @@ class Strip(Section):
         return self
 
 
+class Threshold(Section):
+    at_least: Probability
+    version: Name | None = None
+    """The classifier's version when the threshold was measured. Another is a load error."""
+    model_version: Name | None = None
+    """The model that answered then. An answer from another is declined."""
+
+
 class Options(Section):
     """The part of `config:` that every classifier type has."""
 
@@ -119,6 +127,7 @@ class Options(Section):
     max_input_chars: int | None = None
     strip: list[Strip] = []
     turn: Literal["first", "last"] = "first"
+    threshold: Probability | dict[Axis, Threshold] | None = None
 
     @field_validator("match", mode="before")
     @classmethod
@@ -168,6 +177,7 @@ class RemoteOptions(Options):
     timeout: Seconds | None = None
     option_order: Literal["sorted", "declared"] = "sorted"
     extra_body: dict[str, Any] = {}
+    max_response_bytes: PositiveInt | None = None
 
     @field_validator("timeout", mode="before")
     @classmethod
@@ -187,6 +197,10 @@ class LlmOptions(RemoteOptions):
     escape: Name | None = None
     instructions: Text = ""
     logprobs: bool = False
+    reply: Literal["label", "scores"] = "label"
+    """`scores` asks for a JSON object with a score for every label."""
+    rationale: bool = True
+    max_output_tokens: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _escape_is_a_label(self) -> Self:
@@ -241,14 +255,41 @@ class DecisionsOptions(RemoteOptions):
         return self
 
 
+class AuditOptions(Section):
+    teacher: Name
+    share: Probability = 0.02
+
+
 class LocalOptions(Options):
     model_path: Name
+    labels: list[Name] = []
+    """For an ONNX sequence classifier: names for its classes, in their order."""
+    audit: AuditOptions | None = None
 
 
 class Entry(Section):
     name: Name
     axis: Axis | None = None
+    type: str
     only_if_unset: bool = False
+    on_demand: bool = False
+    """It fills no axis, and runs only when a rule or a router names it."""
+    only_in_ai_mode: bool = False
+    shadow: Probability | None = None
+    """A gateway runs it on this share of requests, for the record alone."""
+    config: Options
+
+    @property
+    def own_offers(self) -> Offers:
+        """What its type can answer, apart from `match`."""
+        return {}
+
+    @property
+    def offers(self) -> Offers:
+        offers, options = self.own_offers, self.config
+        for axis, labels in list(offers.items())[: bool(options.value)]:
+            offers[axis] = labels if labels is None else (*labels, options.value or "")
+        return offers | ({REQUEST_KIND: (options.request_kind,)} if options.request_kind else {})
 
 
 class HeuristicEntry(Entry):
@@ -258,6 +299,11 @@ class HeuristicEntry(Entry):
     @property
     def own_axis(self) -> str:
         return "capabilities" if self.type == "capability_detector" else self.axis or DEFAULT_AXIS
+
+    @property
+    def own_offers(self) -> Offers:
+        labels = (*self.config.groups, *(it for it in self.config.detect if it != "vision"))
+        return {self.own_axis: labels} if labels or self.config.value else {}
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -274,10 +320,27 @@ class LlmEntry(Entry):
     type: Literal["llm"]
     config: LlmOptions
 
+    @property
+    def own_offers(self) -> Offers:
+        return {self.axis or DEFAULT_AXIS: tuple(self.config.labels)}
+
 
 class DecisionsEntry(Entry):
     type: Literal["decisions"]
     config: DecisionsOptions
+
+    @property
+    def own_offers(self) -> Offers:
+        offers: Offers = {}
+        for it in self.config.questions.values():
+            # As in Arbiter, a level does not count as a tag that can be given.
+            labels = (
+                *it.labels,
+                *(it.levels if it.axis != "tags" else ()),
+                *filter(None, [it.value]),
+            )
+            offers[it.axis] = (*(offers.get(it.axis) or ()), *labels)
+        return offers
 
     @model_validator(mode="after")
     def _has_no_axis(self) -> Self:
@@ -290,7 +353,6 @@ class LocalEntry(Entry):
     type: Literal["local"]
     config: LocalOptions
 
-
-ClassifierEntry = Annotated[
-    HeuristicEntry | LlmEntry | DecisionsEntry | LocalEntry, Field(discriminator="type")
-]
+    @property
+    def own_offers(self) -> Offers:
+        return {self.axis: tuple(self.config.labels) or None} if self.axis else {}

@@ -11,6 +11,7 @@ import yaml
 from routelab.core.errors import ConfigError
 
 Place = tuple[str | int, ...]
+Problem = tuple[Place, str]
 
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 64
@@ -42,11 +43,16 @@ class Document:
     value: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
 
+    def line_of(self, place: Place) -> int:
+        """The line of the nearest key that was written."""
+        return next(
+            (self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), 1
+        )
+
     def describe(self, place: Place, problem: str) -> str:
-        """`file:line: the.key[0] problem`, on the line of the nearest key that was written."""
-        known = next((place[:n] for n in range(len(place), 0, -1) if place[:n] in self.lines), ())
+        """`file:line: the.key[0] problem`."""
         key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
-        return f"{self.name}:{self.lines.get(known, 1)}: {key[1:] or 'the config'} {problem}"
+        return f"{self.name}:{self.line_of(place)}: {key[1:] or 'the config'} {problem}"
 
 
 def read_document(path: Path) -> Document:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from routelab.config.document import WrittenFloat, WrittenInt
 
@@ -36,6 +36,7 @@ def _seconds(value: Any) -> float:
 
 Text = Annotated[str, BeforeValidator(as_written)]
 Name = Annotated[Text, AfterValidator(_not_blank)]
+Probability = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 
 

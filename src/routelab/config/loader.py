@@ -1,33 +1,26 @@
 """Loads a config and reports all of its mistakes at once, each with its file and line."""
 
+import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
-
-from routelab.config.classifiers import DEFAULT_TIMEOUT, RemoteOptions
-from routelab.config.document import Document, Place, parse_document, read_document, read_text
-from routelab.config.fields import Section
-from routelab.config.references import Problem, broken_references
+from routelab.config.classifiers import DEFAULT_TIMEOUT, LocalEntry, RemoteOptions
+from routelab.config.conditions import When
+from routelab.config.dialects import translate
+from routelab.config.document import Document, Place, Problem, parse_document, read_text
+from routelab.config.listing import parse_listing
+from routelab.config.problems import attempt, raise_any, sentences, unknown_keys, validate
+from routelab.config.references import broken_references
+from routelab.config.rule_checks import RuleFindings, check_routing
 from routelab.config.schema import CatalogFile, CatalogRow, Settings
-from routelab.core.errors import ConfigError, suggest
+from routelab.core.errors import ConfigError
+from routelab.core.verdict import label_key
 
-S = TypeVar("S", bound=Section)
-
-_CLASSIFIER_TYPES = ("heuristic", "capability_detector", "llm", "decisions", "local")
-_EXPECTED = {
-    "dict_type": "must be a map",
-    "model_type": "must be a map",
-    "model_attributes_type": "must be a map",
-    "list_type": "must be a list",
-    "string_type": "must be text",
-    "missing": "is missing",
-    "too_short": "is empty",
-}
+MODEL_FILE = "model.json"
 
 
 @dataclass(frozen=True)
@@ -35,11 +28,15 @@ class Config:
     settings: Settings
     catalog: dict[tuple[str, str], CatalogRow]
     """Rows by provider and model; an inline row replaces the file's row whole."""
+    whens: dict[Place, When]
     path: Path
     text: str
+    """In the native format, even where the file is in another."""
     document: Document
     advice: list[str]
-    """What loads, but is probably not what was meant."""
+    """What loads, but is probably not what was meant, or was left out in translation."""
+    faults: list[str]
+    """What loads, as it does in Arbiter, but fails a router when a request gets there."""
 
     @property
     def label(self) -> str:
@@ -54,83 +51,134 @@ class Config:
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
+    """Arbiter's YAML with our additions, Switchyard's TOML, or Semantic Router's YAML."""
     path = Path(path).expanduser()
-    return parse_config(read_text(path), path)
-
-
-def parse_config(text: str, path: Path) -> Config:
-    """`path` is where the text stands, or would: other paths in it start from there."""
-    document = parse_document(text, str(path))
-    settings = _validate(Settings, document)
-    unknown = list(_unknown_keys(settings, ()))
-    # Arbiter ignores what it does not know inside `config:`, so working configs hold such keys.
-    ignored = [(place, problem) for place, problem in unknown if "config" in place[:-1]]
-    _raise_any(
-        document, [*(it for it in unknown if it not in ignored), *broken_references(settings)]
+    text = read_text(path)
+    if (translation := translate(text, path)) is None:
+        return parse_config(text, path)
+    config = parse_config(
+        translation.text, path, f"{path} (as `routelab config convert` prints it)"
     )
+    config.advice[:0] = translation.left_out
+    return config
 
-    rows = settings.model_catalog
-    if settings.model_catalog_file:
-        listing = read_document(path.parent / settings.model_catalog_file)
-        generated = _validate(CatalogFile, listing)
-        _raise_any(listing, list(_unknown_keys(generated, ())))
-        rows = generated.model_catalog + rows
-    advice = [*ignored, *_advice(settings, document)]
+
+def parse_config(text: str, path: Path, name: str | None = None) -> Config:
+    """`path` is where the native text stands, or would: other paths in it start from there."""
+    document = parse_document(text, name or str(path))
+    settings, problems = attempt(Settings, document.value)
+    if settings is None:
+        raise_any(document, [*problems, *_problems_elsewhere(document.value, problems, path)])
+    assert settings is not None
+    rules, errors, ignored = _cross_check(settings, path)
+    raise_any(document, [*errors, *rules.faults] if errors else [])
+    rows = [*_generated_rows(settings, path), *settings.model_catalog]
     return Config(
         settings,
         {(row.provider, row.model): row for row in rows},
+        rules.whens,
         path,
         text,
         document,
-        [_sentence(document, problem) for problem in advice],
+        sentences(document, [*ignored, *_advice(settings, document)]),
+        sentences(document, rules.faults),
     )
 
 
-def _validate(schema: type[S], document: Document) -> S:
+def model_folder(model_path: str, config_path: Path) -> Path:
+    """Beside the config, like its other paths; else where `train --out` would have put it."""
+    written = Path(model_path).expanduser()
+    beside_config = config_path.parent / written
+    return written if written.exists() and not beside_config.exists() else beside_config
+
+
+def _cross_check(
+    settings: Settings, path: Path
+) -> tuple[RuleFindings, list[Problem], list[Problem]]:
+    rules = check_routing(settings, _model_axes(settings, path))
+    unknown = list(unknown_keys(settings))
+    # Arbiter ignores what it does not know inside `config:`, so working configs hold such keys.
+    ignored = [(place, problem) for place, problem in unknown if "config" in place[2:-1]]
+    errors = [
+        *(it for it in unknown if it not in ignored),
+        *broken_references(settings),
+        *rules.errors,
+    ]
+    return rules, errors, ignored
+
+
+def _model_axes(settings: Settings, path: Path) -> Iterator[str]:
+    for entry in settings.classifiers:
+        if isinstance(entry, LocalEntry) and entry.axis is None:
+            with suppress(
+                OSError, ValueError, KeyError, TypeError
+            ):  # Loading the model will say why.
+                manifest = json.loads(
+                    (model_folder(entry.config.model_path, path) / MODEL_FILE).read_bytes()
+                )
+                yield from (label_key(axis["name"]) for axis in manifest["axes"])
+
+
+def _problems_elsewhere(value: Any, problems: list[Problem], path: Path) -> Iterator[Problem]:
+    """Check the config less its broken entries, so that one run shows every mistake."""
+    broken = {place[:2] for place, _ in problems}
+    if not isinstance(value, dict) or () in broken:
+        return
+    rest: dict[str, Any] = {}
+    positions: dict[str, list[int]] = {}
+    names = set()
+    for key, section in value.items():
+        if isinstance(section, list):
+            positions[key] = [n for n in range(len(section)) if (key, n) not in broken]
+            names |= {
+                str(it.get("name"))
+                for n, it in enumerate(section)
+                if (key, n) in broken and isinstance(it, dict)
+            }
+            section = [section[n] for n in positions[key]]
+        elif isinstance(section, dict):
+            names |= {name for name in section if (key, name) in broken}
+            section = {name: it for name, it in section.items() if (key, name) not in broken}
+        if (key,) not in broken:
+            rest[key] = section
+    if (settings := attempt(Settings, rest)[0]) is None:
+        return
+    rules, errors, _ = _cross_check(settings, path)
+    sections = {place[0] for place in broken}
+    for place, problem in [*errors, *rules.faults]:
+        # What a broken entry would have offered is unknown, so its absence is no mistake.
+        rests_on_it = any(f'"{name}"' in problem for name in names)
+        rests_on_it |= "providers" in sections and "model" in problem
+        rests_on_it |= bool(sections & {"classifiers", "aliases"}) and bool(
+            {"when", "no_pin", "force"} & set(place)
+        )
+        if not rests_on_it:
+            if len(place) > 1 and isinstance(place[0], str) and isinstance(place[1], int):
+                place = (place[0], positions[place[0]][place[1]], *place[2:])
+            yield place, problem
+
+
+def _generated_rows(settings: Settings, path: Path) -> list[CatalogRow]:
+    """The file's rows for declared models. It is meant to list more than any one config uses."""
+    if not settings.model_catalog_file:
+        return []
+    file = path.parent / settings.model_catalog_file
     try:
-        return schema.model_validate(document.value)
-    except ValidationError as error:
-        problems = [_translate(details) for details in error.errors()]
-    raise ConfigError("\n".join(_sentence(document, problem) for problem in problems))
-
-
-def _raise_any(document: Document, problems: list[Problem]) -> None:
-    if problems:
-        raise ConfigError("\n".join(_sentence(document, problem) for problem in problems))
-
-
-def _sentence(document: Document, problem: Problem) -> str:
-    return document.describe(*problem).removesuffix(".") + "."
-
-
-def _translate(details: ErrorDetails) -> Problem:
-    """Pydantic's finding in our words. Only a choice is quoted back, as any other may be a key."""
-    place, kind, context = details["loc"], details["type"], details.get("ctx", {})
-    if place[:1] == ("classifiers",) and len(place) > 2:
-        place = place[:2] + place[3:]  # Pydantic puts the entry's type into the path.
-    if kind == "union_tag_not_found":
-        return (*place, "type"), "is missing"
-    if kind == "union_tag_invalid":
-        found = context["tag"]
-        return (*place, "type"), f'is "{found}". {suggest(found, _CLASSIFIER_TYPES, "types")}'
-    if kind == "literal_error":
-        found = str(details["input"])
-        choices = context["expected"].split("'")[1::2]
-        return place, f'is "{found}". {suggest(found, choices, "choices")}'
-    if kind == "value_error":
-        return place, str(context["error"])
-    return place, _EXPECTED.get(kind) or details["msg"].replace("Input should", "must", 1)
-
-
-def _unknown_keys(value: Any, place: Place) -> Iterator[Problem]:
-    if isinstance(value, BaseModel):
-        known = type(value).model_fields
-        for key in value.model_extra or ():
-            yield (*place, key), f"is not a known key. {suggest(key, known, 'keys')}"
-        value = {key: getattr(value, key) for key in known}
-    if isinstance(value, dict | list):
-        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _unknown_keys(inner, (*place, step))
+        listing = parse_listing(read_text(file), str(file))
+    except ConfigError as error:
+        raise ConfigError(f"{path}: model_catalog_file: {error}") from None
+    generated = validate(CatalogFile, listing)
+    problems = list(unknown_keys(generated))
+    inline = {(row.provider, row.model) for row in settings.model_catalog}
+    rows: dict[tuple[str, str], CatalogRow] = {}
+    for index, row in enumerate(generated.model_catalog):
+        provider, key = settings.providers.get(row.provider), (row.provider, row.model)
+        if provider and (row.model in provider.models or not provider.models) and key not in inline:
+            if key in rows:
+                problems.append((("model_catalog", index), f"repeats {row.provider}/{row.model}"))
+            rows[key] = row
+    raise_any(listing, problems)
+    return list(rows.values())
 
 
 def _advice(settings: Settings, document: Document) -> Iterator[Problem]:
@@ -141,5 +189,5 @@ def _advice(settings: Settings, document: Document) -> Iterator[Problem]:
                 ("classifiers", index, "config", "timeout"),
                 f'has no unit, so the default of {DEFAULT_TIMEOUT:g}s applies. Write "{written}s"',
             )
-    if settings.guardrails.get("pre"):
-        yield ("guardrails", "pre"), "is not applied: classifiers read the stored text as it is"
+    if settings.guardrails.post:
+        yield ("guardrails", "post"), "is not applied: replies pass through as they are"

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from routelab.config.classifiers import LlmOptions, RemoteOptions
-from routelab.config.document import Place
+from routelab.config.classifiers import LlmOptions, LocalOptions, RemoteOptions
+from routelab.config.document import Place, Problem
 from routelab.config.schema import Settings
-from routelab.core.errors import suggest
+from routelab.core.errors import not_a
 from routelab.core.verdict import MERGED
+
+_PROVIDER_TYPES = {"decisions": "decisions", "sequence_classifier": "classify"}
+_FREE_TYPES = ("heuristic", "capability_detector", "local")
 
 MAX_ALIAS_DEPTH = 5
 """An alias and four nested steps, as in Arbiter."""
-
-Problem = tuple[Place, str]
 
 
 def broken_references(settings: Settings) -> Iterator[Problem]:
@@ -20,10 +21,6 @@ def broken_references(settings: Settings) -> Iterator[Problem]:
     yield from alias_problems
     yield from _catalog_problems(settings)
     yield from _classifier_problems(settings, aliases_resolve=not alias_problems)
-
-
-def _not_a(found: str, singular: str, choices: list[str], plural: str) -> str:
-    return f'is "{found}", which is not {singular}. {suggest(found, choices, plural)}'
 
 
 def _alias_problems(settings: Settings) -> Iterator[Problem]:
@@ -38,11 +35,11 @@ def _alias_problems(settings: Settings) -> Iterator[Problem]:
                 known = [other for other, it in settings.aliases.items() if it.type]
                 if member.provider not in known:
                     known += settings.providers
-                    problem = _not_a(member.provider, "a provider", known, "choices")
+                    problem = not_a(member.provider, "a provider", known, "choices")
                     yield (*place, "provider"), problem
             elif member.model and provider.models and member.model not in provider.models:
                 what = f'a model of "{member.provider}"'
-                yield (*place, "model"), _not_a(member.model, what, provider.models, "models")
+                yield (*place, "model"), not_a(member.model, what, provider.models, "models")
 
 
 def _alias_nesting_problems(settings: Settings) -> Iterator[Problem]:
@@ -67,11 +64,11 @@ def _catalog_problems(settings: Settings) -> Iterator[Problem]:
         place = ("model_catalog", index)
         provider = settings.providers.get(row.provider)
         if provider is None:
-            problem = _not_a(row.provider, "a provider", list(settings.providers), "providers")
+            problem = not_a(row.provider, "a provider", list(settings.providers), "providers")
             yield (*place, "provider"), problem
         elif provider.models and row.model not in provider.models:
             what = f'a model of "{row.provider}"'
-            yield (*place, "model"), _not_a(row.model, what, provider.models, "models")
+            yield (*place, "model"), not_a(row.model, what, provider.models, "models")
         if (row.provider, row.model) in seen:
             yield place, f"repeats {row.provider}/{row.model}"
         seen.add((row.provider, row.model))
@@ -87,6 +84,16 @@ def _classifier_problems(settings: Settings, aliases_resolve: bool) -> Iterator[
             yield ("classifiers", index, "name"), f'is "{MERGED}", which names the merged answer'
         seen.add(entry.name)
         options = entry.config
+        if (
+            isinstance(options, LocalOptions)
+            and options.audit
+            and options.audit.teacher
+            not in (paid := [name for name, kind in types.items() if kind not in _FREE_TYPES])
+        ):
+            yield (
+                ("classifiers", index, "config", "audit", "teacher"),
+                not_a(options.audit.teacher, "a classifier that calls a model", paid, "choices"),
+            )
         if not isinstance(options, RemoteOptions):
             continue
         place = ("classifiers", index, "config")
@@ -95,9 +102,12 @@ def _classifier_problems(settings: Settings, aliases_resolve: bool) -> Iterator[
         if options.fallback is None:
             continue
         if options.fallback not in types:
-            problem = _not_a(options.fallback, "a classifier", list(types), "classifiers")
+            problem = not_a(options.fallback, "a classifier", list(types), "classifiers")
             yield (*place, "fallback"), problem
-        elif types[options.fallback] in ("decisions", entry.type):
+        elif types[options.fallback] not in _FREE_TYPES and (
+            entry.type,
+            types[options.fallback],
+        ) != ("decisions", "llm"):
             yield (
                 (*place, "fallback"),
                 f'is "{options.fallback}", of type {types[options.fallback]}. The only paid '
@@ -109,21 +119,21 @@ def _target_problem(settings: Settings, kind: str, options: RemoteOptions) -> st
     if options.alias is not None:
         routable = [name for name, alias in settings.aliases.items() if alias.type]
         if options.alias not in routable:
-            return _not_a(options.alias, "a pinned or group alias", routable, "aliases to call")
+            return not_a(options.alias, "a pinned or group alias", routable, "aliases to call")
         reached = _destinations(settings, options.alias)
     elif owner := settings.provider_of(model := options.model or ""):
         reached = {(owner, True)}
     else:
         declared = [name for provider in settings.providers.values() for name in provider.models]
-        return _not_a(model, "a declared model", declared, "models")
+        return not_a(model, "a declared model", declared, "models")
     for name, names_a_model in sorted(reached):
         provider = settings.providers[name]
         leads = f'leads to "{name}", a provider of type {provider.type}'
-        if (provider.type == "decisions") != (kind == "decisions"):
+        if (None if provider.chats else provider.type) != _PROVIDER_TYPES.get(kind):
             return f"{leads}, which a classifier of type {kind} cannot call"
         if isinstance(options, LlmOptions) and options.logprobs and provider.type == "anthropic":
             return f"{leads}, which gives no logprobs"
-        if not names_a_model and not provider.models:
+        if kind != "sequence_classifier" and not names_a_model and not provider.models:
             return f"{leads}, but names no model, and the provider declares none"
     return None
 

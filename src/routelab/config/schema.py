@@ -1,17 +1,43 @@
 """The schema of a whole config."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator, model_validator
 
-from routelab.config.classifiers import ClassifierEntry
+from routelab.config.classifiers import DecisionsEntry, HeuristicEntry, LlmEntry, LocalEntry
 from routelab.config.fields import Name, Seconds, Section, Text
+from routelab.config.judges import (
+    CapabilityJudgeEntry,
+    CustomJudgeEntry,
+    EscalationJudgeEntry,
+    SequenceEntry,
+)
+from routelab.config.routers import (
+    AliasAffinity,
+    AnyRouter,
+    Budget,
+    Guardrails,
+    Routing,
+    SessionAffinity,
+)
 
 DEFAULT_PROVIDER_TIMEOUT = 60.0
 
+ClassifierEntry = Annotated[
+    HeuristicEntry
+    | LlmEntry
+    | DecisionsEntry
+    | LocalEntry
+    | SequenceEntry
+    | CapabilityJudgeEntry
+    | CustomJudgeEntry
+    | EscalationJudgeEntry,
+    Field(discriminator="type"),
+]
+
 
 class Provider(Section):
-    type: Literal["anthropic", "openai", "ollama", "decisions"]
+    type: Literal["anthropic", "openai", "ollama", "decisions", "classify"]
     endpoint: Name = Field(repr=False)
     key: Text = Field(default="", repr=False)
     headers: dict[str, Text] = Field(default={}, repr=False)
@@ -21,6 +47,14 @@ class Provider(Section):
     timeout: Seconds = DEFAULT_PROVIDER_TIMEOUT
     retry_max: NonNegativeInt = 0
     cache_ttl: Seconds | None = None
+    enabled: bool = True
+    light_model: Name | None = None
+    """What a budget, the cost guardrail or an easy request is moved down to."""
+    strong_model: Name | None = None
+
+    @property
+    def chats(self) -> bool:
+        return self.type not in ("decisions", "classify")
 
     @field_validator("endpoint")
     @classmethod
@@ -31,6 +65,8 @@ class Provider(Section):
 class Member(Section):
     provider: Name
     model: Name | None = None
+    extra_body: dict[str, Any] = {}
+    """Fields to add to each request. The request's own win."""
 
 
 class Alias(Section):
@@ -39,13 +75,15 @@ class Alias(Section):
     type: Literal["pinned", "group"] | None = None
     provider: Name | None = None
     model: Name | None = None
+    extra_body: dict[str, Any] = {}
+    affinity: AliasAffinity | None = None
     members: list[Member] = []
     select: Literal["random", "ordered", "cheapest_input", "cheapest_output", "fastest"] = "random"
 
     @property
     def destinations(self) -> list[Member]:
         if self.type == "pinned" and self.provider is not None:
-            return [Member(provider=self.provider, model=self.model)]
+            return [Member(provider=self.provider, model=self.model, extra_body=self.extra_body)]
         return self.members
 
     @model_validator(mode="after")
@@ -72,11 +110,39 @@ class CatalogRow(Section):
     input_modalities: list[Text] | None = None
     max_input_tokens: int | None = None
     max_output_tokens: int | None = None
+    tier: Literal["light", "mid", "premium"] | None = None
     metadata: dict[str, Any] = {}
 
 
 class CatalogFile(Section):
     model_catalog: list[CatalogRow] = []
+
+
+class Storage(Section):
+    path: Text = Field(default="", repr=False)
+    capture_content: bool = False
+    content_ttl: Seconds = 0.0
+
+    @field_validator("content_ttl", mode="before")
+    @classmethod
+    def _empty_is_for_good(cls, ttl: Any) -> Any:
+        return ttl or 0
+
+
+class Server(Section):
+    client_keys: dict[str, Name] = Field(default={}, repr=False)
+    """By a name of your choosing. With none, the gateway serves loopback alone."""
+
+
+class Admin(Section):
+    key: Name | None = Field(default=None, repr=False)
+    forward_auth_header: Text = ""
+
+
+class Logging(Section):
+    level: Literal["", "debug", "info", "warn", "error"] = ""
+    format: Text = ""
+    output: Text = ""
 
 
 class Settings(CatalogFile):
@@ -86,14 +152,21 @@ class Settings(CatalogFile):
     classifiers: list[ClassifierEntry] = []
     model_catalog_file: Name | None = None
 
-    # A gateway's config loads whole, but these sections do not affect what classifiers read here.
-    routers: list[dict[str, Any]] = []
-    routing: dict[str, Any] = {}
-    session_affinity: dict[str, Any] = {}
-    storage: dict[str, Any] = {}
-    guardrails: dict[str, Any] = {}
-    admin: dict[str, Any] = {}
-    logging: dict[str, Any] = {}
+    routers: list[AnyRouter] = []
+    routing: Routing = Field(default_factory=Routing)
+    budgets: list[Budget] = []
+    session_affinity: SessionAffinity = Field(default_factory=SessionAffinity)
+    guardrails: Guardrails = Field(default_factory=Guardrails)
+    storage: Storage = Field(default_factory=Storage)
+    server: Server = Field(default_factory=Server)
+    admin: Admin = Field(default_factory=Admin)
+    logging: Logging = Field(default_factory=Logging)
+
+    @property
+    def destinations(self) -> list[str]:
+        """The pinned and group aliases, and the declared chat models."""
+        models = (model for it in self.providers.values() if it.chats for model in it.models)
+        return [*(name for name, alias in self.aliases.items() if alias.type), *models]
 
     def provider_of(self, model: str) -> str | None:
         """A model that several providers declare belongs to the first by name."""

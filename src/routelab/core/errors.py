@@ -52,6 +52,10 @@ class ReportError(RoutelabError):
     """A notebook of the report did not run to its end."""
 
 
+def not_a(found: str, singular: str, choices: Iterable[str], plural: str) -> str:
+    return f'is "{found}", which is not {singular}. {suggest(found, choices, plural)}'
+
+
 def suggest(found: str, choices: Iterable[str], plural: str) -> str:
     """The end of an error message: the nearest choice, then what there is to choose from."""
     known = sorted(choices)

@@ -1,15 +1,16 @@
 """The seven ways in which a pattern can match a text."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, Literal
-
-import re2
 
 Mode = Literal[
     "prefix", "exact", "line_prefix", "line_exact", "paragraph_prefix", "paragraph_exact", "regex"
 ]
+
+Span = tuple[int, int]
 
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 _SPLITTERS: dict[str, Callable[[str], Iterable[str]]] = {
@@ -36,6 +37,36 @@ def compile_matcher(mode: Mode, pattern: str) -> Callable[[str], bool]:
     )
 
 
+def compile_finder(mode: Mode, pattern: str) -> Callable[[str], list[Span]]:
+    """The parts of a text that a pattern matches: a prefix itself, else the whole line or paragraph."""
+    matches = compile_matcher(mode, pattern)
+
+    def find(text: str) -> list[Span]:
+        if not matches(text):
+            return []
+        if mode == "regex":
+            return list(_regex_spans(pattern, text))
+        if mode == "prefix":
+            start = len(text) - len(text.lstrip())
+            return [(start, start + len(pattern))]
+        if mode == "exact":
+            return [(0, len(text))]
+        gaps = (_BLANK_LINE if mode.startswith("paragraph") else re.compile("\n")).finditer(text)
+        edges = [0, *(gap.end() for gap in gaps), len(text)]
+        return [(start, end) for start, end in pairwise(edges) if matches(text[start:end])]
+
+    return find
+
+
+def _regex_spans(pattern: str, text: str) -> Iterator[Span]:
+    encoded, done, chars = text.encode("utf-8", "replace"), 0, 0
+    for found in compile_regex(pattern).finditer(encoded):
+        start = chars + len(encoded[done : found.start()].decode("utf-8", "ignore"))
+        chars, done = start + len(found.group().decode("utf-8", "ignore")), found.end()
+        if chars > start:
+            yield start, chars
+
+
 def _regex_matcher(pattern: str) -> Callable[[str], bool]:
     search = compile_regex(pattern).search
     return lambda text: bool(text) and search(text.encode("utf-8", "replace")) is not None
@@ -45,6 +76,8 @@ def _regex_matcher(pattern: str) -> Callable[[str], bool]:
 def compile_regex(pattern: str) -> Any:
     """A pattern over UTF-8 bytes. Raises ValueError, with the reason, if it is not valid."""
     # RE2 is Arbiter's dialect, and no pattern can make it take more than linear time.
+    import re2
+
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True

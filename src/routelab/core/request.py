@@ -3,9 +3,11 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from routelab.core.errors import DataError
+
+MAX_BODY_BYTES = 64 * 2**20
 
 _ATTACHMENT_PARTS = frozenset({"image_url", "file", "image", "document"})
 _NOT_SPOKEN = ("system", "tool", "function")  # A tool's result is nobody's words.
@@ -29,6 +31,12 @@ class Request:
     agent's hundreds. Header names are in lower case.
     """
 
+    format: Literal["openai", "anthropic"] = "openai"
+    client = ""
+    """The name of the key that it came with."""
+    as_sent: "Request | None" = None
+    """The request before guardrails rewrote it, if any did."""
+
     def __init__(self, body: Mapping[str, Any], headers: Mapping[str, str] = _NO_HEADERS) -> None:
         turns = body.get("messages") if isinstance(body, dict | Mapping) else None
         if not isinstance(turns, list):
@@ -38,8 +46,20 @@ class Request:
             raise DataError('"model" must be a string.')
         self.body, self.headers, self.model = body, headers, model
         self.turns: list[Any] = turns
-        self.as_sent: Request | None = None
-        """The request before guardrails rewrote it, if any did."""
+
+    def with_fields(self, **fields: Any) -> "Request":
+        """This request as a guardrail rewrote it. A field that is None or empty text is dropped."""
+        body = {
+            key: it
+            for key, it in {**self.body, **fields}.items()
+            if key not in fields or it not in (None, "")
+        }
+        rewritten = Request(body, self.headers)
+        rewritten.format, rewritten.client = self.format, self.client
+        rewritten.as_sent = sent = self.as_sent or self
+        rewritten.effort, rewritten.has_tools = sent.effort, sent.has_tools
+        rewritten.has_attachment = sent.has_attachment
+        return rewritten
 
     @classmethod
     def from_text(cls, text: str, system: str = "") -> Self:
@@ -61,6 +81,7 @@ class Request:
         ]
         body = {"model": known.get("model"), "system": system, "messages": turns}
         request = cls(body, known.get("headers", _NO_HEADERS))
+        request.client = known.get("client", "")
         request.effort = known.get("effort")
         request.has_tools = known.get("tools", False)
         request.has_attachment = known.get("attachment", False)
@@ -72,6 +93,7 @@ class Request:
         """What routing reads other than text, as JSON. Only the named headers are kept."""
         known = {
             "model": self.model,
+            "client": self.client,
             "effort": self.effort,
             "tools": self.has_tools,
             "attachment": self.has_attachment,

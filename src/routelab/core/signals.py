@@ -22,6 +22,14 @@ class Signals:
     """The union on each set-valued axis."""
     verdicts: list[Verdict] = field(default_factory=list)
     """Every verdict given, winner or not, in the order of asking."""
+    standing: dict[str, list[Verdict]] = field(default_factory=dict)
+    """The same by classifier, once its threshold has had its say."""
+
+    def said_by(self, classifier: str, axis: str | None = None) -> Verdict | None:
+        """A classifier's verdict on an axis, or on its first."""
+        return next(
+            (it for it in self.standing.get(classifier, ()) if axis in (None, it.axis)), None
+        )
 
     def add(self, verdict: Verdict) -> None:
         if verdict.value is None or verdict.outcome in (Outcome.DECLINED, Outcome.FAILED):
@@ -40,7 +48,7 @@ class Signals:
     def values(self) -> dict[str, str | list[str]]:
         """Each filled axis, with `unmatched` where the best answer was an escape."""
         filled: dict[str, str | list[str]] = {
-            axis: winner.value or "" if self.is_set(axis) else UNMATCHED
+            axis: winner.value or "" if winner.outcome is Outcome.ANSWERED else UNMATCHED
             for axis, winner in self.winners.items()
         }
         return filled | {axis: sorted(held) for axis, held in self.members.items() if held}

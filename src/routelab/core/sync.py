@@ -1,12 +1,21 @@
 """The bridge from synchronous code to the async calls."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
-import anyio.from_thread
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+def finish(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never has to wait. A loop would cost more than a routing decision."""
+    try:
+        work.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    work.close()
+    raise RuntimeError("This coroutine needs an event loop.")
 
 
 def run_sync(work: Callable[[], Awaitable[T]]) -> T:
@@ -20,6 +29,8 @@ def run_sync(work: Callable[[], Awaitable[T]]) -> T:
     except RuntimeError:
         pass
     else:
+        import anyio.from_thread
+
         # A notebook's own loop is busy running the cell that called us.
         with anyio.from_thread.start_blocking_portal() as portal:
             return portal.call(start)

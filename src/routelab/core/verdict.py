@@ -13,6 +13,16 @@ SET_AXES = frozenset({"capabilities", "tags"})
 UNMATCHED = "unmatched"
 """What an escape leaves on its axis. Rules can match it, and it counts as unset."""
 
+WEAK_CORRECT, STRONG_CORRECT = "weak_correct", "strong_correct"
+"""Whether each model solved the task, as yes or no. A capability judge forecasts the first."""
+BOUNDARY = "capability_boundary"
+
+UNFAMILIAR = "unlike the training texts"
+"""The rationale of a local model that declines because its probabilities would mean nothing."""
+
+Offers = dict[str, tuple[str, ...] | None]
+"""The labels that a classifier can give on each axis, or None where its config does not say."""
+
 MERGED = "merged"
 """The name and type under which the merged answer of a whole config is stored."""
 
@@ -52,6 +62,23 @@ class Verdict:
     """The classifier was trained on this text, so the verdict proves nothing about it."""
     sampled: bool = False
     """The item was picked at random from those that the classifier would not have seen."""
+    unreached: bool = False
+    """It failed for want of a reply, not because of one. This is not stored."""
+
+    @property
+    def sureness(self) -> float | None:
+        """What thresholds act on: the value's probability if there is one, else the confidence."""
+        if self.probabilities and self.axis not in SET_AXES:
+            return self.probabilities.get(self.value or "") or max(self.probabilities.values())
+        return self.confidence
+
+    def score_for(self, label: str) -> float | None:
+        """The probability of a label, whether or not it won. None if the verdict does not tell."""
+        if self.outcome is Outcome.FAILED or self.rationale == UNFAMILIAR:
+            return None
+        if self.probabilities and label in self.probabilities:
+            return self.probabilities[label]
+        return self.confidence if label == self.value else None
 
 
 def label_key(name: str) -> str:

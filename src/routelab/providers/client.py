@@ -1,25 +1,22 @@
 """Sends calls, and decides what a failure means: try the next target, wait, or stop."""
 
 import asyncio
-import email.utils
 import json
 import math
 import random
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
-
-import httpx
 
 from routelab.config.document import VARIABLE
 from routelab.config.schema import DEFAULT_PROVIDER_TIMEOUT
 from routelab.core.errors import CredentialError
 from routelab.providers.targets import Target
+from routelab.providers.transport import Reply, Transport, TransportError
 from routelab.providers.wire import Call, dig, error_text
 
-MAX_REPLY_BYTES = 8 * 2**20
 MAX_RETRY_AFTER = 300.0
 _FIRST_BACKOFF = 0.5
 _MAX_BACKOFF = 8.0
@@ -52,25 +49,17 @@ class Client:
     call after another with the same bad key.
     """
 
-    def __init__(
-        self,
-        *,
-        retries: int = 0,
-        patient: bool = False,
-        transport: httpx.AsyncBaseTransport | None = None,
-    ) -> None:
+    def __init__(self, transport: Transport, *, retries: int = 0, patient: bool = False) -> None:
+        self._transport = transport
         self._retries = retries
         self._patient = patient
-        self._transport = transport
-        self._http: httpx.AsyncClient | None = None
         self._resume_at: dict[str, float] = {}
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._http is not None:
-            await self._http.aclose()
+        await self._transport.close()
 
     async def send(
         self,
@@ -112,39 +101,37 @@ class Client:
     async def _attempt(self, target: Target, call: Call, left: float) -> Attempt:
         if problem := unusable_credentials(target):
             return self._refuse(target, 0.0, problem)
-        if self._http is None:  # Loading certificates takes longer than most cached runs do.
-            limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-            self._http = httpx.AsyncClient(transport=self._transport, timeout=None, limits=limits)
+        self._transport.open()
         limit = target.provider.timeout
         limit = min(left, limit if limit > 0 else DEFAULT_PROVIDER_TIMEOUT)
         started = time.perf_counter()
         try:
             async with asyncio.timeout(limit):
-                response, body = await _post(self._http, call)
+                content = json.dumps(call.body, separators=(",", ":")).encode()
+                response = await self._transport.post(
+                    call.url, call.headers, content, call.max_reply_bytes
+                )
         except TimeoutError:
             return Attempt(target, limit, error=f"no reply within {limit:.3g}s")
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            cause = redact(target, f"{type(error).__name__}: {error}")
-            passing = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
-            return Attempt(target, time.perf_counter() - started, error=cause, passing=passing)
-        return self._judge(target, time.perf_counter() - started, response, body)
+        except TransportError as error:
+            seconds = time.perf_counter() - started
+            return Attempt(target, seconds, error=redact(target, str(error)), passing=error.passing)
+        return self._judge(target, time.perf_counter() - started, call, response)
 
-    def _judge(
-        self, target: Target, seconds: float, response: httpx.Response, body: bytes | None
-    ) -> Attempt:
+    def _judge(self, target: Target, seconds: float, call: Call, response: Reply) -> Attempt:
+        status, body = response.status, response.body
         if body is None:
-            error = f"the reply is larger than {MAX_REPLY_BYTES >> 20} MiB"
-            return Attempt(target, seconds, error=error, replied=response.is_success)
+            error = f"the reply is larger than the limit of {call.max_reply_bytes:,} bytes"
+            return Attempt(target, seconds, error=error, replied=status < 300)
         try:
             reply = json.loads(body)
         except (ValueError, RecursionError):
             reply = None
-        if response.is_success:
-            if not isinstance(reply, dict):
-                return Attempt(target, seconds, error="the reply is not a JSON object")
-            if not reply.get("error"):
+        if status < 300:
+            if not isinstance(reply, dict | list):
+                return Attempt(target, seconds, error="the reply is not JSON")
+            if not dig(reply, "error"):
                 return Attempt(target, seconds, reply, replied=True)
-        status = response.status_code
         said = redact(target, error_text(reply) or body.decode("utf-8", "replace"))
         error = f"HTTP {status}: {said}".removesuffix(": ")
         if _is_about_the_account(status, reply, said):
@@ -165,17 +152,6 @@ class Client:
         if self._patient:
             raise CredentialError(problem)
         return Attempt(target, seconds, error=problem)
-
-
-async def _post(http: httpx.AsyncClient, call: Call) -> tuple[httpx.Response, bytes | None]:
-    content = json.dumps(call.body, separators=(",", ":")).encode()
-    async with http.stream("POST", call.url, headers=call.headers, content=content) as response:
-        body = bytearray()
-        async for chunk in response.aiter_bytes():
-            body += chunk
-            if len(body) > MAX_REPLY_BYTES:
-                return response, None
-        return response, bytes(body)
 
 
 def _is_about_the_account(status: int, reply: Any, said: str) -> bool:
@@ -214,7 +190,7 @@ def redact(target: Target, text: str) -> str:
     return " ".join(text.split())[:_MOST_ERROR_CHARS]
 
 
-def retry_after(headers: httpx.Headers) -> float | None:
+def retry_after(headers: Mapping[str, str]) -> float | None:
     """The pause that a provider asked for, in seconds."""
     for name, unit in (("retry-after-ms", 1e-3), ("retry-after", 1.0)):
         if (value := headers.get(name)) is None:
@@ -222,6 +198,8 @@ def retry_after(headers: httpx.Headers) -> float | None:
         try:
             wait = float(value) * unit
         except ValueError:
+            import email.utils
+
             if (date := email.utils.parsedate_tz(value)) is None:
                 continue
             wait = email.utils.mktime_tz(date) - time.time()

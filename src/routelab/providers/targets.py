@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from routelab.config.loader import Config
 from routelab.config.schema import Alias, CatalogRow, Member, Provider
@@ -20,63 +21,82 @@ class Target:
     provider: Provider
     model: str
     catalog_row: CatalogRow | None
+    extra_body: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider_name}/{self.model}"
+
+
+Pick = Callable[[Sequence[Member]], int]
+"""Chooses among the members of a group that selects at random."""
+
+
+def pick_at_random(members: Sequence[Member]) -> int:
+    return random.randrange(len(members))
 
 
 def model_target(config: Config, model: str) -> Target:
-    return _target(config, config.settings.provider_of(model) or "", model)
+    return target_at(config, config.settings.provider_of(model) or "", model)
 
 
-def alias_targets(
-    config: Config, name: str, pick: Callable[[int], int] = random.randrange
-) -> list[Target]:
+def alias_targets(config: Config, name: str, pick: Pick = pick_at_random) -> list[Target]:
     """The selected member, then the group's other direct members in declared order."""
     alias = config.settings.aliases[name]
     members = alias.destinations
     chosen = _select(config, alias, members, pick)
     siblings = [
-        _target(config, member.provider, member.model)
+        target_at(config, member.provider, member.model, member.extra_body)
         for index, member in enumerate(members)
         if index != chosen and member.provider in config.settings.providers
     ]
     primary = members[chosen]
     if primary.provider in config.settings.providers:
-        return [_target(config, primary.provider, primary.model), *siblings]
+        return [target_at(config, primary.provider, primary.model, primary.extra_body), *siblings]
     nested = alias_targets(config, primary.provider, pick)[0]
-    return [_target(config, nested.provider_name, primary.model or nested.model), *siblings]
+    extra_body = nested.extra_body | primary.extra_body
+    return [
+        target_at(config, nested.provider_name, primary.model or nested.model, extra_body),
+        *siblings,
+    ]
 
 
 def reachable_targets(config: Config, name: str) -> list[Target]:
     """Every target that the alias could ever select, whatever chance decides."""
     found: dict[tuple[str, str], Target] = {}
     visited = set()
-    pending: list[tuple[str, str | None]] = [(name, None)]
-    for step in pending:
-        if step in visited:
+    pending: list[tuple[str, str | None, dict[str, Any]]] = [(name, None, {})]
+    for destination, model, extra_body in pending:
+        if (destination, model) in visited:
             continue
-        visited.add(step)
-        destination, model = step
+        visited.add((destination, model))
         if alias := config.settings.aliases.get(destination):
-            pending += [(member.provider, model or member.model) for member in alias.destinations]
+            pending += [
+                (it.provider, model or it.model, it.extra_body | extra_body)
+                for it in alias.destinations
+            ]
         else:
-            target = _target(config, destination, model)
+            target = target_at(config, destination, model, extra_body)
             found[destination, target.model] = target
     return list(found.values())
 
 
-def _select(
-    config: Config, alias: Alias, members: Sequence[Member], pick: Callable[[int], int]
-) -> int:
+def _select(config: Config, alias: Alias, members: Sequence[Member], pick: Pick) -> int:
     if alias.type == "pinned" or alias.select == "ordered":
         return 0
     if alias.select == "random":
-        return pick(len(members))
+        return pick(members)
     rows = (config.catalog.get((member.provider, member.model or "")) for member in members)
     figures = [getattr(row, _FIGURES[alias.select], None) for row in rows]
     # An unknown figure ranks last, and a tie goes to the first declared.
     return min(range(len(members)), key=lambda i: (figures[i] is None, figures[i] or 0))
 
 
-def _target(config: Config, provider_name: str, model: str | None) -> Target:
+def target_at(
+    config: Config, provider_name: str, model: str | None, extra_body: dict[str, Any] | None = None
+) -> Target:
     provider = config.settings.providers[provider_name]
     model = model or next(iter(provider.models), "")
-    return Target(provider_name, provider, model, config.catalog.get((provider_name, model)))
+    return Target(
+        provider_name, provider, model, config.catalog.get((provider_name, model)), extra_body or {}
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from routelab.catalog.prices import Usage
+from routelab.config.schema import Provider
 from routelab.providers.targets import Target
 
 ANTHROPIC_VERSION = "2023-06-01"
@@ -17,22 +18,26 @@ class Call:
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
     body: dict[str, Any]
+    max_reply_bytes: int = 8 * 2**20
 
 
-def build_call(target: Target, path: str, body: dict[str, Any], extra: dict[str, Any]) -> Call:
-    """Add the key and the provider's own headers. A null in `extra` removes that field."""
-    provider = target.provider
+def headers_for(provider: Provider) -> dict[str, str]:
+    """The key, and then the provider's own headers."""
     key = provider.key.strip()
     headers = {"content-type": "application/json"}
     if provider.type == "anthropic":
         headers |= {"anthropic-version": ANTHROPIC_VERSION, "x-api-key": key}
     elif key:
         headers["authorization"] = f"Bearer {key}"
-    headers |= {name.lower(): value.strip() for name, value in provider.headers.items()}
-    fields = {"model": target.model} | body | extra
+    return headers | {name.lower(): value.strip() for name, value in provider.headers.items()}
+
+
+def build_call(target: Target, path: str, body: dict[str, Any], extra: dict[str, Any]) -> Call:
+    """A null in `extra` removes that field."""
+    fields = {"model": target.model} | target.extra_body | body | extra
     return Call(
-        provider.endpoint + path,
-        headers,
+        target.provider.endpoint + path,
+        headers_for(target.provider),
         {name: value for name, value in fields.items() if value is not None},
     )
 
@@ -76,12 +81,13 @@ def read_usage(reply: Any) -> Usage:
     total_in = "prompt_tokens" if is_chat else "input_tokens"
     # OpenAI counts cached tokens inside the input total, and Anthropic beside it.
     inside = count(f"{total_in}_details", "cached_tokens") or 0
+    written = count(f"{total_in}_details", "cache_write_tokens") or 0
     tokens_in = count(total_in)
     return Usage(
-        input_tokens=None if tokens_in is None else max(tokens_in - inside, 0),
+        input_tokens=None if tokens_in is None else max(tokens_in - inside - written, 0),
         output_tokens=count("completion_tokens" if is_chat else "output_tokens"),
         cache_read_tokens=inside or count("cache_read_input_tokens") or 0,
-        cache_write_tokens=count("cache_creation_input_tokens") or 0,
+        cache_write_tokens=written or count("cache_creation_input_tokens") or 0,
         reported_cost=as_number(dig(reply, "usage", "cost"), 0),
     )
 

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
+from routelab.classifiers.askers import Asker
 from routelab.classifiers.remote import Remote
-from routelab.classifiers.stack import Caller
 from routelab.core.verdict import Verdict
 from routelab.providers.client import Client, WaitTooLongError
 from routelab.runs.spending import Spending, StopRunError
@@ -43,8 +43,8 @@ class PaidCalls:
         with self._store.read() as connection:
             return stored.cached_calls(connection, [key]).get(key)
 
-    def caller(self, text_id: int, repeat: int = 0) -> Caller:
-        return partial(self.verdicts, text_id=text_id, repeat=repeat)
+    def asker(self, text_id: int, repeat: int = 0) -> Asker:
+        return Asker(partial(self.verdicts, text_id=text_id, repeat=repeat))
 
     async def verdicts(
         self, classifier: Remote, text: str, text_id: int, repeat: int = 0

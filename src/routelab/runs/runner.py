@@ -12,12 +12,14 @@ import httpx
 
 from routelab.classifiers.base import Classifier
 from routelab.classifiers.remote import Remote
-from routelab.classifiers.stack import ClassifierStack, ask
+from routelab.classifiers.stack import ClassifierStack
 from routelab.core.errors import ConfigError, CredentialError, DataError
 from routelab.core.progress import Progress
 from routelab.core.verdict import MERGED, Verdict
 from routelab.providers.client import Client, unusable_credentials
+from routelab.providers.transport import HttpxTransport
 from routelab.runs.calls import DEFAULT_CONCURRENCY, DEFAULT_RETRIES, PaidCalls, for_each
+from routelab.runs.inputs import as_classified
 from routelab.runs.spending import Spending
 from routelab.store import runs as stored
 from routelab.store.bulk import batches
@@ -88,7 +90,13 @@ class Run:
         self._store, self._stack, self._options, self._progress = store, stack, options, progress
         if not stack.classifiers:
             raise ConfigError(f"{stack.config.path} has no classifiers to run.")
-        self._chosen = [stack.named(name) for name in options.classifiers or stack.classifiers]
+        # An escalation judge reads a reply, which a stored request does not have.
+        everyone = [name for name, it in stack.classifiers.items() if it.type != "escalation_judge"]
+        self._chosen = (
+            stack.merged
+            if options.as_routed
+            else [stack.named(name) for name in options.classifiers or everyone]
+        )
         self._remote = [it for it in self._chosen if isinstance(it, Remote)]
         self._spending = Spending(options.max_cost, options.max_calls)
         self._unsaved: list[tuple[int, Verdict]] = []
@@ -98,7 +106,9 @@ class Run:
 
     async def execute(self, transport: httpx.AsyncBaseTransport | None = None) -> Tally:
         options, tally = self._options, self.tally
-        async with Client(retries=options.retries, patient=True, transport=transport) as client:
+        async with Client(
+            HttpxTransport(transport), retries=options.retries, patient=True
+        ) as client:
             self._calls = PaidCalls(self._store, client, self._spending)
             item_ids = self._plan()
             if options.dry_run:
@@ -148,7 +158,12 @@ class Run:
         for batch in batches(item_ids, _BATCH_ITEMS):
             with self._store.read() as connection:
                 held = stored.latest_verdicts(connection, batch)
-                items = {item.id: item for item in stored.load_items(connection, batch)}
+                items = {
+                    item.id: item
+                    for item in as_classified(
+                        self._stack.config, stored.load_items(connection, batch)
+                    )
+                }
             tasks = [_Task(items[id_], []) for id_ in batch if id_ in items]
             for task in tasks:
                 task.missing = [
@@ -180,13 +195,13 @@ class Run:
                 yield classifier, text, stored.call_key(classifier.version, text)
 
     async def _classify(self, task: _Task) -> None:
-        call = self._calls.caller(task.item.text_id)
+        asker = self._calls.asker(task.item.text_id)
         for classifier in task.missing:
-            self._keep(task, (await ask(classifier, task.item.request, call)).verdicts)
+            self._keep(task, (await asker.ask(classifier, task.item.request)).verdicts)
         await self._finish()
 
     async def _route(self, task: _Task) -> None:
-        signals = await self._stack.merge(task.item.request, self._calls.caller(task.item.text_id))
+        signals = await self._stack.merge(task.item.request, self._calls.asker(task.item.text_id))
         new = {classifier.name for classifier in task.missing}
         self._keep(task, [verdict for verdict in signals.verdicts if verdict.classifier in new])
         self._keep(task, self._stack.merged_verdicts(signals))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import httpx
 
 from routelab.classifiers.base import Classifier
-from routelab.classifiers.stack import ask
 from routelab.core.progress import Progress
 from routelab.core.verdict import Verdict
 from routelab.providers.client import Client
+from routelab.providers.transport import HttpxTransport
 from routelab.runs.calls import DEFAULT_CONCURRENCY, DEFAULT_RETRIES, PaidCalls, for_each
 from routelab.runs.spending import Spending, StopRunError
 from routelab.store.database import Store
@@ -41,9 +41,9 @@ class Trial:
         answers: list[list[Verdict] | None] = [None] * len(items)
 
         async def work(index: int) -> None:
-            call = self.calls.caller(items[index].text_id, repeat)
+            asker = self.calls.asker(items[index].text_id, repeat)
             try:
-                answers[index] = (await ask(classifier, items[index].request, call)).verdicts
+                answers[index] = (await asker.ask(classifier, items[index].request)).verdicts
             except StopRunError as stop:  # Later items may still be in the cache.
                 self.stopped = str(stop)
             self.progress.advance()
@@ -56,7 +56,7 @@ class Trial:
 @asynccontextmanager
 async def trial(store: Store, allowance: Allowance, progress: Progress) -> AsyncIterator[Trial]:
     async with Client(
-        retries=DEFAULT_RETRIES, patient=True, transport=allowance.transport
+        HttpxTransport(allowance.transport), retries=DEFAULT_RETRIES, patient=True
     ) as client:
         calls = PaidCalls(store, client, Spending(allowance.max_cost, allowance.max_calls))
         yield Trial(calls, client, allowance.concurrency, progress)

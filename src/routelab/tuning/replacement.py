@@ -8,6 +8,7 @@ import numpy as np
 
 from routelab.analysis.evidence import Evidence, Judged
 from routelab.analysis.result import interval_of, with_interval
+from routelab.analysis.scores import mean_cost
 from routelab.core import wording as say
 from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.certify import point_threshold
@@ -109,7 +110,7 @@ def _beside(
     chained = np.where(predicted.answered[ours], right[ours], call_right)[fair]
     fair_label, fair_design = _labelled(evidence, at[fair])
     chained, alone = chained[fair_label], call_right[fair][fair_label]
-    latency, cost = (call.rows[name].mean() for name in ("latency_ms", "cost_usd"))
+    latency, cost = call.rows["latency_ms"].mean(), mean_cost(call)
     return {
         "classifier": call.name,
         "n": len(design),

@@ -1,0 +1,38 @@
+"""From a config's `type` to its classifier."""
+
+from collections.abc import Callable
+from typing import Any
+
+from routelab.classifiers.base import Classifier
+from routelab.classifiers.decisions import Decisions
+from routelab.classifiers.heuristic import Heuristic
+from routelab.classifiers.llm import Llm
+from routelab.classifiers.local import Local
+from routelab.config.classifiers import Entry
+from routelab.config.loader import Config
+from routelab.core.errors import ConfigError
+
+TYPES: dict[str, Callable[[Any, Config], Classifier]] = {
+    "heuristic": Heuristic,
+    "capability_detector": Heuristic,
+    "llm": Llm,
+    "decisions": Decisions,
+    "local": Local,
+}
+
+
+def build_classifier(entry: Entry, config: Config) -> Classifier:
+    classifier = TYPES[entry.type](entry, config)
+    for axis, threshold in classifier.thresholds.items():
+        problem = None
+        if axis not in classifier.axes:
+            problem = f"is not an axis of {entry.name}"
+        elif threshold.version not in (None, classifier.version):
+            problem = (
+                f"was measured on version {threshold.version} of {entry.name}, which has since "
+                f"changed to {classifier.version}. Remove it, and run `routelab tune threshold` again"
+            )
+        if problem:
+            place = (*config.place_of(entry.name), "config", "threshold", axis)
+            raise ConfigError(config.document.describe(place, f"{problem}."))
+    return classifier

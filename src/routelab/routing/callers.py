@@ -1,0 +1,32 @@
+"""What a request says about who sent it and what it is for."""
+
+from routelab.config.conditions import CALLER_KEYS
+from routelab.core.request import Request
+
+_BODY_FIELDS = {
+    "application": ("application",),
+    "workflow": ("workflow",),
+    "user": ("userId", "user"),
+    "department": ("department",),
+    "task_type": ("taskType", "task_type"),
+}
+ROUTING_FIELDS = frozenset(
+    {"application", "workflow", "userId", "department", "taskType", "task_type"}
+)
+"""Fields of a body that are meant for the router, and that a provider would refuse."""
+HEADERS = {key: f"x-{key.replace('_', '-')}" for key in (*CALLER_KEYS, "task_type")}
+
+
+def stated(request: Request, key: str) -> str | None:
+    """The header `x-application`, say, or else the body's field of that name."""
+    if request.headers and (value := request.headers.get(HEADERS[key], "").strip()):
+        return value
+    for name in _BODY_FIELDS[key]:
+        if isinstance(given := request.body.get(name), str) and given.strip():
+            return given.strip()
+    return None
+
+
+def as_headers(request: Request) -> dict[str, str]:
+    """All that the request states, in the form in which it is stored."""
+    return {header: value for key, header in HEADERS.items() if (value := stated(request, key))}

@@ -1,0 +1,168 @@
+"""Where a request goes, and why: as data and as a sentence."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from routelab.core.request import Request
+from routelab.core.signals import Signals
+from routelab.core.verdict import Outcome, Verdict
+from routelab.providers.targets import Target
+
+if TYPE_CHECKING:
+    from routelab.routing.judged import Escalation
+    from routelab.routing.rules import CompiledRule
+    from routelab.routing.sessions import PinSlot
+
+_CLASSIFIED_BY = {
+    "provided": "provided",
+    "heuristic": "keyword",
+    "local": "local",
+    "force": "alias",
+}
+_RESULTS: dict[bool | str | None, bool | str | None] = {
+    True: "matched",
+    False: "did not match",
+    None: "unknown",
+}
+
+
+class RefusedError(Exception):
+    """A stage of the ladder ends the request."""
+
+    def __init__(
+        self, status: int, message: str, stage: str, code: str, reason: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.stage, self.code, self.reason = status, stage, code, reason or message
+
+
+@dataclass(slots=True)
+class Decision:
+    request: Request
+    """As the guardrails left it, which is what goes upstream."""
+    now: float
+    status: int = 200
+    targets: Sequence[Target] = ()
+    """The route, then its fallbacks. A refusal has none."""
+    decided_by: str = ""
+    reason: str = ""
+    error: str | None = None
+    code: str | None = None
+    classified: Signals = field(default_factory=Signals)
+    tried: list[tuple["CompiledRule", bool | str | None]] = field(default_factory=list)
+    overrides: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    rule: "CompiledRule | None" = None
+    task_axis: str = ""
+    pin_slot: "PinSlot | None" = None
+    cache_key: bytes | None = None
+    cached: Any = None
+    """The stored reply, if the cache has one for this request."""
+    escalation: "Escalation | None" = None
+    """Set when the reply must be judged before the client gets it."""
+
+    @property
+    def provider(self) -> str | None:
+        return self.targets[0].provider_name if self.targets else None
+
+    @property
+    def model(self) -> str | None:
+        return self.targets[0].model if self.targets else None
+
+    @property
+    def fallbacks(self) -> list[dict[str, str]]:
+        return [{"provider": it.provider_name, "model": it.model} for it in self.targets[1:]]
+
+    @property
+    def signals(self) -> dict[str, str | list[str]]:
+        return self.classified.values
+
+    @property
+    def classified_by(self) -> str | None:
+        """How the task type, or failing that the first axis, got its value."""
+        winners = self.classified.winners
+        winner = winners.get(self.task_axis) or next(iter(winners.values()), None)
+        return _CLASSIFIED_BY.get(winner.type or "", "ai") if winner else None
+
+    @property
+    def explanation(self) -> str:
+        outcome = (
+            f"Routed to {self.provider}/{self.model}"
+            if self.targets
+            else f"Refused with {self.status}"
+        )
+        sentences = [f"{outcome}: {self.reason.rstrip('.')}."]
+        said = [
+            f'{axis} is "{self.signals[axis]}" ({it.classifier}{"" if it.sureness is None else f", {it.sureness:.2f}"})'
+            for axis, it in self.classified.winners.items()
+        ]
+        said += [
+            f"{axis} has {', '.join(sorted(it))}"
+            for axis, it in self.classified.members.items()
+            if it
+        ]
+        if said:
+            sentences.append(f"Signals: {'; '.join(said)}.")
+        if failed := dict.fromkeys(
+            it.classifier for it in self.classified.verdicts if it.outcome is Outcome.FAILED
+        ):
+            sentences.append(f"Failed: {', '.join(failed)}.")
+        sentences += [f"Then {it['why']}." for it in self.overrides]
+        return " ".join([*sentences, *self.warnings])
+
+    def override(self, kind: str, targets: Sequence[Target], why: str) -> None:
+        before, after = (it[0].name if it else None for it in (self.targets, targets))
+        self.overrides.append({"type": kind, "from": before, "to": after, "why": why})
+        self.targets = targets
+
+    def to_dict(self) -> dict[str, Any]:
+        standing = [
+            verdict for verdicts in self.classified.standing.values() for verdict in verdicts
+        ]
+        return {
+            "status": self.status,
+            "provider": self.provider,
+            "model": self.model,
+            "fallbacks": self.fallbacks,
+            "decided_by": self.decided_by,
+            "signals": self.signals,
+            "explanation": self.explanation,
+            "error": self.error,
+            "classified_by": self.classified_by,
+            "sources": {axis: _described(it) for axis, it in self.classified.winners.items()},
+            "verdicts": [_described(it) for it in standing],
+            "rules": [
+                {
+                    "router": rule.router,
+                    "rule": rule.name,
+                    "when": rule.spelled,
+                    "result": _RESULTS.get(result, result),
+                }
+                for rule, result in self.tried
+            ],
+            "overrides": self.overrides,
+            "warnings": self.warnings,
+        }
+
+    def __getitem__(self, key: str) -> Any:
+        return self.to_dict()[key]
+
+    def __repr__(self) -> str:
+        return f"Decision({self.explanation!r})"
+
+    def _repr_html_(self) -> str:
+        return f'<p class="tex2jax_ignore mathjax_ignore"><strong>{html.escape(self.explanation)}</strong></p>'
+
+
+def _described(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "axis": verdict.axis,
+        "classifier": verdict.classifier,
+        "outcome": verdict.outcome.value,
+        "value": verdict.value,
+        "confidence": verdict.confidence,
+        "probabilities": verdict.probabilities and dict(verdict.probabilities),
+        "rationale": verdict.rationale,
+    }

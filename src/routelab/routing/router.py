@@ -1,0 +1,324 @@
+"""The ladder: budget, literal model, pin, alias, cache, rules, automatic policy, default."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from routelab.classifiers.askers import Asker, BlockingAsker
+from routelab.classifiers.stack import ClassifierStack
+from routelab.config.conditions import OLD_SPELLINGS
+from routelab.config.loader import Config, load_config
+from routelab.config.routers import (
+    CapabilityRouter,
+    CustomRouter,
+    EscalationRouter,
+    PolicyRouter,
+    SimpleRouter,
+)
+from routelab.config.schema import Alias
+from routelab.core.errors import DataError
+from routelab.core.request import Request
+from routelab.core.signals import Signals
+from routelab.core.sync import finish
+from routelab.core.verdict import REQUEST_KIND, SET_AXES, Outcome, Verdict, label_key
+from routelab.providers.client import Client
+from routelab.providers.targets import Target, target_at
+from routelab.providers.transport import HttpxTransport
+from routelab.routing.automatic import AutomaticStage
+from routelab.routing.budgets import Budgets
+from routelab.routing.cache import ReplyCache
+from routelab.routing.callers import stated
+from routelab.routing.decision import Decision, RefusedError
+from routelab.routing.destinations import Destinations
+from routelab.routing.evaluator import Values
+from routelab.routing.guardrails import Guardrails
+from routelab.routing.judged import Capability, Custom, Escalation, Judged
+from routelab.routing.rules import Policy
+from routelab.routing.sessions import Pin, pin_seconds, pin_slot
+from routelab.routing.state import State
+
+if TYPE_CHECKING:
+    import httpx
+
+Link = Policy | Judged | SimpleRouter
+Body = str | Mapping[str, Any]
+
+
+class Router:
+    """Decides where requests go. It calls classifiers, and never the model that it picks."""
+
+    def __init__(
+        self,
+        config: Config,
+        state: State | None = None,
+        transport: "httpx.AsyncBaseTransport | None" = None,
+    ) -> None:
+        self.config, self.state = config, state or State()
+        settings = self._settings = config.settings
+        self.stack = ClassifierStack(config)
+        self.destinations = Destinations(config)
+        self.links = [self._link(index) for index in range(len(settings.routers))]
+        self.guardrails = Guardrails(settings.guardrails.pre, self.state.arrivals)
+        self._budgets = Budgets(settings.budgets, self.state.ledger, self.destinations)
+        self._has_guardrails, self._has_budgets = bool(self.guardrails), bool(self._budgets)
+        routing = settings.routing
+        self._task_axis = routing.task_axis
+        self._cache = ReplyCache(routing.cache) if routing.cache and routing.cache.enabled else None
+        self._automatic = routing.automatic and AutomaticStage(
+            config, routing.automatic, self.destinations
+        )
+        self._asker = BlockingAsker(Client(HttpxTransport(transport)), routing.classifier_cache)
+        self._policies = [it for it in self.links if isinstance(it, Policy)]
+        self._reads = {key for it in self._policies for key in it.reads}
+        self._own_axes = {axis for it in self.stack.classifiers.values() for axis in it.axes}
+
+    @classmethod
+    def from_config(
+        cls, path: str | os.PathLike[str], *, transport: "httpx.AsyncBaseTransport | None" = None
+    ) -> Self:
+        return cls(load_config(path), transport=transport)
+
+    def route(self, request: Body, headers: Mapping[str, str] | None = None) -> Decision:
+        """Decide on a text or a chat request body, and pin its conversation as if it was served."""
+        decision = finish(self.decide(_read(request, headers), self._asker))
+        if decision.targets:
+            self.served(decision, decision.targets[0])
+        return decision
+
+    def classify(self, request: Body, headers: Mapping[str, str] | None = None) -> Signals:
+        """The merged answer of the config's classifiers, with no routing."""
+        return finish(
+            self.stack.merge(self.guardrails.apply(_read(request, headers), None)[0], self._asker)
+        )
+
+    def review(self, decision: Decision, reply: Mapping[str, Any]) -> Decision:
+        """Under an escalation router, judge the weak model's message. The route may become strong."""
+        if decision.escalation is not None:
+            finish(decision.escalation.review(decision, dict(reply), self._asker))
+        return decision
+
+    async def decide(self, request: Request, asker: Asker, now: float | None = None) -> Decision:
+        decision = Decision(request, time.time() if now is None else now, task_axis=self._task_axis)
+        try:
+            if self._has_budgets:
+                self._budgets.block_early(decision)
+            decision.targets = self.destinations.with_fallbacks(
+                await self._climb(decision, asker), request
+            )
+            if self._has_budgets:
+                self._budgets.apply(decision)
+        except RefusedError as refusal:
+            decision.status, decision.error, decision.code = (
+                refusal.status,
+                str(refusal),
+                refusal.code,
+            )
+            decision.targets, decision.decided_by, decision.reason = (
+                (),
+                refusal.stage,
+                refusal.reason,
+            )
+        except DataError as error:
+            decision.status, decision.error, decision.code = 400, str(error), "invalid_request"
+            decision.targets, decision.decided_by, decision.reason = (), "request", str(error)
+        if self._has_budgets:
+            self.charge(
+                decision,
+                {it.classifier: it.cost_usd for it in decision.classified.verdicts}.values(),
+            )
+        return decision
+
+    def charge(self, decision: Decision, costs: Iterable[float | None]) -> None:
+        """Count what was spent for a request besides its answer. Only global budgets see it."""
+        self._budgets.charge(decision, None, sum(filter(None, costs)))
+
+    def served(
+        self,
+        decision: Decision,
+        target: Target,
+        cost: float | None = None,
+        reply: bytes | None = None,
+    ) -> None:
+        """Note that `target` answered: pin the conversation, count the cost and keep the reply."""
+        if self._has_budgets:
+            self._budgets.charge(decision, target, cost)
+        if reply is not None and self._cache and decision.cache_key and decision.cached is None:
+            self._cache.put(decision.cache_key, target, reply, decision.now)
+        if (slot := decision.pin_slot) is None:
+            return
+        affinity, winner = (
+            self._settings.session_affinity,
+            decision.classified.winners.get(REQUEST_KIND),
+        )
+        kind = winner.value if winner else None
+        if kind not in affinity.no_pin:
+            chain = [target, *(it for it in decision.targets if it is not target)]
+            route = tuple([(it.provider_name, it.model, it.extra_body) for it in chain])
+            expires_at = decision.now + pin_seconds(slot, affinity, target.provider.cache_ttl)
+            self.state.pins.put(slot.key, Pin(decision.request.model, route, expires_at, kind))
+
+    async def _climb(self, decision: Decision, asker: Asker) -> Sequence[Target]:
+        request, pins = decision.request, self.state.pins
+        model, alias = request.model, self._settings.aliases.get(request.model)
+        slot = decision.pin_slot = pin_slot(
+            request, self._settings.session_affinity, alias.affinity if alias else None
+        )
+        if self._has_guardrails:
+            decision.request, unpin = self.guardrails.apply(request, decision.now)
+            if unpin and slot:
+                pins.put(slot.key, None)
+        pin = pins.get(slot.key, decision.now) if slot and slot.may_use else None
+
+        if alias is None and not self._defers(model):
+            literal = self.destinations.literal.get(model)
+            targets = [literal] if literal else self.destinations.pass_through(request)
+            decision.decided_by = "literal" if literal else "passthrough"
+            decision.reason = (
+                f'the request names the {"" if literal else "undeclared "}model "{model}"'
+            )
+            if pin is None:  # For the record alone, so that all traffic can be studied.
+                await self._classify(decision, asker, None)
+            return targets
+
+        if self._cache:
+            decision.cache_key = self._cache.key(request)
+        hit = (
+            self._cache.get(decision.cache_key, decision.now)
+            if self._cache and decision.cache_key
+            else None
+        )
+        if (
+            pin is not None
+            and pin.requested == model
+            and (pinned := self._pinned(pin, decision.now))
+        ):
+            decision.decided_by, decision.reason = "pin", "the conversation is pinned to it"
+            if kind := (alias and alias.request_kind) or pin.kind:
+                _force(decision.classified, REQUEST_KIND, kind, model or "pin")
+            if hit and hit.target.name == pinned[0].name:
+                decision.cached, decision.reason = (
+                    hit.reply,
+                    f"{decision.reason}, and its reply is cached",
+                )
+            return pinned
+        if alias is not None and alias.type is not None:
+            decision.decided_by, decision.reason = "alias", f'the request names the alias "{model}"'
+            decision.cache_key = None
+            if not (targets := self.destinations.named(model)):
+                raise RefusedError(
+                    400,
+                    f'no provider of the alias "{model}" is connected',
+                    "alias",
+                    "provider_not_connected",
+                )
+            return targets
+        if hit:
+            decision.decided_by, decision.reason, decision.cached = (
+                "cache",
+                "the same request was just answered",
+                hit.reply,
+            )
+            return [hit.target]
+        await self._classify(decision, asker, alias)
+        return await self._through_routers(decision, asker)
+
+    def _defers(self, model: str) -> bool:
+        """`auto` is a name like any other in Arbiter, so it takes `routing.automatic` to mean more."""
+        if self._automatic is not None and model.strip().lower() == "auto":
+            return model not in self.destinations.literal
+        return not model.strip()
+
+    def _pinned(self, pin: Pin, now: float) -> list[Target]:
+        providers, first = self.destinations.providers, pin.route[0][0]
+        if first not in providers or self.state.cooling_until.get(first, 0) > now:
+            return []
+        return [target_at(self.config, *step) for step in pin.route if step[0] in providers]
+
+    async def _classify(self, decision: Decision, asker: Asker, alias: Alias | None) -> None:
+        signals = decision.classified
+        if task := stated(decision.request, "task_type"):
+            verdict = Verdict(
+                self._task_axis, "caller", "provided", None, Outcome.ANSWERED, label_key(task), 1.0
+            )
+            signals.winners[self._task_axis] = verdict
+        await self.stack.merge(decision.request, asker, signals)
+        if alias is not None:
+            name = decision.request.model
+            for axis, forced in (alias.force or {}).items():
+                axis = axis if axis in self._own_axes else OLD_SPELLINGS.get(axis, axis)
+                if forced and axis in SET_AXES:
+                    signals.members[axis] = set(forced)
+                elif forced:
+                    _force(signals, axis, forced[0], name)
+            if alias.request_kind:
+                _force(signals, REQUEST_KIND, alias.request_kind, name)
+
+    async def _through_routers(self, decision: Decision, asker: Asker) -> Sequence[Target]:
+        request = decision.request
+        values: Values = {**decision.classified.values, **decision.classified.members}
+        for key in self._reads:
+            values[key] = request.effort if key == "effort" else stated(request, key)
+        # A rule that must fail closed does so even if an earlier one would have matched.
+        for policy in self._policies:
+            if policy.must_resolve and (policy.models is None or request.model in policy.models):
+                await self.stack.consult(policy.consults, request, asker, decision.classified)
+                policy.refuse_if_unresolved(decision, values)
+
+        for link in self.links:
+            if link.models is not None and request.model not in link.models:
+                continue
+            if isinstance(link, Policy):
+                if link.consults:
+                    await self.stack.consult(link.consults, request, asker, decision.classified)
+                targets = link.route(decision, values)
+            elif isinstance(link, SimpleRouter):
+                targets = self._default(decision, link)
+            else:
+                targets = await link.route(decision, asker)
+            if targets:
+                return targets
+        if self._automatic and (targets := self._automatic.route(decision, ())):
+            return targets
+        raise RefusedError(500, "no router found a route for this request", "default", "no_route")
+
+    def _default(self, decision: Decision, link: SimpleRouter) -> Sequence[Target]:
+        options, request = link.config, decision.request
+        default = self.destinations.at(options.default_provider, options.default_model, request)
+        reason = f'nothing else applied, so the default of router "{link.name}"'
+        if not default and options.fallback_provider:
+            default = self.destinations.at(options.fallback_provider, None, request)
+            reason = (
+                f'the default provider of router "{link.name}" is not available, so its fallback'
+            )
+        if self._automatic and (chosen := self._automatic.route(decision, default)):
+            return chosen
+        decision.decided_by, decision.reason = "default", reason
+        return default
+
+    def _link(self, index: int) -> Link:
+        entry, parts = self._settings.routers[index], (index, self.stack, self.destinations)
+        if isinstance(entry, PolicyRouter):
+            return Policy(entry, *parts)
+        if isinstance(entry, CapabilityRouter):
+            return Capability(entry, *parts)
+        if isinstance(entry, CustomRouter):
+            return Custom(entry, *parts)
+        if isinstance(entry, EscalationRouter):
+            return Escalation(entry, *parts, self.state.pins)
+        return entry
+
+
+def _force(signals: Signals, axis: str, value: str, source: str) -> None:
+    signals.winners[axis] = Verdict(axis, source, "force", None, Outcome.ANSWERED, value, 1.0)
+
+
+def _read(request: Body, headers: Mapping[str, str] | None) -> Request:
+    body = (
+        {"messages": [{"role": "user", "content": request}]}
+        if isinstance(request, str)
+        else request
+    )
+    return Request(
+        body, {name.lower(): value for name, value in headers.items()} if headers else {}
+    )

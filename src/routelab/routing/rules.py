@@ -1,0 +1,142 @@
+"""`policy` routers: rules in order of priority, the first match winning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from routelab.classifiers.stack import ClassifierStack
+from routelab.config.conditions import REQUEST_KEYS, Equals, Score, When, leaves, spell
+from routelab.config.document import Place
+from routelab.config.problems import raise_any
+from routelab.config.routers import PolicyRouter, Refusal, Rule
+from routelab.core.errors import not_a
+from routelab.providers.targets import Target
+from routelab.routing.decision import Decision, RefusedError
+from routelab.routing.destinations import Destinations
+from routelab.routing.evaluator import Test, Values, compile_condition
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledRule:
+    router: str
+    name: str
+    place: Place
+    rule: Rule
+    when: When
+    test: Test
+    spelled: str
+
+
+class Policy:
+    def __init__(
+        self, entry: PolicyRouter, index: int, stack: ClassifierStack, destinations: Destinations
+    ) -> None:
+        self.name, self.models = entry.name, entry.models
+        self._destinations, self._settings = destinations, stack.config.settings
+        declared = []
+        for number, rule in enumerate(entry.config.rules):
+            place = ("routers", index, "config", "rules", number)
+            when = stack.config.whens[place]
+            _check_scores(stack, when)
+            if rule.enabled:
+                test = compile_condition(
+                    when.condition, rule.on_unknown is not None, [self._settings.routing.task_axis]
+                )
+                spelled = spell(when.condition)
+                if when.modalities:
+                    spelled += f", and its target accepts {', '.join(sorted(when.modalities))}"
+                declared.append(
+                    CompiledRule(
+                        entry.name, rule.name or str(number + 1), place, rule, when, test, spelled
+                    )
+                )
+        by_size = entry.config.ties == "most_conditions"
+        self.rules = sorted(
+            declared,
+            key=lambda it: (-it.rule.priority, -by_size * len(list(leaves(it.when.condition)))),
+        )
+        self.must_resolve = [it for it in declared if it.rule.on_unknown == "fail_request"]
+        found = [leaf for it in declared for leaf in leaves(it.when.condition)]
+        merged = {it.name for it in stack.merged}
+        self.consults = list(
+            dict.fromkeys(
+                it.classifier
+                for it in found
+                if isinstance(it, Score) and it.classifier and it.classifier not in merged
+            )
+        )
+        """The on-demand classifiers that its rules refer to."""
+        self.reads = {it.key for it in found if isinstance(it, Equals) and it.key in REQUEST_KEYS}
+
+    def refuse_if_unresolved(self, decision: Decision, values: Values) -> None:
+        for it in self.must_resolve:
+            if it.test(values, decision.classified) is None:
+                decision.tried.append((it, None))
+                message = f'rule "{it.name}" could not be decided, because a classifier failed'
+                raise RefusedError(503, message, "rule", "decision_unresolved")
+
+    def route(self, decision: Decision, values: Values) -> Sequence[Target]:
+        """The first matching rule's targets, or none to pass to the next router."""
+        signals, note = decision.classified, decision.tried.append
+        for it in self.rules:
+            result = it.test(values, signals)
+            if result is False or (result is None and it.rule.on_unknown != "match"):
+                note((it, result))
+                continue
+            rule = it.rule
+            why = "a classifier failed, and on_unknown is match" if result is None else it.spelled
+            reason = f'rule {it.name} of router "{self.name}" matched: {why}'
+            if isinstance(rule.target, Refusal):
+                note((it, result))
+                decision.rule = it
+                raise RefusedError(
+                    rule.target.stop.error, rule.target.stop.message, "rule", "stopped", reason
+                )
+            alias = self._settings.aliases.get(rule.target or "")
+            if rule.provider not in self._settings.providers and not (alias and alias.type):
+                note((it, "its target does not exist, so this router fails"))
+                return ()
+            targets = (
+                self._destinations.named(rule.target)
+                if rule.target
+                else self._destinations.at(rule.provider or "", rule.model, decision.request)
+            )
+            if needs := it.when.modalities:
+                # Unknown is not permission: a model with no catalog row accepts nothing.
+                able = [
+                    each
+                    for each in targets
+                    if each.catalog_row and needs.issubset(each.catalog_row.input_modalities or ())
+                ]
+                targets = able if able[:1] == targets[:1] else []
+            if not targets:
+                note((it, "skipped: its target is off, or does not accept those modalities"))
+                continue
+            note((it, result))
+            decision.rule, decision.decided_by, decision.reason = it, "rule", reason
+            return targets
+        return ()
+
+
+def _check_scores(stack: ClassifierStack, when: When) -> None:
+    for leaf in leaves(when.condition):
+        if isinstance(leaf, Score) and leaf.classifier is not None:
+            check_label(stack, leaf.classifier, leaf.axis, leaf.label, leaf.place)
+
+
+def check_label(
+    stack: ClassifierStack, name: str, axis: str | None, label: str | None, place: Place
+) -> None:
+    """A local model's labels are known only now that it is loaded."""
+    offers = stack.classifiers[name].offers
+    problem = None
+    if axis is not None and axis not in offers:
+        problem = (*place, "axis"), not_a(axis, f"an axis of {name}", offers, "axes")
+    elif (
+        axis is None
+        and len(stack.classifiers[name].axes) > 1
+        and stack.classifiers[name].type != "capability_judge"
+    ):
+        problem = place, f'needs an "axis", since {name} has several: {", ".join(offers)}'
+    elif label is not None and label not in (labels := offers[axis or next(iter(offers))] or ()):
+        problem = (*place, "label"), not_a(label, f"a label of {name}", labels, "labels")
+    raise_any(stack.config.document, [problem] if problem else [])

@@ -1,0 +1,135 @@
+"""Which conversation a request belongs to, and the route that the conversation is pinned to."""
+
+import json
+from collections import OrderedDict
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from routelab.config.routers import DEFAULT_PIN_SECONDS, AliasAffinity, SessionAffinity
+from routelab.core.request import Request
+
+MAX_PINS = 100_000
+"""Past this, the pin that has been idle longest is dropped."""
+_SHORTEST_OPENER_BYTES = 16
+_CODEX_HEADER = "x-codex-turn-metadata"
+_SESSION_HEADERS = (
+    "x-switchyard-session-id",
+    "x-claude-code-session-id",
+    "x-nemo-relay-session-id",
+    "x-session-id",
+)
+_SUBAGENT_HEADER, _AGENT_HEADER = "x-switchyard-is-subagent", "x-switchyard-agent-id"
+SWITCHYARD_HEADERS = (
+    *_SESSION_HEADERS,
+    "session-id",
+    _SUBAGENT_HEADER,
+    _AGENT_HEADER,
+    _CODEX_HEADER,
+)
+_FOR_GOOD = 365 * 86_400.0
+
+
+class Pin(NamedTuple):
+    requested: str
+    """The client's `model`. The pin holds only while the client asks for the same."""
+    route: tuple[tuple[str, str, dict[str, Any]], ...]
+    """Provider, model and extra body of the target and of its fallbacks."""
+    expires_at: float
+    kind: str | None = None
+    streak: int = 0
+
+
+class PinSlot(NamedTuple):
+    key: str
+    session: str
+    may_use: bool
+    ttl: float | None
+    """None where the provider's `cache_ttl`, or the default, applies."""
+
+
+class Pins:
+    def __init__(self) -> None:
+        self._held: OrderedDict[str, Pin] = OrderedDict()
+        self.changes: dict[str, Pin | None] | None = None
+        """If a map is put here, it collects what a store must be told."""
+
+    def get(self, key: str, now: float) -> Pin | None:
+        pin = self._held.get(key)
+        return pin if pin is not None and pin.expires_at > now else None
+
+    def put(self, key: str, pin: Pin | None) -> None:
+        self.adopt(key, pin)
+        if self.changes is not None:
+            self.changes[key] = pin
+
+    def adopt(self, key: str, pin: Pin | None) -> None:
+        """Take a pin that another process made."""
+        self._held.pop(key, None)
+        if pin is not None:
+            self._held[key] = pin
+            if len(self._held) > MAX_PINS:
+                self._held.popitem(last=False)
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode("utf-8", "replace")).hexdigest()
+
+
+def arbiter_session(request: Request, header: str) -> str | None:
+    """The header's value, else a hash of the opener if that is long enough to tell sessions apart."""
+    if named := request.headers.get(header):
+        return named
+    opener = f"{request.system}\0{request.text}".encode("utf-8", "replace")
+    return sha256(opener).hexdigest() if len(opener) > _SHORTEST_OPENER_BYTES else None
+
+
+def switchyard_session(request: Request, message_hash: bool) -> str | None:
+    headers = request.headers
+    session = next(filter(None, map(headers.get, _SESSION_HEADERS)), None)
+    if session is None and _CODEX_HEADER in headers:
+        with suppress(ValueError, AttributeError, RecursionError):
+            session = str(json.loads(headers[_CODEX_HEADER]).get("session_id") or "") or None
+    session = session or headers.get("session-id") or None
+    if headers.get(_SUBAGENT_HEADER, "").lower() in ("true", "1", "yes"):
+        return f"{session}/{agent}" if session and (agent := headers.get(_AGENT_HEADER)) else None
+    return session or (_digest(request.text) if message_hash and request.text else None)
+
+
+def pin_slot(
+    request: Request, settings: SessionAffinity, own: AliasAffinity | None
+) -> PinSlot | None:
+    """Where this request's pin is kept. Each client key has pins of its own."""
+    if own is not None:
+        session = switchyard_session(request, own.message_hash_fallback)
+        if session is None or own.trigger == "every_request":
+            return None
+        may_use = own.trigger == "new_session" or not _ends_with_user_words(request)
+        return PinSlot(
+            _digest(f"{request.client}\0{request.model}\0{session}"), session, may_use, _FOR_GOOD
+        )
+    if (
+        not settings.enabled
+        or (session := arbiter_session(request, header := settings.header.lower())) is None
+    ):
+        return None
+    # A title generator shares its session's header, but has a system prompt of its own.
+    named = bool(request.headers.get(header))
+    key = _digest(f"{session}\0{request.system}") if named else session
+    return PinSlot(f"{request.client}:{key}", session, True, None)
+
+
+def pin_seconds(slot: PinSlot, settings: SessionAffinity, cache_ttl: float | None) -> float:
+    return slot.ttl or next(
+        it for it in (cache_ttl or 0, settings.default_ttl, DEFAULT_PIN_SECONDS) if it > 0
+    )
+
+
+def _ends_with_user_words(request: Request) -> bool:
+    last = request.turns[-1] if request.turns else None
+    if not isinstance(last, dict) or last.get("role") != "user":
+        return False
+    parts = last.get("content")
+    return not isinstance(parts, list) or any(
+        isinstance(it, dict) and it.get("type") != "tool_result" for it in parts
+    )

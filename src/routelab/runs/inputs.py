@@ -1,0 +1,22 @@
+"""Stored items as a config's classifiers would get them in a gateway."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from routelab.config.loader import Config
+from routelab.routing.decision import RefusedError
+from routelab.routing.guardrails import Guardrails
+from routelab.store.runs import StoredItem
+
+
+def as_classified(config: Config, items: Iterable[StoredItem]) -> Iterator[StoredItem]:
+    """After the pre-guardrails. A request that they block reaches no classifier."""
+    guardrails = Guardrails(config.settings.guardrails.pre, {})
+    for item in items:
+        with suppress(RefusedError):
+            yield (
+                replace(item, request=guardrails.apply(item.request, None)[0])
+                if guardrails
+                else item
+            )
