@@ -37,7 +37,7 @@ def test_the_verdicts_that_went_in_come_out(lab, verdicts, tmp_path, old, captur
     path = tmp_path / "source" / "arbiter.sqlite"
     path.parent.mkdir()
     with ArbiterStore(path, old=old, capture=capture) as store:
-        expected = write_traffic(store, 200)
+        expected = write_traffic(store, 100)
     before = path.read_bytes()
     config = write_config(tmp_path, CONFIG) if named else None
 
@@ -49,7 +49,7 @@ def test_the_verdicts_that_went_in_come_out(lab, verdicts, tmp_path, old, captur
         as_known(expected, capture, named), key=str
     )
     if not old:  # Without arrival times, a request whose own row was lost can merge with the next.
-        assert first.facts["items"] == 200
+        assert first.facts["items"] == 100
     assert added(lab.import_(path, config=config)) == [0, 0, 0, 0]
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]

@@ -4,23 +4,32 @@ import ast
 import json
 import math
 import re
+import unicodedata
+from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 from routelab.core.record import MAX_NAME_CHARS, MAX_TEXT_CHARS, well_formed
 from routelab.core.times import DateOrder, parse_time, to_micros
 from routelab.core.verdict import encode_set, label_key
+
+DecimalMark = Literal[".", ",", "either"] | None
+"""What a file's numbers show. With None, a point is taken to be one, as in JSON."""
 
 # These mean "nothing" only where a number, a time or a distribution belongs. As a label or a
 # text, each is itself.
 _NOTHING = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "—", "\\n"})
 _UNITS = re.compile(r"^(?:us)?\$|(?:\$|usd|ms)$|[\s']")
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+_DECIMAL = re.compile(r"\d[\d.,]*([.,])\d+")
+_SERIAL_DAY = re.compile(r"[3-6]\d{4}([.,]\d+)?")
+_SERIAL_OF_1970 = 25_569
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
-_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "0", "0.0"), False)
 
 
 def defuse(cell: str) -> str:
@@ -59,7 +68,9 @@ def read_name(value: Any) -> str | None:
         value = _spell(value)
     if len(value) > MAX_NAME_CHARS:
         raise ValueError(f"is longer than the limit of {MAX_NAME_CHARS} characters for a name")
-    return well_formed(value).strip() or None
+    if not value.isascii():
+        value = unicodedata.normalize("NFC", well_formed(value))
+    return value.strip() or None
 
 
 def _spell(value: Any) -> str:
@@ -79,13 +90,25 @@ def read_set(value: Any) -> str | None:
     return encode_set({label_key(it): it for it in filter(None, map(read_name, value))}.values())
 
 
-def read_number(value: Any, decimal_comma: bool = False) -> float | None:
-    """`decimal_comma` settles `1,234`, which is the only spelling that could mean two things."""
+def decimal_mark(numbers: Iterable[str]) -> DecimalMark:
+    """The mark that these numbers show beyond doubt, if they show one."""
+    marks = {
+        found[1]
+        for it in numbers
+        if (found := _DECIMAL.search(it)) and not _GROUPED[found[1]].fullmatch(found[0])
+    }
+    return "." if marks == {"."} else "," if marks == {","} else "either" if marks else None
+
+
+def read_number(value: Any, mark: DecimalMark = None) -> float | None:
+    """`mark` settles `1,234` and `1.234`, the only spellings that could mean two things."""
     if isinstance(value, str):
+        if mark in (",", "either") and "." in value:
+            return _spelled_number(value, mark)
         try:
             number = float(value)
         except ValueError:
-            return None if is_nothing(value) else _spelled_number(value, decimal_comma)
+            return None if is_nothing(value) else _spelled_number(value, mark)
     elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         number = float(value) if value != value or -1e300 < value < 1e300 else math.inf
     elif value is None:
@@ -97,8 +120,8 @@ def read_number(value: Any, decimal_comma: bool = False) -> float | None:
     return None if math.isnan(number) else number
 
 
-def _spelled_number(written: str, decimal_comma: bool) -> float:
-    text = _UNITS.sub("", written.strip().lower()).replace("−", "-")
+def _spelled_number(written: str, mark: DecimalMark) -> float:
+    text = _UNITS.sub("", unicodedata.normalize("NFKC", written).strip().lower()).replace("−", "-")
     exponent = "e-2" if text.endswith("%") else ""
     text = text.removesuffix("%")
     if "," in text and "." in text:
@@ -106,9 +129,11 @@ def _spelled_number(written: str, decimal_comma: bool) -> float:
         text = text.replace(grouping, "")
     elif grouping_mark := next((it for it in ".," if text.count(it) > 1), None):
         text = text.replace(grouping_mark, "") if _GROUPED[grouping_mark].fullmatch(text) else ""
-    elif _GROUPED[","].fullmatch(text) and not decimal_comma:
-        plain, fraction = text.replace(",", ""), text.replace(",", ".")
-        raise ValueError(f"could mean {plain} or {fraction}. Write it as one of those")
+    elif doubtful := next((it for it in ".," if _GROUPED[it].fullmatch(text)), None):
+        plain, fraction = text.replace(doubtful, ""), text.replace(",", ".")
+        if mark == "either" or (mark is None and doubtful == ","):
+            raise ValueError(f"could mean {plain} or {fraction}. Write it as {plain} or {text}0")
+        text = fraction if doubtful == (mark or ".") else plain
     try:
         number = float(text.replace(",", ".") + exponent)
     except ValueError:
@@ -118,15 +143,15 @@ def _spelled_number(written: str, decimal_comma: bool) -> float:
     return number
 
 
-def read_amount(value: Any, decimal_comma: bool = False) -> float | None:
-    number = read_number(value, decimal_comma)
+def read_amount(value: Any, mark: DecimalMark = None) -> float | None:
+    number = read_number(value, mark)
     if number is not None and number < 0:
         raise ValueError("is negative")
     return number
 
 
 def read_probability(value: Any) -> float | None:
-    number = read_number(value, decimal_comma=True)
+    number = read_number(value.replace(",", ".") if isinstance(value, str) else value)
     if number is not None and not 0 <= number <= 1:
         if not 1 < number <= 1 + 1e-6:
             raise ValueError("is not between 0 and 1. Write a percentage with its % sign")
@@ -170,7 +195,11 @@ def read_time(value: Any, order: DateOrder | None = None) -> int | None:
         return micros
     if isinstance(value, date):
         return to_micros(value)
-    return None if is_nothing(value) else parse_time(_spell(value).strip(), order)
+    if is_nothing(value):
+        return None
+    if _SERIAL_DAY.fullmatch(written := _spell(value).strip()):  # A spreadsheet's count of days.
+        return round((float(written.replace(",", ".")) - _SERIAL_OF_1970) * 86_400) * 1_000_000
+    return parse_time(written, order)
 
 
 def fast_time(written: str) -> int | None:

@@ -48,7 +48,14 @@ def import_files(
             progress.start(f"Importing {path.name}")
             records, from_gateway = _read(path, options, default_axis, findings, progress)
             ingest.add(records, str(path), from_gateway=from_gateway)
-        return ingest.finish(), findings
+        counts = ingest.finish()
+    if counts["labels_with_no_item"]:
+        findings.note(
+            f"Labelled texts that no stored item has, and so were added as new: "
+            f"{counts['labels_with_no_item']:,}. A text must match to the last space and line "
+            "break; where a spreadsheet may have changed it, label by id."
+        )
+    return counts, findings
 
 
 def _read(
@@ -61,7 +68,7 @@ def _read(
     """The file's records, and whether a gateway wrote it."""
     reader = RowReader(path, options, default_axis, findings, (*arbr.COLUMNS, *outcomes.COLUMNS))
     table = reader.table
-    if switchyard.is_stderr(table.first_lines()):
+    if switchyard.is_stderr(table.first_lines_of_log()):
         lines = switchyard.stderr_rows(table.lines())
         return switchyard.records(Log(path, lines, options, findings, default_axis)), True
     rest = _counted(iter(table), progress)
@@ -70,13 +77,13 @@ def _read(
     for row in (row for _, row in top if isinstance(row, dict)):
         if columns := outcomes.columns_in(row, options.columns):
             return outcomes.records(reader, rows, columns), False
-        if options.columns or _OUR_OWN & row.keys():
-            break
         if switchyard.is_stats(row):
             raise DataError(
                 f"{path} is Switchyard's /v1/stats, which holds totals and no requests. "
                 "Import the file that its --routing-log-file writes."
             )
+        if options.columns or _OUR_OWN & row.keys():
+            break
         for module in _LOG_FORMATS:
             if module.recognises(row):
                 log = Log(path, rows, options, findings, default_axis)

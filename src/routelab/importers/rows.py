@@ -24,6 +24,7 @@ _VERDICT_COLUMNS = (
 )
 COLUMNS = (*_ITEM_COLUMNS, *_LABEL_COLUMNS, *_VERDICT_COLUMNS)
 OUTCOME_AXES = ("weak_correct", "strong_correct")
+_NUMBER_COLUMNS = ("confidence", "latency_ms", "cost_usd", "score", "chance")
 _MAKE_A_VERDICT = frozenset({"classifier", "verdict", "probabilities"})
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _MOST_SHOWN_CHARS = 60
@@ -95,7 +96,10 @@ class RowReader:
         unmapped = {name: name for name in COLUMNS if name not in {*mapped, *mapped.values()}}
         self._sources = {ours: theirs for ours, theirs in (unmapped | mapped).items() if theirs}
         self._mapped = {theirs for theirs in mapped.values() if theirs}
-        self.table = Table(path, {*self._sources.values(), *other_columns}, options.encoding)
+        numeric = [self._sources[it] for it in _NUMBER_COLUMNS if it in self._sources]
+        self.table = Table(
+            path, {*self._sources.values(), *other_columns}, options.encoding, numeric
+        )
         self.label_source = options.label_source or path.name
         self._also_read: Mapping[str, Reader] = {}
         self._plans: dict[tuple[str, ...], list[tuple[str, str, Reader]]] = {}
@@ -238,13 +242,13 @@ class RowReader:
         return plan
 
     def _reader(self, ours: str) -> Reader:
-        comma = self.table.decimal_comma
+        mark = self.table.decimal_mark
         if ours in ("label", "verdict"):
             return lambda cell: cell  # How to read these depends on the row's axis.
         if ours in ("timestamp", "labelled_at", "judged_at"):
             return _remembering(partial(cells.read_time, order=self._options.date_order))
         if ours in ("latency_ms", "cost_usd"):
-            return lambda cell: cells.read_amount(cell, comma)
+            return lambda cell: cells.read_amount(cell, mark)
         readers: dict[str, Reader] = {
             "text": cells.read_text,
             "system": cells.read_text,
@@ -254,7 +258,7 @@ class RowReader:
             "outcome": _remembering(_read_outcome),
             "confidence": cells.read_probability,
             "probabilities": cells.read_distribution,
-            "score": lambda cell: cells.read_number(cell, comma),
+            "score": lambda cell: cells.read_number(cell, mark),
             "chance": cells.read_probability,
             "in_sample": cells.read_flag,
             "sampled": cells.read_flag,

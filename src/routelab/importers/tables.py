@@ -19,7 +19,7 @@ import orjson
 
 from routelab.core.errors import DataError
 from routelab.core.record import MAX_TEXT_CHARS
-from routelab.importers.cells import restore
+from routelab.importers.cells import DecimalMark, decimal_mark, restore
 
 FORMATS = {
     ".csv": "csv",
@@ -34,6 +34,8 @@ FORMATS = {
 MAX_LINE_CHARS = 128_000_000
 MAX_JSON_CHARS = 1_000_000_000
 _LINES_ABOVE_HEADER = 50
+_ROWS_TO_TELL_BY = 200
+_FENCE = "```"
 _PEEK_CHARS = 20_000
 _NOT_SPACE = re.compile(r"\S")
 _SEPARATORS = ",;\t|"
@@ -66,8 +68,9 @@ class Table:
     wanted: Collection[str]
     """The columns that the caller knows. The header is the row that names most of them."""
     encoding: str | None = None
-    decimal_comma: bool = False
-    """Set on reading a file with semicolons, which is what such locales save."""
+    numeric: Collection[str] = ()
+    decimal_mark: DecimalMark = None
+    """Of a CSV file, set from the first rows of the `numeric` columns."""
 
     def __iter__(self) -> Iterator[Row]:
         readers = {
@@ -84,21 +87,26 @@ class Table:
         with self._errors(), self.open_text() as file:
             yield from self._lines(file)
 
-    def first_lines(self) -> list[str]:
-        """None of a file that is not text."""
-        if FORMATS.get(self.path.suffix.lower()) in ("parquet", "xlsx"):
+    def first_lines_of_log(self) -> list[str]:
+        """Nothing if the name promises a table. Logs go by any name, and rotation adds to it."""
+        if self._suffix() in FORMATS and self._suffix() != ".txt":
             return []
-        with self._errors(), self.open_text() as file:
-            return file.read(_PEEK_CHARS).splitlines()[:_LINES_ABOVE_HEADER]
+        return self._start().splitlines()[:_LINES_ABOVE_HEADER]
 
     def _kind(self) -> str:
-        """Logs go by any name, and rotation adds to it, so JSON is known by its first line."""
-        promised = FORMATS.get(Path(self.path.name.lower().removesuffix(".gz")).suffix)
-        if promised is None or ".txt" in self.path.suffixes:
-            start = "".join(self.first_lines()).lstrip()
-            if start.startswith(("{", "[")):
-                return "jsonl" if start.startswith('{"') else "json"
+        if FORMATS.get(self._suffix()) == "jsonl" or self.first_lines_of_log():
+            if (start := self._start().lstrip()).startswith('{"'):
+                return "jsonl"
+            if start.startswith(("{\n", "{\r", "[")):
+                return "json"
         return format_of(self.path)[0]
+
+    def _suffix(self) -> str:
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
+    def _start(self) -> str:
+        with self._errors(), self.open_text() as file:
+            return file.read(_PEEK_CHARS)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -150,13 +158,20 @@ class Table:
             if found is None:
                 return
             start, way = found
-            self.decimal_comma = separators[way] == ";"
             body = chain(top[start + 1 :], lines)
             padded = f"{separators[way]} " in top[start]
             reader = csv.reader(
                 body, delimiter=separators[way], strict=True, skipinitialspace=padded
             )
-            yield from self._under_header(splits[start][way], self._numbered(reader, start + 2))
+            rows = self._under_header(splits[start][way], self._numbered(reader, start + 2))
+            first = list(islice(rows, _ROWS_TO_TELL_BY))
+            cells = (
+                row.get(it) for _, row in first if isinstance(row, dict) for it in self.numeric
+            )
+            # Semicolons are what a spreadsheet saves where the comma is the decimal mark.
+            by_default: DecimalMark = "either" if separators[way] == ";" else None
+            self.decimal_mark = decimal_mark(filter(None, cells)) or by_default
+            yield from chain(first, rows)
 
     def _numbered(self, reader: Any, first: int) -> Iterator[tuple[int, Sequence[Any]]]:
         line = first
@@ -180,7 +195,14 @@ class Table:
         }
         if not scores:
             return None
-        best = max(scores, key=scores.__getitem__)
+        # Below a plain header come prompts, and one of those may hold a table of its own.
+        plain = (
+            start
+            for (start, way), score in scores.items()
+            if score > 1 or (score and "text" in map(column_key, splits[start][way]))
+        )
+        last = next(plain, len(splits))
+        best = max((it for it in scores if it[0] <= last), key=scores.__getitem__)
         if scores[best]:
             return best
         # With nothing to go by, the first line stands, and the reader will list its columns.
@@ -201,6 +223,8 @@ class Table:
         first_name = header[0] if header else None
         for line, cells in rows:
             if all(map(_is_blank, cells)):
+                continue
+            if len(keys) > 1 and cells[0] == _FENCE and len(cells) == 1:
                 continue
             if len(keys) > 1 and cells[0] == first_name and list(cells) == list(header):
                 continue  # Files that were joined end to end.

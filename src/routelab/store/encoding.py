@@ -34,11 +34,19 @@ VERDICT_COLUMNS = {
 
 def verdict_row(names: Names, verdict: Verdict) -> tuple[Any, ...]:
     """The values of VERDICT_COLUMNS, with None for what is unknown."""
+    return axis_and_verdict_row(names, verdict)[1:]
+
+
+def axis_and_verdict_row(names: Names, verdict: Verdict) -> tuple[Any, ...]:
     axis = verdict.axis
+    axis_id, classifier_id, value_id = names.answer(
+        axis, verdict.classifier, verdict.type, verdict.version, verdict.value
+    )
     return (
-        names.classifier(verdict.classifier, verdict.type, verdict.version),
+        axis_id,
+        classifier_id,
         _OUTCOME_CODES[verdict.outcome],
-        None if verdict.value is None else names.label(axis, verdict.value),
+        value_id,
         verdict.confidence,
         verdict.score,
         names.model_version(verdict.model_version) if verdict.model_version else None,

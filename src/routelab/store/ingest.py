@@ -31,7 +31,7 @@ from routelab.store.schema import classifiers, verdicts
 Identity = tuple[str, str | None, str | None]
 """A classifier's name, type and version."""
 
-_BATCH_CHARS = 32_000_000
+_BATCH_CHARS = 16_000_000
 _CHARS_A_RECORD = 1_500
 """What a record weighs in memory besides its texts."""
 _ROW_COLUMNS = {
@@ -205,6 +205,8 @@ class Ingest:
     def _add_labels_by_text(self, rows: pd.DataFrame) -> None:
         items = self._items.with_texts(rows["text_id"])
         unseen = rows[~rows["text_id"].isin(items["text_id"])].drop_duplicates("text_id")
+        if self._connection.scalar(select(verdicts.c.id).limit(1)):
+            self._counts["labels_with_no_item"] += len(unseen)
         items = pd.concat([items, self._items.add(unseen, items)])
         # Dropping repeats first keeps a text that is common on both sides from multiplying.
         distinct = rows.drop_duplicates(["text_id", "axis_id", "row_label_id", "labelled_at"])

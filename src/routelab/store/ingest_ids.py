@@ -4,22 +4,34 @@ No frames here: a gateway calls this every second, and a large import millions o
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
 from routelab.core.errors import DataError
 from routelab.core.record import Record, Served
+from routelab.core.verdict import Verdict
 from routelab.store.bulk import insert_rows, next_id, rows_among
-from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
+from routelab.store.encoding import VERDICT_COLUMNS, axis_and_verdict_row
 from routelab.store.names import Names
 from routelab.store.requests import save_served
 from routelab.store.schema import items, verdicts
 
 _DETAILS = ("text_id", "cut", "length", "system_id", "session", "timestamp", "seen_at")
-_VERDICT = ("item_id", "axis_id", "row_label_id", "judged_at", *VERDICT_COLUMNS)
+_VERDICT = ("item_id", "row_label_id", "judged_at", "axis_id", *VERDICT_COLUMNS)
 _CONFIDENCE = _VERDICT.index("confidence")
+_MOMENT_AND_ANSWER = itemgetter(slice(_CONFIDENCE))
+_WHOLE_ANSWER = itemgetter(0, *range(_VERDICT.index("axis_id"), len(_VERDICT)))
+
+
+@dataclass(slots=True)
+class Judged(Record):
+    """A record with an id and several verdicts, which costs less than a record for each."""
+
+    verdicts: Sequence[Verdict] = ()
 
 
 @dataclass(slots=True)
@@ -60,7 +72,8 @@ class IdWriter:
         for source, offers in by_source.items():
             news |= self._save_items(source, offers, file)
         item_ids = [it.id for it in owners]
-        served = {it.id: it.served for it in owners if it.served is not None}
+        offers_of_all = (it for offers in by_source.values() for it in offers.values())
+        served = {it.id: it.served for it in offers_of_all if it.served is not None}
         if newly_served := save_served(self._connection, self._names, served, first_new):
             pairs = zip(batch, item_ids, strict=True)
             news |= {(it.line, id_) for it, id_ in pairs if it.served and id_ in newly_served}
@@ -127,44 +140,34 @@ class IdWriter:
         older = {id_ for id_ in item_ids if id_ < first_new}
         query = select(*verdicts.c[*_VERDICT, "id"])
         stored = rows_among(self._connection, query, verdicts.c.item_id, older)
-        identity = _moment_and_answer if from_gateway else _whole_answer
-        seen = {identity(row[:-1]) for row in stored}
-        unsure = {identity(row[:-1]): row[-1] for row in stored if row[_CONFIDENCE] is None}
+        identity = _MOMENT_AND_ANSWER if from_gateway else _WHOLE_ANSWER
+        seen = {identity(row) for row in stored}
+        unsure = {identity(row): row[-1] for row in stored if row[_CONFIDENCE] is None}
 
-        names, axis_id = self._names, self._names.axis
-        new, completed = [], []
+        names = self._names
+        new: list[tuple[Any, ...]] = []
+        completed = []
         for it, item_id in zip(batch, item_ids, strict=True):
-            if (verdict := it.verdict) is None:
-                continue
-            axis = it.axis or verdict.axis
-            row = (
-                item_id,
-                axis_id(axis),
-                None if it.label is None else names.label(axis, it.label),
-                it.timestamp if it.judged_at is None else it.judged_at,
-                *verdict_row(names, verdict),
-            )
-            if (key := identity(row)) not in seen:
-                seen.add(key)
-                new.append(row)
-            elif verdict.confidence is not None and key in unsure:
-                completed.append({"verdict": unsure.pop(key), "confidence": verdict.confidence})
-            else:
-                continue
-            news.add((it.line, item_id))
+            given = it.verdicts if isinstance(it, Judged) else (it.verdict,) if it.verdict else ()
+            label = names.label(it.axis, it.label) if it.label is not None and it.axis else None
+            start = (item_id, label, it.timestamp if it.judged_at is None else it.judged_at)
+            is_news = False
+            for verdict in given:
+                row = start + axis_and_verdict_row(names, verdict)
+                if (key := identity(row)) not in seen:
+                    seen.add(key)
+                    new.append(row)
+                    is_news = True
+                elif verdict.confidence is not None and key in unsure:
+                    completed.append({"verdict": unsure.pop(key), "confidence": verdict.confidence})
+                    is_news = True
+            if is_news:
+                news.add((it.line, item_id))
         insert_rows(self._connection, verdicts, _VERDICT, new)
         if completed:
             update = verdicts.update().where(verdicts.c.id == bindparam("verdict"))
             self._connection.execute(update, completed)
         return len(new)
-
-
-def _moment_and_answer(row: tuple[Any, ...]) -> tuple[Any, ...]:
-    return row[:_CONFIDENCE]
-
-
-def _whole_answer(row: tuple[Any, ...]) -> tuple[Any, ...]:
-    return row[:2] + row[4:]
 
 
 def _gather(

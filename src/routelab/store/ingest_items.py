@@ -5,7 +5,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sqlalchemy import Connection, bindparam, select
 
-from routelab.store.bulk import fetch_among, insert_frame, next_id, nullable
+from routelab.store.bulk import fetch_among, insert_frame, next_id, nullable, rows_among
 from routelab.store.pairing import UNPAIRED, pair_in_order
 from routelab.store.schema import items, texts
 
@@ -52,14 +52,13 @@ class Items:
         hashes = fetch_among(self._connection, query, texts.c.id, rows["text_id"].unique())
         stems = {id_: digest[:8].hex() for id_, digest in hashes.itertuples(index=False)}
         taken = set(stored["external_id"])
-        counts: dict[int, int] = {}
-        names = []
-        for text_id in rows["text_id"].tolist():
-            count = counts.get(text_id, 0) + 1
-            while (name := f"{stems[text_id]}-{count}") in taken:
-                count += 1
-            counts[text_id] = count
-            names.append(name)
+        # An export without texts leaves such names on items that no text leads to.
+        in_use = select(items.c.external_id).where(items.c.id_source == "")
+        while True:
+            names = _counted_names([stems[it] for it in rows["text_id"].tolist()], taken)
+            if not (clashes := rows_among(self._connection, in_use, items.c.external_id, names)):
+                break
+            taken.update(name for (name,) in clashes)
         added = rows[[*DETAILS, "cut"]].assign(id_source="", external_id=names)
         return added.assign(item_id=self._insert(added))
 
@@ -103,6 +102,18 @@ class Items:
         insert_frame(self._connection, items, rows.assign(id=ids, seen_at=seen_at))
         self.added += len(rows)
         return ids
+
+
+def _counted_names(stems: list[str], taken: set[str]) -> list[str]:
+    counts: dict[str, int] = {}
+    names = []
+    for stem in stems:
+        count = counts.get(stem, 0) + 1
+        while (name := f"{stem}-{count}") in taken:
+            count += 1
+        counts[stem] = count
+        names.append(name)
+    return names
 
 
 def _is_unknown(frame: pd.DataFrame, name: str) -> "pd.Series[bool]":

@@ -23,6 +23,7 @@ class Names:
         self._labels: dict[tuple[str, str], int] = {}
         self._classifiers: dict[tuple[str, str | None, str | None], int] = {}
         self._model_versions: dict[str, int] = {}
+        self._answers: dict[tuple[str | None, ...], tuple[int, int, int | None]] = {}
 
     def axis(self, name: str) -> int:
         if name not in self._axes:
@@ -47,9 +48,22 @@ class Names:
             )
         return found
 
+    def answer(
+        self, axis: str, name: str, kind: str | None, version: str | None, value: str | None
+    ) -> tuple[int, int, int | None]:
+        """The ids of a verdict's axis, classifier and value, for the price of one look-up."""
+        if (found := self._answers.get(key := (axis, name, kind, version, value))) is None:
+            found = self._answers[key] = (
+                self.axis(axis),
+                self.classifier(name, kind, version),
+                None if value is None else self.label(axis, value),
+            )
+        return found
+
     def forget_classifiers(self) -> None:
         """For after some have been deleted."""
         self._classifiers.clear()
+        self._answers.clear()
 
     def model_version(self, name: str) -> int:
         if name not in self._model_versions:

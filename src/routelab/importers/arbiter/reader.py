@@ -21,6 +21,7 @@ from routelab.importers.arbiter.source import Ref, Row, Source
 from routelab.importers.cells import fast_time
 from routelab.importers.logs import safe_error
 from routelab.importers.rows import Findings
+from routelab.store.ingest_ids import Judged
 
 _MOST_WAITING = 5_000
 _TRANSPORT_FAILURE = 502
@@ -65,26 +66,24 @@ class Reader:
     def records(self, findings: Findings, progress: Progress) -> Iterator[Record]:
         waiting = self.position.waiting
         for rows, refs in self._source.pages(self.position.last_id):
-            records: list[Record] = []
             for row in rows:
                 try:
                     if row.kind == "classifier":
-                        records += self._classifier(row, refs.get(row.id, _NO_REFS))
+                        yield self._classifier(row, refs.get(row.id, _NO_REFS))
                     elif row.kind == "client":
-                        records += self._client(row, refs.get(row.id, _NO_REFS))
+                        yield self._client(row, refs.get(row.id, _NO_REFS))
                     else:
                         raise ValueError("its kind is neither client nor classifier")
                 except ValueError as error:
                     findings.skip(self._file, row.id, str(error))
                 except (TypeError, AttributeError):
                     findings.skip(self._file, row.id, "a column holds a value of the wrong type")
-            yield from records
             self.position.last_id = rows[-1].id
             for key in list(islice(waiting, max(len(waiting) - _MOST_WAITING, 0))):
                 del waiting[key]
             progress.advance(len(rows))
 
-    def _classifier(self, row: Row, refs: list[Ref]) -> list[Record]:
+    def _classifier(self, row: Row, refs: list[Ref]) -> Record:
         said = read_said(row.routing_rationale, row.error)
         reply, parts, text = said
         prompt, captured = prompt_and_input(refs)
@@ -117,6 +116,8 @@ class Reader:
                 text = self._source.body(captured) or text
             if text is not None:
                 cut = is_cut(_checked(text), profile.shortest_cut)
+                if captured and not cut:
+                    self._source.sizes[captured] = len(text.encode())
                 start = text[:-1] if cut else text
                 if not cut or len(start) > request.length:
                     request.length, request.cut = len(start), cut
@@ -127,19 +128,12 @@ class Reader:
         self.position.waiting[key] = request
         self.used[profile] = None
 
-        line, id_, scope = row.id, request.id, self._scope
-        records = [
-            Record(
-                line, id_, scope, None, None, None, None, it.axis, None, None, None, it, judged_at
-            )
-            for it in given
-        ]
-        first = records[0]
-        first.text, first.cut = text, cut
-        first.session, first.timestamp = row.session_key, request.timestamp
-        return records
+        record = Judged(row.id, request.id, self._scope, text, None, row.session_key)
+        record.timestamp, record.judged_at = request.timestamp, judged_at
+        record.cut, record.verdicts = cut, given
+        return record
 
-    def _client(self, row: Row, refs: list[Ref]) -> list[Record]:
+    def _client(self, row: Row, refs: list[Ref]) -> Record:
         key = f"{row.trace_id} {row.arrival_ts}"
         request = self.position.waiting.get(key) or self._new_request(row)
         captured = Captured(self._source, refs) if refs else None
@@ -161,8 +155,12 @@ class Reader:
             ),
             self.position.axes_in_use,
         )
-        line, id_, scope, judged_at = row.id, request.id, self._scope, request.timestamp
-        record = Record(line, id_, scope, text and _checked(text), None, row.session_key, judged_at)
+        record = Judged(row.id, request.id, self._scope, text and _checked(text))
+        record.session, record.timestamp, record.verdicts = (
+            row.session_key,
+            request.timestamp,
+            merged,
+        )
         record.cut, record.served = cut, _served(row, captured)
         record.system = captured.system if captured else None
         self.position.axes_in_use = in_use
@@ -171,12 +169,7 @@ class Reader:
             self.tally["no text"] += 1
         elif cut:
             self.tally["cut"] += 1
-        return [record] + [
-            Record(
-                line, id_, scope, None, None, None, None, it.axis, None, None, None, it, judged_at
-            )
-            for it in merged
-        ]
+        return record
 
     def _continuation(self, row: Row, captured: Captured, request: Waiting) -> str | None:
         """The whole of the text whose start the classifiers were seen to read."""
@@ -253,8 +246,12 @@ def _served(row: Row, captured: Captured | None) -> Served:
 
 def _check_numbers(row: Row) -> None:
     """SQLite lets any column hold text, which would fail here rather than in an analysis."""
-    numbers = (row.latency_ms, row.cost_usd, row.input_tokens, row.output_tokens)
-    if min(filter(None, numbers), default=0) < 0:
+    if (
+        (row.latency_ms or 0) < 0
+        or (row.cost_usd or 0) < 0
+        or (row.input_tokens or 0) < 0
+        or (row.output_tokens or 0) < 0
+    ):
         raise ValueError("its latency, cost or token count is negative")
 
 

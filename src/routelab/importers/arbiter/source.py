@@ -6,7 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from routelab.store.database import APPLICATION_ID
 
 _MAGIC = b"SQLite format 3\0"
 _PAGE_ROWS = 1_000
+_MOST_SIZES = 100_000
 _REQUIRED = {"id", "trace_id", "ts", "provider", "model", "routing_rationale"}
 
 Ref = tuple[int, int, int, str | None, str, bytes]
@@ -84,7 +85,8 @@ class Source:
         tables = {name for (name,) in self.ask("SELECT name FROM sqlite_master")}
         self.has_content = {"content", "content_refs"} <= tables
         self.body = lru_cache(maxsize=64)(self._body)
-        self.size = lru_cache(maxsize=200_000)(self._size)
+        self.sizes: dict[bytes, int | None] = {}
+        """Of blocks that were seen lately, since a conversation sends each of them many times."""
 
     def ask(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:
@@ -101,12 +103,14 @@ class Source:
 
     def rows(self, condition: str, *parameters: Any) -> list[Row]:
         found = self.ask(f"SELECT * FROM {self.table} WHERE {condition}", parameters)
-        return list(map(Row._make, found))
+        return list(map(partial(tuple.__new__, Row), found))  # `Row._make`, without its call.
 
     def pages(self, after: int) -> Iterator[tuple[list[Row], dict[int, list[Ref]]]]:
         """The rows in the order of writing, with the blocks of each as the client sent them."""
         while rows := self.rows("id > ? ORDER BY id LIMIT ?", after, _PAGE_ROWS):
             after = rows[-1].id
+            if len(self.sizes) > _MOST_SIZES:
+                self.sizes.clear()
             yield rows, self.refs(rows[0].id, after)
 
     def refs(self, first: int, last: int, direction: str = "request") -> dict[int, list[Ref]]:
@@ -124,9 +128,11 @@ class Source:
         found = self.ask("SELECT CAST(body AS BLOB) FROM content WHERE hash = ?", (digest,))
         return _as_text(found[0][0]) if found and found[0][0] is not None else None
 
-    def _size(self, digest: bytes) -> int | None:
-        found = self.ask("SELECT length(body) FROM content WHERE hash = ?", (digest,))
-        return found[0][0] if found else None
+    def size(self, digest: bytes) -> int | None:
+        if digest not in self.sizes:
+            found = self.ask("SELECT length(body) FROM content WHERE hash = ?", (digest,))
+            self.sizes[digest] = found[0][0] if found else None
+        return self.sizes[digest]
 
 
 def _as_text(stored: bytes) -> str:
