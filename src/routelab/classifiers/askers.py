@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -25,11 +25,16 @@ Caller = Callable[[Remote, str], Awaitable[list[Verdict]]]
 
 
 class Asker:
-    def __init__(self, call: Caller) -> None:
-        self._call = call
+    _judged: Mapping[str, Judgement] | None = None
+
+    def __init__(self, call: Caller, judged: Mapping[str, Judgement] | None = None) -> None:
+        """`judged` holds, by name, what classifiers already said about the one request to come."""
+        self._call, self._judged = call, judged
 
     async def ask(self, classifier: Classifier, request: Request) -> Judgement:
         """One classifier's own judgement, with no gate, threshold or fallback."""
+        if self._judged and classifier.name in self._judged:
+            return self._judged[classifier.name]
         return classifier.judge(request) or await self._ask_remote(classifier, request)
 
     async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:

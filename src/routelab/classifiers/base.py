@@ -35,6 +35,7 @@ class Classifier(ABC):
         self.name = entry.name
         self.type: str = entry.type
         self.gated = entry.only_if_unset
+        self.decisive = entry.config.decisive
         self.axes = tuple(axes)
         self.prepare = prepare
         self._options: Options = entry.config
@@ -84,11 +85,13 @@ class Classifier(ABC):
         started = time.perf_counter()
         matched = self._matchers and self._matches(request)
         judgement = self._match_judgement() if matched else self._judge_text(request)
-        if judgement is not None:
-            self.complete(judgement)
-            latency_ms = round((time.perf_counter() - started) * 1000, 4)
-            for verdict in judgement.verdicts:
-                verdict.latency_ms, verdict.cost_usd = latency_ms, 0.0
+        return judgement and self._for_free(judgement, time.perf_counter() - started)
+
+    def _for_free(self, judgement: Judgement, seconds: float) -> Judgement:
+        self.complete(judgement)
+        latency_ms = round(seconds * 1000, 4)
+        for verdict in judgement.verdicts:
+            verdict.latency_ms, verdict.cost_usd = latency_ms, 0.0
         return judgement
 
     def under_threshold(self, verdict: Verdict) -> Verdict:

@@ -10,7 +10,7 @@ from routelab.config.loader import Config
 from routelab.core.verdict import DEFAULT_AXIS, SET_AXES, Outcome, Verdict, encode_set
 from routelab.providers.chat import chat_call, reply_text, reply_tokens
 from routelab.providers.targets import Target
-from routelab.providers.wire import Call
+from routelab.providers.wire import Call, as_number
 
 # These two are Arbiter's protocol: a verdict holds for a gateway only if the prompt is the same.
 DEFAULT_INSTRUCTIONS = "Classify the user's message into exactly one of these categories."
@@ -18,17 +18,20 @@ REPLY_CONTRACT = (
     "Reply with the single matching word and nothing else — no punctuation, no explanation."
 )
 MAX_TOKENS = 16
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 
 
 class Llm(Remote):
-    expected_output_tokens = MAX_TOKENS
-
     def __init__(self, entry: LlmEntry, config: Config) -> None:
         super().__init__(entry, [entry.axis or DEFAULT_AXIS], config)
         options = entry.config
         self._labels = self._in_order(options.labels)
         self._escape = find_label(options.escape, options.labels) if options.escape else None
         self._logprobs = options.logprobs
+        self._max_tokens = options.max_output_tokens or MAX_TOKENS
+        # A reasoning model is given room to think, and may use all of it.
+        limits = (as_number(options.extra_body.get(it)) for it in _OUTPUT_LIMITS)
+        self.expected_output_tokens = int(max(filter(None, limits), default=self._max_tokens))
         self._spellings = {label.strip().lower(): label for label in options.labels}
         lines = [
             f"- {label}: {description}" if description else f"- {label}"
@@ -45,7 +48,9 @@ class Llm(Remote):
         return {self.axes[0]: {"kind": "choice", "labels": self._labels, "escape": self._escape}}
 
     def build(self, target: Target, text: str) -> Call:
-        return chat_call(target, self.prompt, text, MAX_TOKENS, self._logprobs, self._extra_body)
+        return chat_call(
+            target, self.prompt, text, self._max_tokens, self._logprobs, self._extra_body
+        )
 
     def parse(self, target: Target, reply: Any) -> list[Verdict]:
         axis = self.axes[0]

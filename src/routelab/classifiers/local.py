@@ -1,8 +1,10 @@
 """`local`: a model trained by routelab, run in this process."""
 
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from routelab.classifiers.base import Classifier, Judgement
 from routelab.config.classifiers import LocalEntry
@@ -14,12 +16,31 @@ from routelab.core.request import Request
 from routelab.core.verdict import DEFAULT_AXIS, UNFAMILIAR, Outcome, Verdict, label_key
 
 if TYPE_CHECKING:
-    pass
+    from routelab.learn.model import LocalModel, Prediction
 
 ESCAPE_LABELS = "escape_labels"
 """Where a model's preparation record names, by axis, the label that means "none fits"."""
 DENIALS = "denials"
 """And the answers that mean "no" to a yes-or-no question, which leave their axis open."""
+
+
+class Timed(NamedTuple):
+    predictions: "dict[str, Prediction]"
+    seconds: float
+
+
+Predict = Callable[["LocalModel", list[str], list[str]], list[Timed]]
+"""Gets a model's answers on many texts, for the named axes."""
+
+
+def predict_here(model: "LocalModel", texts: list[str], axes: list[str]) -> list[Timed]:
+    # Processor time, since a batch uses every core and a request in service gets one.
+    started = time.process_time()
+    answers = model.classify_batch(texts, axes)
+    seconds = (time.process_time() - started) / max(len(texts), 1)
+    return [
+        Timed({axis: answers[axis][row] for axis in axes}, seconds) for row in range(len(texts))
+    ]
 
 
 class Local(Classifier):
@@ -87,7 +108,24 @@ class Local(Classifier):
         text = self.read(request)
         if not text:
             return self._nothing_to_read()
-        predictions = self._model.classify_axes(text, list(self._model_axes.values()))
+        return self._judgement(text, self._model.classify_axes(text, self._model_axes.values()))
+
+    def judge_all(self, requests: Sequence[Request], predict: Predict) -> list[Judgement]:
+        """What `judge` gives for each request, with the model's work done in one batch."""
+        texts = ["" if self._matchers and self._matches(it) else self.read(it) for it in requests]
+        distinct = [text for text in dict.fromkeys(texts) if text]
+        timed = predict(self._model, distinct, list(self._model_axes.values()))
+        answers = dict(zip(distinct, timed, strict=True))
+        judgements = []
+        for request, text in zip(requests, texts, strict=True):
+            if answer := answers.get(text):
+                judgement = self._judgement(text, answer.predictions)
+                judgements.append(self._for_free(judgement, answer.seconds))
+            else:
+                judgements.append(self.judge(request) or self._nothing_to_read())
+        return judgements
+
+    def _judgement(self, text: str, predictions: "dict[str, Prediction]") -> Judgement:
         fingerprint = int.from_bytes(text_hash(text)[:8], "big", signed=True)
         verdicts = []
         for axis, model_axis in self._model_axes.items():

@@ -23,7 +23,8 @@ def label_mass(tokens: Sequence[Token], spellings: Mapping[str, str]) -> dict[st
             share = reach * math.exp(min(logprob, 0.0))
             begun = (written + text).lstrip().lower()
             labels = _labels_begun_by(begun, spellings)
-            if not labels and (finished := spellings.get(written.strip().lower())):
+            # Some hosts write the token that ends a reply as an empty text.
+            if not (labels and text) and (finished := spellings.get(written.strip().lower())):
                 labels = {finished}
             if text == token.text and (len(labels) > 1 or not begun):
                 undecided += share

@@ -132,6 +132,9 @@ class Remote(Classifier):
         """The judgement for a call's verdicts, fresh or from the cache."""
         judgement = Judgement(list(verdicts), falls_back=all_failed(verdicts))
         self.complete(judgement)
+        # Whoever adds up a request's calls may read any one of a call's verdicts.
+        for added in judgement.verdicts[len(verdicts) :]:
+            added.latency_ms, added.cost_usd = verdicts[0].latency_ms, verdicts[0].cost_usd
         return judgement
 
     def failure(self, axis: str, reason: str) -> Verdict:

@@ -33,6 +33,12 @@ class ClassifierStack:
             and (in_ai_mode or not entry.only_in_ai_mode)
         ]
         """Those that the merge asks. The others wait for a rule or a router that names them."""
+        reached = list(self.merged)
+        for classifier in reached:
+            if classifier.fallback and self.classifiers[classifier.fallback] not in reached:
+                reached.append(self.classifiers[classifier.fallback])
+        self.fallbacks_only = reached[len(self.merged) :]
+        """Those that the merge asks only when another fails."""
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str]) -> Self:
@@ -48,7 +54,10 @@ class ClassifierStack:
     def version(self) -> str:
         """A hash of all that changes the merged answer."""
         return version_hash(
-            [(it.version, it.gated, it.fallback, repr(it.thresholds)) for it in self.merged]
+            [
+                (it.version, it.gated, it.fallback, repr(it.thresholds))
+                for it in (*self.merged, *self.fallbacks_only)
+            ]
         )
 
     def definitions(

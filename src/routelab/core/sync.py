@@ -1,7 +1,10 @@
 """The bridge from synchronous code to the async calls."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+import signal
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -32,6 +35,20 @@ def run_sync(work: Callable[[], Awaitable[T]]) -> T:
         import anyio.from_thread
 
         # A notebook's own loop is busy running the cell that called us.
-        with anyio.from_thread.start_blocking_portal() as portal:
+        with _interruptible(), anyio.from_thread.start_blocking_portal() as portal:
             return portal.call(start)
     return asyncio.run(start())
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """A loop's handler of Ctrl-C only asks the loop to cancel, and we are keeping it from running."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -15,13 +15,16 @@ from routelab.config.schema import DEFAULT_PROVIDER_TIMEOUT
 from routelab.core.errors import CredentialError
 from routelab.providers.targets import Target
 from routelab.providers.transport import Reply, Transport, TransportError
-from routelab.providers.wire import Call, dig, error_text
+from routelab.providers.wire import Call, as_number, dig, error_text
 
 MAX_RETRY_AFTER = 300.0
 _FIRST_BACKOFF = 0.5
 _MAX_BACKOFF = 8.0
 _MOST_ERROR_CHARS = 300
 _SHORTEST_SECRET = 6
+_ACCOUNT_WORDS = (
+    "API key (not valid|expired)|(incorrect|invalid) API key|your credit balance is too low"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,8 @@ class Client:
         self._retries = retries
         self._patient = patient
         self._resume_at: dict[str, float] = {}
+        self._ended: CredentialError | WaitTooLongError | None = None
+        """Kept, so that calls which were waiting their turn do not go out to hear it again."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -99,6 +104,8 @@ class Client:
             await asyncio.sleep(wait)
 
     async def _attempt(self, target: Target, call: Call, left: float) -> Attempt:
+        if self._ended is not None:
+            raise type(self._ended)(str(self._ended))
         if problem := unusable_credentials(target):
             return self._refuse(target, 0.0, problem)
         self._transport.open()
@@ -132,6 +139,8 @@ class Client:
                 return Attempt(target, seconds, error="the reply is not JSON")
             if not dig(reply, "error"):
                 return Attempt(target, seconds, reply, replied=True)
+            # OpenRouter sends its headers early, and then the real status in the body.
+            status = int(as_number(dig(reply, "error", "code"), 400, 599) or status)
         said = redact(target, error_text(reply) or body.decode("utf-8", "replace"))
         error = f"HTTP {status}: {said}".removesuffix(": ")
         if _is_about_the_account(status, reply, said):
@@ -140,9 +149,10 @@ class Client:
         passing = status in (408, 429) or (status >= 500 and status != 501)
         if passing and self._patient and (wait := retry_after(response.headers)):
             if wait > MAX_RETRY_AFTER:
-                raise WaitTooLongError(
+                self._ended = WaitTooLongError(
                     f'provider "{target.provider_name}" asked for a pause of {wait:,.0f} seconds'
                 )
+                raise self._ended
             endpoint = target.provider.endpoint
             resume_at = time.monotonic() + wait
             self._resume_at[endpoint] = max(self._resume_at.get(endpoint, 0), resume_at)
@@ -150,13 +160,16 @@ class Client:
 
     def _refuse(self, target: Target, seconds: float, problem: str) -> Attempt:
         if self._patient:
-            raise CredentialError(problem)
+            self._ended = CredentialError(problem)
+            raise self._ended
         return Attempt(target, seconds, error=problem)
 
 
 def _is_about_the_account(status: int, reply: Any, said: str) -> bool:
     if status == 403:  # Some hosts also use it to refuse one prompt.
         return not re.search("moderation|flagged", said, re.IGNORECASE)
+    if status == 400:  # Google's and xAI's status for a bad key, and Anthropic's for no credit.
+        return bool(re.match(_ACCOUNT_WORDS, said, re.IGNORECASE))
     return status in (401, 402) or dig(reply, "error", "code") == "insufficient_quota"
 
 

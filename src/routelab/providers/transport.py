@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
+    import ssl
+
     import httpx
 
 
@@ -33,27 +35,37 @@ class Transport(Protocol):
 
 
 class HttpxTransport:
-    """Nothing is loaded until the first call: certificates take longer than most cached runs do."""
+    """Nothing is loaded until the first call: certificates take longer than most cached runs do.
+
+    httpx searches all of a client's connections several times for each request, so each call in
+    flight borrows a client of its own.
+    """
 
     def __init__(self, transport: "httpx.AsyncBaseTransport | None" = None) -> None:
         self._transport = transport
-        self._http: httpx.AsyncClient | None = None
+        self._certificates: ssl.SSLContext | None = None
+        self._clients: list[httpx.AsyncClient] = []
+        self._idle: list[httpx.AsyncClient] = []
 
-    def open(self) -> "httpx.AsyncClient":
+    def open(self) -> None:
+        if self._idle:
+            return
         import httpx
 
-        if self._http is None:
-            limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-            self._http = httpx.AsyncClient(transport=self._transport, timeout=None, limits=limits)
-        return self._http
+        if self._transport is None:
+            self._certificates = self._certificates or httpx.create_ssl_context()
+            self._clients.append(httpx.AsyncClient(verify=self._certificates, timeout=None))
+        elif not self._clients:  # A caller's transport is one pool, to be closed once.
+            self._clients.append(httpx.AsyncClient(transport=self._transport, timeout=None))
+        self._idle.append(self._clients[-1])
 
     async def post(self, url: str, headers: Mapping[str, str], content: bytes, limit: int) -> Reply:
         import httpx
 
+        self.open()
+        client = self._idle.pop()
         try:
-            async with self.open().stream(
-                "POST", url, headers=headers, content=content
-            ) as response:
+            async with client.stream("POST", url, headers=headers, content=content) as response:
                 body = bytearray()
                 async for chunk in response.aiter_bytes():
                     body += chunk
@@ -63,7 +75,9 @@ class HttpxTransport:
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             passing = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
             raise TransportError(f"{type(error).__name__}: {error}", passing) from None
+        finally:
+            self._idle.append(client)
 
     async def close(self) -> None:
-        if self._http is not None:
-            await self._http.aclose()
+        for client in self._clients:
+            await client.aclose()

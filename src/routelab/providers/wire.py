@@ -97,6 +97,7 @@ def error_text(reply: Any) -> str | None:
     places: list[tuple[str | int, ...]] = [
         ("error",),
         ("error", "message"),
+        (0, "error", "message"),
         ("message",),
         ("detail",),
         ("detail", "message"),

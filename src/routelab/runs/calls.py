@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
 
 from routelab.classifiers.askers import Asker
+from routelab.classifiers.base import Judgement
 from routelab.classifiers.remote import Remote
 from routelab.core.verdict import Verdict
 from routelab.providers.client import Client, WaitTooLongError
@@ -30,6 +31,8 @@ class PaidCalls:
         self._in_flight: dict[bytes, asyncio.Future[str]] = {}
         self._first_call: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tried: set[str] = set()
+        self._paying = 0
+        self._settled = asyncio.Event()
 
     def look_up(self, keys: Iterable[bytes]) -> None:
         """Read many cached replies in one query, ahead of the calls that will ask for them."""
@@ -43,8 +46,10 @@ class PaidCalls:
         with self._store.read() as connection:
             return stored.cached_calls(connection, [key]).get(key)
 
-    def asker(self, text_id: int, repeat: int = 0) -> Asker:
-        return Asker(partial(self.verdicts, text_id=text_id, repeat=repeat))
+    def asker(
+        self, text_id: int, repeat: int = 0, judged: Mapping[str, Judgement] | None = None
+    ) -> Asker:
+        return Asker(partial(self.verdicts, text_id=text_id, repeat=repeat), judged)
 
     async def verdicts(
         self, classifier: Remote, text: str, text_id: int, repeat: int = 0
@@ -74,12 +79,22 @@ class PaidCalls:
         return await self._pay(classifier, text, text_id, key)
 
     async def _pay(self, classifier: Remote, text: str, text_id: int, key: bytes) -> str:
-        reserved = self.spending.reserve(classifier.name, classifier.estimate_cost(text))
+        name, estimate = classifier.name, classifier.estimate_cost(text)
+        while self._paying and self.spending.is_tight(name, estimate):
+            await self._settled.wait()
+        reserved = self.spending.reserve(name, estimate)
+        self._paying += 1
+        cost, replied = None, False
         try:
             called = await classifier.call(text, self._client)
+            cost, replied = called.verdicts[0].cost_usd, called.replied
         except WaitTooLongError as error:
             raise StopRunError(str(error)) from None
-        self.spending.settle(classifier.name, reserved, called.verdicts[0].cost_usd, called.replied)
+        finally:
+            self.spending.settle(name, reserved, cost, replied, estimate)
+            self._paying -= 1
+            self._settled.set()
+            self._settled.clear()
         encoded = stored.encode_call(called.verdicts)
         if called.replied:
             with self._store.write() as connection:

@@ -2,85 +2,39 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict
 from importlib.metadata import version as package_version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import httpx
-
-from routelab.classifiers.base import Classifier
-from routelab.classifiers.remote import Remote
+from routelab.classifiers.askers import Asker
+from routelab.classifiers.base import Judgement
+from routelab.classifiers.local import Local, predict_here
 from routelab.classifiers.stack import ClassifierStack
-from routelab.core.errors import ConfigError, CredentialError, DataError
 from routelab.core.progress import Progress
-from routelab.core.verdict import MERGED, Verdict
-from routelab.providers.client import Client, unusable_credentials
+from routelab.core.verdict import MERGED, Outcome, Verdict
+from routelab.providers.client import Client
 from routelab.providers.transport import HttpxTransport
-from routelab.runs.calls import DEFAULT_CONCURRENCY, DEFAULT_RETRIES, PaidCalls, for_each
-from routelab.runs.inputs import as_classified
+from routelab.runs.calls import PaidCalls, for_each
+from routelab.runs.options import RunOptions, Tally
+from routelab.runs.plan import Planner, Task, choose_classifiers
 from routelab.runs.spending import Spending
 from routelab.store import runs as stored
 from routelab.store.bulk import batches
 from routelab.store.database import Store
-from routelab.store.queries import Window
 
-MAX_CONCURRENCY = 1000
-_BATCH_ITEMS = 2000
+if TYPE_CHECKING:
+    import httpx
+
+    from routelab.runs.cluster import Cluster
+
+__all__ = ["Run", "RunOptions", "Tally"]
+
+_ITEMS_AHEAD = 2000
+_MOST_ITEMS_AHEAD = 50_000
+_ITEMS_BETWEEN_PAUSES = 250
 _SECONDS_BETWEEN_SAVES = 1.0
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    classifiers: Sequence[str] = ()
-    window: Window = field(default_factory=Window)
-    limit: int | None = None
-    sample: int | None = None
-    as_routed: bool = False
-    concurrency: int = DEFAULT_CONCURRENCY
-    retries: int = DEFAULT_RETRIES
-    max_cost: float | None = None
-    max_calls: int | None = None
-    dry_run: bool = False
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.concurrency <= MAX_CONCURRENCY:
-            raise DataError(f"--concurrency is {self.concurrency}. Give 1 to {MAX_CONCURRENCY}.")
-        for name in ("limit", "sample", "retries"):
-            if (getattr(self, name) or 0) < 0:
-                raise DataError(f"--{name} is {getattr(self, name)}. Give 0 or more.")
-        if self.as_routed and self.classifiers:
-            raise DataError("--as-routed runs the whole config, so it takes no --classifier.")
-
-
-@dataclass
-class Tally:
-    items: int = 0
-    calls: int = 0
-    reused: int = 0
-    spent: float = 0.0
-    unpriced_calls: int = 0
-    planned_calls: int = 0
-    estimate: float = 0.0
-    unpriced: set[str] = field(default_factory=set)
-    stopped: str | None = None
-    outcomes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    first_failures: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def price(self) -> str:
-        unknown = f"no price is known for {', '.join(sorted(self.unpriced))}"
-        if self.unpriced and not self.estimate:
-            return unknown
-        return f"about ${self.estimate:.4g}" + (f"; {unknown}" if self.unpriced else "")
-
-
-@dataclass(slots=True)
-class _Task:
-    item: stored.StoredItem
-    missing: list[Classifier]
-    """Those whose current version has no verdict on the item, or one that is worth a retry."""
 
 
 class Run:
@@ -88,131 +42,109 @@ class Run:
         self, store: Store, stack: ClassifierStack, options: RunOptions, progress: Progress
     ) -> None:
         self._store, self._stack, self._options, self._progress = store, stack, options, progress
-        if not stack.classifiers:
-            raise ConfigError(f"{stack.config.path} has no classifiers to run.")
-        # An escalation judge reads a reply, which a stored request does not have.
-        everyone = [name for name, it in stack.classifiers.items() if it.type != "escalation_judge"]
-        self._chosen = (
-            stack.merged
-            if options.as_routed
-            else [stack.named(name) for name in options.classifiers or everyone]
-        )
-        self._remote = [it for it in self._chosen if isinstance(it, Remote)]
+        self._chosen = choose_classifiers(stack, options)
+        self._local = [it for it in self._chosen if isinstance(it, Local)]
+        self._sampled = self._given_a_random_sample()
         self._spending = Spending(options.max_cost, options.max_calls)
+        self._cluster: Cluster | None = None
+        self._ahead: dict[int, dict[str, Judgement]] = {}
         self._unsaved: list[tuple[int, Verdict]] = []
         self._saved_at = time.monotonic()
         self._run_id: int | None = None
-        self.tally = Tally()
+        self.tally = Tally(is_upper_bound=options.as_routed)
 
-    async def execute(self, transport: httpx.AsyncBaseTransport | None = None) -> Tally:
+    async def execute(self, transport: "httpx.AsyncBaseTransport | None" = None) -> Tally:
         options, tally = self._options, self.tally
         async with Client(
             HttpxTransport(transport), retries=options.retries, patient=True
         ) as client:
             self._calls = PaidCalls(self._store, client, self._spending)
-            item_ids = self._plan()
+            planner = Planner(self._store, self._stack, self._chosen, options, self._calls)
+            item_ids = await planner.plan(tally)
             if options.dry_run:
                 tally.items = len(item_ids)
                 return tally
-            self._progress.start("Classifying", len(item_ids))
-            try:
-                work = self._route if options.as_routed else self._classify
-                tally.stopped = await for_each(self._tasks(item_ids), work, options.concurrency)
-            finally:
-                self._save()
+            planner.check_keys()
+            if calls := tally.planned_calls:
+                bound = "Up to " if options.as_routed else ""
+                self._progress.say(f"{bound}{calls:,} calls to make: {tally.price}.")
+            with ExitStack() as ending:
+                if options.scheduler is not None and self._local and item_ids:
+                    from routelab.runs.cluster import Cluster
+
+                    self._cluster = ending.enter_context(closing(Cluster(options.scheduler)))
+                ending.callback(self._save)
+                self._progress.start("Classifying", len(item_ids))
+                tally.stopped = await self._work_through(planner.tasks(item_ids))
         tally.calls, tally.reused = self._spending.calls, self._calls.reused
         tally.spent, tally.unpriced_calls = self._spending.spent, self._spending.unpriced_calls
         return tally
 
-    def _plan(self) -> list[int]:
-        """The items that lack a verdict, with the price of the calls that they need."""
-        options, tally = self._options, self.tally
-        with self._store.read() as connection:
-            ids = stored.runnable_items(connection, options.window)
-        if options.sample is not None:
-            ids = stored.in_random_order(ids)
-        caps = [cap for cap in (options.limit, options.sample) if cap is not None]
-        planned: list[int] = []
-        priced: set[bytes] = set()
-        calling: dict[str, Remote] = {}
-        for task in self._tasks(ids.tolist()):
-            if caps and len(planned) >= min(caps):
+    def _given_a_random_sample(self) -> set[str]:
+        """What a gate or a decisive match lets through is not random, so it speaks for no more."""
+        if self._options.sample is None:
+            return set()
+        if not self._options.as_routed:
+            return {it.name for it in self._chosen}
+        names = {MERGED}
+        for classifier in self._stack.merged:
+            if not classifier.gated:
+                names.add(classifier.name)
+            if classifier.decisive:
                 break
-            planned.append(task.item.id)
-            for classifier, text, key in self._calls_for(task):
-                if key not in priced and self._calls.cached(key) is None:
-                    priced.add(key)
-                    calling[classifier.name] = classifier
-                    if (cost := classifier.estimate_cost(text)) is None:
-                        tally.unpriced.add(classifier.name)
-                    tally.estimate += cost or 0.0
-        tally.planned_calls = len(priced)
-        if priced and not options.dry_run:
-            _check_keys(calling.values())
-            self._progress.say(
-                f"{'Up to ' if options.as_routed else ''}{len(priced):,} calls to make: {tally.price}."
-            )
-        return planned
+        return names
 
-    def _tasks(self, item_ids: list[int]) -> Iterator[_Task]:
-        for batch in batches(item_ids, _BATCH_ITEMS):
-            with self._store.read() as connection:
-                held = stored.latest_verdicts(connection, batch)
-                items = {
-                    item.id: item
-                    for item in as_classified(
-                        self._stack.config, stored.load_items(connection, batch)
-                    )
-                }
-            tasks = [_Task(items[id_], []) for id_ in batch if id_ in items]
-            for task in tasks:
-                task.missing = [
-                    it
-                    for it in self._chosen
-                    if held.get((task.item.id, it.name)) != (it.version, False)
-                ]
-            self._calls.look_up(key for task in tasks for _, _, key in self._calls_for(task))
-            for task in tasks:
-                if self._is_wanted(task, held):
-                    yield task
+    async def _work_through(self, tasks: Iterator[Task]) -> str | None:
+        work = self._route if self._options.as_routed else self._classify
+        if not self._local:
+            return await for_each(tasks, work, self._options.concurrency)
+        # Models and calls take turns, or a model's time would count as the calls' latency.
+        size = _ITEMS_AHEAD * (self._cluster.threads if self._cluster else 1)
+        for batch in batches(tasks, min(size, _MOST_ITEMS_AHEAD)):
+            await self._judge_ahead(batch)
+            if stopped := await for_each(batch, work, self._options.concurrency):
+                return stopped
+        return None
 
-    def _is_wanted(self, task: _Task, held: dict[tuple[int, str], tuple[str, bool]]) -> bool:
-        id_ = task.item.id
-        retries = [it for it in task.missing if held.get((id_, it.name)) == (it.version, True)]
-        for classifier, _, key in self._calls_for(_Task(task.item, list(retries))):
-            if (reply := self._calls.cached(key)) is not None and stored.has_failure(reply):
-                # It replied, uselessly. Asking again would pay twice for one question.
-                retries.remove(classifier)
-                task.missing.remove(classifier)
-        if self._options.as_routed:
-            return bool(retries) or held.get((id_, MERGED), ("",))[0] != self._stack.version
-        return bool(task.missing)
+    async def _judge_ahead(self, tasks: list[Task]) -> None:
+        self._ahead = {task.item.id: {} for task in tasks}
+        for classifier in self._local:
+            items = [it.item for it in tasks if self._options.as_routed or classifier in it.missing]
+            for part in batches(items, len(tasks) if self._cluster else _ITEMS_BETWEEN_PAUSES):
+                requests = [item.request for item in part]
+                if self._cluster:
+                    spread = self._cluster.predict
+                    judgements = await asyncio.to_thread(classifier.judge_all, requests, spread)
+                else:
+                    judgements = classifier.judge_all(requests, predict_here)
+                    await asyncio.sleep(0)
+                for item, judgement in zip(part, judgements, strict=True):
+                    self._ahead[item.id][classifier.name] = judgement
 
-    def _calls_for(self, task: _Task) -> Iterator[tuple[Remote, str, bytes]]:
-        for classifier in self._remote:
-            if classifier in task.missing and classifier.judge(task.item.request) is None:
-                text = classifier.read(task.item.request)
-                yield classifier, text, stored.call_key(classifier.version, text)
+    def _asker(self, task: Task) -> Asker:
+        return self._calls.asker(task.item.text_id, judged=self._ahead.get(task.item.id))
 
-    async def _classify(self, task: _Task) -> None:
-        asker = self._calls.asker(task.item.text_id)
+    async def _classify(self, task: Task) -> None:
+        asker = self._asker(task)
         for classifier in task.missing:
             self._keep(task, (await asker.ask(classifier, task.item.request)).verdicts)
         await self._finish()
 
-    async def _route(self, task: _Task) -> None:
-        signals = await self._stack.merge(task.item.request, self._calls.asker(task.item.text_id))
-        new = {classifier.name for classifier in task.missing}
-        self._keep(task, [verdict for verdict in signals.verdicts if verdict.classifier in new])
-        self._keep(task, self._stack.merged_verdicts(signals))
+    async def _route(self, task: Task) -> None:
+        signals = await self._stack.merge(task.item.request, self._asker(task))
+        missing = {classifier.name for classifier in task.missing}
+        new = [verdict for verdict in signals.verdicts if verdict.classifier in missing]
+        # A failure that a gate now hides is not retried, and so changes nothing.
+        if new or not task.is_retry:
+            self._keep(task, [*new, *self._stack.merged_verdicts(signals)])
         await self._finish()
 
-    def _keep(self, task: _Task, verdicts: list[Verdict]) -> None:
+    def _keep(self, task: Task, verdicts: Iterable[Verdict]) -> None:
         for verdict in verdicts:
-            verdict.sampled = self._options.sample is not None
+            verdict.sampled = verdict.classifier in self._sampled
             self._unsaved.append((task.item.id, verdict))
             self.tally.outcomes[verdict.classifier][verdict.outcome] += 1
-            if verdict.outcome == "failed":
+            if verdict.outcome is Outcome.FAILED:
                 self.tally.first_failures.setdefault(verdict.classifier, verdict.rationale or "")
 
     async def _finish(self) -> None:
@@ -220,9 +152,8 @@ class Run:
         self._progress.advance()
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             self._save()
-            await asyncio.sleep(
-                0
-            )  # Work that needs no call would otherwise never see an interrupt.
+            # Work that needs no call would otherwise never see an interrupt.
+            await asyncio.sleep(0)
 
     def _save(self) -> None:
         """Replies are stored as they arrive, so verdicts lost to a kill cost nothing to redo."""
@@ -242,11 +173,3 @@ class Run:
             "options": asdict(self._options),
             "classifiers": {it.name: it.version for it in self._chosen},
         }
-
-
-def _check_keys(classifiers: Iterable[Remote]) -> None:
-    """A missing key should stop a run before any other classifier is paid for."""
-    for classifier in classifiers:
-        problems = [unusable_credentials(target) for target in classifier.targets]
-        if all(problems):
-            raise CredentialError(problems[0])

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from sqlalchemy import Connection, bindparam, select
 from routelab.core import times
 from routelab.core.hashing import text_hash
 from routelab.core.request import Request
-from routelab.core.verdict import Outcome, Verdict
+from routelab.core.verdict import MERGED, Outcome, Verdict
 from routelab.evaluation.queue import SAMPLE_STREAM, lots
 from routelab.store import schema
 from routelab.store.bulk import batches, fetch, fetch_among, insert_rows
@@ -22,6 +22,10 @@ from routelab.store.queries import Window
 from routelab.store.schema import FAILED, calls, classifiers, items, requests, texts, verdicts
 
 _ITEMS_AT_ONCE = 2000
+_CACHED_FIELDS = [it.name for it in fields(Verdict) if it.name != "classifier"]
+
+Held = dict[tuple[int, str], tuple[str, bool]]
+"""By item and classifier name: the latest version that judged it, and whether that failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,10 +72,8 @@ def load_items(connection: Connection, item_ids: Iterable[int]) -> Iterator[Stor
             yield StoredItem(id_, text_id, Request.from_stored(*parts))
 
 
-def latest_verdicts(
-    connection: Connection, item_ids: Sequence[int]
-) -> dict[tuple[int, str], tuple[str, bool]]:
-    """By item and classifier name: the latest version that judged it, and whether that failed."""
+def latest_verdicts(connection: Connection, item_ids: Sequence[int]) -> Held:
+    """A merged verdict no longer counts once a failure that came before it has been retried."""
     query = (
         select(verdicts.c.item_id, classifiers.c.name, classifiers.c.version)
         .add_columns(verdicts.c.axis_id, verdicts.c.outcome)
@@ -83,6 +85,8 @@ def latest_verdicts(
     for item, name, version, axis, outcome in connection.execute(query):
         if outcomes.get((item, name), ("",))[0] != version or (item, name) not in outcomes:
             outcomes[item, name] = (version, {})
+        if outcomes[item, name][1].get(axis) == FAILED and outcome != FAILED and name != MERGED:
+            outcomes.pop((item, MERGED), None)
         outcomes[item, name][1][axis] = outcome
     return {key: (version, FAILED in axes.values()) for key, (version, axes) in outcomes.items()}
 
@@ -133,11 +137,7 @@ def encode_call(given: Sequence[Verdict]) -> str:
     """Without the classifier's name, so that renaming it costs nothing."""
     return json.dumps(
         [
-            {
-                key: value
-                for key, value in asdict(it).items()
-                if value is not None and key != "classifier"
-            }
+            {key: value for key in _CACHED_FIELDS if (value := getattr(it, key)) is not None}
             for it in given
         ],
         separators=(",", ":"),
@@ -145,11 +145,11 @@ def encode_call(given: Sequence[Verdict]) -> str:
 
 
 def has_failure(encoded: str) -> bool:
-    return any(fields["outcome"] == Outcome.FAILED for fields in json.loads(encoded))
+    return any(it["outcome"] == Outcome.FAILED for it in json.loads(encoded))
 
 
 def decode_call(encoded: str, classifier: str) -> list[Verdict]:
     return [
-        Verdict(**fields | {"classifier": classifier, "outcome": Outcome(fields["outcome"])})
-        for fields in json.loads(encoded)
+        Verdict(**it | {"classifier": classifier, "outcome": Outcome(it["outcome"])})
+        for it in json.loads(encoded)
     ]
