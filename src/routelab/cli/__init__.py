@@ -8,7 +8,17 @@ from routelab.cli.common import app
 from routelab.core.errors import RoutelabError
 from routelab.core.wording import printable
 
-for _commands in ("project", "data", "labelling", "evaluating", "training", "routing", "catalog"):
+for _commands in (
+    "project",
+    "data",
+    "labelling",
+    "evaluating",
+    "training",
+    "routing",
+    "catalog",
+    "tuning",
+    "serving",
+):
     import_module(f"routelab.cli.{_commands}")
 
 

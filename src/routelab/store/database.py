@@ -22,7 +22,10 @@ _CACHE_KIB = 128 * 1024
 class Store:
     """A database by path or URL. Nothing is touched until the first read or write."""
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, location: str | os.PathLike[str], busy_seconds: float = BUSY_SECONDS
+    ) -> None:
+        self._busy_seconds = busy_seconds
         written = os.fspath(location)
         try:
             url = make_url(written) if "://" in written else URL.create("sqlite", database=written)
@@ -110,7 +113,7 @@ class Store:
                 return create_engine(self._url, paramstyle="format", pool_pre_ping=True)
             except (ImportError, ArgumentError) as error:
                 raise StoreError(f"Cannot open {self.name}: no driver for it ({error}).") from None
-        engine = create_engine(self._url, connect_args={"timeout": BUSY_SECONDS})
+        engine = create_engine(self._url, connect_args={"timeout": self._busy_seconds})
         event.listen(engine, "connect", _configure_sqlite)
         event.listen(engine, "begin", _begin_sqlite)
         return engine

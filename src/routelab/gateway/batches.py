@@ -1,0 +1,38 @@
+"""What a gateway and its writer process say to each other."""
+
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from routelab.core.verdict import Verdict
+from routelab.routing.budgets import Account
+from routelab.routing.sessions import Pin
+
+ID_SOURCE = "gateway"
+LENGTH_BYTES = 8
+
+verdict_as_tuple = attrgetter(*(it.name for it in fields(Verdict)))
+"""Tuples are pickled several times faster than objects, and this is on the serving process."""
+
+Row = tuple[
+    str, int, str | None, str | None, str | None, tuple[Any, ...] | None, list[tuple[Any, ...]]
+]
+"""Id, time, session, text, system prompt, the fields of core.record.Served, and verdicts."""
+
+
+@dataclass
+class Batch:
+    rows: list[Row] = field(default_factory=list)
+    pins: dict[str, Pin | None] = field(default_factory=dict)
+    spent: dict[Account, float] = field(default_factory=dict)
+    definitions: dict[tuple[str, str, str], dict[str, Any]] = field(default_factory=dict)
+    content_ttl: float = 0.0
+
+
+class Receipt(NamedTuple):
+    error: str | None
+    """Why nothing was written."""
+    lost: int
+    pins: dict[str, Pin | None]
+    """What other processes pinned since the last receipt."""
+    totals: dict[Account, float]

@@ -1,0 +1,314 @@
+"""Getting one request answered: retries, cooldowns, fallbacks, and relaying the reply."""
+
+import math
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+from pyreqwest.exceptions import PyreqwestError
+from pyreqwest.response import Response
+
+from routelab.catalog.prices import Usage, cost_of
+from routelab.config.schema import DEFAULT_PROVIDER_TIMEOUT
+from routelab.core.errors import DataError
+from routelab.gateway.http import EVENTS, Exchange, Headers, HttpError
+from routelab.gateway.upstream import Upstream, failure, whole
+from routelab.providers.client import MAX_RETRY_AFTER, redact, retry_after, unusable_credentials
+from routelab.providers.targets import Target
+from routelab.providers.translate import (
+    BadReplyError,
+    Format,
+    StreamRelay,
+    reply_as_stream,
+    translate_reply,
+    translate_request,
+)
+from routelab.providers.transport import Reply, TransportError
+from routelab.providers.wire import error_text, headers_for, read_usage
+from routelab.routing.callers import ROUTING_FIELDS
+from routelab.routing.decision import Decision
+
+_COOLDOWN_SECONDS = 5.0
+_PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
+_PASSED_ON = ("anthropic-beta", "anthropic-version")
+_OVERFLOW = re.compile(r"context.{0,12}(length|window)|too long|too many tokens", re.IGNORECASE)
+_SHAPES = {"openai": "choices", "anthropic": "content"}
+NO_CACHING = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+
+
+class AttemptError(HttpError):
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        again: bool = False,
+        final: bool = False,
+        headers: Headers = (),
+    ) -> None:
+        super().__init__(status, message, "provider_error", headers)
+        self.again, self.final = again, final
+
+
+@dataclass(slots=True)
+class Answer:
+    """What came of forwarding. It fills in as the work goes, so a cancelled one still tells."""
+
+    target: Target | None = None
+    body: bytes | None = None
+    """The reply in the client's format, unless it was streamed as it came."""
+    usage: Usage | None = None
+    cost: float | None = None
+    broke: str | None = None
+    failures: list[tuple[str, int]] = field(default_factory=list)
+
+    def priced(self, target: Target, usage: Usage) -> None:
+        self.target, self.usage, self.cost = target, usage, cost_of(usage, target.catalog_row)
+
+
+@dataclass(frozen=True, slots=True)
+class _Door:
+    """What is the same for every call to one provider and model."""
+
+    format: Format
+    url: str
+    headers: dict[str, str]
+    seconds: float
+    problem: str | None
+
+
+class Forwarder:
+    """Belongs to one loaded config."""
+
+    def __init__(self, upstream: Upstream, cooling_until: dict[str, float]) -> None:
+        self._upstream, self._cooling_until = upstream, cooling_until
+        self._doors: dict[str, _Door] = {}
+
+    async def forward(
+        self,
+        exchange: Exchange,
+        decision: Decision,
+        answer: Answer,
+        describe: Callable[[Target], Headers] | None,
+    ) -> None:
+        """With `describe`, which gives the reply's headers, a stream is relayed as it comes."""
+        named = decision.decided_by in ("literal", "passthrough")
+        error: AttemptError | None = None
+        for target in decision.targets:
+            if (wait := self._cooling_until.get(target.provider_name, 0) - time.time()) > 0:
+                problem = AttemptError(
+                    429,
+                    f'provider "{target.provider_name}" is rate limited',
+                    headers=_retry_in(wait),
+                )
+                if named and target is decision.targets[0]:
+                    raise problem
+                error = error or problem
+                continue
+            for _ in range(target.provider.retry_max + 1):
+                try:
+                    await self._attempt(exchange, decision, target, answer, describe)
+                except AttemptError as failed:
+                    error = failed
+                    answer.failures.append((target.name, failed.status))
+                    if not (failed.again or (named and failed.status == 429)):
+                        break
+                else:
+                    return
+            assert error is not None
+            overflowed = decision.escalation is not None and _OVERFLOW.search(str(error))
+            if (error.final and not overflowed) or (named and error.status == 429):
+                break
+        assert error is not None
+        raise error
+
+    async def _attempt(
+        self,
+        exchange: Exchange,
+        decision: Decision,
+        target: Target,
+        answer: Answer,
+        describe: Callable[[Target], Headers] | None,
+    ) -> None:
+        door = self._doors.get(target.provider_name) or self._door(target)
+        if door.problem:
+            raise AttemptError(502, door.problem)
+        content = _outgoing(decision, exchange.format, door.format, target, describe is not None)
+        headers = door.headers
+        if exchange.format == door.format == "anthropic":
+            passed = {
+                name: exchange.headers[name] for name in _PASSED_ON if name in exchange.headers
+            }
+            headers = (
+                headers
+                | passed
+                | {name.lower(): it for name, it in target.provider.headers.items()}
+            )
+        try:
+            if describe is None:
+                reply = await self._upstream.post(door.url, headers, content, seconds=door.seconds)
+            else:
+                async with self._upstream.stream(
+                    door.url, headers, content, door.seconds
+                ) as response:
+                    if response.status == 200 and "json" not in (
+                        response.get_header("content-type") or ""
+                    ):
+                        relay = StreamRelay(
+                            door.format, exchange.format, dict(decision.request.body)
+                        )
+                        await _relay(exchange, response, relay, target, answer, describe)
+                        return
+                    reply = await whole(response)
+        except (TransportError, PyreqwestError, ValueError) as error:
+            cause = error if isinstance(error, TransportError) else failure(error)
+            status = 504 if "Timeout" in str(cause) else 502
+            raise AttemptError(
+                status,
+                f'provider "{target.provider_name}" gave no reply ({cause})',
+                again=cause.passing,
+            ) from None
+        self._accept(reply, door.format, exchange.format, target, answer)
+
+    def _accept(
+        self, reply: Reply, source: Format, client: Format, target: Target, answer: Answer
+    ) -> None:
+        try:
+            parsed = orjson.loads(reply.body or b"")
+        except orjson.JSONDecodeError:
+            parsed = None
+        name, status = target.provider_name, reply.status
+        if (
+            status < 300
+            and isinstance(parsed, dict)
+            and isinstance(parsed.get(_SHAPES[source]), list)
+        ):
+            try:
+                answer.body = (
+                    reply.body
+                    if source == client
+                    else orjson.dumps(translate_reply(parsed, source, client))
+                )
+            except BadReplyError as error:
+                raise AttemptError(
+                    502,
+                    f'provider "{name}" sent a reply that cannot be read: {redact(target, str(error))}',
+                ) from None
+            answer.priced(target, read_usage(parsed))
+            return
+        said = redact(
+            target,
+            error_text(parsed)
+            or (reply.body or b"no usable body")[:2000].decode("utf-8", "replace"),
+        )
+        message = f'provider "{name}" answered {status}: {said}'
+        if status == 429:
+            asked = retry_after(reply.headers)
+            wait = min(_COOLDOWN_SECONDS if asked is None else asked, MAX_RETRY_AFTER)
+            self._cooling_until[name] = time.time() + wait
+            raise AttemptError(429, message, headers=_retry_in(wait))
+        if 400 <= status < 500 and status != 408:
+            raise AttemptError(status, message, final=True)
+        raise AttemptError(status if status >= 500 else 502, message, again=True)
+
+    def _door(self, target: Target) -> _Door:
+        provider = target.provider
+        kind: Format = "anthropic" if provider.type == "anthropic" else "openai"
+        seconds = provider.timeout if provider.timeout > 0 else DEFAULT_PROVIDER_TIMEOUT
+        # The model is left out of the check, since a client may have named it.
+        problem = unusable_credentials(Target(target.provider_name, provider, "", None, {}))
+        door = self._doors[target.provider_name] = _Door(
+            kind, provider.endpoint + _PATHS[kind], headers_for(provider), seconds, problem
+        )
+        return door
+
+
+def _retry_in(seconds: float) -> Headers:
+    return [(b"retry-after", b"%d" % math.ceil(seconds))]
+
+
+def _outgoing(
+    decision: Decision, client: Format, provider: Format, target: Target, streamed: bool
+) -> bytes:
+    body: Any = decision.request.body
+    dropped = ROUTING_FIELDS.intersection(body)
+    if isinstance(body.get("provider"), str):
+        dropped |= {"provider"}
+    if not streamed and body.get("stream"):
+        dropped |= {"stream", "stream_options"}
+    if dropped:
+        body = {name: it for name, it in body.items() if name not in dropped}
+    row = target.catalog_row
+    try:
+        translated = translate_request(
+            body,
+            client,
+            provider,
+            model=target.model,
+            default_max_tokens=row.max_output_tokens if row else None,
+        )
+        return orjson.dumps(target.extra_body | translated if target.extra_body else translated)
+    except (DataError, orjson.JSONEncodeError) as error:
+        raise AttemptError(
+            400, f'the request cannot be sent to provider "{target.provider_name}": {error}'
+        ) from None
+
+
+async def _relay(
+    exchange: Exchange,
+    response: Response,
+    relay: StreamRelay,
+    target: Target,
+    answer: Answer,
+    describe: Callable[[Target], Headers],
+) -> None:
+    """Until the first event has gone to the client, a fault can still fall back."""
+    reader, problem = response.body_reader, None
+    try:
+        while not relay.ended and (chunk := await reader.read_chunk()) is not None:
+            if not (events := relay.feed(bytes(chunk))):
+                continue
+            if relay.error is not None:
+                if exchange.status is None:
+                    break
+                events = _without_key(events, target)
+            if exchange.status is None:
+                await exchange.begin(200, EVENTS, [*describe(target), *NO_CACHING])
+            await exchange.write(events)
+    except PyreqwestError as error:
+        problem = f'the stream from provider "{target.provider_name}" broke ({failure(error)})'
+    finally:
+        if exchange.status is not None:
+            answer.priced(target, relay.usage)
+    ending = relay.finish(problem)
+    if exchange.status is None:
+        why = redact(target, relay.error or problem or "it was empty")
+        raise AttemptError(
+            502,
+            f'the stream from provider "{target.provider_name}" failed at once: {why}',
+            again=True,
+        )
+    answer.broke = "the stream broke" if relay.error else None
+    await exchange.write(_without_key(ending, target), last=True)
+
+
+def _without_key(events: bytes, target: Target) -> bytes:
+    key = target.provider.key.strip().encode()
+    return events.replace(key, b"[redacted]") if len(key) > 5 else events
+
+
+async def deliver(exchange: Exchange, body: bytes, request: Any, headers: Headers) -> None:
+    """A whole reply, in the form that the client asked for."""
+    if not request.get("stream"):
+        await exchange.reply(200, body, headers)
+        return
+    try:
+        events = reply_as_stream(orjson.loads(body), exchange.format, request)
+    except BadReplyError:
+        raise HttpError(
+            502, "the provider's reply cannot be turned into a stream", "provider_error"
+        ) from None
+    await exchange.reply(200, events, [*headers, *NO_CACHING], EVENTS)

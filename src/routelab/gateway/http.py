@@ -1,0 +1,231 @@
+"""One HTTP exchange over ASGI. A framework's routing and objects would double a request's cost."""
+
+import asyncio
+import io
+import logging
+import time
+import zlib
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from routelab.core.request import MAX_BODY_BYTES
+from routelab.providers.translate import Format, error_body
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Scope]]
+Send = Callable[[Scope], Awaitable[None]]
+Headers = Sequence[tuple[bytes, bytes]]
+Handler = Callable[["Exchange"], Awaitable[None]]
+
+JSON, EVENTS = b"application/json", b"text/event-stream"
+CLIENT_LEFT = 499
+_SWEEP_SECONDS = 0.05
+_MOST_HEADER_CHARS = 500
+_PRINTABLE = "".join(chr(code) for code in range(32, 127) if chr(code) != "%")
+
+log = logging.getLogger("routelab")
+
+
+class HttpError(Exception):
+    def __init__(
+        self, status: int, message: str, code: str | None = None, headers: Headers = ()
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.headers = status, code, headers
+
+
+@lru_cache(maxsize=4096)
+def header_value(text: str) -> bytes:
+    """Names and reasons may hold any character, and a line break would start a new header."""
+    return quote(text[:_MOST_HEADER_CHARS].strip(), _PRINTABLE, errors="replace").encode()
+
+
+class Exchange:
+    __slots__ = (
+        "client",
+        "format",
+        "headers",
+        "left",
+        "path",
+        "receive",
+        "send",
+        "started",
+        "status",
+        "task",
+        "watcher",
+    )
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.started = time.perf_counter()
+        self.path: str = scope["path"]
+        self.headers = {
+            name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]
+        }
+        self.receive, self.send = receive, send
+        self.format: Format = "anthropic" if self.path.endswith("/messages") else "openai"
+        self.client = ""
+        self.status: int | None = None
+        """Set once the reply has begun."""
+        self.left = False
+        self.task: asyncio.Task[Any] | None = None
+        """Set once the body is read, from when a disconnect cancels it."""
+        self.watcher: asyncio.Task[None] | None = None
+
+    async def json(self) -> dict[str, Any]:
+        if self.headers.get("content-type", "").startswith("multipart/"):
+            raise HttpError(415, "the body must be JSON, not a form or an upload")
+        try:
+            parsed = orjson.loads(await self._body())
+        except orjson.JSONDecodeError as error:
+            raise HttpError(400, f"the body is not valid JSON: {error}", "invalid_json") from None
+        if not isinstance(parsed, dict):
+            raise HttpError(400, "the body must be a JSON object", "invalid_json")
+        self.task = asyncio.current_task()
+        return parsed
+
+    async def _body(self) -> bytes:
+        if int(self.headers.get("content-length") or 0) > MAX_BODY_BYTES:
+            raise _too_large()
+        parts, size = [], 0
+        while True:
+            message = await self.receive()
+            if message["type"] == "http.disconnect":
+                raise HttpError(CLIENT_LEFT, "the client left")
+            parts.append(message.get("body", b""))
+            if (size := size + len(parts[-1])) > MAX_BODY_BYTES:
+                raise _too_large()
+            if not message.get("more_body"):
+                break
+        encoding = self.headers.get("content-encoding", "identity")
+        return (
+            b"".join(parts)
+            if encoding == "identity"
+            else await asyncio.to_thread(_decoded, b"".join(parts), encoding)
+        )
+
+    async def begin(self, status: int, kind: bytes, headers: Headers) -> None:
+        self.status = status
+        await self.send(
+            {
+                "type": "http.response.start",
+                "status": status,
+                "headers": [(b"content-type", kind), *headers],
+            }
+        )
+
+    async def write(self, chunk: bytes, last: bool = False) -> None:
+        if last:
+            self.task = None  # The server reports a finished reply as a disconnect.
+        await self.send({"type": "http.response.body", "body": chunk, "more_body": not last})
+
+    async def reply(
+        self, status: int, body: bytes, headers: Headers = (), kind: bytes = JSON
+    ) -> None:
+        await self.begin(status, kind, [*headers, (b"content-length", b"%d" % len(body))])
+        await self.write(body, last=True)
+
+    async def refuse(self, error: HttpError, headers: Headers = ()) -> None:
+        if self.status is None:
+            # HTTP allows no body with these, so a rule that names one could not say why it refused.
+            status = 400 if error.status < 200 or error.status in (204, 205, 304) else error.status
+            body = error_body(self.format, status, str(error), error.code)
+            await self.reply(status, orjson.dumps(body), [*headers, *error.headers])
+
+    async def watch(self) -> None:
+        await self.receive()
+        if self.task is not None:
+            self.left = True
+            self.task.cancel()
+
+
+def _too_large() -> HttpError:
+    return HttpError(
+        413, f"the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB", "request_too_large"
+    )
+
+
+def _decoded(body: bytes, encoding: str) -> bytes:
+    import zstandard
+
+    try:
+        if encoding.lower() == "zstd":
+            reader = zstandard.ZstdDecompressor().stream_reader(
+                io.BytesIO(body), read_across_frames=True
+            )
+            plain: bytes = reader.read(MAX_BODY_BYTES + 1)
+        elif encoding.lower() in ("gzip", "deflate"):
+            plain = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_BODY_BYTES + 1)
+        else:
+            raise HttpError(415, "the content-encoding must be gzip, deflate or zstd")
+    except (zlib.error, zstandard.ZstdError):
+        raise HttpError(400, f"the body is not valid {encoding}") from None
+    if len(plain) > MAX_BODY_BYTES:
+        raise _too_large()
+    return plain
+
+
+class App:
+    """Dispatches by path, and cancels the work of clients who have gone."""
+
+    routes: dict[str, tuple[str, Handler]]
+
+    def __init__(self) -> None:
+        self.in_flight: set[Exchange] = set()
+
+    async def start(self) -> None:
+        """Before the first request."""
+
+    async def stop(self) -> None:
+        """After the last."""
+
+    def admit(self, exchange: Exchange) -> None:
+        """Raises HttpError unless this caller may use this path."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+            return
+        exchange = Exchange(scope, receive, send)
+        self.in_flight.add(exchange)
+        try:
+            self.admit(exchange)
+            if (route := self.routes.get(exchange.path)) is None:
+                raise HttpError(
+                    404, f"there is no such path. The paths are: {', '.join(self.routes)}"
+                )
+            if scope["method"] != route[0]:
+                raise HttpError(
+                    405, f"this path takes {route[0]}", headers=[(b"allow", route[0].encode())]
+                )
+            await route[1](exchange)
+        except HttpError as error:
+            await exchange.refuse(error)
+        except asyncio.CancelledError:
+            if not exchange.left:
+                raise
+        finally:
+            self.in_flight.discard(exchange)
+            if exchange.watcher is not None:
+                exchange.watcher.cancel()
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        await self.start()
+        sweeper = asyncio.create_task(self._sweep())
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        sweeper.cancel()
+        await self.stop()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _sweep(self) -> None:
+        """Only requests that take a while get a task to watch their client."""
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            for exchange in self.in_flight:
+                if exchange.task is not None and exchange.watcher is None:
+                    exchange.watcher = asyncio.create_task(exchange.watch())

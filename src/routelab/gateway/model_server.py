@@ -1,0 +1,259 @@
+"""A trained model that looks like the service it replaces, so that a gateway changes one URL."""
+
+import asyncio
+import json
+import os
+import secrets
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from routelab.config.loader import MODEL_FILE
+from routelab.core.errors import DataError, ModelError, suggest
+from routelab.core.preparation import Preparation
+from routelab.core.request import Request
+from routelab.core.verdict import UNFAMILIAR, WEAK_CORRECT, label_key
+from routelab.gateway import system_one
+from routelab.gateway.access import Access
+from routelab.gateway.forwarding import deliver
+from routelab.gateway.http import Exchange, Handler, HttpError
+from routelab.gateway.listing import model_list
+from routelab.gateway.questions import Matcher
+from routelab.gateway.reloading import ReloadingApp
+from routelab.learn.model import LocalModel, Prediction
+from routelab.providers.transport import TransportError
+from routelab.providers.wire import dig
+
+UPSTREAM_KEY_VARIABLE = "ROUTELAB_UPSTREAM_KEY"
+_UPSTREAM_SECONDS = 30.0
+_NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+
+class Served:
+    def __init__(self, folder: Path, host: str, axis: str | None) -> None:
+        self.access, self.watched = Access(host, {}), [folder / MODEL_FILE]
+        self.model = LocalModel.load(folder)
+        self.name = f"routelab-{self.model.version}"
+        self.matcher = Matcher(self.model)
+        self.prepare = Preparation.from_json(self.model.preparation)
+        if axis is not None and label_key(axis) not in self.model.axes:
+            raise ModelError(
+                f'{folder} has no axis "{axis}". {suggest(axis, self.model.axes, "axes")}'
+            )
+        self.axis = (
+            label_key(axis)
+            if axis
+            else next(iter(self.model.axes))
+            if len(self.model.axes) == 1
+            else None
+        )
+
+    async def predict(self, text: str, axes: Iterable[str]) -> dict[str, Prediction]:
+        """The encoder's pass, when one is needed, runs off the event loop."""
+        read, wanted = self.prepare(text), list(dict.fromkeys(axes))
+        quick = self.model.classify_quickly(read, wanted)
+        return (
+            quick
+            if quick is not None
+            else await asyncio.to_thread(self.model.classify_axes, read, wanted)
+        )
+
+
+class ModelServer(ReloadingApp[Served]):
+    def __init__(
+        self,
+        folder: Path,
+        host: str,
+        axis: str | None,
+        upstream: str | None,
+        upstream_model: str | None,
+    ) -> None:
+        self._folder, self._host, self._axis = folder, host, axis
+        self._upstream_url, self._upstream_model = upstream, upstream_model
+        super().__init__()
+        paths = {
+            "/v1/systemone": self._system_one,
+            "/classify": self._classify,
+            "/v1/chat/completions": self._chat,
+            "/chat/completions": self._chat,
+        }
+        self.routes |= {path: ("POST", self._counted(handler)) for path, handler in paths.items()}
+        self.routes["/v1/models"] = ("GET", self._models)
+
+    def load(self) -> Served:
+        return Served(self._folder, self._host, self._axis)
+
+    def health(self) -> dict[str, Any]:
+        return {"model": self.loaded.name}
+
+    def _counted(self, handler: Handler) -> Handler:
+        async def handle(exchange: Exchange) -> None:
+            try:
+                await handler(exchange)
+            except (HttpError, DataError) as error:
+                await exchange.refuse(
+                    error if isinstance(error, HttpError) else HttpError(400, str(error)),
+                    _request_id(),
+                )
+            self.metrics.add("requests", exchange.status, exchange.path, "", "")
+            self.metrics.observe(time.perf_counter() - exchange.started)
+
+        return handle
+
+    async def _predict(
+        self, served: Served, text: str, axes: Iterable[str]
+    ) -> dict[str, Prediction]:
+        predictions = await served.predict(text, axes)
+        for axis, prediction in predictions.items():
+            self.metrics.add("verdicts", axis, "declined" if prediction.declined else "answered")
+        return predictions
+
+    async def _models(self, exchange: Exchange) -> None:
+        name = self.loaded.name
+        about = {
+            "name": name,
+            "description": f"A local model of {', '.join(self.loaded.model.axes)}",
+            "release_date": "1970-01-01",
+        }
+        await exchange.reply(
+            200,
+            orjson.dumps(model_list({name: {"owned_by": "routelab"}}) | {"models": [about]}),
+            _request_id(),
+        )
+
+    async def _system_one(self, exchange: Exchange) -> None:
+        served, body = self.loaded, await exchange.json()
+        if (state := body.get("state")) is None:
+            raise HttpError(422, '"state" is missing')
+        planned = system_one.plan(served.matcher, body.get("questions"))
+        if not planned and self._upstream_url is None:
+            raise _not_trained(served)
+        # An object is read as JSON, which is how an import stores one.
+        text = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
+        predictions = await self._predict(served, text, (axis for axis, _ in planned.values()))
+        worded = {
+            name: word(predictions[axis])
+            for name, (axis, word) in planned.items()
+            if not predictions[axis].declined
+        }
+        answers = {name: answer for name, answer in worded.items() if answer is not None}
+        reply: dict[str, Any] = {
+            "model": served.name,
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        }
+        if rest := {name: it for name, it in body["questions"].items() if name not in answers}:
+            theirs = await self._ask_upstream(body | {"questions": rest})
+            if isinstance(given := dig(theirs, "answers"), dict):
+                named = "+".join([served.name] * bool(answers) + [str(theirs.get("model"))])
+                reply |= {"model": named, "usage": theirs.get("usage") or reply["usage"]}
+                answers |= {name: given[name] for name in rest if name in given}
+        await exchange.reply(200, orjson.dumps(reply | {"answers": answers}), _request_id())
+
+    async def _classify(self, exchange: Exchange) -> None:
+        served, body = self.loaded, await exchange.json()
+        if not isinstance(text := body.get("inputs"), str):
+            raise HttpError(400, '"inputs" must be a string')
+        if served.axis is None or served.model.axes[served.axis].kind == "tags":
+            raise HttpError(
+                400,
+                f"/classify needs one axis that is not tags. Serve with --axis, one of: {', '.join(served.model.axes)}",
+            )
+        prediction = (await self._predict(served, text, [served.axis]))[served.axis]
+        ranked = sorted(prediction.probabilities.items(), key=lambda it: -it[1])
+        scores = [{"label": str(label), "score": float(p)} for label, p in ranked]
+        # The caller sets its own bounds on the scores, and the protocol has no way to decline.
+        theirs = await self._ask_upstream(body) if prediction.declined else None
+        declined = [(b"x-routelab-declined", b"true")] * prediction.declined
+        await exchange.reply(
+            200, orjson.dumps(theirs if isinstance(theirs, list) else scores), declined
+        )
+
+    async def _chat(self, exchange: Exchange) -> None:
+        served, body = self.loaded, await exchange.json()
+        request = Request(body)
+        asks_for_forecast = "p_solve" in request.system or "p_solve" in str(
+            body.get("response_format")
+        )
+        match = None if asks_for_forecast else served.matcher.prompt(request.system)
+        said = None
+        if asks_for_forecast and WEAK_CORRECT in served.model.axes:
+            said = _forecast(
+                (await self._predict(served, request.text, [WEAK_CORRECT]))[WEAK_CORRECT]
+            )
+        elif match is not None:
+            prediction = (await self._predict(served, request.text, [match.axis]))[match.axis]
+            if not prediction.declined and (given := match.distribution(prediction)):
+                said = max(given, key=given.__getitem__)
+        elif self._upstream_url is None:
+            raise _not_trained(served)
+        theirs = (
+            None
+            if said
+            else await self._ask_upstream(
+                {key: it for key, it in body.items() if not key.startswith("stream")}
+            )
+        )
+        # An empty reply is no label, so the caller's fallback and its next classifier run.
+        message = {"role": "assistant", "content": said or ""}
+        ours = {
+            "id": f"chatcmpl-{secrets.token_hex(12)}",
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": served.name,
+            "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+            "usage": _NO_TOKENS,
+        }
+        await deliver(exchange, orjson.dumps(theirs if dig(theirs, "choices") else ours), body, ())
+
+    async def _ask_upstream(self, body: dict[str, Any]) -> Any:
+        """Its reply, or None if there is no upstream or it failed. The caller's key stays here."""
+        if self._upstream_url is None:
+            return None
+        headers = {"content-type": "application/json"}
+        if key := os.environ.get(UPSTREAM_KEY_VARIABLE, "").strip():
+            headers["authorization"] = f"Bearer {key}"
+        content = orjson.dumps(
+            body | {"model": self._upstream_model} if self._upstream_model else body
+        )
+        status = 502
+        try:
+            reply = await self.upstream.post(
+                self._upstream_url, headers, content, seconds=_UPSTREAM_SECONDS
+            )
+            if (status := reply.status) == 200:
+                return orjson.loads(reply.body or b"")
+        except (TransportError, orjson.JSONDecodeError):
+            pass
+        self.metrics.add("upstream_failures", "upstream", status)
+        return None
+
+
+def _forecast(prediction: Prediction) -> str | None:
+    """Switchyard's verdict. A model of outcomes knows no capability rule, and says so."""
+    if prediction.reason == UNFAMILIAR:
+        return None
+    verdict = {
+        "crux": "Forecast from the outcomes of similar tasks.",
+        "primary_rule": "none",
+        "capability_boundary": "unmatched",
+    }
+    return json.dumps(
+        verdict | {"p_solve": min(float(prediction.probabilities.get("yes", 0.0)), 1.0)}
+    )
+
+
+def _not_trained(served: Served) -> HttpError:
+    known = "; ".join(
+        f"{name} ({', '.join(map(str, axis.labels[:12]))})"
+        for name, axis in served.model.axes.items()
+    )
+    return HttpError(
+        400, f"this model was not trained for that question. Its axes are: {known}", "not_trained"
+    )
+
+
+def _request_id() -> list[tuple[bytes, bytes]]:
+    return [(b"x-typesafe-request-id", secrets.token_hex(12).encode())]

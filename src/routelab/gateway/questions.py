@@ -1,0 +1,143 @@
+"""Which trained axis, if any, a caller's question is about. One that fits none is never guessed."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from routelab.classifiers.local import ESCAPE_LABELS, RUBRICS
+from routelab.classifiers.remote import ESCAPE_DESCRIPTION
+from routelab.core.verdict import UNMATCHED, denial_of, label_key
+from routelab.learn.model import LocalModel, Prediction
+
+_ESCAPE_NAMES = frozenset({"none", "other", UNMATCHED, "unknown", "none of the above"})
+_LISTED = re.compile(r"^- (.+?)(?:: (.*))?$", re.MULTILINE)
+_STANDS_FOR = re.compile(rf"{ESCAPE_DESCRIPTION} \(this means (.+)\)\.")
+
+
+@dataclass(frozen=True)
+class Match:
+    axis: str
+    options: dict[str, Any]
+    """Each of the question's options with the model's label for it, or None for an extra escape."""
+
+    def distribution(self, prediction: Prediction) -> dict[str, float] | None:
+        """Over the question's options, or None if the model's answer is not among them."""
+        if prediction.value not in self.options.values():
+            return None
+        given = {
+            option: float(prediction.probabilities.get(label, 0.0))
+            for option, label in self.options.items()
+        }
+        total = sum(given.values())
+        return {option: p / total for option, p in given.items()}
+
+
+class Matcher:
+    def __init__(self, model: LocalModel) -> None:
+        self._axes = model.axes
+        self._escapes = model.preparation.get(ESCAPE_LABELS, {})
+        self._rubrics = model.preparation.get(RUBRICS, {})
+        self._labels = {
+            name: {label_key(str(it)): it for it in axis.labels}
+            for name, axis in model.axes.items()
+        }
+
+    def choice(self, name: str, options: Mapping[str, Any]) -> Match | None:
+        """The same options, whatever their order and case, give or take an escape."""
+        return self._only(name, [self._fit_choice(axis, options) for axis in self._axes])
+
+    def score(self, name: str, levels: Sequence[Any]) -> Match | None:
+        """A level is sent as its description, or as its name if it has none."""
+        found = []
+        for axis, labels in self._labels.items():
+            rubric = self._rubrics.get(axis, {})
+            known = {
+                label_key(text): labels.get(label_key(label))
+                for label, text in rubric.items()
+                if text
+            }
+            known |= {label_key(label): None for label in rubric} | labels
+            keys = [label_key(str(level)) for level in levels]
+            numbers = [str(index) for index in range(len(levels))]
+            if label_key(name) == axis and set(labels) == set(numbers):
+                keys = numbers  # Its labels are the positions themselves.
+            if (
+                len(set(keys)) == len(keys)
+                and all(it in known for it in keys)
+                and set(labels.values()) <= {known[it] for it in keys}
+            ):
+                found.append(
+                    Match(
+                        axis,
+                        {number: known[key] for number, key in zip(numbers, keys, strict=True)},
+                    )
+                )
+        return self._only(name, found)
+
+    def noul(self, name: str, instructions: Any) -> tuple[str, Any] | None:
+        """The axis, and its label that means yes. With no options, the name or the wording must tell."""
+        found = []
+        for axis, labels in self._labels.items():
+            asked = {
+                label_key(label)
+                for label, text in self._rubrics.get(axis, {}).items()
+                if text and text == instructions
+            }
+            for key, label in labels.items():
+                is_yes = self._axes[axis].kind == "tags" or labels.keys() == {
+                    key,
+                    label_key(denial_of(key)),
+                }
+                by_name = label_key(name) == key or (
+                    label_key(name) == axis and self._axes[axis].kind != "tags"
+                )
+                if is_yes and (by_name or key in asked):
+                    found.append((axis, label))
+        return found[0] if len(found) == 1 else None
+
+    def prompt(self, system: str) -> Match | None:
+        """The options that an `llm` classifier lists in its system prompt, one to a line."""
+        options: dict[str, str] = {}
+        for name, description in _LISTED.findall(system):
+            if stands_for := _STANDS_FOR.fullmatch(description):
+                options[stands_for[1]] = ESCAPE_DESCRIPTION
+            else:
+                options.setdefault(name, description)
+        return self.choice("", options)
+
+    def _fit_choice(self, axis: str, options: Mapping[str, Any]) -> Match | None:
+        labels = self._labels[axis]
+        paired = {option: labels.get(label_key(option)) for option in options}
+        extra = [option for option, label in paired.items() if label is None]
+        missing = [label for label in labels.values() if label not in paired.values()]
+        if (
+            self._axes[axis].kind == "tags"
+            or len(extra) > 1
+            or len(missing) > 1
+            or len(extra) == len(paired)
+        ):
+            return None
+        for option in extra:
+            rubric_has_it = label_key(option) in map(label_key, self._rubrics.get(axis, ()))
+            if not (
+                label_key(option) in _ESCAPE_NAMES
+                or str(options[option]).startswith(ESCAPE_DESCRIPTION)
+                or (rubric_has_it and not missing)
+            ):
+                return None
+        if (
+            missing
+            and missing[0] != self._escapes.get(axis)
+            and label_key(str(missing[0])) not in _ESCAPE_NAMES
+        ):
+            return None
+        return Match(axis, paired | dict(zip(extra, missing, strict=False)))
+
+    @staticmethod
+    def _only(name: str, candidates: Sequence[Match | None]) -> Match | None:
+        """Where several axes have the same options, only the question's name can tell them apart."""
+        fitting = [it for it in candidates if it is not None]
+        if len(fitting) > 1:
+            fitting = [it for it in fitting if it.axis == label_key(name)]
+        return fitting[0] if fitting else None

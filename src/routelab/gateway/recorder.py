@@ -1,0 +1,150 @@
+"""Hands rows, pins and spending to the writer process, and takes back what others wrote."""
+
+import asyncio
+import os
+import pickle
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from routelab.core.locations import STORE_VARIABLE
+from routelab.gateway.batches import LENGTH_BYTES, Batch, Receipt, Row
+from routelab.gateway.http import log
+from routelab.gateway.metrics import Metrics
+from routelab.routing.state import State
+
+MAX_WAITING_ROWS = 200_000
+MAX_WAITING_CHARS = 256_000_000
+_BATCH_ROWS = 5000
+_SECONDS_BETWEEN_BATCHES = 0.25
+_SECONDS_TO_DRAIN = 15.0
+
+
+class Recorder:
+    def __init__(self, location: str, state: State, metrics: Metrics) -> None:
+        self._location, self._state, self._metrics = location, state, metrics
+        state.pins.changes = {}
+        self._rows: list[Row] = []
+        self._chars = 0
+        self._writer: asyncio.subprocess.Process | None = None
+        self._closing = asyncio.Event()
+        self.definitions: dict[tuple[str, str, str], dict[str, Any]] = {}
+        self.content_ttl = 0.0
+        self.error: str | None = None
+        """Why the last batch could not be written."""
+
+    @property
+    def waiting(self) -> int:
+        return len(self._rows)
+
+    def add(self, row: Row) -> None:
+        if len(self._rows) >= MAX_WAITING_ROWS or self._chars >= MAX_WAITING_CHARS:
+            self._metrics.add("rows_lost")
+        else:
+            self._rows.append(row)
+            self._chars += _size(row)
+
+    async def start(self) -> None:
+        await self._exchange(Batch())  # Pins and budgets are known before the first request.
+        self._task = asyncio.create_task(self._run())
+
+    async def stop(self) -> None:
+        self._closing.set()
+        await self._task
+        progress_at = time.monotonic()
+        while time.monotonic() - progress_at < _SECONDS_TO_DRAIN:
+            if await self._flush():
+                progress_at = time.monotonic()
+                if not self._rows:
+                    break
+            else:
+                await asyncio.sleep(_SECONDS_BETWEEN_BATCHES)
+        self._metrics.add("rows_lost", amount=len(self._rows))
+        if lost := self._metrics.total("rows_lost"):
+            log.warning(f"{lost:,} rows could not be recorded.")
+        if self._writer is not None and self._writer.stdin is not None:
+            self._writer.stdin.close()
+            await self._writer.wait()
+
+    async def _run(self) -> None:
+        while not self._closing.is_set():
+            if not await self._flush() or len(self._rows) < _BATCH_ROWS:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._closing.wait(), _SECONDS_BETWEEN_BATCHES)
+
+    async def _flush(self) -> bool:
+        pins, ledger = self._state.pins, self._state.ledger
+        batch = Batch(
+            self._rows[:_BATCH_ROWS],
+            pins.changes or {},
+            dict(ledger.unsaved),
+            self.definitions,
+            self.content_ttl,
+        )
+        pins.changes, self.definitions = {}, {}
+        if (receipt := await self._exchange(batch)).error is not None:
+            # Pins are a convenience, so a store that stays down may cost them before it costs memory.
+            pins.changes = (
+                batch.pins | pins.changes if len(batch.pins) < MAX_WAITING_ROWS else pins.changes
+            )
+            self.definitions = batch.definitions | self.definitions
+            return False
+        del self._rows[: len(batch.rows)]
+        self._chars -= sum(map(_size, batch.rows))
+        self._metrics.add("rows_recorded", amount=len(batch.rows) - receipt.lost)
+        self._metrics.add("rows_lost", amount=receipt.lost)
+        return True
+
+    async def _exchange(self, batch: Batch) -> Receipt:
+        try:
+            receipt = await self._ask_writer(batch)
+        except (OSError, RuntimeError, asyncio.IncompleteReadError):
+            self._writer, receipt = (
+                None,
+                Receipt("The store's writer stopped, and will be started again.", 0, {}, {}),
+            )
+        if receipt.error != self.error:
+            log.warning(
+                f"{receipt.error} Routing goes on."
+                if receipt.error
+                else "The store takes rows again."
+            )
+        self.error = receipt.error
+        if receipt.error is None:
+            self._take(batch, receipt)
+        return receipt
+
+    def _take(self, batch: Batch, receipt: Receipt) -> None:
+        pins, ledger = self._state.pins, self._state.ledger
+        for key, pin in receipt.pins.items():
+            if key not in (pins.changes or ()):
+                pins.adopt(key, pin)
+        for account, amount in batch.spent.items():
+            ledger.unsaved[account] -= amount
+            if not ledger.unsaved[account]:
+                del ledger.unsaved[account]
+        ledger.totals.clear()
+        ledger.totals.update(receipt.totals)
+        for account, amount in ledger.unsaved.items():
+            ledger.totals[account] += amount
+
+    async def _ask_writer(self, batch: Batch) -> Receipt:
+        if self._writer is None:
+            self._writer = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "routelab.gateway.writer"),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                env=os.environ | {STORE_VARIABLE: self._location, "OMP_NUM_THREADS": "1"},
+            )
+        assert self._writer.stdin is not None and self._writer.stdout is not None
+        sent = pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)
+        self._writer.stdin.writelines([len(sent).to_bytes(LENGTH_BYTES), sent])
+        size = int.from_bytes(await self._writer.stdout.readexactly(LENGTH_BYTES))
+        receipt: Receipt = pickle.loads(await self._writer.stdout.readexactly(size))
+        return receipt
+
+
+def _size(row: Row) -> int:
+    conversation = row[5][1] if row[5] else None
+    return len(row[3] or "") + len(row[4] or "") + len(conversation or "")

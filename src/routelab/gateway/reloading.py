@@ -1,0 +1,129 @@
+"""A server that swaps in new files without dropping a request, and keeps the old if they are bad."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+import orjson
+
+from routelab.core.errors import RoutelabError
+from routelab.gateway import metrics
+from routelab.gateway.access import Access
+from routelab.gateway.http import App, Exchange, HttpError, log
+from routelab.gateway.upstream import Upstream
+
+_POLL_SECONDS = 0.25
+
+
+class Loaded(Protocol):
+    @property
+    def access(self) -> Access: ...
+
+    @property
+    def watched(self) -> Sequence[Path]: ...
+
+
+L = TypeVar("L", bound=Loaded)
+
+
+class ReloadingApp(App, ABC, Generic[L]):
+    """A request keeps the `loaded` that it began with to its end."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.metrics, self.upstream = metrics.Metrics(), Upstream()
+        self.loaded = self.load()
+        self._stamps = _stamps(self.loaded.watched)
+        self._reload_error: str | None = None
+        self._reloading = asyncio.Lock()
+        self.routes = {
+            "/health": ("GET", self._health),
+            "/metrics": ("GET", self._metrics),
+            "/admin/reload": ("POST", self.reload_on_request),
+        }
+
+    @abstractmethod
+    def load(self) -> L:
+        """Read the files afresh. It runs on another thread, so it may touch nothing that serves."""
+
+    @abstractmethod
+    def health(self) -> dict[str, Any]: ...
+
+    async def tick(self) -> None:
+        """Runs a few times a second."""
+
+    def adopt(self, loaded: L) -> None:
+        self.loaded = loaded
+
+    def admit(self, exchange: Exchange) -> None:
+        self.loaded.access.admit(exchange)
+
+    async def start(self) -> None:
+        self.upstream.open()
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def stop(self) -> None:
+        self._watcher.cancel()
+        await self.upstream.close()
+
+    async def reload(self) -> str | None:
+        """Returns what was wrong, if the old files stay in use."""
+        async with self._reloading:
+            self._stamps = _stamps(self.loaded.watched)
+            try:
+                loaded = await asyncio.to_thread(self.load)
+            except RoutelabError as error:
+                self._reload_error = str(error)
+                log.warning(f"Not reloaded, so the old setup stays in use: {error}")
+            else:
+                self._stamps = {
+                    path: self._stamps.get(path, now)
+                    for path, now in _stamps(loaded.watched).items()
+                }
+                self._reload_error = None
+                self.adopt(loaded)
+                log.info("Reloaded.")
+            self.metrics.add("reloads", "failed" if self._reload_error else "done")
+            return self._reload_error
+
+    async def reload_on_request(self, exchange: Exchange) -> None:
+        if problem := await self.reload():
+            raise HttpError(400, problem, "invalid_config")
+        await exchange.reply(200, b'{"status":"reloaded"}')
+
+    async def _watch(self) -> None:
+        before = self._stamps
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            now = _stamps(self.loaded.watched)
+            try:
+                if (
+                    now == before != self._stamps
+                ):  # A file that is still being written is left alone.
+                    await self.reload()
+                await self.tick()
+            except Exception:
+                log.exception("Reloading failed, so the old setup stays in use.")
+            before = now
+
+    async def _health(self, exchange: Exchange) -> None:
+        # It needs no key, so it says that something is wrong and leaves the why to the log.
+        state = self.health() | {"last_reload_failed": self._reload_error is not None}
+        await exchange.reply(200, orjson.dumps({"status": "ok"} | state))
+
+    async def _metrics(self, exchange: Exchange) -> None:
+        self.metrics.gauges["requests_in_flight"] = len(self.in_flight) - 1
+        await exchange.reply(200, self.metrics.render(), kind=metrics.CONTENT_TYPE)
+
+
+def _stamps(paths: Sequence[Path]) -> dict[Path, tuple[int, int, int] | None]:
+    stamps: dict[Path, tuple[int, int, int] | None] = {}
+    for path in paths:
+        try:
+            found = path.stat()
+            stamps[path] = (found.st_mtime_ns, found.st_size, found.st_ino)
+        except OSError:
+            stamps[path] = None
+    return stamps

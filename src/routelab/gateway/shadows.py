@@ -1,0 +1,132 @@
+"""Classifier calls made after a request is answered: shadows, and the audit of local models."""
+
+import asyncio
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from routelab.classifiers.askers import LiveAsker
+from routelab.classifiers.base import Classifier, Judgement
+from routelab.classifiers.local import Local
+from routelab.config.classifiers import LocalEntry
+from routelab.core.request import Request
+from routelab.core.verdict import Outcome, Verdict, label_key
+from routelab.evaluation.sequential import provably_above
+from routelab.providers.client import Client
+from routelab.routing.decision import Decision
+from routelab.routing.router import Router
+
+OUT_OF_SERVICE = "out of service: it broke its bound in the audit"
+_SPOKE = (Outcome.ANSWERED, Outcome.ESCAPED)
+_NOT_CLASSIFIED = ("pin", "cache", "guardrail", "request")
+
+
+class ServingAsker(LiveAsker):
+    """Keeps encoders off the event loop, and models that failed their audit out of the merge."""
+
+    def __init__(self, client: Client, remembered: int) -> None:
+        super().__init__(client, remembered)
+        self.retired: set[str] = set()
+
+    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
+        if classifier.type != "local":
+            return await super().ask(classifier, request)
+        if classifier.name in self.retired:
+            return Judgement(
+                [
+                    classifier.verdict(axis, Outcome.DECLINED, rationale=OUT_OF_SERVICE)
+                    for axis in classifier.axes
+                ]
+            )
+        judgement = classifier.judge_quickly(request) or await asyncio.to_thread(
+            classifier.judge, request
+        )
+        assert judgement is not None
+        return judgement
+
+
+@dataclass(frozen=True)
+class _Audit:
+    model: Classifier
+    teacher: Classifier
+    share: float
+    bounds: dict[str, float]
+    """By axis. A bound on error against labels says nothing about disagreeing with a teacher."""
+
+
+class Shadows:
+    def __init__(self, router: Router, asker: ServingAsker) -> None:
+        self._router, self._asker, self._ledger = router, asker, router.state.ledger
+        entries, named = router.config.settings.classifiers, router.stack.classifiers
+        self._shadows = [(named[it.name], it.shadow) for it in entries if it.shadow]
+        self.audits = []
+        for entry in entries:
+            if isinstance(entry, LocalEntry) and (audit := entry.config.audit):
+                model = named[entry.name]
+                bounds = model.disagreement_bounds if isinstance(model, Local) else {}
+                if audit.max_disagreement is not None:
+                    bounds = dict.fromkeys(model.axes, audit.max_disagreement)
+                self.audits.append(_Audit(model, named[audit.teacher], audit.share, bounds))
+
+    def __bool__(self) -> bool:
+        return bool(self._shadows or self.audits)
+
+    def pick(self, decision: Decision) -> tuple[list[Classifier], list[_Audit]]:
+        if decision.decided_by in _NOT_CLASSIFIED or decision.status == 429:
+            return [], []
+        # One draw for all, so that two shadows see the same requests and can be compared.
+        draw, standing = random.random(), decision.classified.standing
+        audits = [
+            it
+            for it in self.audits
+            if draw < it.share
+            and any(said.outcome in _SPOKE for said in standing.get(it.model.name, ()))
+        ]
+        wanted = [
+            *(it for it, share in self._shadows if draw < share),
+            *(it.teacher for it in audits),
+        ]
+        return [it for it in dict.fromkeys(wanted) if it.name not in standing], audits
+
+    async def run(
+        self, decision: Decision, classifiers: Sequence[Classifier], audits: Sequence[_Audit]
+    ) -> list[Verdict]:
+        judgements = await self._asker.ask_all(classifiers, decision.request)
+        fresh = [replace(verdict, sampled=True) for it in judgements for verdict in it.verdicts]
+        self._router.charge(decision, [it.verdicts[0].cost_usd for it in judgements if it.verdicts])
+        said = {(it.classifier, it.axis): it for it in [*decision.classified.verdicts, *fresh]}
+        for audit in audits:
+            for ours in decision.classified.standing[audit.model.name]:
+                theirs = said.get((audit.teacher.name, ours.axis))
+                if ours.outcome in _SPOKE and theirs is not None and theirs.outcome in _SPOKE:
+                    name = _account(audit, ours.axis)
+                    self._ledger.add((name, "n"), 1)
+                    self._ledger.add((name, "wrong"), not _agree(ours, theirs))
+        self.review()
+        return fresh
+
+    def review(self) -> dict[str, dict[str, object]]:
+        """Retire what has provably broken its bound. The counts are shared, and outlive restarts."""
+        report: dict[str, dict[str, object]] = {}
+        for audit in self.audits:
+            for axis in audit.model.axes:
+                n, wrong = (
+                    self._ledger.totals.get((_account(audit, axis), it), 0) for it in ("n", "wrong")
+                )
+                if axis in audit.bounds and provably_above(audit.bounds[axis], wrong, n):
+                    self._asker.retired.add(audit.model.name)
+                report[f"{audit.model.name}/{axis}"] = {
+                    "audited": int(n),
+                    "disagreed": int(wrong),
+                    "bound": audit.bounds.get(axis),
+                }
+        return report
+
+
+def _account(audit: _Audit, axis: str) -> str:
+    return f"audit:{audit.model.version}:{audit.teacher.version}:{axis}:{audit.model.thresholds.get(axis)}"
+
+
+def _agree(ours: Verdict, theirs: Verdict) -> bool:
+    both_escaped = ours.outcome is theirs.outcome is Outcome.ESCAPED
+    return both_escaped or label_key(ours.value or "") == label_key(theirs.value or "")

@@ -1,0 +1,154 @@
+"""Judgements for the real router that come from the store, or from the labels, and cost nothing."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from routelab.classifiers.askers import Asker
+from routelab.classifiers.base import Classifier, Judgement
+from routelab.classifiers.remote import Remote, all_failed
+from routelab.config.loader import Config
+from routelab.core.request import Request
+from routelab.core.verdict import SET_AXES, UNMATCHED, Outcome, Verdict, label_key
+from routelab.routing.router import Router
+from routelab.store import queries, runs
+from routelab.store.schema import calls
+from routelab.store.traffic import Passage
+
+_NOTHING_FITS = ("none", "other", UNMATCHED)
+
+
+class UndecidedError(Exception):
+    """The route depends on a verdict that is not stored."""
+
+    def __init__(self, classifier: Classifier, request: Request) -> None:
+        self.classifier, self.request = classifier, request
+
+
+def reusable(
+    connection: Connection, routers: Iterable[Router], trust_names: bool = False
+) -> dict[int, str]:
+    """By stored classifier: the version whose verdicts it can stand for."""
+    configured = [it for router in routers for it in router.stack.classifiers.values()]
+    versions = {it.version for it in configured}
+    by_name = {it.name: it.version for it in reversed(configured)} if trust_names else {}
+    known = queries.classifiers(connection)
+    keys = (
+        version if version in versions else by_name.get(name)
+        for name, version in zip(known["name"], known["version"], strict=True)
+    )
+    return {id_: key for id_, key in zip(known.index.tolist(), keys, strict=True) if key}
+
+
+def without_memory(config: Config) -> Config:
+    """The config with no pins, budgets, cache or rate limit, so that each request stands alone."""
+    settings = config.settings
+    changes: dict[str, Any] = {
+        "budgets": [],
+        "routing": settings.routing.model_copy(update={"cache": None}),
+        "session_affinity": settings.session_affinity.model_copy(update={"enabled": False}),
+        "aliases": {
+            name: it.model_copy(update={"affinity": None}) for name, it in settings.aliases.items()
+        },
+        "guardrails": settings.guardrails.model_copy(
+            update={"pre": [it for it in settings.guardrails.pre if it.type != "rate_limit"]}
+        ),
+    }
+    return replace(config, settings=settings.model_copy(update=changes))
+
+
+class StoredAsker(Asker):
+    """Set `passage` before each request. It never waits, so `core.sync.finish` can drive it."""
+
+    passage: Passage
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._has_replies = connection.execute(calls.select().limit(1)).first() is not None
+        self._spellings: dict[tuple[str, str], dict[str, str]] = {}
+
+    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
+        if stored := self.passage.verdicts.get(classifier.version):
+            verdicts = [
+                self._as_own(classifier, stored[axis])
+                for axis in classifier.all_axes
+                if axis in stored
+            ]
+            if verdicts:
+                why = {it.rationale for it in verdicts}
+                asked = [it for it in verdicts if it.axis in classifier.axes]
+                falls_back = "no text" in why or (bool(asked) and all_failed(asked))
+                return Judgement(verdicts, classifier.decisive and "match" in why, falls_back)
+        if not self.passage.has_text:
+            raise UndecidedError(classifier, request)
+        if (judgement := classifier.judge(request)) is not None:
+            return judgement
+        assert isinstance(classifier, Remote)
+        key = runs.call_key(classifier.version, classifier.read(request))
+        if self._has_replies and (reply := runs.cached_calls(self._connection, [key]).get(key)):
+            return classifier.conclude(runs.decode_call(reply, classifier.name))
+        raise UndecidedError(classifier, request)
+
+    async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
+        return [await self.ask(it, request) for it in classifiers]
+
+    def spelled(self, classifier: Classifier, axis: str, name: str) -> str:
+        """The store keeps the first spelling that it saw, and rules match the config's exactly."""
+        if (known := self._spellings.get((classifier.name, axis))) is None:
+            known = self._spellings[classifier.name, axis] = {
+                label_key(it): it for it in classifier.offers.get(axis) or ()
+            }
+        return known.get(name) or known.get(label_key(name), name)
+
+    def _as_own(self, classifier: Classifier, stored: Verdict) -> Verdict:
+        stored.classifier, stored.type, stored.version = (
+            classifier.name,
+            classifier.type,
+            classifier.version,
+        )
+        if stored.value is not None:
+            stored.value = self.spelled(classifier, stored.axis, stored.value)
+        if stored.probabilities:
+            stored.probabilities = {
+                self.spelled(classifier, stored.axis, it): p
+                for it, p in stored.probabilities.items()
+            }
+        return stored
+
+
+class KnowingAsker(Asker):
+    """Classifiers that are sure of the given answers. On other axes they say what they said."""
+
+    def __init__(self, stored: StoredAsker, answers: Mapping[str, str | None]) -> None:
+        self._stored, self._answers = stored, answers
+
+    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
+        known = [axis for axis in classifier.axes if axis in self._answers]
+        if len(known) == len(classifier.all_axes):
+            return Judgement([self._sure(classifier, axis) for axis in known])
+        said = await self._stored.ask(classifier, request)
+        verdicts = [
+            self._sure(classifier, it.axis) if it.axis in known else it for it in said.verdicts
+        ]
+        return Judgement(verdicts, said.decisive, said.falls_back and all_failed(verdicts))
+
+    async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
+        return [await self.ask(it, request) for it in classifiers]
+
+    def _sure(self, classifier: Classifier, axis: str) -> Verdict:
+        if (answer := self._answers[axis]) is None:
+            return classifier.verdict(axis, Outcome.DECLINED)
+        value, offered = (
+            self._stored.spelled(classifier, axis, answer),
+            classifier.offers.get(axis) or (),
+        )
+        escapes = value == classifier.rubrics.get(axis, {}).get("escape") or (
+            value not in offered and label_key(value) in _NOTHING_FITS
+        )
+        probabilities = None if axis in SET_AXES else dict.fromkeys(offered, 0.0) | {value: 1.0}
+        outcome = Outcome.ESCAPED if escapes else Outcome.ANSWERED
+        return classifier.verdict(
+            axis, outcome, value=value, confidence=1.0, probabilities=probabilities
+        )
