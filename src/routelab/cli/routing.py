@@ -1,7 +1,11 @@
 """route, check, and config convert and schema."""
 
+import atexit
+import gc
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -30,13 +34,14 @@ def route(
     store: Unused = None,
 ) -> None:
     """Show where a request would go, and why. Only classifiers are called."""
-    from routelab.routing.router import Router
+    with _without_collections():
+        from routelab.routing.router import Router
 
-    router = Router.from_config(config)
+        router = Router.from_config(config)
     for fault in router.config.faults:
         print(printable(fault), file=sys.stderr)
-    if bad := [it for it in header or () if ":" not in it]:
-        raise DataError(f"--header is \"{bad[0]}\". Write 'NAME: VALUE'.")
+    if any(":" not in it for it in header or ()):
+        raise DataError("A --header has no colon. Write 'NAME: VALUE'.")
     headers = {
         name.strip(): value.strip() for name, _, value in (it.partition(":") for it in header or ())
     }
@@ -53,6 +58,17 @@ def route(
         print_prose(
             f"- {rule['router']}, rule {rule['rule']} ({rule['when']}): {rule['result']}", "  "
         )
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Starting makes little garbage, and looking for it, then and at exit, is a tenth of the run."""
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _request_on_stdin() -> dict[str, object]:

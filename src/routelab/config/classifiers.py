@@ -12,7 +12,17 @@ from pydantic import (
     model_validator,
 )
 
-from routelab.config.fields import Name, Probability, Seconds, Section, Text, as_written
+from routelab.config.fields import (
+    DURATION,
+    TEXT,
+    Name,
+    Probability,
+    Seconds,
+    Section,
+    Text,
+    Written,
+    as_written,
+)
 from routelab.core.errors import suggest
 from routelab.core.matching import Mode, compile_matcher, compile_regex
 from routelab.core.preparation import Block
@@ -57,8 +67,12 @@ def _levels(value: Any) -> dict[str, Any]:
 
 
 Axis = Annotated[Name, AfterValidator(label_key)]
-Rubric = Annotated[dict[str, Text], BeforeValidator(_rubric)]
-Levels = Annotated[dict[str, Text], BeforeValidator(_levels)]
+_DESCRIBED = {"type": "object", "additionalProperties": {"type": [*TEXT["type"], "null"]}}
+_LISTED = {"type": "array", "items": {"anyOf": [TEXT, _DESCRIBED]}}
+Rubric = Annotated[
+    dict[str, Text], BeforeValidator(_rubric), Written({"anyOf": [_LISTED, _DESCRIBED]})
+]
+Levels = Annotated[dict[str, Text], BeforeValidator(_levels), Written(_LISTED | {"minItems": 2})]
 
 
 def find_label(name: str, labels: Iterable[str]) -> str | None:
@@ -120,11 +134,13 @@ class Options(Section):
     """The part of `config:` that every classifier type has."""
 
     match: list[Pattern] = Field(default=[], min_length=1)
+    """Patterns, any of which gives `value` and `request_kind` with confidence 1."""
     value: Name | None = None
     request_kind: Name | None = None
     where: list[Literal["system", "messages", "all"]] = ["system"]
     decisive: bool = False
     max_input_chars: int | None = None
+    """Negative for no cap. Default: 8192 where a model is called, else none."""
     strip: list[Strip] = []
     turn: Literal["first", "last"] = "first"
     threshold: Probability | dict[Axis, Threshold] | None = None
@@ -174,7 +190,7 @@ class RemoteOptions(Options):
     alias: Name | None = None
     model: Name | None = None
     fallback: Name | None = None
-    timeout: Seconds | None = None
+    timeout: Annotated[Seconds | None, Written({"anyOf": [DURATION, {"type": "number"}]})] = None
     option_order: Literal["sorted", "declared"] = "sorted"
     extra_body: dict[str, Any] = {}
     max_response_bytes: PositiveInt | None = None
@@ -258,6 +274,8 @@ class DecisionsOptions(RemoteOptions):
 class AuditOptions(Section):
     teacher: Name
     share: Probability = 0.02
+    max_disagreement: Probability | None = None
+    """The bound to hold it to. Default: the model's own, if that is on disagreement."""
 
 
 class LocalOptions(Options):
@@ -272,9 +290,11 @@ class Entry(Section):
     axis: Axis | None = None
     type: str
     only_if_unset: bool = False
+    """It is skipped if the classifiers before it have filled all of its axes."""
     on_demand: bool = False
     """It fills no axis, and runs only when a rule or a router names it."""
     only_in_ai_mode: bool = False
+    """It runs only if `routing.automatic.mode` is ai, and never for a request that names a model."""
     shadow: Probability | None = None
     """A gateway runs it on this share of requests, for the record alone."""
     config: Options

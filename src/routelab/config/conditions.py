@@ -17,7 +17,7 @@ REQUEST_KEYS = ("effort", *CALLER_KEYS)
 MODALITIES = "requires_input_modalities"
 MAX_NESTING = 24
 _OPERATORS = ("all", "any", "not", "score", "confidence")
-_BOUNDS = ("gt", "gte", "lt", "lte")
+BOUNDS = ("gt", "gte", "lt", "lte")
 
 
 @dataclass(frozen=True)
@@ -156,6 +156,8 @@ class WhenReader:
                         )
                     )
                 yield Score(None, axis, None, self._bounds(bounds, (*place, axis), ()), None, place)
+        elif key == MODALITIES:
+            self.problems.append((place, "is about the rule's target, so it cannot be nested"))
         elif key in SET_AXES:
             if members := self._texts(value, place):
                 yield Has(key, members, place)
@@ -206,11 +208,11 @@ class WhenReader:
         self, value: Any, place: Place, others: tuple[str, ...]
     ) -> tuple[tuple[str, float], ...]:
         given = value if isinstance(value, dict) else {}
-        for key in given.keys() - {*_BOUNDS, *others}:
+        for key in [it for it in given if it not in (*BOUNDS, *others)]:
             self.problems.append(
-                ((*place, key), f"is not a known key. {suggest(key, (*_BOUNDS, *others), 'keys')}")
+                ((*place, key), f"is not a known key. {suggest(key, (*BOUNDS, *others), 'keys')}")
             )
-        bounds = {name: given[name] for name in _BOUNDS if name in given}
+        bounds = {name: given[name] for name in BOUNDS if name in given}
         problem = None
         if not bounds:
             problem = "needs at least one of gt, gte, lt and lte"

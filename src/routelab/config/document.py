@@ -16,6 +16,8 @@ Problem = tuple[Place, str]
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000
+MAX_REPEATED_VALUES = 50_000
+"""How many more values YAML's aliases may stand for."""
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 # Variables are filled in after parsing, so a secret can neither change the structure nor show
@@ -61,28 +63,54 @@ def read_document(path: Path) -> Document:
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ConfigError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+    except ValueError:
+        raise ConfigError(f"{str(path)!r} cannot be the name of a file.") from None
+    if len(text.encode()) > MAX_BYTES:
+        raise ConfigError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
+    return text
 
 
 def parse_document(text: str, name: str) -> Document:
     document = Document(name)
     try:
-        root = yaml.compose(VARIABLE.sub("\ue000\\1\ue001", text), Loader=yaml.SafeLoader)
+        root = _Composer(VARIABLE.sub("\ue000\\1\ue001", text), name).get_single_node()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{name}:{line}: not valid YAML: {error.problem}.") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{name}: not valid YAML: {str(error).splitlines()[0]}.") from None
-    except RecursionError:
-        raise ConfigError(f"{name} is nested deeper than the limit of {MAX_DEPTH}.") from None
     document.value = _Builder(document).build(root, ()) if root else None
     return document
+
+
+class _Composer(yaml.composer.Composer, yaml.resolver.Resolver):
+    """Nodes from the fast parser's events. Its own composer has no limits, and recurses in C."""
+
+    def __init__(self, text: str, name: str) -> None:
+        yaml.composer.Composer.__init__(self)
+        yaml.resolver.Resolver.__init__(self)
+        parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)(text.encode("utf-8", "replace"))
+        self.check_event, self.get_event = parser.check_event, parser.get_event
+        self.peek_event = parser.peek_event
+        self._name, self._depth, self._count = name, 0, 0
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        self._depth += 1
+        self._count += not isinstance(parent, yaml.MappingNode) or index is not None
+        if self._depth > MAX_DEPTH or self._count > MAX_VALUES:
+            raise ConfigError(
+                f"{self._name}:{self.peek_event().start_mark.line + 1}: the config is past the "
+                f"limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values."
+            )
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
 
 
 class _Builder:
@@ -90,22 +118,33 @@ class _Builder:
 
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._count = 0
+        self._seen: set[yaml.Node] = set()
+        self._repeated = self._chars = 0
 
     def build(self, node: yaml.Node, place: Place) -> Any:
-        self._count += 1
-        if len(place) > MAX_DEPTH or self._count > MAX_VALUES:
-            raise ConfigError(
-                f"{self._document.name}:{node.start_mark.line + 1}: the config expands past the "
-                f"limit of {MAX_DEPTH} levels or {MAX_VALUES:,} values."
-            )
+        self._repeated += node in self._seen
+        self._seen.add(node)
+        if max(len(place) / MAX_DEPTH, self._repeated / MAX_REPEATED_VALUES) > 1:
+            raise self._too_large(node)
         self._document.lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, (*place, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place)
-        text = _fill_variables(node.value)
+        text = self._text(node)
         return text if getattr(node, "style", None) else _plain_scalar(text)
+
+    def _text(self, node: yaml.Node) -> str:
+        self._chars += len(node.value)
+        if self._chars > MAX_BYTES:
+            raise self._too_large(node)
+        return _fill_variables(node.value)
+
+    def _too_large(self, node: yaml.Node) -> ConfigError:
+        return ConfigError(
+            f"{self._document.name}:{node.start_mark.line + 1}: the config's anchors expand past the "
+            f"limit of {MAX_DEPTH} levels, {MAX_REPEATED_VALUES:,} values or {MAX_BYTES >> 20} MiB."
+        )
 
     def _mapping(self, node: yaml.MappingNode, place: Place) -> dict[str, Any]:
         inherited: dict[str, Any] = {}
@@ -114,7 +153,7 @@ class _Builder:
             where = f"{self._document.name}:{key_node.start_mark.line + 1}"
             if not isinstance(key_node, yaml.ScalarNode):
                 raise ConfigError(f"{where}: a key must be plain text.")
-            key = _fill_variables(key_node.value)
+            key = self._text(key_node)
             if key in own:
                 raise ConfigError(f'{where}: the key "{key}" is given twice.')
             self._document.lines[*place, key] = key_node.start_mark.line + 1

@@ -4,7 +4,9 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,16 @@ from routelab.config.conditions import When
 from routelab.config.dialects import translate
 from routelab.config.document import Document, Place, Problem, parse_document, read_text
 from routelab.config.listing import parse_listing
-from routelab.config.problems import attempt, raise_any, sentences, unknown_keys, validate
+from routelab.config.problems import (
+    MOST_SOUGHT,
+    attempt,
+    misspelt_keys,
+    raise_any,
+    raise_said,
+    sentences,
+    unknown_keys,
+    validate,
+)
 from routelab.config.references import broken_references
 from routelab.config.rule_checks import RuleFindings, check_routing
 from routelab.config.schema import CatalogFile, CatalogRow, Settings
@@ -21,6 +32,7 @@ from routelab.core.errors import ConfigError
 from routelab.core.verdict import label_key
 
 MODEL_FILE = "model.json"
+_STAND_IN_RULE = {"target": {"stop": {"error": 500, "message": "a broken rule"}}}
 
 
 @dataclass(frozen=True)
@@ -68,11 +80,20 @@ def parse_config(text: str, path: Path, name: str | None = None) -> Config:
     document = parse_document(text, name or str(path))
     settings, problems = attempt(Settings, document.value)
     if settings is None:
-        raise_any(document, [*problems, *_problems_elsewhere(document.value, problems, path)])
+        # A key that is ignored where all else is well may be why its section is not.
+        broken = {place[:n] for place, _ in problems for n in (len(place), len(place) - 1)}
+        misspelt = islice(misspelt_keys(Settings, document.value), MOST_SOUGHT)
+        causes = [it for it in misspelt if it[0][:-1] in broken or not _is_ignored(it[0])]
+        elsewhere = _problems_elsewhere(document.value, problems, path)
+        raise_any(document, [*problems, *causes, *elsewhere])
     assert settings is not None
     rules, errors, ignored = _cross_check(settings, path)
-    raise_any(document, [*errors, *rules.faults] if errors else [])
-    rows = [*_generated_rows(settings, path), *settings.model_catalog]
+    said = sentences(document, [*errors, *rules.faults] if errors else [])
+    try:
+        rows = [*_generated_rows(settings, path, document), *settings.model_catalog]
+    except ConfigError as error:
+        said.append(str(error))
+    raise_said(said)
     return Config(
         settings,
         {(row.provider, row.model): row for row in rows},
@@ -87,9 +108,10 @@ def parse_config(text: str, path: Path, name: str | None = None) -> Config:
 
 def model_folder(model_path: str, config_path: Path) -> Path:
     """Beside the config, like its other paths; else where `train --out` would have put it."""
-    written = Path(model_path).expanduser()
+    written = Path(os.path.expanduser(model_path))  # noqa: PTH111 (that of Path raises for ~nobody)
     beside_config = config_path.parent / written
-    return written if written.exists() and not beside_config.exists() else beside_config
+    is_elsewhere = os.path.lexists(written) and not os.path.lexists(beside_config)
+    return written if is_elsewhere else beside_config
 
 
 def _cross_check(
@@ -97,22 +119,24 @@ def _cross_check(
 ) -> tuple[RuleFindings, list[Problem], list[Problem]]:
     rules = check_routing(settings, _model_axes(settings, path))
     unknown = list(unknown_keys(settings))
-    # Arbiter ignores what it does not know inside `config:`, so working configs hold such keys.
-    ignored = [(place, problem) for place, problem in unknown if "config" in place[2:-1]]
     errors = [
-        *(it for it in unknown if it not in ignored),
-        *broken_references(settings),
+        *(it for it in unknown if not _is_ignored(it[0])),
+        *islice(broken_references(settings), MOST_SOUGHT),
         *rules.errors,
     ]
-    return rules, errors, ignored
+    return rules, errors, [it for it in unknown if _is_ignored(it[0])]
+
+
+def _is_ignored(unknown_key: Place) -> bool:
+    """Arbiter ignores what it does not know inside `config:`, so working configs hold such keys."""
+    return "config" in unknown_key[2:-1]
 
 
 def _model_axes(settings: Settings, path: Path) -> Iterator[str]:
     for entry in settings.classifiers:
         if isinstance(entry, LocalEntry) and entry.axis is None:
-            with suppress(
-                OSError, ValueError, KeyError, TypeError
-            ):  # Loading the model will say why.
+            # Loading the model will say why.
+            with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
                 manifest = json.loads(
                     (model_folder(entry.config.model_path, path) / MODEL_FILE).read_bytes()
                 )
@@ -121,9 +145,16 @@ def _model_axes(settings: Settings, path: Path) -> Iterator[str]:
 
 def _problems_elsewhere(value: Any, problems: list[Problem], path: Path) -> Iterator[Problem]:
     """Check the config less its broken entries, so that one run shows every mistake."""
-    broken = {place[:2] for place, _ in problems}
-    if not isinstance(value, dict) or () in broken:
+    if not isinstance(value, dict):
         return
+    value, broken = deepcopy(value), set()
+    for place, _ in problems:
+        if place[:1] == ("routers",) and place[2:4] == ("config", "rules") and len(place) > 4:
+            rules = value["routers"][place[1]]["config"]["rules"]
+            when = rules[place[4]].get("when") if isinstance(rules[place[4]], dict) else None
+            rules[place[4]] = _STAND_IN_RULE | {"when": when if isinstance(when, dict) else {}}
+        else:
+            broken.add(place[:2])
     rest: dict[str, Any] = {}
     positions: dict[str, list[int]] = {}
     names = set()
@@ -143,9 +174,9 @@ def _problems_elsewhere(value: Any, problems: list[Problem], path: Path) -> Iter
             rest[key] = section
     if (settings := attempt(Settings, rest)[0]) is None:
         return
-    rules, errors, _ = _cross_check(settings, path)
+    found, errors, _ = _cross_check(settings, path)
     sections = {place[0] for place in broken}
-    for place, problem in [*errors, *rules.faults]:
+    for place, problem in [*errors, *found.faults]:
         # What a broken entry would have offered is unknown, so its absence is no mistake.
         rests_on_it = any(f'"{name}"' in problem for name in names)
         rests_on_it |= "providers" in sections and "model" in problem
@@ -158,7 +189,7 @@ def _problems_elsewhere(value: Any, problems: list[Problem], path: Path) -> Iter
             yield place, problem
 
 
-def _generated_rows(settings: Settings, path: Path) -> list[CatalogRow]:
+def _generated_rows(settings: Settings, path: Path, document: Document) -> list[CatalogRow]:
     """The file's rows for declared models. It is meant to list more than any one config uses."""
     if not settings.model_catalog_file:
         return []
@@ -166,7 +197,8 @@ def _generated_rows(settings: Settings, path: Path) -> list[CatalogRow]:
     try:
         listing = parse_listing(read_text(file), str(file))
     except ConfigError as error:
-        raise ConfigError(f"{path}: model_catalog_file: {error}") from None
+        problem = f"cannot be used. {error}"
+        raise ConfigError(document.describe(("model_catalog_file",), problem)) from None
     generated = validate(CatalogFile, listing)
     problems = list(unknown_keys(generated))
     inline = {(row.provider, row.model) for row in settings.model_catalog}

@@ -1,18 +1,21 @@
 """Validation whose findings are in our words, each with its file and line."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from itertools import islice
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from routelab.config.document import Document, Place, Problem
-from routelab.config.fields import Section
+from routelab.config.document import VARIABLE, Document, Place, Problem
+from routelab.config.fields import ByType, Section, members_by_type
 from routelab.core.errors import ConfigError, suggest
 
 S = TypeVar("S", bound=Section)
 
 _MOST_PROBLEMS = 50
+MOST_SOUGHT = 200
+"""A check stops after this many problems, since each suggestion is a search."""
 _EXPECTED = {
     "dict_type": "must be a map",
     "model_type": "must be a map",
@@ -20,6 +23,9 @@ _EXPECTED = {
     "list_type": "must be a list",
     "string_type": "must be text",
     "missing": "is missing",
+    **dict.fromkeys(("bool_type", "bool_parsing"), "must be true or false"),
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "must be a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "must be a number"),
 }
 
 
@@ -27,7 +33,7 @@ def attempt(schema: type[S], value: Any) -> tuple[S | None, list[Problem]]:
     try:
         return schema.model_validate(value), []
     except ValidationError as error:
-        found = [_translate(details, value) for details in error.errors()]
+        found = [_translate(details, value) for details in error.errors()[:MOST_SOUGHT]]
     # Of the ways in which a value fails a union, the deepest says the most.
     deeper = {place[:n] for place, _ in found for n in range(len(place))}
     return None, [it for it in dict(found).items() if it[0] not in deeper]
@@ -41,13 +47,19 @@ def validate(schema: type[S], document: Document) -> S:
 
 
 def raise_any(document: Document, problems: Iterable[Problem]) -> None:
-    if said := sentences(document, problems):
-        more = [f"There are {len(said) - _MOST_PROBLEMS:,} more."] * (len(said) > _MOST_PROBLEMS)
+    raise_said(sentences(document, problems))
+
+
+def raise_said(said: list[str]) -> None:
+    if said:
+        more = [f"Only the first {_MOST_PROBLEMS} are shown."] * (len(said) > _MOST_PROBLEMS)
         raise ConfigError("\n".join(said[:_MOST_PROBLEMS] + more))
 
 
 def sentences(document: Document, problems: Iterable[Problem]) -> list[str]:
-    ordered = sorted(dict.fromkeys(problems), key=lambda it: document.line_of(it[0]))
+    ordered = sorted(
+        dict.fromkeys(islice(problems, 5 * MOST_SOUGHT)), key=lambda it: document.line_of(it[0])
+    )
     return [document.describe(*it).removesuffix(".") + "." for it in ordered]
 
 
@@ -66,9 +78,12 @@ def _translate(details: ErrorDetails, value: Any) -> Problem:
     if kind == "value_error":
         return place, str(context["error"])
     if kind in ("too_short", "string_too_short"):
-        return place, "is empty" if context[
-            "min_length"
-        ] == 1 else f"needs at least {context['min_length']} entries"
+        least = context["min_length"]
+        return place, "is empty" if least == 1 else f"needs at least {least} entries"
+    if kind == "too_long":
+        return place, f"has more than the limit of {context['max_length']:,} entries"
+    if isinstance(given := details["input"], str) and (unset := VARIABLE.fullmatch(given)):
+        return place, f"needs the environment variable {unset[1]}, which is not set"
     return place, _EXPECTED.get(kind) or details["msg"].replace("Input should", "must", 1)
 
 
@@ -88,8 +103,33 @@ def unknown_keys(value: Any, place: Place = ()) -> Iterator[Problem]:
     if isinstance(value, BaseModel):
         known = type(value).model_fields
         for key in value.model_extra or ():
-            yield (*place, key), f"is not a known key. {suggest(key, known, 'keys')}"
+            yield _unknown(place, key, known)
         value = {key: getattr(value, key) for key in value.model_fields_set & known.keys()}
     if isinstance(value, dict | list):
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from unknown_keys(inner, (*place, step))
+
+
+def misspelt_keys(annotation: Any, value: Any, place: Place = ()) -> Iterator[Problem]:
+    """The same for a value that failed validation, where a misspelt key is often the cause."""
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin is Annotated and ByType in inner:
+        tag = str(value.get("type")) if isinstance(value, dict) else ""
+        yield from misspelt_keys(members_by_type(inner[0]).get(tag), value, place)
+    elif origin in (list, dict):
+        if isinstance(value, origin):
+            for step, it in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from misspelt_keys(inner[-1], it, (*place, step))
+    elif inner:
+        for option in inner[:1] if origin is Annotated else inner:
+            yield from misspelt_keys(option, value, place)
+    elif isinstance(value, dict) and (known := getattr(annotation, "model_fields", None)):
+        for key, it in value.items():
+            if key in known:
+                yield from misspelt_keys(known[key].annotation, it, (*place, key))
+            else:
+                yield _unknown(place, key, known)
+
+
+def _unknown(place: Place, key: str, known: Iterable[str]) -> Problem:
+    return (*place, key), f"is not a known key. {suggest(key, known, 'keys')}"

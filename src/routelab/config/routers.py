@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from routelab.config.classifiers import Axis
-from routelab.config.fields import Name, Probability, Seconds, Section, Text
+from routelab.config.fields import ByType, Name, Probability, Seconds, Section, Text
 from routelab.core.matching import Mode, compile_matcher
-from routelab.core.verdict import WEAK_CORRECT
+from routelab.core.verdict import REQUEST_KIND, SET_AXES, WEAK_CORRECT
 
 SLACK = sys.float_info.epsilon
 """0.4 + 2 * 0.1 is a hair above 0.6 in floating point, and must count as 0.6."""
@@ -39,6 +39,7 @@ class Rule(Section):
     provider: Name | None = None
     model: Name | None = None
     priority: int = 0
+    """Higher goes first."""
     enabled: bool = True
     on_unknown: Literal["no_match", "match", "fail_request"] | None = None
     note: Text = ""
@@ -62,6 +63,9 @@ class SimpleOptions(Section):
     default_provider: Name
     default_model: Name | None = None
     fallback_provider: Name | None = None
+    """Stands in if the default provider is unknown or off. Not for a call that fails."""
+    by_application: dict[str, Name] = {}
+    """The alias or model that is the default of an application."""
 
 
 class JudgeOptions(Section):
@@ -70,6 +74,8 @@ class JudgeOptions(Section):
     axis: Axis | None = None
     fail_open: bool = True
     """If false, a judge that cannot be reached fails the request."""
+    subagents_only: bool = False
+    """Any other request passes to the next router."""
 
 
 class CapabilityOptions(JudgeOptions):
@@ -79,6 +85,9 @@ class CapabilityOptions(JudgeOptions):
     """The judge's label whose probability is `p_solve`."""
     base_threshold: Probability
     threshold_step: NonNegativeFloat = 0.0
+    unmatched_steps: int = Field(default=1, ge=0, le=2)
+    recent_turn_window: NonNegativeInt | None = None
+    """For a judge that reads one text: give it the task and this many messages, as a transcript."""
 
     @property
     def own_axis(self) -> str:
@@ -147,7 +156,7 @@ class EscalationRouter(RouterEntry):
 
 
 JudgedRouter = CapabilityRouter | CustomRouter | EscalationRouter
-AnyRouter = Annotated[PolicyRouter | SimpleRouter | JudgedRouter, Field(discriminator="type")]
+AnyRouter = Annotated[PolicyRouter | SimpleRouter | JudgedRouter, ByType]
 
 
 class Automatic(Section):
@@ -175,6 +184,12 @@ class Routing(Section):
     cache: Cache | None = None
     classifier_cache: NonNegativeInt = 2000
     """How many paid classifications are kept in memory, by their input."""
+
+    @model_validator(mode="after")
+    def _task_axis_holds_one_label(self) -> Self:
+        if self.task_axis in (*SET_AXES, REQUEST_KIND):
+            raise ValueError(f'has the task_axis "{self.task_axis}", which cannot hold a task type')
+        return self
 
 
 class Budget(Section):
@@ -229,10 +244,9 @@ class RateLimitOptions(Section):
     per_day: NonNegativeInt = 0
 
 
-class UnpinOptions(Section):
+class MatchOptions(Section):
     match: Name
     mode: Mode = "prefix"
-    strip: bool = False
 
     @model_validator(mode="after")
     def _compiles(self) -> Self:
@@ -240,9 +254,11 @@ class UnpinOptions(Section):
         return self
 
 
-class RewriteOptions(Section):
-    match: Name
-    mode: Mode = "prefix"
+class UnpinOptions(MatchOptions):
+    strip: bool = False
+
+
+class RewriteOptions(MatchOptions):
     action: Literal["strip", "replace", "block", "strip_paragraph"] = "strip"
     replacement: Text = ""
     paragraph_boundary: Text = Field(default="\n", min_length=1)
@@ -250,8 +266,11 @@ class RewriteOptions(Section):
     where: list[Literal["system", "messages", "all"]] = ["system"]
 
     @model_validator(mode="after")
-    def _compiles(self) -> Self:
-        compile_matcher(self.mode, self.match)
+    def _has_a_replacement(self) -> Self:
+        if self.action == "replace" and not self.replacement:
+            raise ValueError(
+                'has the action replace, which needs a "replacement". To remove, use strip'
+            )
         return self
 
 
@@ -281,7 +300,7 @@ class UnpinGuardrail(Section):
 
 Guardrail = Annotated[
     SystemPromptGuardrail | RateLimitGuardrail | RewriteGuardrail | UnpinGuardrail,
-    Field(discriminator="type"),
+    ByType,
 ]
 
 

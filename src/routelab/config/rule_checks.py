@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
+from routelab.config.classifiers import Entry
 from routelab.config.conditions import (
     ARBITER_AXES,
     OLD_SPELLINGS,
@@ -14,11 +16,13 @@ from routelab.config.conditions import (
     leaves,
 )
 from routelab.config.document import Place, Problem
+from routelab.config.problems import MOST_SOUGHT
 from routelab.config.routers import CustomRouter, PolicyRouter, Rule, SimpleRouter
 from routelab.config.schema import Settings
 from routelab.core.errors import not_a
 from routelab.core.verdict import REQUEST_KIND
 
+MAX_RULES = 2000
 ANY = "*"
 """Stands for the labels of a local model, which are known only once its folder is read."""
 
@@ -32,71 +36,101 @@ class RuleFindings:
     """Arbiter loads these and fails the router when it gets there, so we do too."""
 
 
-def offered(settings: Settings) -> dict[str, set[str]]:
-    """Every value that a classifier or a force alias can put on each axis."""
+def offered(settings: Settings, entries: Iterable[Entry]) -> dict[str, set[str]]:
+    """Every value that one of these classifiers or a force alias can put on each axis."""
     values: dict[str, set[str]] = {}
-    for entry in settings.classifiers:
+    for entry in entries:
         for axis, labels in entry.offers.items():
             values.setdefault(axis, set()).update([ANY] if labels is None else labels)
+    own = set(values)
     for alias in settings.aliases.values():
         if alias.request_kind:
             values.setdefault(REQUEST_KIND, set()).add(alias.request_kind)
-        for axis, forced in (alias.force or {}).items():
-            if (axis := axis if axis in values else OLD_SPELLINGS.get(axis, axis)) in (
-                *values,
-                *ARBITER_AXES,
-            ):
+        for written, forced in (alias.force or {}).items():
+            axis = written if written in own else OLD_SPELLINGS.get(written, written)
+            if axis in own or axis in ARBITER_AXES:
                 values.setdefault(axis, set()).update(forced)
     return values
 
 
+def filling(settings: Settings) -> list[Entry]:
+    """The classifiers whose answers can reach an axis."""
+    fallbacks = {getattr(it.config, "fallback", None) for it in settings.classifiers}
+    return [
+        it
+        for it in settings.classifiers
+        if it.name in fallbacks or (not it.on_demand and it.shadow is None)
+    ]
+
+
 def check_routing(settings: Settings, model_axes: Iterable[str]) -> RuleFindings:
     """`model_axes` are those of local models that name none in the config."""
-    found, values = RuleFindings(), offered(settings) | {axis: {ANY} for axis in model_axes}
+    found, of_models = RuleFindings(), {axis: {ANY} for axis in model_axes}
+    values = offered(settings, settings.classifiers) | of_models
+    tags = (offered(settings, filling(settings)) | of_models).get("tags", set())
     reader = WhenReader([*values.keys() - {REQUEST_KIND}, settings.routing.task_axis])
+    rules = [
+        (("routers", index, "config", "rules", number), rule)
+        for index, router in enumerate(settings.routers)
+        if isinstance(router, PolicyRouter)
+        for number, rule in enumerate(router.config.rules)
+    ]
+    if len(rules) > MAX_RULES:
+        found.errors.append((("routers",), f"has more than the limit of {MAX_RULES:,} rules"))
+    for place, rule in rules[:MAX_RULES]:
+        if len(found.errors) + len(reader.problems) > MOST_SOUGHT:
+            break
+        when = found.whens[place] = reader.read(rule.when, (*place, "when"))
+        found.errors += islice(_leaf_problems(settings, tags, rule, when), MOST_SOUGHT)
+    faults = chain(
+        *(_target_faults(settings, it, at) for at, it in rules), _default_faults(settings)
+    )
+    found.faults += islice(faults, MOST_SOUGHT)
+    others = chain(reader.problems, _router_problems(settings), _section_problems(settings, values))
+    found.errors += islice(others, MOST_SOUGHT)
+    return found
+
+
+def _default_faults(settings: Settings) -> Iterator[Problem]:
+    providers = settings.providers
+    for index, router in enumerate(settings.routers):
+        if isinstance(router, SimpleRouter):
+            named = router.config.default_provider
+            if named not in providers and router.config.fallback_provider not in providers:
+                place = ("routers", index, "config", "default_provider")
+                yield place, not_a(named, "a provider", providers, "providers")
+
+
+def _router_problems(settings: Settings) -> Iterator[Problem]:
+    forced = [name for name, alias in settings.aliases.items() if alias.force is not None]
+    known = set(settings.destinations)
     for index, router in enumerate(settings.routers):
         place: Place = ("routers", index, "config")
         for name in router.models or ():
-            if name and (name not in settings.aliases or settings.aliases[name].force is None):
-                forced = [it for it, alias in settings.aliases.items() if alias.force is not None]
-                found.errors.append(
-                    (
-                        ("routers", index, "models"),
-                        not_a(name, "a force alias", forced, "force aliases"),
-                    )
-                )
+            if name and name not in forced:
+                problem = not_a(name, "a force alias", forced, "force aliases")
+                yield ("routers", index, "models"), problem
         if isinstance(router, PolicyRouter):
-            for number, rule in enumerate(router.config.rules):
-                at = (*place, "rules", number)
-                when = found.whens[at] = reader.read(rule.when, (*at, "when"))
-                found.errors += _leaf_problems(settings, values, rule, when)
-                found.faults += _target_faults(settings, rule, at)
-        elif isinstance(router, SimpleRouter):
-            named = router.config.default_provider
-            if (
-                named not in settings.providers
-                and router.config.fallback_provider not in settings.providers
-            ):
-                found.faults.append(
-                    (
-                        (*place, "default_provider"),
-                        not_a(named, "a provider", settings.providers, "providers"),
-                    )
-                )
+            continue
+        targets: dict[Place, str]
+        if isinstance(router, SimpleRouter):
+            targets = {
+                ("by_application", it): to for it, to in router.config.by_application.items()
+            }
+            model = router.config.default_model
+            provider = settings.providers.get(router.config.default_provider)
+            if model and provider and provider.models and model not in provider.models:
+                problem = not_a(model, "one of the provider's models", provider.models, "models")
+                yield (*place, "default_model"), problem
         else:
-            found.errors += _judge_problems(settings, router.config.judge, (*place, "judge"))
-            targets = (
-                {("targets", label): name for label, name in router.config.targets.items()}
-                if isinstance(router, CustomRouter)
-                else {("weak",): router.config.weak, ("strong",): router.config.strong}
-            )
-            for key, name in targets.items():
-                if name not in (known := settings.destinations):
-                    found.errors.append(
-                        ((*place, *key), not_a(name, "an alias or a model", known, "choices"))
-                    )
-    found.errors += [*reader.problems, *_section_problems(settings, values)]
-    return found
+            yield from _judge_problems(settings, router.config.judge, (*place, "judge"))
+            if isinstance(router, CustomRouter):
+                targets = {("targets", label): to for label, to in router.config.targets.items()}
+            else:
+                targets = {("weak",): router.config.weak, ("strong",): router.config.strong}
+        for key, name in targets.items():
+            if name not in known:
+                yield (*place, *key), not_a(name, "an alias or a model", known, "choices")
 
 
 def _judge_problems(settings: Settings, name: str, place: Place) -> Iterator[Problem]:
@@ -105,15 +139,9 @@ def _judge_problems(settings: Settings, name: str, place: Place) -> Iterator[Pro
         yield place, not_a(name, "a classifier that routing may ask", serving, "classifiers")
 
 
-def _leaf_problems(
-    settings: Settings, values: dict[str, set[str]], rule: Rule, when: When
-) -> Iterator[Problem]:
+def _leaf_problems(settings: Settings, tags: set[str], rule: Rule, when: When) -> Iterator[Problem]:
     for leaf in leaves(when.condition):
-        if (
-            isinstance(leaf, Has)
-            and leaf.axis == "tags"
-            and ANY not in (tags := values.get("tags", set()))
-        ):
+        if isinstance(leaf, Has) and leaf.axis == "tags" and ANY not in tags:
             for tag in sorted(leaf.members - tags):
                 yield (
                     leaf.place,
@@ -135,8 +163,10 @@ def _target_faults(settings: Settings, rule: Rule, place: Place) -> Iterator[Pro
             (*place, "provider"),
             not_a(rule.provider, "a provider", settings.providers, "providers"),
         )
-    routable = [name for name, alias in settings.aliases.items() if alias.type]
-    if isinstance(rule.target, str) and rule.target not in routable:
+    if isinstance(rule.target, str) and not getattr(
+        settings.aliases.get(rule.target), "type", None
+    ):
+        routable = [name for name, alias in settings.aliases.items() if alias.type]
         yield (*place, "target"), not_a(rule.target, "a pinned or group alias", routable, "aliases")
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator, model_validator
 
 from routelab.config.classifiers import DecisionsEntry, HeuristicEntry, LlmEntry, LocalEntry
-from routelab.config.fields import Name, Seconds, Section, Text
+from routelab.config.fields import DURATION, ByType, Name, Seconds, Section, Text, Written
 from routelab.config.judges import (
     CapabilityJudgeEntry,
     CustomJudgeEntry,
@@ -22,6 +22,8 @@ from routelab.config.routers import (
 )
 
 DEFAULT_PROVIDER_TIMEOUT = 60.0
+MAX_ENTRIES = 1000
+"""Of providers, of aliases, of classifiers and of routers."""
 
 ClassifierEntry = Annotated[
     HeuristicEntry
@@ -32,7 +34,7 @@ ClassifierEntry = Annotated[
     | CapabilityJudgeEntry
     | CustomJudgeEntry
     | EscalationJudgeEntry,
-    Field(discriminator="type"),
+    ByType,
 ]
 
 
@@ -84,7 +86,7 @@ class Alias(Section):
     def destinations(self) -> list[Member]:
         if self.type == "pinned" and self.provider is not None:
             return [Member(provider=self.provider, model=self.model, extra_body=self.extra_body)]
-        return self.members
+        return self.members if self.type == "group" else []
 
     @model_validator(mode="after")
     def _has_one_shape(self) -> Self:
@@ -121,7 +123,7 @@ class CatalogFile(Section):
 class Storage(Section):
     path: Text = Field(default="", repr=False)
     capture_content: bool = False
-    content_ttl: Seconds = 0.0
+    content_ttl: Annotated[Seconds, Written({"anyOf": [DURATION, {"const": ""}]})] = 0.0
 
     @field_validator("content_ttl", mode="before")
     @classmethod
@@ -147,12 +149,12 @@ class Logging(Section):
 
 class Settings(CatalogFile):
     version: Text | None = None
-    providers: dict[str, Provider] = {}
-    aliases: dict[str, Alias] = {}
-    classifiers: list[ClassifierEntry] = []
+    providers: dict[str, Provider] = Field(default={}, max_length=MAX_ENTRIES)
+    aliases: dict[str, Alias] = Field(default={}, max_length=MAX_ENTRIES)
+    classifiers: list[ClassifierEntry] = Field(default=[], max_length=MAX_ENTRIES)
     model_catalog_file: Name | None = None
 
-    routers: list[AnyRouter] = []
+    routers: list[AnyRouter] = Field(default=[], max_length=MAX_ENTRIES)
     routing: Routing = Field(default_factory=Routing)
     budgets: list[Budget] = []
     session_affinity: SessionAffinity = Field(default_factory=SessionAffinity)

@@ -1,9 +1,8 @@
 """The seven ways in which a pattern can match a text."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any, Literal
 
 Mode = Literal[
@@ -11,65 +10,58 @@ Mode = Literal[
 ]
 
 Span = tuple[int, int]
+Finder = Callable[[str], Span | None]
 
-_BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
-_SPLITTERS: dict[str, Callable[[str], Iterable[str]]] = {
-    "": lambda text: (text,),
-    "line": lambda text: text.split("\n"),
-    "paragraph": _BLANK_LINE.split,
-}
+_GAPS = {"line": re.compile(r"\n"), "paragraph": re.compile(r"\n(?:[^\S\n]*+\n)++")}
 
 
 def compile_matcher(mode: Mode, pattern: str) -> Callable[[str], bool]:
     """A test for one pattern. Raises ValueError, with the reason, if it is unusable."""
+    find = compile_finder(mode, pattern)
+    return lambda text: find(text) is not None
+
+
+def compile_finder(mode: Mode, pattern: str) -> Finder:
+    """The first match: a prefix itself, or in an exact mode the whole text, line or paragraph."""
     if not pattern.strip():
         raise ValueError("is empty")
     if mode == "regex":
-        return _regex_matcher(pattern)
+        return _regex_finder(pattern)
     unit, _, comparison = mode.rpartition("_")
-    split = _SPLITTERS[unit]
-    if comparison == "exact":
-        whole = pattern.strip().lower()
-        return lambda text: any(part.strip().lower() == whole for part in split(text))
-    start = pattern.lower()
-    return lambda text: any(
-        part.lstrip()[: len(start)].lower().startswith(start) for part in split(text)
-    )
+    gap, is_exact = _GAPS.get(unit), comparison == "exact"
+    wanted = (pattern.strip() if is_exact else pattern).lower()
 
-
-def compile_finder(mode: Mode, pattern: str) -> Callable[[str], list[Span]]:
-    """The parts of a text that a pattern matches: a prefix itself, else the whole line or paragraph."""
-    matches = compile_matcher(mode, pattern)
-
-    def find(text: str) -> list[Span]:
-        if not matches(text):
-            return []
-        if mode == "regex":
-            return list(_regex_spans(pattern, text))
-        if mode == "prefix":
-            start = len(text) - len(text.lstrip())
-            return [(start, start + len(pattern))]
-        if mode == "exact":
-            return [(0, len(text))]
-        gaps = (_BLANK_LINE if mode.startswith("paragraph") else re.compile("\n")).finditer(text)
-        edges = [0, *(gap.end() for gap in gaps), len(text)]
-        return [(start, end) for start, end in pairwise(edges) if matches(text[start:end])]
+    def find(text: str) -> Span | None:
+        for start, part in _parts(text, gap) if gap else ((0, text),):
+            if is_exact:
+                if len(whole := part.strip()) <= len(wanted) and whole.lower() == wanted:
+                    return start, start + len(part)
+            elif (rest := part.lstrip())[: len(pattern)].lower() == wanted:
+                start += len(part) - len(rest)
+                return start, start + len(pattern)
+        return None
 
     return find
 
 
-def _regex_spans(pattern: str, text: str) -> Iterator[Span]:
-    encoded, done, chars = text.encode("utf-8", "replace"), 0, 0
-    for found in compile_regex(pattern).finditer(encoded):
-        start = chars + len(encoded[done : found.start()].decode("utf-8", "ignore"))
-        chars, done = start + len(found.group().decode("utf-8", "ignore")), found.end()
-        if chars > start:
-            yield start, chars
+def _parts(text: str, gap: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    start = 0
+    for found in gap.finditer(text):
+        yield start, text[start : found.start()]
+        start = found.end()
+    yield start, text[start:]
 
 
-def _regex_matcher(pattern: str) -> Callable[[str], bool]:
+def _regex_finder(pattern: str) -> Finder:
     search = compile_regex(pattern).search
-    return lambda text: bool(text) and search(text.encode("utf-8", "replace")) is not None
+
+    def find(text: str) -> Span | None:
+        if not text or (found := search(encoded := text.encode("utf-8", "replace"))) is None:
+            return None
+        start, end = (len(encoded[:edge].decode("utf-8", "ignore")) for edge in found.span())
+        return start, end
+
+    return find
 
 
 @lru_cache(maxsize=1024)

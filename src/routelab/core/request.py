@@ -2,15 +2,31 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from routelab.core.errors import DataError
+
+if TYPE_CHECKING:
+    from functools import cached_property
+else:
+
+    class cached_property:
+        """Before Python 3.12, that of functools takes a lock, which costs more than most reads."""
+
+        def __init__(self, read):
+            self._read, self._name, self.__doc__ = read, read.__name__, read.__doc__
+
+        def __get__(self, request, _owner=None):
+            if request is None:
+                return self
+            value = request.__dict__[self._name] = self._read(request)
+            return value
+
 
 MAX_BODY_BYTES = 64 * 2**20
 
 _ATTACHMENT_PARTS = frozenset({"image_url", "file", "image", "document"})
-_NOT_SPOKEN = ("system", "tool", "function")  # A tool's result is nobody's words.
+NOT_SPOKEN = ("system", "tool", "function")  # A tool's result is nobody's words.
 _BYTES_PER_TOKEN = 4
 _NO_HEADERS: Mapping[str, str] = {}
 
@@ -38,11 +54,12 @@ class Request:
     """The request before guardrails rewrote it, if any did."""
 
     def __init__(self, body: Mapping[str, Any], headers: Mapping[str, str] = _NO_HEADERS) -> None:
-        turns = body.get("messages") if isinstance(body, dict | Mapping) else None
+        turns = body.get("messages") if isinstance(body, (dict, Mapping)) else None
         if not isinstance(turns, list):
             raise DataError('A chat request needs "messages", a list.')
-        model = body.get("model") or ""
-        if not isinstance(model, str):
+        if (model := body.get("model")) is None:
+            model = ""
+        elif not isinstance(model, str):
             raise DataError('"model" must be a string.')
         self.body, self.headers, self.model = body, headers, model
         self.turns: list[Any] = turns
@@ -122,7 +139,16 @@ class Request:
     @cached_property
     def text(self) -> str:
         """The first user turn that has text: an agent's later turns are mostly tool results."""
-        return next(self.user_texts(), "")
+        for index in range(len(self.turns)):
+            role, texts = self._words(index)
+            if texts and role == "user":
+                return " ".join(texts)
+        return ""
+
+    @property
+    def last_texts(self) -> list[str]:
+        """The text blocks of the last message. A tool's result has none."""
+        return self._words(len(self.turns) - 1)[1] if self.turns else []
 
     @cached_property
     def system(self) -> str:
@@ -155,17 +181,20 @@ class Request:
 
     @cached_property
     def estimated_tokens(self) -> int:
-        texts = (self.system, *(message.text for message in self.messages))
+        texts = (self.system, *(" ".join(self._words(n)[1]) for n in range(len(self.turns))))
         sizes = (len(it) if it.isascii() else len(it.encode("utf-8", "replace")) for it in texts)
         return sum(sizes) // _BYTES_PER_TOKEN
 
     def _spoken(self, indices: Iterable[int]) -> Iterator[Message]:
-        for index in indices:
-            turn = self.turns[index]
-            if not isinstance(turn, dict) or not isinstance(role := turn.get("role"), str):
-                raise DataError(f'messages[{index}] must be an object with a "role".')
-            if role not in _NOT_SPOKEN:
-                yield Message(role, tuple(texts_of(turn.get("content"), index)))
+        for role, texts in map(self._words, indices):
+            if role not in NOT_SPOKEN:
+                yield Message(role, tuple(texts))
+
+    def _words(self, index: int) -> tuple[str, list[str]]:
+        turn = self.turns[index]
+        if not isinstance(turn, dict) or not isinstance(role := turn.get("role"), str):
+            raise DataError(f'messages[{index}] must be an object with a "role".')
+        return role, [] if role in NOT_SPOKEN else texts_of(turn.get("content"), index)
 
 
 def texts_of(content: object, place: str | int) -> list[str]:

@@ -1,6 +1,7 @@
 """The merged answer of all classifiers about one request."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from routelab.core.verdict import (
     REQUEST_KIND,
@@ -10,6 +11,8 @@ from routelab.core.verdict import (
     Verdict,
     decode_set,
 )
+
+_SILENT = (Outcome.DECLINED, Outcome.FAILED)
 
 
 @dataclass(slots=True)
@@ -32,7 +35,7 @@ class Signals:
         )
 
     def add(self, verdict: Verdict) -> None:
-        if verdict.value is None or verdict.outcome in (Outcome.DECLINED, Outcome.FAILED):
+        if verdict.value is None or verdict.outcome in _SILENT:
             return
         if verdict.axis in SET_AXES:
             self.members.setdefault(verdict.axis, set()).update(decode_set(verdict.value))
@@ -45,13 +48,17 @@ class Signals:
         return winner is not None and winner.outcome is Outcome.ANSWERED
 
     @property
-    def values(self) -> dict[str, str | list[str]]:
-        """Each filled axis, with `unmatched` where the best answer was an escape."""
-        filled: dict[str, str | list[str]] = {
+    def single_values(self) -> dict[str, Any]:
+        """Each filled single-valued axis, with `unmatched` where the best answer was an escape."""
+        return {
             axis: winner.value or "" if winner.outcome is Outcome.ANSWERED else UNMATCHED
             for axis, winner in self.winners.items()
         }
-        return filled | {axis: sorted(held) for axis, held in self.members.items() if held}
+
+    @property
+    def values(self) -> dict[str, str | list[str]]:
+        sets = {axis: sorted(held) for axis, held in self.members.items() if held}
+        return self.single_values | sets
 
     @property
     def confidence(self) -> float | None:

@@ -43,7 +43,7 @@ def model_target(config: Config, model: str) -> Target:
 def alias_targets(config: Config, name: str, pick: Pick = pick_at_random) -> list[Target]:
     """The selected member, then the group's other direct members in declared order."""
     alias = config.settings.aliases[name]
-    members = alias.destinations
+    members = [it for it in alias.destinations if not _is_off(config, it)] or alias.destinations
     chosen = _select(config, alias, members, pick)
     siblings = [
         target_at(config, member.provider, member.model, member.extra_body)
@@ -79,6 +79,11 @@ def reachable_targets(config: Config, name: str) -> list[Target]:
             target = target_at(config, destination, model, extra_body)
             found[destination, target.model] = target
     return list(found.values())
+
+
+def _is_off(config: Config, member: Member) -> bool:
+    provider = config.settings.providers.get(member.provider)
+    return provider is not None and not provider.enabled
 
 
 def _select(config: Config, alias: Alias, members: Sequence[Member], pick: Pick) -> int:

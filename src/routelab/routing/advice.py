@@ -1,21 +1,33 @@
 """What `check` points out in a config that loads: dead rules, unused labels, idle budgets."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from routelab.config.conditions import REQUEST_KEYS, Equals, Has, Score, leaves
 from routelab.config.document import Problem
 from routelab.config.problems import sentences
 from routelab.config.routers import Refusal, SimpleRouter
-from routelab.config.rule_checks import offered
+from routelab.config.rule_checks import filling, offered
 from routelab.core.verdict import UNMATCHED, label_key
 from routelab.core.wording import listing
 from routelab.providers.client import unusable_credentials
-from routelab.providers.targets import target_at
-from routelab.routing.automatic import policy_path
+from routelab.providers.targets import reachable_targets, target_at
+from routelab.routing.automatic import DIFFICULTY, policy_path
+from routelab.routing.destinations import accepts
 from routelab.routing.judged import Judged
 from routelab.routing.policy_file import PolicyFile
 from routelab.routing.router import Router
 from routelab.routing.rules import CompiledRule, Policy
+
+Needs = set[tuple[str, str]]
+
+
+class _Taker(NamedTuple):
+    """A rule or a router that takes every request which meets its needs."""
+
+    name: str
+    needs: Needs
+    models: list[str] | None
 
 
 def advise(router: Router) -> list[str]:
@@ -24,68 +36,99 @@ def advise(router: Router) -> list[str]:
 
 
 def _producible(router: Router) -> dict[str, set[str]]:
-    values = offered(router.config.settings)
-    for classifier in router.stack.classifiers.values():
-        for axis, labels in classifier.offers.items():
+    entries = filling(router.config.settings)
+    values = offered(router.config.settings, entries)
+    for entry in entries:
+        for axis, labels in router.stack.classifiers[entry.name].offers.items():
             values.setdefault(axis, set()).update(labels or ())
     return values
 
 
-def _required(rule: CompiledRule) -> set[tuple[str, str]] | None:
-    """The plain conditions that must all hold, or None if the rule has others too."""
-    needs = set()
-    for part in rule.when.condition.parts:
-        if isinstance(part, Equals):
-            needs.add((part.key, part.value))
-        elif isinstance(part, Has):
-            needs |= {(part.axis, member) for member in part.members}
-        else:
-            return None
-    return needs
+def _plain_needs(rule: CompiledRule) -> Needs:
+    parts = rule.when.condition.parts
+    sets = {(it.axis, member) for it in parts if isinstance(it, Has) for member in it.members}
+    return sets | {(it.key, it.value) for it in parts if isinstance(it, Equals)}
+
+
+def _can_serve(router: Router, rule: CompiledRule) -> set[bool]:
+    """For each target that a rule may select, whether it is on and takes the rule's modalities."""
+    config, written = router.config, rule.rule
+    if isinstance(written.target, Refusal):
+        return {True}
+    if written.provider in config.settings.providers:
+        targets = [target_at(config, written.provider or "", written.model)]
+    elif written.target in config.settings.aliases:
+        targets = reachable_targets(config, written.target or "")
+    else:
+        return {True}  # It fails its router, which is reported as a fault.
+    connected = [it for it in targets if it.provider_name in router.destinations.providers]
+    return {accepts(it, rule.when.modalities) for it in connected} or {False}
 
 
 def _unreachable(router: Router) -> Iterator[Problem]:
-    values, task_axis = _producible(router), router.config.settings.routing.task_axis
-    earlier: list[tuple[str, set[tuple[str, str]], list[str] | None]] = []
+    values, automatic = _producible(router), router.config.settings.routing.automatic
+    earlier: list[_Taker] = []
+    taker_of_all = None
     for index, link in enumerate(router.links):
         covering = [
             it
             for it in earlier
-            if it[2] is None or (link.models and set(link.models) <= set(it[2]))
+            if it.models is None or (link.models and set(link.models) <= set(it.models))
         ]
-        if not isinstance(link, Policy):
-            if catch_all := next((name for name, needs, _ in covering if not needs), None):
+        if isinstance(link, Policy):
+            before = len(covering)
+            yield from _dead_rules(router, link, covering, values)
+            earlier += covering[before:]
+        else:
+            if catch_all := next((it.name for it in covering if not it.needs), None):
                 yield ("routers", index), f"is never reached: {catch_all} takes every request first"
-            if isinstance(link, Judged | SimpleRouter):
-                earlier.append((f'router "{link.name}"', set(), link.models))
-            continue
-        for rule in link.rules:
-            plain = [it for it in rule.when.condition.parts if isinstance(it, Equals | Has)]
-            own = {(it.key, it.value) for it in plain if isinstance(it, Equals)}
-            own |= {
-                (it.axis, member) for it in plain if isinstance(it, Has) for member in it.members
-            }
-            if shadow := next((name for name, needs, _ in covering if needs <= own), None):
-                yield (
-                    rule.place,
-                    f"is unreachable: {shadow} matches all that it would, and comes first",
-                )
-            for key, value in sorted(own):
-                # The caller may state these, and an escape gives `unmatched`.
-                if (
-                    key not in (*REQUEST_KEYS, task_axis)
-                    and value not in values.get(key, ())
-                    and not (value == UNMATCHED and key in values)
-                ):
-                    yield (
-                        (*rule.place, "when"),
-                        f'is unreachable: nothing in this config makes {key} "{value}"',
-                    )
-            settles = isinstance(rule.rule.target, Refusal) or not rule.when.modalities
-            if settles and (needs := _required(rule)) is not None:
-                entry = (f'rule {rule.name} of router "{link.name}"', needs, link.models)
-                earlier.append(entry)
-                covering.append(entry)
+            if _always_routes(router, link):
+                earlier.append(_Taker(f'router "{link.name}"', set(), link.models))
+        if taker_of_all is None and any(not it.needs and it.models is None for it in earlier):
+            taker_of_all = link
+    if automatic and automatic.mode != "off" and not isinstance(taker_of_all, SimpleRouter):
+        if taker_of_all:
+            problem = f'is never reached: router "{taker_of_all.name}" takes every request first'
+            yield ("routing", "automatic"), f"{problem}. Make the default a simple router"
+        elif automatic.mode == "guardrail":
+            yield ("routing", "automatic"), "moves nothing: there is no simple router to act on"
+
+
+def _always_routes(router: Router, link: Judged | SimpleRouter) -> bool:
+    if isinstance(link, Judged):
+        return not getattr(link, "subagents_only", False)
+    named = {link.config.default_provider, link.config.fallback_provider}
+    return not named.isdisjoint(router.destinations.providers)
+
+
+def _dead_rules(
+    router: Router, policy: Policy, takers: list[_Taker], values: dict[str, set[str]]
+) -> Iterator[Problem]:
+    """Adds to `takers` as it goes."""
+    stated = {*REQUEST_KEYS, router.config.settings.routing.task_axis}
+    for rule in policy.rules:
+        needs, serves = _plain_needs(rule), _can_serve(router, rule)
+        if shadow := next((it.name for it in takers if it.needs <= needs), None):
+            yield rule.place, f"is unreachable: {shadow} matches all that it would, and comes first"
+        for key, value in sorted(needs):
+            can_be = {UNMATCHED, *values[key]} if key in values else ()
+            if key not in stated and value not in can_be:
+                problem = f'is unreachable: nothing in this config makes {key} "{value}"'
+                yield (*rule.place, "when"), problem
+        if serves == {False}:
+            yield rule.place, "is always skipped: its target is off, or lacks those modalities"
+        elif rule.when.modalities and not rule.when.condition.parts:
+            yield (
+                (*rule.place, "when"),
+                "takes every request, since modalities are asked of the target alone. "
+                "For requests with a file or an image, add capabilities: [attachment]",
+            )
+        if serves == {True} and all(
+            isinstance(it, Equals | Has) for it in rule.when.condition.parts
+        ):
+            takers.append(
+                _Taker(f'rule {rule.name} of router "{policy.name}"', needs, policy.models)
+            )
 
 
 def _unused_labels(router: Router) -> Iterator[Problem]:
@@ -105,9 +148,7 @@ def _unused_labels(router: Router) -> Iterator[Problem]:
     scored |= {getattr(it.config, "judge", None) for it in settings.routers}
     automatic = settings.routing.automatic
     read_whole = (
-        {settings.routing.task_axis, "difficulty"}
-        if automatic and automatic.mode != "off"
-        else set()
+        {settings.routing.task_axis, DIFFICULTY} if automatic and automatic.mode != "off" else set()
     )
     for index, entry in enumerate(settings.classifiers):
         if entry.name in scored or entry.shadow is not None or not settings.routers:
@@ -155,19 +196,28 @@ def _about_settings(router: Router) -> Iterator[Problem]:
             it.light_model for it in settings.providers.values()
         ):
             yield ("budgets", index), "cannot downgrade: no provider has a light_model"
-    automatic = settings.routing.automatic
-    if (
-        automatic
-        and automatic.mode == "ai"
-        and PolicyFile.read(policy_path(config)).in_force() is None
-    ):
-        yield (
-            ("routing", "automatic"),
-            "routes nothing until a policy is approved. See `routelab policy`",
-        )
-    if (
-        automatic
-        and automatic.mode == "guardrail"
-        and not any(it.light_model for it in settings.providers.values())
-    ):
+    for index, entry in enumerate(settings.classifiers):
+        for axis in sorted(
+            set(REQUEST_KEYS).intersection(router.stack.classifiers[entry.name].axes)
+        ):
+            problem = (
+                f"fills the axis {axis}, so rules read that, not the {axis} that a request states"
+            )
+            yield ("classifiers", index), problem
+    mode = settings.routing.automatic.mode if settings.routing.automatic else "off"
+    if mode == "guardrail" and not any(it.light_model for it in settings.providers.values()):
         yield ("routing", "automatic"), "moves nothing: no provider has a light_model"
+    if mode == "ai":
+        yield from ((("routing", "automatic"), it) for it in _about_policies(router))
+
+
+def _about_policies(router: Router) -> Iterator[str]:
+    file = PolicyFile.read(policy_path(router.config))
+    if not (standing := file.standing()):
+        yield "routes nothing until a policy is approved. See `routelab policy`"
+    for number in (it["version"] for it in standing.values()):
+        named = {
+            it for each in file.version(number)["assignments"].values() for it in each.values()
+        }
+        if gone := sorted(it for it in named if not router.destinations.named(it)):
+            yield f"follows policy {number}, but cannot route to {listing(gone)}"

@@ -45,9 +45,13 @@ class Budgets:
         if downgrading and (
             light := self._destinations.lighter(decision.targets[0], decision.request)
         ):
+            chain = self._destinations.with_fallbacks([light], decision.request)
             decision.override(
-                "budget", [light], f"{_describe(downgrading)} is used up, so the light model serves"
+                "budget",
+                [it for it in chain if it.name != decision.targets[0].name],
+                f"{_describe(downgrading)} is used up, so the light model serves",
             )
+            decision.basis = decision.decided_by
             decision.decided_by, decision.cached, decision.cache_key = "budget", None, None
             decision.escalation = decision.pin_slot = None  # The downgrade ends with the period.
             self._block(decision, self._breached(decision, light))
@@ -94,7 +98,8 @@ class Budgets:
         ]
 
     def _used(self, budget: Budget, now: float) -> float:
-        return self._ledger.totals.get(_account(budget, now), 0.0)
+        # Ten charges of 0.1 sum to a hair under 1, and must use up a budget of 1.
+        return round(self._ledger.totals.get(_account(budget, now), 0.0), 10)
 
     def _breached(self, decision: Decision, target: Target | None) -> list[Budget]:
         return [

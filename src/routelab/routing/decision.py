@@ -1,10 +1,10 @@
 """Where a request goes, and why: as data and as a sentence."""
 
-import html
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from routelab.core.errors import RoutelabError
 from routelab.core.request import Request
 from routelab.core.signals import Signals
 from routelab.core.verdict import Outcome, Verdict
@@ -28,7 +28,7 @@ _RESULTS: dict[bool | str | None, bool | str | None] = {
 }
 
 
-class RefusedError(Exception):
+class RefusedError(RoutelabError):
     """A stage of the ladder ends the request."""
 
     def __init__(
@@ -62,6 +62,11 @@ class Decision:
     """The stored reply, if the cache has one for this request."""
     escalation: "Escalation | None" = None
     """Set when the reply must be judged before the client gets it."""
+    basis: str | None = None
+    """The stage that chose first, if a budget then had the last word."""
+    default_scope: str | None = None
+    policy: dict[str, Any] | None = None
+    """The approved policy's part, if it chose."""
 
     @property
     def provider(self) -> str | None:
@@ -95,8 +100,8 @@ class Decision:
         )
         sentences = [f"{outcome}: {self.reason.rstrip('.')}."]
         said = [
-            f'{axis} is "{self.signals[axis]}" ({it.classifier}{"" if it.sureness is None else f", {it.sureness:.2f}"})'
-            for axis, it in self.classified.winners.items()
+            f'{axis} is "{value}" ({_source(self.classified.winners[axis])})'
+            for axis, value in self.classified.single_values.items()
         ]
         said += [
             f"{axis} has {', '.join(sorted(it))}"
@@ -117,6 +122,14 @@ class Decision:
         self.overrides.append({"type": kind, "from": before, "to": after, "why": why})
         self.targets = targets
 
+    def refuse(self, refusal: RefusedError) -> None:
+        if refusal.stage == "budget" and self.targets:
+            self.basis = self.basis or self.decided_by
+            self.override("budget", (), f"the budget blocked {self.targets[0].name}")
+        self.status, self.error, self.code = refusal.status, str(refusal), refusal.code
+        self.decided_by, self.reason = refusal.stage, refusal.reason
+        self.targets, self.cached, self.escalation = (), None, None
+
     def to_dict(self) -> dict[str, Any]:
         standing = [
             verdict for verdicts in self.classified.standing.values() for verdict in verdicts
@@ -130,16 +143,16 @@ class Decision:
             "signals": self.signals,
             "explanation": self.explanation,
             "error": self.error,
+            "code": self.code,
+            "basis": self.basis or self.decided_by,
+            "rule": self.rule and _named(self.rule) | {"note": self.rule.rule.note},
+            "policy": self.policy,
+            "default_scope": self.default_scope,
             "classified_by": self.classified_by,
             "sources": {axis: _described(it) for axis, it in self.classified.winners.items()},
             "verdicts": [_described(it) for it in standing],
             "rules": [
-                {
-                    "router": rule.router,
-                    "rule": rule.name,
-                    "when": rule.spelled,
-                    "result": _RESULTS.get(result, result),
-                }
+                _named(rule) | {"result": _RESULTS.get(result, result)}
                 for rule, result in self.tried
             ],
             "overrides": self.overrides,
@@ -153,7 +166,18 @@ class Decision:
         return f"Decision({self.explanation!r})"
 
     def _repr_html_(self) -> str:
+        import html
+
         return f'<p class="tex2jax_ignore mathjax_ignore"><strong>{html.escape(self.explanation)}</strong></p>'
+
+
+def _source(verdict: Verdict) -> str:
+    sureness = verdict.sureness
+    return verdict.classifier + ("" if sureness is None else f", {sureness:.2f}")
+
+
+def _named(rule: "CompiledRule") -> dict[str, Any]:
+    return {"router": rule.router, "rule": rule.name, "when": rule.spelled}
 
 
 def _described(verdict: Verdict) -> dict[str, Any]:
@@ -163,6 +187,7 @@ def _described(verdict: Verdict) -> dict[str, Any]:
         "outcome": verdict.outcome.value,
         "value": verdict.value,
         "confidence": verdict.confidence,
+        "sureness": verdict.sureness,
         "probabilities": verdict.probabilities and dict(verdict.probabilities),
         "rationale": verdict.rationale,
     }

@@ -1,17 +1,17 @@
 """From what a rule or a client names to the providers to try, in order."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
+from routelab.catalog.prices import Usage, cost_of
 from routelab.config.loader import Config
 from routelab.core.errors import suggest
+from routelab.core.record import MAX_NAME_CHARS
 from routelab.core.request import Request
 from routelab.providers.targets import (
     Pick,
     Target,
     alias_targets,
     pick_at_random,
-    reachable_targets,
     target_at,
 )
 from routelab.routing.decision import RefusedError
@@ -31,47 +31,41 @@ class Destinations:
             for model in self.providers[name].models
         }
         self._fixed: dict[str, list[Target]] = {}
+        self._first = {name: target_at(config, name, None) for name in self.providers}
 
     def named(self, name: str) -> list[Target]:
         """The targets of a pinned or group alias, or of a declared model, less any that are off."""
         if (targets := self._fixed.get(name)) is not None:
             return targets
-        if name not in self._config.settings.aliases:
+        if (alias := self._config.settings.aliases.get(name)) is None or alias.type is None:
             return [self.literal[name]] if name in self.literal else []
         targets = [
             it
             for it in alias_targets(self._config, name, self.pick)
             if it.provider_name in self.providers
         ]
-        if name in self._single:
+        if self._leaves_nothing_to_chance(name):
             self._fixed[name] = targets
         return targets
 
-    @cached_property
-    def _single(self) -> set[str]:
-        """The aliases that leave nothing to chance."""
-        aliases = {name: it for name, it in self._config.settings.aliases.items() if it.type}
-        return {
-            name
-            for name, alias in aliases.items()
-            if len(reachable_targets(self._config, name)) == 1
-            or (
-                alias.select != "random"
-                and not any(it.provider in aliases for it in alias.destinations)
-            )
-        }
+    def _leaves_nothing_to_chance(self, name: str) -> bool:
+        aliases = self._config.settings.aliases
+        members = aliases[name].destinations
+        draws = aliases[name].select == "random" and len(members) > 1
+        return not draws and not any(it.provider in aliases for it in members)
 
     def at(self, provider: str, model: str | None, request: Request) -> list[Target]:
         """With no model named, the provider's first; if it declares none, the client's own."""
         if provider not in self.providers:
             return []
-        model = model or next(iter(self.providers[provider].models), request.model)
-        return [target_at(self._config, provider, model)]
+        if not model and (first := self._first[provider]).model:
+            return [first]
+        return [target_at(self._config, provider, model or request.model)]
 
     def pass_through(self, request: Request) -> list[Target]:
         """The route for a model that the config does not declare, or a refusal."""
         settings, model = self._config.settings, request.model
-        if allowed := settings.routing.pass_through:
+        if (allowed := settings.routing.pass_through) and len(model) <= MAX_NAME_CHARS:
             named = request.body.get("provider")
             prefix, _, rest = model.partition("/")
             if not isinstance(named, str) and rest and prefix in settings.providers:
@@ -81,7 +75,7 @@ class Destinations:
             if isinstance(named, str):
                 if targets := self.at(named, model, request):
                     return targets
-                hint = suggest(named, self.providers, "providers")
+                hint = suggest(named[:200], self.providers, "providers")
                 raise RefusedError(
                     400,
                     f'provider "{named[:200]}" is not connected. {hint}',
@@ -122,12 +116,24 @@ class Destinations:
         return list(chain.values())
 
     def lighter(self, target: Target, request: Request) -> Target | None:
-        """The provider's light model, if it is another and can take the request."""
+        """The provider's light model, if it is another, is no dearer and can take the request."""
         light = target.provider.light_model
         if light is None or light == target.model:
             return None
         found = target_at(self._config, target.provider_name, light)
-        return found if can_take(found, request) else None
+        before, after = price_of(target), price_of(found)
+        is_dearer = before is not None and after is not None and after > before
+        return found if can_take(found, request) and not is_dearer else None
+
+
+def price_of(target: Target) -> float | None:
+    """Of a million tokens in and a million out."""
+    return cost_of(Usage(10**6, 10**6), target.catalog_row)
+
+
+def accepts(target: Target, modalities: frozenset[str]) -> bool:
+    """Unknown is not permission: a model with no catalog row accepts nothing."""
+    return modalities.issubset((target.catalog_row and target.catalog_row.input_modalities) or ())
 
 
 def can_take(target: Target, request: Request) -> bool:

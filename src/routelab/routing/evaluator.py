@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Collection, Sequence
 
-from routelab.config.conditions import REQUEST_KEYS, Condition, Equals, Has, Score
+from routelab.config.conditions import Condition, Equals, Has, Score
 from routelab.core.signals import Signals
 from routelab.core.verdict import Outcome, label_key
 
@@ -21,7 +21,7 @@ def compile_condition(
     """Unless `three_valued`, a failed classifier makes its leaf True or False on the spot."""
     if isinstance(condition, Equals):
         key, value = condition.key, condition.value
-        if key in caseless and key not in REQUEST_KEYS:
+        if key in caseless:
             folded = label_key(value)
             return lambda values, _: label_key(str(values.get(key, ""))) == folded
         return lambda values, _: values.get(key) == value

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from routelab.config.routers import (
@@ -11,11 +12,14 @@ from routelab.config.routers import (
     SystemPromptGuardrail,
     UnpinGuardrail,
 )
-from routelab.core.matching import Span, compile_finder
-from routelab.core.request import Request, texts_of
+from routelab.core.matching import Finder, Span, compile_finder
+from routelab.core.request import NOT_SPOKEN, Request
 from routelab.routing.decision import RefusedError
 
 Edit = Callable[[str], str]
+Splice = tuple[int, int, str]
+"""A span of a text, and what takes its place."""
+_SEAM = "\n\n"
 
 
 class Guardrails:
@@ -41,15 +45,11 @@ class Guardrails:
                 request = _with_system(request, entry.config.prompt, entry.config.override)
             elif isinstance(entry, RewriteGuardrail):
                 request = self._rewrite(request, entry)
-            elif request.turns and isinstance(last := request.turns[-1], dict):
-                find = self._finders[entry.name]
-                if any(map(find, texts_of(last.get("content"), len(request.turns) - 1))):
-                    unpin = True
-                    if entry.config.strip:
-                        content = _edited(last["content"], lambda text: _cut(text, find(text), ""))  # noqa: B023
-                        request = request.with_fields(
-                            messages=[*request.turns[:-1], last | {"content": content}]
-                        )
+            elif any(map(find := self._finders[entry.name], request.last_texts)):
+                unpin = True
+                if entry.config.strip:
+                    last = _edited_turn(request.turns[-1], partial(_without_match, find))
+                    request = request.with_fields(messages=[*request.turns[:-1], last])
         return request, unpin
 
     def _admit(self, entry: RateLimitGuardrail, now: float) -> None:
@@ -69,40 +69,33 @@ class Guardrails:
             arrivals.popleft()
 
     def _rewrite(self, request: Request, entry: RewriteGuardrail) -> Request:
-        options, find = entry.config, self._finders[entry.name]
+        find, where = partial(self._splice, entry), set(entry.config.where or ["system"])
+        if where & {"system", "all"} and (splice := find(request.system)):
+            request = _with_system_spliced(request, splice)
+        if where & {"messages", "all"} and any(
+            find(text) for message in request.messages for text in message.texts
+        ):
 
-        def edit(text: str) -> str:
-            if not (spans := find(text)):
-                return text
-            if options.action == "block":
-                raise RefusedError(
-                    options.block_status,
-                    f'blocked by the guardrail "{entry.name}"',
-                    "guardrail",
-                    "blocked",
-                )
-            if options.action == "strip_paragraph":
-                spans = _paragraphs(text, spans, options.paragraph_boundary)
-            return _cut(text, spans, options.replacement if options.action == "replace" else "")
+            def edit(text: str) -> str:
+                return _spliced(text, found) if (found := find(text)) else text
 
-        in_system, in_messages = (
-            bool({place, "all"} & set(options.where)) for place in ("system", "messages")
-        )
-        turns = []
-        for turn in request.turns:
-            role = turn.get("role") if isinstance(turn, dict) else "tool"
-            if (
-                role != "tool"
-                and (in_system if role == "system" else in_messages)
-                and turn.get("content")
-            ):
-                turn = turn | {"content": _edited(turn["content"], edit)}
-            if role != "system" or turn.get("content"):
-                turns.append(turn)
-        system = request.body.get("system")
-        return request.with_fields(
-            messages=turns, system=_edited(system, edit) if in_system else system
-        )
+            turns = [
+                it if it["role"] in NOT_SPOKEN else _edited_turn(it, edit) for it in request.turns
+            ]
+            request = request.with_fields(messages=turns)
+        return request
+
+    def _splice(self, entry: RewriteGuardrail, text: str) -> Splice | None:
+        """What to do about the first match in a text. As in Arbiter, later ones stay."""
+        options = entry.config
+        if (span := self._finders[entry.name](text)) is None:
+            return None
+        if options.action == "block":
+            message = f'blocked by the guardrail "{entry.name}"'
+            raise RefusedError(options.block_status, message, "guardrail", "blocked")
+        if options.action == "strip_paragraph":
+            return _without_paragraph(text, span, options.paragraph_boundary)
+        return *span, options.replacement if options.action == "replace" else ""
 
 
 def _with_system(request: Request, prompt: str, override: bool) -> Request:
@@ -135,42 +128,53 @@ def _with_system(request: Request, prompt: str, override: bool) -> Request:
     )
 
 
+def _with_system_spliced(request: Request, splice: Splice) -> Request:
+    """The system prompt is matched as one text, but keeps its blocks and their cache marks."""
+    start, end, new = splice
+    whole, done = request.system, 0
+
+    def edit(text: str) -> str:
+        nonlocal done, new
+        at = whole.index(text, done)
+        done = at + len(text)
+        if not text or end < at or start > done:
+            return text
+        head, tail = text[: max(start - at, 0)], text[end - at :]
+        # Blocks are parted by a blank line already.
+        inserted, new = "" if new == _SEAM and not (head and tail) else new, ""
+        return head + inserted + tail
+
+    system, turns = _edited(request.body.get("system"), edit), []
+    for turn in request.turns:
+        is_system = isinstance(turn, dict) and turn.get("role") == "system"
+        if not is_system or (turn := _edited_turn(turn, edit))["content"]:
+            turns.append(turn)
+    return request.with_fields(messages=turns, system=system)
+
+
+def _edited_turn(turn: dict[str, Any], edit: Edit) -> dict[str, Any]:
+    return turn | {"content": _edited(turn.get("content"), edit)}
+
+
 def _edited(content: Any, edit: Edit) -> Any:
-    if isinstance(content, str):
-        return edit(content)
     if not isinstance(content, list):
-        return content
-    parts = [
-        part | {"text": edit(part["text"])}
-        if isinstance(part, dict) and isinstance(part.get("text"), str)
-        else part
-        for part in content
-    ]
+        return content and edit(content)
+    parts = [it | {"text": edit(it["text"])} if it["type"] == "text" else it for it in content]
     # Providers refuse an empty text block.
-    return [part for part in parts if not isinstance(part, dict) or part.get("text") != ""] or ""
+    return [it for it in parts if it["type"] != "text" or it["text"]] or ""
 
 
-def _paragraphs(text: str, spans: Sequence[Span], boundary: str) -> list[Span]:
-    widened: list[Span] = []
-    for start, end in spans:
-        done = widened[-1][1] if widened else 0
-        if end > done:
-            before, after = (
-                text.rfind(boundary, done, start),
-                text.find(boundary, max(end - len(boundary), start)),
-            )
-            widened.append(
-                (
-                    done if before < 0 else before + len(boundary),
-                    len(text) if after < 0 else after + len(boundary),
-                )
-            )
-    return widened
+def _without_paragraph(text: str, span: Span, boundary: str) -> Splice:
+    found, ends_at = text.rfind(boundary, 0, span[0]), text.find(boundary, span[1])
+    before = text[: found + len(boundary)].rstrip("\n") if found >= 0 else ""
+    after = text[ends_at:].lstrip("\n") if ends_at >= 0 else ""
+    return len(before), len(text) - len(after), _SEAM if before and after else ""
 
 
-def _cut(text: str, spans: Sequence[Span], replacement: str) -> str:
-    if not spans:
-        return text
-    starts, ends = [0, *(end for _, end in spans)], [*(start for start, _ in spans), len(text)]
-    edited = replacement.join(text[start:end] for start, end in zip(starts, ends, strict=True))
-    return edited if replacement else edited.strip()
+def _without_match(find: Finder, text: str) -> str:
+    return _spliced(text, (*span, "")) if (span := find(text)) else text
+
+
+def _spliced(text: str, splice: Splice) -> str:
+    start, end, new = splice
+    return text[:start] + new + text[end:]

@@ -16,27 +16,30 @@ Assignments = dict[str, dict[str, str]]
 @dataclass
 class PolicyFile:
     versions: list[dict[str, Any]] = field(default_factory=list)
-    """Each has a `version`, `assignments`, `reasons`, `proposed_by` and `proposed_at`."""
+    """Each has a `version`, `application`, `assignments`, `reasons`, `proposed_by` and `proposed_at`."""
     approvals: list[dict[str, Any]] = field(default_factory=list)
-    """Each has a `version`, `by` and `at`. The last is in force; a draft has none."""
+    """Each has a `version`, `by` and `at`, and once reverted a `reverted_by` and `reverted_at`."""
 
     @classmethod
     def read(cls, path: Path) -> "PolicyFile":
         try:
             file = cls(**json.loads(path.read_bytes()))
-            for version in file.versions:
-                if not all(isinstance(it["model"], str) for it in version["assignments"].values()):
-                    raise TypeError
-            file.in_force()
+            numbers = [version["version"] for version in file.versions]
+            if (
+                len(set(numbers)) == len(numbers)
+                and all(map(_is_a_version, file.versions))
+                and all(it["version"] in numbers and it["by"] and it["at"] for it in file.approvals)
+                and isinstance(file.versions, list)
+                and isinstance(file.approvals, list)
+            ):
+                return file
         except FileNotFoundError:
             return cls()
         except OSError as error:
             raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-        except (ValueError, TypeError, KeyError, AttributeError):
-            raise ConfigError(
-                f"{path} is not a policy file as `routelab policy propose` writes it."
-            ) from None
-        return file
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            pass
+        raise ConfigError(f"{path} is not a policy file as `routelab policy propose` writes it.")
 
     def write(self, path: Path) -> None:
         with replacing(path) as draft:
@@ -51,14 +54,26 @@ class PolicyFile:
         hint = suggest(str(number), [str(it["version"]) for it in self.versions], "policies")
         raise ConfigError(f"There is no policy {number}. {hint}")
 
-    def in_force(self) -> dict[str, Any] | None:
-        return self.version(self.approvals[-1]["version"]) if self.approvals else None
+    def standing(self) -> dict[str | None, dict[str, Any]]:
+        """The approval in force for each application that has its own, and under None for the rest."""
+        return {
+            self.version(it["version"]).get("application"): it
+            for it in self.approvals
+            if "reverted_at" not in it
+        }
 
-    def propose(self, assignments: Assignments, reasons: dict[str, str], by: str) -> int:
+    def in_force(self, application: str | None = None) -> dict[str, Any] | None:
+        approval = self.standing().get(application)
+        return approval and self.version(approval["version"])
+
+    def propose(
+        self, assignments: Assignments, reasons: dict[str, str], by: str, application: str | None
+    ) -> int:
         number: int = max((it["version"] for it in self.versions), default=0) + 1
         self.versions.append(
             {
                 "version": number,
+                "application": application,
                 "proposed_by": by,
                 "proposed_at": _now(),
                 "assignments": assignments,
@@ -68,13 +83,29 @@ class PolicyFile:
         return number
 
     def approve(self, number: int, by: str) -> None:
-        self.approvals.append({"version": self.version(number)["version"], "by": by, "at": _now()})
+        version = self.version(number)
+        if self.in_force(version.get("application")) is not version:
+            self.approvals.append({"version": number, "by": by, "at": _now()})
 
-    def revert(self) -> None:
-        """Go back to the policy that was in force before this one, or to none."""
-        if not self.approvals:
-            raise ConfigError("No policy is in force, so there is nothing to revert.")
-        self.approvals.pop()
+    def revert(self, by: str, application: str | None) -> int:
+        """Go back to the policy that was in force before, or to none. Returns the one undone."""
+        if (approval := self.standing().get(application)) is None:
+            scope = "" if application is None else f' for the application "{application}"'
+            raise ConfigError(f"No policy is in force{scope}, so there is nothing to revert.")
+        approval |= {"reverted_by": by, "reverted_at": _now()}
+        return int(approval["version"])
+
+
+def _is_a_version(version: dict[str, Any]) -> bool:
+    return (
+        isinstance(version["version"], int)
+        and isinstance(version.get("application"), str | None)
+        and isinstance(version.get("reasons", {}), dict)
+        and all(
+            it["model"] and all(isinstance(name, str) for name in it.values())
+            for it in version["assignments"].values()
+        )
+    )
 
 
 def _now() -> str:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
 from routelab.classifiers.askers import Asker, BlockingAsker
@@ -18,6 +19,7 @@ from routelab.config.routers import (
 )
 from routelab.config.schema import Alias
 from routelab.core.errors import DataError
+from routelab.core.record import MAX_NAME_CHARS
 from routelab.core.request import Request
 from routelab.core.signals import Signals
 from routelab.core.sync import finish
@@ -69,9 +71,15 @@ class Router:
             config, routing.automatic, self.destinations
         )
         self._asker = BlockingAsker(Client(HttpxTransport(transport)), routing.classifier_cache)
-        self._policies = [it for it in self.links if isinstance(it, Policy)]
-        self._reads = {key for it in self._policies for key in it.reads}
+        policies = [it for it in self.links if isinstance(it, Policy)]
+        self._failing_closed = [it for it in policies if it.must_resolve]
         self._own_axes = {axis for it in self.stack.classifiers.values() for axis in it.axes}
+        self._reads = {key for it in policies for key in it.reads} - self._own_axes
+        self._reads.discard(self._task_axis)
+        self._recording = copy(self.stack)
+        """For a request that names its model, and is classified for the record alone."""
+        spared = {it.name for it in settings.classifiers if it.only_in_ai_mode}
+        self._recording.merged = [it for it in self.stack.merged if it.name not in spared]
 
     @classmethod
     def from_config(
@@ -88,14 +96,16 @@ class Router:
 
     def classify(self, request: Body, headers: Mapping[str, str] | None = None) -> Signals:
         """The merged answer of the config's classifiers, with no routing."""
-        return finish(
-            self.stack.merge(self.guardrails.apply(_read(request, headers), None)[0], self._asker)
-        )
+        guarded, _ = self.guardrails.apply(_read(request, headers), None)
+        return finish(self.stack.merge(guarded, self._asker))
 
     def review(self, decision: Decision, reply: Mapping[str, Any]) -> Decision:
         """Under an escalation router, judge the weak model's message. The route may become strong."""
         if decision.escalation is not None:
-            finish(decision.escalation.review(decision, dict(reply), self._asker))
+            try:
+                finish(decision.escalation.review(decision, dict(reply), self._asker))
+            except RefusedError as refusal:
+                decision.refuse(refusal)
         return decision
 
     async def decide(self, request: Request, asker: Asker, now: float | None = None) -> Decision:
@@ -109,24 +119,12 @@ class Router:
             if self._has_budgets:
                 self._budgets.apply(decision)
         except RefusedError as refusal:
-            decision.status, decision.error, decision.code = (
-                refusal.status,
-                str(refusal),
-                refusal.code,
-            )
-            decision.targets, decision.decided_by, decision.reason = (
-                (),
-                refusal.stage,
-                refusal.reason,
-            )
+            decision.refuse(refusal)
         except DataError as error:
-            decision.status, decision.error, decision.code = 400, str(error), "invalid_request"
-            decision.targets, decision.decided_by, decision.reason = (), "request", str(error)
+            decision.refuse(RefusedError(400, str(error), "request", "invalid_request"))
         if self._has_budgets:
-            self.charge(
-                decision,
-                {it.classifier: it.cost_usd for it in decision.classified.verdicts}.values(),
-            )
+            costs = {it.classifier: it.cost_usd for it in decision.classified.verdicts}
+            self.charge(decision, costs.values())
         return decision
 
     def charge(self, decision: Decision, costs: Iterable[float | None]) -> None:
@@ -147,16 +145,18 @@ class Router:
             self._cache.put(decision.cache_key, target, reply, decision.now)
         if (slot := decision.pin_slot) is None:
             return
-        affinity, winner = (
-            self._settings.session_affinity,
-            decision.classified.winners.get(REQUEST_KIND),
-        )
+        affinity = self._settings.session_affinity
+        winner = decision.classified.winners.get(REQUEST_KIND)
         kind = winner.value if winner else None
         if kind not in affinity.no_pin:
-            chain = [target, *(it for it in decision.targets if it is not target)]
-            route = tuple([(it.provider_name, it.model, it.extra_body) for it in chain])
+            route = [(target.provider_name, target.model, target.extra_body)]
+            for it in decision.targets:
+                if it is not target:
+                    route.append((it.provider_name, it.model, it.extra_body))
             expires_at = decision.now + pin_seconds(slot, affinity, target.provider.cache_ttl)
-            self.state.pins.put(slot.key, Pin(decision.request.model, route, expires_at, kind))
+            self.state.pins.put(
+                slot.key, Pin(decision.request.model, tuple(route), expires_at, kind)
+            )
 
     async def _climb(self, decision: Decision, asker: Asker) -> Sequence[Target]:
         request, pins = decision.request, self.state.pins
@@ -170,24 +170,16 @@ class Router:
                 pins.put(slot.key, None)
         pin = pins.get(slot.key, decision.now) if slot and slot.may_use else None
 
-        if alias is None and not self._defers(model):
-            literal = self.destinations.literal.get(model)
-            targets = [literal] if literal else self.destinations.pass_through(request)
-            decision.decided_by = "literal" if literal else "passthrough"
-            decision.reason = (
-                f'the request names the {"" if literal else "undeclared "}model "{model}"'
-            )
+        if alias is None and model and not self._defers(model):
+            targets = self._literal(decision)
             if pin is None:  # For the record alone, so that all traffic can be studied.
-                await self._classify(decision, asker, None)
+                await self._recording.merge(decision.request, asker, self._provided(decision))
             return targets
 
-        if self._cache:
-            decision.cache_key = self._cache.key(request)
-        hit = (
-            self._cache.get(decision.cache_key, decision.now)
-            if self._cache and decision.cache_key
-            else None
-        )
+        hit, is_destination = None, alias is not None and alias.type is not None
+        if self._cache and not is_destination:
+            key = decision.cache_key = self._cache.key(request)
+            hit = self._cache.get(key, decision.now) if key else None
         if (
             pin is not None
             and pin.requested == model
@@ -197,31 +189,34 @@ class Router:
             if kind := (alias and alias.request_kind) or pin.kind:
                 _force(decision.classified, REQUEST_KIND, kind, model or "pin")
             if hit and hit.target.name == pinned[0].name:
-                decision.cached, decision.reason = (
-                    hit.reply,
-                    f"{decision.reason}, and its reply is cached",
-                )
+                decision.cached = hit.reply
+                decision.reason += ", and its reply is cached"
             return pinned
-        if alias is not None and alias.type is not None:
+        if is_destination:
             decision.decided_by, decision.reason = "alias", f'the request names the alias "{model}"'
-            decision.cache_key = None
             if not (targets := self.destinations.named(model)):
-                raise RefusedError(
-                    400,
-                    f'no provider of the alias "{model}" is connected',
-                    "alias",
-                    "provider_not_connected",
-                )
+                message = f'no provider of the alias "{model}" is connected'
+                raise RefusedError(400, message, "alias", "provider_not_connected")
             return targets
         if hit:
-            decision.decided_by, decision.reason, decision.cached = (
-                "cache",
-                "the same request was just answered",
-                hit.reply,
-            )
+            decision.decided_by, decision.reason = "cache", "the same request was just answered"
+            # Nothing was classified, so this may be a kind of request that must not be pinned.
+            decision.cached, decision.pin_slot = hit.reply, None
+            if alias and alias.request_kind:
+                _force(decision.classified, REQUEST_KIND, alias.request_kind, model)
             return [hit.target]
-        await self._classify(decision, asker, alias)
+        await self.stack.merge(decision.request, asker, self._provided(decision))
+        if alias is not None:
+            self._apply_force(decision.classified, alias, model)
         return await self._through_routers(decision, asker)
+
+    def _literal(self, decision: Decision) -> list[Target]:
+        model = decision.request.model
+        literal = self.destinations.literal.get(model)
+        targets = [literal] if literal else self.destinations.pass_through(decision.request)
+        decision.decided_by = "literal" if literal else "passthrough"
+        decision.reason = f'the request names the {"" if literal else "undeclared "}model "{model}"'
+        return targets
 
     def _defers(self, model: str) -> bool:
         """`auto` is a name like any other in Arbiter, so it takes `routing.automatic` to mean more."""
@@ -235,33 +230,34 @@ class Router:
             return []
         return [target_at(self.config, *step) for step in pin.route if step[0] in providers]
 
-    async def _classify(self, decision: Decision, asker: Asker, alias: Alias | None) -> None:
-        signals = decision.classified
+    def _provided(self, decision: Decision) -> Signals:
+        """The decision's signals, with the task type that the caller stated."""
         if task := stated(decision.request, "task_type"):
-            verdict = Verdict(
-                self._task_axis, "caller", "provided", None, Outcome.ANSWERED, label_key(task), 1.0
-            )
-            signals.winners[self._task_axis] = verdict
-        await self.stack.merge(decision.request, asker, signals)
-        if alias is not None:
-            name = decision.request.model
-            for axis, forced in (alias.force or {}).items():
-                axis = axis if axis in self._own_axes else OLD_SPELLINGS.get(axis, axis)
-                if forced and axis in SET_AXES:
-                    signals.members[axis] = set(forced)
-                elif forced:
-                    _force(signals, axis, forced[0], name)
-            if alias.request_kind:
-                _force(signals, REQUEST_KIND, alias.request_kind, name)
+            axis, value = self._task_axis, label_key(task[:MAX_NAME_CHARS])
+            verdict = Verdict(axis, "caller", "provided", None, Outcome.ANSWERED, value, 1.0)
+            decision.classified.winners[axis] = verdict
+        return decision.classified
+
+    def _apply_force(self, signals: Signals, alias: Alias, name: str) -> None:
+        for written, forced in (alias.force or {}).items():
+            is_own = written in self._own_axes or written == self._task_axis
+            axis = written if is_own else OLD_SPELLINGS.get(written, written)
+            if forced and axis in SET_AXES:
+                signals.members[axis] = set(forced)
+            elif forced:
+                _force(signals, axis, forced[0], name)
+        if alias.request_kind:
+            _force(signals, REQUEST_KIND, alias.request_kind, name)
 
     async def _through_routers(self, decision: Decision, asker: Asker) -> Sequence[Target]:
         request = decision.request
-        values: Values = {**decision.classified.values, **decision.classified.members}
+        values: Values = decision.classified.single_values
+        values.update(decision.classified.members)
         for key in self._reads:
             values[key] = request.effort if key == "effort" else stated(request, key)
         # A rule that must fail closed does so even if an earlier one would have matched.
-        for policy in self._policies:
-            if policy.must_resolve and (policy.models is None or request.model in policy.models):
+        for policy in self._failing_closed:
+            if policy.models is None or request.model in policy.models:
                 await self.stack.consult(policy.consults, request, asker, decision.classified)
                 policy.refuse_if_unresolved(decision, values)
 
@@ -284,13 +280,21 @@ class Router:
 
     def _default(self, decision: Decision, link: SimpleRouter) -> Sequence[Target]:
         options, request = link.config, decision.request
-        default = self.destinations.at(options.default_provider, options.default_model, request)
-        reason = f'nothing else applied, so the default of router "{link.name}"'
+        application = stated(request, "application") if options.by_application else None
+        scope, own = "application", options.by_application.get(application or "")
+        reason = f'nothing else applied, so the default of the application "{application}"'
+        if not (default := self.destinations.named(own) if own else []):
+            default = self.destinations.at(options.default_provider, options.default_model, request)
+            scope, reason = (
+                "global",
+                f'nothing else applied, so the default of router "{link.name}"',
+            )
         if not default and options.fallback_provider:
             default = self.destinations.at(options.fallback_provider, None, request)
             reason = (
                 f'the default provider of router "{link.name}" is not available, so its fallback'
             )
+        decision.default_scope = scope if default else None
         if self._automatic and (chosen := self._automatic.route(decision, default)):
             return chosen
         decision.decided_by, decision.reason = "default", reason

@@ -1,6 +1,6 @@
 """`policy` routers: rules in order of priority, the first match winning."""
 
-from collections.abc import Sequence
+from collections.abc import ItemsView, Sequence
 from dataclasses import dataclass
 
 from routelab.classifiers.stack import ClassifierStack
@@ -11,7 +11,7 @@ from routelab.config.routers import PolicyRouter, Refusal, Rule
 from routelab.core.errors import not_a
 from routelab.providers.targets import Target
 from routelab.routing.decision import Decision, RefusedError
-from routelab.routing.destinations import Destinations
+from routelab.routing.destinations import Destinations, accepts
 from routelab.routing.evaluator import Test, Values, compile_condition
 
 
@@ -54,6 +54,8 @@ class Policy:
             declared,
             key=lambda it: (-it.rule.priority, -by_size * len(list(leaves(it.when.condition)))),
         )
+        task_axis = self._settings.routing.task_axis
+        self._steps = [(_plain_needs(it.when, task_axis), (it, False), it) for it in self.rules]
         self.must_resolve = [it for it in declared if it.rule.on_unknown == "fail_request"]
         found = [leaf for it in declared for leaf in leaves(it.when.condition)]
         merged = {it.name for it in stack.merged}
@@ -76,8 +78,11 @@ class Policy:
 
     def route(self, decision: Decision, values: Values) -> Sequence[Target]:
         """The first matching rule's targets, or none to pass to the next router."""
-        signals, note = decision.classified, decision.tried.append
-        for it in self.rules:
+        signals, note, held = decision.classified, decision.tried.append, values.items()
+        for plain, missed, it in self._steps:
+            if not plain <= held:
+                note(missed)
+                continue
             result = it.test(values, signals)
             if result is False or (result is None and it.rule.on_unknown != "match"):
                 note((it, result))
@@ -94,6 +99,9 @@ class Policy:
             alias = self._settings.aliases.get(rule.target or "")
             if rule.provider not in self._settings.providers and not (alias and alias.type):
                 note((it, "its target does not exist, so this router fails"))
+                decision.warnings.append(
+                    f'Router "{self.name}" failed: the target of its rule {it.name} does not exist.'
+                )
                 return ()
             targets = (
                 self._destinations.named(rule.target)
@@ -101,13 +109,8 @@ class Policy:
                 else self._destinations.at(rule.provider or "", rule.model, decision.request)
             )
             if needs := it.when.modalities:
-                # Unknown is not permission: a model with no catalog row accepts nothing.
-                able = [
-                    each
-                    for each in targets
-                    if each.catalog_row and needs.issubset(each.catalog_row.input_modalities or ())
-                ]
-                targets = able if able[:1] == targets[:1] else []
+                able = [each for each in targets if accepts(each, needs)]
+                targets = able if able and able[0] is targets[0] else []
             if not targets:
                 note((it, "skipped: its target is off, or does not accept those modalities"))
                 continue
@@ -115,6 +118,14 @@ class Policy:
             decision.rule, decision.decided_by, decision.reason = it, "rule", reason
             return targets
         return ()
+
+
+def _plain_needs(when: When, caseless: str) -> ItemsView[str, object]:
+    """The exact values without which a rule is false. Most rules fail on these, in one step."""
+    parts = when.condition.parts
+    return {
+        it.key: it.value for it in parts if isinstance(it, Equals) and it.key != caseless
+    }.items()
 
 
 def _check_scores(stack: ClassifierStack, when: When) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from routelab.config.routers import DEFAULT_PIN_SECONDS, AliasAffinity, SessionAffinity
 from routelab.core.request import Request
+from routelab.routing.callers import as_headers
 
 MAX_PINS = 100_000
 """Past this, the pin that has been idle longest is dropped."""
@@ -20,11 +21,13 @@ _SESSION_HEADERS = (
     "x-session-id",
 )
 _SUBAGENT_HEADER, _AGENT_HEADER = "x-switchyard-is-subagent", "x-switchyard-agent-id"
+_CLAUDE_AGENT_HEADER = "x-claude-code-agent-id"
 SWITCHYARD_HEADERS = (
     *_SESSION_HEADERS,
     "session-id",
     _SUBAGENT_HEADER,
     _AGENT_HEADER,
+    _CLAUDE_AGENT_HEADER,
     _CODEX_HEADER,
 )
 _FOR_GOOD = 365 * 86_400.0
@@ -84,6 +87,11 @@ def arbiter_session(request: Request, header: str) -> str | None:
     return sha256(opener).hexdigest() if len(opener) > _SHORTEST_OPENER_BYTES else None
 
 
+def is_subagent(request: Request) -> bool:
+    flagged = request.headers.get(_SUBAGENT_HEADER, "").lower() in ("true", "1", "yes")
+    return flagged or bool(request.headers.get(_CLAUDE_AGENT_HEADER))
+
+
 def switchyard_session(request: Request, message_hash: bool) -> str | None:
     headers = request.headers
     session = next(filter(None, map(headers.get, _SESSION_HEADERS)), None)
@@ -91,8 +99,9 @@ def switchyard_session(request: Request, message_hash: bool) -> str | None:
         with suppress(ValueError, AttributeError, RecursionError):
             session = str(json.loads(headers[_CODEX_HEADER]).get("session_id") or "") or None
     session = session or headers.get("session-id") or None
-    if headers.get(_SUBAGENT_HEADER, "").lower() in ("true", "1", "yes"):
-        return f"{session}/{agent}" if session and (agent := headers.get(_AGENT_HEADER)) else None
+    if is_subagent(request):
+        agent = headers.get(_AGENT_HEADER) or headers.get(_CLAUDE_AGENT_HEADER)
+        return f"{session}/{agent}" if session and agent else None
     return session or (_digest(request.text) if message_hash and request.text else None)
 
 
@@ -114,15 +123,18 @@ def pin_slot(
     ):
         return None
     # A title generator shares its session's header, but has a system prompt of its own.
-    named = bool(request.headers.get(header))
-    key = _digest(f"{session}\0{request.system}") if named else session
+    key = _digest(f"{session}\0{request.system}") if request.headers.get(header) else session
+    # Rules read what the caller states, so one application's route must not serve another.
+    if caller := as_headers(request):
+        key = _digest(f"{key}\0{json.dumps(caller)}")
     return PinSlot(f"{request.client}:{key}", session, True, None)
 
 
 def pin_seconds(slot: PinSlot, settings: SessionAffinity, cache_ttl: float | None) -> float:
-    return slot.ttl or next(
-        it for it in (cache_ttl or 0, settings.default_ttl, DEFAULT_PIN_SECONDS) if it > 0
-    )
+    for seconds in (slot.ttl, cache_ttl, settings.default_ttl):
+        if seconds and seconds > 0:
+            return seconds
+    return DEFAULT_PIN_SECONDS
 
 
 def _ends_with_user_words(request: Request) -> bool:
