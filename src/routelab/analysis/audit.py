@@ -1,14 +1,15 @@
 """What did each classifier really read, and what did it never see?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from routelab.analysis.boilerplate import find_boilerplate
+from routelab.analysis.boilerplate import Boilerplate, as_option
 from routelab.analysis.evidence import Evidence, Judged
+from routelab.analysis.inputs import readings
 from routelab.analysis.outages import outages
 from routelab.analysis.result import Result
 from routelab.analysis.texts import Texts
@@ -21,6 +22,8 @@ from routelab.store.runs import StoredItem
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_NAMED = 5
+
 
 class Audit(Result):
     """`frame` has a row for each classifier. Counts about text are of the items that were read."""
@@ -29,88 +32,81 @@ class Audit(Result):
         self,
         evidence: Evidence,
         items: Sequence[StoredItem],
+        found: Sequence[Boilerplate],
         definitions: Mapping[str, dict[str, Any]],
         texts: Texts,
     ) -> None:
-        self.evidence, self.items, self._texts = evidence, items, texts
+        self._evidence, self._found, self._texts = evidence, found, texts
         self.title = f"What classifiers read on {evidence.axis.name}"
-        self._found = find_boilerplate([item.request.text for item in items])
-        self.blocks = tuple(it.block for it in self._found)
-        self._own = [Preparation(strip=self.blocks).read(item.request) for item in items]
-        self._at = evidence.items.index.get_indexer(pd.Index([item.id for item in items]))
-        self._cut_off: dict[int, None] = {}
+        self._bare = Preparation(strip=tuple(it.block for it in found))
+        self._counts = self._count([item.request.text for item in items])
+        self._cut_off: set[int] = set()
         self._rows, self._outages = [], []
-        self._unknown_caps: list[str] = []
+        ids, requests = np.array([it.id for it in items], np.int64), [it.request for it in items]
+        read = cache(lambda prepare: readings(requests, prepare, self._bare.strip).set_index(ids))
         for judged in evidence.classifiers.values():
             definition = definitions.get(judged.name, {})
-            self._rows.append(self._reading(judged, definition))
+            prepare = Preparation.from_json(definition.get("preparation", {}))
+            inputs = read(prepare)[np.isin(ids, evidence.item_ids[judged.at])]
+            self._cut_off.update(inputs.index[inputs["question_cut_off"].astype(bool)])
+            self._rows.append(self._row(judged, inputs, prepare, "preparation" in definition))
             self._outages += outages(evidence, judged, definition.get("fallback"))
-        self._counts = self._count()
         self.stripping = pd.DataFrame()
         """With a config: what stripping the boilerplate would change, for each classifier."""
         self.patch = ""
-        self.notes = [it for it in evidence.notes if " saw " in it or " speaks for " in it]
-        if self._unknown_caps:
-            self.notes.append(
-                f"The input cap of {say.listing(self._unknown_caps)} is not known. --config gives it."
-            )
-        if len(items) < (
-            whole := self._counts["items"] - self._counts["no_text"] - self._counts["preview_only"]
-        ):
-            self.notes.append(f"Texts were read for a random {len(items):,} of {whole:,} items.")
+        """With a config: that change, for `patch -p0`."""
+        self.gaps = pd.DataFrame()
+        """With a config: the price of asking each classifier about a sample of what it missed."""
+        self.notes: list[str] = self._notes()
 
-    def _reading(self, judged: Judged, definition: Mapping[str, Any]) -> dict[str, Any]:
-        prepare = Preparation.from_json(definition.get("preparation", {}))
-        if "preparation" not in definition:
-            self._unknown_caps.append(judged.name)
-        seen = np.flatnonzero(np.isin(self._at, judged.at))
-        uncapped, bare = replace(prepare, max_input_chars=None), Preparation(strip=self.blocks)
-        capped = cut_off = empty = with_blocks = chars = own_chars = 0
-        for index in seen.tolist():
-            whole = uncapped.read(self.items[index].request)
-            read = whole[: prepare.max_input_chars]
-            own = bare(whole) if self.blocks else whole
-            own_read = _chars_before(own, whole, len(read))
-            capped += len(read) < len(whole)
-            empty += not read.strip()
-            with_blocks += len(own) < len(whole)
-            chars, own_chars = chars + len(read), own_chars + own_read
-            # The question is lost if the cap left little of it, or fell before a closing question.
-            lost_question = "?" in whole[len(read) :][-200:] and "?" not in own[:own_read]
-            if own and (own_read < min(len(own), len(read)) / 2 or lost_question):
-                cut_off += 1
-                self._cut_off[self.items[index].id] = None
+    def _row(
+        self, judged: Judged, inputs: pd.DataFrame, prepare: Preparation, cap_known: bool
+    ) -> dict[str, Any]:
+        total = {name: int(inputs[name].sum()) for name in inputs}
         return {
             "classifier": judged.name,
             "seen": len(judged.at),
-            "never_seen": len(self.evidence.items) - len(judged.at),
+            "never_seen": len(self._evidence.items) - len(judged.at),
             "gated": judged.gated,
-            "read": len(seen),
+            "read": len(inputs),
             "max_input_chars": prepare.max_input_chars,
-            "with_boilerplate": with_blocks,
-            "boilerplate_share": 1 - own_chars / chars if chars else 0.0,
-            "capped": capped,
-            "question_cut_off": cut_off,
-            "empty": empty,
+            "with_boilerplate": total["with_boilerplate"],
+            "boilerplate_share": 1 - total["own_chars"] / total["chars"]
+            if total["chars"]
+            else None,
+            "capped": total["capped"] if cap_known else None,
+            "question_cut_off": total["question_cut_off"] if cap_known else None,
+            "empty": total["empty"],
         }
 
-    def _count(self) -> dict[str, int]:
-        items = self.evidence.items
-        own = [text for text in self._own if text.strip()]
+    def _notes(self) -> list[str]:
+        n, names = self._counts, self._evidence.classifiers
+        coverage = tuple(f"{name} {verb} " for name in names for verb in ("saw", "speaks for"))
+        notes = [it for it in self._evidence.notes if it.startswith(coverage)]
+        if unknown := [row["classifier"] for row in self._rows if row["capped"] is None]:
+            notes.append(
+                f"The input cap of {say.listing(unknown)} is not known. --config gives it."
+            )
+        if partial := n["no_text"] + n["preview_only"]:
+            notes.append(f"Items with no text or only a preview, which were not read: {partial:,}.")
+        if n["read"] < (whole := n["items"] - partial):
+            notes.append(f"Texts were read for a random {n['read']:,} of {whole:,} items.")
+        return notes
+
+    def _count(self, texts: Sequence[str]) -> dict[str, int]:
+        items = self._evidence.items
+        stripped = list(map(self._bare, texts))
+        own = [text for text in stripped if text.strip()]
+        empty = sum(not text.strip() for text in texts)
         return {
             "items": len(items),
-            "read": len(self.items),
+            "read": len(texts),
             "no_text": int((items["text_id"] == 0).sum()),
             "preview_only": int((items["cut"] & (items["text_id"] != 0)).sum()),
-            "empty": sum(not item.request.text.strip() for item in self.items),
-            "with_boilerplate": sum(
-                own != it.request.text for own, it in zip(self._own, self.items, strict=True)
-            ),
-            "only_boilerplate": sum(
-                not own and bool(it.request.text.strip())
-                for own, it in zip(self._own, self.items, strict=True)
-            ),
-            "near_duplicates": len(own) - len(np.unique(find_groups(own, None))) if own else 0,
+            "empty": empty,
+            "with_boilerplate": sum(a != b for a, b in zip(stripped, texts, strict=True)),
+            "only_boilerplate": len(texts) - len(own) - empty,
+            "near_duplicates": len(own) - len(np.unique(find_groups(own))) if own else 0,
         }
 
     @property
@@ -133,20 +129,17 @@ class Audit(Result):
     @property
     def cut_off(self) -> pd.DataFrame:
         """The items whose question a classifier's cap left out, with that question."""
-        table = self._texts.of(np.array(list(self._cut_off), dtype=np.int64))
+        table = self._texts.of(np.array(sorted(self._cut_off), dtype=np.int64))
         if self._texts.shown:
-            table["text"] = [Preparation(strip=self.blocks)(text) for text in table["text"]]
+            table["text"] = list(map(self._bare, table["text"]))
         return table
 
     @property
     def snippet(self) -> str:
-        if not self.blocks or not self._texts.shown:
+        if not self._found or not self._texts.shown:
             return ""
-        option = to_yaml({"strip": [dict([block]) for block in self.blocks]})
-        return (
-            self.patch
-            or f"# In a classifier's `config:`. Keep only what says nothing about the request.\n{option}"
-        )
+        advice = "# In a classifier's `config:`. Keep only what says nothing about the request."
+        return self.patch or f"{advice}\n{to_yaml({'strip': as_option(self._bare.strip)})}"
 
     def _conclude(self) -> str:
         n = self._counts
@@ -159,35 +152,39 @@ class Audit(Result):
             ]
         else:
             sentences = [f"No boilerplate was found in {say.count(n['read'], 'prompt')}."]
-        if (
-            worst := max(self._rows, key=lambda it: it["question_cut_off"], default=None)
-        ) and worst["question_cut_off"]:
+        if cut := [row for row in self._rows if row["question_cut_off"]]:
+            worst = max(cut, key=lambda row: row["question_cut_off"])
             sentences.append(
-                f"The cap of {worst['classifier']} cut the question off {worst['question_cut_off']:,} of them."
+                f"The cap of {worst['classifier']} cut off the question in "
+                f"{worst['question_cut_off']:,} of the {worst['read']:,} that it read."
             )
-        if n["empty"] or n["near_duplicates"]:
-            sentences.append(
-                f"{n['empty']:,} are empty, and {n['near_duplicates']:,} nearly repeat another."
-            )
+        if n["empty"]:
+            sentences.append(f"{say.count(n['empty'], 'prompt is', 'prompts are')} empty.")
+        if n["near_duplicates"]:
+            repeat = say.count(n["near_duplicates"], "prompt repeats", "prompts repeat")
+            sentences.append(f"{repeat} another, or nearly so.")
         if self._outages:
             failed = sum(it["failed"] for it in self._outages)
             sentences.append(
                 f"{failed:,} calls failed in {say.count(len(self._outages), 'stretch', 'stretches')}."
             )
+        partial = [row for row in self._rows if row["never_seen"] > 0.01 * n["items"]]
         sentences += [
             f"{row['classifier']} never saw {say.percent(row['never_seen'] / n['items'])} of the traffic."
-            for row in self._rows[:5]
-            if row["never_seen"] > 0.01 * n["items"]
+            for row in partial[:_MOST_NAMED]
         ]
         return " ".join(sentences)
 
     def _data(self) -> dict[str, Any]:
-        parts = {"classifiers": self._rows, "outages": self._outages, "stripping": self.stripping}
         return {
-            "axis": self.evidence.axis.name,
+            "axis": self._evidence.axis.name,
             **self._counts,
             "boilerplate": self.boilerplate,
-            **parts,
+            "classifiers": self._rows,
+            "outages": self._outages,
+            "stripping": self.stripping,
+            "patch": self.patch,
+            "gaps": self.gaps,
         }
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -197,8 +194,8 @@ class Audit(Result):
                 "saw": row["seen"],
                 "never saw": row["never_seen"],
                 "cap": say.decimal(row["max_input_chars"], 0),
-                "capped": row["capped"],
-                "question cut off": row["question_cut_off"],
+                "capped": say.decimal(row["capped"], 0),
+                "question cut off": say.decimal(row["question_cut_off"], 0),
                 "boilerplate in its input": say.percent(row["boilerplate_share"]),
                 "empty": row["empty"],
             }
@@ -208,9 +205,8 @@ class Audit(Result):
         return {
             "What each classifier read": reading,
             "Boilerplate": blocks.assign(block=[say.shorten(it, 60) for it in blocks["block"]]),
-            "If the boilerplate were stripped": self.stripping.rename(
-                columns=lambda it: it.replace("_", " ")
-            ),
+            "If the boilerplate were stripped": self.stripping.rename(columns=_in_words),
+            "To fill each gap on a random sample": self.gaps.rename(columns=_in_words),
             "Stretches of failed calls": self.outages,
         }
 
@@ -226,19 +222,10 @@ class Audit(Result):
         counts["question cut off"] = len(self._cut_off)
         ranked = sorted(counts, key=lambda name: -counts[name])
         draw.bars(ax, ranked, [counts[name] for name in ranked])
-        draw.label(ax, f"Inputs that can mislead a classifier (n = {len(self.items):,})", "Prompts")
+        draw.label(
+            ax, f"Inputs that can mislead a classifier (n = {self._counts['read']:,})", "Prompts"
+        )
 
 
-def _chars_before(own: str, whole: str, cap: int) -> int:
-    """How much of `own`, which is `whole` less some blocks, lies before the cap."""
-    if cap >= len(whole) or len(own) == len(whole):
-        return min(len(own), cap)
-    position = counted = 0
-    for line in own.splitlines(keepends=True):
-        start = whole.find(line.strip()[:40], position)
-        position = max(start, position)
-        if position >= cap:
-            break
-        counted += min(len(line), cap - position)
-        position += len(line.strip())
-    return counted
+def _in_words(column: str) -> str:
+    return column.replace("_", " ")

@@ -10,7 +10,7 @@ from routelab.analysis.result import Result
 from routelab.analysis.texts import Texts
 from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
-from routelab.core.matching import Mode, compile_matcher
+from routelab.core.matching import Mode, compile_finder
 from routelab.store import counts
 from routelab.store.queries import Window
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SHOWN_CHARS = 300
+_CHARS_AROUND = 30
 
 
 class PatternTest(Result):
@@ -35,25 +36,26 @@ class PatternTest(Result):
     ) -> None:
         if mode not in get_args(Mode):
             raise DataError(f'There is no mode "{mode}". {suggest(mode, get_args(Mode), "modes")}')
-        matchers = []
+        if not patterns:
+            raise DataError("Give at least one pattern to try.")
+        finders = {}
         for pattern in patterns:
             try:
-                matchers.append(compile_matcher(mode, pattern))
+                finders[pattern] = compile_finder(mode, pattern)
             except ValueError as error:
                 raise DataError(f'The pattern "{pattern}" {error}.') from None
-        rows = [
-            (
-                texts.quote(say.shorten(body, _SHOWN_CHARS)),
-                len(body),
-                requests,
-                [it for it, matches in zip(patterns, matchers, strict=True) if matches(body)],
-            )
-            for body, requests in counts.system_prompts(connection, window)
-        ]
-        self.prompts = pd.DataFrame(rows, columns=["system", "characters", "requests", "hit_by"])
+        rows = []
+        for body, requests in counts.system_prompts(connection, window):
+            spans = {it: span for it, find in finders.items() if (span := find(body)) is not None}
+            # The start of a prompt seldom shows why a loose pattern hit it.
+            around = next((texts.quote(_around(body, *span)) for span in spans.values()), None)
+            start = texts.quote(say.shorten(body, _SHOWN_CHARS))
+            rows.append((start, len(body), requests, list(spans), around))
+        columns = ["system", "characters", "requests", "hit_by", "matched"]
+        self.prompts = pd.DataFrame(rows, columns=columns)
         self._rows: list[dict[str, Any]] = []
         for pattern in patterns:
-            hits = [requests for _, _, requests, hit_by in rows if pattern in hit_by]
+            hits = [requests for _, _, requests, hit_by, _ in rows if pattern in hit_by]
             self._rows.append(
                 {
                     "pattern": pattern,
@@ -74,7 +76,7 @@ class PatternTest(Result):
 
     @property
     def misses(self) -> pd.DataFrame:
-        return self.prompts.drop(self.hits.index).drop(columns="hit_by")
+        return self.prompts.drop(self.hits.index).drop(columns=["hit_by", "matched"])
 
     def tables(self) -> dict[str, pd.DataFrame]:
         hits = self.hits.assign(hit_by=self.hits["hit_by"].map(" | ".join))
@@ -100,3 +102,8 @@ class PatternTest(Result):
         draw.label(
             ax, f"Hits among {len(self.prompts):,} distinct system prompts", "System prompts"
         )
+
+
+def _around(text: str, start: int, end: int) -> str:
+    before, after = text[max(start - _CHARS_AROUND, 0) : start], text[end : end + _CHARS_AROUND]
+    return say.shorten(f"{before}«{text[start:end]}»{after}", _SHOWN_CHARS)

@@ -25,7 +25,7 @@ from routelab.core.matching import Mode
 @app.command()
 def audit(
     config: Annotated[
-        Path | None, Option(help="Also try stripping boilerplate in this config.")
+        Path | None, Option(help="Also price gaps and try stripping boilerplate.")
     ] = None,
     axis: Axis = None,
     since: Since = None,
@@ -37,7 +37,12 @@ def audit(
     max_items: Annotated[
         int, Option(min=1, help="Read a random sample of this many texts.")
     ] = 20_000,
-    max_calls: Annotated[int, Option(help="Paid calls allowed, to try stripping.")] = 0,
+    sample: Annotated[
+        int, Option(min=1, help="Price this many of the items that a classifier never saw.")
+    ] = 400,
+    max_calls: Annotated[
+        int | None, Option(help="Paid calls allowed, to try stripping. Default: none.")
+    ] = None,
     max_cost: MaxCost = None,
     store: StoreOption = None,
     as_json: Json = False,
@@ -53,6 +58,7 @@ def audit(
             since=since,
             until=until,
             max_items=max_items,
+            sample=sample,
             max_calls=max_calls,
             max_cost=max_cost,
         )

@@ -1,10 +1,11 @@
 """Changes to a config's text that leave its comments, order and variables as they were."""
 
-import difflib
 import io
-import json
+import re
 import textwrap
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
 from typing import Any
 
 import yaml
@@ -12,65 +13,199 @@ import yaml
 from routelab.config.document import VARIABLE, Place, parse_document
 from routelab.core.errors import ConfigError
 
+_OPEN_VARIABLE = "$\ue002"
+_LONGEST_INLINE = 70
+_ODD_BREAK = re.compile("[\x85\u2028\u2029]")
+_DASH = re.compile(r"^ *-", re.MULTILINE)
+_CREDENTIAL = re.compile(r"(?i)(key|token|secret|password|authorization)['\"]?\s*:|://")
+_BLOCK_SCALAR = ("|", ">")
+
+
+class Verbatim(str):
+    """Text from a prompt, in which `${NAME}` must not come to mean a variable."""
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True  # Anchors of its own could clash with the file's.
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        written = text.replace("${", _OPEN_VARIABLE) if isinstance(text, Verbatim) else text
+        style = None
+        if written != text or _ODD_BREAK.search(text):
+            style = '"'
+        elif "\n" in text:  # Space at the end of a block would mingle with the lines after it.
+            style = "|" if text == text.strip() else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", str(written), style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_multi_representer(str, _Dumper.represent_text)
+_Dumper.add_multi_representer(int, lambda dumper, it: dumper.represent_int(int(it)))
+_Dumper.add_multi_representer(float, lambda dumper, it: dumper.represent_float(float(it)))
+# Configs read `1e3` and `089` as numbers, which PyYAML does not, so such text needs quotes.
+_Dumper.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"), None
+)
+
+
+class _Alias(yaml.ScalarNode):
+    """`*name`, where it is written."""
+
+
+class _Composer(yaml.SafeLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if not self.check_event(yaml.AliasEvent):
+            return super().compose_node(parent, index)
+        event = self.get_event()  # type: ignore[no-untyped-call]
+        return _Alias("", None, event.start_mark, event.end_mark)
+
 
 def to_yaml(value: Any) -> str:
-    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=100)
+    return _dump(value, width=100)
 
 
 def diff(before: str, after: str, name: str) -> str:
     """A patch for `patch -p0`. It has no context lines, since a neighbour may hold a key."""
     old, new = (io.StringIO(text).readlines() for text in (before, after))
-    changes = difflib.unified_diff(old, new, name, name, n=0)
+    lines = []
+    for removed, added in _changes(old, new):
+        lines.append(f"@@ -{_hunk_range(removed)} +{_hunk_range(added)} @@\n")
+        lines += [f"-{old[at]}" for at in removed] + [f"+{new[at]}" for at in added]
+    name += "\t" * (" " in name)  # Or `patch` would end the name at its first space.
     return "".join(
-        it if it.endswith("\n") else f"{it}\n\\ No newline at end of file\n" for it in changes
+        it if it.endswith("\n") else f"{it}\n\\ No newline at end of file\n"
+        for it in ([f"--- {name}\n", f"+++ {name}\n", *lines] if lines else [])
     )
 
 
 def set_value(text: str, place: Place, value: Any) -> str:
     """Set the key at `place`, adding it, and any map above it, if need be."""
-    node = _compose(text)
-    for depth, step in enumerate(place):
-        if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
-            key, child = None, node.value[step]
-        elif found := [pair for pair in node.value if pair[0].value == step]:
-            key, child = found[0]
-        else:
-            for outer in reversed(place[depth + 1 :]):
-                value = {outer: value}
-            return _checked(_add_key(text, node, str(step), value), place)
-        if child.start_mark.index < (key or node).start_mark.index:
-            if key is None or depth < len(place) - 1:
-                raise ConfigError(f"{_spell(place)} is shared through a YAML anchor. Write it out.")
-            start = text.index("*", key.end_mark.index)
-            end = start + len(text[start:].split(None, 1)[0].rstrip(",}"))
-            return _checked(f"{text[:start]}{_inline(value)}{text[end:]}", place)
-        parent, node = node, child
-    if key is None or parent.flow_style or not _is_block(value):
-        start = node.start_mark.index if key is None else text.index(":", key.end_mark.index) + 1
-        written = " " * (key is not None) + _inline(value)
+    expected = _read(text)
+    holder, depth = expected, 0
+    while depth < len(place) - 1 and _inside(holder, place, depth) is not None:
+        holder, depth = holder[place[depth]], depth + 1
+    _inside(holder, place, depth)
+    for outer in reversed(place[depth + 1 :]):
+        value = {outer: value}
+    holder[place[depth]] = _read(f"[{_inline(value)}]")[0]
+
+    parent, step = _node_at(text, place[:depth]), place[depth]
+    if isinstance(step, int):
+        edited = _replace(text, parent, None, parent.value[step], value)
+    elif pair := _pair(parent, step):
+        edited = _replace(text, parent, pair[0], pair[1], value)
     else:
-        start = text.index(":", key.end_mark.index) + 1
-        written = _block(value, key.start_mark.column)
-    return _checked(text[:start] + written + text[max(_end_of(text, node), start) :], place)
+        edited = _add_key(text, parent, step, value)
+    return _checked(edited, expected, place)
 
 
 def reorder(text: str, place: Place, order: Sequence[int]) -> str:
     """Put the listed entries of a list, in this order, into the places that they now hold."""
-    node = _compose(text)
-    for step in place:
-        node = next(value for key, value in node.value if key.value == step)
+    entries = expected = _read(text)
+    for depth in range(len(place)):
+        entries = _inside(entries, place, depth)
+    if not isinstance(entries, list) or len(set(order) & set(range(len(entries)))) < len(order):
+        raise ConfigError(f"{_spell(place)} is not a list with the entries {list(order)}.")
+    node = _node_at(text, place)
     spans = [(entry.start_mark.index, _end_of(text, entry)) for entry in node.value]
     if not node.flow_style:
-        spans = [_whole_lines(text, *span) for span in spans]
-    edited = text
+        spans = _whole_lines(text, node.start_mark.index, [end for _, end in spans])
+    edited, before = text, list(entries)
     for slot, source in sorted(zip(sorted(order), order, strict=True), reverse=True):
         edited = edited[: spans[slot][0]] + text[slice(*spans[source])] + edited[spans[slot][1] :]
-    return _checked(edited, place)
+        entries[slot] = before[source]
+    return _checked(edited, expected, place)
 
 
-def _compose(text: str) -> Any:
+def _changes(old: list[str], new: list[str]) -> list[tuple[range, range]]:
+    """Left to itself, difflib may show an untouched line as removed and added again.
+
+    So lines that may hold a key pair up first, then lines that are as many as before.
+    """
+    counts = Counter(old), Counter(new)
+    passes = [
+        (_numbered(old, pairs_up), _numbered(new, pairs_up))
+        for pairs_up in (_CREDENTIAL.search, lambda line: counts[0][line] == counts[1][line])
+    ]
+    changes = [(range(len(old)), range(len(new)))]
+    for left, right in [*passes, (old, new)]:
+        changes = [
+            (a[i:j], b[k:m])
+            for a, b in changes
+            for kind, i, j, k, m in SequenceMatcher(
+                None, left[a.start : a.stop], right[b.start : b.stop]
+            ).get_opcodes()
+            if kind != "equal"
+        ]
+    return changes
+
+
+def _numbered(lines: list[str], pairs_up: Callable[[str], object]) -> Sequence[object]:
+    """Stand-ins by which a line's nth occurrence equals only its nth in the other text."""
+    seen: Counter[str] = Counter()
+    tokens: list[object] = []
+    for line in lines:
+        seen[line] += 1
+        tokens.append((line, seen[line]) if pairs_up(line) else object())
+    return tokens
+
+
+def _hunk_range(lines: range) -> str:
+    return f"{lines.start + bool(lines)},{len(lines)}"
+
+
+def _masked(text: str) -> str:
     # Braces of variables would be read as maps; stand-ins of equal length keep every position.
-    return yaml.compose(VARIABLE.sub(r"$_\1_", text), Loader=yaml.SafeLoader)
+    return VARIABLE.sub(r"$_\1_", text)
+
+
+def _read(text: str) -> Any:
+    return parse_document(_masked(text), "the config").value
+
+
+def _inside(holder: Any, place: Place, depth: int) -> Any:
+    """The value at one step of a place, or None if that key is not set."""
+    step = place[depth]
+    if isinstance(holder, dict) and isinstance(step, str):
+        return holder.get(step)
+    if isinstance(holder, list) and isinstance(step, int) and 0 <= step < len(holder):
+        return holder[step]
+    raise ConfigError(f"The config has no place for {_spell(place)}.")
+
+
+def _node_at(text: str, place: Place) -> Any:
+    node = yaml.compose(_masked(text), Loader=_Composer)
+    for depth, step in enumerate(place, 1):
+        node = node.value[step] if isinstance(step, int) else (_pair(node, step) or [None])[-1]
+        if node is None or isinstance(node, _Alias):
+            raise ConfigError(
+                f"{_spell(place[:depth])} is shared through a YAML anchor. Write it out."
+            )
+    return node
+
+
+def _pair(mapping: Any, key: str) -> Any:
+    return next((pair for pair in mapping.value if pair[0].value == key), None)
+
+
+def _replace(text: str, parent: Any, key: Any, node: Any, value: Any) -> str:
+    start = node.start_mark.index if key is None else text.find(":", key.end_mark.index) + 1
+    end = max(_end_of(text, node), start)
+    if key is None:
+        return text[:start] + " " * (text[start - 1] == "-") + _inline(value) + text[end:]
+    if parent.flow_style:
+        return f"{text[:start]} {_inline(value)}{text[end:]}"
+    # The comment on the key's line is about the key, and stays there.
+    line_end = _line_end(text, start)
+    if end <= line_end:
+        comment = text[end:line_end]
+    elif node.start_mark.index > line_end or getattr(node, "style", None) in _BLOCK_SCALAR:
+        comment = found[0] if (found := re.search(r"\s+#.*", text[start:line_end])) else ""
+    else:
+        comment = text[end : _line_end(text, end)]
+    written = _after_key(text, value, key.start_mark.column, comment, _line_end(text, end))
+    return text[:start] + written + text[_line_end(text, end) :]
 
 
 def _add_key(text: str, mapping: Any, key: str, value: Any) -> str:
@@ -80,61 +215,85 @@ def _add_key(text: str, mapping: Any, key: str, value: Any) -> str:
         return f"{text[:at]}{_inline(key)}: {_inline(value)}{comma}{text[at:]}"
     column = mapping.value[0][0].start_mark.column
     at = _line_end(text, _end_of(text, mapping))
-    written = _block(value, column) if _is_block(value) else f" {_inline(value)}"
-    return f"{text[:at]}\n{' ' * column}{_inline(key)}:{written}{text[at:]}"
+    written = _after_key(text, value, column, "", at)
+    return f"{text[:at]}{_newline(text)}{' ' * column}{_inline(key)}:{written}{text[at:]}"
+
+
+def _after_key(text: str, value: Any, column: int, comment: str, at: int) -> str:
+    """What follows the colon of a key in a block, up to the line's end at `at`."""
+    if not _is_block(value):
+        return f" {_inline(value)}{comment}"
+    block = to_yaml(value)
+    following = next(filter(str.strip, io.StringIO(text[at:])), "")
+    if " |-\n" in block and following.startswith(" " * (column + 1)):
+        # A block of text would take in an indented comment below it.
+        return f" {_inline(value)}{comment}"
+    indented = textwrap.indent(block, " " * (column + 2)).rstrip("\n")
+    return comment + f"\n{indented}".replace("\n", _newline(text))
 
 
 def _end_of(text: str, node: Any) -> int:
     """Where a value's own text ends. YAML's mark for a block runs on to the next key."""
     while not isinstance(node, yaml.ScalarNode) and not node.flow_style:
-        key, last = node.value[-1] if isinstance(node, yaml.MappingNode) else (node, node.value[-1])
-        if last.start_mark.index < key.start_mark.index:  # An alias, whose marks are its anchor's.
-            return _line_end(text, key.start_mark.index)
-        node = last
-    return len(text[: node.end_mark.index].rstrip())
+        node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
+    end: int = node.end_mark.index
+    if getattr(node, "style", None) not in _BLOCK_SCALAR:
+        return end
+    if node.value.endswith("\n\n"):  # With `|+`, the empty lines below belong to it.
+        return len(text[:end].removesuffix("\n").removesuffix("\r"))
+    return _line_end(text, len(text[:end].rstrip()))
+
+
+def _newline(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
 
 
 def _line_end(text: str, index: int) -> int:
-    return end if (end := text.find("\n", index)) >= 0 else len(text)
+    end = text.find("\n", index)
+    return len(text) if end < 0 else max(end - (text[end - 1] == "\r"), index)
 
 
-def _whole_lines(text: str, start: int, end: int) -> tuple[int, int]:
-    """An entry with its dash, the comments above it, and the one at its end."""
-    start = text.rfind("\n", 0, text.rindex("-", 0, start)) + 1
-    while start and text[(above := text.rfind("\n", 0, start - 1) + 1) : start].lstrip().startswith(
-        "#"
-    ):
-        start = above
-    return start, _line_end(text, end)
+def _whole_lines(text: str, start: int, ends: Sequence[int]) -> list[tuple[int, int]]:
+    """Each entry of a list with its dash, the comments right above it, and the one at its end."""
+    spans: list[tuple[int, int]] = []
+    at, floor = text.rfind("\n", 0, start) + 1, 0
+    for end in ends:
+        at = dash.start() if (dash := _DASH.search(text, at)) else at
+        while at and (above := text.rfind("\n", 0, at - 1) + 1) >= floor:
+            if not text[above:at].lstrip().startswith("#"):
+                break
+            at = above
+        spans.append((at, floor := _line_end(text, end)))
+        at = floor
+    return spans
 
 
 def _is_block(value: Any) -> bool:
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return any(isinstance(it, dict | list) for it in inner) or (
-        bool(inner) and len(_inline(value)) > 70
+        bool(inner) and len(_inline(value)) > _LONGEST_INLINE
     )
 
 
-def _block(value: Any, column: int) -> str:
-    return "\n" + textwrap.indent(to_yaml(value), " " * (column + 2)).rstrip("\n")
+def _dump(value: Any, **style: Any) -> str:
+    written: str = yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, **style)
+    return written.replace(_OPEN_VARIABLE, r"$\x7b")
 
 
 def _inline(value: Any) -> str:
-    written = yaml.safe_dump(
-        [value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**30
-    )
-    return written[1:-2] if written.count("\n") == 1 else json.dumps(value, ensure_ascii=False)
+    return _dump([value], default_flow_style=True, width=2**30)[1:-2]
 
 
 def _spell(place: Place) -> str:
     return ".".join(map(str, place))
 
 
-def _checked(text: str, place: Place) -> str:
+def _checked(text: str, expected: Any, place: Place) -> str:
+    """The edit must mean what was asked for, and change nothing else through an anchor."""
     try:
-        parse_document(text, "the edited config")
+        if _read(text) == expected:
+            return text
     except ConfigError:
-        raise ConfigError(
-            f"{_spell(place)} is written in a way that cannot be edited in place."
-        ) from None
-    return text
+        pass
+    hint = " If it holds a YAML anchor, write that out." if re.search(r"[\s\[,]\*\w", text) else ""
+    raise ConfigError(f"{_spell(place)} is written in a way that cannot be edited in place.{hint}")

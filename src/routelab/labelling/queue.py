@@ -1,7 +1,9 @@
 """The items most worth labelling, one after another. Each answer is stored at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,14 +12,17 @@ from sqlalchemy import Connection
 from routelab.analysis.evidence import Evidence, load_evidence
 from routelab.core import times
 from routelab.core.errors import DataError
-from routelab.core.record import MAX_NAME_CHARS
-from routelab.core.verdict import SET_AXES, UNMATCHED, decode_set, encode_set, label_key
+from routelab.core.verdict import SET_AXES, UNMATCHED, encode_set, label_key
 from routelab.evaluation.queue import lots, pulls
 from routelab.store import draws, queries
 from routelab.store.database import Store
 from routelab.store.names import Names
 from routelab.store.queries import Axis, Window
+from routelab.store.renaming import check_name, labels_in_use
 from routelab.store.schema import LABELLED, LABELLED_ELSEWHERE, SKIPPED, WAITING, labels
+
+if TYPE_CHECKING:
+    from routelab.labelling.widget import LabelWidget
 
 MAX_ROUND = 100_000
 
@@ -30,6 +35,13 @@ class Card:
     id: str
     text: str
     cut: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    item: int
+    labels: list[str] | None
+    """None for a skip."""
 
 
 class LabelQueue:
@@ -51,11 +63,12 @@ class LabelQueue:
             evidence = load_evidence(connection, axis, window, classifiers)
             self.choices = choices_of(connection, evidence.axis)
             """Each known label, with its description."""
+            self._renamed = queries.renamings(connection, evidence.axis)
         with store.write() as connection:
             self._axis = Axis(Names(connection).axis(evidence.axis.name), evidence.axis.name)
             self._items = _draw_round(connection, self._axis, evidence, size, window)
         self._cut = dict(zip(self._items, evidence.items.loc[self._items, "cut"], strict=True))
-        self._answered: list[tuple[int, int]] = []
+        self._answered: list[Answer] = []
         self.axis = evidence.axis.name
         self.takes_several = self.axis in SET_AXES
         self.earlier = int((evidence.label != 0).sum())
@@ -64,9 +77,32 @@ class LabelQueue:
     def __len__(self) -> int:
         return len(self._items)
 
+    def __repr__(self) -> str:
+        return f"LabelQueue({self.axis}: {self.done:,} of {len(self):,} done)"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        data, metadata = self._widget._repr_mimebundle_(**options) or ({}, {})
+        return data | {"text/plain": repr(self)}, metadata
+
+    @cached_property
+    def _widget(self) -> "LabelWidget":
+        from routelab.labelling.widget import LabelWidget
+
+        return LabelWidget(self)
+
     @property
     def done(self) -> int:
+        """Items labelled or skipped."""
         return len(self._answered)
+
+    @property
+    def skipped(self) -> int:
+        return sum(it.labels is None for it in self._answered)
+
+    @property
+    def last(self) -> Answer | None:
+        """What `undo` would take back."""
+        return self._answered[-1] if self._answered else None
 
     @property
     def current(self) -> Card | None:
@@ -82,33 +118,32 @@ class LabelQueue:
 
     def label(self, value: str | Sequence[str]) -> None:
         """Label the current item: with one name, or on a set axis with any number."""
-        given = [" ".join(it.split()) for it in ([value] if isinstance(value, str) else value)]
-        if not all(0 < len(it) <= MAX_NAME_CHARS for it in given) or (
-            len(given) != 1 and not self.takes_several
-        ):
-            raise DataError(
-                f"A label on {self.axis} is one name of 1 to {MAX_NAME_CHARS} characters."
-            )
-        self._answer(LABELLED, encode_set(given) if self.takes_several else given[0])
-        known = set(map(label_key, self.choices))
-        self.choices |= {name: "" for name in given if label_key(name) not in known}
+        given = [check_name(it, self.axis) for it in ([value] if isinstance(value, str) else value)]
+        if len(given) != 1 and not self.takes_several:
+            raise DataError(f"An item has one label on {self.axis}, not {len(given)}.")
+        names = as_known(given, self.choices, self._renamed)
+        self._answer(names)
+        self.choices |= {name: "" for name in names if name not in self.choices}
 
     def skip(self) -> None:
-        self._answer(SKIPPED, None)
+        self._answer(None)
 
     def undo(self) -> None:
         """Take back the last label or skip of this round, if there is one."""
-        if self._answered:
-            item, state = self._answered[-1]
-            self._write(item, WAITING, None, append=state == LABELLED)
+        if last := self.last:
+            self._write(last.item, WAITING, None, append=last.labels is not None)
             self._answered.pop()
 
-    def _answer(self, state: int, value: str | None) -> None:
+    def _answer(self, names: list[str] | None) -> None:
         if self.done == len(self):
             raise DataError("This round is finished.")
         item = self._items[self.done]
-        self._write(item, state, value, append=state == LABELLED)
-        self._answered.append((item, state))
+        if names is None:
+            self._write(item, SKIPPED, None, append=False)
+        else:
+            value = encode_set(names) if self.takes_several else names[0]
+            self._write(item, LABELLED, value, append=True)
+        self._answered.append(Answer(item, names))
 
     def _write(self, item: int, state: int, value: str | None, append: bool) -> None:
         with self._store.write() as connection:
@@ -121,15 +156,17 @@ class LabelQueue:
             draws.set_state(connection, self._axis.id, [item], state)
 
 
+def as_known(names: Iterable[str], choices: Iterable[str], renamed: Mapping[str, str]) -> list[str]:
+    """Each name once, as it is spelled today."""
+    today = {**renamed, **{label_key(it): it for it in choices}}
+    return list(dict.fromkeys(today.setdefault(label_key(it), it) for it in names))
+
+
 def choices_of(connection: Connection, axis: Axis) -> dict[str, str]:
     """The rubric's labels under today's names, then any other label in use."""
     today = queries.renamings(connection, axis)
     rubric = queries.rubric_of(connection, axis.name).get("labels", {})
-    used = set(queries.label_names(connection, axis).values()) - {UNMATCHED}
-    if axis.name in SET_AXES:
-        used = {
-            member for it in used for member in (decode_set(it) if it.startswith("[") else [it])
-        }
+    used = labels_in_use(connection, axis) - {UNMATCHED}
     choices: dict[str, tuple[str, str]] = {}
     for written, description in [
         *rubric.items(),

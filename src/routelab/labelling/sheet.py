@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +14,46 @@ from routelab.core import times
 from routelab.core.errors import DataError, suggest
 from routelab.core.files import replacing
 from routelab.core.hashing import text_hash
-from routelab.core.verdict import SET_AXES, decode_set, label_key
-from routelab.core.wording import printable
+from routelab.core.verdict import SET_AXES, decode_set, encode_set, label_key
+from routelab.core.wording import count, listing
 from routelab.importers import cells
 from routelab.importers.tables import Table
-from routelab.labelling.queue import LabelQueue, choices_of
+from routelab.labelling.display import for_reading
+from routelab.labelling.queue import Card, LabelQueue, as_known, choices_of
 from routelab.store import queries
-from routelab.store.draws import note_imported_labels
+from routelab.store.draws import draws_of, note_imported_labels
 from routelab.store.labels import append_new_labels
 from routelab.store.names import Names
+from routelab.store.queries import Axis, Window
+from routelab.store.renaming import check_name, settle_sets
+from routelab.store.schema import SKIPPED
 
 _COLUMNS = ("label", "text", "axis", "item")
 _KEY = re.compile(r"item-(\d{1,18})-[0-9a-f]{6}")
-_MOST_CELL_CHARS = 30_000  # Excel holds 32,767.
+_MOST_CELL_CHARS = 16_000  # Excel holds 32,767, and counts an emoji as two.
+_CUT_MARK = "\n[Only this preview was stored.]"
+_MOST_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Imported:
+    labels: int = 0
+    corrected: int = 0
+    """New labels that replaced a different one."""
+    superseded: int = 0
+    """Rows whose label had been corrected since, and stays so."""
+    blank: int = 0
+    skipped: int = 0
+    """Items now passed over, because one later in the queue has a label."""
+
+
+@dataclass(frozen=True)
+class _Filled:
+    line: int
+    item: int
+    key: str
+    axis: Axis
+    names: list[str]
 
 
 def _key(item: int, public_id: str) -> str:
@@ -41,7 +69,7 @@ def check_new_sheet(path: Path) -> None:
 
 
 def write_sheet(queue: LabelQueue, path: Path) -> None:
-    rows = [("", _shown(card.text), queue.axis, _key(card.item, card.id)) for card in queue.cards()]
+    rows = [("", _shown(card), queue.axis, _key(card.item, card.id)) for card in queue.cards()]
     with replacing(path) as draft:
         if path.suffix.lower() == ".xlsx":
             _write_workbook(rows, queue, draft)
@@ -51,9 +79,8 @@ def write_sheet(queue: LabelQueue, path: Path) -> None:
                 writer.writerows([_COLUMNS, *(map(cells.defuse, row) for row in rows)])
 
 
-def _shown(text: str) -> str:
-    half = _MOST_CELL_CHARS // 2
-    return printable(text if len(text) <= 2 * half else f"{text[:half]}\n[…]\n{text[-half:]}")
+def _shown(card: Card) -> str:
+    return for_reading(card.text, _MOST_CELL_CHARS) + _CUT_MARK * card.cut
 
 
 def _write_workbook(rows: Sequence[tuple[str, ...]], queue: LabelQueue, path: Path) -> None:
@@ -69,7 +96,7 @@ def _write_workbook(rows: Sequence[tuple[str, ...]], queue: LabelQueue, path: Pa
         page.column_dimensions["A"].width, page.column_dimensions["B"].width = 24, 110
         for number, line in enumerate(lines, 1):
             for column, value in enumerate(line, 1):
-                cell = page.cell(number, column, printable(value) or None)
+                cell = page.cell(number, column, for_reading(value, 2 * _MOST_CELL_CHARS) or None)
                 cell.data_type, cell.number_format = "s", "@"  # Text, even if it begins with "=".
                 cell.alignment = Alignment(wrap_text=True, vertical="top")
     if queue.choices and rows and not queue.takes_several:
@@ -83,57 +110,104 @@ def _write_workbook(rows: Sequence[tuple[str, ...]], queue: LabelQueue, path: Pa
 
 def read_sheet(
     connection: Connection, path: Path, source: str, new_labels: bool, encoding: str | None
-) -> tuple[int, int]:
-    """Store a sheet's labels, all or none. Returns how many were new, and how many rows were blank."""
+) -> Imported:
+    """Store a sheet's labels, all or none."""
+    filled, blank = _filled_rows(connection, path, encoding)
+    if not filled:
+        return Imported(blank=blank)
+    rows, now = _offered(connection, path, filled, new_labels), times.now()
+    # A label with no time cannot repeat one that was taken back, so an item with none gets a time.
+    labelled_at = np.full(len(rows), np.nan)
+    axes = {row.axis for row in filled}
+    for axis in axes:
+        held = queries.current_labels(connection, axis, Window())["item_id"]
+        labelled_at[(rows["axis_id"] == axis.id) & ~rows["item_id"].isin(held)] = now
+    appended = append_new_labels(
+        connection, rows.assign(source=source, labelled_at=labelled_at, chance=np.nan), now
+    )
+    skipped_before = _skipped(connection, axes)
+    note_imported_labels(connection, rows.assign(is_new=appended.is_new))
+    skipped = len(_skipped(connection, axes) - skipped_before)
+    new = int(appended.is_new.sum())
+    return Imported(new, appended.corrected, appended.superseded, blank, skipped)
+
+
+def _skipped(connection: Connection, axes: set[Axis]) -> set[tuple[int, int]]:
+    drawn = {axis.id: draws_of(connection, axis.id) for axis in axes}
+    return {
+        (id_, item) for id_, it in drawn.items() for item in it["item_id"][it["state"] == SKIPPED]
+    }
+
+
+def _filled_rows(
+    connection: Connection, path: Path, encoding: str | None
+) -> tuple[list[_Filled], int]:
+    """The rows that have a label, and the number of those that have none."""
     filled, blank = [], 0
+    axes = {axis.name: axis for axis in queries.list_axes(connection)}
     for line, row in Table(path, _COLUMNS, encoding):
         if isinstance(row, str):
             raise DataError(f"{path}:{line}: {row}.")
-        if not {"label", "axis", "item"} <= row.keys():
+        if missing := [it for it in ("label", "axis", "item") if it not in row]:
             raise DataError(
-                f"{path} lacks the columns label, axis and item of a labelling sheet. "
+                f"{path} is not a labelling sheet: it has no column {listing(missing)}. "
                 "`routelab import` reads other files of labels."
             )
-        axis, key = (str(row[name] or "").strip() for name in ("axis", "item"))
+        axis, key = (label_key(str(row[name] or "")) for name in ("axis", "item"))
         try:
-            value = (cells.read_set if label_key(axis) in SET_AXES else cells.read_name)(
-                row["label"]
-            )
+            value = (cells.read_set if axis in SET_AXES else cells.read_name)(row["label"])
         except ValueError as error:
             raise DataError(f"{path}:{line}: the label {error}.") from None
         if value is None:
-            blank += 1
-        elif not (found := _KEY.fullmatch(key.lower())) or not axis:
-            raise DataError(f"{path}:{line}: the item or the axis is not as it was exported.")
-        else:
-            filled.append(
-                (line, int(found[1]), key.lower(), queries.find_axis(connection, axis), value)
-            )
-
-    ids = queries.item_texts(connection, [row[1] for row in filled], texts=False)["external_id"]
-    choices = {axis: choices_of(connection, axis) for axis in {row[3] for row in filled}}
-    known = {
-        axis: {*map(label_key, it), *queries.renamings(connection, axis)}
-        for axis, it in choices.items()
-    }
-    names, offered = Names(connection), []
-    for line, item, key, found_axis, value in filled:
-        if key != _key(item, ids.get(item, "")):
+            blank += bool(key)
+        elif not (found := _KEY.fullmatch(key)):
             raise DataError(
-                f"{path}:{line}: {key} is not in this store. Was the sheet made from another?"
+                f"{path}:{line}: the row has a label, but its item is not as it was exported."
             )
-        for name in decode_set(value) if found_axis.name in SET_AXES else [value]:
-            if known[found_axis] and label_key(name) not in known[found_axis] and not new_labels:
-                hint = suggest(name, choices[found_axis], "labels")
-                raise DataError(
-                    f'{path}:{line}: "{name}" is not a label. {hint} --new-labels accepts it.'
-                )
-        offered.append((item, found_axis.id, names.label(found_axis.name, value)))
-    if not offered:
-        return 0, blank
-    rows = pd.DataFrame(offered, columns=["item_id", "axis_id", "value_id"])
-    appended = append_new_labels(
-        connection, rows.assign(source=source, labelled_at=np.nan, chance=np.nan), times.now()
-    )
-    note_imported_labels(connection, rows.assign(is_new=appended.is_new))
-    return int(appended.is_new.sum()), blank
+        elif axis not in axes:
+            hint = suggest(axis, axes, "axes")
+            raise DataError(f'{path}:{line}: the store has no axis "{axis}". {hint}')
+        else:
+            names = decode_set(value) if axis in SET_AXES else [value]
+            names = [check_name(it, axis) for it in names]
+            filled.append(_Filled(line, int(found[1]), key, axes[axis], names))
+    return filled, blank
+
+
+def _offered(
+    connection: Connection, path: Path, filled: Sequence[_Filled], new_labels: bool
+) -> pd.DataFrame:
+    """The ids of each item, axis and label, once every row has been checked."""
+    ids = queries.item_texts(connection, [row.item for row in filled], texts=False)["external_id"]
+    choices = {axis: choices_of(connection, axis) for axis in {row.axis for row in filled}}
+    renamed = {axis: queries.renamings(connection, axis) for axis in choices}
+    stored, typos = Names(connection), []
+    offered: dict[tuple[int, int], tuple[int, int]] = {}
+    for row in filled:
+        axis, known = row.axis, choices[row.axis]
+        if row.key != _key(row.item, ids.get(row.item, "")):
+            raise DataError(
+                f"{path}:{row.line}: {row.key} is not in this store. Was the sheet made from another?"
+            )
+        names = as_known(row.names, known, renamed[axis])
+        if known and not new_labels:
+            typos += [(row, name) for name in names if name not in known]
+        # A former name stays, so that the same sheet is still a repeat after a rename.
+        written = as_known(row.names, known, {})
+        value = stored.label(
+            axis.name, encode_set(written) if axis.name in SET_AXES else written[0]
+        )
+        line, first = offered.setdefault((row.item, axis.id), (row.line, value))
+        if first != value:
+            raise DataError(f"{path}:{row.line}: line {line} gives the same item another label.")
+    if typos:
+        lines = [
+            f'{path}:{row.line}: "{name}" is not a label. {suggest(name, choices[row.axis], "labels")}'
+            for row, name in typos[:_MOST_PROBLEMS_SHOWN]
+        ]
+        ending = f"Nothing was stored. Correct {count(len(typos), 'label')}, or give --new-labels."
+        raise DataError("\n".join([*lines, ending]))
+    for axis in choices:
+        settle_sets(connection, axis)
+    rows = [(*slot, value) for slot, (_, value) in offered.items()]
+    return pd.DataFrame(rows, columns=["item_id", "axis_id", "value_id"])

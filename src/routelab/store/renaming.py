@@ -1,8 +1,9 @@
 """Renaming and merging labels. Stored rows keep their ids, so all history follows at once."""
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from routelab.core.errors import DataError, suggest
+from routelab.core.record import MAX_NAME_CHARS, well_formed
 from routelab.core.verdict import SET_AXES, decode_set, encode_set, label_key
 from routelab.store import queries
 from routelab.store.names import Names
@@ -10,22 +11,71 @@ from routelab.store.queries import Axis
 from routelab.store.schema import label_names
 
 
+def check_name(name: str, axis: str) -> str:
+    """A label's name as it is stored."""
+    spelled = " ".join(well_formed(name).split())
+    if not 0 < len(spelled) <= MAX_NAME_CHARS:
+        raise DataError(f"A label has 1 to {MAX_NAME_CHARS} characters, not {len(spelled):,}.")
+    if _is_set(spelled, axis):
+        raise DataError(f'A label on {axis} cannot begin with "[", which marks a set of them.')
+    return spelled
+
+
+def labels_in_use(connection: Connection, axis: Axis) -> set[str]:
+    """Today's names. On a set axis, those of the members."""
+    names = queries.label_names(connection, axis).values()
+    return {
+        it for name in names for it in (decode_set(name) if _is_set(name, axis.name) else [name])
+    }
+
+
 def rename_label(connection: Connection, axis: Axis, old: str, new: str) -> bool:
-    """Returns whether `new` was already a label, which makes this a merge."""
-    if not new.strip():
-        raise DataError(f'The new name for "{old}" is empty.')
-    names = set(queries.label_names(connection, axis).values())
-    sets = {it: decode_set(it) for it in names if axis.name in SET_AXES and it.startswith("[")}
-    members = names.difference(sets).union(*sets.values())
-    keys = set(map(label_key, members))
-    if label_key(old) not in keys:
-        raise DataError(f'{axis.name} has no label "{old}". {suggest(old, members, "labels")}')
+    """Returns whether `new` was already a label, which makes this a merge.
+
+    Renaming a former name to itself takes its rows back out of the label that they joined.
+    """
+    old, new = check_name(old, axis.name), check_name(new, axis.name)
+    old_key, new_key = label_key(old), label_key(new)
+    today = queries.renamings(connection, axis)
+    former = {key: name for key, name in today.items() if key != label_key(name)}
+    rubric = queries.rubric_of(connection, axis.name).get("labels", {})
+    names = labels_in_use(connection, axis) | {today.get(label_key(it), it) for it in rubric}
+    keys = set(map(label_key, names))
+    if old_key in former and old_key != new_key:
+        raise DataError(f'"{old}" is now "{former[old_key]}". Rename that.')
+    if old_key not in keys and old_key not in former:
+        raise DataError(f'{axis.name} has no label "{old}". {suggest(old, names, "labels")}')
+    if new_key in former and old_key not in (new_key, label_key(former[new_key])):
+        raise DataError(
+            f'"{new}" was renamed to "{former[new_key]}", and rows that come as "{new}" still go '
+            f'there. Merge into "{former[new_key]}", or choose another name.'
+        )
     _point(connection, axis, old, new)
-    for written, held in sets.items():
-        renamed = encode_set(new if label_key(it) == label_key(old) else it for it in held)
-        if renamed != written:
-            _point(connection, axis, written, renamed)
-    return label_key(new) in keys - {label_key(old)}
+    if f"not {old_key}" in today:  # The answer "no" to a question about the label.
+        _point(connection, axis, f"not {old}", f"not {new}")
+    settle_sets(connection, axis)
+    return new_key in keys - {old_key}
+
+
+def settle_sets(connection: Connection, axis: Axis) -> None:
+    """Make each stored set of labels stand for the set of its members' names today."""
+    if axis.name not in SET_AXES:
+        return
+    today, shown = queries.renamings(connection, axis), queries.label_names(connection, axis)
+    query = select(*label_names.c["id", "name"]).where(label_names.c.axis_id == axis.id)
+    names = Names(connection)
+    for id_, written in connection.execute(query).all():
+        if not _is_set(written, axis.name):
+            continue
+        renamed = encode_set(today.get(label_key(it), it) for it in decode_set(written))
+        if renamed != shown[id_]:
+            target = names.label(axis.name, renamed)
+            _update(connection, id_, merged_into=target)
+            _update(connection, target, merged_into=None, name=renamed)
+
+
+def _is_set(name: str, axis: str) -> bool:
+    return axis in SET_AXES and name.startswith("[")
 
 
 def _point(connection: Connection, axis: Axis, old: str, new: str) -> None:
@@ -33,7 +83,8 @@ def _point(connection: Connection, axis: Axis, old: str, new: str) -> None:
     source, target = names.label(axis.name, old), names.label(axis.name, new)
     followers = (table.c.id == source) | (table.c.merged_into == source)
     connection.execute(table.update().where(followers).values(merged_into=target))
-    spelled = " ".join(new.split())
-    connection.execute(
-        table.update().where(table.c.id == target).values(merged_into=None, name=spelled)
-    )
+    _update(connection, target, merged_into=None, name=new)
+
+
+def _update(connection: Connection, id_: int, **values: int | str | None) -> None:
+    connection.execute(label_names.update().where(label_names.c.id == id_).values(**values))

@@ -1,0 +1,54 @@
+"""How much of the user's own words a classifier's input held."""
+
+from bisect import bisect
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from routelab.core.preparation import Block, Preparation
+from routelab.core.request import Request
+
+_CLOSING_CHARS = 200
+_QUESTION_MARKS = "?？؟"
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    chars: int
+    own_chars: int
+    with_boilerplate: bool
+    capped: bool
+    question_cut_off: bool
+    empty: bool
+
+
+def readings(
+    requests: Sequence[Request], prepare: Preparation, boilerplate: tuple[Block, ...]
+) -> pd.DataFrame:
+    """A row for each request, with the fields of a `Reading`."""
+    uncapped, bare = replace(prepare, max_input_chars=None), Preparation(strip=boilerplate)
+    rows = [_reading(uncapped.read(it), prepare.max_input_chars, bare) for it in requests]
+    return pd.DataFrame({name: [getattr(it, name) for it in rows] for name in Reading.__slots__})
+
+
+def _reading(whole: str, cap: int | None, bare: Preparation) -> Reading:
+    read, own = whole[:cap], bare(whole)
+    capped, with_boilerplate = len(read) < len(whole), len(own) < len(whole)
+    if capped and with_boilerplate:
+        # A block that the cap cuts in two is not stripped, and there the two texts part.
+        start = bare(read).strip()
+        own_chars = bisect(
+            range(len(start)), False, key=lambda n: not own.startswith(start[: n + 1])
+        )
+    else:
+        own_chars = min(len(own), len(read))
+    # The question is lost if the cap left little of it, or fell before a closing question.
+    little_left = own_chars < min(len(own), len(read)) / 2
+    closing_lost = _asks(own[own_chars:][-_CLOSING_CHARS:]) and not _asks(own[:own_chars])
+    cut_off = little_left or closing_lost
+    return Reading(len(read), own_chars, with_boilerplate, capped, cut_off, not read.strip())
+
+
+def _asks(text: str) -> bool:
+    return any(mark in text for mark in _QUESTION_MARKS)

@@ -1,0 +1,218 @@
+"""The widget in JupyterLab, as `routelab lab` starts it, driven through headless Chromium."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import httpx
+import nbformat
+import pytest
+
+from tests.support import write_config
+
+playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+expect = playwright.expect
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+
+TOKEN = "only-for-this-test"
+PATIENCE_MS = 120_000
+MARKUP = '<img src=x onerror="window.ran = true"> <b>costs $5</b> and $x^2$ **bold**'
+FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+RUBRIC = {"code": "write or fix <i>software</i>", "chat": "small talk", "math": "sums and proofs"}
+CELLS = [
+    "import routelab\nlab = routelab.Workbench('../store.db')\nlab.label(20, axis='domain')",
+    "lab.label(5, axis='intent')",
+    "lab.label(5, axis='tags')",
+]
+
+
+@pytest.fixture
+def project(lab, fill, tmp_path):
+    texts = [f"Prompt {number}: {MARKUP}" + "\nand more" * 60 for number in range(160)]
+    fill(texts)
+    fill(texts, "intent", [f"intent_{number}" for number in range(150)] + ["book_flight"])
+    fill(texts, "tags", ["billing", "urgent"])
+    provider = {"type": "openai", "endpoint": "http://llm.test/v1", "models": ["m"]}
+    llm = {
+        "name": "llm",
+        "type": "llm",
+        "config": {"model": "m", "labels": RUBRIC, "option_order": "declared"},
+    }
+    config = write_config(tmp_path, {"providers": {"p": provider}, "classifiers": [llm]})
+    reply = {"choices": [{"message": {"content": "code"}}]}
+    lab.run(
+        config, limit=1, transport=httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
+    )
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    (tmp_path / "notebooks").mkdir()
+    nbformat.write(notebook, tmp_path / "notebooks" / "label.ipynb")
+    return tmp_path
+
+
+@pytest.fixture
+def address(project):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    environment = os.environ | {name: str(project / ".jupyter" / name) for name in folders}
+    options = [
+        "--no-browser",
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        "--ServerApp.port_retries=0",
+        f"--IdentityProvider.token={TOKEN}",
+        "--expose-app-in-browser",
+        "--LabApp.news_url=None",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    with (project / "server.log").open("w") as log:
+        command = [sys.executable, "-m", "routelab", "lab", *options]
+        server = subprocess.Popen(command, cwd=project, env=environment, stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + PATIENCE_MS / 1000
+        while f":{port}/" not in (said := (project / "server.log").read_text()):
+            assert server.poll() is None and time.monotonic() < deadline, said
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(20)
+        server.kill()
+
+
+@pytest.fixture
+def page(address):
+    expect.set_options(timeout=PATIENCE_MS)
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+        page = browser.new_page(viewport={"width": 1300, "height": 900})
+        page.set_default_timeout(PATIENCE_MS)
+        page.route(lambda url: url.startswith("http") and address not in url, lambda it: it.abort())
+        yield page
+        browser.close()
+
+
+class Card:
+    """The widget that one cell shows."""
+
+    def __init__(self, page, cell):
+        self.page = page
+        page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {cell}")
+        command(page, "notebook:run-cell")
+        self.root = page.locator(".jp-CodeCell").nth(cell).locator(".rl-labeller")
+        self.wait()
+        self["title"].click()
+
+    def __getitem__(self, part):
+        return self.root.locator(f".rl-{part}")
+
+    def wait(self):
+        expect(self.root).to_have_attribute("data-ready", "true")
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+            self.wait()
+
+    @property
+    def id(self):
+        return "i" + self["prompt"].text_content().split(":")[0].removeprefix("Prompt ")
+
+
+def command(page, name, **arguments):
+    page.evaluate(f"jupyterapp.commands.execute('{name}', {json.dumps(arguments)}).then(() => 0)")
+
+
+def wait_for_kernel(page):
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
+    )
+
+
+def test_labels_made_in_jupyterlab_survive_a_restart(lab, project, address, page):
+    def stored(axis="domain"):
+        return lab.labels(axis).set_index("id")["label"].to_dict()
+
+    page.goto(f"{address}/?token={TOKEN}")
+    page.locator(".jp-DirListing-item", has_text="label.ipynb").dblclick()
+    wait_for_kernel(page)
+
+    card = Card(page, 0)
+    assert MARKUP in card["prompt"].text_content()
+    assert card["prompt"].evaluate("it => !it.children.length && it.scrollHeight > it.clientHeight")
+    assert card["description"].all_text_contents() == list(RUBRIC.values())
+    first = card.id
+    card.press("1")
+    assert stored() == {first: "code"}
+    second = card.id
+    card.press("2", "ArrowLeft")
+    assert (card.id, stored()) == (second, {first: "code"})
+    card.press("3", "ArrowRight")
+    expected = {first: "code", second: "math"}
+    assert stored() == expected
+    assert card["count"].text_content() == "3 of 20 · 1 skipped"
+    page.screenshot(path=project / "light.png")
+
+    # To JupyterLab these keys mean: add cells, delete one, cut one, and make it Markdown.
+    card.press("a", "b", "d", "d", "x", "m")
+    assert page.locator(".jp-Cell").count() == page.locator(".jp-CodeCell").count() == len(CELLS)
+
+    expected[card.id] = "chat"
+    card.root.evaluate(
+        "it => [...'2131'].forEach(key => it.dispatchEvent(new KeyboardEvent('keydown', {key})))"
+    )
+    card.wait()
+    assert stored() == expected
+
+    expected[card.id] = "legal"
+    card.press("/", *"legal", "Enter")
+    assert "legal" not in stored().values()
+    card.press("Shift+Enter")
+    expected[card.id] = "legal"
+    card.press("4")
+    assert stored() == expected
+
+    with lab.store.write() as connection:
+        connection.exec_driver_sql(
+            "CREATE TRIGGER full BEFORE INSERT ON labels BEGIN SELECT RAISE(ABORT, 'disk full'); END"
+        )
+    unsaved = card.id
+    card.press("1")
+    assert card["error"].text_content().startswith("Not saved.") and card.id == unsaved
+    command(page, "apputils:change-theme", theme="JupyterLab Dark")
+    expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
+    expect(card.root).to_have_css("background-color", "rgb(33, 33, 33)")
+    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+    page.screenshot(path=project / "dark.png")
+    with lab.store.write() as connection:
+        connection.exec_driver_sql("DROP TRIGGER full")
+
+    many = Card(page, 1)
+    assert many["choice"].count() == 151
+    page.screenshot(path=project / "many.png")
+    item = many.id
+    many.press(*"fli boo", "Enter")
+    assert stored("intent") == {item: "book_flight"}
+
+    several = Card(page, 2)
+    item = several.id
+    several.press("1", "2")
+    page.screenshot(path=project / "several.png")
+    several.press("Enter")
+    assert stored("tags") == {item: '["billing", "urgent"]'}
+
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    wait_for_kernel(page)
+    card = Card(page, 0)
+    assert card["count"].text_content() == "0 of 20 · 5 labelled earlier"
+    assert (card.id, stored()) == (unsaved, expected)
+    assert not page.evaluate("window.ran")
