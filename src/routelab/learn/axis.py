@@ -1,7 +1,8 @@
 """One axis of a trained model: a table of term scores, and an encoder head for the hard texts."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from math import exp
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -17,20 +18,53 @@ Label: TypeAlias = Any
 UNFAMILIAR = "unlike the training texts"
 
 
-class Prediction(NamedTuple):
-    value: Label
-    """The best guess, even if declined. For tags, the set as `encode_set` spells it."""
-    confidence: float
-    declined: bool
-    reason: str | None
-    probabilities: dict[Label, float]
+_Shares: TypeAlias = tuple[list[Label], Floats, float]
+"""Labels, unscaled probabilities and their total. Most callers never ask for them as a dict."""
 
 
-class Glance(NamedTuple):
-    """What the terms alone say about a text."""
+class Prediction:
+    __slots__ = ("_shares", "confidence", "declined", "reason", "value")
 
-    scores: Floats
-    probabilities: Floats
+    def __init__(
+        self,
+        value: Label,
+        confidence: float,
+        declined: bool,
+        reason: str | None,
+        probabilities: dict[Label, float] | _Shares,
+    ) -> None:
+        self.value = value
+        """The best guess, even if declined. For tags, the set as `encode_set` spells it."""
+        self.confidence = confidence
+        self.declined = declined
+        self.reason = reason
+        self._shares = probabilities
+
+    @property
+    def probabilities(self) -> dict[Label, float]:
+        if isinstance(shares := self._shares, tuple):
+            labels, unscaled, total = shares
+            self._shares = shares = dict(zip(labels, (unscaled / total).tolist(), strict=True))
+        return shares
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prediction) and self._parts() == other._parts()
+
+    def __repr__(self) -> str:
+        declined = f", declined: {self.reason}" if self.declined else ""
+        return f"Prediction({self.value!r}, confidence {self.confidence:.3f}{declined})"
+
+    def _parts(self) -> tuple[Any, ...]:
+        return self.value, self.confidence, self.declined, self.reason, self.probabilities
+
+
+@dataclass(slots=True, eq=False)
+class Glance:
+    """What one stage says about a text."""
+
+    logits: Floats
+    unscaled: Floats
+    total: float
     best: int
     confidence: float
     familiar: bool
@@ -38,23 +72,28 @@ class Glance(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class EncoderHead:
-    """Kernel regression on an embedding, mixed with the scores of the terms."""
+    """Kernel regression on an embedding, mixed with the logits of the terms."""
 
+    centre: Floats
     landmarks: Floats
+    """The centred embeddings of training texts."""
     weights: Floats
     """Landmarks by labels."""
-    term_weights: Floats
+    slopes: Floats
+    """One for each of `evidence_of`."""
     bias: Floats
-    sharpness: float
+    novelty: Floats
+    """What each label gains as the nearest landmark recedes: much, for a catch-all label."""
     gate: float
-    """Texts whose confidence from terms alone is below this come here."""
+    """A text comes here if the terms put their best answer less than this far ahead, in logits."""
     least_similarity: float
 
-    def logits(self, embedding: Floats, term_scores: Floats) -> tuple[Floats, bool]:
-        similarity = self.landmarks @ embedding
-        scores = np.exp(self.sharpness * (similarity - 1)) @ self.weights
-        logits = scores + self.term_weights * term_scores + self.bias
-        return logits, bool(similarity.max() >= self.least_similarity)
+    def logits(self, embedding: Floats, term_logits: Floats) -> tuple[Floats, bool]:
+        similarity = self.landmarks @ centred(embedding, self.centre)
+        nearest = float(similarity.max())
+        evidence = evidence_of(term_logits, kernel_of(similarity) @ self.weights)
+        logits = self.slopes @ np.array(evidence) + self.bias + (1 - nearest) * self.novelty
+        return logits, nearest >= self.least_similarity
 
 
 @dataclass(eq=False)
@@ -75,39 +114,46 @@ class AxisModel:
     facts: dict[str, Any] = field(default_factory=dict, repr=False)
     """Figures from training, for the model card. They change no answer."""
 
+    def __post_init__(self) -> None:
+        self._ones = np.ones(len(self.labels))
+
     def glance(self, reading: Reading) -> Glance:
         rows, weights, known = self.lexicon.weigh(reading)
-        scores = np.dot(np.array(weights, dtype=np.float32), self.table.take(rows, axis=0))
-        return self._read_logits(scores, scores + self.bias, known > self.least_known)
+        scores = np.fromiter(weights, np.float32, len(rows)).dot(self.table.take(rows, 0))
+        return self._read_logits(scores + self.bias, known > self.least_known)
 
     def needs_encoder(self, glance: Glance) -> bool:
-        return self.head is not None and (glance.confidence < self.head.gate or not glance.familiar)
+        if self.head is None or not glance.familiar:
+            return self.head is not None
+        # The lead is at least the confidence's log-odds, which settles most texts without a sort.
+        if glance.confidence * (1 + exp(-self.head.gate)) > 1:
+            return False
+        return bool(lead_of(glance.logits, tags=self.kind == "tags") < self.head.gate)
 
     def decide(self, glance: Glance, embedding: Floats | None = None) -> Prediction:
         if embedding is not None and self.head is not None:
-            logits, near = self.head.logits(embedding, glance.scores)
-            glance = self._read_logits(glance.scores, logits, near and glance.familiar)
-        _, shares, best, confidence, familiar = glance
-        probabilities = dict(zip(self.labels, shares.tolist(), strict=True))
+            logits, near = self.head.logits(embedding, glance.logits)
+            glance = self._read_logits(logits, near and glance.familiar)
         if self.kind == "tags":
-            value = encode_set(tag for tag, share in probabilities.items() if share > 0.5)
+            value = encode_set(self.labels[it] for it in np.flatnonzero(glance.logits > 0))
         else:
-            value = self.labels[best]
-        reason = None
-        if not familiar:
+            value = self.labels[glance.best]
+        confidence, reason = glance.confidence, None
+        if not glance.familiar:
             reason = UNFAMILIAR
         elif confidence < self.threshold:
             reason = f"confidence {confidence:.3f} is below the threshold {self.threshold:.3f}"
-        return Prediction(value, confidence, reason is not None, reason, probabilities)
+        shares = (self.labels, glance.unscaled, glance.total)
+        return Prediction(value, confidence, reason is not None, reason, shares)
 
-    def _read_logits(self, scores: Floats, logits: Floats, familiar: bool) -> Glance:
+    def _read_logits(self, logits: Floats, familiar: bool) -> Glance:
         if self.kind == "tags":
             shares = probabilities_of(logits, tags=True)
-            return Glance(scores, shares, 0, float(confidence_of(shares, tags=True)), familiar)
+            return Glance(logits, shares, 1.0, 0, float(confidence_of(shares, tags=True)), familiar)
         best = int(logits.argmax())
-        shares = np.exp(logits - logits[best])
-        shares /= np.add.reduce(shares)
-        return Glance(scores, shares, best, shares.item(best), familiar)
+        unscaled = np.exp(logits - logits[best])
+        total = float(unscaled.dot(self._ones))  # On so few numbers, quicker than `sum`.
+        return Glance(logits, unscaled, total, best, 1 / total, familiar)
 
 
 def probabilities_of(logits: Floats, *, tags: bool) -> Floats:
@@ -125,3 +171,31 @@ def confidence_of(shares: Floats, *, tags: bool) -> Floats:
     """The chance that the answer is right. A set of tags is right only if every tag is."""
     chance: Floats = np.maximum(shares, 1 - shares).prod(axis=-1) if tags else shares.max(axis=-1)
     return chance
+
+
+def lead_of(logits: Floats, *, tags: bool) -> Floats:
+    """How far the best answer is ahead of the next."""
+    if tags:
+        lead: Floats = np.abs(logits).min(axis=-1)
+        return lead
+    ranked = np.sort(logits, axis=-1)
+    return ranked[..., -1] - ranked[..., -2]
+
+
+def centred(embeddings: Floats, centre: Floats) -> Floats:
+    """Unit vectors from the centre of the training texts, where they differ most."""
+    offsets = embeddings - centre
+    scaled: Floats = offsets / (np.linalg.norm(offsets, axis=-1, keepdims=True) + 1e-6)
+    return scaled
+
+
+def kernel_of(similarity: Floats) -> Floats:
+    """The Gaussian kernel of unit vectors. It overwrites its argument, which can be a gigabyte."""
+    similarity -= 1
+    similarity *= 2
+    return np.exp(similarity, out=similarity)
+
+
+def evidence_of(term_logits: Floats, kernel_scores: Floats) -> list[Floats]:
+    # Regression scores are like probabilities, so they also enter on a logarithmic scale.
+    return [term_logits, kernel_scores, np.arcsinh(16 * kernel_scores)]

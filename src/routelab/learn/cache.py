@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 def embed_cached(encoder: Encoder, texts: Sequence[str], say: Callable[[str], None]) -> Floats:
-    """One vector per text. A cache that cannot be read or written only costs time."""
+    """Vectors to fit on. A cache that cannot be read or written only costs time."""
     vectors = np.empty((len(texts), encoder.width), dtype=np.float32)
     for start in range(0, len(texts), _CHUNK):
         say(f"Encoding texts: {start:,} of {len(texts):,}")
@@ -30,7 +30,8 @@ def embed_cached(encoder: Encoder, texts: Sequence[str], say: Callable[[str], No
         keys = [text_hash(text) for text in chunk]
         known = _read(encoder, keys)
         missing = {key: text for key, text in zip(keys, chunk, strict=True) if key not in known}
-        fresh = dict(zip(missing, encoder.embed_all(list(missing.values())), strict=True))
+        computed = encoder.embed_all(list(missing.values()), exact=False)
+        fresh = dict(zip(missing, computed, strict=True))
         _write(encoder, fresh)
         known |= fresh
         vectors[start : start + _CHUNK] = [known[key] for key in keys]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -24,28 +23,32 @@ class Corpus:
     ) -> None:
         self.texts = [strip_boilerplate(text, boilerplate) for text in texts]
         self.groups = groups
-        self.say = say
         self.notes: list[str] = []
         self.encoder: Encoder | None = None
+        self._say = say
+        self._vectors: dict[str, Floats] = {}
+        self._served: dict[int, Floats] = {}
         try:
             self.encoder = None if encoder is None else Encoder.find(encoder)
         except ModelError as error:
             if encoder != DEFAULT_ENCODER:
                 raise
             self.notes.append(f"Trained on words alone, which is often less accurate. {error}")
-        self._embedded = np.zeros(len(texts), dtype=bool)
 
-    def embeddings(self, rows: Ints) -> Floats | None:
-        """Each text is encoded when first asked for, and once."""
+    def embed(self, texts: Sequence[str]) -> Floats | None:
+        """Vectors to fit on. Each text is encoded when first asked for, and once."""
         if self.encoder is None:
             return None
-        if len(missing := rows[~self._embedded[rows]]):
-            texts = [self.texts[row] for row in missing]
-            self._vectors[missing] = embed_cached(self.encoder, texts, self.say)
-            self._embedded[missing] = True
-        return self._vectors[rows]
+        missing = [text for text in dict.fromkeys(texts) if text not in self._vectors]
+        vectors = embed_cached(self.encoder, missing, self._say)
+        self._vectors.update(zip(missing, vectors, strict=True))
+        return np.array([self._vectors[text] for text in texts], dtype=np.float32)
 
-    @cached_property
-    def _vectors(self) -> Floats:
-        assert self.encoder is not None
-        return np.zeros((len(self.texts), self.encoder.width), dtype=np.float32)
+    def embed_as_served(self, rows: Sequence[int]) -> dict[int, Floats]:
+        """By row, exactly the vector that the saved model will compute."""
+        if self.encoder is None:
+            return {}
+        missing = [row for row in rows if row not in self._served]
+        vectors = self.encoder.embed_all([self.texts[row] for row in missing])
+        self._served.update(zip(missing, vectors, strict=True))
+        return {row: self._served[row] for row in rows}

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,6 +23,9 @@ _HEAD_TOKENS = 64
 _TAIL_TOKENS = 32
 _CHARS_PER_TOKEN = 12
 _MOST_THREADS = 8
+_TOKENS_PER_PASS = 192
+_RECIPE = f"ends {_HEAD_TOKENS} {_TAIL_TOKENS}, two layers, shared passes"
+_LAYER_OUTPUT = re.compile(rb"/encoder/layer\.\d+/output/LayerNorm/Add_1_output_0")
 
 
 class Encoder:
@@ -32,7 +36,7 @@ class Encoder:
         from tokenizers import Tokenizer
 
         self.name, self.graph, self.tokenizer = name, graph, tokenizer
-        digest = hashlib.sha256(f"{_HEAD_TOKENS} {_TAIL_TOKENS}".encode() + tokenizer)
+        digest = hashlib.sha256(_RECIPE.encode() + tokenizer)
         digest.update(graph)
         self.fingerprint = digest.hexdigest()[:24]
 
@@ -42,9 +46,13 @@ class Encoder:
         options.log_severity_level = 4
         try:
             self._tokenizer = Tokenizer.from_str(tokenizer.decode()).compile()
-            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+            inner = _inner_layer(graph)
+            runnable = graph + _as_output(inner) if inner else graph
+            self._session = onnxruntime.InferenceSession(
+                runnable, options, ["CPUExecutionProvider"]
+            )
             self._inputs = [it.name for it in self._session.get_inputs()]
-            self._output = [self._session.get_outputs()[0].name]
+            self._outputs = [self._session.get_outputs()[0].name, *filter(None, [inner])]
             self.width = len(self.embed("a first text"))
         except Exception as error:  # Neither library has a base class for its errors.
             raise ModelError(f'The encoder "{name}" cannot be run: {_first_line(error)}') from None
@@ -65,28 +73,43 @@ class Encoder:
             raise ModelError(f'The encoder "{name}" cannot be read: {error}') from None
 
     def embed(self, text: str) -> Floats:
-        ids = np.array([self._token_ids(text)], dtype=np.int64)
+        vector: Floats = self._run([self._token_ids(text)])[0]
+        return vector
+
+    def embed_all(self, texts: Sequence[str], *, exact: bool = True) -> Floats:
+        """What `embed` gives each text, using every core.
+
+        Without `exact`, texts of one length share a pass, which is up to three times as fast. An
+        int8 graph scales its activations over the whole pass, so the vectors then differ a little.
+        """
+        tokens = [self._token_ids(text) for text in texts]
+        by_length: dict[int, list[int]] = {}
+        for row, ids in enumerate(tokens):
+            by_length.setdefault(len(ids), []).append(row)
+        passes = []
+        for length, rows in by_length.items():
+            size = 1 if exact else max(_TOKENS_PER_PASS // max(length, 1), 1)
+            passes += [rows[start : start + size] for start in range(0, len(rows), size)]
+        vectors = np.empty((len(texts), self.width), dtype=np.float32)
+        pool = ThreadPoolExecutor(_thread_count())
+        try:
+            results = pool.map(self._run, ([tokens[row] for row in rows] for rows in passes))
+            for rows, result in zip(passes, results, strict=True):
+                vectors[rows] = result
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return vectors
+
+    def _run(self, tokens: list[list[int]]) -> Floats:
+        ids = np.array(tokens, dtype=np.int64)
         offered = {
             "input_ids": ids,
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
         }
-        states = self._session.run(self._output, {it: offered[it] for it in self._inputs})[0][0]
-        vector: Floats = (states.sum(axis=0) if states.ndim == 2 else states).astype(np.float32)
-        vector /= np.sqrt(vector @ vector) or 1.0
-        return vector
-
-    def embed_all(self, texts: Sequence[str]) -> Floats:
-        # An int8 graph scales its activations over the whole batch, so a batched text would get
-        # another vector than it gets alone at serving time. Threads give the speed instead.
-        vectors = np.empty((len(texts), self.width), dtype=np.float32)
-        pool = ThreadPoolExecutor(_thread_count())
-        try:
-            for row, vector in enumerate(pool.map(self.embed, texts)):
-                vectors[row] = vector
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return vectors
+        layers = self._session.run(self._outputs, {it: offered[it] for it in self._inputs})
+        pooled = [_unit(it.sum(axis=1) if it.ndim == 3 else it) for it in layers]
+        return _unit(np.sum(pooled, axis=0, dtype=np.float32))
 
     def _token_ids(self, text: str) -> list[int]:
         head, tail = _HEAD_TOKENS * _CHARS_PER_TOKEN, _TAIL_TOKENS * _CHARS_PER_TOKEN
@@ -97,6 +120,30 @@ class Encoder:
         if len(ids) > _HEAD_TOKENS + _TAIL_TOKENS:
             return ids[:_HEAD_TOKENS] + ids[-_TAIL_TOKENS:]
         return ids
+
+
+def _unit(vectors: Floats) -> Floats:
+    scaled: Floats = vectors / np.sqrt((vectors * vectors).sum(axis=1, keepdims=True) + 1e-12)
+    return scaled
+
+
+def _inner_layer(graph: bytes) -> str | None:
+    """In an exported BERT, the layer two below the top.
+
+    The top layer is tuned to keep a text's topic. This one still holds its phrasing, which tells
+    a question from an order, and reading it costs nothing.
+    """
+    layers = sorted(set(_LAYER_OUTPUT.findall(graph)), key=lambda name: (len(name), name))
+    # The top layer's output goes by another name, so the last of these is one below it.
+    return layers[-2].decode() if len(layers) >= 4 else None
+
+
+def _as_output(name: str) -> bytes:
+    """Protobuf for `graph { output { name } }`, which appended to a model adds that output."""
+    message = name.encode()
+    for field in (1, 12, 7):
+        message = bytes([field << 3 | 2, len(message)]) + message
+    return message
 
 
 def _in_folder(folder: Path) -> tuple[Path, Path]:

@@ -13,7 +13,8 @@ from routelab.learn.arrays import Floats, Sparse
 from routelab.learn.lexicon import Lexicon
 from routelab.learn.reading import grams_of, read
 
-_MOST_TERMS = 300_000
+_MOST_TERMS = 200_000
+_MOST_COUNTED = 3_000_000
 _MOST_WEIGHTS = 12_000_000
 _WHOLE_WORD = 0.5
 
@@ -39,14 +40,18 @@ def build_features(texts: Sequence[str], n_labels: int) -> Features:
     for text in texts:
         reading = read(text)
         words.update(reading.words)
-        others.update(chain(*reading[1:]))
+        others.update(chain.from_iterable(terms for terms, _ in reading.blocks))
+        if len(others) > _MOST_COUNTED:
+            others = Counter(dict(others.most_common(_MOST_COUNTED // 4)))
     room = min(_MOST_TERMS, _MOST_WEIGHTS // max(n_labels, 1))
     counts = dict(words.most_common(room // 3))
     n_words = len(counts)
     grams = Counter(chain.from_iterable(map(grams_of, counts)))
-    counts |= {gram: count for gram, count in grams.most_common(room // 3) if count > 1}
+    counts |= dict(grams.most_common(room // 3))
     counts |= dict(others.most_common(room - len(counts)))
-    rarity = 1 + np.log((1 + len(texts)) / (1 + np.array(list(counts.values()), dtype=float)))
+    # A gram is rare among words, and any other term among texts.
+    among = np.array([n_words if term in grams else len(texts) for term in counts])
+    rarity = 1 + np.log((1 + among) / (1 + np.array(list(counts.values()))))
     lexicon = Lexicon(list(counts), np.maximum(rarity, 1).astype(np.float32))
 
     known = np.empty(len(texts))

@@ -1,18 +1,39 @@
 """Fitting one axis: both stages, their mix, and the gate between them, all by validation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from routelab.core.verdict import encode_set
 from routelab.learn.arrays import Bools, Floats, Ints, as_stored
-from routelab.learn.axis import AxisModel, EncoderHead, Label, confidence_of, probabilities_of
-from routelab.learn.calibration import fit_mix
+from routelab.learn.axis import (
+    AxisModel,
+    EncoderHead,
+    Kind,
+    Label,
+    centred,
+    confidence_of,
+    evidence_of,
+    lead_of,
+    probabilities_of,
+)
+from routelab.learn.calibration import fit_mix, fit_sharpness
 from routelab.learn.corpus import Corpus
-from routelab.learn.features import build_features
-from routelab.learn.scorers import SHARPNESS, fit_kernel, fit_terms, kernel
-from routelab.learn.splits import assign_folds
-from routelab.learn.targets import AxisData, as_values, labels_of, truth_of
+from routelab.learn.examples import Examples, gather
+from routelab.learn.features import Features, build_features
+from routelab.learn.kernel import centroids_of, fit_kernel
+from routelab.learn.scorers import Linear, fit_counts, fit_imitation, fit_margins, fit_order
+from routelab.learn.targets import AxisData
+
+_USUAL_HEAD_SLOPES = (0.35, 2.0, 2.0)
+_UNFAMILIAR_SHARE = 0.005
+"""The share of ordinary traffic that each of the two tests of familiarity may turn away."""
+_WORTH_OF_CONFIDENCE = 0.15
+_ENCODER_PRICE = 0.05
+"""The chance of mending an answer that makes a pass of the encoder worth its time."""
+_ROWS_FOR_FULL_PRICE = 9000
+_LEAST_GAIN = 0.002
+_MOST_ENTRIES = 40_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,55 +48,146 @@ class Fit:
     encoder_share: float
 
 
-def fit_axis(corpus: Corpus, rows: Ints, data: AxisData, seed: int) -> Fit:
-    tags = data.kind == "tags"
-    values = as_values([data.targets[row] for row in rows], data.kind)
-    labels = labels_of(values, data)
-    truth = truth_of(values, labels, data.kind)
-    features = build_features([corpus.texts[row] for row in rows], len(labels))
-    matrix = features.terms @ features.spelling
-    embeddings = corpus.embeddings(rows)
-    folds = assign_folds(corpus.groups[rows], np.unique(values, return_inverse=True)[1], 5, seed)
-    tested = np.flatnonzero(folds < (5 if len(rows) < 4000 else 1))
-    first, second = np.zeros((2, *truth.shape))
-    for fold in np.unique(folds[tested]):
-        test = folds == fold
-        if test.all():
-            continue
-        weights, intercepts = fit_terms(matrix[~test], truth[~test], seed)
-        first[test] = matrix[test] @ weights + intercepts
-        if embeddings is not None:
-            landmarks, weights = fit_kernel(embeddings[~test], truth[~test])
-            second[test] = kernel(embeddings[test], landmarks) @ weights
-    first, second = first[tested], second[tested]
-    (slope,), bias = fit_mix([first], truth[tested], tags=tags)
-    shares = probabilities_of(slope * first + bias, tags=tags)
-    weights, intercepts = fit_terms(matrix, truth, seed)
-    table = as_stored(slope * (features.spelling @ weights))
-    least_known = max(float(np.quantile(features.known, 0.005)) - 1e-6, 0.0)
-    familiar = features.known[tested] > least_known
-    model = AxisModel(
-        data.kind, labels, 0.0, features.lexicon, table, slope * intercepts + bias, least_known
-    )
-    hard = np.zeros(len(tested), dtype=bool)
-    if embeddings is not None:
-        slopes, bias = fit_mix([first, second], truth[tested], tags=tags)
-        landmarks, weights = fit_kernel(embeddings, truth)
-        model.head = EncoderHead(
-            landmarks,
-            (slopes[1] * weights).astype(np.float32),
-            np.full(len(labels), slopes[0] / slope),
-            slopes[0] * intercepts + bias,
-            SHARPNESS,
-            0.9,
-            0.1,
+def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: int) -> Fit:
+    examples = gather(corpus, rows, traffic, data, seed)
+    labels, validated, tags = examples.labels, examples.validated, data.kind == "tags"
+    truth = examples.truth[validated]
+    features = build_features(examples.texts, len(labels))
+    terms, logits = _fit_terms(examples, features, data.kind, seed)
+
+    known = features.known[validated]
+    least_known = max(_low_end(known), 0.0)
+    familiar = known > least_known
+    head, hard = None, np.zeros(len(validated), dtype=bool)
+    if examples.embeddings is not None:
+        head, mixed, near = _fit_head(examples, examples.embeddings, logits, tags, seed)
+        if _helps(logits, mixed, truth, tags):
+            gate = _choose_gate(logits, mixed, len(rows), tags)
+            hard = (lead_of(logits, tags=tags) < gate) | ~familiar
+            familiar &= near | ~hard
+        else:
+            head = None
+
+    # Each stage answers only its own kind of text, so each is calibrated on that kind.
+    sharpness = fit_sharpness(logits[~hard], truth[~hard], tags=tags)
+    logits = sharpness * logits
+    if head is not None:
+        factor = fit_sharpness(mixed[hard], truth[hard], tags=tags)
+        logits[hard] = factor * mixed[hard]
+        head = replace(
+            head,
+            slopes=factor * head.slopes / [sharpness, 1, 1],
+            bias=factor * head.bias,
+            novelty=factor * head.novelty,
+            gate=sharpness * gate,
         )
-        hard = (confidence_of(shares, tags=tags) < 0.9) | ~familiar
-        mixed = probabilities_of(slopes[0] * first + slopes[1] * second + bias, tags=tags)
-        shares[hard] = mixed[hard]
+    table = as_stored(sharpness * (features.spelling @ terms.weights))
+    bias = sharpness * terms.intercepts.astype(np.float64)
+    model = AxisModel(data.kind, labels, 0.0, features.lexicon, table, bias, least_known, head)
+
     if tags:
-        answers = [encode_set(labels[it] for it in np.flatnonzero(row > 0.5)) for row in shares]
+        values = [encode_set(labels[it] for it in np.flatnonzero(row > 0)) for row in logits]
     else:
-        answers = [labels[it] for it in shares.argmax(axis=1)]
-    confidences = confidence_of(shares, tags=tags)
-    return Fit(model, rows[tested], answers, confidences, familiar, float(hard.mean()))
+        values = [labels[it] for it in logits.argmax(axis=1)]
+    confidences = confidence_of(probabilities_of(logits.astype(float), tags=tags), tags=tags)
+    return Fit(model, rows[validated], values, confidences, familiar, float(hard.mean()))
+
+
+def _fit_terms(
+    examples: Examples, features: Features, kind: Kind, seed: int
+) -> tuple[Linear, Floats]:
+    """The first stage, and its out-of-fold logits."""
+    validated, folds = examples.validated, examples.folds
+    scores: dict[int, Floats] = {}
+    for fold in np.unique(folds[validated]):
+        within = folds[validated] == fold
+        tested = features.terms[validated[within]] @ features.spelling
+        for index, (scorer, _) in enumerate(
+            _scorers(examples, features, folds != fold, kind, seed)
+        ):
+            scores.setdefault(index, np.zeros((len(validated), len(examples.labels))))
+            scores[index][within] = tested @ scorer.weights + scorer.intercepts
+    everything = np.ones(len(folds), dtype=bool)
+    scorers, usual = zip(*_scorers(examples, features, everything, kind, seed), strict=True)
+    mix = fit_mix(list(scores.values()), usual, examples.truth[validated], tags=kind == "tags")
+    weighted = list(zip(mix.slopes.tolist(), scorers, strict=True))
+    weights = sum((slope * it.weights for slope, it in weighted), np.float32(0))
+    intercepts = sum((slope * it.intercepts for slope, it in weighted), mix.bias)
+    return Linear(np.asarray(weights), intercepts), mix.logits
+
+
+def _scorers(
+    examples: Examples, features: Features, allowed: Bools, kind: Kind, seed: int
+) -> list[tuple[Linear, float]]:
+    """Each scorer fitted on the allowed texts, with the slope that it usually earns."""
+    rows = np.flatnonzero(allowed[: len(examples.truth)])
+    entries = (features.terms[rows] != 0) @ np.diff(features.spelling.indptr)
+    if entries.sum() > _MOST_ENTRIES:
+        # The solver holds several copies of its matrix, so very many long texts are sampled.
+        count = int(len(rows) * _MOST_ENTRIES / entries.sum())
+        rows = examples.sample(rows, count, seed)
+    matrix, truth = features.terms[rows] @ features.spelling, examples.truth[rows]
+    counts = fit_counts(matrix, truth, tags=kind == "tags")
+    scorers = [(fit_margins(matrix, truth, seed, counts), 2.5), (counts, 0.1)]
+    if kind == "levels" and truth.shape[1] > 2:
+        scorers.append((fit_order(matrix, truth, seed), 1.0))
+    if examples.embeddings is not None:
+        encoded = np.concatenate([examples.landmarks, examples.unlabelled])
+        kept = allowed[encoded]
+        imitation = Linear(np.zeros_like(scorers[0][0].weights), np.zeros(truth.shape[1]))
+        if kept[: len(examples.landmarks)].any():
+            points = centred(examples.embeddings[kept], examples.embeddings[kept].mean(axis=0))
+            members = examples.truth[examples.landmarks[allowed[examples.landmarks]]]
+            centroids = centroids_of(points[: len(members)], members)
+            terms = features.terms[encoded[kept]]
+            imitation = fit_imitation(terms, features.spelling, points @ centroids.T)
+        scorers.append((imitation, 9.0))
+    return scorers
+
+
+def _fit_head(
+    examples: Examples, embeddings: Floats, logits: Floats, tags: bool, seed: int
+) -> tuple[EncoderHead, Floats, Bools]:
+    """The second stage, its out-of-fold logits, and which validated texts it finds familiar."""
+    centre = embeddings.mean(axis=0)
+    points = as_stored(centred(embeddings[: len(examples.landmarks)], centre))
+    folds = examples.folds[examples.validated]
+    fit = fit_kernel(points, examples.truth[examples.landmarks], folds, seed)
+    evidence, truth = evidence_of(logits, fit.scores), examples.truth[examples.validated]
+    mix = fit_mix(evidence, _USUAL_HEAD_SLOPES, truth, tags=tags, distance=1 - fit.nearest)
+    least = _low_end(fit.nearest)
+    weights = as_stored(fit.weights)
+    head = EncoderHead(centre, fit.points, weights, mix.slopes, mix.bias, mix.novelty, 0.0, least)
+    return head, mix.logits, fit.nearest >= least
+
+
+def _low_end(values: Floats) -> float:
+    return float(np.quantile(values, _UNFAMILIAR_SHARE, method="lower")) - 1e-6
+
+
+def _helps(plain: Floats, mixed: Floats, truth: Bools, tags: bool) -> bool:
+    """Whether the encoder may lower the Brier score, with the benefit of the doubt."""
+    before, after = (
+        ((probabilities_of(it, tags=tags) - truth) ** 2).sum(axis=1) for it in (plain, mixed)
+    )
+    gains = before - after
+    return bool(gains.mean() + gains.std() / np.sqrt(len(gains)) > _LEAST_GAIN)
+
+
+def _choose_gate(plain: Floats, mixed: Floats, n_rows: int, tags: bool) -> float:
+    """The lead below which the encoder mends enough answers to pay for its time."""
+    # Gains as the second stage expects them vary far less than a count of mended answers.
+    shares = probabilities_of(mixed, tags=tags)
+    if tags:
+        kept = np.where(plain > 0, shares, 1 - shares).prod(axis=1)
+    else:
+        kept = shares[np.arange(len(shares)), plain.argmax(axis=1)]
+    # A pass that changes no answer can still mend a confidence, and so what gets declined.
+    before = probabilities_of(plain, tags=tags)
+    divergence = (shares * np.log((shares + 1e-9) / (before + 1e-9)) - shares + before).sum(axis=1)
+    gains = confidence_of(shares, tags=tags) - kept + _WORTH_OF_CONFIDENCE * divergence
+    # With few rows validation misses gains that new traffic would show, so accuracy comes first.
+    price = _ENCODER_PRICE * min(1.0, n_rows / _ROWS_FOR_FULL_PRICE) ** 3
+    leads = lead_of(plain, tags=tags)
+    order = np.argsort(leads)
+    return float(leads[order[np.cumsum(gains[order] - price).argmax()]]) + 1e-6

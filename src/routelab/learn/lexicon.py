@@ -1,19 +1,9 @@
 """The terms that a model knows, and the weight that each has in a text."""
 
-from math import sqrt
-from typing import NamedTuple
+from math import hypot, sqrt
 
 from routelab.learn.arrays import Floats
 from routelab.learn.reading import GRAM, Reading, grams_of
-
-_PAIRS, _CLOSING, _BODY, _SHAPE = 0.7, 0.5, 0.5, 0.2
-
-
-class Weighed(NamedTuple):
-    rows: list[int]
-    weights: list[float]
-    known: float
-    """The share of the opening's words that training saw."""
 
 
 class Lexicon:
@@ -26,40 +16,35 @@ class Lexicon:
         self._rarity: list[float] = rarity.tolist()
         self._unseen = max(self._rarity, default=1.0)
 
-    def weigh(self, reading: Reading) -> Weighed:
-        row_of, rarity = self.row_of.get, self._rarity
-        rows, unseen = [], []
-        for word in reading.words:
-            if (row := row_of(word)) is None:
-                unseen.append(word)
-            else:
-                rows.append(row)
-        known = len(rows) / (len(reading.words) or 1)
+    def weigh(self, reading: Reading) -> tuple[list[int], list[float], float]:
+        """Rows, their weights, and the share of the opening's words that training saw."""
+        row_of, rarity, words = self.row_of.get, self._rarity, reading.words
+        rows = [row for row in map(row_of, words) if row is not None]
+        n_unseen = len(words) - len(rows)
+        known = len(rows) / (len(words) or 1)
         weights = [rarity[row] for row in rows]
-        norm = sqrt(sum([w * w for w in weights]) + len(unseen) * self._unseen**2) or 1.0
-        weights = [w / norm for w in weights]
-        for word in unseen:
-            gram_rows, gram_weights = self.spell(word)
-            rows += gram_rows
-            weights += [w * self._unseen / norm for w in gram_weights]
-        for terms, share in (
-            (reading.pairs, _PAIRS),
-            (reading.closing, _CLOSING),
-            (reading.body, _BODY),
-            (reading.shape, _SHAPE),
-        ):
+        # Unseen terms count in every norm, so a text of mostly new words gets weak scores.
+        norm = hypot(*weights, sqrt(n_unseen) * self._unseen)
+        weights = [weight / norm for weight in weights]
+        if n_unseen:
+            for word in words:
+                if word not in self.row_of:
+                    gram_rows, gram_weights = self.spell(word, self._unseen / norm)
+                    rows += gram_rows
+                    weights += gram_weights
+        for terms, share in reading.blocks:
             if found := [row for row in map(row_of, terms) if row is not None]:
-                block = [rarity[row] for row in found]
-                norm = sqrt(sum([w * w for w in block])) / share
                 rows += found
-                weights += [w / norm for w in block]
-        return Weighed(rows, weights, known)
+                weights += [share / sqrt(len(terms))] * len(found)
+        return rows, weights, known
 
-    def spell(self, word: str) -> tuple[list[int], list[float]]:
-        """A word as a vector over its character grams."""
+    def spell(self, word: str, length: float = 1.0) -> tuple[list[int], list[float]]:
+        """A word as a vector of the given length over its character grams."""
         grams = grams_of(word)
         rows = [row for row in map(self.row_of.get, grams) if row is not None]
-        return rows, [1 / sqrt(len(grams))] * len(rows)
+        weights = [self._rarity[row] for row in rows]
+        scale = length / hypot(*weights, sqrt(len(grams) - len(rows)) * self._unseen)
+        return rows, [weight * scale for weight in weights]
 
     def attribute(self, reading: Reading) -> list[tuple[str, int, float]]:
         """Each row and weight of `weigh` with its term, a gram going by its unseen word."""

@@ -2,18 +2,24 @@
 
 import re
 import unicodedata
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from operator import add
 
 _END_CHARS = 2048
 """How much of each end of a long text is read."""
 _END_WORDS = 32
+_FIRST_WORDS = 4
 _LONGEST_WORD = 24
-_GRAM_SIZES = (2, 3, 4, 5)
 
 # No word holds a space, so terms with one cannot be mistaken for words.
 START, END = "<s>", "</s>"
-CLOSING, BODY, SHAPE, GRAM = "<end> ", "<body> ", "<shape> ", "<gram> "
+FIRST, OPENING, CLOSING, BODY = "<first> ", "<opening> ", "<closing> ", "<body> "
+SHAPE, GRAM = "<shape> ", "<gram> "
+_LENGTHS, _ROUGH_LENGTHS, _LINES, _COMMAS = (
+    [f"{SHAPE}{name} {size}" for size in range(128)]
+    for name in ("length", "rough length", "lines", "commas")
+)
 
 _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese and Khmer.
@@ -25,13 +31,12 @@ _WORD = re.compile(
 _IS_UNSPACED = re.compile(rf"[{_UNSPACED}]{{3}}")
 
 
-class Reading(NamedTuple):
+@dataclass(slots=True)
+class Reading:
     words: list[str]
     """The distinct words of the opening, which is all of a short text."""
-    pairs: list[str]
-    closing: list[str]
-    body: list[str]
-    shape: list[str]
+    blocks: list[tuple[list[str], float]]
+    """Other terms, in blocks that each carry a set weight however many terms they hold."""
 
 
 def clip(text: str) -> str:
@@ -55,37 +60,44 @@ def split_words(text: str) -> list[str]:
 
 
 def read(text: str) -> Reading:
-    words = split_words(clip(text))
-    shape = [f"{SHAPE}length {(len(text) ** 2).bit_length()}"]
+    clipped = clip(text)
+    words = split_words(clipped)
+    shape = [
+        _LENGTHS[(len(text) ** 2).bit_length()],
+        _ROUGH_LENGTHS[len(text).bit_length()],
+        _LINES[clipped.count("\n").bit_length()],
+        _COMMAS[clipped.count(",").bit_length()],
+    ]
+    blocks = [(shape, 0.3), ([FIRST + it for it in words[:_FIRST_WORDS]], 0.3)]
     if len(words) <= _END_WORDS:
-        return Reading(list(dict.fromkeys(words)), _pairs([START, *words, END]), [], [], shape)
-    opening, closing = words[:_END_WORDS], words[-_END_WORDS:]
-    return Reading(
-        list(dict.fromkeys(opening)),
-        _pairs([START, *opening]),
-        [CLOSING + it for it in (*dict.fromkeys(closing), *_pairs([*closing, END]))],
-        [BODY + it for it in dict.fromkeys(words)],
-        shape,
-    )
+        blocks.append((_pairs([START, *words, END]), 0.7))
+        return Reading(list(dict.fromkeys(words)), blocks)
+    opening, closing = list(dict.fromkeys(words[:_END_WORDS])), words[-_END_WORDS:]
+    pairs = list(dict.fromkeys(_pairs([START, *words[:_END_WORDS]])))
+    blocks += [
+        (pairs, 0.7),
+        # The same opening can mean another thing when material follows it.
+        ([OPENING + it for it in opening + pairs], 0.5),
+        ([CLOSING + it for it in dict.fromkeys(closing + _pairs([*closing, END]))], 0.5),
+        ([BODY + it for it in dict.fromkeys(words)], 0.5),
+    ]
+    return Reading(opening, blocks)
 
 
 def grams_of(word: str) -> list[str]:
-    """The runs of characters in a word, through which an unseen word borrows from seen ones."""
+    """Runs of three and four characters, through which an unseen word borrows from seen ones."""
     padded = f" {word} "
-    return [
-        GRAM + padded[start : start + size]
-        for size in _GRAM_SIZES
-        for start in range(len(padded) - size + 1)
-    ]
+    threes = [GRAM + padded[start : start + 3] for start in range(len(word))]
+    return threes + [*map(add, threes, padded[3:])]
 
 
 def _pairs(words: list[str]) -> list[str]:
-    return list(dict.fromkeys(map(" ".join, pairwise(words))))
+    return [*map(" ".join, pairwise(words))]
 
 
 def wording_of(term: str) -> str:
     """A term as a person would read it."""
     if term.startswith(SHAPE):
-        return f"({term.removeprefix(SHAPE).rpartition(' ')[0]})"
-    words = term.removeprefix(CLOSING).removeprefix(BODY).split()
-    return " ".join(word for word in words if word not in (START, END))
+        return f"({term.split()[-2]})"
+    marks = (START, END, *(it.strip() for it in (FIRST, OPENING, CLOSING, BODY)))
+    return " ".join(word for word in term.split() if word not in marks)

@@ -147,7 +147,8 @@ def learning_curve(
     sizes = {round(share * len(rest)) for share in _CURVE_SHARES}
     curve = []
     for size in sorted(it for it in sizes if it >= min(10, len(rest))):
-        answers = _answer(fit_axis(corpus, np.sort(rest[:size]), data, seed).model, corpus, test)
+        fit = fit_axis(corpus, np.sort(rest[:size]), rest[:0], data, seed)
+        answers = _answer(fit.model, corpus, test)
         right = sum(value == targets[row] for row, value in zip(test, answers.values, strict=True))
         curve.append((size, right, len(test)))
     return curve
@@ -204,7 +205,8 @@ def _train_axis(
     corpus: Corpus, data: AxisData, plan: _Plan, max_error: float, seed: int
 ) -> tuple[AxisModel, AxisReport]:
     fitted, held = plan.rows[~plan.held[plan.rows]], plan.rows[plan.held[plan.rows]]
-    fit = fit_axis(corpus, fitted, data, seed)
+    traffic = np.setdiff1d(np.flatnonzero(~plan.held), plan.rows)
+    fit = fit_axis(corpus, fitted, traffic, data, seed)
     checked = _answer(fit.model, corpus, held)
     certificate = None
     if len(held):
@@ -216,7 +218,7 @@ def _train_axis(
     if len(held) and threshold is None:
         # With no certificate to keep true, the held-out rows are worth more as training rows.
         fitted, held = plan.rows, held[:0]
-        fit = fit_axis(corpus, fitted, data, seed)
+        fit = fit_axis(corpus, fitted, traffic, data, seed)
         checked = _answer(fit.model, corpus, held)
 
     model = fit.model
@@ -262,9 +264,8 @@ def _train_axis(
 def _answer(model: AxisModel, corpus: Corpus, rows: Ints) -> _Answers:
     """Answers by the code that serves, so that a certificate is about what gets served."""
     glances = [model.glance(read(corpus.texts[row])) for row in rows]
-    hard = rows[[model.needs_encoder(glance) for glance in glances]] if len(rows) else rows
-    vectors = corpus.embeddings(hard)
-    embeddings = {} if vectors is None else dict(zip(hard, vectors, strict=True))
+    hard = [row for row, it in zip(rows, glances, strict=True) if model.needs_encoder(it)]
+    embeddings = corpus.embed_as_served(hard)
     answers = [model.decide(it, embeddings.get(row)) for row, it in zip(rows, glances, strict=True)]
     return _Answers(
         rows,

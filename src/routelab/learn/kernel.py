@@ -1,0 +1,77 @@
+"""Kernel ridge regression on embeddings, cross-validated from a single factorisation."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, solve
+from scipy.linalg.blas import ssyrk
+from scipy.linalg.lapack import spotri
+
+from routelab.learn.arrays import Bools, Floats, Ints
+from routelab.learn.axis import centred, kernel_of
+
+_RIDGE = 0.1
+_CHUNK = 512
+_MOST_POINTS = 10_000
+"""Fitting takes the cube of this in time, and every pass at serving time reads them all."""
+
+
+class KernelFit(NamedTuple):
+    points: Floats
+    weights: Floats
+    scores: Floats
+    """For each validated row, what a fit without its fold would score."""
+    nearest: Floats
+    """For each validated row, its highest similarity to a row outside its fold."""
+
+
+def centroids_of(points: Floats, truth: Bools) -> Floats:
+    """The direction of each label's points."""
+    return centred(truth.T.astype(np.float32) @ points, np.zeros(1, dtype=np.float32))
+
+
+def fit_kernel(points: Floats, truth: Bools, folds: Ints, seed: int) -> KernelFit:
+    """Fits `points`, of which the last `len(folds)` are validated in those folds."""
+    chances = np.ones(len(points))
+    if len(points) > _MOST_POINTS:
+        first = len(points) - len(folds)
+        chances[:first] = _chances(points[:first], truth[:first], _MOST_POINTS - len(folds))
+        kept = np.random.default_rng(seed).random(len(points)) < chances
+        points, truth, chances = points[kept], truth[kept], chances[kept]
+    first = len(points) - len(folds)
+    gram = kernel_of(ssyrk(1.0, points.T, trans=1, lower=1))
+    # A sampled point stands for others like it, so it is followed more closely.
+    gram[np.diag_indices_from(gram)] += _RIDGE * chances
+    factor = cholesky(gram, lower=True, overwrite_a=True, check_finite=False)
+    weights = cho_solve((factor, True), truth.astype(np.float32), check_finite=False)
+
+    # Leaving out a fold moves its scores by its weights over its block of the inverse, and the
+    # inverse's last rows and columns depend only on the factor's.
+    inverse = spotri(factor[first:, first:], lower=1)[0]
+    scores = truth[first:].astype(np.float32)
+    for fold in np.unique(folds):
+        rows = np.flatnonzero(folds == fold)
+        block = inverse[np.ix_(rows, rows)]
+        scores[rows] -= solve(block, weights[first + rows], lower=True, assume_a="pos")
+
+    nearest = np.empty(len(folds))
+    for start in range(0, len(folds), _CHUNK):
+        part = slice(start, start + _CHUNK)
+        similarity = points[first:][part] @ points.T
+        similarity[:, first:][folds[part, None] == folds] = -1
+        nearest[part] = similarity.max(axis=1)
+    return KernelFit(points, weights, scores, nearest)
+
+
+def _chances(points: Floats, truth: Bools, count: int) -> Floats:
+    """Chances of being kept that sum to about `count`, highest where labels are confusable."""
+    scores = points @ centroids_of(points, truth).T
+    lead = np.where(truth, scores, -1).max(axis=1) - np.where(truth, -1, scores).max(axis=1)
+    hardness = np.exp(-2 * lead.argsort().argsort() / len(lead))
+    # Fewer rows of a label make each one count for more.
+    label = truth.argmax(axis=1)
+    hardness /= np.sqrt(np.bincount(label)[label])
+    chances: Floats = hardness
+    for _ in range(20):
+        chances = np.minimum(chances * count / chances.sum(), 1)
+    return chances
