@@ -151,6 +151,8 @@ def read_amount(value: Any, mark: DecimalMark = None) -> float | None:
 
 
 def read_probability(value: Any) -> float | None:
+    if type(value) is float and 0 <= value <= 1:
+        return value
     number = read_number(value.replace(",", ".") if isinstance(value, str) else value)
     if number is not None and not 0 <= number <= 1:
         if not 1 < number <= 1 + 1e-6:
@@ -213,6 +215,8 @@ def fast_time(written: str) -> int | None:
 
 
 def read_flag(value: Any) -> bool:
+    if type(value) is bool:
+        return value
     if is_nothing(value):
         return False
     if (flag := _FLAGS.get(_spell(value).strip().lower())) is None:

@@ -2,11 +2,11 @@
 
 import csv
 import gzip
-import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import orjson
 import pandas as pd
 
 from routelab.core.errors import DataError
@@ -59,15 +59,14 @@ def _plain_columns(page: pd.DataFrame) -> dict[str, list[Any]]:
 
 
 def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return orjson.dumps(value).decode()
 
 
 def _write_jsonl(pages: Iterable[pd.DataFrame], file: IO[str]) -> None:
-    encode = json.JSONEncoder(ensure_ascii=False).encode
     for page in pages:
         columns = _plain_columns(page)
         for row in zip(*columns.values(), strict=True):
-            file.write(encode(dict(zip(columns, row, strict=True))) + "\n")
+            file.write(_as_json(dict(zip(columns, row, strict=True))) + "\n")
 
 
 def _write_csv(pages: Iterable[pd.DataFrame], file: IO[str], separator: str) -> None:
@@ -80,10 +79,12 @@ def _write_csv(pages: Iterable[pd.DataFrame], file: IO[str], separator: str) -> 
 
 
 def _csv_cells(values: list[Any]) -> list[Any]:
-    return [
-        defuse(it) if isinstance(it, str) else _as_json(it) if isinstance(it, dict) else it
-        for it in values
-    ]
+    """A column holds one type of value."""
+    first = next((it for it in values if it is not None), None)
+    if isinstance(first, str):
+        defused = {it: defuse(it) for it in set(values) if it}
+        return list(map(defused.get, values, values))
+    return [it and _as_json(it) for it in values] if isinstance(first, dict) else values
 
 
 def _write_parquet(pages: Iterable[pd.DataFrame], path: Path) -> None:

@@ -260,9 +260,9 @@ class RowReader:
             "probabilities": cells.read_distribution,
             "score": lambda cell: cells.read_number(cell, mark),
             "chance": cells.read_probability,
-            "in_sample": cells.read_flag,
-            "sampled": cells.read_flag,
-            "text_cut": cells.read_flag,
+            "in_sample": _remembering(cells.read_flag),
+            "sampled": _remembering(cells.read_flag),
+            "text_cut": _remembering(cells.read_flag),
         }
         return readers.get(ours, cells.read_name)
 

@@ -287,8 +287,13 @@ class Table:
         try:
             with pyarrow.parquet.ParquetFile(self.path) as file:
                 batches = file.iter_batches(batch_size=10_000)
-                rows = (row for batch in batches for row in batch.to_pylist())
-                yield from enumerate(map(cells_of, rows), 1)
+                keys = [column_key(name) for name in file.schema_arrow.names]
+                rows = (
+                    dict(zip(keys, cells, strict=True))
+                    for batch in batches
+                    for cells in zip(*map(_parquet_cells, batch.columns), strict=True)
+                )
+                yield from enumerate(rows, 1)
         except pyarrow.ArrowException as error:
             raise DataError(f"Cannot read {self.path}: {error}") from None
 
@@ -319,6 +324,15 @@ class Table:
                 yield from self._under_header(header, body)
         finally:
             book.close()
+
+
+def _parquet_cells(column: Any) -> list[Any]:
+    if column.null_count == len(column):
+        return [None] * len(column)
+    if str(column.type).startswith("timestamp"):  # Python's zones are slow, and the values are UTC.
+        column = column.cast("timestamp[us]", safe=False)
+    cells: list[Any] = column.to_pylist()
+    return cells
 
 
 def _is_blank(cell: Any) -> bool:

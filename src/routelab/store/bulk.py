@@ -9,6 +9,7 @@ from math import nan
 from typing import Any, TypeVar
 
 import numpy as np
+import orjson
 import pandas as pd
 from numpy.typing import NDArray
 from sqlalchemy import Boolean, Connection, Float, Integer, Select, Table, bindparam, func, select
@@ -61,9 +62,24 @@ def _pages_among(
         keys = keys.tolist()
     if not (wanted := sorted(set(keys))):
         return
-    narrowed = query.where(column.in_(bindparam("keys", expanding=True)))
+    listed = query.where(column.in_(bindparam("keys", expanding=True)))
+    unpacked = func.json_each(bindparam("keys")).table_valued("value")
     for batch in batches(wanted, _MOST_PARAMETERS):
-        yield from _pages(connection, narrowed, {"keys": batch})
+        # SQLAlchemy takes longer over each parameter than SQLite does over its row.
+        if connection.dialect.name == "sqlite" and (packed := _as_json(batch)):
+            among = query.where(column.in_(select(unpacked.c.value)))
+            yield from _pages(connection, among, {"keys": packed})
+        else:
+            yield from _pages(connection, listed, {"keys": batch})
+
+
+def _as_json(keys: list[Any]) -> str | None:
+    """None for keys that SQLite would not read back: bytes, and text with a NUL."""
+    try:
+        packed = orjson.dumps(keys).decode()
+    except TypeError:
+        return None
+    return None if "\\u0000" in packed else packed
 
 
 def _pages(
