@@ -6,18 +6,34 @@ from typing import Any
 from routelab.classifiers.base import Classifier
 from routelab.classifiers.decisions import Decisions
 from routelab.classifiers.heuristic import Heuristic
+from routelab.classifiers.judges import CapabilityJudge, CustomJudge, EscalationJudge
 from routelab.classifiers.llm import Llm
 from routelab.classifiers.local import Local
-from routelab.config.classifiers import Entry
+from routelab.classifiers.onnx import OnnxClassifier, is_onnx
+from routelab.classifiers.scores import ScoringLlm, SequenceClassifier
+from routelab.config.classifiers import Entry, LlmEntry, LocalEntry
 from routelab.config.loader import Config
 from routelab.core.errors import ConfigError
+
+
+def _llm(entry: LlmEntry, config: Config) -> Classifier:
+    return (ScoringLlm if entry.config.reply == "scores" else Llm)(entry, config)
+
+
+def _local(entry: LocalEntry, config: Config) -> Classifier:
+    return (OnnxClassifier if is_onnx(entry, config) else Local)(entry, config)
+
 
 TYPES: dict[str, Callable[[Any, Config], Classifier]] = {
     "heuristic": Heuristic,
     "capability_detector": Heuristic,
-    "llm": Llm,
+    "llm": _llm,
     "decisions": Decisions,
-    "local": Local,
+    "local": _local,
+    "sequence_classifier": SequenceClassifier,
+    "capability_judge": CapabilityJudge,
+    "custom_judge": CustomJudge,
+    "escalation_judge": EscalationJudge,
 }
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.stack import ClassifierStack
+from routelab.classifiers.window import task_and_window
 from routelab.config.routers import (
     SLACK,
     CapabilityRouter,
@@ -13,21 +14,23 @@ from routelab.config.routers import (
     EscalationRouter,
     JudgedRouter,
 )
+from routelab.core.hashing import text_hash
 from routelab.core.request import Request
-from routelab.core.verdict import BOUNDARY, Outcome, Verdict
+from routelab.core.verdict import BOUNDARY, UNMATCHED, Outcome, Verdict
 from routelab.providers.targets import Target
 from routelab.routing.decision import Decision, RefusedError
 from routelab.routing.destinations import Destinations
 from routelab.routing.rules import check_label
-from routelab.routing.sessions import Pin, Pins, switchyard_session
+from routelab.routing.sessions import Pin, Pins, is_subagent, switchyard_session
+from routelab.routing.transcript import transcript
 
-_STEPS = {"supported": 0, "uncertain": 1, "unmatched": 1, "unsupported": 2}
+_STEPS = {"supported": 0, "uncertain": 1, "unsupported": 2}
 _STREAK_SECONDS = 3600.0
 
 
-def steps_for(boundary: str | None) -> int:
+def steps_for(boundary: str | None, unmatched_steps: int = 1) -> int:
     """A judge that names no boundary is held to the base threshold."""
-    return _STEPS.get(boundary or "", 0)
+    return unmatched_steps if boundary == UNMATCHED else _STEPS.get(boundary or "", 0)
 
 
 class Judged(ABC):
@@ -38,14 +41,27 @@ class Judged(ABC):
         self._stack, self._destinations = stack, destinations
         options = entry.config
         self._judge, self._fail_open = options.judge, options.fail_open
-        self._axis = options.axis
+        self._axis, self.subagents_only = options.axis, options.subagents_only
         label = None if isinstance(entry, CustomRouter) else entry.config.label
         check_label(stack, options.judge, options.axis, label, ("routers", index, "config"))
 
-    @abstractmethod
-    async def route(self, decision: Decision, asker: Asker) -> Sequence[Target]: ...
+    async def route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
+        if self.subagents_only and not is_subagent(decision.request):
+            return ()
+        return await self._route(decision, asker)
 
-    async def _verdict(self, decision: Decision, asker: Asker, request: Request) -> Verdict | None:
+    @abstractmethod
+    async def _route(self, decision: Decision, asker: Asker) -> Sequence[Target]: ...
+
+    async def _verdict(
+        self, decision: Decision, asker: Asker, text: str | None = None
+    ) -> Verdict | None:
+        """What the judge says about the request, or about `text` in its place."""
+        request = decision.request
+        if text is not None:
+            request = Request.from_text(text)
+            # Whatever it has said so far was about the request.
+            decision.classified.standing.pop(self._judge, None)
         await self._stack.consult([self._judge], request, asker, decision.classified)
         verdict = decision.classified.said_by(self._judge, self._axis)
         if verdict and verdict.unreached and not self._fail_open:
@@ -74,9 +90,12 @@ class Capability(Judged):
         super().__init__(entry, index, stack, destinations)
         self._options = entry.config
 
-    async def route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
-        options = self._options
-        verdict = await self._verdict(decision, asker, decision.request)
+    async def _route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
+        options, text = self._options, None
+        if options.recent_turn_window is not None:
+            shown = task_and_window(decision.request.turns, options.recent_turn_window)
+            text = "\n".join(f"[{role}] {words}" for role, words in shown)
+        verdict = await self._verdict(decision, asker, text)
         p_solve = verdict.score_for(options.label) if verdict else None
         if p_solve is None:
             return self._choose(
@@ -87,7 +106,10 @@ class Capability(Judged):
             )
         said = decision.classified.said_by(self._judge, BOUNDARY)
         boundary = said.value if said else None
-        threshold = options.base_threshold + steps_for(boundary) * options.threshold_step
+        if said and said.outcome is Outcome.ESCAPED:
+            boundary = UNMATCHED
+        steps = steps_for(boundary, options.unmatched_steps)
+        threshold = options.base_threshold + steps * options.threshold_step
         evidence = (
             f"p_solve is {p_solve:.3g}{f' ({boundary})' if boundary else ''}"
             f" against a threshold of {threshold:.3g}"
@@ -104,16 +126,13 @@ class Custom(Judged):
         super().__init__(entry, index, stack, destinations)
         self._options = entry.config
 
-    async def route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
+    async def _route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
         targets, default = self._options.targets, self._options.default_target
-        verdict = await self._verdict(decision, asker, decision.request)
+        verdict = await self._verdict(decision, asker)
+        label, why = default, f'{self._judge} named no target, so the default "{default}"'
         if verdict and verdict.outcome is Outcome.ANSWERED and verdict.value in targets:
-            return self._choose(
-                decision, f'{self._judge} chose "{verdict.value}"', targets[verdict.value or ""]
-            )
-        return self._choose(
-            decision, f'{self._judge} named no target, so the default "{default}"', targets[default]
-        )
+            label, why = verdict.value or "", f'{self._judge} chose "{verdict.value}"'
+        return self._choose(decision, why, targets[label], *targets.values())
 
 
 class Escalation(Judged):
@@ -130,7 +149,7 @@ class Escalation(Judged):
         super().__init__(entry, index, stack, destinations)
         self._options, self._pins = entry.config, pins
 
-    async def route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
+    async def _route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
         options = self._options
         decision.pin_slot = None  # A pin would keep the session from the judge.
         if self._streak(decision) >= options.confirmations:
@@ -146,13 +165,11 @@ class Escalation(Judged):
 
     async def review(self, decision: Decision, reply: dict[str, Any], asker: Asker) -> bool:
         """Judge the weak model's message. If true, `decision` now names the strong model."""
-        from routelab.routing.transcript import transcript
-
         options = self._options
         text = transcript(
             decision.request, reply, options.recent_turn_window, options.window_message_chars
         )
-        verdict = await self._verdict(decision, asker, Request.from_text(text))
+        verdict = await self._verdict(decision, asker, text)
         streak = self._streak(decision)
         if verdict and verdict.outcome is Outcome.ANSWERED:
             streak = streak + 1 if verdict.value == options.label else 0
@@ -172,7 +189,9 @@ class Escalation(Judged):
 
     def _key(self, decision: Decision) -> str | None:
         session = switchyard_session(decision.request, message_hash=False)
-        return session and f"streak:{self.name}:{session}"
+        if session is None:
+            return None
+        return "streak:" + text_hash(f"{decision.request.client}\0{self.name}\0{session}").hex()
 
     def _streak(self, decision: Decision) -> int:
         pin = self._pins.get(self._key(decision) or "", decision.now)

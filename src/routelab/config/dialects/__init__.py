@@ -1,7 +1,12 @@
 """Other routers' configs, translated into the native format on load."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+# No YAML document has such a line at its left margin.
+_TOML_LINE = re.compile(r"\n(?:schema_version *=|\[(?:routes|targets|llm_clients)[.\]])")
+_SEMANTIC_KEY = re.compile(r"(?:signals|decisions|recipes|global|defaults|backend_refs)[\"' ]*:")
 
 
 @dataclass(frozen=True)
@@ -13,5 +18,14 @@ class Translation:
 
 
 def translate(text: str, path: Path) -> Translation | None:
-    """None if the text is native."""
+    """None if the text is native, which nearly always takes two searches to tell."""
+    if path.suffix.lower() == ".toml" or _TOML_LINE.search(f"\n{text}"):
+        from routelab.config.dialects.switchyard import translate_switchyard
+
+        return Translation(*translate_switchyard(text, path))
+    if _SEMANTIC_KEY.search(text):
+        from routelab.config.dialects.semantic import translate_semantic
+
+        if translated := translate_semantic(text, path):
+            return Translation(*translated)
     return None

@@ -1,0 +1,141 @@
+"""Semantic Router's YAML: its classifier signals, and the decisions that use only those."""
+
+from pathlib import Path
+from typing import Any
+
+from routelab.config.dialects.documents import with_variables, yaml_document
+from routelab.config.dialects.draft import Draft, Json
+from routelab.config.dialects.semantic_decisions import rules_from
+from routelab.config.dialects.semantic_models import Models
+from routelab.config.dialects.semantic_schema import Entrypoint, Recipe, Routing
+from routelab.config.dialects.semantic_signals import EXTERNAL, Signals
+from routelab.config.document import Place
+from routelab.core.errors import not_a
+
+DEFAULT_RECIPE = "default"
+_AUTO_NAMES = ("auto", "vllm-sr/auto", "MoM")
+_NATIVE_ONLY = frozenset({"routers", "classifiers", "aliases"})
+_READ: dict[Place, tuple[str, ...]] = {
+    (): ("version", "providers", "routing", "global", "recipes", "entrypoints"),
+    ("global",): ("router", "model_catalog"),
+    ("global", "router"): ("strategy", "auto_model_name", "auto_model_names"),
+    ("global", "model_catalog"): ("external",),
+}
+_COMPRESSION = ("global", "model_catalog", "modules", "prompt_compression")
+_NO_DEFAULT = "no decision matched, and the config names no default model"
+
+
+def translate_semantic(text: str, path: Path) -> tuple[str, list[str]] | None:
+    """None if the text turns out to be native."""
+    document = yaml_document(text, str(path))
+    if not _is_semantic(document.value):
+        return None
+    draft = Draft(with_variables(document))
+    root = draft.document.value
+    _note_the_rest(draft, root)
+
+    entered = _entrypoints(draft, root)
+    draft.taken.update(name for names in entered.values() for name in names)
+    models = Models(draft, root.get("providers"))
+    signals = Signals(draft, _at(root, EXTERNAL), path)
+    for recipe, (place, written) in _recipes(draft, root).items():
+        names = [it for it in entered.get(recipe, ()) if it not in draft.aliases]
+        draft.aliases |= {name: {"force": {}} for name in names}
+        if not names and recipe != DEFAULT_RECIPE:
+            draft.note(place[:-1], "is left out: no entrypoint leads to it")
+        elif routing := draft.read(Routing, written, place, closed=False):
+            draft.not_carried(routing, place, ["model_bindings"])
+            known = signals.read(routing, place)
+            if rules := rules_from(draft, models, known, routing.decisions, (*place, "decisions")):
+                scope = [*names, ""] if recipe == DEFAULT_RECIPE else names
+                name = "decisions" if recipe == DEFAULT_RECIPE else recipe
+                draft.add_router(name, "policy", scope, {"rules": rules})
+    signals.note_unused()
+    _add_default(draft, models)
+    return draft.finish()
+
+
+def _is_semantic(root: Any) -> bool:
+    if not isinstance(root, dict) or root.keys() & _NATIVE_ONLY:
+        return False
+    marks = [("routing", "signals"), ("routing", "decisions"), ("recipes",), EXTERNAL[:2]]
+    marks += [("providers", "defaults", "default_model"), ("providers", "defaults", "model")]
+    lists_models = isinstance(_at(root, ("providers", "models")), list)
+    return lists_models or any(_at(root, mark) is not None for mark in marks)
+
+
+def _at(value: Any, place: Place) -> Any:
+    for key in place:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _listed(draft: Draft, root: Json, place: Place) -> list[Any]:
+    if not isinstance(found := _at(root, place) or [], list):
+        draft.error(place, "must be a list")
+        return []
+    return found
+
+
+def _note_the_rest(draft: Draft, root: Json) -> None:
+    for place, read in _READ.items():
+        if not isinstance(section := _at(root, place) or {}, dict):
+            draft.error(place, "must be a map")
+            continue
+        for key in section:
+            if key not in read:
+                draft.note((*place, key), "is not carried over")
+    if _at(root, (*_COMPRESSION, "enabled")):
+        draft.note(_COMPRESSION, "is not carried over: classifiers read the message as it was sent")
+
+
+def _entrypoints(draft: Draft, root: Json) -> dict[str, list[str]]:
+    """By recipe, the model names that ask for it."""
+    router = ("global", "router")
+    own = [_at(root, (*router, "auto_model_name"))]
+    own += _listed(draft, root, (*router, "auto_model_names"))
+    recipes = dict.fromkeys([*_AUTO_NAMES, *map(str, filter(None, own))], DEFAULT_RECIPE)
+    known = {
+        DEFAULT_RECIPE,
+        *(str(_at(it, ("name",))) for it in _listed(draft, root, ("recipes",))),
+    }
+    for index, value in enumerate(_listed(draft, root, ("entrypoints",))):
+        if entry := draft.read(Entrypoint, value, ("entrypoints", index), closed=False):
+            if entry.recipe not in known:
+                problem = not_a(entry.recipe, "a recipe", known, "recipes")
+                draft.error(("entrypoints", index, "recipe"), problem)
+            recipes |= dict.fromkeys(entry.model_names, entry.recipe)
+    names: dict[str, list[str]] = {}
+    for name, recipe in recipes.items():
+        names.setdefault(recipe, []).append(name)
+    return names
+
+
+def _recipes(draft: Draft, root: Json) -> dict[str, tuple[Place, Any]]:
+    """Each recipe's `routing`, with its place."""
+    found: dict[str, tuple[Place, Any]] = {
+        DEFAULT_RECIPE: (("routing",), root.get("routing") or {})
+    }
+    for index, value in enumerate(_listed(draft, root, ("recipes",))):
+        if recipe := draft.read(Recipe, value, ("recipes", index), closed=False):
+            if recipe.name in found and found[recipe.name][1]:
+                problem = f'is "{recipe.name}", which already has a routing section'
+                draft.error(("recipes", index, "name"), problem)
+            found[recipe.name] = ("recipes", index, "routing"), recipe.routing
+    return found
+
+
+def _add_default(draft: Draft, models: Models) -> None:
+    if not models.default:
+        problem = "names no default model, so a request that matches no decision is refused"
+        draft.note(("providers", "defaults"), problem)
+        stop = {
+            "name": "no-default",
+            "when": {},
+            "target": {"stop": {"error": 500, "message": _NO_DEFAULT}},
+        }
+        draft.add_router("default", "policy", None, {"rules": [stop]})
+        return
+    first = models.default[0]
+    options = {"default_provider": first["provider"], "default_model": first["model"]}
+    draft.add_router("default", "simple", None, options)

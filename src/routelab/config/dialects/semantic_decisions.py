@@ -1,0 +1,122 @@
+"""Semantic Router's decisions, as the rules of a policy router."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from routelab.config.dialects.draft import Draft, Json, present
+from routelab.config.dialects.semantic_conditions import RuleTree
+from routelab.config.dialects.semantic_models import Models
+from routelab.config.dialects.semantic_schema import Decision, ModelRef
+from routelab.config.dialects.semantic_signals import Known
+from routelab.config.document import Place
+from routelab.core.wording import listing
+
+_ANSWERING_PLUGINS = ("fast_response", "image_gen")
+
+
+@dataclass(frozen=True, eq=False)
+class _Read:
+    decision: Decision
+    place: Place
+    tree: RuleTree
+    target: str | None
+    """None if the decision is left out."""
+    obstacles: list[str]
+
+    @property
+    def is_catch_all(self) -> bool:
+        return not self.tree.when and not self.tree.lacks
+
+    @property
+    def rank(self) -> tuple[int, bool, int, bytes]:
+        it = self.decision
+        return it.tier, self.is_catch_all, -it.priority, it.name.encode("utf-8", "replace")
+
+
+def rules_from(
+    draft: Draft, models: Models, signals: dict[str, Known], decisions: list[Any], place: Place
+) -> list[Json]:
+    """In config order, which decides the rule that a 503 names. `priority` holds the ranking."""
+    found: list[_Read] = []
+    names = set()
+    for index, value in enumerate(decisions):
+        at = (*place, index)
+        if decision := draft.read(Decision, value, at, closed=False):
+            if decision.name in names:
+                draft.error((*at, "name"), f'is "{decision.name}", which is already taken')
+            names.add(decision.name)
+            tree = RuleTree(draft, signals, decision.rules, (*at, "rules"))
+            obstacles = [*tree.lacks, *_obstacles(decision)]
+            target = _target(draft, models, decision, at, needed=not obstacles)
+            obstacles += ["a model to route to"] * (target is None and not obstacles)
+            found.append(_Read(decision, at, tree, target, obstacles))
+
+    priorities: dict[_Read, int] = {}
+    below: list[str] = []
+    for it in sorted(found, key=lambda it: it.rank, reverse=True):
+        if it.target is None:
+            draft.note(it.place, _why_left_out(it, below[:-3:-1]))
+        else:
+            below.append(f'"{it.decision.name}"')
+            priorities[it] = len(below)
+    return [
+        present(
+            {
+                "name": it.decision.name,
+                "note": it.decision.description or None,
+                "priority": priorities[it],
+                "on_unknown": it.tree.on_unknown,
+                "when": it.tree.when,
+                "target": it.target,
+            }
+        )
+        for it in found
+        if it in priorities
+    ]
+
+
+def _obstacles(decision: Decision) -> list[str]:
+    """What, besides its signals, decides who answers."""
+    plugins = [it.get("type") for it in decision.plugins]
+    found = [f'the plugin "{it}"' for it in _ANSWERING_PLUGINS if it in plugins]
+    algorithm = decision.algorithm.get("type") or "static"
+    if algorithm != "static" and len(decision.modelRefs) > 1:
+        found.append(f'the algorithm "{algorithm}"')
+    return found
+
+
+def _target(
+    draft: Draft, models: Models, decision: Decision, place: Place, needed: bool
+) -> str | None:
+    names: list[str] = []
+    members: list[Json] = []
+    for index, value in enumerate(decision.modelRefs):
+        at = (*place, "modelRefs", index)
+        if ref := draft.read(ModelRef, value, at, closed=False):
+            names.append(ref.model)
+            adapter = present({"model": ref.lora_name})
+            members += [it | adapter for it in models.members(ref.model, (*at, "model"))]
+            draft.not_carried(ref, at, ["use_reasoning"])
+    members = members or models.default
+    if not needed or not members:
+        draft.forget_notes(place)
+        return None
+    draft.not_carried(decision, place, ["plugins"])
+    if decision.algorithm.get("type") not in (None, "static"):
+        draft.note((*place, "algorithm"), "is not carried over: there is one model to choose")
+    if len(names) > 1:
+        draft.note(
+            (*place, "modelRefs"), "are tried in order: the first serves, the rest fall back"
+        )
+    return models.alias_for(f"{decision.name}-models", names, members)
+
+
+def _why_left_out(it: _Read, below: list[str]) -> str:
+    heirs = f"to the lower rules, starting with {listing(below)}, or " if below else ""
+    closed = it.tree.on_unknown == "fail_request"
+    return (
+        f'("{it.decision.name}") is left out, as it needs {listing(it.obstacles)}. '
+        f"Requests that it would take now go {heirs}to the default"
+        + ", and none is refused when it cannot be decided"
+        * closed
+    )

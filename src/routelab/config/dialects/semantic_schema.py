@@ -1,0 +1,154 @@
+"""The parts of Semantic Router's YAML that bear on classifier signals and their decisions."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, field_validator
+
+from routelab.config.document import VARIABLE
+from routelab.config.fields import Name, Section, Text
+
+Parts = dict[str, Any]
+"""Read on its own, so that a mistake in it hides none elsewhere."""
+
+
+def _identifier(name: str) -> str:
+    if name != name.strip() or ":" in name:
+        raise ValueError(f'is "{name}", but may have no ":" in it and no spaces around it')
+    return name
+
+
+def _distinct(labels: list[str]) -> list[str]:
+    if len(set(labels)) < len(labels):
+        raise ValueError("has a label twice")
+    return labels
+
+
+Identifier = Annotated[Name, AfterValidator(_identifier)]
+
+
+class Providers(Section):
+    defaults: Parts = {}
+    models: list[Any] = []
+
+
+class Defaults(Section):
+    default_model: Text = ""
+    model: Text = ""
+
+
+class Model(Section):
+    name: Name
+    provider_model_id: Name | None = None
+    api_format: Text = "openai"
+    pricing: Parts = {}
+    backend_refs: list[Any] = []
+
+
+class Pricing(Section):
+    currency: Text = "USD"
+    prompt_per_1m: NonNegativeFloat | None = None
+    completion_per_1m: NonNegativeFloat | None = None
+    cached_input_per_1m: NonNegativeFloat | None = None
+    cache_write_per_1m: NonNegativeFloat | None = None
+
+
+class Backend(Section):
+    name: Name | None = None
+    endpoint: Name | None = None
+    protocol: Literal["http", "https"] = "http"
+    base_url: Name | None = None
+    weight: NonNegativeFloat = 1
+    api_key: Text = ""
+    api_key_env: Name | None = None
+    auth_header: Name = "Authorization"
+    auth_prefix: Text | None = None
+    extra_headers: dict[str, Text] = {}
+    chat_path: Text = "/chat/completions"
+
+
+class External(Section):
+    name: Name
+    model_role: Text = ""
+    llm_provider: Text = ""
+    llm_model_name: Name | None = None
+    llm_endpoint: Parts
+    llm_timeout_seconds: NonNegativeFloat = Field(default=0, allow_inf_nan=False)
+    max_tokens: NonNegativeInt = 0
+    max_response_bytes: NonNegativeInt = 0
+    access_key: Text = ""
+    parser_type: Text = ""
+    temperature: Any = None
+    """Classifiers run at 0 whatever it says."""
+
+
+class Endpoint(Section):
+    address: Name
+    port: Text
+    protocol: Literal["http", "https"] = "http"
+    name: Text = ""
+
+    @field_validator("port")
+    @classmethod
+    def _is_a_port(cls, port: str) -> str:
+        in_range = port.isdecimal() and len(port) < 6 and 1 <= int(port) <= 65535
+        if not in_range and not VARIABLE.fullmatch(port):
+            raise ValueError("must be a number from 1 to 65535")
+        return port
+
+
+class Routing(Section):
+    strategy: Literal["priority", "confidence"] = "priority"
+    signals: Parts = {}
+    decisions: list[Any] = []
+    model_bindings: Any = None
+
+
+class Recipe(Section):
+    name: Name
+    description: Text = ""
+    routing: Parts = {}
+
+
+class Entrypoint(Section):
+    model_names: list[Name]
+    recipe: Name
+
+
+class Signal(Section):
+    name: Identifier
+    description: Text = ""
+    type: Literal["llm", "sequence_classifier", "local", "systemone"]
+    labels: Annotated[list[Identifier], AfterValidator(_distinct)] = Field(min_length=1)
+    model: Name | None = None
+    instructions: Name | None = None
+    model_path: Name | None = None
+    use_cpu: bool | None = None
+    disable_rationale: bool | None = None
+
+
+class Decision(Section):
+    name: Name
+    description: Text = ""
+    priority: int = 0
+    tier: NonNegativeInt = 0
+    rules: Parts = {}
+    modelRefs: list[Any] = []
+    algorithm: Parts = {}
+    plugins: list[Parts] = []
+
+
+class ModelRef(Section):
+    model: Name
+    use_reasoning: bool = False
+    lora_name: Name | None = None
+
+
+class Node(Section):
+    operator: Text = ""
+    conditions: list[Any] | None = None
+    on_unknown: Literal["no_match", "match", "fail_request"] | None = None
+    type: Name | None = None
+    name: Name | None = None
+    label: Name | None = None
+    predicate: Parts | None = None
+    on_error: Literal["no_match", "match"] | None = None
