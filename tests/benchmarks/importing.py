@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from contextlib import closing
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def measure(what, *arguments):
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     facts, cpu = json.loads(output), usage.ru_utime + usage.ru_stime
-    figures = f"{cpu:.1f} | {time.perf_counter() - started:.1f} | {usage.ru_maxrss / 1024:.0f}"
+    figures = f"{cpu:.1f} ({usage.ru_stime:.1f}) | {time.perf_counter() - started:.1f} | {usage.ru_maxrss / 1024:.0f}"
     print(f"| {what} | {facts['rows']:,} | {facts.get('verdicts', 0):,} | {figures} |", flush=True)
 
 
@@ -61,6 +62,10 @@ def arbiter(folder, rows):
     add_traffic(source, rows)
     with closing(sqlite3.connect(source)) as db:
         [(exact,)] = db.execute("SELECT count(*) FROM requests WHERE kind = 'classifier'")
+        started = time.process_time()
+        for table in ("requests", "content_refs", "content"):
+            deque(db.execute(f"SELECT * FROM {table}"), maxlen=0)
+        print(f"| only reading it with sqlite3 | | | {time.process_time() - started:.1f} | | |")
     command = ("import", source, "--config", config, "--store", folder / "store.db")
     measure(f"{exact:,} classifier rows", *command)
     measure("again, with nothing new", *command)
@@ -123,7 +128,7 @@ if __name__ == "__main__":
             ingest(Path(scratch))
     else:
         print(
-            "| Step | Rows | New verdicts | CPU, s | Wall, s | Peak memory, MB |\n"
+            "| Step | Rows | New verdicts | CPU (system), s | Wall, s | Peak memory, MB |\n"
             + "|---" * 6
             + "|"
         )

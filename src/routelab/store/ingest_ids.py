@@ -29,7 +29,10 @@ _WHOLE_ANSWER = itemgetter(0, *range(_VERDICT.index("axis_id"), len(_VERDICT)))
 
 @dataclass(slots=True)
 class Judged(Record):
-    """A record with an id and several verdicts, which costs less than a record for each."""
+    """A record with an id and several verdicts, which costs less than a record for each.
+
+    Its source must not repeat itself: the verdicts are checked against stored ones only.
+    """
 
     verdicts: Sequence[Verdict] = ()
 
@@ -151,6 +154,12 @@ class IdWriter:
             given = it.verdicts if isinstance(it, Judged) else (it.verdict,) if it.verdict else ()
             label = names.label(it.axis, it.label) if it.label is not None and it.axis else None
             start = (item_id, label, it.timestamp if it.judged_at is None else it.judged_at)
+            if item_id >= first_new and isinstance(it, Judged):
+                for verdict in given:
+                    new.append(start + axis_and_verdict_row(names, verdict))
+                if given:
+                    news.add((it.line, item_id))
+                continue
             is_news = False
             for verdict in given:
                 row = start + axis_and_verdict_row(names, verdict)
