@@ -120,6 +120,14 @@ def test_thresholds_may_reach_one_by_a_rounding_error(load):
     assert load(text, "any-name.conf").settings.routers[0].config.base_threshold == 0.7
 
 
+def test_keys_that_switchyard_accepts_and_that_change_no_route_here(load):
+    text = f'fallback_client = "c"\n{ESCALATION}message_hash_fallback = false\nbase_threshold = 0.5'
+    assert [it.split(": ")[1] for it in load(text).advice] == [
+        "fallback_client is not carried over.",
+        "routes.r.base_threshold has no use in escalation mode.",
+    ]
+
+
 def test_a_client_becomes_a_provider(load):
     text = client("timeout_ms = 1500", "max_retries = 0", 'extra_headers = { "X-Team" = "1e3" }')
     settings = load(text.replace("openai_chat", "anthropic_messages")).settings

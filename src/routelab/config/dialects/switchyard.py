@@ -32,7 +32,8 @@ _MODES: dict[str, type[Judged]] = {
 
 def translate_switchyard(text: str, path: Path) -> tuple[str, list[str]]:
     draft = Draft(toml_document(text, str(path)))
-    draft.read(File, draft.document.value, ())
+    if file := draft.read(File, draft.document.value, ()):
+        draft.not_carried(file, (), ["fallback_client"])
     ids = _route_ids(draft)
     draft.taken |= {*ids.values(), AUTO}
     reader = _RouteReader(draft, Targets(draft))

@@ -178,7 +178,9 @@ class ModeReader:
         if route.trigger != "every_request" and route.classify_trigger:
             self._error("classify_trigger", "has no use in escalation mode, which judges each turn")
         unused = ("base_threshold", "threshold_step", "recent_turn_window", "session_affinity")
-        for key in route.model_fields_set & {*unused, "message_hash_fallback"}:
+        for key in (*unused, "message_hash_fallback"):
+            if (given := getattr(route, key)) is None or given is False:
+                continue
             # Without `mode`, Switchyard takes these and does nothing with them.
             report = self._draft.error if route.mode else self._draft.note
             report((*self._place, key), "has no use in escalation mode")

@@ -46,6 +46,7 @@ class Table(Section):
 
 class File(Table):
     schema_version: int = Field(ge=1, le=1)
+    fallback_client: Id | None = None
     llm_clients: Tables = {}
     decision_clients: Tables = {}
     decision_targets: Tables = {}
