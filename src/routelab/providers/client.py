@@ -66,6 +66,10 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._transport.close()
 
+    def raise_if_ended(self) -> None:
+        if self._ended is not None:
+            raise type(self._ended)(str(self._ended))
+
     async def send(
         self,
         targets: Sequence[Target],
@@ -104,8 +108,7 @@ class Client:
             await asyncio.sleep(wait)
 
     async def _attempt(self, target: Target, call: Call, left: float) -> Attempt:
-        if self._ended is not None:
-            raise type(self._ended)(str(self._ended))
+        self.raise_if_ended()
         if problem := unusable_credentials(target):
             return self._refuse(target, 0.0, problem)
         self._transport.open()

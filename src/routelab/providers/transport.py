@@ -1,6 +1,8 @@
 """The one thing that a classifier's call needs from an HTTP library, and httpx's way to do it."""
 
 from collections.abc import Mapping
+from contextlib import aclosing
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -65,7 +67,10 @@ class HttpxTransport:
         self.open()
         client = self._idle.pop()
         try:
-            async with client.stream("POST", url, headers=headers, content=content) as response:
+            # Made by hand, since a client's own way parses the URL twice and gathers cookies.
+            fields = {**client.headers, **headers}
+            request = httpx.Request("POST", _parsed(url), headers=fields, content=content)
+            async with aclosing(await client.send(request, stream=True)) as response:
                 body = bytearray()
                 async for chunk in response.aiter_bytes():
                     body += chunk
@@ -81,3 +86,10 @@ class HttpxTransport:
     async def close(self) -> None:
         for client in self._clients:
             await client.aclose()
+
+
+@lru_cache(maxsize=256)
+def _parsed(url: str) -> "httpx.URL":
+    import httpx
+
+    return httpx.URL(url)

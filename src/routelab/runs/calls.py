@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.base import Judgement
-from routelab.classifiers.remote import Remote
+from routelab.classifiers.remote import Called, Remote
 from routelab.core.verdict import Verdict
 from routelab.providers.client import Client, WaitTooLongError
 from routelab.runs.spending import Spending, StopRunError
@@ -31,6 +31,7 @@ class PaidCalls:
         self._in_flight: dict[bytes, asyncio.Future[str]] = {}
         self._first_call: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._tried: set[str] = set()
+        self._unsaved: dict[bytes, tuple[int, str]] = {}
         self._paying = 0
         self._settled = asyncio.Event()
 
@@ -71,36 +72,52 @@ class PaidCalls:
 
     async def _call(self, classifier: Remote, text: str, text_id: int, key: bytes) -> str:
         # The first call goes alone: it finds a bad key, and may be the only word on the price.
-        async with self._first_call[classifier.name]:
-            if classifier.name not in self._tried:
-                encoded = await self._pay(classifier, text, text_id, key)
-                self._tried.add(classifier.name)
-                return encoded
+        if classifier.name not in self._tried:
+            async with self._first_call[classifier.name]:
+                if classifier.name not in self._tried:
+                    encoded = await self._pay(classifier, text, text_id, key)
+                    self._tried.add(classifier.name)
+                    return encoded
         return await self._pay(classifier, text, text_id, key)
 
     async def _pay(self, classifier: Remote, text: str, text_id: int, key: bytes) -> str:
+        try:
+            called = await self._within_caps(classifier, text)
+        except WaitTooLongError as error:
+            raise StopRunError(str(error)) from None
+        encoded = stored.encode_call(called.verdicts)
+        if called.replied:
+            self._unsaved[key] = (text_id, encoded)
+            try:
+                await asyncio.sleep(0)  # Replies that arrive together share one transaction.
+            finally:
+                self._save()
+            self._known[key] = encoded
+        return encoded
+
+    def _save(self) -> None:
+        if self._unsaved:
+            with self._store.write() as connection:
+                stored.save_calls(connection, self._unsaved)
+            self._unsaved = {}
+
+    async def _within_caps(self, classifier: Remote, text: str) -> Called:
         name, estimate = classifier.name, classifier.estimate_cost(text)
         while self._paying and self.spending.is_tight(name, estimate):
             await self._settled.wait()
+        self._client.raise_if_ended()
         reserved = self.spending.reserve(name, estimate)
         self._paying += 1
         cost, replied = None, False
         try:
             called = await classifier.call(text, self._client)
             cost, replied = called.verdicts[0].cost_usd, called.replied
-        except WaitTooLongError as error:
-            raise StopRunError(str(error)) from None
+            return called
         finally:
             self.spending.settle(name, reserved, cost, replied, estimate)
             self._paying -= 1
             self._settled.set()
             self._settled.clear()
-        encoded = stored.encode_call(called.verdicts)
-        if called.replied:
-            with self._store.write() as connection:
-                stored.save_call(connection, key, text_id, encoded)
-            self._known[key] = encoded
-        return encoded
 
 
 async def for_each(

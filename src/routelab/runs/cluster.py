@@ -6,25 +6,24 @@ Models and texts travel with the work, so the workers need routelab but none of 
 import pickle
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version as package_version
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from routelab.classifiers.local import Timed
 from routelab.core.errors import DataError, ModelError, RoutelabError
 from routelab.learn.arrays import Floats
-from routelab.learn.boilerplate import find_boilerplate, strip_boilerplate
-from routelab.learn.cache import embed_cached
 from routelab.learn.encoder import Encoder
 from routelab.learn.model import LocalModel
 from routelab.store.bulk import batches
 
+T = TypeVar("T")
+
 WAIT_SECONDS = 30.0
 _TASKS_A_THREAD = 2
-_TEXTS_IN_MEMORY = 20_000
 
 
 class ClusterError(RoutelabError):
@@ -58,29 +57,31 @@ class Cluster:
     def close(self) -> None:
         self._client.close()
 
+    @property
+    def tasks(self) -> int:
+        """How many parts a batch is split into, so that no thread waits long for the last."""
+        return _TASKS_A_THREAD * self.threads
+
     def predict(self, model: LocalModel, texts: list[str], axes: list[str]) -> list[Timed]:
-        return self._spread(_predict, model, texts, axes)
+        parts = batches(texts, len(texts) // self.tasks + 1)
+        return [it for part in self.map(_predict, model, parts, axes) for it in part]
 
-    def embed(self, encoder: Encoder, texts: Sequence[str]) -> Floats:
-        vectors = self._spread(_embed, encoder, texts)
-        return np.array(vectors, dtype=np.float32).reshape(len(texts), encoder.width)
-
-    def _spread(
-        self, work: Callable[..., list[Any]], model: object, texts: Sequence[str], *more: object
-    ) -> list[Any]:
+    def map(
+        self, work: Callable[..., T], model: object, parts: Iterable[list[str]], *more: object
+    ) -> list[T]:
+        """`work(model, part, *more)` for each part, on the workers."""
         submit = self._client.submit
         with self._errors(), warnings.catch_warnings():
             # Dask suggests scattering anything large, but what is scattered dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             if model not in self._sent:
                 self._sent[model] = submit(pickle.loads, pickle.dumps(model), pure=False)
-            # As bytes, since Dask would search a list for strings that name its own tasks.
-            parts = batches(texts, len(texts) // (_TASKS_A_THREAD * self.threads) + 1)
+            # As bytes, since Dask would walk through every element of a list, both ways.
             futures = [
                 submit(_apply, work, self._sent[model], pickle.dumps((part, *more)), pure=False)
                 for part in parts
             ]
-            return [it for part in self._client.gather(futures) for it in pickle.loads(part)]
+            return [pickle.loads(it) for it in self._client.gather(futures)]
 
     def _check_versions(self) -> None:
         ours = package_version("routelab")
@@ -104,32 +105,43 @@ class Cluster:
 
 
 class _SpreadEncoder(Encoder):
-    cluster: Cluster
+    cluster: Cluster | None = None
 
-    def embed_all(self, texts: Sequence[str]) -> Floats:
-        return self.cluster.embed(self, texts)
+    def embed_all(self, texts: Sequence[str], *, exact: bool = True) -> Floats:
+        if self.cluster is None:
+            return super().embed_all(texts, exact=exact)
+        # An inexact vector depends on the other texts of its length, so those stay together.
+        together: dict[int, list[int]] = {}
+        for row, text in enumerate(texts):
+            together.setdefault(row if exact else len(self._token_ids(text)), []).append(row)
+        parts: list[list[int]] = [[] for _ in range(min(self.cluster.tasks, len(together)))]
+        for rows in sorted(together.values(), key=len, reverse=True):
+            min(parts, key=len).extend(rows)
+        sent = ([texts[row] for row in rows] for rows in parts)
+        vectors = np.empty((len(texts), self.width), dtype=np.float32)
+        for rows, part in zip(parts, self.cluster.map(_embed, self, sent, exact), strict=True):
+            vectors[rows] = part
+        return vectors
 
 
-def fill_embedding_cache(
-    scheduler: str, texts: Sequence[str], encoder: str | None, say: Callable[[str], None]
-) -> None:
-    """Embed training texts on the cluster. Training then finds them, and embeds any others."""
-    if encoder is None:
+@contextmanager
+def spread_encoder(name: str | None, scheduler: str | None) -> Iterator[Encoder | str | None]:
+    """What to train with: an encoder that works on the cluster until the block ends, then here."""
+    encoder = None
+    if name is not None and scheduler is not None:
+        with suppress(ModelError):  # Training says so, and knows whether it may go on without.
+            encoder = _SpreadEncoder.find(name)
+    if scheduler is None or not isinstance(encoder, _SpreadEncoder):
+        yield name
         return
-    with closing(Cluster(scheduler)) as cluster:
+    with closing(Cluster(scheduler)) as encoder.cluster:
         try:
-            spread = _SpreadEncoder.find(encoder)
-        except ModelError:
-            return  # Training says so, and knows whether it may go on without one.
-        assert isinstance(spread, _SpreadEncoder)
-        spread.cluster = cluster
-        boilerplate = find_boilerplate(texts)
-        read = dict.fromkeys(strip_boilerplate(text, boilerplate) for text in texts)
-        for batch in batches(read, _TEXTS_IN_MEMORY):
-            embed_cached(spread, batch, say)
+            yield encoder
+        finally:
+            encoder.cluster = None
 
 
-def _apply(work: Callable[..., list[Any]], model: object, arguments: bytes) -> bytes:
+def _apply(work: Callable[..., object], model: object, arguments: bytes) -> bytes:
     return pickle.dumps(work(model, *pickle.loads(arguments)))
 
 
@@ -142,5 +154,5 @@ def _predict(model: LocalModel, texts: list[str], axes: list[str]) -> list[Timed
     return timed
 
 
-def _embed(encoder: Encoder, texts: list[str]) -> list[Floats]:
-    return [encoder.embed(text) for text in texts]
+def _embed(encoder: Encoder, texts: list[str], exact: bool) -> Floats:
+    return encoder.embed_all(texts, exact=exact)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from routelab.core import times
 from routelab.core.hashing import text_hash
@@ -23,6 +23,7 @@ from routelab.store.schema import FAILED, calls, classifiers, items, requests, t
 
 _ITEMS_AT_ONCE = 2000
 _CACHED_FIELDS = [it.name for it in fields(Verdict) if it.name != "classifier"]
+_FORGET_CALLS = calls.delete().where(calls.c.key.in_(bindparam("keys", expanding=True)))
 
 Held = dict[tuple[int, str], tuple[str, bool]]
 """By item and classifier name: the latest version that judged it, and whether that failed."""
@@ -64,12 +65,20 @@ def load_items(connection: Connection, item_ids: Iterable[int]) -> Iterator[Stor
         .outerjoin(system, system.c.id == items.c.system_id)
         .outerjoin(requests, requests.c.item_id == items.c.id)
         .outerjoin(turns, turns.c.id == requests.c.conversation_id)
-        .where(items.c.id.in_(bindparam("ids", expanding=True)))
         .order_by(items.c.id)
     )
     for batch in batches(sorted(item_ids), _ITEMS_AT_ONCE):
-        for id_, text_id, *parts in connection.execute(query, {"ids": batch}).all():
+        for id_, text_id, *parts in connection.execute(
+            query.where(_among(items.c.id, batch))
+        ).all():
             yield StoredItem(id_, text_id, Request.from_stored(*parts))
+
+
+def _among(column: ColumnElement[int], ids: Sequence[int]) -> ColumnElement[bool]:
+    # A first run asks for unbroken ranges, and a range costs far less to bind than a list.
+    if ids and max(ids) - min(ids) + 1 == len(set(ids)):
+        return column.between(min(ids), max(ids))
+    return column.in_(bindparam("ids", list(ids), expanding=True))
 
 
 def latest_verdicts(connection: Connection, item_ids: Sequence[int]) -> Held:
@@ -78,7 +87,7 @@ def latest_verdicts(connection: Connection, item_ids: Sequence[int]) -> Held:
         select(verdicts.c.item_id, classifiers.c.name, classifiers.c.version)
         .add_columns(verdicts.c.axis_id, verdicts.c.outcome)
         .join(classifiers, classifiers.c.id == verdicts.c.classifier_id)
-        .where(verdicts.c.item_id.in_(item_ids))
+        .where(_among(verdicts.c.item_id, item_ids))
         .order_by(verdicts.c.judged_at.nulls_first(), verdicts.c.id)
     )
     outcomes: dict[tuple[int, str], tuple[str, dict[int, int]]] = {}
@@ -127,10 +136,12 @@ def cached_calls(connection: Connection, keys: Iterable[bytes]) -> dict[bytes, s
     return dict(zip(found["key"], found["verdicts"], strict=True))
 
 
-def save_call(connection: Connection, key: bytes, text_id: int, encoded: str) -> None:
-    connection.execute(calls.delete().where(calls.c.key == key))
-    row = (key, text_id, times.now(), encoded)
-    insert_rows(connection, calls, ("key", "text_id", "called_at", "verdicts"), [row])
+def save_calls(connection: Connection, replies: Mapping[bytes, tuple[int, str]]) -> None:
+    """By key, the id of the text and the encoded verdicts. Another run may have got there first."""
+    connection.execute(_FORGET_CALLS, {"keys": list(replies)})
+    now = times.now()
+    rows = [(key, text_id, now, encoded) for key, (text_id, encoded) in replies.items()]
+    insert_rows(connection, calls, ("key", "text_id", "called_at", "verdicts"), rows)
 
 
 def encode_call(given: Sequence[Verdict]) -> str:

@@ -1,0 +1,67 @@
+import pytest
+
+from routelab import LocalClassifier
+from routelab.core.errors import ConfigError
+from tests.classifiers.fakes import Provider, chat, labelled_prompts, llm, local, router_of
+
+TEXTS = [row["text"] for row in labelled_prompts(300, seed=1)]
+
+
+def test_only_what_the_model_declines_reaches_the_llm(lab, stock, run, model):
+    stock(TEXTS)
+    provider, loaded = Provider("chat"), LocalClassifier.load(model)
+    run(local(model_path=model), llm(only_if_unset=True), provider=provider, as_routed=True)
+    alone = {text: loaded.classify(text) for text in TEXTS}
+    declined = {text for text, it in alone.items() if it.declined}
+    assert 20 < len(declined) < 150
+    assert sorted(provider.texts) == sorted(declined)
+    merged = lab.verdicts(classifiers="merged").set_index("text")["verdict"]
+    assert merged.to_dict() == {
+        text: "chat" if it.declined else it.value for text, it in alone.items()
+    }
+
+
+def test_a_run_in_batches_stores_what_a_router_says_one_by_one(lab, stock, run, model, tmp_path):
+    seen = labelled_prompts(2)[1]["text"]
+    stock([*TEXTS[:40], TEXTS[0], seen, "signed python bug", "ሰላም ለዓለም"])
+    classifier = local(model_path=model, match="signed", where=["messages"], value="chat")
+    run(classifier)
+    router, rows = router_of(tmp_path, classifier), lab.verdicts()
+    for row in rows.itertuples():
+        (verdict,) = router.classify(row.text).verdicts
+        assert (row.outcome, row.verdict) == (verdict.outcome, verdict.value)
+        assert row.confidence == pytest.approx(verdict.confidence)
+        assert (row.cost_usd, row.latency_ms >= 0) == (0, True)
+    assert len(rows) == 44
+    assert [router.classify(it).verdicts[0].in_sample for it in (seen, TEXTS[0])] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("threshold", "vague", "plain"), [(None, False, True), (0, True, True), (1, False, False)]
+)
+def test_a_config_s_threshold_replaces_the_model_s(model, tmp_path, threshold, vague, plain):
+    loaded = LocalClassifier.load(model)
+    unsure = min(TEXTS, key=lambda it: loaded.classify(it).confidence)
+    fairly_sure = min(
+        (it for it in TEXTS if not loaded.classify(it).declined),
+        key=lambda it: loaded.classify(it).confidence,
+    )
+    router = router_of(tmp_path, local(model_path=model, threshold=threshold))
+    texts = (unsure, fairly_sure, "ሰላም ለዓለም")
+    assert [router.classify(it).is_set("domain") for it in texts] == [vague, plain, False]
+
+
+def test_a_model_may_be_gated_and_reads_as_it_was_trained(model, tmp_path):
+    gated = local(model_path=model, only_if_unset=True, max_input_chars=1)
+    router = router_of(tmp_path, llm(), gated, provider=Provider("chat", "poetry"))
+    assert [it.classifier for it in router.classify("one").verdicts] == ["llm"]
+    assert router.classify("python bug traceback").values == {"domain": "code"}
+    assert router.classify(chat([])).values == {}
+    assert any("max_input_chars" in line for line in router.config.advice)
+
+
+def test_a_wrong_folder_or_axis_is_refused_on_load(model, tmp_path):
+    with pytest.raises(ConfigError, match="model_path"):
+        router_of(tmp_path, local(model_path="nowhere"))
+    with pytest.raises(ConfigError, match="not trained for"):
+        router_of(tmp_path, local(model_path=model, axis="difficulty"))
