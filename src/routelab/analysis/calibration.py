@@ -25,6 +25,7 @@ DEFAULT_BINS = 10
 MAX_BINS = 1000
 _MOST_IN_CONCLUSION = 5
 _MOST_CURVE_POINTS = 400
+_SLIGHT_ECE, _GROSS_ECE = 0.02, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ class Calibration(Result):
         self._scored = [it for it in everyone if len(it.score)]
         self._rows = [self._measure(it) for it in everyone]
         self._measured = [row for row in self._rows if row["n"]]
-        self.notes = list(evidence.notes)
+        self.notes = list(filter(None, [*evidence.notes, evidence.repeats_note]))
         if self._scored and (silent := [it.judged.name for it in everyone if not len(it.score)]):
             self.notes.append(f"No labelled verdict of {say.listing(silent)} has a confidence.")
 
@@ -96,8 +97,8 @@ class Calibration(Result):
             **with_interval(
                 "auroc", maths.auroc(score, right, design) if row["informative"] else UNKNOWN
             ),
-            **with_interval("brier", mean(scored.squared_error, design, low=0)),
-            **with_interval("nll", mean(maths.log_loss(scored.of_truth), design, low=0)),
+            **with_interval("brier", maths.brier(scored.squared_error, design)),
+            **with_interval("nll", maths.nll(scored.of_truth, score, design)),
         }
 
     @property
@@ -145,7 +146,9 @@ class Calibration(Result):
             for when, score in (("before", it.score), ("after", fitted[0])):
                 error = maths.calibration_error(score, it.right, it.design, self.bins)
                 row |= with_interval(f"ece_{when}", error.ece)
-                row |= with_interval(f"brier_{when}", mean((score - it.right) ** 2, it.design, 0))
+                row |= with_interval(
+                    f"brier_{when}", maths.brier((score - it.right) ** 2, it.design)
+                )
             table.append(row)
         return pd.DataFrame(table)
 
@@ -210,18 +213,22 @@ def _describe(row: dict[str, Any]) -> str:
     name, sure, right = row["classifier"], row["mean_confidence"], row["accuracy"]
     if not row["informative"]:
         return f"{name} always reports {sure:.3g} (n = {row['n']:,}), so its confidence carries no information."
-    ece = f"ECE {row['ece']:.3f}, against {row['ece_if_perfect']:.3f} if perfect, n = {row['n']:,}"
-    if row["ece"] <= row["ece_if_perfect_high"]:
-        level = f"{name} shows no miscalibration ({ece})"
-    else:
-        way = "miscalibrated"
+    ece = f"ECE {row['ece']:.3f} against {row['ece_if_perfect']:.3f} if perfect, n = {row['n']:,}"
+    if row["ece"] > row["ece_if_perfect_high"]:
+        way, how = "miscalibrated", ""
         if abs(sure - right) > row["ece"] / 2:
             way = "overconfident" if sure > right else "underconfident"
-        level = f"{name} is {way}: {say.percent(sure)} sure and {say.percent(right)} right ({ece})"
+            how = f": {say.percent(sure)} sure, {say.percent(right)} right"
+        level = (
+            f"{name} is {'slightly ' if row['ece_high'] < _SLIGHT_ECE else ''}{way}{how} ({ece})"
+        )
+    elif row["ece_high"] > _GROSS_ECE:
+        level = f"{name} has too few labels to judge its calibration ({ece})"
+    else:
+        level = f"{name} shows no miscalibration ({ece})"
     if np.isnan(row["auroc"]):
         return f"{level}."
-    ranks = (
-        "helps to spot its errors" if row["auroc_low"] > 0.5 else "is not shown to spot its errors"
-    )
+    ranks = "helps" if row["auroc_low"] > 0.5 else "is not shown"
     auroc = f"{row['auroc']:.2f}, {row['auroc_low']:.2f} to {row['auroc_high']:.2f}"
-    return f"{level}; its {row['source']} {ranks} (AUROC {auroc})."
+    source = "top probability" if row["source"] == "top probability" else "confidence"
+    return f"{level}; its {source} {ranks} to spot errors (AUROC {auroc})."

@@ -10,7 +10,7 @@ import pandas as pd
 
 from routelab.analysis import scores
 from routelab.analysis.evidence import Evidence, Judged
-from routelab.analysis.result import Result, Words, interval_of
+from routelab.analysis.result import MOST_LINES, Result, Words, interval_of
 from routelab.analysis.slices import slice_accuracy
 from routelab.analysis.texts import Texts
 from routelab.core import wording as say
@@ -53,7 +53,7 @@ class Comparison(Result):
             row["p_value"] = p
         self.baseline = scores.majority_baseline(evidence)
         self.merged = evidence.merged and scores.score(evidence, evidence.merged)
-        self.notes = evidence.notes
+        self.notes = list(filter(None, [*evidence.notes, evidence.repeats_note]))
         self._labelled = [row for row in self._scores if row["n"]]
         self._sliced = None if by is None else self.slices(by)
 
@@ -94,7 +94,7 @@ class Comparison(Result):
         cells = self.confusions(classifier)
         labels = sorted(set(cells["label"]))
         verdicts = labels + sorted(set(cells["verdict"]) - set(labels))
-        matrix = cells.pivot(index="label", columns="verdict", values="count")
+        matrix = cells.pivot_table("count", "label", "verdict", aggfunc="sum")
         return matrix.reindex(index=labels, columns=verdicts).fillna(0).astype(int)
 
     def slices(self, by: str) -> pd.DataFrame:
@@ -116,11 +116,9 @@ class Comparison(Result):
         return table
 
     def _one(self, classifier: str | None) -> Judged:
-        return (
-            self._judged[0]
-            if classifier is None and self._judged
-            else self.evidence.only(classifier)
-        )
+        if classifier is None and self._scores:
+            classifier = (self._labelled or self._scores)[0]["classifier"]
+        return self.evidence.only(classifier)
 
     def conclusion(self, tolerance: float = DEFAULT_TOLERANCE) -> Words:
         """`tolerance` is the smallest gap in accuracy that matters to you."""
@@ -132,7 +130,9 @@ class Comparison(Result):
             return f"There are no verdicts on {axis} to compare. `routelab run` or `routelab import` adds some."
         if not self._labelled:
             return self._about_agreement()
-        best = max(self._labelled, key=lambda row: row["accuracy"])
+        # A gated classifier that is right on its few easy items is not the one to lead with.
+        enough = max(row["n"] for row in self._labelled) / 2
+        best = max(self._labelled, key=lambda row: (row["n"] >= enough, row["accuracy"]))
         name, (accuracy, low, high) = best["classifier"], interval_of(best, "accuracy")
         sentences = [
             f"On {axis}, {name} is right on {say.percent(accuracy)} (95% interval "
@@ -161,9 +161,9 @@ class Comparison(Result):
         if -tolerance < low and high < tolerance:
             return f"{a} and {b} are within {say.points(tolerance)} points of each other: {size}."
         more = more_rows_needed(test, n, tolerance, len(self._pairs))
-        return (
-            f"{a} against {b} is too close to call: about {more:,} more labels. The gap is {size}."
-        )
+        lead = f"{a} leads {b} by {size}" if gap > 1e-9 else f"{a} and {b} differ by {size}"
+        among = f"among {len(self._pairs)} pairs " if low > 0 and len(self._pairs) > 1 else ""
+        return f"{lead}, which {among}is too close to call: about {more:,} more labels."
 
     def _about_agreement(self) -> str:
         shared = sorted((row for row in self._pairs if row["n_both"]), key=lambda it: -it["n_both"])
@@ -215,11 +215,12 @@ class Comparison(Result):
             {
                 "a": row["a"],
                 "b": row["b"],
-                "n": row["n"],
+                "items": row["n_both"],
                 "agreement": say.percent_range(interval_of(row, "agreement")),
             }
             | (
                 {
+                    "labelled": row["n"],
                     "a minus b, points": say.points_range(
                         [row[it] for it in ("difference", "low", "high")]
                     ),
@@ -262,7 +263,7 @@ class Comparison(Result):
 
     @property
     def _figure_rows(self) -> int:
-        return len(self._labelled or self._pairs)
+        return len(self._labelled) + 2 if self._labelled else min(len(self._pairs), MOST_LINES)
 
     def _draw(self, ax: "Axes") -> None:
         from routelab.analysis.comparison_figures import draw_accuracy
@@ -280,7 +281,10 @@ class Comparison(Result):
 
         if not self._labelled:
             return plot_confusion(ax, None, pd.DataFrame())
-        return plot_confusion(ax, self._one(classifier), self.confusion(classifier))
+        judged = self._one(classifier)
+        weights = self.evidence.labelled(judged.at, judged.weight)[1].weights
+        uneven = len(weights) > 0 and bool(np.ptp(weights) > 1e-9)
+        return plot_confusion(ax, judged, self.confusion(classifier), uneven)
 
     def plot_slices(self, by: str, ax: "Axes | None" = None) -> "Axes":
         from routelab.analysis.comparison_figures import plot_slices

@@ -42,20 +42,23 @@ def load_sureness(connection: Connection, evidence: Evidence, judged: Judged) ->
     of_truth, squared_error = np.where(right, score, 1 - score), (score - right) ** 2
     has_distribution = np.zeros(len(score), dtype=bool)
     # On a set axis the probabilities are of separate questions, and no distribution.
-    ids = judged.column("id")[: 0 if evidence.axis.name in SET_AXES else None]
-    for rows, blobs in queries.distributions(connection, ids):
-        given = unpack_many(blobs)
-        span = len(vocabulary.denied)
-        cells, cell = np.unique(
-            given.row * span + vocabulary.code_of[given.label_id], return_inverse=True
-        )
-        p, row, code = np.bincount(cell, given.probability), cells // span, cells % span
+    stored = np.flatnonzero(
+        judged.column("has_probabilities") & (evidence.axis.name not in SET_AXES)
+    )
+    for places, blobs in queries.distributions(connection, judged.column("id")[stored]):
+        rows, given = stored[places], unpack_many(blobs)
+        p, row, code = given.probability, given.row, vocabulary.code_of[given.label_id]
+        if vocabulary.has_synonyms:
+            span = len(vocabulary.denied)
+            cells, cell = np.unique(row * span + code, return_inverse=True)
+            p, row, code = np.bincount(cell, p).astype(float), cells // span, cells % span
         top = np.maximum.reduceat(p, np.searchsorted(row, np.arange(len(rows))))
         # A score is rounded to a level, which need not be the likeliest one.
         own = np.bincount(row, p * (code == judged.guess[rows][row]))
         score[rows] = np.minimum(np.where(own > 0, own, top), 1)
-        of_truth[rows] = np.bincount(row, p * vocabulary.is_right(code, truth[rows][row]))
-        squared_error[rows] = np.bincount(row, p**2) - 2 * of_truth[rows] + 1
+        fits = vocabulary.is_right(code, truth[rows][row])
+        of_truth[rows] = np.minimum(np.bincount(row, p * fits), 1)
+        squared_error[rows] = np.maximum(np.bincount(row, p**2) - 2 * of_truth[rows] + 1, 0)
         has_distribution[rows] = True
     score[(judged.guess == 0) | (judged.column("outcome") == FAILED)] = np.nan
     return Sureness(score, right, has_distribution, of_truth, squared_error)

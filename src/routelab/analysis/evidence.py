@@ -1,7 +1,7 @@
 """All that a store knows about one axis, as arrays: items, their labels, and who said what."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sqlalchemy import Connection
 
+from routelab.analysis.sampled import verdict_weights
 from routelab.analysis.vocabulary import Vocabulary, build_vocabulary
 from routelab.core.errors import DataError, suggest
 from routelab.core.verdict import MERGED
@@ -17,7 +18,7 @@ from routelab.core.wording import count, percent
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.queue import fit_to_strata
 from routelab.store import queries
-from routelab.store.draws import rounds_of
+from routelab.store.draws import rounds_of, skipped_items
 from routelab.store.queries import Axis, Window
 from routelab.store.schema import ANSWERED, ESCAPED
 
@@ -75,6 +76,18 @@ class Evidence:
             first[judged.at] = np.where(held >= 0, held, judged.answer)
         return differs
 
+    @cached_property
+    def repeats_note(self) -> str | None:
+        """Why intervals are wider than the number of labels suggests, where they are."""
+        at = np.flatnonzero(self.label)
+        design = self.design(at, np.ones(len(at)))
+        if not len(at) or design.unit < 2:
+            return None
+        return (
+            f"The {len(at):,} labelled items repeat sessions or texts, so they may be worth as few "
+            f"as {design.total / design.unit:,.0f} independent ones. The intervals allow for that."
+        )
+
     def only(self, name: str | None) -> Judged:
         """The named classifier, or the only one."""
         known = self.classifiers | ({MERGED: self.merged} if self.merged else {})
@@ -106,6 +119,8 @@ class Evidence:
             sizes[0] = weights[strata[has_label] == 0].sum()
             if (fitted := fit_to_strata(weights, strata[has_label], sizes)) is not None:
                 return has_label, self.design(at[has_label], fitted, strata[has_label])
+            unseen = float(np.delete(sizes, strata[has_label]).sum())
+            return has_label, replace(self.design(at[has_label], weights), unseen=unseen)
         return has_label, self.design(at[has_label], weights)
 
 
@@ -138,35 +153,31 @@ def load_evidence(
     styles = {name: index for index, name in enumerate(dict.fromkeys(known["name"]))}
     if wanted:
         picks = {name: queries.pick_classifiers(known, name) for name in wanted}
-    latest = {str(name): _latest(verdicts, ids, str(name), notes) for name, ids in picks.items()}
-    for name, rows in latest.items():
-        if rows is None and wanted:
-            span = " in that time window" if window else ""
-            raise DataError(f'"{name}" has no verdicts on {axis.name}{span}.')
-    tables = {name: rows for name, rows in latest.items() if rows is not None and len(rows)}
-
-    def values(rows: pd.DataFrame, outcome: int) -> list[int]:
-        return [int(it) for it in rows.loc[rows["outcome"] == outcome, "value_id"].unique()]
-
-    vocabulary = build_vocabulary(
-        queries.label_names(connection, axis),
-        queries.renamings(connection, axis),
-        labels["value_id"].unique().tolist(),
-        [values(rows, ANSWERED) for name, rows in tables.items() if name != MERGED],
-        [id_ for rows in tables.values() for id_ in values(rows, ESCAPED)],
-    )
+    vocabulary = _vocabulary(connection, axis, verdicts, labels, known)
     label, chance = np.zeros(len(items), dtype=np.int64), np.full(len(items), np.nan)
     at = items.index.get_indexer(pd.Index(labels["item_id"]))
     label[at], chance[at] = vocabulary.code_of[labels["value_id"]], labels["chance"]
 
     gated = {name: it.get("gated", False) for name, it in queries.definitions(connection)}
-    runnable = ((items["text_id"] != 0) & ~items["cut"]).to_numpy()
     classifiers = {}
-    for position, (name, rows) in enumerate(tables.items()):
+    for position, (name, ids) in enumerate((str(name), ids) for name, ids in picks.items()):
+        rows = _latest(verdicts, ids)
+        if rows.empty:
+            span = " in that time window" if window else ""
+            raise DataError(f'"{name}" has no verdicts on {axis.name}{span}.')
+        weight = verdict_weights(connection, rows, items)
+        if (trained_on := rows["in_sample"].to_numpy()).any():
+            left_out = count(
+                int(trained_on.sum()), f"verdict of {name} is", f"verdicts of {name} are"
+            )
+            notes.append(f"{left_out} left out, since it was trained on those texts.")
+            rows, weight = rows[~trained_on].reset_index(drop=True), weight[~trained_on]
+            if rows.empty:
+                continue
         used = known.loc[np.unique(rows["classifier_id"])]
         guess = vocabulary.code_of[rows["value_id"]]
         answer = np.where(rows["outcome"] <= ESCAPED, guess, 0)
-        classifiers[name] = Judged(
+        classifiers[name] = judged = Judged(
             name,
             used["type"].iloc[-1] or None,
             styles.get(name, len(styles) + position),
@@ -175,37 +186,44 @@ def load_evidence(
             guess,
             answer,
             vocabulary.is_right(answer, label[rows["at"]]),
-            _verdict_weights(rows, runnable),
+            weight,
             [version for version in used["version"] if version],
-            gated.get(name, False),
+            gated.get(used["name"].iloc[-1], False),
         )
+        if name != MERGED or wanted:
+            notes += _coverage_notes(judged, len(items) - int(trained_on.sum()))
     merged = None if wanted and MERGED in wanted else classifiers.pop(MERGED, None)
     in_reach = _in_reach(items, rounds_of(connection, axis.id))
-    notes += filter(None, [vocabulary.note, _sampling_note(label, chance, in_reach)])
-    notes += _coverage_notes(classifiers, len(items))
+    skipped = items.index.intersection(pd.Index(skipped_items(connection, axis.id)))
+    first = [vocabulary.note, _sampling_note(label, chance, in_reach), _skip_note(len(skipped))]
+    notes = [*filter(None, first), *notes]
     return Evidence(axis, items, label, chance, in_reach, vocabulary, classifiers, merged, notes)
 
 
-def _latest(
-    verdicts: pd.DataFrame, ids: list[Any], name: str, notes: list[str]
-) -> pd.DataFrame | None:
-    rows = verdicts[verdicts["classifier_id"].isin(ids)]
-    if rows.empty:
-        return None
-    rows = rows.sort_values("at", kind="stable").drop_duplicates("at", keep="last")
-    if trained_on := int(rows["in_sample"].sum()):
-        notes.append(
-            f"{count(trained_on, 'verdict')} of {name} are left out, since it was trained on those texts."
-        )
-    return rows[~rows["in_sample"]].reset_index(drop=True)
+def _vocabulary(
+    connection: Connection,
+    axis: Axis,
+    verdicts: pd.DataFrame,
+    labels: pd.DataFrame,
+    known: pd.DataFrame,
+) -> Vocabulary:
+    """From every classifier, so that an answer is right or wrong whichever ones are compared."""
+    said = verdicts[["classifier_id", "outcome", "value_id"]].drop_duplicates()
+    name = said["classifier_id"].map(known["name"])
+    answers = said["value_id"][(said["outcome"] == ANSWERED) & (name != MERGED)]
+    return build_vocabulary(
+        queries.label_names(connection, axis),
+        queries.renamings(connection, axis),
+        labels["value_id"].unique().tolist(),
+        [ids.tolist() for _, ids in answers.groupby(name)],
+        said["value_id"][said["outcome"] == ESCAPED].tolist(),
+    )
 
 
-def _verdict_weights(rows: pd.DataFrame, runnable: Flags) -> Floats:
-    sampled = rows["sampled"].to_numpy()
-    if not sampled.any():
-        return np.ones(len(rows))
-    gap = runnable.sum() - runnable[rows["at"]][~sampled].sum()
-    return np.where(sampled, max(gap / sampled.sum(), 1.0), 1.0)
+def _latest(verdicts: pd.DataFrame, ids: list[Any]) -> pd.DataFrame:
+    newest_first = np.flatnonzero(verdicts["classifier_id"].isin(ids))[::-1]
+    first = np.unique(verdicts["at"].to_numpy()[newest_first], return_index=True)[1]
+    return verdicts.take(newest_first[first]).reset_index(drop=True)
 
 
 def _in_reach(items: pd.DataFrame, rounds: pd.DataFrame) -> Flags:
@@ -238,26 +256,32 @@ def _sampling_note(label: Ints, chance: Floats, in_reach: Flags) -> str | None:
     return note + "."
 
 
-def _coverage_notes(classifiers: dict[str, Judged], items: int) -> list[str]:
-    notes = []
-    for name, judged in classifiers.items():
-        seen, sampled = len(judged.at), int(judged.rows["sampled"].sum())
-        if sampled and seen < items:
-            notes.append(
-                f"{name} saw {seen:,} of {items:,} items. A random {sampled:,} of them are "
-                "weighted to speak for those that it missed."
-            )
-        elif seen < items and not any(f" of {name} are left out" in note for note in notes):
-            why = (
-                ", and it is gated: it saw what earlier classifiers missed" if judged.gated else ""
-            )
-            notes.append(
-                f"{name} speaks for {seen:,} of {items:,} items ({percent(seen / items)}){why}. "
-                "`routelab run --sample N` covers the rest."
-            )
-        if len(judged.versions) > 1:
-            notes.append(
-                f"{name} has {len(judged.versions)} versions here; each item counts under its "
-                f"latest. {name}@{judged.versions[-1][:6]} names one."
-            )
+def _skip_note(skipped: int) -> str | None:
+    if not skipped:
+        return None
+    return (
+        f"{count(skipped, 'drawn item was', 'drawn items were')} skipped. If hard items get "
+        "skipped, accuracy is overstated."
+    )
+
+
+def _coverage_notes(judged: Judged, items: int) -> list[str]:
+    name, seen, notes = judged.name, len(judged.at), []
+    sampled = judged.column("sampled")
+    if sampled.any() and seen < items:
+        notes.append(
+            f"{name} saw {seen:,} of {items:,} items. A random {sampled.sum():,} of them are "
+            f"weighted to speak for {judged.weight[sampled].sum():,.0f}."
+        )
+    elif seen < items:
+        why = ", and it is gated: it saw what earlier classifiers missed" if judged.gated else ""
+        notes.append(
+            f"{name} speaks for {seen:,} of {items:,} items ({percent(seen / items)}){why}. "
+            "`routelab run --sample N` covers the rest."
+        )
+    if len(judged.versions) > 1:
+        notes.append(
+            f"{name} has {len(judged.versions)} versions here; each item counts under its "
+            f"latest. {name}@{judged.versions[-1][:6]} names one."
+        )
     return notes

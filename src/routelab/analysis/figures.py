@@ -2,31 +2,49 @@
 
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from routelab.analysis.fonts import drawable, fit_fonts
 from routelab.core.wording import printable, shorten
 
 GREY = "#8a8a8a"
 # Okabe and Ito's palette, which readers with any colour vision can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP"
+REFERENCE = -1
+"""The style of a baseline."""
 
 
 def colour(style: int) -> str:
-    return _COLOURS[style % len(_COLOURS)]
+    return GREY if style == REFERENCE else _COLOURS[style % len(_COLOURS)]
 
 
 def pen(style: int, size: int = 5) -> dict[str, Any]:
     return {"color": colour(style), "marker": _MARKERS[style % len(_MARKERS)], "markersize": size}
 
 
+def brief(name: str, most: int = 28) -> str:
+    """A name at most this many letters wide. Long names often differ only at the end, so that stays."""
+    pieces = [drawable(it) for it in printable(shorten(name, 1000))]
+    widths = np.array([len(it) + (east_asian_width(it[0]) in "WF") for it in pieces])
+    if widths.sum() <= most:
+        return "".join(pieces)
+    head, tail = (int((it.cumsum() <= (most - 1) // 2).sum()) for it in (widths, widths[::-1]))
+    return "".join([*pieces[:head], "…", *pieces[len(pieces) - tail :]])
+
+
+def counted(name: str, n: int) -> str:
+    return f"{brief(name)} (n = {n:,})"
+
+
 def plain(text: str, most: int = 40) -> str:
     """Users' text as matplotlib must be given it: `$` starts maths, and `_` hides a legend entry."""
-    shown = printable(shorten(text, most)).replace("$", r"\$")
+    shown = shorten(drawable(printable(shorten(text, most))), most).replace("$", r"\$")
     return f" {shown}" if shown.startswith("_") else shown
 
 
@@ -42,20 +60,26 @@ def canvas(ax: Axes | None, rows: int | None = None) -> Axes:
 
 def label(ax: Axes, title: str, x: str = "", y: str = "", percent: str = "") -> None:
     """`percent` names the axes that show shares: "x", "y" or "xy"."""
-    ax.set_title(plain(title, 85), loc="left", fontsize=11, wrap=True)
+    ax.set_title(plain(title, 110), loc="left", fontsize=11, wrap=True)
     ax.set(xlabel=x, ylabel=y)
     for name in percent:
         getattr(ax, f"{name}axis").set_major_formatter(PercentFormatter(1))
+    fit_fonts(ax)
 
 
 def legend(ax: Axes, where: str = "best") -> None:
+    """`where` is one of matplotlib's places, or "beside"."""
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc=where, frameon=False, fontsize=9)  # type: ignore[call-overload]
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        place: dict[str, Any] = beside if where == "beside" else {"loc": where}
+        ax.legend(frameon=False, fontsize=9, **place)
+        fit_fonts(ax)
 
 
 def nothing(ax: Axes, reason: str) -> None:
     ax.set_axis_off()
     ax.text(0.5, 0.5, plain(reason, 100), ha="center", va="center", color=GREY)
+    fit_fonts(ax)
     if isinstance(ax.figure, Figure) and len(ax.figure.axes) == 1:
         ax.figure.set_size_inches(8, 0.6)
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 CONCLUSION_TYPE = "application/vnd.routelab.conclusion+json"
 """The notebook output from which a report takes its first page and its summary."""
 MOST_ROWS_SHOWN = 25
+MOST_LINES = 15
+"""In a figure with a line for each thing."""
 _MOST_CELL_CHARS = 160
 
 
@@ -83,9 +85,11 @@ class Result(ABC):
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         from routelab.analysis.figures import canvas
+        from routelab.analysis.fonts import fit_fonts
 
         ax = canvas(ax, self._figure_rows)
         self._draw(ax)
+        fit_fonts(ax)
         return ax
 
     @property

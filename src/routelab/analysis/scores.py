@@ -9,7 +9,7 @@ import pandas as pd
 
 from routelab.analysis.evidence import Evidence, Judged, both_saw
 from routelab.analysis.result import with_interval
-from routelab.evaluation.confusion import macro_f1
+from routelab.evaluation.confusion import NO_ANSWER, macro_f1
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.intervals import Paired, paired, proportion
 from routelab.store.schema import DECLINED, ESCAPED, FAILED
@@ -22,6 +22,11 @@ def labelled_answers(evidence: Evidence, judged: Judged) -> tuple[Flags, Ints, I
     return rows, truth, np.where(judged.right[rows], truth, judged.answer[rows]), design
 
 
+def _named(evidence: Evidence, predicted: Ints) -> Ints:
+    """A wrong "not urgent" is a miss, but names no label."""
+    return np.where(evidence.vocabulary.denied[predicted] != 0, NO_ANSWER, predicted)
+
+
 def score(evidence: Evidence, judged: Judged) -> dict[str, Any]:
     rows, truth, predicted, design = labelled_answers(evidence, judged)
     right, answered = judged.right[rows], predicted != 0
@@ -32,7 +37,7 @@ def score(evidence: Evidence, judged: Judged) -> dict[str, Any]:
         "type": judged.type,
         "n": len(design),
         **with_interval("accuracy", proportion(right, design)),
-        **with_interval("macro_f1", macro_f1(truth, predicted, design)),
+        **with_interval("macro_f1", macro_f1(truth, _named(evidence, predicted), design)),
         "n_answered": int(answered.sum()),
         **with_interval(
             "accuracy_when_answered", proportion(right[answered], design.take(answered))
@@ -112,7 +117,7 @@ def split_by(keys: Ints) -> Iterator[tuple[int, Ints]]:
 
 def per_label(evidence: Evidence, judged: Judged) -> pd.DataFrame:
     _, truth, predicted, design = labelled_answers(evidence, judged)
-    right = truth == predicted
+    right, predicted = truth == predicted, _named(evidence, predicted)
     true_rows, predicted_rows = dict(split_by(truth)), dict(split_by(predicted))
     none = np.empty(0, dtype=np.intp)
     table = []

@@ -32,8 +32,9 @@ def slice_accuracy(
     for judged in evidence.classifiers.values():
         rows, design = evidence.labelled(judged.at, judged.weight)
         keys, names = _keys(evidence, judged, by, versions, models)
+        right = judged.right[rows]
         for key, among in split_by(keys[rows]):
-            accuracy = proportion(judged.right[rows][among], design.take(among))
+            accuracy = proportion(right[among], design.take(among))
             cells = {"slice": names(key), "classifier": judged.name, "n": len(among)}
             table.append((key, cells | with_interval("accuracy", accuracy)))
     return pd.DataFrame([row for _, row in sorted(table, key=lambda it: it[0])], columns=COLUMNS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +25,11 @@ class Vocabulary:
     """The code that some classifier's escape has, else 0."""
     keys: dict[str, int]
     note: str | None
+
+    @cached_property
+    def has_synonyms(self) -> bool:
+        """Whether two stored ids share a code."""
+        return bool(np.bincount(self.code_of)[1:].max(initial=0) > 1)
 
     def name(self, code: int) -> str:
         return self.names.get(code, "(no answer)")
@@ -69,12 +75,12 @@ def build_vocabulary(
         note = f'{others} and "{names[kept]}" each mean that nothing fits, and count as one label.'
         code_of[np.isin(code_of, list(alike))] = kept
 
+    escape = min(coded(escaped), default=0)
+    keys = {label_key(name): int(code_of[id_]) for id_, name in stored.items()}
     denied = np.zeros(len(codes) + 1, dtype=np.int64)
-    for key, code in codes.items():
+    for key, code in keys.items():
         denial = codes.get(label_key(denial_of(key)))
         if denial is not None and denial not in in_labels and key not in ("yes", "true"):
             denied[denial] = code
-    escape = min(coded(escaped), default=0)
-    keys = {label_key(name): int(code_of[id_]) for id_, name in stored.items()}
     keys |= {key: keys[label_key(name)] for key, name in renamed.items()}
     return Vocabulary(code_of, names, denied, escape, keys, note)

@@ -26,7 +26,8 @@ def decimal(value: float | None, places: int = 3) -> str:
 
 def points(share: float) -> str:
     """A difference between two shares, in percentage points."""
-    return decimal(round(share * 100, 1) + 0.0, 1)
+    places = 2 if 0.005 < abs(share * 100) < 0.05 else 1
+    return decimal(round(share * 100, places) + 0.0, places)
 
 
 def percent_range(estimate: Sequence[float]) -> str:

@@ -8,13 +8,14 @@ import numpy as np
 from scipy.special import expit, logit
 
 from routelab.evaluation.design import Design, Flags, Floats, Ints
-from routelab.evaluation.intervals import UNKNOWN, Estimate, Z
+from routelab.evaluation.intervals import UNKNOWN, Estimate, Z, mean_loss
 
 PROBABILITY_FLOOR = 1e-6
 _SIMULATIONS = 400
 _MOST_SIMULATED_ROWS = 10_000
 _FEWEST_FOR_ISOTONIC = 1000
 _FOLDS = 5
+_ROWS_TO_TRUST_DELONG = 20
 
 
 def bin_of(confidence: Floats, bins: int) -> Ints:
@@ -39,14 +40,15 @@ def calibration_error(
     gaps = np.bincount(where, design.weights * miss, bins) / design.total
     ece = float(np.abs(gaps).sum())
     chance = _errors_if_perfect(confidence, where, design.weights, bins) / design.total
-    alone = Design(design.weights).spread(miss)
-    if alone and design.groupings:
-        chance *= math.sqrt(max(design.spread(miss) / alone, 1))
-    margin = Z * design.standard_error(np.sign(gaps)[where] * miss)
+    chance *= math.sqrt(design.inflation(miss))
+    error = design.standard_error(np.sign(gaps)[where] * miss)
     # Noise can only add to an ECE, so the lower end gives back what noise alone would show.
-    low = max(ece - float(chance.mean()) - margin, 0.0)
+    low = max(ece - float(chance.mean()) - Z * error, 0.0)
+    # A sample with no confident mistake shows no variance, so allow for one more.
+    surprise = design.unit / (design.total + design.unit)
+    high = min(ece + surprise + Z * math.hypot(error, surprise), 1.0)
     return CalibrationError(
-        Estimate(ece, low, min(ece + margin, 1.0)),
+        Estimate(ece, low, high),
         float(chance.mean()),
         float(np.quantile(chance, 0.95)),
     )
@@ -65,7 +67,13 @@ def _errors_if_perfect(confidence: Floats, where: Ints, weights: Floats, bins: i
 
 
 def auroc(confidence: Floats, right: Flags, design: Design) -> Estimate:
-    """The chance that a right answer outranks a wrong one, with DeLong's variance."""
+    """The chance that a right answer outranks a wrong one.
+
+    A few mistakes say little of their own spread, so DeLong's variance only scales Newcombe's
+    score interval, and takes over as the rarer side grows.
+    """
+    from scipy.optimize import brentq
+
     if right.all() or not right.any():
         return UNKNOWN
     level = np.unique(confidence, return_inverse=True)[1]
@@ -79,13 +87,43 @@ def auroc(confidence: Floats, right: Flags, design: Design) -> Estimate:
         (wrong_below[level] - value) / rights.sum(),
         (right_above[level] - value) / wrongs.sum(),
     )
-    if (
-        not 1e-9 < value < 1 - 1e-9
-    ):  # Perfect separation shows no variance; the rarer side bounds it.
-        reach = 0.025 ** (1 / min(right.sum(), (~right).sum()))
-        return Estimate(value, reach, 1.0) if value > 0.5 else Estimate(value, 0.0, 1 - reach)
-    margin = Z * design.standard_error(influence) / (value * (1 - value))
-    return Estimate(value, float(expit(logit(value) - margin)), float(expit(logit(value) + margin)))
+    value = min(value, 1.0)
+    fewer, more = sorted(_independent_rows(side, design) for side in (right, ~right))
+
+    def modelled(area: float) -> float:
+        shape = (1 - area) / (2 - area) + area / (1 + area)
+        return area * (1 - area) * (1 + ((fewer + more) / 2 - 1) * shape) / (fewer * more)
+
+    scale = design.standard_error(influence) ** 2 / max(modelled(value), 1e-15)
+    trust = fewer / (fewer + _ROWS_TO_TRUST_DELONG)
+    scale = max(scale, trust * scale + 1 - trust)
+
+    def excess(area: float) -> float:
+        return abs(area - value) - Z * math.sqrt(scale * modelled(area))
+
+    def end(limit: float) -> float:
+        start = value + math.copysign(1e-12, limit - value)
+        return limit if abs(limit - value) < 1e-9 else float(brentq(excess, start, limit))
+
+    return Estimate(value, end(0.0), end(1.0))
+
+
+def _independent_rows(side: Flags, design: Design) -> float:
+    part = design.take(side)
+    return max(
+        part.total / max(part.unit, float(design.weights @ design.weights) / design.total), 1
+    )
+
+
+def brier(squared_errors: Floats, design: Design) -> Estimate:
+    return mean_loss(squared_errors, design, float(squared_errors.max(initial=1)))
+
+
+def nll(probability_of_truth: Floats, confidence: Floats, design: Design) -> Estimate:
+    if not len(design):
+        return UNKNOWN
+    if_wrong = log_loss(np.minimum(confidence, 1 - confidence))
+    return mean_loss(log_loss(probability_of_truth), design, design.mean(if_wrong))
 
 
 def log_loss(probability_of_truth: Floats) -> Floats:
@@ -119,7 +157,10 @@ def recalibrate(
     confidence: Floats, right: Flags, design: Design
 ) -> tuple[Floats, Literal["Platt", "isotonic"]] | None:
     """Each row's confidence under a map fitted on the other folds. None with too few groups."""
-    folds = folds_of(design.groups)
+    groups = design.groups
+    if design.groupings and np.bincount(groups).max() > len(groups) / 2:
+        groups = design.groupings[-1]  # A text such as "hello" can link nearly all sessions.
+    folds = folds_of(groups)
     if folds.max() < _FOLDS - 1:
         return None
     isotonic = len(confidence) >= _FEWEST_FOR_ISOTONIC

@@ -10,6 +10,7 @@ from routelab.evaluation.intervals import UNKNOWN, Estimate, share_from_size
 NO_ANSWER = 0
 """The prediction of a call that failed or declined. It is a miss, but not a label."""
 _RESAMPLES = 200
+_BORROWED_ROWS = 6
 
 
 @dataclass(frozen=True)
@@ -45,23 +46,27 @@ def macro_f1(truth: Ints, predicted: Ints, design: Design) -> Estimate:
         return UNKNOWN
     cells = confusion(truth, predicted, design.weights)
     value = _macro_f1(cells, cells.weight)
-    right = truth == predicted
-    alone = Design(design.weights).spread(right)
-    repetition = design.spread(right) / alone if alone and design.groupings else 1.0
-    unit = cells.squared_weight / cells.weight * max(repetition, 1.0)
+    unit = cells.squared_weight / cells.weight * design.inflation(truth == predicted)
     rng = np.random.default_rng(0)
     draws = [_macro_f1(cells, rng.poisson(cells.weight / unit) * unit) for _ in range(_RESAMPLES)]
     variance = float(np.var([it for it in draws if not np.isnan(it)] or [0]))
     rows = design.total / design.unit
     # A label that was always right in a few rows shows no variance, yet is far from sure.
     size = min(value * (1 - value) / variance, rows) if variance and 0 < value < 1 else rows
-    return share_from_size(value, size)
+    # Labels with a row or two bias the mean, which no resample shows. The interval also spans the
+    # figure in which such labels borrow from the rest.
+    pooled = _macro_f1(cells, cells.weight, _BORROWED_ROWS * design.unit)
+    ends = [share_from_size(it, size) for it in sorted((value, pooled))]
+    return Estimate(value, ends[0].low, ends[1].high)
 
 
-def _macro_f1(cells: Cells, weight: Floats) -> float:
+def _macro_f1(cells: Cells, weight: Floats, borrowed: float = 0) -> float:
     size = int(max(cells.truth.max(), cells.predicted.max())) + 1
     mentions = np.bincount(cells.truth, weight, size) + np.bincount(cells.predicted, weight, size)
     hits = np.bincount(cells.truth, weight * (cells.truth == cells.predicted), size)
     mentions[NO_ANSWER] = 0
     present = mentions > 0
-    return float(np.mean(2 * hits[present] / mentions[present])) if present.any() else np.nan
+    if not present.any():
+        return np.nan
+    overall = 2 * hits.sum() / mentions.sum()
+    return float(np.mean((2 * hits[present] + borrowed * overall) / (mentions[present] + borrowed)))

@@ -24,6 +24,8 @@ class Design:
     """Up to two ways in which rows repeat each other: by session and by text."""
     strata: Ints | None = None
     """Classes whose weights add up to their known size in the traffic."""
+    unseen: float = 0.0
+    """The size of a part of the traffic from which no row happened to be drawn."""
 
     @classmethod
     def of(cls, weights: Floats | int, *groupings: Ints, strata: Ints | None = None) -> Self:
@@ -54,8 +56,13 @@ class Design:
             return self.sum_of_squares(values - mean)
         sizes = np.bincount(self.strata, self.weights)
         means = np.bincount(self.strata, self.weights * values) / np.where(sizes, sizes, 1)
+        within = self.weights * (values - means[self.strata])
         # Stratum sizes are known for this traffic, but tomorrow's traffic will have others.
-        return self.sum_of_squares(values - means[self.strata]) + float(sizes @ (means - mean) ** 2)
+        alone = float(within @ within + sizes @ (means - mean) ** 2)
+        if not self.groupings:
+            return alone
+        terms = self.weights * (values - mean)
+        return (alone + self._repetition(terms)) * self._few_groups_factor
 
     def standard_error(self, values: NDArray[Any]) -> float:
         return float(np.sqrt(self.spread(values)) / self.total)
@@ -66,16 +73,25 @@ class Design:
         alone = float(terms @ terms)
         if not self.groupings:
             return alone
+        return (alone + self._repetition(terms)) * self._few_groups_factor
+
+    def _repetition(self, terms: Floats) -> float:
+        """What the products of rows in one group add to a sum of squares."""
         sums = [_square_of_sums(groups, terms) for groups in self.groupings]
         if len(sums) == 2:
             sums.append(sums[0] + sums[1] - _square_of_sums(self._cells, terms))
-        return max(alone, *sums) * self._few_groups_factor
+        return max(max(sums) - float(terms @ terms), 0.0)
+
+    def inflation(self, values: NDArray[Any]) -> float:
+        """How many times larger repeats make the variance of the mean of `values`."""
+        alone = Design(self.weights, strata=self.strata).spread(values) if self.groupings else 0
+        return max(self.spread(values) / alone, 1.0) if alone > 1e-12 else 1.0
 
     @cached_property
     def unit(self) -> float:
         """The weight of the group that a typical item is in: what one more surprise would weigh."""
         squares = [_square_of_sums(groups, self.weights) for groups in self.groupings]
-        return max([float(self.weights @ self.weights), *squares]) / self.total
+        return max(max([float(self.weights @ self.weights), *squares]) / self.total, self.unseen)
 
     @cached_property
     def groups(self) -> Ints:

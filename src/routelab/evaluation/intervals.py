@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betainc, betaincinv, ndtri
+from scipy.special import betainc, betaincinv, gammaincinv, ndtri
 
 from routelab.evaluation.design import TAIL, Design, Flags
 
@@ -62,6 +62,26 @@ def mean(values: NDArray[Any], design: Design, low: float = -math.inf) -> Estima
     return Estimate(value, max(value - margin, low), value + margin)
 
 
+def mean_loss(losses: NDArray[Any], design: Design, surprise: float) -> Estimate:
+    """Fay and Feuer's gamma interval, for a mean that rare large values decide.
+
+    Its upper end allows for one more typical group with a loss of `surprise`.
+    """
+    if not len(design):
+        return UNKNOWN
+    value, variance = design.mean(losses), design.standard_error(losses) ** 2
+    extra = surprise * design.unit / (design.total + design.unit)
+
+    def bound(centre: float, spread: float, level: float) -> float:
+        if min(centre, spread) < 1e-20:
+            return centre
+        return float(gammaincinv(centre**2 / spread, level) * spread / centre)
+
+    spread = variance + (value * design.unit / design.total) ** 2
+    high = bound(value + extra, variance + extra**2, 1 - TAIL)
+    return Estimate(value, min(bound(value, spread, TAIL), value), high)
+
+
 class Paired(NamedTuple):
     difference: Estimate
     p_value: float
@@ -81,7 +101,7 @@ def paired(first: Flags, second: Flags, design: Design, disagree: Flags | None =
     value, total = design.mean(gain), design.total
     differs = gain != 0 if disagree is None else disagree
     # The two added rows, one for each side, weigh what a disagreement weighs.
-    unit = design.take(differs).unit if differs.any() else design.unit
+    unit = max(design.take(differs).unit, design.unseen) if differs.any() else design.unit
     centre = value * total / (total + 2 * unit)
     squares = design.spread(gain) + total * unit * (value - centre) ** 2
     squares += 2 * unit**2 * (1 + centre**2)

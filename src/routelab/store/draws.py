@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import Connection, bindparam, select
 
+from routelab.evaluation.design import Ints
 from routelab.evaluation.queue import chances
 from routelab.store.bulk import fetch, fetch_among, insert_frame
 from routelab.store.schema import (
@@ -14,9 +15,13 @@ from routelab.store.schema import (
     SKIPPED,
     WAITING,
     draws,
+    items,
     labels,
     rounds,
 )
+
+_MOST_BLANK = 0.2
+_MOST_STRAY = 0.1
 
 
 def rounds_of(connection: Connection, axis_id: int) -> pd.DataFrame:
@@ -26,6 +31,11 @@ def rounds_of(connection: Connection, axis_id: int) -> pd.DataFrame:
 def draws_of(connection: Connection, axis_id: int) -> pd.DataFrame:
     query = select(draws, rounds.c.next_rank).join(rounds).where(rounds.c.axis_id == axis_id)
     return fetch(connection, query.order_by(draws.c.id))
+
+
+def skipped_items(connection: Connection, axis_id: int) -> "pd.Series[int]":
+    query = select(draws.c.item_id).join(rounds).where(rounds.c.axis_id == axis_id)
+    return fetch(connection, query.where(draws.c.state == SKIPPED).distinct())["item_id"]
 
 
 def add_round(connection: Connection, drawn: pd.DataFrame, **round_: float | None) -> None:
@@ -70,10 +80,11 @@ def _refresh_chances(connection: Connection, axis_id: int) -> None:
 
 
 def note_imported_labels(connection: Connection, offered: pd.DataFrame) -> None:
-    """Settle the draws that an import has labelled. `offered` has item, axis and `is_new`.
+    """Settle the draws that an import has labelled.
 
-    A file that is mostly about drawn items is the queue's own sheet, or corrections to it. Any
-    other file was made without regard to the queue, so its items speak only for themselves.
+    `offered` has `item_id`, `axis_id` and `is_new`; a labelling sheet's rows also have `value_id`.
+    Any other table counts as the queue's work only if it looks like it. Otherwise it was made
+    without regard to the queue, so its items speak only for themselves.
     """
     for axis_id in offered["axis_id"].unique().tolist():
         drawn = draws_of(connection, axis_id)
@@ -81,13 +92,34 @@ def note_imported_labels(connection: Connection, offered: pd.DataFrame) -> None:
         named = drawn["item_id"].isin(rows["item_id"]) & (drawn["state"] != LABELLED_ELSEWHERE)
         if not named.any():
             continue
-        hit = drawn.loc[named, "item_id"].unique()
-        others = rows.loc[rows["is_new"] & ~rows["item_id"].isin(hit), "item_id"].nunique()
-        if others > len(hit):
-            set_state(connection, axis_id, hit, LABELLED_ELSEWHERE)
-            continue
-        last = drawn["rank"].where(named).groupby(drawn["round_id"]).transform("max")
-        newest = drawn["round_id"] == drawn.loc[named, "round_id"].max()
-        left_blank = newest & ~named & (drawn["state"] == WAITING) & (drawn["rank"] < last)
-        set_state(connection, axis_id, drawn.loc[left_blank, "item_id"], SKIPPED)
-        set_state(connection, axis_id, hit, LABELLED)
+        answered = drawn["item_id"][named & (drawn["state"] != LABELLED)].unique()
+        blank = _left_blank(drawn, answered)
+        if "value_id" in rows or _follows_the_queue(connection, rows, drawn[named], len(blank)):
+            set_state(connection, axis_id, blank, SKIPPED)
+            set_state(connection, axis_id, answered, LABELLED)
+        else:
+            set_state(connection, axis_id, drawn["item_id"][named].unique(), LABELLED_ELSEWHERE)
+
+
+def _left_blank(drawn: pd.DataFrame, answered: Ints) -> Ints:
+    """The items above the last answer, in the round whose order the answers follow best."""
+    filled = drawn["item_id"].isin(answered)
+    last = drawn["rank"].where(filled).groupby(drawn["round_id"]).transform("max")
+    blank = ~filled & (drawn["state"] == WAITING) & (drawn["rank"] < last)
+    rounds = pd.DataFrame({"missing": -filled.astype(int), "blank": blank}).groupby(
+        drawn["round_id"]
+    )
+    best = rounds.sum().sort_values(["missing", "blank"]).index[0]
+    return drawn["item_id"][blank & (drawn["round_id"] == best)].to_numpy(np.int64)
+
+
+def _follows_the_queue(
+    connection: Connection, rows: pd.DataFrame, named: pd.DataFrame, blank: int
+) -> bool:
+    """Whether a table fills in the queue from the top or corrects it, and holds little else."""
+    # A label without an id reaches every item with its text.
+    own = fetch_among(connection, select(items.c.text_id), items.c.id, named["item_id"])
+    twins = fetch_among(connection, select(items.c.id), items.c.text_id, own["text_id"])
+    stray = len(np.setdiff1d(rows["item_id"][rows["is_new"]], twins["id"]))
+    answered = named["item_id"][named["state"] != LABELLED].nunique()
+    return blank <= _MOST_BLANK * (blank + answered) and stray <= _MOST_STRAY * len(own)

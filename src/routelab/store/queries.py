@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sqlalchemy import Connection, Select, Table, func, select
+from sqlalchemy import BigInteger, Connection, Select, Table, case, cast, func, select, text
 
 from routelab.core.errors import DataError, suggest
 from routelab.core.verdict import DEFAULT_AXIS, MERGED, label_key
@@ -19,7 +19,7 @@ from routelab.store.schema import items, labels, verdicts
 
 Query = Select[*tuple[Any, ...]]
 
-_DISTRIBUTIONS_AT_ONCE = 20_000
+_DISTRIBUTIONS_AT_ONCE = 5_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Window:
 
     def __bool__(self) -> bool:
         return self.since is not None or self.until is not None
+
+    def holds(self, seen_at: NDArray[Any]) -> NDArray[np.bool_]:
+        since = -np.inf if self.since is None else self.since
+        return (seen_at >= since) & (seen_at < (np.inf if self.until is None else self.until))
 
     def narrow_items(self, query: Query) -> Query:
         if self.since is not None:
@@ -68,16 +72,20 @@ def default_axis(connection: Connection) -> str:
     )
 
 
-def axes_worth_reporting(connection: Connection) -> list[str]:
+def axes_worth_reporting(connection: Connection, window: Window | None = None) -> list[str]:
     """Those with a label or a classifier's own verdict, the default axis first."""
     own = select(schema.classifiers.c.id).where(schema.classifiers.c.type != MERGED)
-    used = set(
-        connection.scalars(
-            select(verdicts.c.axis_id).where(verdicts.c.classifier_id.in_(own)).distinct()
-        )
-    )
-    used |= set(connection.scalars(select(labels.c.axis_id).distinct()))
-    names = [axis.name for axis in list_axes(connection) if axis.id in used]
+    judged = select(verdicts.c.id).where(verdicts.c.classifier_id.in_(own))
+
+    def has(query: Query, table: Table, axis: Axis) -> bool:
+        query = (window or Window()).narrow(query.where(table.c.axis_id == axis.id), table)
+        return connection.scalar(query.limit(1)) is not None
+
+    names = [
+        axis.name
+        for axis in list_axes(connection)
+        if has(judged, verdicts, axis) or has(select(labels.c.id), labels, axis)
+    ]
     return sorted(names, key=lambda name: name != DEFAULT_AXIS)
 
 
@@ -155,20 +163,42 @@ def verdict_numbers(
     connection: Connection, axis: Axis, window: Window, columns: Sequence[str]
 ) -> pd.DataFrame:
     """The verdicts on an axis, oldest first, so that of two on one item the later comes last."""
-    base = [
-        "id",
-        "item_id",
-        "classifier_id",
-        "outcome",
-        "value_id",
-        "in_sample",
-        "sampled",
-        "judged_at",
-    ]
-    query = select(*verdicts.c[*base, *columns]).where(verdicts.c.axis_id == axis.id)
-    frame = fetch(connection, window.narrow(query, verdicts))
-    order = np.lexsort((frame["id"], frame["judged_at"].fillna(0)))
-    return frame.take(order).drop(columns="judged_at").reset_index(drop=True)
+    flags = {
+        "in_sample": verdicts.c.in_sample,
+        "sampled": verdicts.c.sampled,
+        "has_probabilities": verdicts.c.probabilities.is_not(None),
+    }
+    # The driver's cost is for each value, so five small ones travel as one number.
+    packed = cast(verdicts.c.classifier_id, BigInteger) * 32 + verdicts.c.outcome * 8
+    for bit, flag in enumerate(flags.values()):
+        packed += case((flag, 1 << bit), else_=0)
+    query = select(
+        *verdicts.c["id", "item_id", "value_id", "judged_at", *columns], packed.label("packed")
+    )
+    frame = fetch(connection, window.narrow(query.where(verdicts.c.axis_id == axis.id), verdicts))
+    small = frame.pop("packed").to_numpy(np.int64)
+    frame["classifier_id"], frame["outcome"] = small >> 5, (small >> 3) & 3
+    for bit, name in enumerate(flags):
+        frame[name] = (small >> bit) & 1 == 1
+    order = np.lexsort((frame["id"], frame.pop("judged_at").fillna(0)))
+    return pd.DataFrame(
+        {name: frame.pop(name).to_numpy()[order] for name in frame.columns.tolist()}, copy=False
+    )
+
+
+def runs_of(connection: Connection, verdict_ids: NDArray[Any]) -> NDArray[np.int64]:
+    """The run that made each verdict, or 0."""
+    found = fetch_among(connection, select(*verdicts.c["id", "run_id"]), verdicts.c.id, verdict_ids)
+    return found.set_index("id")["run_id"].loc[verdict_ids].to_numpy(np.int64)
+
+
+def run_windows(connection: Connection, run_ids: NDArray[Any]) -> dict[int, Window]:
+    runs = schema.runs
+    found = fetch_among(connection, select(runs.c.id, runs.c.details), runs.c.id, run_ids)
+    return {
+        int(id_): Window(**json.loads(details).get("options", {}).get("window", {}))
+        for id_, details in found.to_numpy()
+    }
 
 
 def current_labels(connection: Connection, axis: Axis, window: Window) -> pd.DataFrame:
@@ -196,7 +226,9 @@ def distributions(
     for start in range(0, len(order), _DISTRIBUTIONS_AT_ONCE):
         places = order[start : start + _DISTRIBUTIONS_AT_ONCE]
         ids = verdict_ids[places]
-        found = fetch_among(connection, query, verdicts.c.id, ids)
+        # Binding this many parameters would take longer than reading their rows.
+        among = text(f"verdicts.id IN ({','.join(map(str, ids.astype(int).tolist()))})")
+        found = fetch(connection, query.where(among))
         if len(found):
             yield places[np.searchsorted(ids, found["id"])], found["probabilities"].tolist()
 

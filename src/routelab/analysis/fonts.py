@@ -1,0 +1,36 @@
+"""Fonts for names in any script. Matplotlib's own has no Chinese, Japanese, Korean or Thai."""
+
+from contextlib import suppress
+from functools import cache
+
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.text import Text
+
+
+@cache
+def family_with(character: str) -> str | None:
+    """An installed font that can draw the character, the default one first."""
+    default = font_manager.findfont(font_manager.FontProperties())
+    upright = (
+        font.fname
+        for font in sorted(font_manager.fontManager.ttflist, key=lambda it: "Sans" not in it.name)
+        if font.style == "normal" and font.weight == 400 and "Last" not in font.name
+    )
+    for path in (default, *upright):
+        with suppress(OSError, RuntimeError):  # Removed since it was listed, or only bitmaps.
+            font = font_manager.get_font(path)
+            if font.scalable and font.get_char_index(ord(character)):
+                return font.family_name
+    return None
+
+
+def drawable(text: str) -> str:
+    """What no font has is spelled as an escape, since a row of boxes tells no two names apart."""
+    return "".join(it if it.isascii() or family_with(it) else ascii(it)[1:-1] for it in text)
+
+
+def fit_fonts(ax: Axes) -> None:
+    for text in ax.findobj(Text):
+        needed = (family_with(it) for it in text.get_text() if not it.isascii())
+        text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *filter(None, needed)])))
