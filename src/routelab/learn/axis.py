@@ -176,10 +176,9 @@ def confidence_of(shares: Floats, *, tags: bool) -> Floats:
 def lead_of(logits: Floats, *, tags: bool) -> Floats:
     """How far the best answer is ahead of the next."""
     if tags:
-        lead: Floats = np.abs(logits).min(axis=-1)
-        return lead
+        return np.asarray(np.abs(logits).min(axis=-1))
     ranked = np.sort(logits, axis=-1)
-    return ranked[..., -1] - ranked[..., -2]
+    return np.asarray(ranked[..., -1] - ranked[..., -2])
 
 
 def centred(embeddings: Floats, centre: Floats) -> Floats:

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from zlib import crc32
 
 _SHORTEST_TEXT = 240
-_SHORTEST_PASSAGE = 24
+_SHORTEST_PASSAGE = 16
+_SHORTEST_BOILERPLATE = 160
 _END_CHARS = 16_384
 _LEAST_TEXTS = 5
 _LEAST_SHARE = 0.005
@@ -25,12 +26,20 @@ def find_boilerplate(texts: Iterable[str]) -> frozenset[int]:
     return frozenset(key for _, key in common[:_MOST_PASSAGES])
 
 
-def strip_boilerplate(text: str, boilerplate: frozenset[int]) -> str:
+def split_boilerplate(text: str, boilerplate: frozenset[int]) -> tuple[str, list[int]]:
+    """What is the text's own, and the checksums of the passages taken out of it."""
     if len(text) < _SHORTEST_TEXT or not boilerplate:
-        return text
-    passages = _passages(text)
-    kept = [it for it in passages if _key(it) not in boilerplate]
-    return text if len(kept) == len(passages) else "".join(kept).strip() or text
+        return text, []
+    own, shared = [], {}
+    for passage in _passages(text):
+        if (key := _key(passage)) in boilerplate:
+            shared[key] = len(passage)
+        else:
+            own.append(passage)
+    # A stock sentence or two is more likely the request than its wrapping.
+    if sum(shared.values()) < _SHORTEST_BOILERPLATE:
+        return text, []
+    return "".join(own).strip() or text, list(shared)
 
 
 def _passages(text: str) -> list[str]:

@@ -48,11 +48,8 @@ def fit_mix(
     priors = [_SLOPE_PRIOR, _BIAS_PRIOR / (16 if tags else 1), _NOVELTY_PRIOR]
     prior = np.repeat(priors, [n_slopes, n_labels, n_labels])
     # The optimiser needs far fewer steps when all values are about equally well determined.
-    scale = 1 / np.sqrt(
-        prior
-        + n_rows
-        * np.repeat([0.2, 0.1 / n_labels, 0.002 / n_labels], [n_slopes, n_labels, n_labels])
-    )
+    per_row = np.repeat([0.2, 0.1 / n_labels, 0.002 / n_labels], [n_slopes, n_labels, n_labels])
+    scale = 1 / np.sqrt(prior + n_rows * per_row)
 
     def logits_of(values: Floats) -> Floats:
         values = values.astype(np.float32)
@@ -64,7 +61,7 @@ def fit_mix(
         shares = probabilities_of(logits_of(start + shift), tags=tags)
         right = np.where(truth, shares, 1 - shares) if tags else shares[truth][:, None]
         # A floor under the likelihood keeps a few wrong labels from flattening every slope.
-        lifted = right + _LIFT / n_labels * (1 if not tags else n_labels / 2) + 1e-9
+        lifted = right + _LIFT / (2 if tags else n_labels)
         residual = (shares - truth) * (right / lifted)
         gradient = np.append(np.tensordot(stacked, residual, 2), by_row.T @ residual)
         total = -np.log(lifted).sum(dtype=float) + prior @ shift**2 / 2
@@ -78,13 +75,10 @@ def fit_mix(
     return Mix(best[:n_slopes] * usual, bias - middle * novelty, novelty, logits_of(best))
 
 
-def is_right(logits: Floats, truth: Bools, *, tags: bool) -> Bools:
-    right: Bools
+def _is_right(logits: Floats, truth: Bools, *, tags: bool) -> Bools:
     if tags:
-        right = ((logits > 0) == truth).all(axis=1)
-    else:
-        right = truth[np.arange(len(truth)), logits.argmax(axis=1)]
-    return right
+        return np.asarray(((logits > 0) == truth).all(axis=1))
+    return np.asarray(truth[np.arange(len(truth)), logits.argmax(axis=1)])
 
 
 def fit_sharpness(logits: Floats, truth: Bools, *, tags: bool) -> float:
@@ -93,7 +87,7 @@ def fit_sharpness(logits: Floats, truth: Bools, *, tags: bool) -> float:
         return 1.0
     # As in Platt scaling: n rows without an error do not justify certainty.
     doubt = 1 / (len(logits) + 2)
-    right = np.where(is_right(logits, truth, tags=tags), 1 - doubt, doubt)
+    right = np.where(_is_right(logits, truth, tags=tags), 1 - doubt, doubt)
     logits = logits.astype(np.float64)
 
     def loss(power: float) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from routelab.core.errors import ModelError
 from routelab.learn.arrays import Floats, Ints
-from routelab.learn.boilerplate import strip_boilerplate
+from routelab.learn.boilerplate import split_boilerplate
 from routelab.learn.cache import embed_cached
 from routelab.learn.encoder import DEFAULT_ENCODER, Encoder
 
@@ -21,7 +21,8 @@ class Corpus:
         encoder: str | os.PathLike[str] | None,
         say: Callable[[str], None],
     ) -> None:
-        self.texts = [strip_boilerplate(text, boilerplate) for text in texts]
+        self.texts = texts
+        self.boilerplate = boilerplate
         self.groups = groups
         self.notes: list[str] = []
         self.encoder: Encoder | None = None
@@ -40,7 +41,7 @@ class Corpus:
         if self.encoder is None:
             return None
         missing = [text for text in dict.fromkeys(texts) if text not in self._vectors]
-        vectors = embed_cached(self.encoder, missing, self._say)
+        vectors = embed_cached(self.encoder, [self._own(text) for text in missing], self._say)
         self._vectors.update(zip(missing, vectors, strict=True))
         return np.array([self._vectors[text] for text in texts], dtype=np.float32)
 
@@ -49,6 +50,9 @@ class Corpus:
         if self.encoder is None:
             return {}
         missing = [row for row in rows if row not in self._served]
-        vectors = self.encoder.embed_all([self.texts[row] for row in missing])
+        vectors = self.encoder.embed_all([self._own(self.texts[row]) for row in missing])
         self._served.update(zip(missing, vectors, strict=True))
         return {row: self._served[row] for row in rows}
+
+    def _own(self, text: str) -> str:
+        return split_boilerplate(text, self.boilerplate)[0]

@@ -60,12 +60,9 @@ def gather(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: int)
     code_of: dict[Label, int] = {}
     strata = np.array([code_of.setdefault(value, len(code_of)) for value in values])
 
-    n_folds = max(_FOLDS, ceil(len(rows) / _MOST_VALIDATED))
-    folds = assign_folds(corpus.groups[rows], strata, n_folds, seed)
-    # Further folds cost a fit each, and add little once a few thousand rows are validated.
-    folds[folds > np.searchsorted(np.bincount(folds).cumsum(), _ENOUGH_VALIDATED)] = NO_FOLD
+    folds = _folds(corpus.groups[rows], strata, seed)
     validated = np.flatnonzero(folds != NO_FOLD)
-    validated = np.sort(rng.permutation(validated)[: 2 * _MOST_VALIDATED])
+    validated = np.sort(rng.permutation(validated)[: _MOST_VALIDATED + _ENOUGH_VALIDATED])
 
     room = _MOST_ENCODED - len(validated)
     others = _evenly(rng.permutation(np.flatnonzero(folds == NO_FOLD)), strata, room)
@@ -85,6 +82,22 @@ def gather(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: int)
     if len(labels) > (data.kind != "tags"):
         embeddings = corpus.embed([texts[it] for it in (*landmarks, *unlabelled)])
     return Examples(labels, texts, truth, rows, folds, validated, landmarks, unlabelled, embeddings)
+
+
+def _folds(groups: Ints, strata: Ints, seed: int) -> Ints:
+    sizes = np.bincount(groups)
+    # A group that is much of the data would leave too little to fit on while it is validated.
+    ordinary = sizes[groups] <= len(groups) / 3
+    if len(np.unique(groups[ordinary])) < _FOLDS:
+        # A hopeful validation serves better than none, and so few groups certify nothing.
+        groups, ordinary = np.arange(len(groups)), np.ones(len(groups), dtype=bool)
+    n_folds = max(_FOLDS, ceil(ordinary.sum() / _MOST_VALIDATED))
+    dealt = assign_folds(groups[ordinary], strata[ordinary], n_folds, seed)
+    # Further folds cost a fit each, and add little once a few thousand rows are validated.
+    dealt[dealt > np.searchsorted(np.bincount(dealt).cumsum(), _ENOUGH_VALIDATED)] = NO_FOLD
+    folds = np.full(len(groups), NO_FOLD)
+    folds[ordinary] = dealt
+    return folds
 
 
 def _descriptions(labels: list[Label], data: AxisData) -> tuple[list[str], Ints]:

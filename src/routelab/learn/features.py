@@ -31,14 +31,14 @@ class Features:
     needs one look-up for a known word rather than one for each of its grams.
     """
     known: Floats
-    """For each text, the share of its words that some other text has too."""
+    """For each text, its `known_share` as if it had been left out."""
 
 
-def build_features(texts: Sequence[str], n_labels: int) -> Features:
+def build_features(texts: Sequence[str], boilerplate: frozenset[int], n_labels: int) -> Features:
     words: Counter[str] = Counter()
     others: Counter[str] = Counter()
     for text in texts:
-        reading = read(text)
+        reading = read(text, boilerplate)
         words.update(reading.words)
         others.update(chain.from_iterable(terms for terms, _ in reading.blocks))
         if len(others) > _MOST_COUNTED:
@@ -57,9 +57,9 @@ def build_features(texts: Sequence[str], n_labels: int) -> Features:
     known = np.empty(len(texts))
 
     def weigh(index: int) -> tuple[list[int], list[float]]:
-        reading = read(texts[index])
-        shared = sum(counts.get(word, 0) > 1 for word in reading.words)
-        known[index] = shared / (len(reading.words) or 1)
+        reading = read(texts[index], boilerplate)
+        shared = [lexicon.row_of[word] for word in reading.words if counts.get(word, 0) > 1]
+        known[index] = lexicon.known_share(shared, len(reading.words))
         return lexicon.weigh(reading)[:2]
 
     def spell(row: int) -> tuple[list[int], list[float]]:

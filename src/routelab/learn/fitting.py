@@ -28,6 +28,8 @@ from routelab.learn.targets import AxisData
 _USUAL_HEAD_SLOPES = (0.35, 2.0, 2.0)
 _UNFAMILIAR_SHARE = 0.005
 """The share of ordinary traffic that each of the two tests of familiarity may turn away."""
+_SURELY_KNOWN, _SURELY_SIMILAR = 0.35, 0.5
+"""Where training texts all resemble each other, a new one need not resemble them as much."""
 _WORTH_OF_CONFIDENCE = 0.15
 _ENCODER_PRICE = 0.05
 """The chance of mending an answer that makes a pass of the encoder worth its time."""
@@ -52,11 +54,11 @@ def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: in
     examples = gather(corpus, rows, traffic, data, seed)
     labels, validated, tags = examples.labels, examples.validated, data.kind == "tags"
     truth = examples.truth[validated]
-    features = build_features(examples.texts, len(labels))
+    features = build_features(examples.texts, corpus.boilerplate, len(labels))
     terms, logits = _fit_terms(examples, features, data.kind, seed)
 
     known = features.known[validated]
-    least_known = max(_low_end(known), 0.0)
+    least_known = min(max(_low_end(known), 0.0), _SURELY_KNOWN)
     familiar = known > least_known
     head, hard = None, np.zeros(len(validated), dtype=bool)
     if examples.embeddings is not None:
@@ -120,7 +122,7 @@ def _scorers(
     examples: Examples, features: Features, allowed: Bools, kind: Kind, seed: int
 ) -> list[tuple[Linear, float]]:
     """Each scorer fitted on the allowed texts, with the slope that it usually earns."""
-    rows = np.flatnonzero(allowed[: len(examples.truth)])
+    rows: Ints = np.flatnonzero(allowed[: len(examples.truth)])
     entries = (features.terms[rows] != 0) @ np.diff(features.spelling.indptr)
     if entries.sum() > _MOST_ENTRIES:
         # The solver holds several copies of its matrix, so very many long texts are sampled.
@@ -155,7 +157,7 @@ def _fit_head(
     fit = fit_kernel(points, examples.truth[examples.landmarks], folds, seed)
     evidence, truth = evidence_of(logits, fit.scores), examples.truth[examples.validated]
     mix = fit_mix(evidence, _USUAL_HEAD_SLOPES, truth, tags=tags, distance=1 - fit.nearest)
-    least = _low_end(fit.nearest)
+    least = min(_low_end(fit.nearest), _SURELY_SIMILAR)
     weights = as_stored(fit.weights)
     head = EncoderHead(centre, fit.points, weights, mix.slopes, mix.bias, mix.novelty, 0.0, least)
     return head, mix.logits, fit.nearest >= least
@@ -187,7 +189,7 @@ def _choose_gate(plain: Floats, mixed: Floats, n_rows: int, tags: bool) -> float
     divergence = (shares * np.log((shares + 1e-9) / (before + 1e-9)) - shares + before).sum(axis=1)
     gains = confidence_of(shares, tags=tags) - kept + _WORTH_OF_CONFIDENCE * divergence
     # With few rows validation misses gains that new traffic would show, so accuracy comes first.
-    price = _ENCODER_PRICE * min(1.0, n_rows / _ROWS_FOR_FULL_PRICE) ** 3
+    price = _ENCODER_PRICE * min(max(n_rows / _ROWS_FOR_FULL_PRICE, 1 / 3), 1) ** 3
     leads = lead_of(plain, tags=tags)
     order = np.argsort(leads)
     return float(leads[order[np.cumsum(gains[order] - price).argmax()]]) + 1e-6

@@ -201,23 +201,28 @@ def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
     axes, seen = {}, {}
     for index, settings in enumerate(manifest["axes"]):
         own = {k.partition(".")[2]: v for k, v in tensors.items() if k.startswith(f"{index}.")}
-        arrays = {k.removeprefix("head."): v for k, v in own.items() if k.startswith("head.")}
+        head = {k.removeprefix("head."): v for k, v in own.items() if k.startswith("head.")}
+        settings["threshold"] = float(settings["threshold"])
         if len(settings["labels"]) != own["table"].shape[1]:
             raise ValueError("the labels do not match the weights")
         axes[settings["name"]] = AxisModel(
             lexicon=Lexicon(terms[index], own["rarity"]),
             table=own["table"],
             bias=own["bias"],
-            head=settings["head"] and EncoderHead(**settings["head"], **arrays),
-            **{name: settings[name] for name in _DECIDING + _DESCRIBING}
-            | {"threshold": float(settings["threshold"])},
+            head=settings["head"] and EncoderHead(**(settings["head"] | head)),
+            **{name: settings[name] for name in _DECIDING + _DESCRIBING},
         )
         seen[settings["name"]] = own["seen"]
     encoder = None
     if manifest["encoder"] is not None:
         encoder = Encoder(manifest["encoder"], checked(_GRAPH), checked(_TOKENIZER))
     boilerplate = frozenset(tensors["boilerplate"].tolist())
-    return Contents(axes, manifest["preparation"], seen, boilerplate, encoder)
+    contents = Contents(axes, manifest["preparation"], seen, boilerplate, encoder)
+    if version_of(contents) != manifest["version"]:
+        # The manifest may be edited, but a certificate is about the model as it was saved.
+        for axis in axes.values():
+            axis.certified = False
+    return contents
 
 
 def _write_file(path: Path, data: bytes) -> None:

@@ -17,11 +17,11 @@ class Lexicon:
         self._unseen = max(self._rarity, default=1.0)
 
     def weigh(self, reading: Reading) -> tuple[list[int], list[float], float]:
-        """Rows, their weights, and the share of the opening's words that training saw."""
+        """Rows, their weights, and the text's `known_share`."""
         row_of, rarity, words = self.row_of.get, self._rarity, reading.words
         rows = [row for row in map(row_of, words) if row is not None]
         n_unseen = len(words) - len(rows)
-        known = len(rows) / (len(words) or 1)
+        known = 1.0 if rows and not n_unseen else self.known_share(rows, len(words))
         weights = [rarity[row] for row in rows]
         # Unseen terms count in every norm, so a text of mostly new words gets weak scores.
         norm = hypot(*weights, sqrt(n_unseen) * self._unseen)
@@ -37,6 +37,11 @@ class Lexicon:
                 rows += found
                 weights += [share / sqrt(len(terms))] * len(found)
         return rows, weights, known
+
+    def known_share(self, rows: list[int], n_words: int) -> float:
+        """How much of a text the words at `rows` make up, a rare word counting for more."""
+        known = sum([self._rarity[row] for row in rows])
+        return known / (known + (n_words - len(rows)) * self._unseen or 1.0)
 
     def spell(self, word: str, length: float = 1.0) -> tuple[list[int], list[float]]:
         """A word as a vector of the given length over its character grams."""

@@ -14,7 +14,6 @@ from routelab.core.errors import DataError, suggest
 from routelab.core.hashing import text_hash
 from routelab.core.verdict import decode_set
 from routelab.learn.axis import AxisModel, Glance, Prediction
-from routelab.learn.boilerplate import strip_boilerplate
 from routelab.learn.encoder import Encoder
 from routelab.learn.folder import Contents, read_folder, version_of, write_folder
 from routelab.learn.reading import read, wording_of
@@ -50,10 +49,10 @@ class LocalModel:
 
     def classify(self, text: str, axis: str | None = None) -> Prediction:
         model = self._axis(axis)
-        text = strip_boilerplate(text, self.boilerplate)
-        glance = model.glance(read(text))
+        reading = read(text, self.boilerplate)
+        glance = model.glance(reading)
         if self.encoder is not None and model.needs_encoder(glance):
-            return model.decide(glance, self.encoder.embed(text))
+            return model.decide(glance, self.encoder.embed(reading.text))
         return model.decide(glance)
 
     def classify_axes(self, text: str, axes: Iterable[str] | None = None) -> dict[str, Prediction]:
@@ -99,7 +98,7 @@ class LocalModel:
         value = self.classify(text, axis).value
         chosen = np.array([it in _members(model, value) for it in model.labels], dtype=bool)
         direction = chosen - (0.0 if model.kind == "tags" else 1 / len(chosen))
-        reading = read(strip_boilerplate(text, self.boilerplate))
+        reading = read(text, self.boilerplate)
         totals: dict[str, float] = {}
         for term, row, weight in model.lexicon.attribute(reading):
             words = wording_of(term)
@@ -110,10 +109,10 @@ class LocalModel:
     def _glance(
         self, text: str, axes: Iterable[str] | None
     ) -> tuple[str, dict[str, Glance], list[str]]:
-        text = strip_boilerplate(text, self.boilerplate)
-        reading = read(text)
+        reading = read(text, self.boilerplate)
         glances = {name: model.glance(reading) for name, model in self._named(axes).items()}
-        return text, glances, [it for it in glances if self.axes[it].needs_encoder(glances[it])]
+        unsure = [name for name in glances if self.axes[name].needs_encoder(glances[name])]
+        return reading.text, glances, unsure
 
     def _named(self, axes: Iterable[str] | None) -> dict[str, AxisModel]:
         return self.axes if axes is None else {name: self._axis(name) for name in axes}

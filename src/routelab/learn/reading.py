@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from operator import add
 
+from routelab.learn.boilerplate import split_boilerplate
+
 _END_CHARS = 2048
 """How much of each end of a long text is read."""
 _END_WORDS = 32
@@ -33,6 +35,8 @@ _IS_UNSPACED = re.compile(rf"[{_UNSPACED}]{{3}}")
 
 @dataclass(slots=True)
 class Reading:
+    text: str
+    """Without its boilerplate. This is what the encoder reads."""
     words: list[str]
     """The distinct words of the opening, which is all of a short text."""
     blocks: list[tuple[list[str], float]]
@@ -59,7 +63,8 @@ def split_words(text: str) -> list[str]:
     return words
 
 
-def read(text: str) -> Reading:
+def read(text: str, boilerplate: frozenset[int]) -> Reading:
+    text, passages = split_boilerplate(text, boilerplate)
     clipped = clip(text)
     words = split_words(clipped)
     shape = [
@@ -69,9 +74,12 @@ def read(text: str) -> Reading:
         _COMMAS[clipped.count(",").bit_length()],
     ]
     blocks = [(shape, 0.3), ([FIRST + it for it in words[:_FIRST_WORDS]], 0.3)]
+    if passages:
+        # Which template a prompt came in can be all that its label depends on.
+        blocks.append(([f"{SHAPE}boilerplate {key}" for key in passages], 0.7))
     if len(words) <= _END_WORDS:
         blocks.append((_pairs([START, *words, END]), 0.7))
-        return Reading(list(dict.fromkeys(words)), blocks)
+        return Reading(text, list(dict.fromkeys(words)), blocks)
     opening, closing = list(dict.fromkeys(words[:_END_WORDS])), words[-_END_WORDS:]
     pairs = list(dict.fromkeys(_pairs([START, *words[:_END_WORDS]])))
     blocks += [
@@ -81,14 +89,14 @@ def read(text: str) -> Reading:
         ([CLOSING + it for it in dict.fromkeys(closing + _pairs([*closing, END]))], 0.5),
         ([BODY + it for it in dict.fromkeys(words)], 0.5),
     ]
-    return Reading(opening, blocks)
+    return Reading(text, opening, blocks)
 
 
 def grams_of(word: str) -> list[str]:
     """Runs of three and four characters, through which an unseen word borrows from seen ones."""
     padded = f" {word} "
     threes = [GRAM + padded[start : start + 3] for start in range(len(word))]
-    return threes + [*map(add, threes, padded[3:])]
+    return [*threes, *map(add, threes, padded[3:])]
 
 
 def _pairs(words: list[str]) -> list[str]:

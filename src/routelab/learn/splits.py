@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
 from zlib import crc32
@@ -17,6 +18,7 @@ _NUMBER = re.compile(r"\d+")
 _LEAST_OVERLAP = 0.8
 _LEAST_WORDS = 8
 _MOST_TEXTS_PER_CLUE = 20
+_MOST_SESSIONS_PER_TEXT = 10
 _CHUNK = 2000
 _OUTSIZE = 10
 
@@ -29,11 +31,8 @@ def find_groups(texts: Sequence[str], sessions: Sequence[Hashable | None] | None
     for row, text in enumerate(texts):
         words = split_words(_NUMBER.sub("0", clip(text)))
         words = [word for word in words if len(word) > 1 or word.isalnum()] or words
-        original = first.setdefault(("text", " ".join(words)), row)
+        original = first.setdefault(" ".join(words), row)
         links.append((row, original))
-        session = None if sessions is None else sessions[row]
-        if session is not None and session == session and session != "":  # NaN is no session.
-            links.append((row, first.setdefault(("session", session), row)))
         if original == row and len(words) >= _LEAST_WORDS:
             terms = {*words, *map(" ".join, pairwise(words))}
             columns.extend({crc32(term.encode("utf-8", "replace")) for term in terms})
@@ -42,11 +41,26 @@ def find_groups(texts: Sequence[str], sessions: Sequence[Hashable | None] | None
     terms_by_text = sparse.csr_array(
         (np.ones(len(indices), dtype=np.float32), indices, ends), shape=(len(texts), len(distinct))
     )
+    if sessions is not None:
+        links += _sessions(sessions, [original for _, original in links])
     links += _near_repeats(terms_by_text)
     left, right = np.array(links).T
     graph = sparse.coo_array((np.ones(len(links)), (left, right)), shape=(len(texts),) * 2)
     groups: Ints = connected_components(graph, directed=False)[1]
     return groups
+
+
+def _sessions(sessions: Sequence[Hashable | None], originals: list[int]) -> list[tuple[int, int]]:
+    # A stock text such as "continue" is in every session, and would chain them all into one.
+    named = [it is not None and it == it and it != "" for it in sessions]  # NaN is no session.
+    rows = np.flatnonzero(named).tolist()
+    spread = Counter(text for text, _ in {(originals[row], sessions[row]) for row in rows})
+    first: dict[Hashable, int] = {}
+    return [
+        (row, first.setdefault(sessions[row], row))
+        for row in rows
+        if spread[originals[row]] <= _MOST_SESSIONS_PER_TEXT
+    ]
 
 
 def _near_repeats(terms: Sparse) -> list[tuple[int, int]]:

@@ -38,6 +38,8 @@ def check_data(name: str, data: AxisData, n_texts: int) -> None:
             raise DataError(f'The axis "{name}" has {len(values):,} {part} for {n_texts:,} texts.')
     if all(target is None for target in data.targets):
         raise DataError(f'No text has a target on the axis "{name}", so there is nothing to learn.')
+    if data.kind == "tags" and not any(it is not None and _tags(it) for it in data.targets):
+        raise DataError(f'No text has a tag on the axis "{name}", so there is nothing to learn.')
     if data.weights is not None and not all(w is None or 0 < w < np.inf for w in data.weights):
         raise DataError(f'The weights of the axis "{name}" must be positive numbers.')
 

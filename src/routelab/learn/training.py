@@ -263,7 +263,7 @@ def _train_axis(
 
 def _answer(model: AxisModel, corpus: Corpus, rows: Ints) -> _Answers:
     """Answers by the code that serves, so that a certificate is about what gets served."""
-    glances = [model.glance(read(corpus.texts[row])) for row in rows]
+    glances = [model.glance(read(corpus.texts[row], corpus.boilerplate)) for row in rows]
     hard = [row for row, it in zip(rows, glances, strict=True) if model.needs_encoder(it)]
     embeddings = corpus.embed_as_served(hard)
     answers = [model.decide(it, embeddings.get(row)) for row, it in zip(rows, glances, strict=True)]
