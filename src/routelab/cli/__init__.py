@@ -8,17 +8,9 @@ from routelab.cli.common import app
 from routelab.core.errors import RoutelabError
 from routelab.core.wording import printable
 
-for _commands in (
-    "project",
-    "data",
-    "labelling",
-    "evaluating",
-    "training",
-    "routing",
-    "catalog",
-    "tuning",
-    "serving",
-):
+_MODULES = "project data labelling evaluating training tuning rubrics routing policy catalog serving nightly"
+
+for _commands in _MODULES.split():
     import_module(f"routelab.cli.{_commands}")
 
 

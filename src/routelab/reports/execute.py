@@ -26,6 +26,8 @@ class Job:
 
 def execute(jobs: Sequence[Job], environment: Mapping[str, str], shows_errors: bool) -> None:
     """Raises ReportError for the first notebook that does not run to its end."""
+    if not jobs:
+        return
     kernel = {
         "JUPYTER_PREFER_ENV_PATH": "1",
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",

@@ -42,14 +42,20 @@ def finding(heading_html: str, text: str, alarm: bool = False) -> str:
     return f'<div class="finding{" alarm" * alarm}"><h3>{heading_html}</h3><p>{escape(text)}</p></div>\n'
 
 
-def render(title: str, about: str, sections: Sequence[Section], opening: str = "") -> str:
-    """Every conclusion comes first, each linking to the notebook that reached it."""
-    parts = [opening]
+def render(
+    title: str, about: str, sections: Sequence[Section], opening: tuple[str, str] = ("", "")
+) -> str:
+    """Every conclusion comes first, each linking to the notebook that reached it.
+
+    `opening` is HTML to put before and after the conclusions.
+    """
+    parts = [opening[0]]
     for number, section in enumerate(sections):
         if said := " ".join(it["conclusion"] for it in section.findings[:1]):
             parts.append(
                 finding(f'<a href="#s{number}">{escape(section.title)}</a>{_axis(section)}', said)
             )
+    parts.append(opening[1])
     for number, section in enumerate(sections):
         parts.append(f'<h2 id="s{number}">{escape(section.title)}{_axis(section)}</h2>\n')
         for cell in section.cells:

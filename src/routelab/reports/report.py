@@ -86,7 +86,7 @@ def write_report(
     plan: ReportPlan,
     folder: Path,
     title: str,
-    opening: str = "",
+    opening: tuple[str, str] = ("", ""),
     extra: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Fill an empty folder, and return the summary."""
@@ -125,11 +125,11 @@ def _summarise(section: Section) -> dict[str, Any]:
 
 
 @contextmanager
-def draft_in(folder: Path) -> Iterator[Path]:
+def draft_in(folder: Path, prefix: str = ".draft-") -> Iterator[Path]:
     """A hidden folder to work in, so that a report that fails leaves the last one as it was."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as draft:
+        with tempfile.TemporaryDirectory(dir=folder, prefix=prefix) as draft:
             yield Path(draft)
     except OSError as error:
         raise ReportError(f"Cannot write to {folder}: {error.strerror}.") from None

@@ -79,6 +79,12 @@ class Store:
                     f"{self.name} was created by another process meanwhile. Try again."
                 )
 
+    def flush_log(self) -> None:
+        """Empty SQLite's write-ahead log, where deleted text would otherwise linger."""
+        if self.path is not None:
+            with self._errors(), closing(self._open(create=False).raw_connection()) as connection:
+                connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         if self._engine is not None:
             self._engine.dispose()

@@ -55,6 +55,7 @@ class Trained(Result):
         )
         self.model = training.model
         self.path: str | None = None
+        self.evidence = {name: it.evidence for name, it in rows.axes.items()}
         self.predictions = {
             name: replacement.out_of_sample(it, training.reports[name], rows.at, options.max_error)
             for name, it in rows.axes.items()

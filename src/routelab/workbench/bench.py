@@ -2,12 +2,13 @@
 
 from routelab.workbench.evaluating import EvaluatingMethods
 from routelab.workbench.labelling import LabellingMethods
-from routelab.workbench.reporting import ReportingMethods
-from routelab.workbench.training import TrainingMethods
+from routelab.workbench.nightly import NightlyMethods
+from routelab.workbench.policy import PolicyMethods
+from routelab.workbench.rubrics import RubricMethods
 from routelab.workbench.tuning import TuningMethods
 
 
 class Workbench(
-    EvaluatingMethods, LabellingMethods, TrainingMethods, TuningMethods, ReportingMethods
+    EvaluatingMethods, LabellingMethods, TuningMethods, RubricMethods, PolicyMethods, NightlyMethods
 ):
     """A store, with a method for each command. Only `import_` creates the store."""

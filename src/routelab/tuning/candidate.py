@@ -1,0 +1,94 @@
+"""A retrained model beside the one that is serving, and putting it in that one's place."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from routelab.analysis.result import with_interval
+from routelab.core import wording as say
+from routelab.core.errors import ModelError
+from routelab.core.preparation import Preparation
+from routelab.evaluation.intervals import paired, proportion
+from routelab.learn.folder import check_destination
+from routelab.learn.model import LocalModel, fingerprints
+from routelab.store.database import Store
+from routelab.store.runs import load_items
+from routelab.tuning.trained import Trained
+
+_MOST_ROWS = 10_000
+
+
+def beside_serving(store: Store, trained: Trained, serving: LocalModel) -> list[dict[str, Any]]:
+    """For each axis, a paired comparison on labels that neither model was fitted on."""
+    prepare, rows = Preparation.from_json(serving.preparation), []
+    for axis, predicted in trained.predictions.items():
+        evidence = trained.evidence[axis]
+        ours = np.flatnonzero(evidence.label[predicted.at] != 0)[-_MOST_ROWS:]
+        with store.read() as connection:
+            texts = [
+                prepare.read(it.request)
+                for it in load_items(connection, evidence.item_ids[predicted.at[ours]].tolist())
+            ]
+        seen = set(serving.seen[axis].tolist())
+        fresh = np.array([int(fingerprints([text])[0]) not in seen for text in texts], dtype=bool)
+        said = serving.classify_batch(
+            [text for text, new in zip(texts, fresh, strict=True) if new], [axis]
+        )[axis]
+        at = predicted.at[ours[fresh]]
+        truth, design = (
+            evidence.label[at],
+            evidence.design(at, 1 / np.nan_to_num(evidence.chance[at], nan=1)),
+        )
+        old = evidence.vocabulary.is_right(
+            np.array([evidence.vocabulary.find(str(it.value)) or 0 for it in said], dtype=np.int64),
+            truth,
+        )
+        new = evidence.vocabulary.is_right(predicted.guess[ours[fresh]], truth)
+        test = paired(new, old, design)
+        rows.append(
+            {"axis": axis, "n": len(at), "p_value": test.p_value}
+            | with_interval("candidate", proportion(new, design))
+            | with_interval("serving", proportion(old, design))
+            | with_interval("difference", test.difference)
+        )
+    return rows
+
+
+def describe(row: dict[str, Any]) -> str:
+    if not row["n"]:
+        return (
+            f"On {row['axis']} the two cannot be compared: every label went into the serving model."
+        )
+    gap = say.points_range([row[f"difference{end}"] for end in ("", "_low", "_high")])
+    verdict = (
+        "too close to call"
+        if row["p_value"] >= 0.05
+        else "better"
+        if row["difference"] > 0
+        else "worse"
+    )
+    return (
+        f"On {row['axis']} the candidate is {verdict}: {say.percent(row['candidate'])} against "
+        f"{say.percent(row['serving'])}, {gap} points on {row['n']:,} labels that neither was fitted on."
+    )
+
+
+def promote(candidate: Path, serving: Path) -> Path | None:
+    """Swap the folder in one step. Returns where the model that it replaced was kept."""
+    model = LocalModel.load(candidate)
+    check_destination(serving)
+    kept = None
+    if serving.is_dir() and any(serving.iterdir()):
+        kept = serving.with_name(f"{serving.name}-{LocalModel.load(serving).version}")
+        try:
+            if not kept.exists():
+                shutil.copytree(serving, kept)
+        except OSError as error:
+            shutil.rmtree(kept, ignore_errors=True)
+            raise ModelError(
+                f"Cannot keep a copy of {serving}, so it was left in place: {error}"
+            ) from None
+    model.save(serving)
+    return kept
