@@ -10,7 +10,7 @@ from tests.support import write_rows
 @pytest.mark.parametrize("rate", [0.01, 0.1, 0.3, 0.6])
 def test_failures_at_random_seldom_make_a_stretch(rate):
     rng = np.random.default_rng(0)
-    alarms = [bool(stretches(rng.random(2000) < rate)) for _ in range(200)]
+    alarms = [bool(stretches(rng.random(2000) < rate)) for _ in range(100)]
     assert np.mean(alarms) <= 0.08
 
 

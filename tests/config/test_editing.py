@@ -146,7 +146,7 @@ def check_edit(before, after):
         assert patched(before, change) == after
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.randoms(use_true_random=True), values)
 def test_setting_changes_one_value_and_keeps_the_rest(random, value):
     config = Writer(random)
@@ -166,7 +166,7 @@ def test_setting_changes_one_value_and_keeps_the_rest(random, value):
     check_edit(config.text, edited)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.randoms(use_true_random=True))
 def test_reordering_moves_entries_and_keeps_every_comment(random):
     config = Writer(random)

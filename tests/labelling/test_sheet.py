@@ -85,6 +85,7 @@ def test_typos_are_listed_and_nothing_is_stored(lab, sheet):
         (lambda rows: [*rows, ["math", "", "domian", rows[1][3]]], ':12: .*no axis "domian"'),
         (lambda rows: [*rows, ["math", "", "domain", "item-1-000000"]], ":12: .*not in this store"),
         (lambda rows: [row[:3] for row in rows], "no column item"),
+        (lambda rows: rows[:1], "holds no rows"),
     ],
 )
 def test_a_damaged_sheet_is_refused_with_the_cause(lab, sheet, spoil, cause):

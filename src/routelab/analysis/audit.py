@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_NAMED = 5
+_EXCERPT_CHARS = 250
 
 
 class Audit(Result):
@@ -96,7 +97,7 @@ class Audit(Result):
     def _count(self, texts: Sequence[str]) -> dict[str, int]:
         items = self._evidence.items
         stripped = list(map(self._bare, texts))
-        own = [text for text in stripped if text.strip()]
+        own = [_excerpt(text) for text in stripped if text.strip()]
         empty = sum(not text.strip() for text in texts)
         return {
             "items": len(items),
@@ -225,6 +226,13 @@ class Audit(Result):
         draw.label(
             ax, f"Inputs that can mislead a classifier (n = {self._counts['read']:,})", "Prompts"
         )
+
+
+def _excerpt(text: str) -> str:
+    """The start, middle and end tell a repeat, at a fraction of the cost of the whole."""
+    if (spare := len(text) - _EXCERPT_CHARS) <= 2 * _EXCERPT_CHARS:
+        return text
+    return "\n".join(text[at : at + _EXCERPT_CHARS] for at in (0, spare // 2, spare))
 
 
 def _in_words(column: str) -> str:

@@ -44,7 +44,7 @@ _Dumper.add_multi_representer(str, _Dumper.represent_text)
 _Dumper.add_multi_representer(int, lambda dumper, it: dumper.represent_int(int(it)))
 _Dumper.add_multi_representer(float, lambda dumper, it: dumper.represent_float(float(it)))
 # Configs read `1e3` and `089` as numbers, which PyYAML does not, so such text needs quotes.
-_Dumper.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"), None
 )
 
@@ -175,7 +175,7 @@ def _inside(holder: Any, place: Place, depth: int) -> Any:
 
 
 def _node_at(text: str, place: Place) -> Any:
-    node = yaml.compose(_masked(text), Loader=_Composer)
+    node: Any = yaml.compose(_masked(text), Loader=_Composer)
     for depth, step in enumerate(place, 1):
         node = node.value[step] if isinstance(step, int) else (_pair(node, step) or [None])[-1]
         if node is None or isinstance(node, _Alias):

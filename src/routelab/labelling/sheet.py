@@ -113,6 +113,8 @@ def read_sheet(
 ) -> Imported:
     """Store a sheet's labels, all or none."""
     filled, blank = _filled_rows(connection, path, encoding)
+    if not filled and not blank:
+        raise DataError(f"{path} holds no rows of a labelling sheet.")
     if not filled:
         return Imported(blank=blank)
     rows, now = _offered(connection, path, filled, new_labels), times.now()
