@@ -155,6 +155,8 @@ def _problems_elsewhere(value: Any, problems: list[Problem], path: Path) -> Iter
             rules[place[4]] = _STAND_IN_RULE | {"when": when if isinstance(when, dict) else {}}
         else:
             broken.add(place[:2])
+    if broken & {("providers",), ("aliases",), ("classifiers",)}:
+        return  # Every name that leads there would be reported.
     rest: dict[str, Any] = {}
     positions: dict[str, list[int]] = {}
     names = set()

@@ -96,7 +96,7 @@ def _unreachable(router: Router) -> Iterator[Problem]:
 
 def _always_routes(router: Router, link: Judged | SimpleRouter) -> bool:
     if isinstance(link, Judged):
-        return not getattr(link, "subagents_only", False)
+        return not link.subagents_only
     named = {link.config.default_provider, link.config.fallback_provider}
     return not named.isdisjoint(router.destinations.providers)
 

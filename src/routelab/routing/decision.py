@@ -98,7 +98,10 @@ class Decision:
             if self.targets
             else f"Refused with {self.status}"
         )
+        if self.targets and self.overrides:
+            outcome += f". The first choice was {self.overrides[0]['from']}"
         sentences = [f"{outcome}: {self.reason.rstrip('.')}."]
+        sentences += [f"Then {it['why']}." for it in self.overrides]
         said = [
             f'{axis} is "{value}" ({_source(self.classified.winners[axis])})'
             for axis, value in self.classified.single_values.items()
@@ -114,7 +117,6 @@ class Decision:
             it.classifier for it in self.classified.verdicts if it.outcome is Outcome.FAILED
         ):
             sentences.append(f"Failed: {', '.join(failed)}.")
-        sentences += [f"Then {it['why']}." for it in self.overrides]
         return " ".join([*sentences, *self.warnings])
 
     def override(self, kind: str, targets: Sequence[Target], why: str) -> None:
@@ -125,7 +127,7 @@ class Decision:
     def refuse(self, refusal: RefusedError) -> None:
         if refusal.stage == "budget" and self.targets:
             self.basis = self.basis or self.decided_by
-            self.override("budget", (), f"the budget blocked {self.targets[0].name}")
+            self.override("budget", (), f"the route to {self.targets[0].name} was blocked")
         self.status, self.error, self.code = refusal.status, str(refusal), refusal.code
         self.decided_by, self.reason = refusal.stage, refusal.reason
         self.targets, self.cached, self.escalation = (), None, None

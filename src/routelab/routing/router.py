@@ -27,9 +27,7 @@ from routelab.core.verdict import REQUEST_KIND, SET_AXES, Outcome, Verdict, labe
 from routelab.providers.client import Client
 from routelab.providers.targets import Target, target_at
 from routelab.providers.transport import HttpxTransport
-from routelab.routing.automatic import AutomaticStage
 from routelab.routing.budgets import Budgets
-from routelab.routing.cache import ReplyCache
 from routelab.routing.callers import stated
 from routelab.routing.decision import Decision, RefusedError
 from routelab.routing.destinations import Destinations
@@ -42,6 +40,9 @@ from routelab.routing.state import State
 
 if TYPE_CHECKING:
     import httpx
+
+    from routelab.routing.automatic import AutomaticStage
+    from routelab.routing.cache import ReplyCache
 
 Link = Policy | Judged | SimpleRouter
 Body = str | Mapping[str, Any]
@@ -66,10 +67,7 @@ class Router:
         self._has_guardrails, self._has_budgets = bool(self.guardrails), bool(self._budgets)
         routing = settings.routing
         self._task_axis = routing.task_axis
-        self._cache = ReplyCache(routing.cache) if routing.cache and routing.cache.enabled else None
-        self._automatic = routing.automatic and AutomaticStage(
-            config, routing.automatic, self.destinations
-        )
+        self._cache, self._automatic = _reply_cache(config), _automatic(config, self.destinations)
         self._asker = BlockingAsker(Client(HttpxTransport(transport)), routing.classifier_cache)
         policies = [it for it in self.links if isinstance(it, Policy)]
         self._failing_closed = [it for it in policies if it.must_resolve]
@@ -311,6 +309,22 @@ class Router:
         if isinstance(entry, EscalationRouter):
             return Escalation(entry, *parts, self.state.pins)
         return entry
+
+
+def _reply_cache(config: Config) -> "ReplyCache | None":
+    if (settings := config.settings.routing.cache) is None or not settings.enabled:
+        return None
+    from routelab.routing.cache import ReplyCache  # A start loads only the stages that it uses.
+
+    return ReplyCache(settings)
+
+
+def _automatic(config: Config, destinations: Destinations) -> "AutomaticStage | None":
+    if (settings := config.settings.routing.automatic) is None:
+        return None
+    from routelab.routing.automatic import AutomaticStage
+
+    return AutomaticStage(config, settings, destinations)
 
 
 def _force(signals: Signals, axis: str, value: str, source: str) -> None:

@@ -88,7 +88,8 @@ def _values(
 
 def task_types(config: Config, traffic: pd.DataFrame | None) -> tuple[list[Task], list[str]]:
     """Those that the config's classifiers give and those seen, the busiest first, and notes."""
-    axis, described = config.settings.routing.task_axis, {}
+    axis = config.settings.routing.task_axis
+    described: dict[str, str] = {}
     for classifier in ClassifierStack(config).classifiers.values():
         rubric = classifier.rubrics.get(axis, {})
         for label in classifier.offers.get(axis) or ():
