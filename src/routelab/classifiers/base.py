@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,8 @@ class Classifier(ABC):
     fallback: str | None = None
     denials: frozenset[tuple[str, str]] = frozenset()
     """Pairs of axis and value that stand for "no", and so leave their axis as it was."""
+    rewrites: Sequence[Any] = ()
+    """The guardrails that edit messages before it reads them."""
 
     def __init__(self, entry: Entry, axes: Iterable[str], prepare: Preparation) -> None:
         self.name = entry.name
@@ -68,7 +70,10 @@ class Classifier(ABC):
         options = self._options
         patterns = [(it.mode, it.pattern) for it in options.match]
         match = [patterns, options.value, options.request_kind, options.where] if patterns else []
-        return version_hash(self.type, self.axes, self._settings(), self.prepare.to_json(), match)
+        preparation = self.prepare.to_json() | (
+            {"rewrites": self.rewrites} if self.rewrites else {}
+        )
+        return version_hash(self.type, self.axes, self._settings(), preparation, match)
 
     @cached_property
     def all_axes(self) -> tuple[str, ...]:
@@ -86,6 +91,15 @@ class Classifier(ABC):
         matched = self._matchers and self._matches(request)
         judgement = self._match_judgement() if matched else self._judge_text(request)
         return judgement and self._for_free(judgement, time.perf_counter() - started)
+
+    def judge_quickly(self, request: Request) -> Judgement | None:
+        """For a `local` type: what `judge` gives, if that takes no neural network's pass."""
+        return None
+
+    @property
+    def bounds(self) -> dict[str, dict[str, Any]]:
+        """By axis, what it is certified to keep: `at_most` so much error or disagreement."""
+        return {}
 
     def _for_free(self, judgement: Judgement, seconds: float) -> Judgement:
         self.complete(judgement)

@@ -22,6 +22,8 @@ ESCAPE_LABELS = "escape_labels"
 """Where a model's preparation record names, by axis, the label that means "none fits"."""
 DENIALS = "denials"
 """And the answers that mean "no" to a yes-or-no question, which leave their axis open."""
+RUBRICS, TEACHERS = "rubrics", "teachers"
+"""And the descriptions of its labels, and the classifier that it learnt from."""
 
 
 class Timed(NamedTuple):
@@ -109,6 +111,25 @@ class Local(Classifier):
         if not text:
             return self._nothing_to_read()
         return self._judgement(text, self._model.classify_axes(text, self._model_axes.values()))
+
+    def judge_quickly(self, request: Request) -> Judgement | None:
+        started = time.perf_counter()
+        if self._matchers or not (text := self.read(request)):
+            return None
+        predictions = self._model.classify_quickly(text, self._model_axes.values())
+        if predictions is None:
+            return None
+        return self._for_free(self._judgement(text, predictions), time.perf_counter() - started)
+
+    @property
+    def bounds(self) -> dict[str, dict[str, Any]]:
+        """A threshold in the config voids the certificate of the model's own."""
+        teachers = self._model.preparation.get(TEACHERS, {})
+        return {
+            axis: {"at_most": model.max_error, "on": model.bound_on, "teacher": teachers.get(own)}
+            for axis, own in self._model_axes.items()
+            if (model := self._model.axes[own]).certified and axis not in self.thresholds
+        }
 
     def judge_all(self, requests: Sequence[Request], predict: Predict) -> list[Judgement]:
         """What `judge` gives for each request, with the model's work done in one batch."""

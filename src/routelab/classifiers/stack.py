@@ -70,6 +70,7 @@ class ClassifierStack:
                 "preparation": it.prepare.to_json(),
                 "gated": it.gated,
                 "fallback": it.fallback,
+                "bounds": it.bounds,
             }
             for it in chosen
         }

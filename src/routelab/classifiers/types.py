@@ -13,6 +13,7 @@ from routelab.classifiers.onnx import OnnxClassifier, is_onnx
 from routelab.classifiers.scores import ScoringLlm, SequenceClassifier
 from routelab.config.classifiers import Entry, LlmEntry, LocalEntry
 from routelab.config.loader import Config
+from routelab.config.routers import RewriteGuardrail, UnpinGuardrail
 from routelab.core.errors import ConfigError
 
 
@@ -39,6 +40,16 @@ TYPES: dict[str, Callable[[Any, Config], Classifier]] = {
 
 def build_classifier(entry: Entry, config: Config) -> Classifier:
     classifier = TYPES[entry.type](entry, config)
+    classifier.rewrites = [
+        it.config.model_dump(exclude_defaults=True)
+        for it in config.settings.guardrails.pre
+        if (isinstance(it, UnpinGuardrail) and it.config.strip)
+        or (
+            isinstance(it, RewriteGuardrail)
+            and it.config.action != "block"
+            and set(it.config.where) != {"system"}
+        )
+    ]
     for axis, threshold in classifier.thresholds.items():
         problem = None
         if axis not in classifier.axes:

@@ -9,6 +9,8 @@ from routelab.core.request import Request
 
 Block = tuple[Literal["tag", "text", "regex"], str]
 CUT_MARK = "…"
+MAX_STRIPPED_MATCHES = 100
+"""One search is linear in the text, but a search for every match need not be."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,7 @@ class Preparation:
             else:
                 left = (
                     compile_regex(pattern)
-                    .sub(b"", left.encode("utf-8", "replace"))
+                    .sub(b"", left.encode("utf-8", "replace"), count=MAX_STRIPPED_MATCHES)
                     .decode("utf-8", "replace")
                 )
         # An untouched text stays as it is, so that its cached answer still serves.

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from routelab.classifiers.askers import LiveAsker
 from routelab.classifiers.base import Classifier, Judgement
-from routelab.classifiers.local import Local
 from routelab.config.classifiers import LocalEntry
 from routelab.core.request import Request
 from routelab.core.verdict import Outcome, Verdict, label_key
@@ -63,7 +62,11 @@ class Shadows:
         for entry in entries:
             if isinstance(entry, LocalEntry) and (audit := entry.config.audit):
                 model = named[entry.name]
-                bounds = model.disagreement_bounds if isinstance(model, Local) else {}
+                bounds = {
+                    axis: it["at_most"]
+                    for axis, it in model.bounds.items()
+                    if it["on"] == "disagreement"
+                }
                 if audit.max_disagreement is not None:
                     bounds = dict.fromkeys(model.axes, audit.max_disagreement)
                 self.audits.append(_Audit(model, named[audit.teacher], audit.share, bounds))

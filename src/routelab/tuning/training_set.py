@@ -8,7 +8,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from routelab.analysis.evidence import Evidence, Judged, load_evidence
-from routelab.classifiers.local import DENIALS, ESCAPE_LABELS
+from routelab.classifiers.local import DENIALS, ESCAPE_LABELS, RUBRICS, TEACHERS
 from routelab.core.errors import DataError, TooLittleDataError, suggest
 from routelab.core.preparation import Preparation
 from routelab.core.verdict import MERGED, SET_AXES, denial_of
@@ -80,11 +80,15 @@ def load_training_set(
     at, texts = at[[bool(text.strip()) for text in texts]], [it for it in texts if it.strip()]
 
     rows = {}
-    preparation: dict[str, Any] = prepare.to_json() | {ESCAPE_LABELS: {}, DENIALS: {}}
+    preparation: dict[str, Any] = prepare.to_json() | {
+        it: {} for it in (ESCAPE_LABELS, DENIALS, RUBRICS, TEACHERS)
+    }
     for evidence, teacher, answers in zip(evidences, taught_by, verdicts, strict=True):
         name = evidence.axis.name
         rubric = queries.rubric_of(connection, name, teacher.name if teacher else None)
         rows[name] = AxisRows(evidence, teacher, _axis_data(evidence, answers, at, rubric))
+        preparation[RUBRICS][name] = rubric.get("labels", {})
+        preparation[TEACHERS][name] = teacher.name.partition("@")[0] if teacher else None
         if evidence.vocabulary.escape:
             preparation[ESCAPE_LABELS][name] = evidence.vocabulary.name(evidence.vocabulary.escape)
         if rubric.get("kind") == "yes_no":
