@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python tests/benchmarks/local_model.py [SECTION...]
 
-The sections are: full few scope declining resampled long routing training large.
+The sections are: full peers few scope declining resampled long routing training large.
 """
 
 import json
@@ -71,29 +71,30 @@ def timings(systems, texts):
 
 def full():
     for name in SETS:
-        train, test = train_and_test(name)
         model = fitted(name).model.model_
+        test = train_and_test(name)[1]
         right, confidence, *_ = answers(model, test)
         slow = np.mean([model.classify_quickly(text) is None for text in test["text"]])
-        print(f"{name}\n  routelab: {share(right)}, ECE {ece(right, confidence):.3f}")
-        print(f"  texts that take the encoder: {slow:.1%}")
-        peers = [peer().fit(*columns(train)) for peer in PEERS]
-        for peer in peers:
-            print(f"  {peer.name}: {share(peer.predict(columns(test)[0]) == test['label'])}")
+        print(f"{name}: {share(right)}, ECE {ece(right, confidence):.3f}, encoder {slow:.1%}")
+
+
+def peers():
+    for name in SETS:
+        train, test = train_and_test(name)
+        systems = [peer().fit(*columns(train)) for peer in PEERS]
+        for peer in systems:
+            print(f"{name}: {peer.name}: {share(peer.predict(columns(test)[0]) == test['label'])}")
         if name == "banking77":
-            timings([fitted(name), *peers], test["text"].sample(frac=1, random_state=0).tolist())
+            timings([fitted(name), *systems], test["text"].sample(frac=1, random_state=0).tolist())
 
 
 def few():
     for name in SETS:
         train, test = train_and_test(name)
-        test = test.sample(1500, random_state=0)
-        draws = [columns(few_per_label(train, 10, seed)) for seed in range(3)]
+        rows, test = columns(few_per_label(train, 10, 0)), test.sample(1000, random_state=0)
         for system in (Routelab, *PEERS):
-            found = [system().fit(*draw).predict(columns(test)[0]) for draw in draws]
-            print(
-                f"{name}, 10 a label: {system.name}: {np.mean(found == test['label'].to_numpy()):.2%}"
-            )
+            right = system().fit(*rows).predict(columns(test)[0]) == test["label"]
+            print(f"{name}, 10 a label: {system.name}: {share(right)}")
 
 
 def scope():
@@ -112,8 +113,7 @@ def scope():
 
 def declining():
     train, test = train_and_test("banking77")
-    some = [train.sample(3000, random_state=seed) for seed in range(3)]
-    for rows, target in [(train, 0.961), *((it, 0.99) for it in some)]:
+    for rows, target in [(train, 0.961), (train.sample(3000, random_state=0), 0.99)]:
         plain = fitted("banking77") if rows is train else Routelab().fit(*columns(rows))
         right, confidence, *_ = answers(plain.model.model_, test)
         running = right[np.argsort(-confidence)].cumsum() / np.arange(1, len(right) + 1)
@@ -150,11 +150,11 @@ def resampled():
 
 def long():
     texts = load("dolly-15k", "test")["text"].tolist()
-    prompts = ["\n".join(texts[start : start + 80])[:8192] for start in range(0, 2500, 5)]
+    prompts = ["\n".join(texts[start : start + 80])[:8192] for start in range(0, 2400, 8)]
     model = fitted("dolly-15k")
     for size in (8192, 8192 * 128):
         print(f"{size:,} characters")
-        timings([model], [it * (size // 8192) for it in prompts[: 500 if size == 8192 else 100]])
+        timings([model], [it * (size // 8192) for it in prompts[: 300 if size == 8192 else 50]])
 
 
 def training():
@@ -208,6 +208,14 @@ def routing():
 
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or ["full", "few", "scope", "declining", "resampled", "long"]:
+    for section in sys.argv[1:] or [
+        "full",
+        "peers",
+        "few",
+        "scope",
+        "declining",
+        "resampled",
+        "long",
+    ]:
         print(f"\n## {section}", flush=True)
         globals()[section]()

@@ -6,6 +6,7 @@ from sklearn.preprocessing import normalize
 
 from routelab.learn import kernel, scorers
 from routelab.learn.calibration import fit_sharpness
+from routelab.learn.catch_all import favour_catch_all
 from routelab.learn.features import build_features
 from tests.learn.traffic import traffic
 
@@ -86,3 +87,13 @@ def test_sharpness_recovers_a_known_temperature(factor):
     found = fit_sharpness(logits, labels[:, None] == np.arange(4), tags=False)
 
     assert found == pytest.approx(factor, rel=0.1)
+
+
+@pytest.mark.parametrize(("outlying", "noise", "favoured"), [(1, 0.5, 1), (0, 0.5, 0), (1, 6, 0)])
+def test_only_an_outlying_label_is_favoured_and_only_when_that_is_free(outlying, noise, favoured):
+    rng = np.random.default_rng(0)
+    truth = rng.choice(3, size=4000, p=[0.48, 0.48, 0.04])[:, None] == np.arange(3)
+    logits = 6 * truth + noise * rng.normal(size=truth.shape)
+    nearest = rng.normal(0.8 - 0.4 * outlying * truth[:, 2], 0.05)
+
+    assert (favour_catch_all(logits, truth, nearest) > 0).tolist() == [False, False, favoured]

@@ -158,13 +158,10 @@ class AxisModel:
 
 def probabilities_of(logits: Floats, *, tags: bool) -> Floats:
     """Along the last dimension: a softmax, or for tags one sigmoid each."""
-    shares: Floats
     if tags:
-        shares = 0.5 + 0.5 * np.tanh(0.5 * logits)
-    else:
-        shares = np.exp(logits - logits.max(axis=-1, keepdims=True))
-        shares /= shares.sum(axis=-1, keepdims=True)
-    return shares
+        return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits))
+    unscaled = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return np.asarray(unscaled / unscaled.sum(axis=-1, keepdims=True))
 
 
 def confidence_of(shares: Floats, *, tags: bool) -> Floats:
@@ -192,7 +189,8 @@ def kernel_of(similarity: Floats) -> Floats:
     """The Gaussian kernel of unit vectors. It overwrites its argument, which can be a gigabyte."""
     similarity -= 1
     similarity *= 2
-    return np.exp(similarity, out=similarity)
+    np.exp(similarity, out=similarity)
+    return similarity
 
 
 def evidence_of(term_logits: Floats, kernel_scores: Floats) -> list[Floats]:

@@ -18,6 +18,7 @@ from routelab.learn.axis import (
     probabilities_of,
 )
 from routelab.learn.calibration import fit_mix, fit_sharpness
+from routelab.learn.catch_all import favour_catch_all
 from routelab.learn.corpus import Corpus
 from routelab.learn.examples import Examples, gather
 from routelab.learn.features import Features, build_features
@@ -62,11 +63,16 @@ def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: in
     familiar = known > least_known
     head, hard = None, np.zeros(len(validated), dtype=bool)
     if examples.embeddings is not None:
-        head, mixed, near = _fit_head(examples, examples.embeddings, logits, tags, seed)
+        head, mixed, nearest = _fit_head(examples, examples.embeddings, logits, tags, seed)
         if _helps(logits, mixed, truth, tags):
+            if not tags:
+                shifts = favour_catch_all(mixed, truth, nearest)
+                terms = Linear(terms.weights, terms.intercepts + shifts)
+                head = replace(head, bias=head.bias + (1 - head.slopes[0]) * shifts)
+                logits, mixed = logits + shifts, mixed + shifts
             gate = _choose_gate(logits, mixed, len(rows), tags)
             hard = (lead_of(logits, tags=tags) < gate) | ~familiar
-            familiar &= near | ~hard
+            familiar &= (nearest >= head.least_similarity) | ~hard
         else:
             head = None
 
@@ -149,8 +155,8 @@ def _scorers(
 
 def _fit_head(
     examples: Examples, embeddings: Floats, logits: Floats, tags: bool, seed: int
-) -> tuple[EncoderHead, Floats, Bools]:
-    """The second stage, its out-of-fold logits, and which validated texts it finds familiar."""
+) -> tuple[EncoderHead, Floats, Floats]:
+    """The second stage, its out-of-fold logits, and how similar each text's nearest is."""
     centre = embeddings.mean(axis=0)
     points = as_stored(centred(embeddings[: len(examples.landmarks)], centre))
     folds = examples.folds[examples.validated]
@@ -160,7 +166,7 @@ def _fit_head(
     least = min(_low_end(fit.nearest), _SURELY_SIMILAR)
     weights = as_stored(fit.weights)
     head = EncoderHead(centre, fit.points, weights, mix.slopes, mix.bias, mix.novelty, 0.0, least)
-    return head, mix.logits, fit.nearest >= least
+    return head, mix.logits, fit.nearest
 
 
 def _low_end(values: Floats) -> float:
