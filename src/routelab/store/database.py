@@ -115,13 +115,26 @@ class Store:
 
     def _create_engine(self) -> Engine:
         if self.path is None:
-            try:
-                return create_engine(self._url, paramstyle="format", pool_pre_ping=True)
-            except (ImportError, ArgumentError) as error:
-                raise StoreError(f"Cannot open {self.name}: no driver for it ({error}).") from None
+            return self._create_postgres_engine()
         engine = create_engine(self._url, connect_args={"timeout": self._busy_seconds})
         event.listen(engine, "connect", _configure_sqlite)
         event.listen(engine, "begin", _begin_sqlite)
+        return engine
+
+    def _create_postgres_engine(self) -> Engine:
+        if self._url.get_backend_name() not in ("postgresql", "postgres"):
+            raise StoreError(f"{self.name} is neither SQLite nor PostgreSQL.")
+        try:
+            from routelab.store.postgres import configure
+        except ImportError:
+            raise StoreError(
+                "PostgreSQL needs its driver. Install routelab with the extra [postgres]."
+            ) from None
+        url = self._url.set(drivername="postgresql+psycopg")
+        engine = create_engine(
+            url, paramstyle="format", pool_pre_ping=True, isolation_level="REPEATABLE READ"
+        )
+        event.listen(engine, "connect", configure)
         return engine
 
     def _bring_up_to_date(self, engine: Engine, may_create: bool) -> None:
@@ -155,8 +168,13 @@ class Store:
 
 @contextmanager
 def _writing(engine: Engine) -> Iterator[Connection]:
-    with engine.connect() as connection, connection.execution_options(writes=True).begin():
-        if connection.dialect.name == "postgresql":
+    is_postgres = engine.dialect.name == "postgresql"
+    # A writer must see what the one before it wrote while it waited for the lock.
+    options: dict[str, Any] = (
+        {"isolation_level": "READ COMMITTED"} if is_postgres else {"writes": True}
+    )
+    with engine.connect() as connection, connection.execution_options(**options).begin():
+        if is_postgres:
             connection.execute(text(f"SELECT pg_advisory_xact_lock({APPLICATION_ID})"))
         yield connection
 
