@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python tests/benchmarks/local_model.py [SECTION...]
 
-The sections are: full peers few scope declining resampled long routing training large.
+The sections are: full peers speed few scope declining resampled long routing training large.
 """
 
 import json
@@ -55,6 +55,11 @@ def fitted(name):
     return Routelab().fit(*columns(train_and_test(name)[0]))
 
 
+@cache
+def fitted_peers(name):
+    return [peer().fit(*columns(train_and_test(name)[0])) for peer in PEERS]
+
+
 def timings(systems, texts):
     """Microseconds of CPU per text, taking turns in blocks so that all meet the same load."""
     spent = {it.name: [] for it in systems}
@@ -80,12 +85,14 @@ def full():
 
 def peers():
     for name in SETS:
-        train, test = train_and_test(name)
-        systems = [peer().fit(*columns(train)) for peer in PEERS]
-        for peer in systems:
+        test = train_and_test(name)[1]
+        for peer in fitted_peers(name):
             print(f"{name}: {peer.name}: {share(peer.predict(columns(test)[0]) == test['label'])}")
-        if name == "banking77":
-            timings([fitted(name), *systems], test["text"].sample(frac=1, random_state=0).tolist())
+
+
+def speed():
+    texts = train_and_test("banking77")[1]["text"].sample(frac=1, random_state=0).tolist()
+    timings([fitted("banking77"), *fitted_peers("banking77")], texts)
 
 
 def few():
@@ -211,6 +218,7 @@ if __name__ == "__main__":
     for section in sys.argv[1:] or [
         "full",
         "peers",
+        "speed",
         "few",
         "scope",
         "declining",

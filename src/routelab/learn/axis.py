@@ -44,7 +44,9 @@ class Prediction:
     def probabilities(self) -> dict[Label, float]:
         if isinstance(shares := self._shares, tuple):
             labels, unscaled, total = shares
-            self._shares = shares = dict(zip(labels, (unscaled / total).tolist(), strict=True))
+            self._shares = shares = dict(
+                zip(labels, (unscaled.astype(float) / total).tolist(), strict=True)
+            )
         return shares
 
     def __eq__(self, other: object) -> bool:
@@ -75,8 +77,10 @@ class EncoderHead:
     """Kernel regression on an embedding, mixed with the logits of the terms."""
 
     centre: Floats
+    basis: Floats
+    """The directions in which training texts differ most, one to a row."""
     landmarks: Floats
-    """The centred embeddings of training texts."""
+    """The centred embeddings of training texts, in that basis."""
     weights: Floats
     """Landmarks by labels."""
     slopes: Floats
@@ -89,7 +93,7 @@ class EncoderHead:
     least_similarity: float
 
     def logits(self, embedding: Floats, term_logits: Floats) -> tuple[Floats, bool]:
-        similarity = self.landmarks @ centred(embedding, self.centre)
+        similarity = self.landmarks @ (self.basis @ centred(embedding, self.centre))
         nearest = float(similarity.max())
         evidence = evidence_of(term_logits, kernel_of(similarity) @ self.weights)
         logits = self.slopes @ np.array(evidence) + self.bias + (1 - nearest) * self.novelty
@@ -115,7 +119,7 @@ class AxisModel:
     """Figures from training, for the model card. They change no answer."""
 
     def __post_init__(self) -> None:
-        self._ones = np.ones(len(self.labels))
+        self._ones = np.ones(len(self.labels), dtype=np.float32)
 
     def glance(self, reading: Reading) -> Glance:
         rows, weights, known = self.lexicon.weigh(reading)
@@ -151,7 +155,7 @@ class AxisModel:
             shares = probabilities_of(logits, tags=True)
             return Glance(logits, shares, 1.0, 0, float(confidence_of(shares, tags=True)), familiar)
         best = int(logits.argmax())
-        unscaled = np.exp(logits - logits[best])
+        unscaled = np.exp(logits - logits.item(best))
         total = float(unscaled.dot(self._ones))  # On so few numbers, quicker than `sum`.
         return Glance(logits, unscaled, total, best, 1 / total, familiar)
 
@@ -179,7 +183,7 @@ def lead_of(logits: Floats, *, tags: bool) -> Floats:
 
 
 def centred(embeddings: Floats, centre: Floats) -> Floats:
-    """Unit vectors from the centre of the training texts, where they differ most."""
+    """Unit vectors from the centre of the training texts, without what all of them share."""
     offsets = embeddings - centre
     scaled: Floats = offsets / (np.linalg.norm(offsets, axis=-1, keepdims=True) + 1e-6)
     return scaled

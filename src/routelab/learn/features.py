@@ -4,14 +4,13 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 from scipy import sparse
 
 from routelab.learn.arrays import Floats, Sparse
 from routelab.learn.lexicon import Lexicon
-from routelab.learn.reading import grams_of, read
+from routelab.learn.reading import GRAM, grams_of, read
 
 _MOST_TERMS = 200_000
 _MOST_COUNTED = 3_000_000
@@ -40,13 +39,13 @@ def build_features(texts: Sequence[str], boilerplate: frozenset[int], n_labels: 
     for text in texts:
         reading = read(text, boilerplate)
         words.update(reading.words)
-        others.update(chain.from_iterable(terms for terms, _ in reading.blocks))
+        others.update(reading.terms())
         if len(others) > _MOST_COUNTED:
             others = Counter(dict(others.most_common(_MOST_COUNTED // 4)))
     room = min(_MOST_TERMS, _MOST_WEIGHTS // max(n_labels, 1))
-    counts = dict(words.most_common(room // 3))
+    counts = {"": len(texts)} | dict(words.most_common(room // 3))
     n_words = len(counts)
-    grams = Counter(chain.from_iterable(map(grams_of, counts)))
+    grams = Counter(f"{GRAM} {gram}" for word in counts for gram in grams_of(word))
     counts |= dict(grams.most_common(room // 3))
     counts |= dict(others.most_common(room - len(counts)))
     # A gram is rare among words, and any other term among texts.
@@ -63,7 +62,7 @@ def build_features(texts: Sequence[str], boilerplate: frozenset[int], n_labels: 
         return lexicon.weigh(reading)[:2]
 
     def spell(row: int) -> tuple[list[int], list[float]]:
-        if row >= n_words:
+        if not 0 < row < n_words:
             return [row], [1.0]
         rows, weights = lexicon.spell(lexicon.terms[row])
         return [row, *rows], [_WHOLE_WORD, *weights]

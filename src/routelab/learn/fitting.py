@@ -22,7 +22,7 @@ from routelab.learn.catch_all import favour_catch_all
 from routelab.learn.corpus import Corpus
 from routelab.learn.examples import Examples, gather
 from routelab.learn.features import Features, build_features
-from routelab.learn.kernel import centroids_of, fit_kernel
+from routelab.learn.kernel import centroids_of, find_basis, fit_kernel
 from routelab.learn.scorers import Linear, fit_counts, fit_imitation, fit_margins, fit_order
 from routelab.learn.targets import AxisData
 
@@ -90,7 +90,7 @@ def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: in
             gate=sharpness * gate,
         )
     table = as_stored(sharpness * (features.spelling @ terms.weights))
-    bias = sharpness * terms.intercepts.astype(np.float64)
+    bias = (sharpness * terms.intercepts).astype(np.float32)
     model = AxisModel(data.kind, labels, 0.0, features.lexicon, table, bias, least_known, head)
 
     if tags:
@@ -158,14 +158,18 @@ def _fit_head(
 ) -> tuple[EncoderHead, Floats, Floats]:
     """The second stage, its out-of-fold logits, and how similar each text's nearest is."""
     centre = embeddings.mean(axis=0)
-    points = as_stored(centred(embeddings[: len(examples.landmarks)], centre))
+    points = centred(embeddings[: len(examples.landmarks)], centre)
+    basis = as_stored(find_basis(points))
+    points = as_stored(points @ basis.T)
     folds = examples.folds[examples.validated]
     fit = fit_kernel(points, examples.truth[examples.landmarks], folds, seed)
     evidence, truth = evidence_of(logits, fit.scores), examples.truth[examples.validated]
     mix = fit_mix(evidence, _USUAL_HEAD_SLOPES, truth, tags=tags, distance=1 - fit.nearest)
     least = min(_low_end(fit.nearest), _SURELY_SIMILAR)
     weights = as_stored(fit.weights)
-    head = EncoderHead(centre, fit.points, weights, mix.slopes, mix.bias, mix.novelty, 0.0, least)
+    head = EncoderHead(
+        centre, basis, fit.points, weights, mix.slopes, mix.bias, mix.novelty, 0.0, least
+    )
     return head, mix.logits, fit.nearest
 
 

@@ -12,6 +12,8 @@ from routelab.learn.axis import centred, kernel_of
 
 _RIDGE = 0.1
 _CHUNK = 512
+_POINTS_WORTH_SHRINKING = 4000
+_VARIANCE_DROPPED = 0.05
 _MOST_POINTS = 10_000
 """Fitting takes the cube of this in time, and every pass at serving time reads them all."""
 
@@ -28,6 +30,15 @@ class KernelFit(NamedTuple):
 def centroids_of(points: Floats, truth: Bools) -> Floats:
     """The direction of each label's points."""
     return centred(truth.T.astype(np.float32) @ points, np.zeros(1, dtype=np.float32))
+
+
+def find_basis(points: Floats) -> Floats:
+    """Principal directions, since reading many full landmarks costs as much as the encoder."""
+    if len(points) < _POINTS_WORTH_SHRINKING:
+        return np.eye(points.shape[1], dtype=np.float32)
+    variances, directions = np.linalg.eigh(points.T @ points)
+    dropped = np.searchsorted(variances.cumsum(), _VARIANCE_DROPPED * variances.sum())
+    return np.asarray(directions[:, dropped:].T)
 
 
 def fit_kernel(points: Floats, truth: Bools, folds: Ints, seed: int) -> KernelFit:

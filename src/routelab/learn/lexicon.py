@@ -1,25 +1,42 @@
 """The terms that a model knows, and the weight that each has in a text."""
 
+from itertools import repeat
 from math import hypot, sqrt
+from sys import intern
 
 from routelab.learn.arrays import Floats
 from routelab.learn.reading import GRAM, Reading, grams_of
 
+_PAIR_WEIGHT = 0.7
+_NOTHING: dict[str, int] = {}
+
 
 class Lexicon:
-    """Training and serving both go through `weigh`, so they cannot read a text differently."""
+    """Training and serving both go through `weigh`, so they cannot read a text differently.
+
+    The first term is the empty one, which no text has, so that any row found is true.
+    """
 
     def __init__(self, terms: list[str], rarity: Floats) -> None:
         self.terms = terms
         self.rarity = rarity
-        self.row_of = {term: row for row, term in enumerate(terms)}
+        self.row_of: dict[str, int] = {}
+        """Words only."""
+        # Other terms go by their first part and then the rest, which saves joining and hashing.
+        self._after: dict[str, dict[str, int]] = {}
+        for row, term in enumerate(terms):
+            first, space, rest = term.partition(" ")
+            if space:
+                self._after.setdefault(intern(first), {})[intern(rest)] = row
+            else:
+                self.row_of[intern(term)] = row
         self._rarity: list[float] = rarity.tolist()
         self._unseen = max(self._rarity, default=1.0)
 
     def weigh(self, reading: Reading) -> tuple[list[int], list[float], float]:
         """Rows, their weights, and the text's `known_share`."""
         row_of, rarity, words = self.row_of.get, self._rarity, reading.words
-        rows = [row for row in map(row_of, words) if row is not None]
+        rows = [*filter(None, map(row_of, words))]
         n_unseen = len(words) - len(rows)
         known = 1.0 if rows and not n_unseen else self.known_share(rows, len(words))
         weights = [rarity[row] for row in rows]
@@ -32,10 +49,13 @@ class Lexicon:
                     gram_rows, gram_weights = self.spell(word, self._unseen / norm)
                     rows += gram_rows
                     weights += gram_weights
-        for terms, share in reading.blocks:
-            if found := [row for row in map(row_of, terms) if row is not None]:
-                rows += found
-                weights += [share / sqrt(len(terms))] * len(found)
+        after, chain = self._after.get, reading.chain
+        pairs = map(dict.get, map(after, chain, repeat(_NOTHING)), chain[1:])
+        rows += filter(None, pairs)
+        weights += [_PAIR_WEIGHT / sqrt(len(chain) - 1)] * (len(rows) - len(weights))
+        for mark, parts, share in reading.blocks:
+            rows += filter(None, map(after(mark, _NOTHING).get, parts))
+            weights += [share / sqrt(len(parts) or 1)] * (len(rows) - len(weights))
         return rows, weights, known
 
     def known_share(self, rows: list[int], n_words: int) -> float:
@@ -46,7 +66,7 @@ class Lexicon:
     def spell(self, word: str, length: float = 1.0) -> tuple[list[int], list[float]]:
         """A word as a vector of the given length over its character grams."""
         grams = grams_of(word)
-        rows = [row for row in map(self.row_of.get, grams) if row is not None]
+        rows = [*filter(None, map(self._after.get(GRAM, _NOTHING).get, grams))]
         weights = [self._rarity[row] for row in rows]
         scale = length / hypot(*weights, sqrt(len(grams) - len(rows)) * self._unseen)
         return rows, [weight * scale for weight in weights]

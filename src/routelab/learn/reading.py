@@ -14,12 +14,12 @@ _END_WORDS = 32
 _FIRST_WORDS = 4
 _LONGEST_WORD = 24
 
-# No word holds a space, so terms with one cannot be mistaken for words.
+# A term is a word, or two parts joined by a space. None of these marks can be a word.
 START, END = "<s>", "</s>"
-FIRST, OPENING, CLOSING, BODY = "<first> ", "<opening> ", "<closing> ", "<body> "
-SHAPE, GRAM = "<shape> ", "<gram> "
+FIRST, OPENING, CLOSING, BODY = "<first>", "<opening>", "<closing>", "<body>"
+SHAPE, GRAM = "<shape>", "<gram>"
 _LENGTHS, _ROUGH_LENGTHS, _LINES, _COMMAS = (
-    [f"{SHAPE}{name} {size}" for size in range(128)]
+    [f"{name} {size}" for size in range(128)]
     for name in ("length", "rough length", "lines", "commas")
 )
 
@@ -39,8 +39,15 @@ class Reading:
     """Without its boilerplate. This is what the encoder reads."""
     words: list[str]
     """The distinct words of the opening, which is all of a short text."""
-    blocks: list[tuple[list[str], float]]
-    """Other terms, in blocks that each carry a set weight however many terms they hold."""
+    chain: list[str]
+    """The opening in order, whose neighbours make the word pairs."""
+    blocks: list[tuple[str, list[str], float]]
+    """Other terms under their mark, in blocks with a set weight however many terms they hold."""
+
+    def terms(self) -> list[str]:
+        """All but the words, spelled out. Serving looks terms up by their parts instead."""
+        marked = (f"{mark} {it}" for mark, parts, _ in self.blocks for it in parts)
+        return [*_pairs(self.chain), *marked]
 
 
 def clip(text: str) -> str:
@@ -73,29 +80,27 @@ def read(text: str, boilerplate: frozenset[int]) -> Reading:
         _LINES[clipped.count("\n").bit_length()],
         _COMMAS[clipped.count(",").bit_length()],
     ]
-    blocks = [(shape, 0.3), ([FIRST + it for it in words[:_FIRST_WORDS]], 0.3)]
+    blocks = [(SHAPE, shape, 0.3), (FIRST, words[:_FIRST_WORDS], 0.3)]
     if passages:
         # Which template a prompt came in can be all that its label depends on.
-        blocks.append(([f"{SHAPE}boilerplate {key}" for key in passages], 0.7))
+        blocks.append((SHAPE, [f"boilerplate {key}" for key in passages], 0.7))
     if len(words) <= _END_WORDS:
-        blocks.append((_pairs([START, *words, END]), 0.7))
-        return Reading(text, list(dict.fromkeys(words)), blocks)
-    opening, closing = list(dict.fromkeys(words[:_END_WORDS])), words[-_END_WORDS:]
-    pairs = list(dict.fromkeys(_pairs([START, *words[:_END_WORDS]])))
+        return Reading(text, [*dict.fromkeys(words)], [START, *words, END], blocks)
+    opening, closing = words[:_END_WORDS], words[-_END_WORDS:]
+    chain = [START, *opening]
     blocks += [
-        (pairs, 0.7),
         # The same opening can mean another thing when material follows it.
-        ([OPENING + it for it in opening + pairs], 0.5),
-        ([CLOSING + it for it in dict.fromkeys(closing + _pairs([*closing, END]))], 0.5),
-        ([BODY + it for it in dict.fromkeys(words)], 0.5),
+        (OPENING, [*dict.fromkeys(opening + _pairs(chain))], 0.5),
+        (CLOSING, [*dict.fromkeys(closing + _pairs([*closing, END]))], 0.5),
+        (BODY, [*dict.fromkeys(words)], 0.5),
     ]
-    return Reading(text, opening, blocks)
+    return Reading(text, [*dict.fromkeys(opening)], chain, blocks)
 
 
 def grams_of(word: str) -> list[str]:
     """Runs of three and four characters, through which an unseen word borrows from seen ones."""
     padded = f" {word} "
-    threes = [GRAM + padded[start : start + 3] for start in range(len(word))]
+    threes = [padded[start : start + 3] for start in range(len(word))]
     return [*threes, *map(add, threes, padded[3:])]
 
 
@@ -107,5 +112,5 @@ def wording_of(term: str) -> str:
     """A term as a person would read it."""
     if term.startswith(SHAPE):
         return f"({term.split()[-2]})"
-    marks = (START, END, *(it.strip() for it in (FIRST, OPENING, CLOSING, BODY)))
+    marks = (START, END, FIRST, OPENING, CLOSING, BODY)
     return " ".join(word for word in term.split() if word not in marks)
