@@ -11,13 +11,14 @@ import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 from routelab import Workbench
 from routelab.evaluation.design import Design
 from routelab.evaluation.intervals import paired, proportion
-from routelab.evaluation.queue import chances, pulls
+from routelab.evaluation.queue import chances, lots, pulls
 from tests.analysis.traffic import Traffic, estimates, recorded, synthetic, true_figures
 
 JEV, NANO, TERRA = "jev", "gpt-5.4-nano", "gpt-5.6-terra"
@@ -90,9 +91,11 @@ def summarise(found, truths):
 def replay(traffic, history, draws):
     """Through the store. The truth is that of the traffic stored."""
     found, truths = [], []
-    for _ in range(draws):
+    for stream in range(1, draws + 1):
         traffic.clear()
-        found.append(estimates(history(traffic) or traffic.evidence()))
+        # Each draw reuses the item ids, and so would reuse one sample of lots.
+        with patch("routelab.labelling.queue.lots", lambda ids, _, own=stream: lots(ids, own)):
+            found.append(estimates(history(traffic) or traffic.evidence()))
         truths.append(true_figures(traffic.rows))
     return summarise(np.array(found), np.array(truths))
 
@@ -165,7 +168,7 @@ def stopping(folder, clinc, draws=1000):
         print(f"| {labels} | {' | '.join(cells)} |", flush=True)
 
 
-def histories(folder, clinc, draws=200):
+def histories(folder, clinc, draws=100):
     with Workbench(folder / "store.db", progress=False) as lab:
         traffic = Traffic(lab, recorded(clinc, [JEV, NANO, TERRA]), np.random.default_rng(1))
         for history in HISTORIES:

@@ -92,7 +92,9 @@ def auroc(confidence: Floats, right: Flags, design: Design) -> Estimate:
 
     def modelled(area: float) -> float:
         shape = (1 - area) / (2 - area) + area / (1 + area)
-        return area * (1 - area) * (1 + ((fewer + more) / 2 - 1) * shape) / (fewer * more)
+        usual = (1 + ((fewer + more) / 2 - 1) * shape) / more
+        # A lone mistake may land anywhere, so it gets the largest variance that is possible.
+        return area * (1 - area) * (usual + (1 - usual) / fewer**2) / fewer
 
     scale = design.standard_error(influence) ** 2 / max(modelled(value), 1e-15)
     trust = fewer / (fewer + _ROWS_TO_TRUST_DELONG)

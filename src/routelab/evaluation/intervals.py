@@ -102,17 +102,26 @@ def paired(first: Flags, second: Flags, design: Design, disagree: Flags | None =
     differs = gain != 0 if disagree is None else disagree
     # The two added rows, one for each side, weigh what a disagreement weighs.
     unit = max(design.take(differs).unit, design.unseen) if differs.any() else design.unit
-    centre = value * total / (total + 2 * unit)
-    squares = design.spread(gain) + total * unit * (value - centre) ** 2
-    squares += 2 * unit**2 * (1 + centre**2)
-    margin = Z * math.sqrt(squares) / (total + 2 * unit)
-    low, high = max(min(centre - margin, value), -1.0), min(max(centre + margin, value), 1.0)
+    spread = design.spread(gain)
+
+    def adjusted(among: float) -> tuple[float, float]:
+        """The ends when the two rows join a part of the traffic that has this size."""
+        seen, shrink = value * total / among, among / (among + 2 * unit)
+        squares = spread + among * unit * (seen * (1 - shrink)) ** 2
+        squares += 2 * unit**2 * (1 + (seen * shrink) ** 2)
+        margin = Z * math.sqrt(squares) / total
+        return (value - margin) * shrink, (value + margin) * shrink
+
+    ends = list(plain := adjusted(total))
+    # Where verdicts tell how many items are disagreements, only the split among those is unsure.
+    if design.strata is not None and differs.any():
+        ends += adjusted(float(design.weights @ differs))
     return Paired(
-        Estimate(value, low, high),
+        Estimate(value, max(min(*ends, value), -1.0), min(max(*ends, value), 1.0)),
         _mcnemar(gain, design),
         int((gain > 0).sum()),
         int((gain < 0).sum()),
-        (margin / Z) ** 2 * len(design),
+        ((plain[1] - plain[0]) / 2 / Z) ** 2 * len(design),
     )
 
 
