@@ -1,5 +1,6 @@
 """nightly, watch, promote and forget."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from routelab.cli.common import Json, Since, StoreOption, Until, app, bench, show
+from routelab.core.locations import DEFAULT_STORE, STORE_VARIABLE
 
 Day = Annotated[
     str | None, Option("--date", help="The day whose traffic to look at. Default: yesterday.")
@@ -26,8 +28,10 @@ def nightly(
     """Import, run, check and publish one night. Exits 0 if fine, 2 if broken, 3 if worse, 4 with no data."""
     from routelab.nightly.job import load_job
 
+    job = job.expanduser()
     named = load_job(job).store
-    if store is None and named is not None:
+    if store is None and (named or not os.environ.get(STORE_VARIABLE)):
+        named = named or DEFAULT_STORE
         store = named if "://" in named else str(job.parent / Path(named).expanduser())
     with bench(store) as lab:
         outcome = lab.nightly(job, day, rebuild=rebuild)

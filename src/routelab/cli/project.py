@@ -1,12 +1,12 @@
 """demo, init, lab and report."""
 
+import json
 import os
 import shutil
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import yaml
 from typer import Argument, Context, Option
 
 from routelab.cli.common import (
@@ -21,8 +21,11 @@ from routelab.cli.common import (
     show,
 )
 from routelab.core.errors import DataError
+from routelab.core.files import replacing
 from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, shipped
+from routelab.core.wording import count
 
+_KEYWORDS = {"None": None, "True": True, "False": False}
 _IGNORED = "# Stores and models hold prompts and words from them.\n/data/\n/models/\n/reports/\n.ipynb_checkpoints/\n"
 
 
@@ -81,12 +84,14 @@ def init(folder: Annotated[Path, Argument()] = Path(), as_json: Json = False) ->
     }
     written = _copy_missing(_notebooks_in(folder) | starters)
     if not (ignore := folder / ".gitignore").exists():
-        ignore.write_text(_IGNORED, encoding="utf-8")
+        with replacing(ignore) as draft:
+            draft.write_text(_IGNORED, encoding="utf-8")
         written.append(ignore)
     if as_json:
         print_json({"written": [str(path) for path in written]})
     else:
-        print(f"Wrote {len(written)} files in {folder}. There, `routelab lab` opens the notebooks.")
+        files = count(len(written), "file")
+        print(f"Wrote {files} in {folder}. There, `routelab lab` opens the notebooks.")
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -98,9 +103,8 @@ def lab(context: Context, store: StoreOption = None) -> None:
         os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"} | ({STORE_VARIABLE: store} if store else {})
     )
     options = ["--LabApp.default_url=/lab/tree/notebooks", *context.args]
-    if (
-        hasattr(os, "geteuid") and os.geteuid() == 0
-    ):  # As in a container, where there is no one else.
+    # As in a container, where there is no one else.
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
         options.append("--allow-root")
     os.execve(sys.executable, [sys.executable, "-m", "jupyterlab", *options], environment)
 
@@ -110,13 +114,12 @@ def _parameters(pairs: list[str] | None) -> dict[str, Any]:
     for pair in pairs or ():
         name, equals, value = pair.partition("=")
         try:
-            given[name] = yaml.safe_load(value)
-        except yaml.YAMLError:
-            equals = ""
+            # YAML would read the label `no` as false, and `007` as 7.
+            given[name] = json.loads(value)
+        except ValueError:
+            given[name] = _KEYWORDS.get(value, value)
         if not equals:
             raise DataError(f'--parameter is "{pair}". Write NAME=VALUE, as in -p bins=15.')
-        if not isinstance(given[name], int | float | list | None):
-            given[name] = value
     return given
 
 
@@ -132,7 +135,9 @@ def report(
     ] = None,
     parameter: Annotated[
         list[str] | None,
-        Option("--parameter", "-p", metavar="NAME=VALUE", help="For the notebooks."),
+        Option(
+            "--parameter", "-p", metavar="NAME=VALUE", help="For the notebooks. JSON, else text."
+        ),
     ] = None,
     include_text: Annotated[
         bool, Option("--include-text", help="Let the report quote prompts.")

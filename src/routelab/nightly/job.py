@@ -1,10 +1,12 @@
 """The job file, and the nights that it defines."""
 
 import glob
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
@@ -17,12 +19,14 @@ from pydantic import (
 )
 
 from routelab.config.classifiers import Axis
-from routelab.config.document import read_document
+from routelab.config.document import VARIABLE, read_document
 from routelab.config.fields import Name, Probability, Section, Text
 from routelab.config.problems import raise_any, unknown_keys, validate
 from routelab.core.errors import DataError
-from routelab.core.times import to_micros
+from routelab.core.times import now, to_datetime, to_micros
 from routelab.store.queries import Window
+
+MOST_BASELINE_NIGHTS = 366
 
 
 class ImportStep(Section):
@@ -72,9 +76,30 @@ class Webhook(Section):
 
 
 class Baseline(Section):
-    nights: PositiveInt = 30
+    nights: Annotated[int, Field(ge=1, le=MOST_BASELINE_NIGHTS)] = 30
+    since: date | None = None
+    """Leave out the nights before this date, to accept a change as the new normal."""
     until: date | None = None
     """Hold the baseline at the nights before this date, so that slow drift shows too."""
+
+    @model_validator(mode="after")
+    def _is_not_empty(self) -> Self:
+        if self.since and self.until and self.since >= self.until:
+            raise ValueError("has no nights in it: since must be earlier than until")
+        return self
+
+    def ages(self, night: "Night", span: int) -> range:
+        """What the last `span` nights are compared with, counted back from `night`.
+
+        A date after that night plays no part, so that an earlier night is rebuilt as it was.
+        """
+        first = span
+        if self.until and self.until <= night.day:
+            first = (night.day - self.until).days + 1
+        stop = first + self.nights
+        if self.since and self.since <= night.day:
+            stop = min(stop, (night.day - self.since).days + 1)
+        return range(max(first, span), stop)
 
 
 class Job(Section):
@@ -102,16 +127,33 @@ class Job(Section):
             }
         return given
 
+    @field_validator("notebooks")
+    @classmethod
+    def _plain_values(cls, given: dict[str, Any]) -> Any:
+        return json.loads(json.dumps(given))
+
     @field_validator("timezone")
     @classmethod
     def _is_a_zone(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(
-                f'is "{name}", which is not a zone such as UTC or Europe/Berlin'
-            ) from None
+        if problem := _problem_with_zone(name):
+            raise ValueError(problem)
         return name
+
+    @field_validator("store")
+    @classmethod
+    def _has_its_variables(cls, written: str) -> str:
+        # Else the job would make a new store under the variable's name.
+        if unset := VARIABLE.search(written):
+            raise ValueError(f"needs the variable {unset[1]}, which is not set")
+        return written
+
+
+def _problem_with_zone(name: str) -> str | None:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return f'is "{name}", which is not a zone such as UTC or Europe/Berlin'
+    return None
 
 
 def load_job(path: Path) -> Job:
@@ -141,12 +183,18 @@ class Night:
     @classmethod
     def named(cls, day: str | date | None, zone: str) -> "Night":
         """By default the last day that has ended."""
+        if problem := _problem_with_zone(zone):
+            raise DataError(f"--timezone {problem}.")
         if day is None:
-            return cls(datetime.now(ZoneInfo(zone)).date() - timedelta(days=1), zone)
-        try:
-            return cls(date.fromisoformat(str(day)), zone)
-        except ValueError:
-            raise DataError(f'--date is "{day}". Give a day such as 2026-09-17.') from None
+            return cls(cls.holding(now(), zone).day - timedelta(days=1), zone)
+        with suppress(ValueError):
+            if 1970 <= (named := date.fromisoformat(str(day))).year < date.max.year:
+                return cls(named, zone)
+        raise DataError(f'--date is "{day}". Give a day such as 2026-09-17.')
+
+    @classmethod
+    def holding(cls, moment: int, zone: str) -> "Night":
+        return cls(to_datetime(moment).astimezone(ZoneInfo(zone)).date(), zone)
 
     def start(self, days_later: int = 0) -> int:
         return to_micros(

@@ -11,9 +11,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from routelab.core.errors import ReportError, RoutelabError, TooLittleDataError
+from routelab.core.errors import ReportError, TooLittleDataError
+from routelab.core.wording import count, shorten
 
 _MOST_KERNELS = 2
+_MOST_CHARS_QUOTED = 1000
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,10 @@ class Job:
     cell_timeout: int
 
 
-def execute(jobs: Sequence[Job], environment: Mapping[str, str], shows_errors: bool) -> None:
-    """Raises ReportError for the first notebook that does not run to its end."""
+def execute(
+    jobs: Sequence[Job], environment: Mapping[str, str], shows_errors: bool, folder: Path | None
+) -> None:
+    """Run them from `folder`. Raises ReportError for the first that does not run to its end."""
     if not jobs:
         return
     kernel = {
@@ -36,13 +40,16 @@ def execute(jobs: Sequence[Job], environment: Mapping[str, str], shows_errors: b
         [sys.executable, "-P", "-m", __name__],
         input=json.dumps({"jobs": [asdict(job) for job in jobs], "shows_errors": shows_errors}),
         env={**os.environ, **kernel, **environment},
-        capture_output=True,
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
         text=True,
         check=False,
     )
     if done.returncode:
-        last_line = (done.stdout.strip() or done.stderr.strip() or "it was killed").splitlines()[-1]
-        raise ReportError(f"The report was not written: {last_line}")
+        stopped = f"the process that runs the notebooks stopped with code {done.returncode}."
+        problem = json.loads(done.stdout) if done.stdout else stopped
+        raise ReportError(f"The report was not written: {problem}")
 
 
 def _run(job: Job, shows_errors: bool) -> str | None:
@@ -52,8 +59,8 @@ def _run(job: Job, shows_errors: bool) -> str | None:
     name = Path(job.notebook).name
     try:
         papermill.execute_notebook(
-            job.notebook,
-            job.output,
+            # Papermill takes a path for a format string.
+            *(it.replace("{", "{{").replace("}", "}}") for it in (job.notebook, job.output)),
             job.parameters,
             kernel_name="python3",
             language="python",
@@ -63,32 +70,36 @@ def _run(job: Job, shows_errors: bool) -> str | None:
             start_timeout=300,
         )
     except CellTimeoutError:
-        return f"a cell of {name} ran past its limit of {job.cell_timeout:,} seconds."
+        return f"a cell of {name} ran past its limit of {count(job.cell_timeout, 'second')}."
     except DeadKernelError:
         return f"the kernel of {name} died. Did it run out of memory?"
     except papermill.PapermillExecutionError as error:
         if error.ename == TooLittleDataError.__name__:
             return None
-        ours = error.ename in {it.__name__ for it in RoutelabError.__subclasses__()}
+        # Only our errors come without a call stack. Names will not do: SQLAlchemy has a DataError.
+        ours = error.traceback == [f"{error.ename}: {error.evalue}"]
         # Any other error may quote a prompt, and this message goes to logs and webhooks.
-        said = (
-            f": {' '.join(error.evalue.split())}"
-            if ours or shows_errors
-            else ". Run it in Jupyter to see why."
-        )
-        return f"cell {error.exec_count} of {name} raised {error.ename}{said}"
+        said = f": {shorten(error.evalue, _MOST_CHARS_QUOTED)}"
+        ending = said if ours or shows_errors else ". Run it in Jupyter to see why."
+        return f"cell {error.exec_count} of {name} raised {error.ename}{ending}"
     except OSError as error:
-        return f"{name} could not be saved: {error.strerror}."
+        return f"{name} could not be run and saved: {error.strerror or type(error).__name__}."
+    except Exception as error:
+        return f"{name} could not be run ({type(error).__name__}). Does it open in Jupyter?"
     return None
 
 
 def _main() -> None:
     logging.disable()
     order = json.load(sys.stdin)
+    # Kernels inherit standard output. What they write there may be a prompt, and a program that
+    # one leaves running would hold the pipe open.
+    answer = os.dup(sys.stdout.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     with ThreadPoolExecutor(_MOST_KERNELS) as pool:
         for problem in pool.map(lambda job: _run(Job(**job), order["shows_errors"]), order["jobs"]):
             if problem:
-                print(problem, flush=True)
+                os.write(answer, json.dumps(problem).encode())
                 pool.shutdown(cancel_futures=True)
                 sys.exit(1)
 

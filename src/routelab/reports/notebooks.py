@@ -2,16 +2,18 @@
 
 import ast
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from routelab.analysis.result import CONCLUSION_TYPE, Words
-from routelab.core.errors import ReportError, suggest
+from routelab.core.errors import ReportError, TooLittleDataError, suggest
 from routelab.core.locations import shipped
 
 Cell = dict[str, Any]
+
+_MARK = "routelab_report"
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,12 @@ def _read(path: Path) -> dict[str, Any]:
         raise ReportError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError:
         notebook = None
-    if not isinstance(notebook, dict) or not isinstance(notebook.get("cells"), list):
+    cells = notebook.get("cells") if isinstance(notebook, dict) else None
+    if not isinstance(cells, list) or not all(
+        isinstance(it, dict) and "source" in it for it in cells
+    ):
         raise ReportError(f"{path} is not a Jupyter notebook.")
-    return notebook
+    return dict(notebook)
 
 
 def parameters_of(path: Path) -> set[str]:
@@ -70,28 +75,41 @@ def parameters_of(path: Path) -> set[str]:
     return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
-def _up_to_an_error(cells: list[Cell]) -> Iterator[Cell]:
-    """The only error that a report lets pass is a lack of data, which becomes the conclusion."""
+def is_from_a_report(path: Path) -> bool:
+    try:
+        return _MARK in _read(path).get("metadata", ())
+    except ReportError:
+        return False
+
+
+def _tidy(cells: list[Cell], shows_errors: bool) -> Iterator[Cell]:
+    """A lack of data ends a notebook, and becomes its conclusion."""
     for cell in cells:
         if "papermill-error-cell-tag" in tags_of(cell):
             continue
         if "outputs" in cell:
             cell["outputs"] = [it for it in cell["outputs"] if it.get("name") != "stderr"]
-            if errors := [it["evalue"] for it in cell["outputs"] if it["output_type"] == "error"]:
-                said = Words(errors[0])._repr_mimebundle_()
-                yield cell | {
-                    "outputs": [{"output_type": "display_data", "data": said, "metadata": {}}]
-                }
+        for error in (it for it in cell.get("outputs", ()) if it["output_type"] == "error"):
+            if error["ename"] == TooLittleDataError.__name__:
+                said = Words(error["evalue"])._repr_mimebundle_()
+                shown = {"output_type": "display_data", "data": said, "metadata": {}}
+                yield cell | {"outputs": [shown]}
                 return
+            if not shows_errors:  # One that the notebook expected, and that may quote a prompt.
+                error |= {"evalue": "", "traceback": []}
         yield cell
 
 
-def tidy_and_read(path: Path, axis: str | None) -> Section:
+def tidy_and_read(
+    path: Path, axis: str | None, shows_errors: bool, redact: Callable[[str], str]
+) -> Section:
     """Drops warnings and papermill's paths, which tell of the machine and not of the data."""
     notebook = _read(path)
     for key in ("input_path", "output_path"):
         notebook["metadata"].get("papermill", {}).pop(key, None)
-    notebook["cells"] = list(_up_to_an_error(notebook["cells"]))
+    notebook["metadata"][_MARK] = True
+    notebook["cells"] = list(_tidy(notebook["cells"], shows_errors))
+    notebook = json.loads(redact(json.dumps(notebook)))
     path.write_text(json.dumps(notebook, indent=1), encoding="utf-8")
 
     cells = notebook["cells"]

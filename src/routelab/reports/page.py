@@ -51,10 +51,8 @@ def render(
     """
     parts = [opening[0]]
     for number, section in enumerate(sections):
-        if said := " ".join(it["conclusion"] for it in section.findings[:1]):
-            parts.append(
-                finding(f'<a href="#s{number}">{escape(section.title)}</a>{_axis(section)}', said)
-            )
+        link = f'<a href="#s{number}">{escape(section.title)}</a>{_axis(section)}'
+        parts += [finding(link, it["conclusion"]) for it in section.findings[:1]]
     parts.append(opening[1])
     for number, section in enumerate(sections):
         parts.append(f'<h2 id="s{number}">{escape(section.title)}{_axis(section)}</h2>\n')
@@ -77,6 +75,8 @@ def _cell(cell: Cell, title: str) -> Iterator[str]:
 
 
 def _output(output: dict[str, Any]) -> str:
+    if output["output_type"] == "error":
+        return f"<pre>{escape(output['ename'])} {escape(output['evalue'])}</pre>"
     data = output.get("data", {})
     if "image/png" in data:
         return f'<img alt="Figure" src="data:image/png;base64,{escape(source_of(data["image/png"]).strip())}">'

@@ -4,7 +4,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,14 @@ from routelab.core.errors import ReportError, suggest
 from routelab.core.locations import REPORT_VARIABLE, STORE_VARIABLE, WITH_TEXT, WITHOUT_TEXT
 from routelab.reports import page
 from routelab.reports.execute import Job, execute
-from routelab.reports.notebooks import Section, find_notebook, parameters_of, tidy_and_read
+from routelab.reports.notebooks import (
+    Section,
+    find_notebook,
+    is_from_a_report,
+    parameters_of,
+    tidy_and_read,
+)
+from routelab.reports.secrets import redactor
 from routelab.store.database import Store
 from routelab.store.queries import Window
 
@@ -34,41 +41,42 @@ class ReportPlan:
     """For each notebook that has them."""
     include_text: bool = False
     cell_timeout: int = DEFAULT_CELL_TIMEOUT
+    offered: Mapping[str, Any] = field(default_factory=dict)
+    """Like `parameters`, but no notebook has to have them."""
+    working_folder: Path | None = None
+
+    @property
+    def bounds(self) -> dict[str, str | None]:
+        """Fixed moments, so that `7d` means the same week in every notebook."""
+        return {
+            name: None if it is None else times.to_datetime(it).isoformat()
+            for name, it in vars(self.window).items()
+        }
 
 
 def plan_jobs(plan: ReportPlan, folder: Path) -> list[tuple[Job, str | None]]:
     """Each run of a notebook, with its axis. An unknown parameter is an error before any runs."""
-    # Fixed moments, so that `7d` means the same week in every notebook.
-    bounds = {
-        name: it and times.to_datetime(it).isoformat() for name, it in vars(plan.window).items()
-    }
     jobs: list[tuple[Job, str | None]] = []
     known: set[str] = set()
     for name, own in plan.notebooks.items():
         path = find_notebook(name)
         known |= (accepted := parameters_of(path))
         _refuse_unknown(own, accepted, path.name)
+        chosen = {**plan.parameters, **own}
+        if "store" in chosen:  # It would be written into the notebook, with any password.
+            raise ReportError('"store" cannot be given as a parameter. Name it with --store.')
         # A report looks; it must not replace a model that may be serving, or read another store.
-        given = {**bounds, "store": None, "out": None, **plan.parameters, **own}
-        axes: Sequence[str | None] = plan.axes if "axis" in accepted and "axis" not in own else []
-        for axis in axes or [own.get("axis")]:
-            stem = re.sub(r"[^\w-]+", "_", "-".join(filter(None, [path.stem, axis])))[:80]
+        given = {**plan.bounds, **plan.offered, "store": None, "out": None, **chosen}
+        axes = [chosen["axis"]] if "axis" in chosen else plan.axes
+        for axis in axes if axes and "axis" in accepted else [None]:
+            if not isinstance(axis, str | None):
+                raise ReportError(f'"axis" is {axis} for {path.name}. Give one name, as text.')
+            stem = re.sub(r"[^\w-]+", "_", "-".join(filter(None, [path.stem, axis])))[:60]
             while any(Path(job.output).stem == stem for job, _ in jobs):
                 stem += "_"
-            parameters = {
-                key: it for key, it in (given | {"axis": axis}).items() if key in accepted
-            }
-            jobs.append(
-                (
-                    Job(
-                        str(path.absolute()),
-                        str(folder / f"{stem}.ipynb"),
-                        parameters,
-                        plan.cell_timeout,
-                    ),
-                    axis,
-                )
-            )
+            passed = {key: it for key, it in (given | {"axis": axis}).items() if key in accepted}
+            output = str(folder / f"{stem}.ipynb")
+            jobs.append((Job(str(path.absolute()), output, passed, plan.cell_timeout), axis))
     _refuse_unknown(plan.parameters, known, "the report's notebooks")
     order: list[str | None] = [*plan.axes, None]
     return sorted(jobs, key=lambda it: order.index(it[1]) if it[1] in order else 0)
@@ -95,14 +103,18 @@ def write_report(
         STORE_VARIABLE: store.location,
         REPORT_VARIABLE: WITH_TEXT if plan.include_text else WITHOUT_TEXT,
     }
-    execute([job for job, _ in jobs], environment, plan.include_text)
-    sections = [tidy_and_read(Path(job.output), axis) for job, axis in jobs]
+    redact = redactor(store)
+    try:
+        execute([job for job, _ in jobs], environment, plan.include_text, plan.working_folder)
+    except ReportError as error:
+        raise ReportError(redact(str(error))) from None
+    sections = [
+        tidy_and_read(Path(job.output), axis, plan.include_text, redact) for job, axis in jobs
+    ]
     made = times.to_datetime(times.now())
     summary = {
         "made_at": made.isoformat(timespec="seconds"),
-        **{
-            name: it and times.to_datetime(it).isoformat() for name, it in vars(plan.window).items()
-        },
+        **plan.bounds,
         "include_text": plan.include_text,
         **(extra or {}),
         "sections": [_summarise(section) for section in sections],
@@ -135,24 +147,29 @@ def draft_in(folder: Path, prefix: str = ".draft-") -> Iterator[Path]:
         raise ReportError(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
+def read_summary(folder: Path) -> dict[str, Any]:
+    """That of the report in `folder`, or nothing if there is none."""
+    try:
+        summary = json.loads((folder / SUMMARY).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return (
+        summary if isinstance(summary, dict) and {"made_at", "sections"} <= summary.keys() else {}
+    )
+
+
 def publish(draft: Path, folder: Path) -> None:
     """Replace the report in `folder`, and nothing else that is there."""
     folder.mkdir(exist_ok=True)
-    earlier: set[str] = set()
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        earlier = {
-            Path(it["notebook"]).name
-            for it in json.loads((folder / SUMMARY).read_bytes())["sections"]
-        }
+    earlier = read_summary(folder)
     files = sorted(draft.iterdir(), key=lambda it: it.suffix != ".ipynb")
-    for file in files:
-        if file.suffix == ".ipynb" and file.name not in earlier and (folder / file.name).exists():
+    for held in (folder / it.name for it in files if it.name != PAGE):
+        if held.exists() and not (earlier if held.name == SUMMARY else is_from_a_report(held)):
             raise ReportError(
-                f"{folder / file.name} is not from a report, so it was left alone. Name another --out."
+                f"{held} is not from a report, so it was left alone. Name another --out."
             )
-    for name in earlier - {
-        file.name for file in files
-    }:  # One may quote prompts that this does not.
+    stale = {Path(it["notebook"]).name for it in earlier.get("sections", ())}
+    for name in stale - {it.name for it in files}:  # One may quote prompts that this does not.
         (folder / name).unlink(missing_ok=True)
     for file in files:
         file.replace(folder / file.name)

@@ -37,15 +37,11 @@ def beside_serving(store: Store, trained: Trained, serving: LocalModel) -> list[
             [text for text, new in zip(texts, fresh, strict=True) if new], [axis]
         )[axis]
         at = predicted.at[ours[fresh]]
-        truth, design = (
-            evidence.label[at],
-            evidence.design(at, 1 / np.nan_to_num(evidence.chance[at], nan=1)),
-        )
-        old = evidence.vocabulary.is_right(
-            np.array([evidence.vocabulary.find(str(it.value)) or 0 for it in said], dtype=np.int64),
-            truth,
-        )
-        new = evidence.vocabulary.is_right(predicted.guess[ours[fresh]], truth)
+        truth, vocabulary = evidence.label[at], evidence.vocabulary
+        design = evidence.design(at, 1 / np.nan_to_num(evidence.chance[at], nan=1))
+        codes = np.array([vocabulary.find(str(it.value)) or 0 for it in said], dtype=np.int64)
+        old = vocabulary.is_right(codes, truth)
+        new = vocabulary.is_right(predicted.guess[ours[fresh]], truth)
         test = paired(new, old, design)
         rows.append(
             {"axis": axis, "n": len(at), "p_value": test.p_value}
@@ -58,9 +54,7 @@ def beside_serving(store: Store, trained: Trained, serving: LocalModel) -> list[
 
 def describe(row: dict[str, Any]) -> str:
     if not row["n"]:
-        return (
-            f"On {row['axis']} the two cannot be compared: every label went into the serving model."
-        )
+        return f"On {row['axis']} the two cannot be compared: no label is new to the serving model."
     gap = say.points_range([row[f"difference{end}"] for end in ("", "_low", "_high")])
     verdict = (
         "too close to call"
@@ -71,7 +65,8 @@ def describe(row: dict[str, Any]) -> str:
     )
     return (
         f"On {row['axis']} the candidate is {verdict}: {say.percent(row['candidate'])} against "
-        f"{say.percent(row['serving'])}, {gap} points on {row['n']:,} labels that neither was fitted on."
+        f"{say.percent(row['serving'])}, a difference of {gap} points, "
+        f"on {say.count(row['n'], 'label')} that neither was fitted on."
     )
 
 
@@ -81,7 +76,13 @@ def promote(candidate: Path, serving: Path) -> Path | None:
     check_destination(serving)
     kept = None
     if serving.is_dir() and any(serving.iterdir()):
-        kept = serving.with_name(f"{serving.name}-{LocalModel.load(serving).version}")
+        before = LocalModel.load(serving)
+        if lost := sorted(before.axes.keys() - model.axes.keys()):
+            raise ModelError(
+                f"{serving} answers on {say.listing(lost)} and {candidate} does not, "
+                "so it was left in place."
+            )
+        kept = serving.resolve().with_name(f"{serving.resolve().name}-{before.version}")
         try:
             if not kept.exists():
                 shutil.copytree(serving, kept)

@@ -1,9 +1,8 @@
 """The nightly job, the check that it makes, and looking after what it leaves."""
 
-import json
-import shutil
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import date
 from html import escape
 from pathlib import Path
@@ -12,8 +11,13 @@ from typing import TYPE_CHECKING, Any
 from routelab.analysis.result import jsonable
 from routelab.analysis.summaries import Summary
 from routelab.core import wording as say
-from routelab.core.errors import DataError, ReportError, RoutelabError
-from routelab.core.files import replacing
+from routelab.core.errors import (
+    CredentialError,
+    DataError,
+    ReportError,
+    StoreError,
+    TooLittleDataError,
+)
 from routelab.core.locations import StrPath
 from routelab.core.times import Moment, to_datetime
 from routelab.workbench.base import Names, window
@@ -21,12 +25,8 @@ from routelab.workbench.reporting import ReportingMethods
 from routelab.workbench.training import TrainingMethods
 
 if TYPE_CHECKING:
-    from routelab.nightly.job import Job, Night, RetrainStep
+    from routelab.nightly.job import Baseline, Job, Night, RetrainStep, RunStep
     from routelab.nightly.watch import Watch
-
-EXIT_CODES = {"fine": 0, "job broken": 2, "quality dropped": 3, "no data": 4}
-LAST_RUN = "last-run.json"
-_WEBHOOK_SECONDS = 20
 
 
 class NightlyMethods(ReportingMethods, TrainingMethods):
@@ -38,17 +38,30 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         timezone: str = "UTC",
         baseline_nights: int = 30,
     ) -> "Watch":
-        """What got worse on a day, by default yesterday, beside the nights before it."""
-        from routelab.nightly.job import Baseline, Night
+        """What got worse on a day, by default yesterday, beside the nights before it.
 
-        return self._watch(Night.named(day, timezone), axis, Baseline(nights=baseline_nights))
+        The day "latest" is the last one that had traffic, and today only if no other had any.
+        """
+        from routelab.nightly.job import MOST_BASELINE_NIGHTS, Baseline, Night
+        from routelab.nightly.traffic import latest_night
 
-    def _watch(self, night: "Night", axis: Names, baseline: Any) -> "Watch":
-        from routelab.nightly.watch import Watch
+        if not 1 <= baseline_nights <= MOST_BASELINE_NIGHTS:
+            raise DataError(
+                f"baseline_nights is {baseline_nights}. Give 1 to {MOST_BASELINE_NIGHTS}."
+            )
+        night = Night.named(None if day == "latest" else day, timezone)
+        if day == "latest":
+            with self.store.read() as connection:
+                night = latest_night(connection, night)
+        return self._watch(night, axis, Baseline(nights=baseline_nights))
 
-        axes = self._axes_to_report(axis)
+    def _watch(self, night: "Night", axis: Names, baseline: "Baseline") -> "Watch":
+        from routelab.nightly.traffic import load_traffic
+        from routelab.nightly.watch import Watch, nights_to_read
+
+        axes, nights = self._axes_to_report(axis), nights_to_read(night, baseline)
         with self.store.read() as connection:
-            return Watch(connection, night, axes, baseline)
+            return Watch(load_traffic(connection, night, nights, axes), night, baseline)
 
     def nightly(
         self, job: StrPath = "nightly.yaml", day: str | date | None = None, *, rebuild: bool = False
@@ -57,6 +70,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
 
         `rebuild` makes the night's report from what is stored, with no import, call or webhook.
         """
+        from routelab.nightly import outcome as ending
         from routelab.nightly.job import Night, load_job
 
         path = Path(job).expanduser()
@@ -65,111 +79,151 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         notes: list[str] = []
         outcome: dict[str, Any] = {"night": str(night.day), "alarms": [], "report": None}
         try:
-            with _only_run(folder):
+            with ending.only_run(folder):
                 try:
-                    outcome |= self._run_job(steps, root, night, folder, rebuild, notes)
+                    self._run_job(steps, root, night, rebuild, outcome, notes)
                 except Exception as error:
-                    outcome |= _broken(error)
-                _note_the_run(folder, outcome, notes)
+                    outcome |= ending.broken(outcome, error)
+                    notes += getattr(error, "__notes__", [])
+                notes += ending.note_the_run(folder, outcome, rebuild)
         except ReportError as error:
-            outcome |= _broken(error)
-        if (
-            steps.webhook
-            and not rebuild
-            and (steps.webhook.when == "always" or outcome["status"] != "fine")
-        ):
-            notes += _call_webhook(steps.webhook.url, outcome)
+            outcome |= ending.broken(outcome, error)
+        status, hook = outcome["status"], None if rebuild else steps.webhook
+        if hook and (hook.when == "always" or status != ending.FINE):
+            notes += ending.call_webhook(hook.url, outcome)
         notes += [f"The report is at {outcome['report']}"] if outcome["report"] else []
-        sentence = f"{outcome['status'].capitalize()}. {outcome['conclusion']}"
-        return Summary(
-            "Nightly", sentence, outcome | {"exit_code": EXIT_CODES[outcome["status"]]}, notes
-        )
+        facts = outcome | {"exit_code": ending.EXIT_CODES[status]}
+        return Summary("Nightly", f"{status.capitalize()}. {outcome['conclusion']}", facts, notes)
 
     def _run_job(
-        self, job: "Job", root: Path, night: "Night", folder: Path, rebuild: bool, notes: list[str]
-    ) -> dict[str, Any]:
+        self,
+        job: "Job",
+        root: Path,
+        night: "Night",
+        rebuild: bool,
+        outcome: dict[str, Any],
+        notes: list[str],
+    ) -> None:
+        """Fills `outcome` and `notes` as it goes, so that a late failure loses no early finding."""
+        from routelab.nightly.outcome import DRAFT_PREFIX, DROPPED, FINE, NO_DATA
         from routelab.reports import page, report
 
-        span = night.window()
+        dated = root / Path(job.out).expanduser() / str(night.day)
         notebooks = {
-            str(root / name) if name.endswith(".ipynb") else name: own or {}
+            str(root / Path(name).expanduser()) if name.endswith(".ipynb") else name: own or {}
             for name, own in job.notebooks.items()
         }
-        report.plan_jobs(
-            report.ReportPlan([], span, notebooks), folder
-        )  # A typo should cost no calls.
+        offered = {"day": str(night.day), "timezone": night.zone}
+        plan = report.ReportPlan(
+            [], night.window(), notebooks, {}, job.include_text, job.cell_timeout, offered, root
+        )
+        report.plan_jobs(plan, dated)  # A typo should cost no calls.
         if not rebuild:
-            notes += self._gather(job, root, night)
+            notes += self._import_new(job, root)
+            notes += self._sample(job.run, root, night) if job.run else []
+
         watch = self._watch(night, job.axes, job.baseline)
-        status = "no data" if not watch.items else "quality dropped" if watch.alarms else "fine"
-        outcome: dict[str, Any] = watch.to_dict() | {"status": status}
+        status = NO_DATA if not watch.items else DROPPED if watch.alarms else FINE
+        outcome |= watch.to_dict() | {"status": status}
+        notes += [*dict.fromkeys(it["advice"] for it in watch.alarms), *watch.notes]
+        if not watch.items and (dated / report.PAGE).exists():
+            return  # An empty page must not replace a full one.
         opening = "".join(
             page.finding(escape(it["message"]), it["advice"], alarm=True) for it in watch.alarms
-        )
-        opening = opening or page.finding(
-            "What changed?", watch.conclusion(), alarm=not watch.items
-        )
-        if job.retrain and watch.items and not rebuild:
-            outcome["candidate"] = self._retrain(job.retrain, root, night)
-            opening += page.finding(
-                "Is there a better local model?", outcome["candidate"]["conclusion"]
-            )
-            notes.append(outcome["candidate"]["conclusion"])
-        axes = self._axes_to_report(job.axes)
-        plan = report.ReportPlan(
-            axes, span, notebooks if watch.items else {}, {}, job.include_text, job.cell_timeout
-        )
-        dated = folder / str(night.day)
-        if (
-            not watch.items and (dated / report.PAGE).exists()
-        ):  # An empty page must not replace a full one.
-            return outcome
-        with report.draft_in(folder, ".night-") as draft:
-            after = f'<h2>What was watched</h2><div class="output">{watch._repr_html_()}</div>'
-            report.write_report(self.store, plan, draft, watch.title, (opening, after), outcome)
-            report.publish(draft, dated)
-        return outcome | {"report": str(dated / report.PAGE)}
+        ) or page.finding("What changed?", watch.conclusion(), alarm=not watch.items)
 
-    def _gather(self, job: "Job", root: Path, night: "Night") -> Iterator[str]:
+        candidate = report.read_summary(dated).get("candidate") if rebuild else None
+        if job.retrain and watch.items and not rebuild:
+            candidate = self._retrain(job.retrain, root, night)
+        if candidate:
+            outcome["candidate"] = candidate
+            opening += page.finding("Is there a better local model?", candidate["conclusion"])
+            notes.append(candidate["conclusion"])
+
+        axes = self._axes_to_report(job.axes, plan.window)
+        plan = replace(plan, axes=axes, notebooks=notebooks if watch.items else {})
+        watched = f'<h2>What was watched</h2><div class="output">{watch._repr_html_()}</div>'
+        facts = {key: it for key, it in outcome.items() if key != "report"}
+        with report.draft_in(dated.parent, DRAFT_PREFIX) as draft:
+            around = (opening, watched if watch.items else "")
+            report.write_report(self.store, plan, draft, watch.title, around, facts)
+            report.publish(draft, dated)
+        outcome["report"] = str(dated / report.PAGE)
+
+    def _import_new(self, job: "Job", root: Path) -> Iterator[str]:
         from routelab.nightly.job import matching_files
+        from routelab.nightly.outcome import withholding
 
         for step in job.imports:
-            if files := matching_files(step, root):
-                options = step.model_dump(exclude={"files", "config"})
-                yield self.import_(
-                    files, config=step.config and root / step.config, **options
-                ).conclusion()
-        if job.run is not None:
-            since, until = (to_datetime(night.start(days)) for days in (0, 1))
-            options = job.run.model_dump(exclude={"config"})
-            yield self.run(root / job.run.config, since=since, until=until, **options).conclusion()
+            if not (files := matching_files(step, root)):
+                yield f"No file matches {say.listing(step.files)}."
+                continue
+            options = step.model_dump(exclude={"files", "config"})
+            with withholding(DataError, f"{say.listing(step.files)} could not be imported"):
+                added = self.import_(files, config=step.config and root / step.config, **options)
+            yield added.conclusion()
+
+    def _sample(self, step: "RunStep", root: Path, night: "Night") -> Iterator[str]:
+        """Bring each classifier's sample up to its size, so that a rerun pays for no second one."""
+        from routelab.classifiers.stack import ClassifierStack
+        from routelab.nightly.outcome import withholding
+        from routelab.nightly.traffic import sampled_already
+        from routelab.runs.options import RunOptions
+        from routelab.runs.plan import choose_classifiers
+
+        config = root / Path(step.config).expanduser()
+        stack, wanted = ClassifierStack.from_config(config), RunOptions(step.classifiers)
+        with self.store.read() as connection:
+            held = sampled_already(connection, night)
+        cost, calls = step.max_cost, step.max_calls
+        for name in (it.name for it in choose_classifiers(stack, wanted)):
+            if (short := step.sample - held.get(name, 0)) <= 0:
+                continue
+            with withholding(CredentialError, f"The key for {name} is missing or was refused"):
+                done = self.run(
+                    config,
+                    name,
+                    since=to_datetime(night.start()),
+                    until=to_datetime(night.start(1)),
+                    sample=short,
+                    concurrency=step.concurrency,
+                    max_cost=cost,
+                    max_calls=calls,
+                )
+            cost = cost and max(cost - (done.cost_usd or 0), 0)
+            calls = calls and max(calls - done.calls, 0)
+            yield f"{name}: {done.conclusion()}"
 
     def _retrain(self, step: "RetrainStep", root: Path, night: "Night") -> dict[str, Any]:
         from routelab.learn.model import LocalModel
         from routelab.tuning.candidate import beside_serving, describe
 
-        serving, out = LocalModel.load(root / step.model), Path(step.candidates, str(night.day))
-        trained = self.train(
-            root / out,
-            axis=list(serving.axes),
-            teacher=step.teachers,
-            max_error=step.max_error,
-            encoder=None if step.encoder == "none" else step.encoder,
-            until=to_datetime(night.start(1)),
-            max_rows=step.max_rows,
-        )
+        folder, out = (root / Path(it).expanduser() for it in (step.model, step.candidates))
+        serving, out = LocalModel.load(folder), out / str(night.day)
+        if out.resolve() == folder.resolve():
+            raise DataError(f"{out} is the serving model, and a candidate must not replace it.")
+        try:
+            trained = self.train(
+                out,
+                axis=list(serving.axes),
+                teacher=step.teachers,
+                max_error=step.max_error,
+                encoder=None if step.encoder == "none" else step.encoder,
+                until=to_datetime(night.start(1)),
+                max_rows=step.max_rows,
+            )
+        except TooLittleDataError as error:
+            return {"folder": None, "axes": [], "conclusion": f"None was trained. {error}"}
         rows = beside_serving(self.store, trained, serving)
-        said = (
-            f"{' '.join(map(describe, rows))} To serve it: routelab promote {out} --to {step.model}"
-        )
-        candidate: dict[str, Any] = jsonable({"folder": str(out), "axes": rows, "conclusion": said})
-        return candidate
+        command = shlex.join(["routelab", "promote", str(out), "--to", str(folder)])
+        said = f"{' '.join(map(describe, rows))} To serve it: {command}"
+        return {"folder": str(out), "axes": jsonable(rows), "conclusion": said}
 
     def promote(self, candidate: StrPath, to: StrPath) -> Summary:
         """Put a candidate in the serving model's place. A gateway picks it up by itself."""
         from routelab.tuning.candidate import promote
 
-        kept = promote(Path(candidate), Path(to))
+        kept = promote(Path(candidate).expanduser(), Path(to).expanduser())
         sentence = f"{to} is now the model from {candidate}." + (
             f" The one before is at {kept}." if kept else ""
         )
@@ -183,7 +237,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         until: Moment | None = None,
     ) -> Summary:
         """Delete the prompt text of a session or a period, for good. Verdicts and labels stay."""
-        from routelab.store.erasing import erase_text
+        from routelab.store.erasing import compact, erase_text, erase_textless
 
         if session is None and since is None and until is None:
             raise DataError(
@@ -191,71 +245,15 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
             )
         with self.store.write() as connection:
             erased = erase_text(connection, window(since, until), session)
-        self.store.flush_log()
+            erase_textless(connection, window(since, until), session)
+        sentence = f"Deleted the text of {say.count(erased, 'item')}."
+        try:
+            compact(self.store)
+        except StoreError as error:
+            raise StoreError(f"{sentence} {error} Run this again to finish.") from None
         notes = [
-            "Models, exports and reports with text that were made earlier still hold what they held."
-        ] * bool(erased)
-        return Summary(
-            "Forget", f"Deleted the text of {say.count(erased, 'item')}.", {"items": erased}, notes
-        )
-
-
-@contextmanager
-def _only_run(folder: Path) -> Iterator[None]:
-    from filelock import FileLock, Timeout
-
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        held = FileLock(folder / ".nightly.lock", timeout=0).acquire()
-    except Timeout:
-        raise ReportError(
-            f"Another nightly run is still writing to {folder}, so this one did nothing."
-        ) from None
-    except OSError as error:
-        raise ReportError(f"Cannot write to {folder}: {error.strerror}.") from None
-    with held:
-        for leftover in folder.glob(".night-*"):  # From a run that was killed.
-            shutil.rmtree(leftover, ignore_errors=True)
-        yield
-
-
-def _broken(error: Exception) -> dict[str, Any]:
-    if isinstance(error, OSError):
-        said = f"{error.strerror or type(error).__name__}."
-    else:  # Another program's message may quote a prompt, and this one goes to a webhook.
-        said = (
-            str(error)
-            if isinstance(error, RoutelabError)
-            else f"routelab itself failed with {type(error).__name__}."
-        )
-    return {"status": "job broken", "conclusion": f"{said} Earlier reports are as they were."}
-
-
-def _note_the_run(folder: Path, outcome: dict[str, Any], notes: list[str]) -> None:
-    from routelab.nightly.index import write_index
-
-    try:
-        with replacing(folder / LAST_RUN) as draft:
-            draft.write_text(
-                json.dumps({key: outcome[key] for key in ("night", "status", "conclusion")}),
-                encoding="utf-8",
-            )
-        write_index(folder, outcome)
-    except DataError as error:
-        notes.append(f"The index was not brought up to date. {error}")
-
-
-def _call_webhook(url: str, outcome: dict[str, Any]) -> list[str]:
-    import httpx
-
-    # Chat services show `text`, and would act on a label such as <!channel>.
-    text = escape(
-        f"routelab, {outcome['night']}: {outcome['status']}. {outcome['conclusion']}", quote=False
-    )
-    body = {"text": text} | {
-        key: outcome[key] for key in ("night", "status", "conclusion", "alarms")
-    }
-    with suppress(httpx.HTTPError, httpx.InvalidURL):
-        if httpx.post(url, json=body, timeout=_WEBHOOK_SECONDS).is_success:
-            return []
-    return ["The webhook did not accept the message."]  # Its URL is a secret.
+            "A text that other items have too stays for them.",
+            "Models, exports, reports and logs from before still hold what they held, and "
+            "importing such a file again brings the text back.",
+        ]
+        return Summary("Forget", sentence, {"items": erased}, notes if erased else [])

@@ -16,6 +16,7 @@ from routelab.core.locations import (
 )
 from routelab.core.times import Moment
 from routelab.store import queries
+from routelab.store.queries import Window
 from routelab.workbench.base import Names, as_list, window
 from routelab.workbench.data import DataMethods
 
@@ -65,9 +66,10 @@ class ReportingMethods(DataMethods):
         """Run notebooks, on every axis unless some are named, into one page and `summary.json`."""
         from routelab.reports import report
 
+        span = window(since, until)
         plan = report.ReportPlan(
-            self._axes_to_report(axis),
-            window(since, until),
+            self._axes_to_report(axis, span),
+            span,
             {name: {} for name in as_list(notebooks) or report.DEFAULT_NOTEBOOKS},
             parameters or {},
             include_text,
@@ -82,8 +84,11 @@ class ReportingMethods(DataMethods):
         notes = [it["conclusion"] for it in summary["sections"] if it["conclusion"]]
         return Summary("Report", f"The report is at {page}", summary | {"report": str(page)}, notes)
 
-    def _axes_to_report(self, named: Names) -> list[str]:
+    def _axes_to_report(self, named: Names, span: Window | None = None) -> list[str]:
         with self.store.read() as connection:
             if named:
                 return [queries.find_axis(connection, name).name for name in as_list(named)]
-            return queries.axes_worth_reporting(connection)
+            # With nothing to say on any, one axis is enough for the notebooks to say so.
+            return queries.axes_worth_reporting(connection, span) or [
+                axis.name for axis in queries.list_axes(connection)[:1]
+            ]

@@ -1,0 +1,143 @@
+import json
+import re
+
+import pytest
+
+from routelab import Workbench
+from routelab.core.errors import ReportError
+from routelab.core.locations import shipped
+from routelab.reports import page, report
+from routelab.reports.notebooks import Section
+from routelab.reports.secrets import redactor
+from routelab.store.database import Store
+from routelab.store.queries import Window
+from tests.reports.notebooks import files_in, write_notebook
+from tests.support import cli, write_rows
+
+HOSTILE = "<script>alert(1)</script> $\\frac$"
+
+
+def test_the_default_report_on_verdicts_alone_holds_no_prompt(lab, tmp_path):
+    rows = [
+        {"text": f"CANARY question {at}", "classifier": name, "rationale": "CANARY"}
+        | {"verdict": HOSTILE if at % step else "code", "confidence": 0.5 + at / 100}
+        for at in range(30)
+        for name, step in (("a", 2), ("b", 3))
+    ]
+    lab.import_(write_rows(tmp_path / "rows.jsonl", rows))
+    out = tmp_path / "out"
+    said = cli("report", "--store", lab.store.path, "--out", out, "--json").json
+    assert len(said["sections"]) == len(list(out.glob("*.ipynb"))) == len(report.DEFAULT_NOTEBOOKS)
+    assert json.loads((out / "summary.json").read_text())["sections"] == said["sections"]
+    assert "agree" in said["sections"][0]["conclusion"]
+    assert "No item with a whole text has a label" in said["sections"][2]["conclusion"]
+    assert "canary" not in str(files_in(out)).lower()
+    shown = (out / "report.html").read_text()
+    assert shown.count('class="finding"') == len(said["sections"])
+    assert shown.rindex('class="finding"') < shown.index("<h2")
+    assert "&lt;script&gt;" in shown
+    assert not re.search(r'<script|<link|(src|href)="(?!data:|#)', shown)
+
+
+def test_each_axis_gets_a_run_of_the_notebooks_that_take_one(tmp_path):
+    plan = report.ReportPlan(
+        ["a/b", "a b"], Window(0), {"browse": {}, "train": {}}, {"max_rows": 9}
+    )
+    jobs = report.plan_jobs(plan, tmp_path)
+    assert [axis for _, axis in jobs] == ["a/b", "a b", None]
+    assert len({job.output for job, _ in jobs}) == 3
+    since = {"since": "1970-01-01T00:00:00+00:00", "until": None}
+    assert jobs[0][0].parameters == since | {
+        "store": None,
+        "out": None,
+        "max_rows": 9,
+        "axis": "a/b",
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["-p", "bin=5"], 'Did you mean "bins"?'),
+        (["-p", "bins"], "NAME=VALUE"),
+        (["-p", "store=other.db"], "--store"),
+        (["-p", "axis=[1]"], "Give one name"),
+        (["--notebook", "compar"], 'Did you mean "compare"?'),
+        (["--notebook", "absent.ipynb"], "Cannot read absent.ipynb"),
+        (["--notebook", "bad.ipynb"], "not a Jupyter notebook"),
+        (["--axis", "domian"], 'Did you mean "domain"?'),
+        (["--store", "absent.db"], "There is no store"),
+        (["--out", "bad.ipynb"], "Cannot write to bad.ipynb"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_runs(lab, tmp_path, monkeypatch, options, said):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bad.ipynb").write_text('{"cells": [1]}')
+    lab.import_(write_rows(tmp_path / "rows.jsonl", [{"text": "x", "label": "code"}]))
+    ran = cli("report", "--store", lab.store.path, *options)
+    assert (ran.code, said in ran.err) == (2, True), ran.err
+    assert not files_in(tmp_path / "reports")
+
+
+def draft_of(folder, *names):
+    folder.mkdir()
+    for name in names:
+        (folder / name).write_text(json.dumps({"cells": [], "metadata": {"routelab_report": True}}))
+    sections = [{"notebook": name} for name in names]
+    (folder / report.SUMMARY).write_text(json.dumps({"made_at": "", "sections": sections}))
+    return folder
+
+
+def test_publishing_drops_the_last_reports_notebooks_and_nothing_else(tmp_path):
+    out = draft_of(tmp_path / "out", "a.ipynb", "quotes.ipynb")
+    write_notebook(out / "mine.ipynb")
+    report.publish(draft_of(tmp_path / "draft", "a.ipynb"), out)
+    assert sorted(it.name for it in out.iterdir()) == ["a.ipynb", "mine.ipynb", "summary.json"]
+
+
+@pytest.mark.parametrize("name", ["a.ipynb", "summary.json"])
+def test_a_users_file_is_not_overwritten(tmp_path, name):
+    (out := tmp_path / "out").mkdir()
+    write_notebook(out / name)
+    before = files_in(out)
+    with pytest.raises(ReportError, match="left alone"):
+        report.publish(draft_of(tmp_path / "draft", "a.ipynb"), out)
+    assert files_in(out) == before
+
+
+def test_a_page_keeps_names_as_text_and_leaves_out_interactive_cells():
+    def printing(text, *tags):
+        outputs = [{"output_type": "stream", "text": text}]
+        return {"cell_type": "code", "metadata": {"tags": tags}, "outputs": outputs}
+
+    prose = {"cell_type": "markdown", "source": HOSTILE}
+    cells = [prose, printing(HOSTILE), printing("widget", "interactive")]
+    shown = page.render("R", "", [Section("f", HOSTILE, HOSTILE, cells, [{"conclusion": HOSTILE}])])
+    assert shown.count("&lt;script&gt;") == 7
+    assert "<script" not in shown
+    assert "widget" not in shown
+
+
+def test_a_databases_password_is_redacted():
+    store = Store("postgresql://me:hunter2@localhost/lab")
+    assert redactor(store)(f"at {store.location}") == "at postgresql://me:***@localhost/lab"
+
+
+def test_init_starts_a_project_and_overwrites_nothing(tmp_path):
+    (tmp_path / "router.yaml").write_text("mine")
+    written = cli("init", tmp_path, "--json").json["written"]
+    assert len(written) == len(list(shipped("notebooks").glob("*.ipynb"))) + 2
+    assert (tmp_path / "router.yaml").read_text() == "mine"
+    assert cli("init", tmp_path, "--json").json["written"] == []
+    assert cli("init", tmp_path / "router.yaml").code == 2
+    cli("init", tmp_path / "new")
+    assert cli("check", "--config", tmp_path / "new/router.yaml").code == 0
+
+
+def test_a_notebook_finds_the_projects_store_from_its_own_folder(tmp_path, monkeypatch):
+    with Workbench(tmp_path / "data/routelab.db", progress=False) as lab:
+        lab.import_(write_rows(tmp_path / "rows.jsonl", [{"text": "x", "label": "code"}]))
+    (tmp_path / "notebooks").mkdir()
+    monkeypatch.chdir(tmp_path / "notebooks")
+    with Workbench.in_notebook() as found:
+        assert found.labels()["text"].tolist() == ["x"]
