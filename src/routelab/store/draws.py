@@ -110,7 +110,7 @@ def _left_blank(drawn: pd.DataFrame, answered: Ints) -> Ints:
         drawn["round_id"]
     )
     best = rounds.sum().sort_values(["missing", "blank"]).index[0]
-    return drawn["item_id"][blank & (drawn["round_id"] == best)].to_numpy(np.int64)
+    return np.asarray(drawn["item_id"][blank & (drawn["round_id"] == best)], dtype=np.int64)
 
 
 def _follows_the_queue(
