@@ -30,7 +30,9 @@ ConfigToPatch = Annotated[Path | None, Option(help="Give the change as a diff of
 
 @tune.command()
 def threshold(
-    classifier: Annotated[str | None, Option(help="Default: the only one.")] = None,
+    classifier: Annotated[
+        str | None, Option(help="Default: the one whose confidence takes most values.")
+    ] = None,
     max_error: Annotated[float, Option(help="The most error allowed among its answers.")] = 0.05,
     config: ConfigToPatch = None,
     axis: Axis = None,

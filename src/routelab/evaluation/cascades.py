@@ -100,7 +100,7 @@ def _candidates(stage: Stage, most: int) -> list[float]:
     levels = np.unique(given)
     if len(levels) > most:
         levels = np.unique(np.quantile(given, np.linspace(0, 0.99, most), method="lower"))
-    return [float(it) for it in levels]
+    return [0.0, *map(float, levels[1:])]  # The lowest score is no threshold at all.
 
 
 def cheapest_reaching(accuracy: Floats, price: Floats, target: float) -> int:

@@ -1,22 +1,29 @@
 """Stored requests in the order in which they came, with their verdicts, labels and routes."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, exists, select
 
 from routelab.core.request import Request
-from routelab.core.verdict import Verdict
+from routelab.core.verdict import MERGED, Verdict
 from routelab.store import queries
-from routelab.store.bulk import batches, fetch, fetch_among
+from routelab.store.bulk import batches, fetch, fetch_among, rows_among
 from routelab.store.encoding import unpack
 from routelab.store.labels import HISTORY, current
 from routelab.store.queries import Window
 from routelab.store.schema import OUTCOMES, items, labels, requests, texts, verdicts
 
-_ITEMS_AT_ONCE = 2000
+_ITEMS_AT_ONCE = 500
+_LIVE_SECONDS = 60
+"""A verdict given this soon after a gateway got the request is taken to be that gateway's own."""
+
+_VERDICTS = select(
+    *verdicts.c["item_id", "classifier_id", "axis_id", "judged_at", "sampled", "cost_usd"],
+    *verdicts.c["outcome", "value_id", "confidence", "probabilities", "score"],
+    *verdicts.c["model_version_id", "latency_ms", "rationale", "in_sample"],
+).order_by(verdicts.c.judged_at.nulls_first(), verdicts.c.id)
 
 
 class Recorded(NamedTuple):
@@ -45,9 +52,13 @@ class Passage:
     session: str | None
     at: float
     recorded: Recorded
-    verdicts: dict[str, dict[str, Verdict]]
-    """The latest, by the key that its classifier was asked for under, and by axis."""
-    labels: dict[str, str]
+    verdicts: dict[str, dict[str, Verdict]] = field(default_factory=dict)
+    """By the key of their classifier, and by axis: those that the gateway got, else the latest."""
+    labels: dict[str, str] = field(default_factory=dict)
+    asked: dict[int, float] = field(default_factory=dict)
+    """By stored classifier, what the gateway paid to route it."""
+    knows_system: bool = True
+    """False if it may have had a system prompt that was not kept."""
 
 
 def items_in_time_order(connection: Connection, window: Window) -> list[int]:
@@ -55,46 +66,20 @@ def items_in_time_order(connection: Connection, window: Window) -> list[int]:
     return fetch(connection, query)["id"].tolist()
 
 
+def has_pinned_requests(connection: Connection) -> bool:
+    return bool(connection.scalar(select(exists().where(requests.c.decided_by == "pin"))))
+
+
 def passages(
     connection: Connection, item_ids: Sequence[int], wanted: Mapping[int, str]
 ) -> Iterator[Passage]:
     """`wanted` gives a key to each stored classifier whose verdicts are needed."""
-    system, turns = texts.alias(), texts.alias()
-    query = (
-        select(
-            *items.c["id", "text_id", "cut", "session", "seen_at"],
-            texts.c.body,
-            system.c.body,
-            requests.c.facts,
-            turns.c.body,
-        )
-        .add_columns(*requests.c[*Recorded._fields])
-        .select_from(items)
-        .outerjoin(texts, texts.c.id == items.c.text_id)
-        .outerjoin(system, system.c.id == items.c.system_id)
-        .outerjoin(requests, requests.c.item_id == items.c.id)
-        .outerjoin(turns, turns.c.id == requests.c.conversation_id)
-        .where(items.c.id.in_(bindparam("ids", expanding=True)))
-    )
     reader = _Reader(connection, wanted)
     for batch in batches(item_ids, _ITEMS_AT_ONCE):
-        rows = {row[0]: tuple(row) for row in connection.execute(query, {"ids": batch})}
-        said, labelled = reader.verdicts(batch), reader.labels(batch)
-        for id_ in batch:
-            _, text_id, cut, session, seen_at, text, *parts = rows[id_]
-            request = Request.from_stored(text or "", *parts[:3])
-            whole = text is not None and not cut
-            yield Passage(
-                id_,
-                text_id or 0,
-                request,
-                whole,
-                session,
-                seen_at / 1e6,
-                Recorded(*parts[3:]),
-                said[id_],
-                labelled[id_],
-            )
+        found = reader.requests(batch)
+        reader.add_verdicts(found)
+        reader.add_labels(found)
+        yield from map(found.__getitem__, batch)
 
 
 class _Reader:
@@ -103,56 +88,68 @@ class _Reader:
         self._axes = {axis.id: axis.name for axis in queries.list_axes(connection)}
         self._names = queries.label_names(connection)
         self._models = queries.model_versions(connection)
+        known = queries.classifiers(connection)
+        self._merges = set(known.index[known["name"] == MERGED].tolist())
+        system, turns = texts.alias(), texts.alias()
+        self._requests = (
+            select(*items.c["id", "text_id", "cut", "session", "seen_at"])
+            .add_columns(texts.c.body, system.c.body, requests.c.facts, turns.c.body)
+            .add_columns(*requests.c[*Recorded._fields])
+            .select_from(items)
+            .outerjoin(texts, texts.c.id == items.c.text_id)
+            .outerjoin(system, system.c.id == items.c.system_id)
+            .outerjoin(requests, requests.c.item_id == items.c.id)
+            .outerjoin(turns, turns.c.id == requests.c.conversation_id)
+        )
 
-    def verdicts(self, batch: list[int]) -> dict[int, dict[str, dict[str, Verdict]]]:
-        said: dict[int, dict[str, dict[str, Verdict]]] = defaultdict(dict)
-        columns = (
-            "value_id",
-            "confidence",
-            "probabilities",
-            "score",
-            "model_version_id",
-            "latency_ms",
-            "cost_usd",
-            "rationale",
-            "in_sample",
-        )
-        query = select(*verdicts.c["item_id", "classifier_id", "axis_id", "outcome", *columns])
-        query = query.where(verdicts.c.item_id.in_(batch)).order_by(
-            verdicts.c.judged_at.nulls_first(), verdicts.c.id
-        )
-        rest: list[Any]
-        for (
-            item,
-            classifier,
-            axis_id,
-            outcome,
-            value,
-            confidence,
-            packed,
-            score,
-            model,
-            *rest,
-        ) in self._connection.execute(query):
+    def requests(self, batch: list[int]) -> dict[int, Passage]:
+        found = {}
+        for row in rows_among(self._connection, self._requests, items.c.id, batch):
+            id_, text_id, cut, session, seen_at, text, system, facts, turns = row[:9]
+            request = Request.from_stored(text or "", system, facts, turns)
+            whole, recorded = text is not None and not cut, Recorded._make(row[9:])
+            found[id_] = passage = Passage(
+                id_, text_id or 0, request, whole, session, seen_at / 1e6, recorded
+            )
+            # A gateway that captured the messages also counted their tokens.
+            captured = whole and (facts is None or '"tokens":' in facts)
+            passage.knows_system = captured or system is not None
+        return found
+
+    def add_verdicts(self, found: Mapping[int, Passage]) -> None:
+        names, live = self._names, set()
+        for row in rows_among(self._connection, _VERDICTS, verdicts.c.item_id, found):
+            item, classifier, axis_id, judged_at, sampled, cost = row[:6]
+            if (slot := row[:3]) in live:
+                continue
+            passage = found[item]
+            soon = (judged_at or 0) / 1e6 <= passage.at + _LIVE_SECONDS
+            if soon and not sampled and passage.recorded.status is not None:
+                live.add(slot)
+                if classifier not in self._merges:
+                    passage.asked[classifier] = cost or 0.0
             if (key := self._wanted.get(classifier)) is not None:
+                outcome, value, confidence, packed, score, model, latency, why, in_sample = row[6:]
                 axis = self._axes[axis_id]
-                given = (
-                    self._names.get(value),
+                passage.verdicts.setdefault(key, {})[axis] = Verdict(
+                    axis,
+                    "",
+                    None,
+                    None,
+                    OUTCOMES[outcome],
+                    names.get(value),
                     confidence,
-                    packed and unpack(packed, self._names),
+                    unpack(packed, names) if packed else None,
                     score,
                     self._models.get(model),
+                    latency,
+                    cost,
+                    why,
+                    bool(in_sample),
                 )
-                said[item].setdefault(key, {})[axis] = Verdict(
-                    axis, "", None, None, OUTCOMES[outcome], *given, *rest
-                )
-        return said
 
-    def labels(self, batch: list[int]) -> dict[int, dict[str, str]]:
-        labelled: dict[int, dict[str, str]] = defaultdict(dict)
-        if len(history := fetch_among(self._connection, HISTORY, labels.c.item_id, batch)):
-            for item, axis, value in (
-                current(history)[["item_id", "axis_id", "value_id"]].to_numpy().tolist()
-            ):
-                labelled[item][self._axes[axis]] = self._names[value]
-        return labelled
+    def add_labels(self, found: Mapping[int, Passage]) -> None:
+        if len(history := fetch_among(self._connection, HISTORY, labels.c.item_id, found)):
+            latest = current(history)[["item_id", "axis_id", "value_id"]]
+            for item, axis, value in latest.to_numpy().tolist():
+                found[item].labels[self._axes[axis]] = self._names[value]

@@ -1,10 +1,8 @@
 """Which boundaries between labels fail, and which keywords would mark a label?"""
 
 import math
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,21 +12,15 @@ from routelab.analysis.evidence import Evidence, Judged
 from routelab.analysis.result import Result, interval_of, with_interval
 from routelab.analysis.texts import Texts
 from routelab.classifiers.stack import ClassifierStack
-from routelab.config.classifiers import HeuristicEntry
-from routelab.config.editing import set_value, to_yaml
 from routelab.core import wording as say
-from routelab.evaluation.intervals import proportion, share_from_size
-from routelab.tuning.patches import patch
+from routelab.evaluation.intervals import proportion
+from routelab.tuning.keywords import keywords_change, lowered, suggest_keywords, terms_of
 from routelab.tuning.splits import Part
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|[^\W\d_]{3,}")
-_CHARS_READ = 4000
-_MOST_BOUNDARIES, _MOST_WORDS, _MOST_KEYWORDS = 10, 5, 8
-_FEWEST_HITS = 3
-_LEAST_PRECISION = 0.8
+_MOST_BOUNDARIES, _MOST_WORDS = 10, 5
 
 
 class Boundaries(Result):
@@ -51,10 +43,7 @@ class Boundaries(Result):
         self._at, truth = (
             np.concatenate([getattr(it, name) for it in open_parts]) for name in ("at", "truth")
         )
-        lowered = [
-            item.request.text[:_CHARS_READ].lower() for part in open_parts for item in part.items
-        ]
-        terms = [_terms(text) for text in lowered]
+        terms = [terms_of(text) for part in open_parts for text in lowered(part)]
         self._counts = {
             code: Counter(term for row in np.flatnonzero(truth == code) for term in terms[row])
             for code in set(truth.tolist())
@@ -65,12 +54,15 @@ class Boundaries(Result):
         self._n = 0
         if judged is not None:
             self._find_confusions(judged)
-        learned = len(parts["train"].items)
-        self._keywords = list(
-            self._suggest(lowered[:learned], terms[:learned], parts, lowered[learned:])
-        )
+        self._suggested = list(suggest_keywords(evidence, *open_parts))
+        self._keywords = [
+            {"label": it.label, "keyword": texts.quote(it.word), "n": it.hits}
+            | with_interval("precision", it.precision)
+            for it in self._suggested
+        ]
         self.notes = [
-            "Keywords were chosen on one part of the labels, and their precision measured on another."
+            "Keywords were chosen on one part of the labels, and their precision measured on another. "
+            "The change leaves out any that clearly fell short there."
         ] * bool(self._keywords)
 
     def _find_confusions(self, judged: Judged) -> None:
@@ -87,12 +79,9 @@ class Boundaries(Result):
         )
         for (label, verdict), n in Counter(pairs).most_common(_MOST_BOUNDARIES):
             among = rows[truth == label]
-            share = proportion(
-                judged.answer[among] == verdict,
-                evidence.design(
-                    judged.at[among], 1 / np.nan_to_num(evidence.chance[judged.at[among]], nan=1)
-                ),
-            )
+            weights = judged.weight[among] / np.nan_to_num(evidence.chance[judged.at[among]], nan=1)
+            design = evidence.design(judged.at[among], weights)
+            share = proportion(judged.answer[among] == verdict, design)
             words = {
                 "words_for_label": self._separating(label, verdict),
                 "words_for_verdict": self._separating(verdict, label),
@@ -135,43 +124,6 @@ class Boundaries(Result):
         )
         return self._texts.quote(", ".join(ranked[:_MOST_WORDS]))
 
-    def _suggest(
-        self,
-        texts: Sequence[str],
-        terms: Sequence[set[str]],
-        parts: dict[str, Part],
-        others: Sequence[str],
-    ) -> Iterator[dict[str, Any]]:
-        truth, check = parts["train"].truth, parts["development"]
-        everywhere = Counter(term for held in terms for term in held)
-        for code in sorted(set(truth.tolist()) - {self._evidence.vocabulary.escape}):
-            is_ours = truth == code
-            own = Counter(term for row in np.flatnonzero(is_ours).tolist() for term in terms[row])
-            likely = [
-                term
-                for term, n in sorted(own.items(), key=lambda it: (-it[1], len(it[0]), it[0]))
-                if n >= max(_FEWEST_HITS, _LEAST_PRECISION * everywhere[term])
-            ]
-            covered, kept = np.zeros(len(texts), dtype=bool), 0
-            for term in likely[: 5 * _MOST_KEYWORDS]:
-                hits = np.array(
-                    [term in text for text in texts]
-                )  # A heuristic matches inside words too.
-                precise = share_from_size(float(is_ours[hits].mean()), int(hits.sum()))
-                if (
-                    kept < _MOST_KEYWORDS
-                    and precise.value >= _LEAST_PRECISION
-                    and (hits & is_ours & ~covered).sum() > 1
-                ):
-                    covered, kept = covered | hits, kept + 1
-                    fired = np.array([term in text for text in others])
-                    precision = proportion(check.truth[fired] == code, check.design.take(fired))
-                    yield {
-                        "label": self._evidence.vocabulary.name(code),
-                        "keyword": self._texts.quote(term),
-                        "n": int(fired.sum()),
-                    } | with_interval("precision", precision)
-
     @property
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self._rows)
@@ -185,49 +137,10 @@ class Boundaries(Result):
         table = pd.DataFrame(self._examples, columns=["item", "label", "verdict"])
         return pd.concat([self._texts.of(table.pop("item").to_numpy(np.int64)), table], axis=1)
 
-    @property
+    @cached_property
     def snippet(self) -> str:
-        if not self._keywords or not self._texts.shown:
-            return ""
-        groups: dict[str, list[str]] = {}
-        for row in self._keywords:
-            groups.setdefault(row["label"], []).append(row["keyword"])
-        axis = self._evidence.axis.name
-        entries = self._stack.config.settings.classifiers if self._stack else []
-        entry = next(
-            (
-                it
-                for it in entries
-                if isinstance(it, HeuristicEntry) and it.own_axis == axis and it.config.keywords
-            ),
-            None,
-        )
-        if self._stack is None or entry is None:
-            return to_yaml(
-                [
-                    {
-                        "name": f"{axis}-keywords",
-                        "type": "heuristic",
-                        "axis": axis,
-                        "config": {"keywords": groups},
-                    }
-                ]
-            )
-        config, text, held = self._stack.config, self._stack.config.text, entry.config.groups
-        for label, words in groups.items():
-            group = next(
-                (
-                    it
-                    for it in held
-                    if self._evidence.vocabulary.find(it) == self._evidence.vocabulary.find(label)
-                ),
-                label,
-            )
-            if (joined := list(dict.fromkeys([*held.get(group, ()), *words]))) != held.get(group):
-                text = set_value(
-                    text, (*config.place_of(entry.name), "config", "keywords", group), joined
-                )
-        return patch(config, text)
+        shown = self._suggested if self._texts.shown else []
+        return keywords_change(self._evidence, shown, self._stack)
 
     def _conclude(self) -> str:
         suggested = f"{say.count(len(self._keywords), 'keyword')} can be suggested from the labels."
@@ -303,14 +216,3 @@ class Boundaries(Result):
             "Items",
             "Label → verdict",
         )
-
-
-def _terms(text: str) -> set[str]:
-    """Words, and pairs of them as they stand in the text."""
-    words = list(_WORD.finditer(text))
-    pairs = (
-        text[a.start() : b.end()]
-        for a, b in pairwise(words)
-        if text[a.end() : b.start()] in ("", " ")
-    )
-    return {*(it[0] for it in words), *pairs}

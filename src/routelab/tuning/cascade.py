@@ -1,7 +1,6 @@
 """In what order, and at what thresholds, should classifiers be asked?"""
 
-from functools import cached_property, reduce
-from itertools import permutations
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,27 +8,18 @@ import pandas as pd
 from sqlalchemy import Connection
 
 from routelab.analysis.evidence import Evidence
-from routelab.analysis.result import Result, interval_of, with_interval
-from routelab.analysis.scores import mean_cost
+from routelab.analysis.result import Result, interval_of
 from routelab.classifiers.stack import ClassifierStack
-from routelab.config.editing import reorder, set_value, to_yaml
+from routelab.config.editing import Verbatim, to_yaml
 from routelab.core import wording as say
-from routelab.core.errors import DataError, TooLittleDataError
 from routelab.evaluation import cascades
-from routelab.evaluation.calibration import folds_of
-from routelab.evaluation.design import Floats
-from routelab.evaluation.intervals import mean, paired, proportion
-from routelab.store.schema import ESCAPED
-from routelab.tuning.patches import patch, threshold_entry, with_threshold
-from routelab.tuning.threshold import latest_version, usable_sureness
+from routelab.tuning.cascade_search import Goal, Search
+from routelab.tuning.patches import Step, as_cascade, patch, threshold_entry
+from routelab.tuning.threshold import changed_since
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MAX_CLASSIFIERS = 6
-_MOST_ROWS = 20_000
-_FEWEST_GROUPS = 10
-_KEYWORDS = ("heuristic", "capability_detector")
 _MEASURES = {
     "cost": "Cost per 1,000 requests, USD",
     "latency": "Mean latency, ms",
@@ -41,146 +31,23 @@ class Cascade(Result):
     """`frame` is the frontier and `plans` all that was tried. Both are measured on every row."""
 
     def __init__(
-        self,
-        connection: Connection,
-        evidence: Evidence,
-        accuracy: float | None,
-        tolerance: float,
-        minimise: str | None,
-        stack: ClassifierStack | None,
+        self, connection: Connection, evidence: Evidence, goal: Goal, stack: ClassifierStack | None
     ) -> None:
-        self._axis, self._stack, self.title = (
-            evidence.axis.name,
-            stack,
-            f"Cascades on {evidence.axis.name}",
-        )
-        self._judged = judged = list(evidence.classifiers.values())
-        if len(judged) > MAX_CLASSIFIERS:
-            raise DataError(
-                f"There are {len(judged)} classifiers. Name up to {MAX_CLASSIFIERS} with --classifier."
-            )
-        if not 0 <= (tolerance if accuracy is None else accuracy) <= 1:
-            raise DataError(
-                "--accuracy and --tolerance are shares between 0 and 1, such as 0.9 and 0.01."
-            )
-        self._load(connection, evidence)
-        self._prices = {
-            "cost": np.array(
-                [0.0 if it.type in (*_KEYWORDS, "local") else mean_cost(it) * 1000 for it in judged]
-            ),
-            "latency": np.array([it.rows["latency_ms"].mean() for it in judged]),
-            "calls": np.array([it.type not in (*_KEYWORDS, "local") for it in judged], dtype=float),
-        }
-        known = [name for name, prices in self._prices.items() if not np.isnan(prices).any()]
-        self.minimise = minimise or next(
-            it for it in known if it != "cost" or self._prices[it].any()
-        )
-        if self.minimise not in known:
-            raise DataError(
-                f"--minimise {minimise} is not known for every classifier. Give {' or '.join(known)}."
-            )
-        self._scores = cascades.score_plans(
-            self._stages, self._orders(), self._design.weights, self._folds
-        )
-        self._accuracy, self._tolerance = accuracy, tolerance
-        self._chosen, self._best, self.target = self._choose(
-            np.ones(self._scores.right.shape[1], dtype=bool)
-        )
-        self._held_out = self._cross_validate()
+        self._axis, self._stack = evidence.axis.name, stack
+        self.title = f"Cascades on {self._axis}"
+        self._search = search = Search(connection, evidence, goal, stack)
+        self._judged, self.minimise = search.judged, search.minimise
+        self._chosen, self._best, self.target = search.choose()
+        self._held_out = search.cross_validate()
         self.notes = [
             *evidence.notes,
             "A cascade's thresholds carry no bound on the error. `routelab tune threshold` certifies one.",
         ]
         self._snippet = self._change()
 
-    def _load(self, connection: Connection, evidence: Evidence) -> None:
-        judged = self._judged
-        if len(judged) < 2:
-            raise TooLittleDataError(
-                f"A cascade needs verdicts of two classifiers on {self._axis}."
-            )
-        self._versions = [latest_version(connection, it) for it in judged]
-        shared = reduce(
-            np.intersect1d,
-            (it.at[current] for it, (current, _, _) in zip(judged, self._versions, strict=True)),
-        )
-        weight = np.max([it.weight[np.searchsorted(it.at, shared)] for it in judged], axis=0)
-        has_label, design = evidence.labelled(shared, weight)
-        kept = np.sort(np.random.default_rng(0).permutation(len(design))[:_MOST_ROWS])
-        at, self._design = (
-            shared[has_label][kept],
-            design if len(kept) == len(design) else design.take(kept),
-        )
-        if len(np.unique(self._design.groups)) < _FEWEST_GROUPS:
-            raise TooLittleDataError(
-                f"Only {len(at):,} labelled items were judged by all of {say.listing(it.name for it in judged)}. "
-                "Name fewer with --classifier, label more, or fill the gaps with `routelab run`."
-            )
-        self._folds, self._stages = folds_of(self._design.groups), []
-        for it in judged:
-            rows, sure = np.searchsorted(it.at, at), usable_sureness(connection, evidence, it)
-            score = np.where(
-                np.isnan(sure.score), np.where(it.answer != 0, 0.0, -np.inf), sure.score
-            )
-            self._stages.append(
-                cascades.Stage(
-                    score[rows], sure.right[rows], (it.column("outcome") == ESCAPED)[rows]
-                )
-            )
-
-    def _orders(self) -> list[tuple[int, ...]]:
-        """Keywords cannot be gated, so they come first. Long chains go from cheap to dear."""
-        price, everyone = self._prices[self.minimise], range(len(self._judged))
-        return [
-            order
-            for length in (1, 2, 3, 4)
-            for order in permutations(everyone, length)
-            if not any(self._judged[index].type in _KEYWORDS for index in order[1:])
-            and (length < 3 or (np.diff(price[list(order)]) >= 0).all())
-        ]
-
-    def _measured(self, folds: Any) -> tuple[Floats, Floats]:
-        """Each plan's accuracy, and the share of requests that reach each classifier."""
-        total = self._design.weights[folds[self._folds]].sum()
-        return self._scores.right[:, folds].sum(axis=1) / total, self._scores.reached[:, folds].sum(
-            axis=1
-        ) / total
-
-    def _choose(self, folds: Any) -> tuple[int, int, float]:
-        """On these folds: the plan to use, the best single classifier, and the accuracy aimed at."""
-        accuracy, reached = self._measured(folds)
-        best = int(accuracy[: len(self._judged)].argmax())
-        target = (
-            float(accuracy[best]) - self._tolerance if self._accuracy is None else self._accuracy
-        )
-        # Of plans that cost the same, the shorter is easier to run.
-        price = reached @ self._prices[self.minimise] + 1e-9 * np.array(
-            [len(it.order) for it in self._scores.plans]
-        )
-        return cascades.cheapest_reaching(accuracy, price, target), best, target
-
-    def _cross_validate(self) -> dict[str, Any]:
-        """What choosing this way is worth on rows that had no say in the choice."""
-        n, count = len(self._design), self._scores.right.shape[1]
-        right, alone, price = np.zeros(n, dtype=bool), np.zeros(n, dtype=bool), np.zeros(n)
-        for fold in range(count):
-            chosen, best, _ = self._choose(np.arange(count) != fold)
-            plan, mine = self._scores.plans[chosen], self._folds == fold
-            ends_right, reached = cascades.run_plan(plan, self._stages)
-            right[mine] = ends_right[mine]
-            alone[mine] = cascades.run_plan(self._scores.plans[best], self._stages)[0][mine]
-            price[mine] = (self._prices[self.minimise][list(plan.order)] @ np.array(reached))[mine]
-        return {
-            "n": n,
-            **with_interval("accuracy", proportion(right, self._design)),
-            **with_interval("gain", paired(right, alone, self._design).difference),
-            **with_interval(self.minimise, mean(price, self._design, low=0)),
-        }
-
     @cached_property
     def plans(self) -> pd.DataFrame:
-        accuracy, reached = self._measured(np.ones(self._scores.right.shape[1], dtype=bool))
-        plans = self._scores.plans
+        (accuracy, reached), plans = self._search.measured(), self._search.plans
         return pd.DataFrame(
             {
                 "order": [[self._judged[index].name for index in it.order] for it in plans],
@@ -192,7 +59,7 @@ class Cascade(Result):
                 ],
                 **{
                     name: np.where(reached > 0, reached * prices, 0).sum(axis=1)
-                    for name, prices in self._prices.items()
+                    for name, prices in self._search.prices.items()
                 },
             }
         )
@@ -207,70 +74,65 @@ class Cascade(Result):
 
     def least_escalated(self, accuracy: float | None = None) -> pd.DataFrame:
         """For each two classifiers in a row, the threshold that reaches `accuracy` by passing on least."""
-        pairs = self.plans[
-            (self.plans["order"].map(len) == 2)
-            & (self.plans["accuracy"] >= (accuracy or self.target) - 1e-9)
-        ]
+        plans = self.plans
+        reaches, length = (
+            plans["accuracy"] >= (accuracy or self.target) - 1e-9,
+            plans["order"].map(len),
+        )
+        first = plans["order"].map(lambda it: it[0])
+        needs_the_second = ~first.isin(first[reaches & (length == 1)])
+        pairs = plans[reaches & (length == 2) & needs_the_second]
         pairs = pairs.sort_values("escalated", kind="stable")
-        needs_the_second = ~pairs["order"].map(tuple).duplicated() & (pairs["escalated"] > 0)
-        return pairs[needs_the_second].reset_index(drop=True)
+        return pairs[~pairs["order"].map(tuple).duplicated()].reset_index(drop=True)
 
     @property
     def snippet(self) -> str:
         return self._snippet
 
     def _change(self) -> str:
-        plan, stack = self._scores.plans[self._chosen], self._stack
-        names = [self._judged[index].name.partition("@")[0] for index in plan.order]
-        entries = [
-            threshold_entry(at, *self._versions[index][1:])
-            for index, at in zip(plan.order, plan.thresholds, strict=False)
-        ]
-        steps = list(zip(names, [*entries, None], strict=True))
+        plan, stack = self._search.plans[self._chosen], self._stack
+        steps: list[Step] = []
+        stale: list[str] = []
+        for index, at in zip(plan.order, [*plan.thresholds, None], strict=True):
+            name = self._judged[index].name.partition("@")[0]
+            version, model_version = self._search.versions[index]
+            if stack is not None:
+                stale += filter(None, [changed_since(stack, name, version)])
+                version = stack.named(name).version
+            entry = threshold_entry(at, version, model_version) if at else None
+            if entry is None and self._judged[index].type == "local":
+                entry = {"at_least": 0.0}  # Else the model's own threshold would apply.
+            steps.append((name, entry))
         if stack is None:
             listed = [
-                {"name": name}
+                {"name": Verbatim(name)}
                 | ({"only_if_unset": True} if n else {})
-                | ({"config": {"threshold": {self._axis: entry}}} if entry else {})
+                | ({"config": {"threshold": {Verbatim(self._axis): entry}}} if entry else {})
                 for n, (name, entry) in enumerate(steps)
             ]
-            return (
-                "# Add these keys to the classifiers, in this order. --config gives a diff.\n"
-                + to_yaml(listed)
-            )
-        config, text = stack.config, stack.config.text
-        for n, (name, entry) in enumerate(steps):
-            classifier = stack.named(name)
-            if (entry or {}).get("version", classifier.version) != classifier.version:
-                self.notes = [
-                    *self.notes,
-                    f"{name} has changed in the config since these verdicts. `routelab run` gets new ones.",
-                ]
-                return ""
-            if entry is None and classifier.type == "local":  # Last in line, it must not decline.
-                entry = {"at_least": 0.0}
-            text = with_threshold(text, stack, name, self._axis, entry)
-            if n and not classifier.gated:
-                text = set_value(text, (*config.place_of(name), "only_if_unset"), True)
-            for key in ("shadow", "on_demand"):
-                if getattr(config.settings.classifiers[int(config.place_of(name)[1])], key):
-                    text = set_value(text, (*config.place_of(name), key), None)
-        for other in stack.merged:
-            if other.name not in names and other.all_axes == (self._axis,):
-                text = set_value(text, (*config.place_of(other.name), "on_demand"), True)
-            elif self._axis in other.axes and len(other.all_axes) > 1 and other.name != names[0]:
-                self.notes = [
-                    *self.notes,
-                    f"{other.name} has other axes too, so it still runs whenever one of those is open.",
-                ]
-        return patch(
-            config,
-            reorder(text, ("classifiers",), [int(config.place_of(name)[1]) for name in names]),
-        )
+            advice = "# Add these keys to the classifiers, in this order. --config gives a diff.\n"
+            return advice + to_yaml(listed)
+        self.notes = [*self.notes, *(stale or self._caveats(stack, [name for name, _ in steps]))]
+        return "" if stale else patch(stack.config, as_cascade(stack, self._axis, steps))
+
+    def _caveats(self, stack: ClassifierStack, names: list[str]) -> list[str]:
+        """Where the merge may do other than the cascade that was measured."""
+        caveats = [
+            f"{it.name} has other axes too, so it may still run for those and overrule the cascade. "
+            "`routelab replay` shows what that does."
+            for it in stack.classifiers.values()
+            if (it in stack.merged or it.name in names) and it.name != names[0]
+            if self._axis in it.axes and len(it.all_axes) > 1
+        ]
+        return caveats + [
+            f"When {name} fails, {fallback} answers in its place, which these figures leave out."
+            for name in names
+            if (fallback := stack.named(name).fallback) and name in self._search.failing
+        ]
 
     def _spell(self, row: Any) -> str:
         steps = [
-            f"{name} at {at:.3g} or more"
+            f"{name} at {at:.3g} or more" if at else name
             for name, at in zip(row["order"], row["thresholds"], strict=False)
         ]
         return ", then ".join([*steps, row["order"][-1]]) if steps else f"{row['order'][0]} alone"
@@ -308,7 +170,7 @@ class Cascade(Result):
     def _data(self) -> dict[str, Any]:
         return {
             "axis": self._axis,
-            "n": len(self._design),
+            "n": self._held_out["n"],
             "minimise": self.minimise,
             "target": self.target,
             "recommendation": self.plans.iloc[self._chosen].to_dict()

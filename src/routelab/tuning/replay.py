@@ -1,7 +1,9 @@
 """What would a new config have done with the stored traffic?"""
 
+import math
 from collections import Counter
 from collections.abc import Collection
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,20 +11,21 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import Connection
 
-from routelab.analysis.result import Result, with_interval
+from routelab.analysis.result import Result, interval_of, with_interval
 from routelab.analysis.texts import Texts
 from routelab.catalog.prices import cost_of
 from routelab.classifiers.base import Classifier
 from routelab.classifiers.remote import Remote
 from routelab.config.loader import Config
 from routelab.core import wording as say
+from routelab.core.errors import TooLittleDataError
 from routelab.core.progress import Progress
 from routelab.evaluation.design import Design
 from routelab.evaluation.intervals import paired, proportion
 from routelab.routing.rules import Policy
 from routelab.store.queries import Window
 from routelab.store.runs import StoredItem
-from routelab.store.traffic import Passage, items_in_time_order, passages
+from routelab.store.traffic import Passage, has_pinned_requests, items_in_time_order, passages
 from routelab.tuning.replayer import ASSUMED_OUTPUT_TOKENS, Outcome, Replayer, route_name, usage_of
 from routelab.tuning.stored_answers import StoredAsker, reusable
 
@@ -49,9 +52,11 @@ class Replay(Result):
         progress: Progress,
     ) -> None:
         self._texts = texts
-        self.new, self.old = Replayer(config), Replayer(against) if against else None
+        pinned = has_pinned_requests(connection)
+        self.new = Replayer(config, pinned)
+        self.old = Replayer(against, pinned) if against else None
         self._before = "the old config" if against else "what was recorded"
-        self.requests = self.undecided = self._guessed = self._unpriced = 0
+        self.requests = self.undecided = self._textless = self._guessed = self._unpriced = 0
         self._routes: Counter[str] = Counter()
         self._stages: Counter[str] = Counter()
         self._costs = [0.0, 0.0]
@@ -59,9 +64,14 @@ class Replay(Result):
         self._flips: list[tuple[int, str, str, str, bool | None, bool | None]] = []
         self._sessions: dict[str, int] = {}
 
-        ids = items_in_time_order(connection, window)
+        if not (ids := items_in_time_order(connection, window)):
+            raise TooLittleDataError(
+                f"There is no traffic to replay{' in that window' * bool(window)}."
+            )
         progress.start("Replaying", len(ids))
-        asker = StoredAsker(connection)
+        self._use_up_budgets_before(connection, window)
+        trusted = self.old.router.stack.classifiers if self.old and trust_names else {}
+        asker = StoredAsker(connection, {name: it.version for name, it in trusted.items()})
         wanted = reusable(connection, [it.router for it in self.replayers], trust_names)
         for passage in passages(connection, ids, wanted):
             asker.passage = passage
@@ -84,14 +94,26 @@ class Replay(Result):
                     found.append((classifier, waiting))
         return found
 
+    def _use_up_budgets_before(self, connection: Connection, window: Window) -> None:
+        budgeted = [it for it in self.replayers if it.config.settings.budgets]
+        if window.since is None or not budgeted:
+            return
+        since = datetime.fromtimestamp(window.since // 10**6, UTC)
+        month = int(datetime(since.year, since.month, 1, tzinfo=UTC).timestamp()) * 10**6
+        earlier = items_in_time_order(connection, Window(month, window.since))
+        for passage in passages(connection, earlier, {}):
+            for replayer in budgeted:
+                replayer.charge_as_recorded(passage)
+
     def _take(self, passage: Passage, asker: StoredAsker) -> None:
         if passage.recorded.decided_by == "request":  # It was too malformed to be routed.
             return
         self.requests += 1
         after = self.new.replay(passage, asker)
-        before = self.old.replay(passage, asker) if self.old else self._as_recorded(passage, after)
+        before = self.old.replay(passage, asker) if self.old else self._as_recorded(passage)
         if after is None or (self.old and before is None):
             self.undecided += 1
+            self._textless += not passage.has_text
             return
         self._routes[after.route] += 1
         self._stages[after.stage] += 1
@@ -107,30 +129,26 @@ class Replay(Result):
             self._unpriced += 1
         else:
             self._costs = [self._costs[0] + before.cost, self._costs[1] + after.cost]
-            self._guessed += passage.recorded.input_tokens is None
+            self._guessed += passage.recorded.input_tokens is None and bool(
+                before.cost or after.cost
+            )
         if before.route != after.route:
             ideal = self.new.ideal(passage, asker) if passage.labels else None
             old_ideal = self.old.ideal(passage, asker) or ideal if self.old and ideal else ideal
             was, now = (before.route == old_ideal, after.route == ideal) if ideal else (None, None)
             self._flips.append((passage.id, before.route, after.route, after.stage, was, now))
 
-    def _as_recorded(self, passage: Passage, after: Outcome | None) -> Outcome | None:
-        """Priced from the same catalog as the replay, so that only a change of route shows."""
+    def _as_recorded(self, passage: Passage) -> Outcome | None:
+        """Priced from the same catalog as the replay, so that a new price list does not show."""
         was = passage.recorded
         if (route := route_name(was.status, was.provider, was.model)) is None:
             return None
-        if after is not None and after.route == route:
-            return after
-        row = self.new.config.catalog.get((was.provider or "", was.model or ""))
-        cost = 0.0 if not was.provider else cost_of(usage_of(passage), row) if row else was.cost_usd
-        asked = (
-            verdict.cost_usd
-            for said in passage.verdicts.values()
-            for verdict in list(said.values())[:1]
-        )
-        return Outcome(
-            route, None if cost is None else cost + sum(filter(None, asked)), was.decided_by or ""
-        )
+        cost: float | None = 0.0
+        if was.provider and was.decided_by != "cache":
+            row = self.new.config.catalog.get((was.provider, was.model or ""))
+            cost = cost_of(usage_of(passage), row) if row else was.cost_usd
+        asking = sum(passage.asked.values())
+        return Outcome(route, None if cost is None else cost + asking, was.decided_by or "")
 
     def _measure(self) -> dict[str, Any]:
         sessions, texts, flipped = np.array(self._compared, dtype=np.int64).reshape(-1, 3).T
@@ -194,9 +212,10 @@ class Replay(Result):
                 f"{say.count(len(items), 'request')}. --call would make "
                 f"{say.count(len(inputs), 'call')} ({price}); --trust-names reuses any verdict of that name."
             )
-        if self.undecided and not notes:
+        if self._textless:
             notes.append(
-                "The undecided requests have no whole text, so a changed classifier cannot be run on them."
+                f"{say.count(self._textless, 'undecided request has', 'undecided requests have')} no "
+                "whole text, so no call would help. --trust-names reuses verdicts of other versions."
             )
         if self._guessed:
             notes.append(
@@ -208,8 +227,12 @@ class Replay(Result):
                 f"The costs leave out {say.count(self._unpriced, 'request')} whose route has no price."
             )
         if self._facts["labelled_flips"]:
+            whose = "its config's rules" if self.old else "the new rules"
+            caveat = (
+                "" if self.old else " So a changed rule counts as a fix, unless you give --against."
+            )
             notes.append(
-                "A route counts as right if the rules would give it for the item's labels."
+                f"A route counts as right if {whose} would give it for the item's labels.{caveat}"
             )
         return list(dict.fromkeys(notes))
 
@@ -242,7 +265,7 @@ class Replay(Result):
     def _conclude(self) -> str:
         facts = self._facts
         if facts["compared"]:
-            rate = say.percent_range([facts[f"flip_rate{end}"] for end in ("", "_low", "_high")])
+            rate = say.percent_range(interval_of(facts, "flip_rate"))
             sentences = [
                 f"Against {self._before}, {facts['flipped']:,} of {facts['compared']:,} routes flip: {rate}."
             ]
@@ -259,10 +282,10 @@ class Replay(Result):
                 f"Of the {facts['labelled_flips']:,} that have labels, {facts['fixed']:,} are fixed and "
                 f"{facts['broken']:,} broken (p = {facts['p_value']:.2g})."
             )
-        if (before := facts["cost_before_usd"]) and facts["cost_after_usd"] != before:
-            after = facts["cost_after_usd"]
+        before, after = facts["cost_before_usd"], facts["cost_after_usd"]
+        if before and not math.isclose(before, after):
             sentences.append(
-                f"Their cost goes from {say.dollars(before)} to {say.dollars(after)} ({after / before - 1:+.1%})."
+                f"The cost goes from {say.dollars(before)} to {say.dollars(after)} ({after / before - 1:+.1%})."
             )
         if self.undecided:
             sentences.append(

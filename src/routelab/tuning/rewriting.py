@@ -9,11 +9,13 @@ import numpy as np
 
 from routelab.classifiers.remote import Remote
 from routelab.config.classifiers import LlmEntry
+from routelab.config.editing import Verbatim
 from routelab.config.loader import Config
 from routelab.core.errors import ConfigError, suggest
+from routelab.core.record import well_formed
 from routelab.core.request import Request
 from routelab.core.verdict import Outcome, Verdict
-from routelab.core.wording import shorten
+from routelab.core.wording import printable, shorten
 from routelab.providers.chat import chat_call, reply_text
 from routelab.providers.targets import Target
 from routelab.providers.wire import Call
@@ -28,9 +30,10 @@ _BRIEF = (
 _MAX_TOKENS = 80
 _MOST_CHARS = 400
 _EXAMPLES, _EXAMPLE_CHARS = 5, 240
-_COPIED_WORDS = 5
-_TOKEN = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|\w[\w@.:/-]*\w|\w")
-_IDENTIFYING = re.compile(r"@|://|\d.*\d.*\d")
+_COPIED_WORDS, _COPIED_CHARACTERS = 5, 8
+_WITHOUT_SPACES = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]+")
+_TOKEN = re.compile(r"\w[\w@.:/-]*\w|\w")
+_IDENTIFYING = re.compile(r"@|://|\d\D*\d\D*\d")
 
 
 class Writer(Remote):
@@ -61,7 +64,7 @@ class Writer(Remote):
     def parse(self, target: Target, reply: Any) -> list[Verdict]:
         if not (said := (reply_text(target, reply) or "").strip()):
             return [self.failure("text", "the reply holds no text")]
-        return [self.verdict("text", Outcome.ANSWERED, value=said)]
+        return [self.verdict("text", Outcome.ANSWERED, value=well_formed(said))]
 
 
 class CopyGuard:
@@ -71,27 +74,33 @@ class CopyGuard:
         self._runs: set[int] = set()
         self._rare: set[str] = set()
         for prompt in prompts:
-            words = _TOKEN.findall(prompt.lower())
-            self._runs.update(_runs_of(words))
-            self._rare.update(filter(_IDENTIFYING.search, words))
+            runs, rare = _marks_of(prompt)
+            self._runs |= runs
+            self._rare |= rare
 
     def copies(self, description: str) -> bool:
-        words = _TOKEN.findall(description.lower())
-        return not self._runs.isdisjoint(_runs_of(words)) or not self._rare.isdisjoint(words)
+        runs, rare = _marks_of(description)
+        return not (self._runs.isdisjoint(runs) and self._rare.isdisjoint(rare))
 
 
-def _runs_of(words: Sequence[str]) -> Iterable[int]:
-    """Five words in a row can be chance if most are short, as in "in the form of a"."""
-    runs = zip(*(words[start:] for start in range(_COPIED_WORDS)), strict=False)
-    return (
-        hash(run) for run in runs if sum(len(word) > 3 or not word.isascii() for word in run) > 1
-    )
+def _marks_of(text: str) -> tuple[set[int], set[str]]:
+    """Its runs of words or characters, and its addresses and numbers."""
+    words = _TOKEN.findall(_WITHOUT_SPACES.sub(" ", text.lower()))
+    characters = "".join(_WITHOUT_SPACES.findall(text))
+    # Five words in a row can be chance if most are short, as in "in the form of a".
+    runs = [it for it in _windows(words, _COPIED_WORDS) if sum(len(word) > 3 for word in it) > 1]
+    runs += _windows(characters, _COPIED_CHARACTERS)
+    return set(map(hash, runs)), set(filter(_IDENTIFYING.search, words))
+
+
+def _windows(tokens: Sequence[str], size: int) -> Iterable[tuple[str, ...]]:
+    return zip(*(tokens[start:] for start in range(size)), strict=False)
 
 
 async def propose(
     scorer: Scorer, writer: Writer, best: Variant, tried: Counter[str], count: int
-) -> dict[str, str]:
-    """New descriptions for the labels that are most often part of an error, least tried first."""
+) -> dict[str, Verdict]:
+    """The writer's replies on the labels that are most often part of an error, least tried first."""
     train, vocabulary = scorer.parts["train"], scorer.vocabulary
     answers, wrong = np.array(best.answers["train"]), ~scorer.right(best, "train")
     codes = {label: vocabulary.find(label) or -1 for label in best.descriptions}
@@ -134,19 +143,12 @@ async def propose(
         shown = train.items[[*belong, *strays][0]]
         asks.append(StoredItem(shown.id, shown.text_id, Request.from_text("\n".join(lines))))
     replies = await scorer.trial.ask(writer, asks)
-    written = {label: said[0].value for label, said in zip(labels, replies, strict=True) if said}
-    return {
-        label: _tidy(text, label) for label, text in written.items() if text and _tidy(text, label)
-    }
+    return {label: said[0] for label, said in zip(labels, replies, strict=True) if said}
 
 
-def _tidy(text: str, label: str) -> str:
-    line = max(text.splitlines()[:3], key=len).strip()
-    line = re.sub(
-        rf"^\W*(?:(?:new )?description[^:]*|{re.escape(label)})\W*:\s*",
-        "",
-        line,
-        flags=re.IGNORECASE,
-    )
-    # The loader would fill in a variable, and send its value to the provider.
-    return shorten(line.strip('"“” ').replace("${", "$ {"), _MOST_CHARS)
+def as_description(reply: str, label: str) -> Verbatim:
+    """Its longest early line, less any heading. A `${NAME}` in it must not fetch a key."""
+    line = max(reply.splitlines()[:3], key=len).strip()
+    heading = rf"^\W*(?:(?:new )?description[^:]*|{re.escape(label)})\W*:\W*?\s+"
+    line = re.sub(heading, "", line, flags=re.IGNORECASE)
+    return Verbatim(shorten(printable(line).strip('"“” '), _MOST_CHARS))

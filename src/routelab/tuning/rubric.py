@@ -10,9 +10,10 @@ import pandas as pd
 from routelab.analysis.result import Result, interval_of, with_interval
 from routelab.analysis.texts import Texts
 from routelab.core import wording as say
+from routelab.core.errors import DataError, suggest
 from routelab.evaluation.intervals import holm, proportion
 from routelab.tuning.patches import patch
-from routelab.tuning.rewriting import CopyGuard, Writer, propose
+from routelab.tuning.rewriting import CopyGuard, Writer, as_description, propose
 from routelab.tuning.splits import count_look
 from routelab.tuning.variants import Scorer, Variant
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LABELS_AT_FIRST, _LABELS_AT_ONCE = 12, 2
+_REASON_CHARS = 200
 
 
 class RubricTrial(Result):
@@ -30,43 +32,51 @@ class RubricTrial(Result):
         self.title = f"Rubrics for {scorer.rubric.name} on {scorer.rubric.axis}"
         self.variants, self.best = [self._current], self._current
         self.rejected = 0
+        self._unwritten: list[str] = []
+        self._written: set[str] = set()
         self.test: dict[str, Any] | None = None
         self.sensitivity: list[dict[str, Any]] = []
 
     async def try_variants(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
         variants = [self._scorer.rubric.vary(str(name), change) for name, change in changes.items()]
         self.variants += variants
-        await self._scorer.race(variants, self._current)
+        if variants:
+            await self._scorer.race(variants, self._current)
         for variant in variants:
             self._keep_if_better(variant)
 
     async def improve(self, writer: Writer, rounds: int) -> None:
         """The writer sees errors on the train part, and the development part decides what is kept."""
-        scorer = self._scorer
-        guard = CopyGuard(
-            item.request.text for part in scorer.parts.values() for item in part.items
-        )
+        scorer, read = self._scorer, self._current.classifier.read
+        requests = [item.request for part in scorer.parts.values() for item in part.items]
+        guard = CopyGuard(text for it in requests for text in {it.text, read(it)})
         tried: Counter[str] = Counter()
         for number in range(1, rounds + 1):
-            if not await scorer.ask(self.best, "train"):
+            if scorer.trial.stopped or not await scorer.ask(self.best, "train"):
                 return
             is_bare = not any(self.best.descriptions.values())
-            written = await propose(
-                scorer, writer, self.best, tried, _LABELS_AT_FIRST if is_bare else _LABELS_AT_ONCE
-            )
-            own = {label: text for label, text in written.items() if not guard.copies(text)}
-            self.rejected += len(written) - len(own)
-            if own:
-                self.variants.append(
-                    variant := scorer.rubric.vary(f"round {number}", {"labels": own}, self.best)
-                )
+            count = _LABELS_AT_FIRST if is_bare else _LABELS_AT_ONCE
+            own = {}
+            for label, said in (await propose(scorer, writer, self.best, tried, count)).items():
+                if not (text := as_description(said.value, label) if said.value else ""):
+                    self._unwritten.append(said.rationale or "the reply holds no description")
+                elif guard.copies(text):
+                    self.rejected += 1
+                else:
+                    own[label] = text
+            self._written.update(own.values())
+            is_new = all(it.descriptions != self.best.descriptions | own for it in self.variants)
+            if is_new and not scorer.trial.stopped:
+                variant = scorer.rubric.vary(f"round {number}", {"labels": own}, self.best)
+                self.variants.append(variant)
                 await scorer.race([variant], self.best)
                 self._keep_if_better(variant)
 
     async def measure_sensitivity(self) -> None:
         """How often the answer changes when nothing that should matter does."""
         scorer, current = self._scorer, self._current
-        await scorer.race([], current)
+        if not await scorer.race([], current):
+            return
         await scorer.ask(current, "development", repeat=1)
         others = {"asked again": current.answers["development+"]}
         if not scorer.rubric.is_ordered:
@@ -88,9 +98,9 @@ class RubricTrial(Result):
 
     async def score_locked_test(self) -> None:
         scorer = self._scorer
-        if self.best is self._current or not all(
-            [await scorer.ask(it, "test") for it in (self._current, self.best)]
-        ):
+        if self.best is self._current or scorer.trial.stopped:
+            return
+        if not (await scorer.ask(self._current, "test") and await scorer.ask(self.best, "test")):
             return
         with self._texts.store.write() as connection:
             looks = count_look(connection, scorer.rubric.axis, self.best.classifier.version)
@@ -124,6 +134,7 @@ class RubricTrial(Result):
             **with_interval("difference", test.difference),
             "p_value": test.p_value,
             "cost_usd_per_1000": 1000 * sum(known) / len(known) if known else None,
+            "failed": len(variant.failures),
             "stopped_early": variant.stopped_early,
         }
 
@@ -139,10 +150,12 @@ class RubricTrial(Result):
 
     def changed_rows(self, variant: str | None = None) -> pd.DataFrame:
         """The development items that a variant, by default the best, fixes or breaks."""
-        scorer, chosen = (
-            self._scorer,
-            next((it for it in self.variants if it.name == variant), self.best),
-        )
+        scorer, known = self._scorer, {it.name: it for it in self.variants}
+        if variant is not None and variant not in known:
+            raise DataError(
+                f'There is no variant "{variant}". {suggest(variant, known, "variants")}'
+            )
+        chosen = self.best if variant is None else known[variant]
         part, now = scorer.parts["development"], scorer.right(chosen, "development")
         rows = np.flatnonzero(now != scorer.right(self._current, "development", len(now)))
         named = {
@@ -160,7 +173,17 @@ class RubricTrial(Result):
     @property
     def snippet(self) -> str:
         worth_shipping = self.test is not None and self.test["difference"] > 0
-        return patch(self._scorer.rubric.config, self.best.text) if worth_shipping else ""
+        if not worth_shipping or self._shown_labels != self.best.descriptions:
+            return ""
+        return patch(self._scorer.rubric.config, self.best.text)
+
+    @property
+    def _shown_labels(self) -> dict[str, str]:
+        """The writer read prompts, and the guard does not catch a single word of theirs."""
+        return {
+            label: self._texts.quote(text) if text in self._written else text
+            for label, text in self.best.descriptions.items()
+        }
 
     @property
     def notes(self) -> list[str]:  # type: ignore[override]
@@ -171,11 +194,21 @@ class RubricTrial(Result):
             f"({'cost unknown' if spending.unpriced_calls else say.dollars(spending.spent)})."
         ]
         notes += [
-            f"It stopped because {trial.stopped}. Run it again to go on; no call is repeated."
+            f"It stopped because {trial.stopped}. Run it again to go on; no reply is paid for twice."
         ] * bool(trial.stopped)
         notes += [f"Descriptions rejected for copying from prompts: {self.rejected:,}."] * bool(
             self.rejected
         )
+        failures = [why for it in self.variants for why in it.failures]
+        for what, reasons in (
+            ("Calls that failed, and count as wrong", failures),
+            ("Calls of the writer that gave no description", self._unwritten),
+        ):
+            if reasons:
+                first = self._texts.quote(say.shorten(reasons[0], _REASON_CHARS))
+                notes.append(f"{what}: {len(reasons):,}. The first: {first}")
+        if self.snippet and self._scorer.rubric.has_threshold:
+            notes.append("The change drops its threshold, which was measured on the old rubric.")
         if self.test and self.test["looks"] > 1:
             notes.append("Each look makes the test split less of a test. New labels refresh it.")
         return notes
@@ -197,7 +230,7 @@ class RubricTrial(Result):
                 f"points (n = {test['n']:,}). That was look {test['looks']} at this split."
             )
         elif self._scorer.trial.stopped:
-            sentences.append("A cap ended the trial before the test split was scored.")
+            sentences.append("The trial was cut short, so the test split stays unseen.")
         elif len(self.variants) > 1 or not self.sensitivity:
             sentences.append(
                 "No other rubric beat the current one on the development split, so the test split stays unseen."
@@ -216,7 +249,7 @@ class RubricTrial(Result):
             "axis": self._scorer.rubric.axis,
             "variants": self._rows,
             "best": self.best.name,
-            "labels": self.best.descriptions,
+            "labels": self._shown_labels,
             "test": self.test,
             "sensitivity": self.sensitivity,
             "rejected": self.rejected,
@@ -234,6 +267,7 @@ class RubricTrial(Result):
                     "accuracy": say.percent_range(interval_of(row, "accuracy")),
                     "fixed": row["fixed"],
                     "broken": row["broken"],
+                    "failed": row["failed"],
                     "p": say.decimal(row["p_value"]),
                     "per 1,000": say.dollars(row["cost_usd_per_1000"]),
                 }
@@ -258,5 +292,8 @@ class RubricTrial(Result):
                 (f"{name}, locked test (n = {test['n']:,})", interval_of(test, key), 0)
                 for name, key in (("current", "current"), (self.best.name, "accuracy"))
             ]
+        if not lines:
+            draw.nothing(ax, "No rubric was scored.")
+            return
         draw.whiskers(ax, [it[0] for it in lines], [it[1] for it in lines], [it[2] for it in lines])
         draw.label(ax, self.title, "Accuracy, with its 95% interval", percent="x")

@@ -3,18 +3,21 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from sqlalchemy import Connection
 
 from routelab.analysis.evidence import Evidence
+from routelab.config.loader import Config
 from routelab.core import times
 from routelab.core.errors import TooLittleDataError
 from routelab.evaluation.design import Design, Ints
 from routelab.evaluation.queue import SPLIT_STREAM, lots
+from routelab.runs.inputs import as_classified
 from routelab.store.bookmarks import read_bookmark, write_bookmark
 from routelab.store.runs import StoredItem, load_items
 
 _ENDS = {"train": 0.35, "development": 0.7, "test": 1.0}
-_FEWEST_ROWS = 5
+FEWEST_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,25 +27,27 @@ class Part:
     truth: Ints
     design: Design
 
+    def as_classified(self, config: Config) -> "Part":
+        """As the config's guardrails leave it. What they block or redact reaches no model."""
+        passed = {it.id: it for it in as_classified(config, self.items)}
+        kept = np.array([it.id in passed for it in self.items])
+        return Part(self.at[kept], list(passed.values()), self.truth[kept], self.design.take(kept))
+
 
 def split(connection: Connection, evidence: Evidence, most: int | None = None) -> dict[str, Part]:
-    """A session or a repeated text stays in one part, whatever is labelled later.
+    """No session or text is in two parts, and no item moves, whatever is stored or labelled later.
 
     Each part is in a random order, so its first rows are a fair sample of it.
     """
     whole = np.flatnonzero(((evidence.items["text_id"] != 0) & ~evidence.items["cut"]).to_numpy())
     has_label, design = evidence.labelled(whole, np.ones(len(whole)))
-    # Groups are found among all items, so that a new label cannot join two of them.
-    groups = evidence.design(whole, np.ones(len(whole))).groups
-    first = np.full(int(groups.max(initial=0)) + 1, np.iinfo(np.int64).max)
-    np.minimum.at(first, groups, evidence.item_ids[whole])
-    at, lot = whole[has_label], lots(first[groups[has_label]], SPLIT_STREAM)
-    part = np.searchsorted(list(_ENDS.values()), lot)
+    at = whole[has_label]
+    part = _part_numbers(evidence)[at]
     order = np.argsort(lots(evidence.item_ids[at], SPLIT_STREAM + 1))
     parts = {}
     for number, name in enumerate(_ENDS):
         rows = order[part[order] == number][:most]
-        if len(rows) < _FEWEST_ROWS:
+        if len(rows) < FEWEST_ROWS:
             raise TooLittleDataError(
                 f"{len(at):,} items with a whole text have a label on {evidence.axis.name}, which is too few to "
                 "split three ways. About 100 are a start; `routelab label` picks them."
@@ -51,6 +56,19 @@ def split(connection: Connection, evidence: Evidence, most: int | None = None) -
         items = [loaded[id_] for id_ in evidence.item_ids[at[rows]].tolist()]
         parts[name] = Part(at[rows], items, evidence.label[at[rows]], design.take(rows))
     return parts
+
+
+def _part_numbers(evidence: Evidence) -> Ints:
+    """An item goes where its session's first item sent it, or with no session, where its text does.
+
+    Chaining sessions through shared texts would let one new "hello" move a whole session. So a
+    text belongs to the part in which it was first seen, and its items elsewhere get -1.
+    """
+    sessions, texts = (evidence.items[name].to_numpy() for name in ("session", "text_id"))
+    opener = pd.Series(evidence.item_ids).groupby(sessions).transform("first").to_numpy()
+    lot = np.where(sessions != 0, lots(opener, SPLIT_STREAM), lots(texts, SPLIT_STREAM + 2))
+    part = np.searchsorted(list(_ENDS.values()), lot)
+    return np.where(part == pd.Series(part).groupby(texts).transform("first"), part, -1)
 
 
 def count_look(connection: Connection, axis: str, version: str) -> int:

@@ -1,5 +1,6 @@
 """Judgements for the real router that come from the store, or from the labels, and cost nothing."""
 
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,16 +9,19 @@ from sqlalchemy import Connection
 
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.base import Classifier, Judgement
+from routelab.classifiers.heuristic import Heuristic
 from routelab.classifiers.remote import Remote, all_failed
 from routelab.config.loader import Config
 from routelab.core.request import Request
-from routelab.core.verdict import SET_AXES, UNMATCHED, Outcome, Verdict, label_key
+from routelab.core.verdict import MERGED, SET_AXES, UNMATCHED, Outcome, Verdict, label_key
 from routelab.routing.router import Router
 from routelab.store import queries, runs
 from routelab.store.schema import calls
 from routelab.store.traffic import Passage
 
 _NOTHING_FITS = ("none", "other", UNMATCHED)
+_BY_NAME = "named "
+_MOST_REMEMBERED = 20_000
 
 
 class UndecidedError(Exception):
@@ -30,10 +34,11 @@ class UndecidedError(Exception):
 def reusable(
     connection: Connection, routers: Iterable[Router], trust_names: bool = False
 ) -> dict[int, str]:
-    """By stored classifier: the version whose verdicts it can stand for."""
+    """By stored classifier: the key under which a `StoredAsker` looks for its verdicts."""
     configured = [it for router in routers for it in router.stack.classifiers.values()]
     versions = {it.version for it in configured}
-    by_name = {it.name: it.version for it in reversed(configured)} if trust_names else {}
+    names = [MERGED, *(it.name for it in configured)]
+    by_name = {name: _BY_NAME + name for name in names} if trust_names else {}
     known = queries.classifiers(connection)
     keys = (
         version if version in versions else by_name.get(name)
@@ -64,32 +69,75 @@ class StoredAsker(Asker):
 
     passage: Passage
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, stand_ins: Mapping[str, str] | None = None) -> None:
+        """`stand_ins` gives, by name, another version whose verdicts a classifier may reuse."""
+        self._connection, self._stand_ins = connection, stand_ins or {}
         self._has_replies = connection.execute(calls.select().limit(1)).first() is not None
         self._spellings: dict[tuple[str, str], dict[str, str]] = {}
+        self._recent: OrderedDict[tuple[str, int], tuple[Request, list[Verdict]]] = OrderedDict()
 
     async def ask(self, classifier: Classifier, request: Request) -> Judgement:
-        if stored := self.passage.verdicts.get(classifier.version):
-            verdicts = [
-                self._as_own(classifier, stored[axis])
-                for axis in classifier.all_axes
-                if axis in stored
-            ]
-            if verdicts:
-                why = {it.rationale for it in verdicts}
-                asked = [it for it in verdicts if it.axis in classifier.axes]
-                falls_back = "no text" in why or (bool(asked) and all_failed(asked))
-                return Judgement(verdicts, classifier.decisive and "match" in why, falls_back)
+        if verdicts := self._stored(classifier):
+            return self._judgement(classifier, request, verdicts)
         if not self.passage.has_text:
+            if isinstance(classifier, Heuristic) and _BY_NAME + MERGED in self.passage.verdicts:
+                return self._left_in_the_merge(classifier)
             raise UndecidedError(classifier, request)
         if (judgement := classifier.judge(request)) is not None:
             return judgement
         assert isinstance(classifier, Remote)
-        key = runs.call_key(classifier.version, classifier.read(request))
+        text = classifier.read(request)
+        # A pinned or cached request was not classified, but an earlier one with its text was.
+        earlier = self._recent.get((classifier.version, self.passage.text_id))
+        if earlier and classifier.read(earlier[0]) == text:
+            free = [replace(it, classifier=classifier.name, cost_usd=0.0) for it in earlier[1]]
+            return classifier.conclude(free)
+        key = runs.call_key(classifier.version, text)
         if self._has_replies and (reply := runs.cached_calls(self._connection, [key]).get(key)):
             return classifier.conclude(runs.decode_call(reply, classifier.name))
         raise UndecidedError(classifier, request)
+
+    def _stored(self, classifier: Classifier) -> list[Verdict]:
+        held = self.passage.verdicts
+        stored = (
+            held.get(classifier.version)
+            or held.get(self._stand_ins.get(classifier.name, ""))
+            or held.get(_BY_NAME + classifier.name, {})
+        )
+        return [self._as_own(classifier, stored[it]) for it in classifier.all_axes if it in stored]
+
+    def _left_in_the_merge(self, classifier: Heuristic) -> Judgement:
+        """Arbiter records no keyword hit, but a merged answer that no model gave must be one."""
+        held = dict(self.passage.verdicts)
+        merged, verdicts = held.pop(_BY_NAME + MERGED), []
+        for axis in filter(merged.__contains__, classifier.all_axes):
+            by_models = {it[axis].value for it in held.values() if axis in it}
+            if merged[axis].outcome is Outcome.ANSWERED and merged[axis].value not in by_models:
+                own = replace(merged[axis], confidence=1.0, cost_usd=0.0)
+                verdicts.append(self._as_own(classifier, own))
+        return Judgement(verdicts)
+
+    def _judgement(
+        self, classifier: Classifier, request: Request, verdicts: list[Verdict]
+    ) -> Judgement:
+        """All that the store does not keep about a judgement follows from its verdicts."""
+        why, was = [it.rationale for it in verdicts], self.passage.recorded
+        if "match" in why:
+            return Judgement(verdicts, classifier.decisive)
+        if "no text" in why:
+            return Judgement(verdicts, falls_back=True)
+        if not isinstance(classifier, Remote):
+            return Judgement(verdicts)
+        asked = [it for it in verdicts if it.axis in classifier.axes]
+        if asked and all_failed(asked):
+            for verdict in asked:
+                verdict.unreached = was.decided_by == "judge" and was.provider is None
+            return Judgement(verdicts, falls_back=True)
+        if self.passage.has_text:
+            self._recent[classifier.version, self.passage.text_id] = request, verdicts
+            if len(self._recent) > _MOST_REMEMBERED:
+                self._recent.popitem(last=False)
+        return Judgement(verdicts)
 
     async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
         return [await self.ask(it, request) for it in classifiers]
@@ -116,6 +164,19 @@ class StoredAsker(Asker):
                 for it, p in stored.probabilities.items()
             }
         return stored
+
+
+class LenientAsker(Asker):
+    """For verdicts that cannot change the route, and so are not worth a call."""
+
+    def __init__(self, stored: StoredAsker) -> None:
+        self._stored = stored
+
+    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
+        try:
+            return await self._stored.ask(classifier, request)
+        except UndecidedError:
+            return Judgement([])
 
 
 class KnowingAsker(Asker):

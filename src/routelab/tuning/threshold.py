@@ -12,7 +12,7 @@ from routelab.analysis.confidence import Sureness, load_sureness
 from routelab.analysis.evidence import Evidence, Judged
 from routelab.analysis.result import Result, interval_of, with_interval
 from routelab.classifiers.stack import ClassifierStack
-from routelab.config.editing import to_yaml
+from routelab.config.editing import Verbatim, to_yaml
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
 from routelab.core.verdict import UNFAMILIAR
@@ -32,17 +32,22 @@ VERDICT_COLUMNS = ("confidence", "model_version_id", "latency_ms", "cost_usd")
 
 
 def usable_sureness(connection: Connection, evidence: Evidence, judged: Judged) -> Sureness:
-    """As calibration sees it, less the texts that a local model declines at any threshold."""
+    """As calibration sees it, less the verdicts that would not stand at any threshold."""
     sure = load_sureness(connection, evidence, judged)
-    if judged.type == "local":
-        declined = judged.column("id")[(judged.answer == 0) & (judged.guess != 0)]
+    declined = (judged.answer == 0) & (judged.guess != 0)
+    if judged.type == "local":  # A threshold in the config takes the place of the model's own.
+        ids = judged.column("id")
         query = select(verdicts.c.id).where(verdicts.c.rationale == UNFAMILIAR)
-        sure.score[
-            np.isin(
-                judged.column("id"), fetch_among(connection, query, verdicts.c.id, declined)["id"]
-            )
-        ] = np.nan
+        declined = np.isin(ids, fetch_among(connection, query, verdicts.c.id, ids[declined])["id"])
+    sure.score[declined] = np.nan
     return sure
+
+
+def changed_since(stack: ClassifierStack, name: str, version: str | None) -> str | None:
+    """Why verdicts of this version say nothing about the config's classifier, if they do not."""
+    if version in (None, stack.named(name).version):
+        return None
+    return f"{name} has changed in the config since these verdicts. `routelab run` gets new ones."
 
 
 def latest_version(connection: Connection, judged: Judged) -> tuple[Flags, str | None, str | None]:
@@ -65,6 +70,16 @@ def latest_version(connection: Connection, judged: Judged) -> tuple[Flags, str |
     )
 
 
+def _most_graded(evidence: Evidence, stack: ClassifierStack | None) -> Judged:
+    """No label has a say in this choice, or the guarantee would not hold."""
+
+    def promise(judged: Judged) -> tuple[bool, int]:
+        configured = stack is None or judged.name in stack.classifiers
+        return configured, judged.rows["confidence"].nunique()
+
+    return max(evidence.classifiers.values(), key=promise)
+
+
 class Threshold(Result):
     """`frame` is the measured error and coverage at every threshold; only one is certified."""
 
@@ -84,7 +99,7 @@ class Threshold(Result):
             raise TooLittleDataError(
                 f"There are no verdicts on {evidence.axis.name} to set a threshold from."
             )
-        judged = evidence.only(name)
+        judged = evidence.only(name) if name else _most_graded(evidence, stack)
         self._name, self._axis, self._stack = (
             judged.name.partition("@")[0],
             evidence.axis.name,
@@ -95,6 +110,7 @@ class Threshold(Result):
         sure = usable_sureness(connection, evidence, judged)
         sure = replace(sure, score=np.where(current, sure.score, np.nan))
         scored = self._scored = scored_rows(evidence, judged, sure)
+        self._has_confidence = not np.isnan(sure.score).all()
         self.notes = list(evidence.notes)
         if not current.all():
             self.notes.append(
@@ -120,7 +136,7 @@ class Threshold(Result):
             "error_bound": certificate.error_bound,
             "n": len(wrong),
             "n_coverage": len(answered),
-            "labels_needed": certificate.rows_needed,
+            "labels_needed": certificate.rows_needed if self._has_confidence else None,
             "source": scored.source,
             "version": self._version,
             "model_version": self._model_version,
@@ -152,16 +168,14 @@ class Threshold(Result):
         )
         if stack is None:
             return f"# In the `config:` of {say.shorten(self._name, 80)}.\n" + to_yaml(
-                {"threshold": {self._axis: entry}}
+                {"threshold": {Verbatim(self._axis): entry}}
             )
-        configured = stack.named(self._name).version
-        if self._version not in (None, configured):
-            self.notes = [
-                *self.notes,
-                f"{self._name} has changed in the config since these verdicts. `routelab run` gets new ones.",
-            ]
+        if stale := changed_since(stack, self._name, self._version):
+            self.notes = [*self.notes, stale]
             return ""
-        entry = threshold_entry(self.threshold, configured, self._model_version)
+        entry = threshold_entry(
+            self.threshold, stack.named(self._name).version, self._model_version
+        )
         return patch(
             stack.config, with_threshold(stack.config.text, stack, self._name, self._axis, entry)
         )
@@ -174,6 +188,8 @@ class Threshold(Result):
                 f"{say.percent_range(interval_of(facts, 'coverage'))} of its traffic with at most "
                 f"{say.percent(self.error_bound)} error. That holds with 95% confidence, from {facts['n']:,} labels."
             )
+        if not self._has_confidence:
+            return f"Nothing can be certified for {facts['classifier']}: its verdicts carry no confidence."
         opening = (
             f"Nothing can be certified for {facts['classifier']} at {target} error from "
             f"{say.count(facts['n'], 'labelled verdict')}"

@@ -10,7 +10,7 @@ import pandas as pd
 
 from routelab.analysis.result import Result, Words, interval_of, with_interval
 from routelab.analysis.texts import Texts
-from routelab.config.editing import to_yaml
+from routelab.config.editing import Verbatim, to_yaml
 from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
 from routelab.core.preparation import Preparation
@@ -90,7 +90,7 @@ class Trained(Result):
     @property
     def snippet(self) -> str:
         axes = list(self.model.axes)
-        entry = {"name": f"{axes[0]}-local", "type": "local", "axis": axes[0]}
+        entry = {"name": Verbatim(f"{axes[0]}-local"), "type": "local", "axis": Verbatim(axes[0])}
         if len(axes) > 1:
             entry = {"name": "local", "type": "local"}
         config = {"config": {"model_path": self.path or "models/local"}}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,20 @@ from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import build_classifier
 from routelab.config.classifiers import DecisionsOptions, LlmOptions
 from routelab.config.document import Place
-from routelab.config.editing import set_value
+from routelab.config.editing import Verbatim, set_value
+from routelab.config.fields import as_written
 from routelab.config.loader import parse_config
 from routelab.core.errors import ConfigError, DataError, suggest
-from routelab.core.verdict import Outcome, label_key
+from routelab.core.verdict import UNMATCHED, Outcome, Verdict, label_key
 from routelab.evaluation.design import Flags
 from routelab.evaluation.intervals import Paired, paired
-from routelab.runs.inputs import as_classified
 from routelab.runs.trial import Trial
+from routelab.tuning.patches import without_threshold, written_at
 from routelab.tuning.splits import Part
 
 _CHUNK = 40
 _CLEARLY_LOSING = 0.01
+_FEWEST_FOR_AN_OUTAGE = 5
 
 
 @dataclass(eq=False)
@@ -36,6 +39,8 @@ class Variant:
     answers: dict[str, list[int]] = field(default_factory=dict)
     """By part, for as many of its first rows as were asked."""
     costs: list[float | None] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    """Why each call failed that did. Such a call counts as wrong."""
     stopped_early: bool = False
 
 
@@ -43,7 +48,7 @@ class Rubric:
     """Where one classifier's rubric for one axis stands in a config, and how to vary it."""
 
     def __init__(self, stack: ClassifierStack, name: str, axis: str) -> None:
-        self.config, self.name, self.axis = stack.config, name, axis
+        self._stack, self.config, self.name, self.axis = stack, stack.config, name, axis
         classifier = stack.named(name)
         self._place: Place = (*self.config.place_of(name), "config")
         options = self.config.settings.classifiers[int(self._place[1])].config
@@ -65,7 +70,7 @@ class Rubric:
                 f"decisions classifier, and its --axis."
             )
         self.is_ordered = self._key == "levels"
-        self._has_threshold = bool(classifier.thresholds)
+        self.has_threshold = bool(classifier.thresholds)
         self.current = Variant("current", self.config.text, classifier, dict(self._labels))
 
     def vary(self, name: str, change: Mapping[str, Any], base: Variant | None = None) -> Variant:
@@ -82,84 +87,97 @@ class Rubric:
                 raise DataError(
                     f'The variant "{name}" describes "{label}". {suggest(str(label), self._labels, "labels")}'
                 )
-            descriptions[spelled[label_key(str(label))]] = str(description or "")
+            written = description if isinstance(description, str) else str(description or "")
+            descriptions[spelled[label_key(str(label))]] = written
         text = self._described(base, descriptions)
         if "instructions" in change:
             text = set_value(text, (*self._question, "instructions"), change["instructions"])
         return self._built(name, text, descriptions)
 
     def reversed(self) -> Variant:
-        text = set_value(
-            self.current.text,
-            (*self._question, "labels"),
-            dict(reversed(self.current.classifier.rubrics[self.axis]["labels"].items()))
-            if self._key == "labels"
-            else self._labels,
-        )
-        if (
-            escape := self.current.classifier.rubrics[self.axis].get("escape")
-        ) and escape not in self._labels:
+        """With its options, the escape among them, in the opposite of the order that is sent."""
+        sent = self.current.classifier.rubrics[self.axis]
+        labels = {Verbatim(it): Verbatim(sent["labels"][it]) for it in reversed(sent["labels"])}
+        text = set_value(self.current.text, (*self._question, "labels"), labels)
+        if (escape := sent.get("escape")) and escape not in self._labels:
             text = set_value(text, (*self._question, "escape"), escape)
-        return self._built(
-            "options reversed",
-            set_value(text, (*self._place, "option_order"), "declared"),
-            self.current.descriptions,
-        )
+        text = set_value(text, (*self._place, "option_order"), "declared")
+        return self._built("options reversed", text, self.current.descriptions)
 
     def _described(self, base: Variant, descriptions: dict[str, str]) -> str:
-        written: Any = parse_config(base.text, self.config.path).document.value
-        for step in (*self._question, self._key):
-            written = written[step]
-        text, changed = (
-            base.text,
-            [it for it in descriptions if descriptions[it] != base.descriptions[it]],
-        )
-        if isinstance(written, dict):  # One value at a time, so that comments between them stay.
-            for label in changed:
-                text = set_value(text, (*self._question, self._key, label), descriptions[label])
-        elif changed:
-            listed = [{"name": label, "description": it} for label, it in descriptions.items()]
-            text = set_value(
-                text, (*self._question, self._key), listed if self.is_ordered else descriptions
-            )
+        """One description at a time, so that comments and variables in the others stay."""
+        text, place = base.text, (*self._question, self._key)
+        written = written_at(text, self.config, place)
+        changed = {it: said for it, said in descriptions.items() if said != base.descriptions[it]}
+        if changed and written == list(descriptions):
+            listed = [{it: said} for it, said in descriptions.items()]
+            bare = set_value(text, place, [])
+            if all(bare.count(it) == text.count(it) for it in ("#", "${")):
+                return set_value(text, place, listed if self.is_ordered else descriptions)
+        for label, description in changed.items():
+            inside, value = _where_described(written, label, description)
+            text = set_value(text, (*place, *inside), value)
         return text
 
     def _built(self, name: str, text: str, descriptions: dict[str, str]) -> Variant:
-        if self._has_threshold:  # It was measured on the old rubric.
-            text = set_value(text, (*self._place, "threshold"), None)
+        text = without_threshold(text, self._stack, self.name)
         config = parse_config(text, self.config.path)
         classifier = build_classifier(config.settings.classifiers[int(self._place[1])], config)
         assert isinstance(classifier, Remote)
         return Variant(name, text, classifier, descriptions)
 
 
+def _where_described(written: Any, label: str, description: str) -> tuple[Place, Any]:
+    """The place inside a rubric, in any of its forms, and what to put there."""
+    if isinstance(written, dict):
+        return (label,), description
+    for index, entry in enumerate(written):
+        if not isinstance(entry, dict):
+            if as_written(entry) == label:
+                return (index,), {"name": label, "description": description}
+        elif "name" in entry and entry.keys() <= {"name", "description"}:
+            if as_written(entry["name"]) == label:
+                return (index, "description"), description
+        elif label in entry:
+            return (index, label), description
+    raise ConfigError(f'The label "{label}" is written in a way that cannot be edited in place.')
+
+
 class Scorer:
     def __init__(
         self, trial: Trial, rubric: Rubric, parts: Mapping[str, Part], vocabulary: Vocabulary
     ) -> None:
-        self.trial, self.rubric, self.parts, self.vocabulary = trial, rubric, parts, vocabulary
+        self.trial, self.rubric, self.vocabulary = trial, rubric, vocabulary
+        self.parts = {name: it.as_classified(rubric.config) for name, it in parts.items()}
 
     async def ask(
         self, variant: Variant, part: str, upto: int | None = None, repeat: int = 0
     ) -> bool:
-        """Get its answers on a part's first rows. False if a cap stood in the way."""
+        """Get its answers on a part's first rows. False if a cap or an outage stood in the way."""
         answers = variant.answers.setdefault(part + "+" * repeat, [])
         wanted = self.parts[part].items[len(answers) : upto]
-        read = {it.id: it for it in as_classified(self.rubric.config, wanted)}
-        for said in await self.trial.ask(
-            variant.classifier, [read.get(it.id, it) for it in wanted], repeat
-        ):
-            if said is None:
-                return False
-            verdict = next(it for it in said if it.axis == self.rubric.axis)
-            code = self.vocabulary.find(verdict.value) if verdict.value is not None else 0
-            if code is None and verdict.outcome is Outcome.ESCAPED:
-                code = next(
-                    filter(None, map(self.vocabulary.find, ("none", "other", "unmatched"))), None
-                )
-            answers.append(code or 0)
-            variant.costs.append(verdict.cost_usd)
-        return True
+        replies = await self.trial.ask(variant.classifier, wanted, repeat)
+        given = [
+            next(it for it in said if it.axis == self.rubric.axis)
+            for said in takewhile(bool, replies)
+            if said
+        ]
+        if len(given) >= _FEWEST_FOR_AN_OUTAGE and all(it.unreached for it in given):
+            # Counted as wrong, these would hand the win to whichever rubric is asked next.
+            self.trial.stopped = f"{len(given)} calls of {self.rubric.name} in a row got no reply"
+            variant.failures.append(given[0].rationale or "")
+            return False
+        answers += map(self._code, given)
+        variant.costs += [it.cost_usd for it in given]
+        variant.failures += [it.rationale or "" for it in given if it.outcome is Outcome.FAILED]
+        return len(given) == len(wanted)
+
+    def _code(self, verdict: Verdict) -> int:
+        code = self.vocabulary.find(verdict.value) if verdict.value is not None else 0
+        if code is None and verdict.outcome is Outcome.ESCAPED:
+            nothing_fits = map(self.vocabulary.find, ("none", "other", UNMATCHED))
+            code = next(filter(None, nothing_fits), None)
+        return code or 0
 
     def right(self, variant: Variant, part: str, upto: int | None = None) -> Flags:
         answers = np.array(variant.answers.get(part, [])[:upto], dtype=np.int64)

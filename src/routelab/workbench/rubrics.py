@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from routelab.core.errors import DataError
 from routelab.core.locations import StrPath
+from routelab.core.verdict import SET_AXES
 from routelab.store.queries import Window
 from routelab.workbench.base import Base
 
@@ -73,7 +74,7 @@ class RubricMethods(Base):
         from routelab.runs.trial import Allowance, trial
         from routelab.tuning.rewriting import Writer
         from routelab.tuning.rubric import RubricTrial
-        from routelab.tuning.splits import split
+        from routelab.tuning.splits import FEWEST_ROWS, split
         from routelab.tuning.variants import Rubric, Scorer
 
         changes = (
@@ -89,6 +90,10 @@ class RubricMethods(Base):
             raise DataError(
                 "Give variants to try, a writer to improve the rubric, or ask for its sensitivity."
             )
+        if max_rows < FEWEST_ROWS or concurrency < 1:
+            raise DataError(f"max_rows must be {FEWEST_ROWS} or more, and concurrency 1 or more.")
+        if not (config and classifier):
+            raise DataError("Trying rubrics needs a config, and the name of a classifier in it.")
         stack = ClassifierStack.from_config(config)
         axes = stack.named(classifier).axes
         with self.store.read() as connection:
@@ -99,6 +104,8 @@ class RubricMethods(Base):
                 Rubric(stack, classifier, evidence.axis.name),
                 split(connection, evidence, max_rows),
             )
+        if writer is not None and rubric.axis in SET_AXES:
+            raise DataError(f"A writer needs one label for each item, and {rubric.axis} has sets.")
         author = None if writer is None else Writer(stack.config, writer)
 
         async def run() -> RubricTrial:

@@ -25,7 +25,10 @@ class TuningMethods(Base):
         since: Moment | None = None,
         until: Moment | None = None,
     ) -> "Threshold":
-        """The most traffic that a classifier can answer at `max_error`, with a 95% guarantee."""
+        """The most traffic that a classifier can answer at `max_error`, with a 95% guarantee.
+
+        With several classifiers and none named, it is the one whose confidence takes most values.
+        """
         from routelab.analysis.evidence import load_evidence
         from routelab.classifiers.stack import ClassifierStack
         from routelab.tuning.threshold import VERDICT_COLUMNS, Threshold
@@ -53,6 +56,7 @@ class TuningMethods(Base):
         from routelab.analysis.evidence import load_evidence
         from routelab.classifiers.stack import ClassifierStack
         from routelab.tuning.cascade import Cascade
+        from routelab.tuning.cascade_search import Goal
         from routelab.tuning.threshold import VERDICT_COLUMNS
 
         stack = None if config is None else ClassifierStack.from_config(config)
@@ -65,7 +69,7 @@ class TuningMethods(Base):
                 and (configured := [it for it in evidence.classifiers if it in stack.classifiers])
             ):
                 evidence = load_evidence(connection, axis, span, configured, VERDICT_COLUMNS)
-            return Cascade(connection, evidence, accuracy, tolerance, minimise, stack)
+            return Cascade(connection, evidence, Goal(accuracy, tolerance, minimise), stack)
 
     def replay(
         self,

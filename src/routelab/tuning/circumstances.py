@@ -1,0 +1,177 @@
+"""What a stored request no longer tells a router, and its record does: sessions, luck and cache hits."""
+
+import json
+from collections.abc import Sequence
+
+from routelab.config.loader import Config
+from routelab.config.schema import Member
+from routelab.core.hashing import text_hash
+from routelab.core.request import Request
+from routelab.providers.targets import Target, reachable_targets, target_at
+from routelab.routing.cache import Entry, ReplyCache
+from routelab.routing.decision import Decision
+from routelab.routing.router import Router
+from routelab.routing.sessions import Pin, PinSlot, pin_slot
+from routelab.store.traffic import Passage, Recorded
+
+_SWITCHYARD_HEADER = "x-session-id"
+
+
+def declared_target(config: Config, provider: str | None, model: str | None) -> Target | None:
+    known = provider is not None and model and provider in config.settings.providers
+    return target_at(config, provider or "", model) if known else None
+
+
+def _capped(config: Config) -> set[str | None]:
+    return {it.value for it in config.settings.budgets if it.action == "block"}
+
+
+def _led_to(was: Recorded, route: tuple[str, str], capped: set[str | None]) -> bool:
+    """Whether a budget could have made the record of `route`: a light model, or a refusal."""
+    return route[0] == was.provider if was.provider else not capped.isdisjoint(route)
+
+
+class RecordedCache(ReplyCache):
+    """A stored request lacks fields that a cache key has, so the record says which were hits."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._hit: Target | None = None
+        self._answered: dict[tuple[int, str, str | None, str | None], Target] = {}
+
+    def expect(self, passage: Passage) -> None:
+        was, self._hit = passage.recorded, None
+        if was.decided_by == "cache":
+            first = (passage.text_id, passage.request.model, was.provider, was.model)
+            self._hit = self._answered.get(first) or declared_target(self._config, *first[2:])
+
+    def note(self, passage: Passage, target: Target) -> None:
+        """Whoever answers a request in the replay also answers its repeats."""
+        was = passage.recorded
+        if passage.text_id and was.served_model and was.decided_by != "cache":
+            key = (passage.text_id, passage.request.model, was.served_provider, was.served_model)
+            self._answered[key] = target
+
+    @staticmethod
+    def key(request: Request) -> bytes:
+        return b"any"
+
+    def get(self, key: bytes, now: float) -> Entry | None:
+        return None if self._hit is None else Entry(self._hit, b"", now)
+
+
+class ReplayedRouter(Router):
+    """The real router, with its random picks and its cache hits as they were for `passage`."""
+
+    passage: Passage
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._cache = self.recorded_cache = RecordedCache(config) if self._cache else None
+        self.destinations.pick = self._pick
+        self._capped = _capped(config)
+
+    def names_its_model(self, request: Request) -> bool:
+        return request.model not in self._settings.aliases and not self._defers(request.model)
+
+    def _pick(self, members: Sequence[Member]) -> int:
+        """The member that chance picked at the time; else one that is the same for every config."""
+        was = self.passage.recorded
+        reached = [(n, pair) for n, member in enumerate(members) for pair in self._reached(member)]
+        picks = [n for n, pair in reached if pair == (was.provider, was.model)]
+        if not picks and was.decided_by == "budget":
+            picks = [n for n, pair in reached if _led_to(was, pair, self._capped)]
+        if picks:
+            return picks[0]
+        lot = text_hash(f"{self.passage.id} {reached[0][1]}")
+        return int.from_bytes(lot[:4]) % len(members)
+
+    def _reached(self, member: Member) -> list[tuple[str, str]]:
+        if member.provider in self._settings.aliases:
+            targets = reachable_targets(self.config, member.provider)
+            return [(it.provider_name, member.model or it.model) for it in targets]
+        declared = self._settings.providers[member.provider].models
+        return [(member.provider, member.model or next(iter(declared), ""))]
+
+
+def cooling_providers(recorded: Recorded) -> list[str]:
+    """Those that were rate limited when the request came. The record was made when it ended."""
+    if not recorded.details or '"cooling"' not in recorded.details:
+        return []
+    details = json.loads(recorded.details)
+    tried = {name.partition("/")[0] for name, _ in details.get("failures", ())}
+    if recorded.decided_by == "pin":
+        tried.add(recorded.provider)
+    return [name for name in details.get("cooling", ()) if name not in tried]
+
+
+class Conversations:
+    """Puts each request in the conversation that it was in, so that it finds the same pin."""
+
+    def __init__(self, router: Router, pins_on_record: bool) -> None:
+        self._settings, self._pins = router.config.settings, router.state.pins
+        self._header = self._settings.session_affinity.header.lower()
+        self._follows_record = pins_on_record and self._settings.session_affinity.enabled
+        self._seen: set[str] = set()
+        self._served: dict[str, dict[tuple[str, str], None]] = {}
+        self._capped = _capped(router.config)
+
+    def place(self, passage: Passage) -> tuple[Request, PinSlot | None]:
+        """The request to decide on, and where its pin is kept."""
+        request, was = passage.request, passage.recorded
+        alias = self._settings.aliases.get(request.model)
+        own = alias.affinity if alias else None
+        if passage.session is not None:
+            # A session that was told from the opener's hash cannot be told again without the text.
+            header = _SWITCHYARD_HEADER if own else self._header
+            request = _like(request, headers={header: passage.session, **request.headers})
+            if own and was.decided_by == "pin" and not passage.has_text:
+                request.turns = [*request.turns, {"role": "assistant"}]
+            elif self._guesses_thread(passage):
+                request.system = self._thread(passage)
+        return request, pin_slot(request, self._settings.session_affinity, own)
+
+    def resume(self, passage: Passage, slot: PinSlot) -> None:
+        """Give a conversation that began before the stored traffic the pin that it had."""
+        was = passage.recorded
+        if slot.key not in self._seen and was.decided_by == "pin" and was.provider and was.model:
+            route = ((was.provider, was.model, dict[str, object]()),)
+            self._pins.put(slot.key, Pin(passage.request.model, route, passage.at + 1))
+        self._seen.add(slot.key)
+
+    def carry_on(self, passage: Passage, request: Request, decision: Decision | None) -> None:
+        """Have the pin kept where the next turn will look for it."""
+        was = passage.recorded
+        if not (passage.session and was.served_model and self._guesses_thread(passage)):
+            return
+        thread = f"{was.served_provider}/{was.served_model}"
+        slot = pin_slot(_like(request, system=thread), self._settings.session_affinity, None)
+        if slot is not None and was.decided_by != "budget":
+            self._seen.add(slot.key)
+            route = was.served_provider or "", was.served_model
+            self._served.setdefault(passage.session, {})[route] = None
+            if decision is not None and decision.pin_slot is not None:
+                decision.pin_slot = slot
+
+    def _guesses_thread(self, passage: Passage) -> bool:
+        if not self._follows_record or passage.knows_system or passage.recorded.status is None:
+            return False
+        alias = self._settings.aliases.get(passage.request.model)
+        return alias is None or alias.affinity is None
+
+    def _thread(self, passage: Passage) -> str:
+        """System prompts tell a session's threads apart. Without them, their recorded routes do."""
+        was = passage.recorded
+        if was.decided_by == "pin":
+            return f"{was.provider}/{was.model}"
+        if was.decided_by == "budget" and not passage.asked:
+            for route in self._served.get(passage.session or "", ()):
+                if _led_to(was, route, self._capped):
+                    return "/".join(route)
+        return str(passage.id)
+
+
+def _like(request: Request, **changes: object) -> Request:
+    twin = object.__new__(Request)
+    twin.__dict__.update(vars(request), **changes)
+    return twin
