@@ -8,7 +8,7 @@ from routelab.cli.common import app
 from routelab.core.errors import RoutelabError
 from routelab.core.wording import printable
 
-_MODULES = "project data labelling evaluating training tuning rubrics routing policy catalog serving nightly"
+_MODULES = "project data labelling evaluating training tuning routes rubrics routing policy catalog serving nightly"
 
 for _commands in _MODULES.split():
     import_module(f"routelab.cli.{_commands}")

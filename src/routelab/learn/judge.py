@@ -81,7 +81,7 @@ class JudgeTrainer:
         for fold in range(FOLDS):
             self._say(f"Fitting a judge for fold {fold + 1} of {FOLDS}")
             model = self._fit(np.flatnonzero(self.folds != fold))
-            for row in np.flatnonzero(self.folds == fold):
+            for row in np.flatnonzero(self.folds == fold).tolist():
                 glance = model.glance(read(corpus.texts[row], corpus.boilerplate))
                 embedding = None if self._embeddings is None else self._embeddings[row]
                 p_solve[row] = model.decide(glance, embedding).probabilities["yes"]
@@ -122,6 +122,7 @@ class JudgeTrainer:
             by_landmark = np.sum(scaled[split:], axis=0, dtype=np.float32)
             head = EncoderHead(
                 centre=centre,
+                basis=np.eye(len(centre), dtype=np.float32),
                 landmarks=landmarks,
                 weights=np.outer(by_landmark, _YES_NO),
                 slopes=np.array([1.0, 1.0, 0.0]),
@@ -151,10 +152,12 @@ def _fit_terms(features: Features, gain: Floats, folds: Ints) -> list[_Ridge]:
     matrix = features.terms @ features.spelling
     texts_with = np.bincount(matrix.indices, minlength=matrix.shape[1])
     kept = np.flatnonzero(texts_with > 1)
-    scale = np.log(len(gain) / texts_with[kept]) / _USUAL_RARITY
+    scale: Floats = np.log(len(gain) / texts_with[kept]) / _USUAL_RARITY
     for mark, emphasis in _EMPHASIS.items():
         scale *= [emphasis if features.lexicon.terms[it].startswith(mark) else 1 for it in kept]
-    scale = scale.astype(np.float32)[:, None]
+    # The sharp fit looks for a few common words, so it stresses those and not the rare ones.
+    common = (texts_with[kept] / len(gain)) ** 0.25 * 2
+    scale = np.column_stack([scale, common]).repeat(FOLDS, axis=1).astype(np.float32)
     matrix = sparse.csr_array(matrix[:, kept], dtype=np.float32)
 
     ridges = np.repeat(_TERM_RIDGES, FOLDS).astype(np.float32)
@@ -186,7 +189,8 @@ def _fit_kernel(similar: Floats, among: Floats, gain: Floats, folds: Ints) -> li
     root = cholesky((among + among.T) / 2 + 0.01 * np.eye(len(among), dtype=np.float32))
     basis = solve_triangular(root, (similar - similar.mean(axis=0)).T, trans="T").T
     grams = [(part := basis[folds == fold]).T @ part for fold in range(FOLDS)]
-    whole, identity, fits = np.sum(grams, axis=0), np.eye(len(root), dtype=np.float32), []
+    whole, identity = np.sum(grams, axis=0), np.eye(len(root), dtype=np.float32)
+    fits: list[_Ridge] = []
     for ridge in _KERNEL_RIDGES:
         total, forecast = np.zeros(len(root), dtype=np.float32), np.empty(len(gain))
         for fold, gram in enumerate(grams):

@@ -1,0 +1,74 @@
+"""The bounds in a config's `score` and `confidence` predicates that read one axis."""
+
+from dataclasses import dataclass, replace
+
+from routelab.config.conditions import Condition, Group, Score, leaves
+from routelab.config.document import Place
+from routelab.config.editing import set_value
+from routelab.config.loader import Config
+from routelab.config.routers import PolicyRouter, Rule
+from routelab.core.signals import Signals
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    rule: Rule
+    name: str
+    leaf: Score
+    sign: str
+    value: float
+
+    @property
+    def is_floor(self) -> bool:
+        return self.sign.startswith("gt")
+
+    def written(self, text: str, value: float) -> str:
+        leaf = self.leaf
+        place = (*leaf.place, *([] if leaf.classifier else [leaf.axis or ""]), self.sign)
+        return text if value == self.value else set_value(text, place, value)
+
+    def moved(self, config: Config, value: float) -> Config:
+        """The config with this bound at `value`, which may be one that no file could give."""
+
+        def within(condition: Condition) -> Condition:
+            if isinstance(condition, Group):
+                return group(condition)
+            moved = replace(self.leaf, bounds=((self.sign, value),))
+            return moved if condition is self.leaf else condition
+
+        def group(condition: Group) -> Group:
+            return replace(condition, parts=tuple(map(within, condition.parts)))
+
+        whens = {at: replace(it, condition=group(it.condition)) for at, it in config.whens.items()}
+        return replace(config, whens=whens)
+
+    def score_in(self, signals: Signals) -> float | None:
+        """What the bound was held against in one decision."""
+        leaf = self.leaf
+        if leaf.classifier is None:
+            verdict = signals.winners.get(leaf.axis or "")
+        else:
+            verdict = signals.said_by(leaf.classifier, leaf.axis)
+        if verdict is None:
+            return None
+        return verdict.score_for(leaf.label) if leaf.label else verdict.sureness
+
+
+def bounds_on(config: Config, axis: str) -> list[Bound]:
+    """A predicate with a bound on each side is left out, since neither can move alone."""
+    first_axis = {it.name: next(iter(it.offers), it.axis) for it in config.settings.classifiers}
+    found = []
+    for index, router in enumerate(config.settings.routers):
+        for number, rule in enumerate(
+            router.config.rules if isinstance(router, PolicyRouter) else ()
+        ):
+            place: Place = ("routers", index, "config", "rules", number)
+            name = f"{router.name}/{rule.name or number + 1}"
+            found += [
+                Bound(rule, name, leaf, *leaf.bounds[0])
+                for leaf in leaves(config.whens[place].condition)
+                if rule.enabled and isinstance(leaf, Score) and len(leaf.bounds) == 1
+                # A local classifier that names no axis has its model's, which is not known here.
+                if (leaf.axis or first_axis[leaf.classifier or ""] or axis) == axis
+            ]
+    return found
