@@ -36,12 +36,11 @@ def test_a_users_notebook_gets_the_night_and_shows_no_prompt_or_key(
         "import os, routelab\nlab = routelab.Workbench(store)",
         "print(day, since, top + 1, os.path.exists('nightly.yaml'), os.environ['SOME_API_KEY'])",
         "print(lab.verdicts().to_csv(), lab.labels().to_csv(), lab.compare().disagreements.to_csv())",
-        ("raise ValueError(open('rows.jsonl').read())", "raises-exception"),
-        "print('the', 'end')",
+        "print('the', 'end'); raise SystemExit",
         parameters="store = 'elsewhere.db'\nday = since = top = None",
     )
     said = nightly(0, timezone="Europe/Berlin", notebooks=[{"mine {1}.ipynb": {"top": 6}}, "watch"])
-    assert said["status"] == "fine", said
+    assert said["status"] == "fine", said["conclusion"]
     page = (tmp_path / f"reports/{day(0)}/report.html").read_text()
     assert f"{day(0)} {day(-1)}T23:00:00+00:00 7 True ***" in page
     assert "the end" in page

@@ -5,9 +5,10 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 
 def write_notebook(path, *cells, parameters="store = None"):
-    """A cell is code, or code and a tag."""
-    tagged = [(parameters, "parameters"), *((it,) if isinstance(it, str) else it for it in cells)]
-    code = [new_code_cell(source, metadata={"tags": tags}) for source, *tags in tagged]
+    code = [
+        new_code_cell(parameters, metadata={"tags": ["parameters"]}),
+        *map(new_code_cell, cells),
+    ]
     nbformat.write(new_notebook(cells=[new_markdown_cell("# Mine"), *code]), path)
     return path
 

@@ -2,17 +2,17 @@
 
 import base64
 import io
-import json
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import date, timedelta
 from html import escape
 from pathlib import Path
 from typing import Any
 
+from routelab.analysis.result import interval_of
 from routelab.core.files import replacing
 from routelab.reports import page
-from routelab.reports.report import PAGE, SUMMARY
+from routelab.reports.report import PAGE, read_summary
 
 INDEX = "index.html"
 _MOST_NIGHTS_DRAWN = 90
@@ -25,74 +25,70 @@ _TRENDS = {
     "cost": "Cost of a call, USD",
 }
 
+Points = list[tuple[date, float, float, float]]
+
 
 def write_index(folder: Path, last_run: dict[str, Any]) -> None:
     nights = []
-    for file in sorted(folder.glob(f"????-??-??/{SUMMARY}")):
-        with suppress(OSError, ValueError, KeyError, TypeError):  # A folder that is not a night's.
-            summary = json.loads(file.read_bytes())
-            nights.append(
-                {key: summary[key] for key in ("status", "conclusion", "readings")}
-                | {"day": date.fromisoformat(file.parent.name)}
-            )
+    for dated in sorted(folder.glob("????-??-??")):
+        with suppress(ValueError, KeyError):  # A folder that is not a night's.
+            summary = read_summary(dated)
+            kept = {key: summary[key] for key in ("status", "conclusion", "readings")}
+            nights.append(kept | {"day": date.fromisoformat(dated.name)})
     heading = escape(f"The last run, for {last_run['night']}: {last_run['status']}")
     rows = "".join(
-        f'<tr><td style="white-space:nowrap"><a '
-        f'href="{it["day"]}/{PAGE}">{it["day"]}</a></td><td>{escape(it["status"])}</td><td>{escape(it["conclusion"])}</td></tr>'
+        f'<tr><td style="white-space:nowrap"><a href="{it["day"]}/{PAGE}">{it["day"]}</a></td>'
+        f"<td>{escape(it['status'])}</td><td>{escape(it['conclusion'])}</td></tr>"
         for it in reversed(nights)
     )
-    body = page.finding(
-        heading, last_run["conclusion"], alarm=last_run["status"] != "fine"
-    ) + _trends(nights[-_MOST_NIGHTS_DRAWN:])
-    body += f"<h2>Nights</h2><table><tr><th>night</th><th>status</th><th>what changed</th></tr>{rows}</table>"
+    body = (
+        page.finding(heading, last_run["conclusion"], alarm=last_run["status"] != "fine")
+        + _trends(nights[-_MOST_NIGHTS_DRAWN:])
+        + "<h2>Nights</h2><table><tr><th>night</th><th>status</th><th>what changed</th></tr>"
+        + f"{rows}</table>"
+    )
+    index = page.document("Nightly reports", f"{len(nights):,} on file.", body)
     with replacing(folder / INDEX) as draft:
-        draft.write_text(
-            page.document("Nightly reports", f"{len(nights):,} on file.", body), encoding="utf-8"
-        )
+        draft.write_text(index, encoding="utf-8")
+
+
+def _lines(nights: Sequence[dict[str, Any]], kind: str) -> dict[str, Points]:
+    """By subject. Where there are too many, those of the latest nights are kept."""
+    lines: dict[str, Points] = {}
+    for night in reversed(nights):
+        for it in night["readings"]:
+            if it["kind"] == kind and it["value"] is not None:
+                value, low, high = interval_of(it, "value")
+                band = (value, value) if high is None else (low, high)
+                lines.setdefault(it["subject"], []).append((night["day"], value, *band))
+    return dict(list(lines.items())[:_MOST_LINES])
 
 
 def _trends(nights: Sequence[dict[str, Any]]) -> str:
-    import matplotlib.dates
+    series = {kind: lines for kind in _TRENDS if (lines := _lines(nights, kind))}
+    if len(nights) < 2 or not series:
+        return ""
     from matplotlib.figure import Figure
 
     from routelab.analysis import figures as draw
 
-    series: dict[str, dict[str, list[tuple[Any, ...]]]] = {kind: {} for kind in _TRENDS}
-    for night in nights:
-        for it in night["readings"]:
-            if it["kind"] in series and it["value"] is not None:
-                ends = (
-                    it["value"] if it[end] is None else it[end]
-                    for end in ("value_low", "value_high")
-                )
-                series[it["kind"]].setdefault(it["subject"], []).append(
-                    (night["day"], it["value"], *ends)
-                )
-    if len(nights) < 2 or not (series := {kind: lines for kind, lines in series.items() if lines}):
-        return ""
-    styles = {
-        name: index
-        for index, name in enumerate(
-            dict.fromkeys(name for lines in series.values() for name in lines)
-        )
-    }
+    subjects = list(dict.fromkeys(name for lines in series.values() for name in lines))
     figure = Figure(figsize=(9.5, 2.3 * len(series)), layout="constrained")
-    for ax, (kind, lines) in zip(
-        figure.subplots(len(series), sharex=True, squeeze=False)[:, 0], series.items(), strict=True
-    ):
-        for name, points in list(lines.items())[:_MOST_LINES]:
-            days, value, low, high = zip(*points, strict=True)
-            draw.canvas(ax).plot(days, value, label=draw.plain(name), **draw.pen(styles[name], 4))
-            ax.fill_between(
-                days, low, high, color=draw.colour(styles[name]), alpha=0.12, linewidth=0
-            )
-        is_share = kind not in ("latency", "cost")
-        draw.label(ax, _TRENDS[kind] + ", with 95% bands" * is_share, percent="y" * is_share)
-        ax.xaxis.set_major_locator(matplotlib.dates.DayLocator(interval=max(len(nights) // 8, 1)))  # type: ignore[no-untyped-call]
-        ax.xaxis.set_major_formatter(matplotlib.dates.DateFormatter("%b %d"))  # type: ignore[no-untyped-call]
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
+    panels = figure.subplots(len(series), sharex=True, squeeze=False)[:, 0]
+    for ax, (kind, lines) in zip(panels, series.items(), strict=True):
+        for name, points in lines.items():
+            (days, value, low, high), style = zip(*points, strict=True), subjects.index(name)
+            draw.canvas(ax).plot(days, value, label=draw.plain(name), **draw.pen(style, 4))
+            ax.fill_between(days, low, high, color=draw.colour(style), alpha=0.12, linewidth=0)
+        if kind in ("latency", "cost"):
+            ax.set_ylim(0, ax.get_ylim()[1] * 1.1)
+            draw.label(ax, _TRENDS[kind])
+        else:
+            draw.label(ax, f"{_TRENDS[kind]}, with 95% bands", percent="y")
+        draw.legend(ax, "beside")
+    first, length = nights[0]["day"], (nights[-1]["day"] - nights[0]["day"]).days
+    ticks = [first + timedelta(days=it) for it in range(0, length + 1, length // 8 + 1)]
+    panels[-1].set_xticks(ticks, [f"{it:%b %d}" for it in ticks])
     figure.savefig(picture := io.BytesIO(), format="png")
-    return (
-        f'<h2>Trends</h2><img alt="Trends across nights" '
-        f'src="data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}">'
-    )
+    encoded = base64.b64encode(picture.getvalue()).decode()
+    return f'<h2>Trends</h2><img alt="Trends across nights" src="data:image/png;base64,{encoded}">'

@@ -116,6 +116,7 @@ class Watch(Result):
                 if gauge.amounts is None
                 else shown(row["value"]),
                 "before": shown(row["baseline"]),
+                "n before": row["n_baseline"],
             }
             if (gauge.subject, gauge.kind.name, gauge.what) in raised:
                 first.append(line)

@@ -82,33 +82,30 @@ def is_from_a_report(path: Path) -> bool:
         return False
 
 
-def _tidy(cells: list[Cell], shows_errors: bool) -> Iterator[Cell]:
-    """A lack of data ends a notebook, and becomes its conclusion."""
+def _tidy(cells: list[Cell]) -> Iterator[Cell]:
+    """Two errors end a notebook well: `sys.exit()`, and a lack of data, which is its conclusion."""
     for cell in cells:
         if "papermill-error-cell-tag" in tags_of(cell):
             continue
         if "outputs" in cell:
             cell["outputs"] = [it for it in cell["outputs"] if it.get("name") != "stderr"]
         for error in (it for it in cell.get("outputs", ()) if it["output_type"] == "error"):
+            cell["outputs"].remove(error)
             if error["ename"] == TooLittleDataError.__name__:
                 said = Words(error["evalue"])._repr_mimebundle_()
-                shown = {"output_type": "display_data", "data": said, "metadata": {}}
-                yield cell | {"outputs": [shown]}
-                return
-            if not shows_errors:  # One that the notebook expected, and that may quote a prompt.
-                error |= {"evalue": "", "traceback": []}
+                cell["outputs"] = [{"output_type": "display_data", "data": said, "metadata": {}}]
+            yield cell
+            return
         yield cell
 
 
-def tidy_and_read(
-    path: Path, axis: str | None, shows_errors: bool, redact: Callable[[str], str]
-) -> Section:
+def tidy_and_read(path: Path, axis: str | None, redact: Callable[[str], str]) -> Section:
     """Drops warnings and papermill's paths, which tell of the machine and not of the data."""
     notebook = _read(path)
     for key in ("input_path", "output_path"):
         notebook["metadata"].get("papermill", {}).pop(key, None)
     notebook["metadata"][_MARK] = True
-    notebook["cells"] = list(_tidy(notebook["cells"], shows_errors))
+    notebook["cells"] = list(_tidy(notebook["cells"]))
     notebook = json.loads(redact(json.dumps(notebook)))
     path.write_text(json.dumps(notebook, indent=1), encoding="utf-8")
 

@@ -75,8 +75,6 @@ def _cell(cell: Cell, title: str) -> Iterator[str]:
 
 
 def _output(output: dict[str, Any]) -> str:
-    if output["output_type"] == "error":
-        return f"<pre>{escape(output['ename'])} {escape(output['evalue'])}</pre>"
     data = output.get("data", {})
     if "image/png" in data:
         return f'<img alt="Figure" src="data:image/png;base64,{escape(source_of(data["image/png"]).strip())}">'

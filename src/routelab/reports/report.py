@@ -108,9 +108,7 @@ def write_report(
         execute([job for job, _ in jobs], environment, plan.include_text, plan.working_folder)
     except ReportError as error:
         raise ReportError(redact(str(error))) from None
-    sections = [
-        tidy_and_read(Path(job.output), axis, plan.include_text, redact) for job, axis in jobs
-    ]
+    sections = [tidy_and_read(Path(job.output), axis, redact) for job, axis in jobs]
     made = times.to_datetime(times.now())
     summary = {
         "made_at": made.isoformat(timespec="seconds"),
