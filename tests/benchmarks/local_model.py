@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python tests/benchmarks/local_model.py [SECTION...]
 
-The sections are: full peers speed few scope declining resampled long routing training large.
+The sections are: full peers speed few scope declining resampled long training large.
 """
 
 import json
@@ -21,7 +21,6 @@ from scipy.stats import binomtest
 from routelab.evaluation.certify import certify_threshold
 from routelab.learn.axis import UNFAMILIAR
 from routelab.learn.model import LocalModel
-from routelab.learn.splits import assign_folds, find_groups
 from routelab.learn.training import AxisData, train_model
 
 SETS = ("banking77", "clinc150", "dolly-15k")
@@ -199,31 +198,9 @@ def large():
     print(f"200,000 texts, 151 labels: {time.process_time() - cpu:.0f} s of CPU, {peak:.2f} GB")
 
 
-def routing():
-    """Sends prompts to the strong model in order of the gain that the local model expects."""
-    for name in ("routellm-mmlu", "routellm-gsm8k"):
-        frame = load(name, "outcomes")
-        texts = frame["text"].to_numpy(dtype=object)
-        gain = (frame["strong_ok"] - frame["weak_ok"]).to_numpy()
-        folds, expected = assign_folds(find_groups(texts), gain, 5, 0), np.zeros(len(gain))
-        for fold in range(5):
-            model = Routelab().fit(texts[folds != fold], gain[folds != fold]).model
-            expected[folds == fold] = model.predict_proba(texts[folds == fold]) @ model.classes_
-        recovered = gain[np.argsort(-expected)].cumsum() / gain.sum()
-        calls = (np.argmax(recovered >= 0.5) + 1) / len(gain)
-        print(f"{name}: half the gap with {calls:.1%} of calls; mean gap {recovered.mean():.3f}")
-
+USUAL = (full, peers, speed, few, scope, declining, resampled, long, training)
 
 if __name__ == "__main__":
-    for section in sys.argv[1:] or [
-        "full",
-        "peers",
-        "speed",
-        "few",
-        "scope",
-        "declining",
-        "resampled",
-        "long",
-    ]:
-        print(f"\n## {section}", flush=True)
-        globals()[section]()
+    for section in [globals()[name] for name in sys.argv[1:]] or USUAL:
+        print(f"\n## {section.__name__}", flush=True)
+        section()
