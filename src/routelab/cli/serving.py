@@ -17,7 +17,8 @@ def serve(
     port: int = 8080,
     workers: Annotated[int, Option(help="Processes that serve.")] = 1,
     axis: Annotated[
-        str | None, Option(help="With --model: the axis that /classify answers.")
+        str | None,
+        Option(help="With --model: the axis that /classify answers, or a name for an unnamed one."),
     ] = None,
     upstream: Annotated[
         str | None,

@@ -17,13 +17,11 @@ _ASK_FOR_KEY = [(b"www-authenticate", b"Bearer")]
 @lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
     """`host` may carry a port."""
-    name = (
-        host[1:].partition("]")[0]
-        if host.startswith("[")
-        else host.partition(":")[0]
-        if host.count(":") == 1
-        else host
-    )
+    name = host
+    if host.startswith("["):
+        name = host[1:].partition("]")[0]
+    elif host.count(":") == 1:
+        name = host.partition(":")[0]
     try:
         return ipaddress.ip_address(name).is_loopback
     except ValueError:

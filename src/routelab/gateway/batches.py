@@ -26,7 +26,8 @@ class Batch:
     pins: dict[str, Pin | None] = field(default_factory=dict)
     spent: dict[Account, float] = field(default_factory=dict)
     definitions: dict[tuple[str, str, str], dict[str, Any]] = field(default_factory=dict)
-    content_ttl: float = 0.0
+    content_ttl: float | None = None
+    """Zero keeps text for good. With None, nothing is swept, so an empty batch needs no lock."""
 
 
 class Receipt(NamedTuple):

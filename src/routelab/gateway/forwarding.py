@@ -1,21 +1,21 @@
 """Getting one request answered: retries, cooldowns, fallbacks, and relaying the reply."""
 
+import asyncio
 import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
-from pyreqwest.exceptions import PyreqwestError
-from pyreqwest.response import Response
 
 from routelab.catalog.prices import Usage, cost_of
 from routelab.config.schema import DEFAULT_PROVIDER_TIMEOUT
 from routelab.core.errors import DataError
 from routelab.gateway.http import EVENTS, Exchange, Headers, HttpError
-from routelab.gateway.upstream import Upstream, failure, whole
+from routelab.gateway.upstream import TIMED_OUT, Upstream, chunks, is_events, whole
 from routelab.providers.client import MAX_RETRY_AFTER, redact, retry_after, unusable_credentials
 from routelab.providers.targets import Target
 from routelab.providers.translate import (
@@ -32,6 +32,8 @@ from routelab.routing.callers import ROUTING_FIELDS
 from routelab.routing.decision import Decision
 
 _COOLDOWN_SECONDS = 5.0
+_SHORTEST_SECRET = 6
+_SECONDS_TO_LINGER = 0.1
 _PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
 _PASSED_ON = ("anthropic-beta", "anthropic-version")
 _OVERFLOW = re.compile(r"context.{0,12}(length|window)|too long|too many tokens", re.IGNORECASE)
@@ -64,6 +66,8 @@ class Answer:
     cost: float | None = None
     broke: str | None = None
     failures: list[tuple[str, int]] = field(default_factory=list)
+    wasted: float = 0.0
+    """What a weak reply cost that the client never got."""
 
     def priced(self, target: Target, usage: Usage) -> None:
         self.target, self.usage, self.cost = target, usage, cost_of(usage, target.catalog_row)
@@ -112,7 +116,10 @@ class Forwarder:
                 try:
                     await self._attempt(exchange, decision, target, answer, describe)
                 except AttemptError as failed:
-                    error = failed
+                    # That a fallback cannot take the request does not make it a bad request.
+                    error = (
+                        failed if error is None or failed.status != 400 or failed.final else error
+                    )
                     answer.failures.append((target.name, failed.status))
                     if not (failed.again or (named and failed.status == 429)):
                         break
@@ -139,38 +146,22 @@ class Forwarder:
         content = _outgoing(decision, exchange.format, door.format, target, describe is not None)
         headers = door.headers
         if exchange.format == door.format == "anthropic":
-            passed = {
-                name: exchange.headers[name] for name in _PASSED_ON if name in exchange.headers
-            }
-            headers = (
-                headers
-                | passed
-                | {name.lower(): it for name, it in target.provider.headers.items()}
-            )
+            headers = headers | _passed_on(exchange, target)
         try:
             if describe is None:
                 reply = await self._upstream.post(door.url, headers, content, seconds=door.seconds)
             else:
-                async with self._upstream.stream(
-                    door.url, headers, content, door.seconds
-                ) as response:
-                    if response.status == 200 and "json" not in (
-                        response.get_header("content-type") or ""
-                    ):
-                        relay = StreamRelay(
-                            door.format, exchange.format, dict(decision.request.body)
-                        )
-                        await _relay(exchange, response, relay, target, answer, describe)
-                        return
-                    reply = await whole(response)
-        except (TransportError, PyreqwestError, ValueError) as error:
-            cause = error if isinstance(error, TransportError) else failure(error)
-            status = 504 if "Timeout" in str(cause) else 502
-            raise AttemptError(
-                status,
-                f'provider "{target.provider_name}" gave no reply ({cause})',
-                again=cause.passing,
-            ) from None
+                response = await self._upstream.stream(door.url, headers, content, door.seconds)
+                if is_events(response):
+                    relay = StreamRelay(door.format, exchange.format, dict(decision.request.body))
+                    async with aclosing(chunks(response)) as parts:
+                        await _relay(exchange, parts, relay, target, answer, describe)
+                    return
+                reply = await whole(response)
+        except TransportError as cause:
+            status = 504 if str(cause) == TIMED_OUT else 502
+            message = f'provider "{target.provider_name}" gave no reply ({cause})'
+            raise AttemptError(status, message, again=cause.passing) from None
         self._accept(reply, door.format, exchange.format, target, answer)
 
     def _accept(
@@ -226,6 +217,18 @@ class Forwarder:
         return door
 
 
+def _passed_on(exchange: Exchange, target: Target) -> dict[str, str]:
+    """The client's choice of features, unless the config makes its own."""
+    fixed = {name.lower() for name in target.provider.headers}
+    passed = {
+        it: exchange.headers[it] for it in _PASSED_ON if it in exchange.headers and it not in fixed
+    }
+    for name, value in passed.items():
+        if not (value.isascii() and value.isprintable()):
+            raise HttpError(400, f"the header {name} must be printable ASCII", "invalid_request")
+    return passed
+
+
 def _retry_in(seconds: float) -> Headers:
     return [(b"retry-after", b"%d" % math.ceil(seconds))]
 
@@ -250,7 +253,9 @@ def _outgoing(
             model=target.model,
             default_max_tokens=row.max_output_tokens if row else None,
         )
-        return orjson.dumps(target.extra_body | translated if target.extra_body else translated)
+        if target.extra_body:  # YAML allows numbers as keys, as in a logit_bias.
+            return orjson.dumps(target.extra_body | translated, option=orjson.OPT_NON_STR_KEYS)
+        return orjson.dumps(translated)
     except (DataError, orjson.JSONEncodeError) as error:
         raise AttemptError(
             400, f'the request cannot be sent to provider "{target.provider_name}": {error}'
@@ -259,17 +264,17 @@ def _outgoing(
 
 async def _relay(
     exchange: Exchange,
-    response: Response,
+    parts: AsyncIterator[bytes],
     relay: StreamRelay,
     target: Target,
     answer: Answer,
     describe: Callable[[Target], Headers],
 ) -> None:
     """Until the first event has gone to the client, a fault can still fall back."""
-    reader, problem = response.body_reader, None
+    problem = None
     try:
-        while not relay.ended and (chunk := await reader.read_chunk()) is not None:
-            if not (events := relay.feed(bytes(chunk))):
+        while not relay.ended and (chunk := await anext(parts, None)) is not None:
+            if not (events := relay.feed(chunk)):
                 continue
             if relay.error is not None:
                 if exchange.status is None:
@@ -278,8 +283,8 @@ async def _relay(
             if exchange.status is None:
                 await exchange.begin(200, EVENTS, [*describe(target), *NO_CACHING])
             await exchange.write(events)
-    except PyreqwestError as error:
-        problem = f'the stream from provider "{target.provider_name}" broke ({failure(error)})'
+    except TransportError as error:
+        problem = f'the stream from provider "{target.provider_name}" broke ({error})'
     finally:
         if exchange.status is not None:
             answer.priced(target, relay.usage)
@@ -293,11 +298,19 @@ async def _relay(
         )
     answer.broke = "the stream broke" if relay.error else None
     await exchange.write(_without_key(ending, target), last=True)
+    if relay.error is None:
+        # A connection is used again only if its body was read to the end, which follows [DONE].
+        with suppress(TransportError, TimeoutError):
+            async with asyncio.timeout(_SECONDS_TO_LINGER):
+                await anext(parts, None)
 
 
 def _without_key(events: bytes, target: Target) -> bytes:
-    key = target.provider.key.strip().encode()
-    return events.replace(key, b"[redacted]") if len(key) > 5 else events
+    for value in (target.provider.key, *target.provider.headers.values()):
+        for secret in value.split():
+            if len(secret) >= _SHORTEST_SECRET:
+                events = events.replace(secret.encode(), b"[redacted]")
+    return events
 
 
 async def deliver(exchange: Exchange, body: bytes, request: Any, headers: Headers) -> None:

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import orjson
 
 from routelab.core.request import MAX_BODY_BYTES
-from routelab.providers.translate import Format, error_body
+from routelab.providers.translate import Format, StreamRelay, error_body
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Scope]]
@@ -23,6 +23,7 @@ Handler = Callable[["Exchange"], Awaitable[None]]
 
 JSON, EVENTS = b"application/json", b"text/event-stream"
 CLIENT_LEFT = 499
+MAX_HEADER_BYTES = 64 * 2**10
 _SWEEP_SECONDS = 0.05
 _MOST_HEADER_CHARS = 500
 _PRINTABLE = "".join(chr(code) for code in range(32, 127) if chr(code) != "%")
@@ -76,6 +77,9 @@ class Exchange:
         self.watcher: asyncio.Task[None] | None = None
 
     async def json(self) -> dict[str, Any]:
+        if sum(map(len, self.headers.values())) > MAX_HEADER_BYTES:
+            limit = MAX_HEADER_BYTES >> 10
+            raise HttpError(431, f"the headers are larger than the limit of {limit} KiB")
         if self.headers.get("content-type", "").startswith("multipart/"):
             raise HttpError(415, "the body must be JSON, not a form or an upload")
         try:
@@ -100,22 +104,13 @@ class Exchange:
                 raise _too_large()
             if not message.get("more_body"):
                 break
-        encoding = self.headers.get("content-encoding", "identity")
-        return (
-            b"".join(parts)
-            if encoding == "identity"
-            else await asyncio.to_thread(_decoded, b"".join(parts), encoding)
-        )
+        if (encoding := self.headers.get("content-encoding")) in (None, "identity"):
+            return b"".join(parts)
+        return await asyncio.to_thread(_decoded, b"".join(parts), encoding or "")
 
     async def begin(self, status: int, kind: bytes, headers: Headers) -> None:
-        self.status = status
-        await self.send(
-            {
-                "type": "http.response.start",
-                "status": status,
-                "headers": [(b"content-type", kind), *headers],
-            }
-        )
+        self.status, fields = status, [(b"content-type", kind), *headers]
+        await self.send({"type": "http.response.start", "status": status, "headers": fields})
 
     async def write(self, chunk: bytes, last: bool = False) -> None:
         if last:
@@ -134,6 +129,13 @@ class Exchange:
             status = 400 if error.status < 200 or error.status in (204, 205, 304) else error.status
             body = error_body(self.format, status, str(error), error.code)
             await self.reply(status, orjson.dumps(body), [*headers, *error.headers])
+
+    async def give_up(self, status: int, message: str) -> None:
+        """End the reply with an error, whether or not a stream has begun."""
+        if self.status is None:
+            await self.refuse(HttpError(status, message))
+        elif self.task is not None:
+            await self.write(StreamRelay(self.format, self.format, {}).finish(message), last=True)
 
     async def watch(self) -> None:
         await self.receive()
@@ -205,8 +207,11 @@ class App:
         except HttpError as error:
             await exchange.refuse(error)
         except asyncio.CancelledError:
-            if not exchange.left:
-                raise
+            if not exchange.left:  # It has outlasted the wait at shutdown.
+                await exchange.give_up(503, "the server is shutting down")
+        except Exception:
+            log.exception("A request failed because of a fault in routelab.")
+            await exchange.give_up(500, "the server has a fault, which its log describes")
         finally:
             self.in_flight.discard(exchange)
             if exchange.watcher is not None:
@@ -218,6 +223,8 @@ class App:
         sweeper = asyncio.create_task(self._sweep())
         await send({"type": "lifespan.startup.complete"})
         await receive()
+        if self.in_flight:  # They have just been cancelled, and have yet to be recorded.
+            await asyncio.sleep(_SWEEP_SECONDS)
         sweeper.cancel()
         await self.stop()
         await send({"type": "lifespan.shutdown.complete"})

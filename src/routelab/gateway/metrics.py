@@ -19,6 +19,7 @@ CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0)
 _COUNTERS = {
     "requests": ("Requests, by how they ended.", ("status", "decided_by", "provider", "model")),
+    "denied": ("Calls turned away for want of a key, or as a web page's.", ("status",)),
     "upstream_failures": ("Attempts at a provider that failed.", ("provider", "status")),
     "verdicts": ("Verdicts given.", ("classifier", "outcome")),
     "cost_usd": ("Known spending on answers.", ("provider",)),

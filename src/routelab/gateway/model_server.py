@@ -37,29 +37,25 @@ class Served:
         self.access, self.watched = Access(host, {}), [folder / MODEL_FILE]
         self.model = LocalModel.load(folder)
         self.name = f"routelab-{self.model.version}"
-        self.matcher = Matcher(self.model)
         self.prepare = Preparation.from_json(self.model.preparation)
-        if axis is not None and label_key(axis) not in self.model.axes:
-            raise ModelError(
-                f'{folder} has no axis "{axis}". {suggest(axis, self.model.axes, "axes")}'
-            )
-        self.axis = (
-            label_key(axis)
-            if axis
-            else next(iter(self.model.axes))
-            if len(self.model.axes) == 1
-            else None
-        )
+        axes = self.model.axes
+        self.axis = label_key(axis) if axis else next(iter(axes)) if len(axes) == 1 else None
+        if self.axis is not None and self.axis not in axes:
+            if len(axes) > 1 or self.model.preparation:
+                raise ModelError(
+                    f'{folder} has no axis "{axis}". {suggest(self.axis, axes, "axes")}'
+                )
+            # A model fitted in Python has an axis with no name of its own.
+            self.model.axes = {self.axis: next(iter(axes.values()))}
+        self.matcher = Matcher(self.model)
+        self.solved = self.matcher.noul(WEAK_CORRECT, None)
+        """The axis of outcomes, and its label for a task that the weak model solved."""
 
     async def predict(self, text: str, axes: Iterable[str]) -> dict[str, Prediction]:
         """The encoder's pass, when one is needed, runs off the event loop."""
         read, wanted = self.prepare(text), list(dict.fromkeys(axes))
         quick = self.model.classify_quickly(read, wanted)
-        return (
-            quick
-            if quick is not None
-            else await asyncio.to_thread(self.model.classify_axes, read, wanted)
-        )
+        return quick or await asyncio.to_thread(self.model.classify_axes, read, wanted)
 
 
 class ModelServer(ReloadingApp[Served]):
@@ -93,20 +89,21 @@ class ModelServer(ReloadingApp[Served]):
         async def handle(exchange: Exchange) -> None:
             try:
                 await handler(exchange)
-            except (HttpError, DataError) as error:
+            except HttpError as error:
+                await exchange.refuse(error, _request_id())
+            except DataError as error:
+                await exchange.refuse(HttpError(400, str(error)), _request_id())
+            except (RecursionError, orjson.JSONEncodeError):
                 await exchange.refuse(
-                    error if isinstance(error, HttpError) else HttpError(400, str(error)),
-                    _request_id(),
+                    HttpError(400, "the body is nested too deeply"), _request_id()
                 )
             self.metrics.add("requests", exchange.status, exchange.path, "", "")
             self.metrics.observe(time.perf_counter() - exchange.started)
 
         return handle
 
-    async def _predict(
-        self, served: Served, text: str, axes: Iterable[str]
-    ) -> dict[str, Prediction]:
-        predictions = await served.predict(text, axes)
+    async def _predict(self, served: Served, text: str, axes: list[str]) -> dict[str, Prediction]:
+        predictions = await served.predict(text, axes) if axes else {}
         for axis, prediction in predictions.items():
             self.metrics.add("verdicts", axis, "declined" if prediction.declined else "answered")
         return predictions
@@ -133,7 +130,7 @@ class ModelServer(ReloadingApp[Served]):
             raise _not_trained(served)
         # An object is read as JSON, which is how an import stores one.
         text = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
-        predictions = await self._predict(served, text, (axis for axis, _ in planned.values()))
+        predictions = await self._predict(served, text, [axis for axis, _ in planned.values()])
         worded = {
             name: word(predictions[axis])
             for name, (axis, word) in planned.items()
@@ -150,6 +147,8 @@ class ModelServer(ReloadingApp[Served]):
                 named = "+".join([served.name] * bool(answers) + [str(theirs.get("model"))])
                 reply |= {"model": named, "usage": theirs.get("usage") or reply["usage"]}
                 answers |= {name: given[name] for name in rest if name in given}
+            elif self._upstream_url is not None and not answers:
+                raise _upstream_failed()
         await exchange.reply(200, orjson.dumps(reply | {"answers": answers}), _request_id())
 
     async def _classify(self, exchange: Exchange) -> None:
@@ -179,23 +178,20 @@ class ModelServer(ReloadingApp[Served]):
         )
         match = None if asks_for_forecast else served.matcher.prompt(request.system)
         said = None
-        if asks_for_forecast and WEAK_CORRECT in served.model.axes:
-            said = _forecast(
-                (await self._predict(served, request.text, [WEAK_CORRECT]))[WEAK_CORRECT]
-            )
+        if asks_for_forecast and served.solved:
+            axis, yes = served.solved
+            said = _forecast((await self._predict(served, request.text, [axis]))[axis], yes)
         elif match is not None:
             prediction = (await self._predict(served, request.text, [match.axis]))[match.axis]
             if not prediction.declined and (given := match.distribution(prediction)):
                 said = max(given, key=given.__getitem__)
         elif self._upstream_url is None:
             raise _not_trained(served)
-        theirs = (
-            None
-            if said
-            else await self._ask_upstream(
-                {key: it for key, it in body.items() if not key.startswith("stream")}
-            )
-        )
+        theirs = None
+        if not said and self._upstream_url is not None:
+            whole = {key: it for key, it in body.items() if not key.startswith("stream")}
+            if not dig(theirs := await self._ask_upstream(whole), "choices"):
+                raise _upstream_failed()
         # An empty reply is no label, so the caller's fallback and its next classifier run.
         message = {"role": "assistant", "content": said or ""}
         ours = {
@@ -206,7 +202,7 @@ class ModelServer(ReloadingApp[Served]):
             "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
             "usage": _NO_TOKENS,
         }
-        await deliver(exchange, orjson.dumps(theirs if dig(theirs, "choices") else ours), body, ())
+        await deliver(exchange, orjson.dumps(theirs or ours), body, ())
 
     async def _ask_upstream(self, body: dict[str, Any]) -> Any:
         """Its reply, or None if there is no upstream or it failed. The caller's key stays here."""
@@ -231,7 +227,7 @@ class ModelServer(ReloadingApp[Served]):
         return None
 
 
-def _forecast(prediction: Prediction) -> str | None:
+def _forecast(prediction: Prediction, yes: Any) -> str | None:
     """Switchyard's verdict. A model of outcomes knows no capability rule, and says so."""
     if prediction.reason == UNFAMILIAR:
         return None
@@ -240,9 +236,7 @@ def _forecast(prediction: Prediction) -> str | None:
         "primary_rule": "none",
         "capability_boundary": "unmatched",
     }
-    return json.dumps(
-        verdict | {"p_solve": min(float(prediction.probabilities.get("yes", 0.0)), 1.0)}
-    )
+    return json.dumps(verdict | {"p_solve": min(float(prediction.probabilities[yes]), 1.0)})
 
 
 def _not_trained(served: Served) -> HttpError:
@@ -253,6 +247,10 @@ def _not_trained(served: Served) -> HttpError:
     return HttpError(
         400, f"this model was not trained for that question. Its axes are: {known}", "not_trained"
     )
+
+
+def _upstream_failed() -> HttpError:
+    return HttpError(502, "this model has no answer, and the upstream gave none", "provider_error")
 
 
 def _request_id() -> list[tuple[bytes, bytes]]:

@@ -3,9 +3,11 @@
 import asyncio
 import itertools
 import json
+import os
 import secrets
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from routelab.classifiers.base import Classifier
 from routelab.config.classifiers import LocalEntry
 from routelab.config.loader import MODEL_FILE, Config, load_config, model_folder
 from routelab.core.errors import DataError
+from routelab.core.locations import STORE_VARIABLE, store_location
+from routelab.core.record import MAX_NAME_CHARS
 from routelab.core.request import Request
 from routelab.core.verdict import Verdict
 from routelab.gateway.access import Access
@@ -24,7 +28,7 @@ from routelab.gateway.listing import routed_models
 from routelab.gateway.recorder import Recorder
 from routelab.gateway.reloading import ReloadingApp
 from routelab.gateway.rows import RowMaker
-from routelab.gateway.shadows import ServingAsker, Shadows
+from routelab.gateway.shadows import Audit, ServingAsker, Shadows
 from routelab.gateway.upstream import Upstream
 from routelab.providers.client import Client
 from routelab.providers.targets import Target
@@ -36,27 +40,32 @@ from routelab.routing.state import State
 
 MAX_SHADOWS_IN_FLIGHT = 256
 _SECONDS_FOR_SHADOWS = 10.0
+_UNROUTED = "the request ended before it was routed"
 _RELOADS = ("reloads", "n")
 _CHAT_PATHS = ("/v1/chat/completions", "/chat/completions", "/v1/messages", "/messages")
-
-
-def access_of(config: Config, host: str) -> Access:
-    admin = config.settings.admin
-    return Access(host, config.settings.server.client_keys, admin.key, admin.forward_auth_header)
 
 
 class Engine:
     """All that comes from one reading of the config."""
 
     def __init__(self, config: Config, host: str, state: State, upstream: Upstream) -> None:
-        self.access = access_of(config, host)
+        admin, keys = config.settings.admin, config.settings.server.client_keys
+        self.access = Access(host, keys, admin.key, admin.forward_auth_header)
         self.router = Router(config, state)
         self.asker = ServingAsker(Client(upstream), config.settings.routing.classifier_cache)
         self.forwarder = Forwarder(upstream, state.cooling_until)
         self.shadows = Shadows(self.router, self.asker)
         self.has_shadows = bool(self.shadows)
         self.rows = RowMaker(self.router)
+        stack = self.router.stack
+        self.definitions = stack.definitions(stack.classifiers.values())
         self.models = json.dumps(routed_models(self.router)).encode()
+        self.warnings = [*config.faults, *config.advice, *self.shadows.warnings]
+        if not config.settings.storage.capture_content:
+            self.warnings.append(
+                "storage.capture_content is off: no prompt is kept, so this traffic cannot be "
+                "labelled, replayed or trained on."
+            )
         folders = [
             model_folder(it.config.model_path, config.path)
             for it in config.settings.classifiers
@@ -67,16 +76,17 @@ class Engine:
 
 
 class Gateway(ReloadingApp[Engine]):
-    def __init__(self, config: Path, store: str, host: str) -> None:
+    def __init__(self, config: Path, store: str | None, host: str) -> None:
         self._config, self._host, self._state = config, host, State()
         super().__init__()
-        self._recorder = Recorder(store, self._state, self.metrics)
-        self._ids = (
-            f"{prefix}-{n}" for prefix in [secrets.token_hex(8)] for n in itertools.count(1)
-        )
+        configured = self.loaded.router.config.settings.storage.path
+        self.store = str(store_location(store or os.environ.get(STORE_VARIABLE) or configured))
+        self._recorder = Recorder(self.store, self._state, self.metrics)
+        self._ids = map(f"{secrets.token_hex(8)}-{{}}".format, itertools.count(1))
         self._background: set[asyncio.Task[None]] = set()
         self._reloads_seen = 0.0
-        self.adopt(self.loaded)
+        self._retired: set[str] = set()
+        self._hand_over(self.loaded)
         self.routes |= dict.fromkeys(_CHAT_PATHS, ("POST", self._chat))
         self.routes |= dict.fromkeys(("/v1/models", "/models"), ("GET", self._models))
         self.routes["/admin/cooldowns/clear"] = ("POST", self._clear_cooldowns)
@@ -85,11 +95,16 @@ class Gateway(ReloadingApp[Engine]):
         return Engine(load_config(self._config), self._host, self._state, self.upstream)
 
     def adopt(self, loaded: Engine) -> None:
-        stack = loaded.router.stack
+        for line in loaded.warnings:
+            if line not in self.loaded.warnings:
+                log.warning(line)
         loaded.shadows.review()
-        self._recorder.definitions |= stack.definitions(stack.classifiers.values())
-        self._recorder.content_ttl = stack.config.settings.storage.content_ttl
+        self._hand_over(loaded)
         super().adopt(loaded)
+
+    def _hand_over(self, engine: Engine) -> None:
+        self._recorder.definitions |= engine.definitions
+        self._recorder.content_ttl = engine.router.config.settings.storage.content_ttl
 
     async def start(self) -> None:
         await self._recorder.start()
@@ -100,19 +115,20 @@ class Gateway(ReloadingApp[Engine]):
     async def stop(self) -> None:
         if self._background:
             await asyncio.wait(self._background, timeout=_SECONDS_FOR_SHADOWS)
+        for task in self._background:
+            task.cancel()
         await super().stop()
         await self._recorder.stop()
 
     async def tick(self) -> None:
         engine = self.loaded
-        before = (
-            set(engine.asker.retired) if self.metrics.gauges.get("models_out_of_service") else set()
-        )
+        self._state.pins.drop_expired(time.time())
         engine.shadows.review()
-        for name in engine.asker.retired - before:
+        for name in engine.asker.retired - self._retired:
             log.warning(
                 f"{name} broke its bound in the audit, and is out of service until it is trained again."
             )
+        self._retired = set(engine.asker.retired)
         self.metrics.gauges |= {
             "models_out_of_service": len(engine.asker.retired),
             "rows_waiting": self._recorder.waiting,
@@ -144,58 +160,46 @@ class Gateway(ReloadingApp[Engine]):
 
     async def _chat(self, exchange: Exchange) -> None:
         engine, id_, answer = self.loaded, next(self._ids), Answer()
-        decision: Decision | None = None
+        decision, cut_short = None, None
         route: tuple[str | None, str | None] = (None, None)
         try:
-            try:
-                request = Request(await exchange.json(), exchange.headers)
-            except DataError as error:
-                raise HttpError(400, str(error), "invalid_request") from None
-            request.format, request.client = exchange.format, exchange.client
-            decision = await engine.router.decide(request, engine.asker)
+            decision = engine.router.begin(_request(await exchange.json(), exchange))
+            await engine.router.resolve(decision, engine.asker)
             if not decision.targets:
                 raise HttpError(decision.status, decision.error or decision.reason, decision.code)
-            route = decision.provider, decision.model
+            route = decision.targets[0].provider_name, decision.targets[0].model
             await self._answer(engine, exchange, decision, answer, id_)
         except HttpError as error:
-            decision = decision or _unreadable(error)
+            decision = decision or _unreadable(str(error))
             await exchange.refuse(error, _describe(id_, decision, None))
+        except asyncio.CancelledError:
+            cut_short = CLIENT_LEFT if exchange.left else 503
+            raise
         finally:
-            status = (
-                CLIENT_LEFT if exchange.left else 502 if answer.broke else exchange.status or 500
-            )
-            self._record(
-                engine,
-                id_,
-                decision or _unreadable(None),
-                route,
-                answer,
-                status,
-                time.perf_counter() - exchange.started,
-            )
+            decision = decision or _unreadable(_UNROUTED)
+            if not decision.decided_by:
+                decision.decided_by, decision.reason = "request", _UNROUTED
+            status = cut_short or (502 if answer.broke else exchange.status or 500)
+            self._record(engine, id_, decision, route, answer, status, exchange.started)
 
     async def _answer(
         self, engine: Engine, exchange: Exchange, decision: Decision, answer: Answer, id_: str
     ) -> None:
-        body = decision.request.body
-        if decision.cached is not None:
-            answer.target, answer.body, answer.cost = decision.targets[0], decision.cached, 0.0
-        elif decision.escalation is not None:
-            await self._answer_under_review(engine, exchange, decision, answer)
-        else:
-            describe = (
-                (lambda target: _describe(id_, decision, target)) if body.get("stream") else None
-            )
-            try:
+        body, reply = decision.request.body, None
+        try:
+            if decision.cached is not None:
+                answer.target, answer.body, answer.cost = decision.targets[0], decision.cached, 0.0
+            elif decision.escalation is not None:
+                await self._answer_under_review(engine, exchange, decision, answer)
+            else:
+                describe = partial(_describe, id_, decision) if body.get("stream") else None
                 await engine.forwarder.forward(exchange, decision, answer, describe)
-            finally:
-                if (
-                    answer.target is not None and answer.body is None
-                ):  # A stream, even a cut one, is paid for.
-                    engine.router.served(decision, answer.target, answer.cost)
-        if answer.target is not None and answer.body is not None:
-            engine.router.served(decision, answer.target, answer.cost, answer.body)
-            await deliver(exchange, answer.body, body, _describe(id_, decision, answer.target))
+            reply = answer.body
+        finally:
+            if answer.target is not None:  # A reply is paid for even if it is cut or never sent.
+                engine.router.served(decision, answer.target, answer.cost, reply)
+        if reply is not None:
+            await deliver(exchange, reply, body, _describe(id_, decision, answer.target))
 
     async def _answer_under_review(
         self, engine: Engine, exchange: Exchange, decision: Decision, answer: Answer
@@ -210,7 +214,7 @@ class Gateway(ReloadingApp[Engine]):
         try:
             message = reply_message(orjson.loads(answer.body or b""), exchange.format)
             escalates = await escalation.review(decision, message, engine.asker)
-        except BadReplyError:
+        except (BadReplyError, DataError):  # What the judge cannot be shown, it cannot fault.
             return
         except RefusedError as refusal:
             raise HttpError(refusal.status, str(refusal), refusal.code) from None
@@ -218,9 +222,10 @@ class Gateway(ReloadingApp[Engine]):
             decision, [it.cost_usd for it in decision.classified.verdicts[judged:]]
         )
         if escalates and decision.targets:
-            dropped, answer.target, answer.body = answer.cost, None, None
+            engine.router.charge(decision, [answer.cost], answer.target)
+            answer.wasted = answer.cost or 0.0
+            answer.target = answer.body = answer.usage = answer.cost = None
             await engine.forwarder.forward(exchange, decision, answer, None)
-            answer.cost = None if answer.cost is None else answer.cost + (dropped or 0.0)
 
     def _record(
         self,
@@ -230,21 +235,19 @@ class Gateway(ReloadingApp[Engine]):
         route: tuple[str | None, str | None],
         answer: Answer,
         status: int,
-        seconds: float,
+        started: float,
     ) -> None:
         metrics, target = self.metrics, answer.target
-        # A client may name any model under pass-through, and each name would be a new series.
-        model = (
-            target.model
-            if target and (target.catalog_row or target.model in target.provider.models)
-            else ""
-        )
-        metrics.add(
-            "requests", status, decision.decided_by, target.provider_name if target else "", model
-        )
-        metrics.observe(seconds)
-        if target and answer.cost:
-            metrics.add("cost_usd", target.provider_name, amount=answer.cost)
+        provider = model = ""
+        if target is not None:
+            provider = target.provider_name
+            # A client may name any model under pass-through, and each name would be a new series.
+            if target.catalog_row or target.model in target.provider.models:
+                model = target.model
+            if answer.cost or answer.wasted:
+                metrics.add("cost_usd", provider, amount=(answer.cost or 0.0) + answer.wasted)
+        metrics.add("requests", status, decision.decided_by, provider, model)
+        metrics.observe(time.perf_counter() - started)
         for name, code in answer.failures:
             metrics.add("upstream_failures", name.partition("/")[0], code)
         self._count(decision.classified.verdicts)
@@ -253,9 +256,8 @@ class Gateway(ReloadingApp[Engine]):
             if len(self._background) >= MAX_SHADOWS_IN_FLIGHT:
                 metrics.add("shadows_skipped")
                 return
-            self._background.add(
-                task := asyncio.create_task(self._shadow(engine, id_, decision, *picked))
-            )
+            task = asyncio.create_task(self._shadow(engine, id_, decision, *picked))
+            self._background.add(task)
             task.add_done_callback(self._background.discard)
 
     async def _shadow(
@@ -264,7 +266,7 @@ class Gateway(ReloadingApp[Engine]):
         id_: str,
         decision: Decision,
         classifiers: list[Classifier],
-        audits: Any,
+        audits: list[Audit],
     ) -> None:
         try:
             verdicts = await engine.shadows.run(decision, classifiers, audits)
@@ -279,9 +281,20 @@ class Gateway(ReloadingApp[Engine]):
             self.metrics.add("verdicts", verdict.classifier, verdict.outcome)
 
 
-def _unreadable(error: HttpError | None) -> Decision:
-    """Stands in for the decision on a request that never got one."""
-    reason = str(error) if error else "the request ended before it was routed"
+def _request(body: dict[str, Any], exchange: Exchange) -> Request:
+    try:
+        request = Request(body, exchange.headers)
+    except DataError as error:
+        raise HttpError(400, str(error), "invalid_request") from None
+    if len(request.model) > MAX_NAME_CHARS or len(request.effort or "") > MAX_NAME_CHARS:
+        problem = f"the model and the effort may have at most {MAX_NAME_CHARS} characters"
+        raise HttpError(400, problem, "invalid_request")
+    request.format, request.client = exchange.format, exchange.client
+    return request
+
+
+def _unreadable(reason: str) -> Decision:
+    """Stands in for the decision on a body that is no request."""
     return Decision(Request({"messages": []}), time.time(), decided_by="request", reason=reason)
 
 

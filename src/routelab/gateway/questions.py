@@ -97,9 +97,13 @@ class Matcher:
         return found[0] if len(found) == 1 else None
 
     def prompt(self, system: str) -> Match | None:
-        """The options that an `llm` classifier lists in its system prompt, one to a line."""
+        """The options that an `llm` classifier lists, one to a line, after any list of its own."""
+        lists = [found for part in system.split("\n\n") if (found := _LISTED.findall(part))]
+        return self._listed(lists[-1] if lists else []) or self._listed(_LISTED.findall(system))
+
+    def _listed(self, lines: Sequence[tuple[str, str]]) -> Match | None:
         options: dict[str, str] = {}
-        for name, description in _LISTED.findall(system):
+        for name, description in lines:
             if stands_for := _STANDS_FOR.fullmatch(description):
                 options[stands_for[1]] = ESCAPE_DESCRIPTION
             else:
@@ -107,32 +111,30 @@ class Matcher:
         return self.choice("", options)
 
     def _fit_choice(self, axis: str, options: Mapping[str, Any]) -> Match | None:
-        labels = self._labels[axis]
-        paired = {option: labels.get(label_key(option)) for option in options}
-        extra = [option for option, label in paired.items() if label is None]
-        missing = [label for label in labels.values() if label not in paired.values()]
-        if (
-            self._axes[axis].kind == "tags"
-            or len(extra) > 1
-            or len(missing) > 1
-            or len(extra) == len(paired)
-        ):
+        labels, keys = self._labels[axis], {option: label_key(option) for option in options}
+        asked = set(keys.values())
+        if self._axes[axis].kind == "tags" or len(asked) < len(keys) or asked.isdisjoint(labels):
             return None
-        for option in extra:
-            rubric_has_it = label_key(option) in map(label_key, self._rubrics.get(axis, ()))
-            if not (
-                label_key(option) in _ESCAPE_NAMES
-                or str(options[option]).startswith(ESCAPE_DESCRIPTION)
-                or (rubric_has_it and not missing)
-            ):
-                return None
+        missing = [label for key, label in labels.items() if key not in asked]
+        extra = [option for option, key in keys.items() if key not in labels]
+        escapes = [
+            it
+            for it in extra
+            if keys[it] in _ESCAPE_NAMES or str(options[it]).startswith(ESCAPE_DESCRIPTION)
+        ]
+        # The teacher's rubric may have labels that no training text had.
+        rubric = {label_key(it) for it in self._rubrics.get(axis, ())}
+        unknown = [it for it in extra if keys[it] not in rubric]
+        if len(unknown) > 1 or len(missing) > 1 or not set(unknown) <= set(escapes):
+            return None
         if (
             missing
             and missing[0] != self._escapes.get(axis)
             and label_key(str(missing[0])) not in _ESCAPE_NAMES
         ):
             return None
-        return Match(axis, paired | dict(zip(extra, missing, strict=False)))
+        paired = {option: labels.get(key) for option, key in keys.items()}
+        return Match(axis, paired | dict(zip(escapes, missing, strict=False)))
 
     @staticmethod
     def _only(name: str, candidates: Sequence[Match | None]) -> Match | None:

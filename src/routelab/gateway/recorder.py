@@ -5,7 +5,9 @@ import os
 import pickle
 import sys
 import time
+from bisect import bisect_left
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 from routelab.core.locations import STORE_VARIABLE
@@ -17,8 +19,10 @@ from routelab.routing.state import State
 MAX_WAITING_ROWS = 200_000
 MAX_WAITING_CHARS = 256_000_000
 _BATCH_ROWS = 5000
+_BATCH_CHARS = 16_000_000
 _SECONDS_BETWEEN_BATCHES = 0.25
 _SECONDS_TO_DRAIN = 15.0
+_RECOVERED = "The store takes rows again."
 
 
 class Recorder:
@@ -69,18 +73,19 @@ class Recorder:
 
     async def _run(self) -> None:
         while not self._closing.is_set():
-            if not await self._flush() or len(self._rows) < _BATCH_ROWS:
+            written = await self._flush()
+            if not written or (len(self._rows) < _BATCH_ROWS and self._chars < _BATCH_CHARS):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._closing.wait(), _SECONDS_BETWEEN_BATCHES)
 
     async def _flush(self) -> bool:
         pins, ledger = self._state.pins, self._state.ledger
+        rows = self._rows[:_BATCH_ROWS]
+        if self._chars > _BATCH_CHARS:
+            sizes = list(accumulate(map(_size, rows)))
+            rows = rows[: bisect_left(sizes, _BATCH_CHARS) + 1]
         batch = Batch(
-            self._rows[:_BATCH_ROWS],
-            pins.changes or {},
-            dict(ledger.unsaved),
-            self.definitions,
-            self.content_ttl,
+            rows, pins.changes or {}, dict(ledger.unsaved), self.definitions, self.content_ttl
         )
         pins.changes, self.definitions = {}, {}
         if (receipt := await self._exchange(batch)).error is not None:
@@ -100,16 +105,10 @@ class Recorder:
         try:
             receipt = await self._ask_writer(batch)
         except (OSError, RuntimeError, asyncio.IncompleteReadError):
-            self._writer, receipt = (
-                None,
-                Receipt("The store's writer stopped, and will be started again.", 0, {}, {}),
-            )
+            self._writer = None
+            receipt = Receipt("The store's writer stopped, and will be started again.", 0, {}, {})
         if receipt.error != self.error:
-            log.warning(
-                f"{receipt.error} Routing goes on."
-                if receipt.error
-                else "The store takes rows again."
-            )
+            log.warning(f"{receipt.error} Routing goes on." if receipt.error else _RECOVERED)
         self.error = receipt.error
         if receipt.error is None:
             self._take(batch, receipt)
@@ -146,5 +145,6 @@ class Recorder:
 
 
 def _size(row: Row) -> int:
-    conversation = row[5][1] if row[5] else None
-    return len(row[3] or "") + len(row[4] or "") + len(conversation or "")
+    _, _, _, text, system, served, _ = row
+    size = len(text or "") + len(system or "")
+    return size + len(served[0] or "") + len(served[1] or "") if served else size

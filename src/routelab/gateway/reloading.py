@@ -1,6 +1,7 @@
 """A server that swaps in new files without dropping a request, and keeps the old if they are bad."""
 
 import asyncio
+import gc
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from routelab.gateway.http import App, Exchange, HttpError, log
 from routelab.gateway.upstream import Upstream
 
 _POLL_SECONDS = 0.25
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""More than the rows that wait for one batch, which would otherwise be walked again and again."""
 
 
 class Loaded(Protocol):
@@ -58,10 +61,16 @@ class ReloadingApp(App, ABC, Generic[L]):
         self.loaded = loaded
 
     def admit(self, exchange: Exchange) -> None:
-        self.loaded.access.admit(exchange)
+        try:
+            self.loaded.access.admit(exchange)
+        except HttpError as error:  # Counted but not stored, so that a stranger cannot fill a disk.
+            self.metrics.add("denied", error.status)
+            raise
 
     async def start(self) -> None:
         self.upstream.open()
+        gc.freeze()  # Modules live for good, so no collection need walk them.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._watcher = asyncio.create_task(self._watch())
 
     async def stop(self) -> None:
@@ -99,9 +108,8 @@ class ReloadingApp(App, ABC, Generic[L]):
             await asyncio.sleep(_POLL_SECONDS)
             now = _stamps(self.loaded.watched)
             try:
-                if (
-                    now == before != self._stamps
-                ):  # A file that is still being written is left alone.
+                # A file that is still being written is left alone.
+                if now == before != self._stamps and not self._reloading.locked():
                     await self.reload()
                 await self.tick()
             except Exception:

@@ -7,8 +7,9 @@ from typing import Any
 
 import orjson
 
+from routelab.catalog.prices import Usage
 from routelab.core.errors import DataError
-from routelab.core.record import MAX_NAME_CHARS, MAX_TEXT_CHARS
+from routelab.core.record import MAX_NAME_CHARS, MAX_TEXT_CHARS, well_formed
 from routelab.core.request import Request
 from routelab.core.verdict import UNFAMILIAR, Outcome, Verdict
 from routelab.gateway.batches import Row, verdict_as_tuple
@@ -16,7 +17,7 @@ from routelab.gateway.forwarding import Answer
 from routelab.routing.callers import as_headers
 from routelab.routing.decision import Decision
 from routelab.routing.router import Router
-from routelab.routing.sessions import SWITCHYARD_HEADERS
+from routelab.routing.sessions import SESSION_HEADERS, SWITCHYARD_HEADERS
 
 _MOST_TOKENS = 2**53
 
@@ -26,7 +27,8 @@ class RowMaker:
         settings, self._stack = router.config.settings, router.stack
         self._cooling_until = router.state.cooling_until
         self._captures = settings.storage.capture_content
-        self._headers = frozenset((settings.session_affinity.header.lower(), *SWITCHYARD_HEADERS))
+        self._session_headers = (settings.session_affinity.header.lower(), *SESSION_HEADERS)
+        self._headers = frozenset((*self._session_headers, *SWITCHYARD_HEADERS))
         merged = router.stack.merged
         # One classifier with no threshold is its own merge.
         self._keeps_merged = len(merged) > 1 or any(it.thresholds for it in merged)
@@ -40,33 +42,23 @@ class RowMaker:
         status: int,
     ) -> Row:
         request = decision.request.as_sent or decision.request
+        headers = as_headers(request)
+        for name in self._headers.intersection(request.headers):
+            headers[name] = request.headers[name]
         text = system = conversation = facts = None
         try:
-            facts = self._facts(request)
+            facts = _facts(request, headers)
             if self._captures:
-                text, system, conversation = (
+                text, system = (
                     request.text[:MAX_TEXT_CHARS],
-                    request.system or None,
-                    request.conversation(),
+                    request.system[:MAX_TEXT_CHARS] or None,
                 )
-        except DataError:  # It is recorded as malformed, by its status.
+                conversation = request.conversation()
+        except DataError:  # It is malformed, as its status will show.
             pass
-        details: dict[str, Any] = {"explanation": decision.reason}
-        cooling = [name for name, until in self._cooling_until.items() if until > decision.now]
-        for name, value in (
-            ("cooling", cooling),
-            ("overrides", decision.overrides),
-            ("failures", answer.failures),
-            ("error", answer.broke),
-        ):
-            if value:
-                details[name] = value
-        target, usage = answer.target, answer.usage
-        tokens_in = (
-            None
-            if usage is None or usage.input_tokens is None
-            else usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
-        )
+        target, cost = answer.target, answer.cost
+        if answer.wasted and (cost is not None or target is None):
+            cost = (cost or 0.0) + answer.wasted
         served = (
             facts,
             conversation,
@@ -75,58 +67,78 @@ class RowMaker:
             *route,
             target and target.provider_name,
             target and target.model,
-            tokens_in and min(tokens_in, _MOST_TOKENS),
-            usage and usage.output_tokens and min(usage.output_tokens, _MOST_TOKENS),
-            answer.cost,
+            *_tokens(answer.usage),
+            cost,
             (time.time() - decision.now) * 1000,
-            orjson.dumps(details).decode(),
+            self._details(decision, answer),
         )
+        session = decision.pin_slot.session if decision.pin_slot else None
+        if session is None and headers:
+            session = next(filter(None, map(headers.get, self._session_headers)), None)
         verdicts = decision.classified.verdicts
         if verdicts and self._keeps_merged:
-            verdicts = verdicts + self._stack.merged_verdicts(decision.classified)
-        session = (
-            decision.pin_slot.session
-            if decision.pin_slot
-            else next(
-                filter(
-                    None,
-                    map(request.headers.get, sorted(self._headers.intersection(request.headers))),
-                ),
-                None,
-            )
-        )
-        return (
-            id_,
-            round(decision.now * 1e6),
-            session and session[:MAX_NAME_CHARS],
-            text,
-            system,
-            served,
-            self._verdicts(verdicts),
-        )
+            # What a caller stated is no classifier's answer, and could be any number of new labels.
+            stated = {
+                axis for axis, it in decision.classified.winners.items() if it.type == "provided"
+            }
+            merged = self._stack.merged_verdicts(decision.classified)
+            verdicts = verdicts + [it for it in merged if it.axis not in stated]
+        session = session and well_formed(session[:MAX_NAME_CHARS])
+        moment = round(decision.now * 1e6)
+        return id_, moment, session, text, system, served, self._verdicts(verdicts)
 
     def of_verdicts(self, id_: str, decision: Decision, verdicts: Iterable[Verdict]) -> Row:
         return id_, round(decision.now * 1e6), None, None, None, None, self._verdicts(verdicts)
 
-    def _facts(self, request: Request) -> str:
-        headers = {
-            name: request.headers[name] for name in self._headers.intersection(request.headers)
-        } | as_headers(request)
-        known = Request(request.body, headers) if headers else request
-        known.client = request.client
-        return known.facts(headers)
+    def _details(self, decision: Decision, answer: Answer) -> str:
+        details: dict[str, Any] = {"explanation": decision.reason}
+        if self._cooling_until:
+            cooling = [name for name, until in self._cooling_until.items() if until > decision.now]
+            details |= {"cooling": cooling} if cooling else {}
+        overrides, served = decision.overrides, answer.target
+        if served and decision.targets and served is not (first := decision.targets[0]):
+            failed = dict(answer.failures).get(first.name)
+            why = (
+                f"{first.name} failed with {failed}" if failed else f"{first.name} was rate limited"
+            )
+            overrides = [
+                *overrides,
+                {"type": "fallback", "from": first.name, "to": served.name, "why": why},
+            ]
+        if overrides:
+            details["overrides"] = overrides
+        if answer.failures:
+            details["failures"] = answer.failures
+        if answer.broke:
+            details["error"] = answer.broke
+        return orjson.dumps(details).decode()
 
     def _verdicts(self, verdicts: Iterable[Verdict]) -> list[tuple[Any, ...]]:
         return [verdict_as_tuple(it if self._captures else _without_text(it)) for it in verdicts]
+
+
+def _facts(request: Request, headers: dict[str, str]) -> str:
+    if not headers:
+        return request.facts()
+    known = Request(request.body, {name: it[:MAX_NAME_CHARS] for name, it in headers.items()})
+    known.client = request.client
+    return known.facts(sorted(headers))
+
+
+def _tokens(usage: Usage | None) -> tuple[int | None, int | None]:
+    if usage is None:
+        return None, None
+    sent, got = usage.input_tokens, usage.output_tokens
+    if sent is not None:
+        sent = min(sent + usage.cache_read_tokens + usage.cache_write_tokens, _MOST_TOKENS)
+    return sent, got and min(got, _MOST_TOKENS)
 
 
 def _without_text(verdict: Verdict) -> Verdict:
     """A model's reasoning, its reply and a provider's error may each quote the prompt."""
     if verdict.rationale in (None, UNFAMILIAR, "match", "no text"):  # A replay needs these.
         return verdict
-    kind = (
-        (verdict.rationale or "").partition(":")[0]
-        if verdict.unreached and verdict.outcome is Outcome.FAILED
-        else None
-    )
+    kind = None
+    if verdict.unreached and verdict.outcome is Outcome.FAILED:
+        kind = (verdict.rationale or "").partition(":")[0]
     return replace(verdict, rationale=kind)

@@ -1,18 +1,17 @@
 """Starting a server: everything that can be wrong is found before the port opens."""
 
-import gc
 import json
 import logging
 import os
+import signal
 import socket
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import uvicorn
 
-from routelab.config.loader import load_config
 from routelab.core.errors import ConfigError, DataError
-from routelab.core.locations import STORE_VARIABLE, store_location
 from routelab.gateway.http import App, log
 
 MAX_WORKERS = 64
@@ -24,44 +23,30 @@ def make_app() -> App:
     """Each worker builds its own, from settings in its environment."""
     _show_log()
     settings = json.loads(os.environ[_SETTINGS_VARIABLE])
-    app: App
     if "config" in settings:
         from routelab.gateway.proxy import Gateway
 
-        app = Gateway(Path(settings["config"]), settings["store"], settings["host"])
-    else:
-        from routelab.gateway.model_server import ModelServer
+        return Gateway(Path(settings["config"]), settings["store"], settings["host"])
+    from routelab.gateway.model_server import ModelServer
 
-        app = ModelServer(Path(settings.pop("model")), **settings)
-    gc.freeze()  # The config and the model live for good, so no collection need walk them.
-    return app
+    return ModelServer(Path(settings.pop("model")), **settings)
 
 
 def serve_config(path: Path, store: str | None, host: str, port: int, workers: int) -> None:
-    from routelab.gateway.proxy import access_of
+    from routelab.gateway.proxy import Gateway
     from routelab.store.database import Store
 
     _show_log()
-    config = load_config(path)
-    access_of(config, host)
-    storage = config.settings.storage
-    opened = Store(store_location(store or os.environ.get(STORE_VARIABLE) or storage.path))
-    with opened.write(create=True):
-        pass
-    opened.close()
-    for line in (*config.faults, *config.advice):
+    gateway = Gateway(path, store, host)
+    for line in gateway.loaded.warnings:
         log.warning(line)
-    if not storage.capture_content:
-        log.warning(
-            "storage.capture_content is off: no prompt is kept, so this traffic cannot be "
-            "labelled, replayed or trained on."
-        )
-    _serve(
-        {"config": str(path), "store": opened.location, "host": host},
-        port,
-        workers,
-        f"{path}, recording to {opened.name}",
-    )
+    opened = Store(gateway.store)
+    # Reading takes no lock, so another program's long write cannot hold up the start.
+    check = opened.read() if opened.path and opened.exists() else opened.write(create=True)
+    with closing(opened), check:
+        pass
+    settings = {"config": str(path), "store": gateway.store, "host": host}
+    _serve(gateway, settings, port, workers, f"{path}, recording to {opened.name}")
 
 
 def serve_model(
@@ -73,23 +58,20 @@ def serve_model(
     upstream: str | None,
     upstream_model: str | None,
 ) -> None:
+    from routelab.gateway.model_server import ModelServer
+
     if upstream is not None and not upstream.startswith(("http://", "https://")):
         raise DataError("--upstream is the whole URL of the service that this model replaces.")
-    settings = {
-        "model": str(folder),
-        "host": host,
-        "axis": axis,
-        "upstream": upstream,
-        "upstream_model": upstream_model,
-    }
-    _serve(settings, port, workers, str(folder))
+    _show_log()
+    options = {"axis": axis, "upstream": upstream, "upstream_model": upstream_model}
+    settings = {"model": str(folder), "host": host, **options}
+    _serve(ModelServer(folder, host, **options), settings, port, workers, str(folder))
 
 
-def _serve(settings: dict[str, Any], port: int, workers: int, what: str) -> None:
+def _serve(app: App, settings: dict[str, Any], port: int, workers: int, what: str) -> None:
     if not 1 <= workers <= MAX_WORKERS:
         raise DataError(f"--workers is {workers}. Give 1 to {MAX_WORKERS}.")
-    os.environ[_SETTINGS_VARIABLE] = json.dumps(settings)
-    app, host = make_app(), settings["host"]
+    os.environ[_SETTINGS_VARIABLE], host = json.dumps(settings), settings["host"]
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
@@ -98,9 +80,8 @@ def _serve(settings: dict[str, Any], port: int, workers: int, what: str) -> None
         raise ConfigError(
             f"Cannot listen on {host}, port {port}: {getattr(error, 'strerror', None) or error}"
         ) from None
-    log.info(
-        f"Serving {what} at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    )
+    shown = f"[{host}]" if ":" in host else host
+    log.info(f"Serving {what} at http://{shown}:{listener.getsockname()[1]}")
     config = uvicorn.Config(
         app if workers == 1 else f"{__name__}:make_app",
         factory=workers > 1,
@@ -116,7 +97,11 @@ def _serve(settings: dict[str, Any], port: int, workers: int, what: str) -> None
         timeout_graceful_shutdown=_SECONDS_TO_FINISH,
     )
     if workers == 1:
-        uvicorn.Server(config).run([listener])
+        server = uvicorn.Server(config)
+        # Once it has stopped, uvicorn raises the signal again, which would read as a failure.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
+        server.run([listener])
     else:
         from uvicorn.supervisors import Multiprocess
 

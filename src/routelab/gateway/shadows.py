@@ -16,6 +16,8 @@ from routelab.routing.decision import Decision
 from routelab.routing.router import Router
 
 OUT_OF_SERVICE = "out of service: it broke its bound in the audit"
+_FALSE_RETIREMENTS = 0.01
+"""The most chance that a model within its bounds is ever retired, over all its axes."""
 _SPOKE = (Outcome.ANSWERED, Outcome.ESCAPED)
 _NOT_CLASSIFIED = ("pin", "cache", "guardrail", "request")
 
@@ -45,7 +47,7 @@ class ServingAsker(LiveAsker):
 
 
 @dataclass(frozen=True)
-class _Audit:
+class Audit:
     model: Classifier
     teacher: Classifier
     share: float
@@ -58,7 +60,7 @@ class Shadows:
         self._router, self._asker, self._ledger = router, asker, router.state.ledger
         entries, named = router.config.settings.classifiers, router.stack.classifiers
         self._shadows = [(named[it.name], it.shadow) for it in entries if it.shadow]
-        self.audits = []
+        self.audits, self.warnings = [], []
         for entry in entries:
             if isinstance(entry, LocalEntry) and (audit := entry.config.audit):
                 model = named[entry.name]
@@ -69,12 +71,17 @@ class Shadows:
                 }
                 if audit.max_disagreement is not None:
                     bounds = dict.fromkeys(model.axes, audit.max_disagreement)
-                self.audits.append(_Audit(model, named[audit.teacher], audit.share, bounds))
+                self.audits.append(Audit(model, named[audit.teacher], audit.share, bounds))
+                if not bounds:
+                    self.warnings.append(
+                        f"The audit of {entry.name} only counts: the model has no bound on "
+                        "disagreeing with its teacher. Set audit.max_disagreement to hold it to one."
+                    )
 
     def __bool__(self) -> bool:
         return bool(self._shadows or self.audits)
 
-    def pick(self, decision: Decision) -> tuple[list[Classifier], list[_Audit]]:
+    def pick(self, decision: Decision) -> tuple[list[Classifier], list[Audit]]:
         if decision.decided_by in _NOT_CLASSIFIED or decision.status == 429:
             return [], []
         # One draw for all, so that two shadows see the same requests and can be compared.
@@ -92,7 +99,7 @@ class Shadows:
         return [it for it in dict.fromkeys(wanted) if it.name not in standing], audits
 
     async def run(
-        self, decision: Decision, classifiers: Sequence[Classifier], audits: Sequence[_Audit]
+        self, decision: Decision, classifiers: Sequence[Classifier], audits: Sequence[Audit]
     ) -> list[Verdict]:
         judgements = await self._asker.ask_all(classifiers, decision.request)
         fresh = [replace(verdict, sampled=True) for it in judgements for verdict in it.verdicts]
@@ -113,20 +120,25 @@ class Shadows:
         report: dict[str, dict[str, object]] = {}
         for audit in self.audits:
             for axis in audit.model.axes:
-                n, wrong = (
-                    self._ledger.totals.get((_account(audit, axis), it), 0) for it in ("n", "wrong")
-                )
-                if axis in audit.bounds and provably_above(audit.bounds[axis], wrong, n):
-                    self._asker.retired.add(audit.model.name)
+                account, totals = _account(audit, axis), self._ledger.totals
+                n, wrong = totals.get((account, "n"), 0), totals.get((account, "wrong"), 0)
+                if (bound := audit.bounds.get(axis)) is not None:
+                    # Kept apart from the counts, which audits still in flight may bring back down.
+                    broken = (account, f"over {bound}")
+                    level = _FALSE_RETIREMENTS / len(audit.bounds)
+                    if not totals.get(broken) and provably_above(bound, wrong, n, level):
+                        self._ledger.add(broken, 1)
+                    if totals.get(broken):
+                        self._asker.retired.add(audit.model.name)
                 report[f"{audit.model.name}/{axis}"] = {
                     "audited": int(n),
                     "disagreed": int(wrong),
-                    "bound": audit.bounds.get(axis),
+                    "bound": bound,
                 }
         return report
 
 
-def _account(audit: _Audit, axis: str) -> str:
+def _account(audit: Audit, axis: str) -> str:
     return f"audit:{audit.model.version}:{audit.teacher.version}:{axis}:{audit.model.thresholds.get(axis)}"
 
 

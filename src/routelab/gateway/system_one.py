@@ -6,6 +6,7 @@ from typing import Any
 from routelab.gateway.http import HttpError
 from routelab.gateway.questions import Match, Matcher
 from routelab.learn.model import Prediction
+from routelab.providers.wire import dig
 
 MAX_QUESTIONS = 400
 
@@ -18,15 +19,11 @@ def plan(matcher: Matcher, questions: Any) -> dict[str, tuple[str, Answerer]]:
         raise HttpError(422, f'"questions" must be a map of 1 to {MAX_QUESTIONS} questions')
     planned: dict[str, tuple[str, Answerer]] = {}
     for name, question in questions.items():
-        kind, criteria = (
-            (question.get("type"), question.get("criteria"))
-            if isinstance(question, dict)
-            else (None, None)
-        )
+        kind, criteria = dig(question, "type"), dig(question, "criteria")
         if kind == "choice" and isinstance(criteria, dict):
             if match := matcher.choice(name, criteria):
                 planned[name] = match.axis, _choice(match)
-        elif kind == "score" and isinstance(criteria, list):
+        elif kind == "score" and isinstance(criteria, list) and None not in criteria:
             if match := matcher.score(name, criteria):
                 planned[name] = match.axis, _score(match, criteria)
         elif kind == "noul":

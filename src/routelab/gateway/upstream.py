@@ -1,48 +1,64 @@
-"""The hop to providers, on pyreqwest: httpx would cost ten times what routing does."""
+"""The hop to providers, on wreq.
 
-from collections.abc import Mapping
+httpx would cost ten times what routing does, and pyreqwest cannot abort a call that is still
+waiting for its reply, so a client who left would go on paying.
+"""
+
+import os
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
 from datetime import timedelta
 from functools import lru_cache
+from pathlib import Path
 
-from pyreqwest.client import Client, ClientBuilder
-from pyreqwest.exceptions import NetworkError, PyreqwestError
-from pyreqwest.request import StreamRequest
-from pyreqwest.response import Response
+from wreq import Client, Response, exceptions, redirect
+from wreq.runtime import Runtime
 
 from routelab.providers.transport import Reply, TransportError
 
 MAX_REPLY_BYTES = 64 * 2**20
-_READ_AHEAD_BYTES = 2**20
+TIMED_OUT = "timed out"
+_PASSING = (
+    exceptions.BodyError,
+    exceptions.ConnectionError,
+    exceptions.ConnectionResetError,
+    exceptions.DecodingError,
+    exceptions.ProxyConnectionError,
+    exceptions.RequestError,
+)
+_FAULTS = (*_PASSING, exceptions.BuilderError, exceptions.TimeoutError, exceptions.TlsError)
 
 _duration = lru_cache(maxsize=64)(lambda seconds: timedelta(seconds=seconds))
 
 
 class Upstream:
-    """Also the transport of the gateway's classifier calls."""
+    """Also the transport of the gateway's classifier calls. Every fault is a TransportError."""
 
     def __init__(self) -> None:
-        self._clients: dict[float | None, Client] = {}
+        self._client: Client | None = None
 
-    def open(self, pause: float | None = None) -> Client:
-        """`pause` is the longest silence allowed inside a reply."""
-        if (client := self._clients.get(pause)) is None:
-            # A redirect would carry the provider's key to wherever it points.
-            builder = (
-                ClientBuilder()
-                .follow_redirects(False)
-                .error_for_status(False)
-                .user_agent("routelab")
+    def open(self) -> Client:
+        if self._client is None:
+            authorities = os.environ.get("SSL_CERT_FILE")
+            self._client = Client(
+                runtime=Runtime(workers=1, work_steal=False),
+                # A redirect would carry the provider's key to wherever it points.
+                redirect=redirect.Policy.none(),
+                user_agent="routelab",
+                tls_verify=Path(authorities) if authorities else True,
             )
-            client = self._clients[pause] = (
-                builder.read_timeout(_duration(pause)) if pause else builder
-            ).build()
-        return client
+        return self._client
 
-    def stream(
+    async def stream(
         self, url: str, headers: Mapping[str, str], content: bytes, pause: float
-    ) -> StreamRequest:
-        request = self.open(pause).post(url).headers(headers).body_bytes(content)
-        return request.streamed_read_buffer_limit(0).build_streamed()
+    ) -> Response:
+        """`pause` is the longest silence allowed. Read the body with `chunks` or `whole`."""
+        try:
+            return await self.open().post(
+                url, headers=headers, body=content, read_timeout=_duration(pause)
+            )
+        except _FAULTS as error:
+            raise _failure(error) from None
 
     async def post(
         self,
@@ -53,40 +69,66 @@ class Upstream:
         seconds: float | None = None,
     ) -> Reply:
         try:
-            request = (
-                self.open()
-                .post(url)
-                .headers(headers)
-                .body_bytes(content)
-                .streamed_read_buffer_limit(_READ_AHEAD_BYTES)
-            )
-            async with (
-                request.timeout(_duration(seconds)) if seconds else request
-            ).build_streamed() as response:
-                return await whole(response, limit)
-        except (PyreqwestError, ValueError) as error:
-            raise failure(error) from None
+            send = self.open().post
+            if seconds is None:
+                response = await send(url, headers=headers, body=content)
+            else:
+                response = await send(
+                    url, headers=headers, body=content, timeout=_duration(seconds)
+                )
+        except _FAULTS as error:
+            raise _failure(error) from None
+        return await whole(response, limit)
 
     async def close(self) -> None:
-        for client in self._clients.values():
-            await client.close()
-        self._clients.clear()
+        if self._client is not None:
+            self._client.close()
+            self._client = None
+
+
+def is_events(response: Response) -> bool:
+    kind = bytes(response.headers.get("content-type") or b"")
+    return response.status.as_int() == 200 and b"json" not in kind
+
+
+async def chunks(response: Response) -> AsyncGenerator[bytes]:
+    """Closing this before its end drops the connection, which stops the provider's work."""
+    try:
+        async with response.stream() as parts:
+            async for part in parts:
+                if isinstance(part, memoryview):  # Else it is a trailer.
+                    yield bytes(part)
+    except _FAULTS as error:
+        raise _failure(error) from None
 
 
 async def whole(response: Response, limit: int = MAX_REPLY_BYTES) -> Reply:
-    status = response.status
-    headers: Mapping[str, str] = {} if status == 200 else dict(response.headers.items())
-    declared = response.get_header("content-length")
-    if declared is not None and int(declared) <= limit:
-        return Reply(status, headers, bytes(await response.bytes()))
-    body, reader = bytearray(), response.body_reader
-    while (chunk := await reader.read_chunk()) is not None:
-        body += chunk
-        if len(body) > limit:
-            return Reply(status, headers, None)
+    headers = {}
+    if (status := response.status.as_int()) != 200:
+        headers = {str(name, "latin-1"): str(it, "latin-1") for name, it in response.headers}
+    if (declared := response.content_length) is not None and declared <= limit:
+        try:
+            return Reply(status, headers, bytes(await response.bytes()))
+        except _FAULTS as error:
+            raise _failure(error) from None
+    body = bytearray()
+    async with aclosing(chunks(response)) as parts:
+        async for part in parts:
+            body += part
+            if len(body) > limit:
+                return Reply(status, headers, None)
     return Reply(status, headers, bytes(body))
 
 
-def failure(error: Exception) -> TransportError:
+def _failure(error: Exception) -> TransportError:
     """The kind of fault alone: the library's own message quotes the URL, which may hold a key."""
-    return TransportError(type(error).__name__, isinstance(error, NetworkError))
+    if isinstance(error, exceptions.TimeoutError) or "TimedOut" in str(error):
+        return TransportError(TIMED_OUT, passing=False)
+    if isinstance(error, exceptions.BuilderError):
+        return TransportError("its endpoint or a header is not valid", passing=False)
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return TransportError("its certificate is not trusted", passing=False)
+    unreached = isinstance(error, exceptions.ConnectionError | exceptions.ProxyConnectionError)
+    return TransportError(
+        "no connection" if unreached else "connection lost", isinstance(error, _PASSING)
+    )

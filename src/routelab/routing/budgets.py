@@ -70,9 +70,11 @@ class Budgets:
                 share = f"{used / budget.limit:.0%} used" if used < budget.limit else "used up"
                 decision.warnings.append(f"Note that {_describe(budget)} is {share}.")
 
-    def charge(self, decision: Decision, target: Target | None, cost: float | None) -> None:
-        """Count a served request; or, with no target, what its classifiers cost."""
-        amounts = {"spend": cost or 0.0, "requests": 0.0 if target is None else 1.0}
+    def charge(
+        self, decision: Decision, target: Target | None, cost: float | None, requests: int = 0
+    ) -> None:
+        """With no target, it is what classifiers cost, which only global budgets see."""
+        amounts = {"spend": cost or 0.0, "requests": requests}
         covering = (
             self._covering(decision, target)
             if target

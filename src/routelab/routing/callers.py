@@ -16,6 +16,7 @@ ROUTING_FIELDS = frozenset(
 """Fields of a body that are meant for the router, and that a provider would refuse."""
 _ALL_FIELDS = frozenset(name for names in _BODY_FIELDS.values() for name in names)
 HEADERS = {key: f"x-{key.replace('_', '-')}" for key in (*CALLER_KEYS, "task_type")}
+_ALL_HEADERS = frozenset(HEADERS.values())
 
 
 def stated(request: Request, key: str) -> str | None:
@@ -30,6 +31,6 @@ def stated(request: Request, key: str) -> str | None:
 
 def as_headers(request: Request) -> dict[str, str]:
     """All that the request states, in the form in which it is stored."""
-    if not request.headers and _ALL_FIELDS.isdisjoint(request.body):
+    if _ALL_HEADERS.isdisjoint(request.headers) and _ALL_FIELDS.isdisjoint(request.body):
         return {}
     return {header: value for key, header in HEADERS.items() if (value := stated(request, key))}

@@ -106,8 +106,15 @@ class Router:
                 decision.refuse(refusal)
         return decision
 
+    def begin(self, request: Request, now: float | None = None) -> Decision:
+        return Decision(request, time.time() if now is None else now, task_axis=self._task_axis)
+
     async def decide(self, request: Request, asker: Asker, now: float | None = None) -> Decision:
-        decision = Decision(request, time.time() if now is None else now, task_axis=self._task_axis)
+        return await self.resolve(self.begin(request, now), asker)
+
+    async def resolve(self, decision: Decision, asker: Asker) -> Decision:
+        """Fills in a decision from `begin`. If it is cancelled, that holds what was paid for."""
+        request = decision.request
         try:
             if self._has_budgets:
                 self._budgets.block_early(decision)
@@ -120,14 +127,17 @@ class Router:
             decision.refuse(refusal)
         except DataError as error:
             decision.refuse(RefusedError(400, str(error), "request", "invalid_request"))
-        if self._has_budgets:
-            costs = {it.classifier: it.cost_usd for it in decision.classified.verdicts}
-            self.charge(decision, costs.values())
+        finally:
+            if self._has_budgets:
+                costs = {it.classifier: it.cost_usd for it in decision.classified.verdicts}
+                self.charge(decision, costs.values())
         return decision
 
-    def charge(self, decision: Decision, costs: Iterable[float | None]) -> None:
-        """Count what was spent for a request besides its answer. Only global budgets see it."""
-        self._budgets.charge(decision, None, sum(filter(None, costs)))
+    def charge(
+        self, decision: Decision, costs: Iterable[float | None], target: Target | None = None
+    ) -> None:
+        """Count what was spent for a request besides its answer."""
+        self._budgets.charge(decision, target, sum(filter(None, costs)))
 
     def served(
         self,
@@ -138,7 +148,7 @@ class Router:
     ) -> None:
         """Note that `target` answered: pin the conversation, count the cost and keep the reply."""
         if self._has_budgets:
-            self._budgets.charge(decision, target, cost)
+            self._budgets.charge(decision, target, cost, requests=1)
         if reply is not None and self._cache and decision.cache_key and decision.cached is None:
             self._cache.put(decision.cache_key, target, reply, decision.now)
         if (slot := decision.pin_slot) is None:

@@ -14,7 +14,7 @@ MAX_PINS = 100_000
 """Past this, the pin that has been idle longest is dropped."""
 _SHORTEST_OPENER_BYTES = 16
 _CODEX_HEADER = "x-codex-turn-metadata"
-_SESSION_HEADERS = (
+SESSION_HEADERS = (
     "x-switchyard-session-id",
     "x-claude-code-session-id",
     "x-nemo-relay-session-id",
@@ -23,7 +23,7 @@ _SESSION_HEADERS = (
 _SUBAGENT_HEADER, _AGENT_HEADER = "x-switchyard-is-subagent", "x-switchyard-agent-id"
 _CLAUDE_AGENT_HEADER = "x-claude-code-agent-id"
 SWITCHYARD_HEADERS = (
-    *_SESSION_HEADERS,
+    *SESSION_HEADERS,
     "session-id",
     _SUBAGENT_HEADER,
     _AGENT_HEADER,
@@ -66,6 +66,11 @@ class Pins:
         if self.changes is not None:
             self.changes[key] = pin
 
+    def drop_expired(self, now: float) -> None:
+        """From the longest idle, up to the first that still holds."""
+        while self._held and next(iter(self._held.values())).expires_at <= now:
+            self._held.popitem(last=False)
+
     def adopt(self, key: str, pin: Pin | None) -> None:
         """Take a pin that another process made."""
         self._held.pop(key, None)
@@ -94,7 +99,7 @@ def is_subagent(request: Request) -> bool:
 
 def switchyard_session(request: Request, message_hash: bool) -> str | None:
     headers = request.headers
-    session = next(filter(None, map(headers.get, _SESSION_HEADERS)), None)
+    session = next(filter(None, map(headers.get, SESSION_HEADERS)), None)
     if session is None and _CODEX_HEADER in headers:
         with suppress(ValueError, AttributeError, RecursionError):
             session = str(json.loads(headers[_CODEX_HEADER]).get("session_id") or "") or None
