@@ -118,7 +118,8 @@ def test_the_luck_of_the_best_of_many_is_not_reported(lab, tmp_path):
     fill(lab, tmp_path, {name: zip(labels, it, strict=True) for name, it in guesses.items()})
     result = lab.tune_routes(write_config(tmp_path, CONFIG))
     assert result.to_dict()["held_out"]["loss_per_1000"] > result.frame["loss_per_1000"].min()
-    assert result.snippet.startswith("# Add coin")
+    assert result.snippet.startswith("# Make coin")
+    assert "price of its verdicts" in result.conclusion()
 
 
 def test_a_threshold_in_the_config_holds_only_for_its_own_classifier(lab, tmp_path):

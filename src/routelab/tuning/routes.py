@@ -13,7 +13,7 @@ from routelab.config.editing import set_value
 from routelab.config.loader import Config
 from routelab.config.routers import JudgeOptions
 from routelab.core import wording as say
-from routelab.core.errors import DataError, TooLittleDataError
+from routelab.core.errors import ConfigError, DataError, TooLittleDataError
 from routelab.core.progress import Progress
 from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.design import Design, Flags, Floats
@@ -83,7 +83,11 @@ class Routes(Result):
         self.notes = self._remarks
         self._rows = [self._measure(it) for it in self._contenders]
         self._choose()
-        self._snippet = self._change()
+        try:
+            self._snippet = self._change()
+        except ConfigError as error:
+            self._remarks.append(f"The change cannot be given as a diff. {error}")
+            self._snippet = self._to_do_by_hand()
 
     def _caveats(self, by_default: bool, labelled: int) -> list[str]:
         trips = self._trips
@@ -200,7 +204,7 @@ class Routes(Result):
         text, name = config.text, contender.name.partition("@")[0]
         if contender.judged is not None:
             if name not in stack.classifiers or self._axis not in stack.named(name).axes:
-                return self._to_do_by_hand(name)
+                return self._to_do_by_hand()
             if stack.named(name).version not in (contender.judged.versions or [None])[-1:]:
                 self._remarks.append(
                     f"The verdicts of {name} are not known to come from its version in the config."
@@ -210,11 +214,14 @@ class Routes(Result):
             text = sweep.bound.written(text, value)
         return patch(config, text) if text != config.text else ""
 
-    def _to_do_by_hand(self, name: str) -> str:
-        lines = [f"Add {say.shorten(name, 80)} as the only classifier on {self._axis}."]
+    def _to_do_by_hand(self) -> str:
+        lines = []
+        if self._chosen.contender.judged:
+            name = say.shorten(self.classifier, 80)
+            lines.append(f"Make {name} the only classifier on {self._axis}.")
         if sweep := self._chosen.sweep:
             lines.append(f"In rule {sweep.bound.name}, set {sweep.bound.sign}: {self.bound:g}.")
-        return "".join(f"# {it}\n" for it in lines)
+        return "".join(f"# {say.shorten(it, 200)}\n" for it in lines)
 
     def _put_in_charge(self, name: str) -> str:
         """The config's text with this classifier as the only one that is heard on the axis."""
@@ -299,6 +306,8 @@ class Routes(Result):
             sentences.append(
                 f"Against the config as it stands it saves {_dollars(held, 'saving_per_1000')}{doubt}."
             )
+        if contender.judged and math.isnan(own["asking_per_1000"]):
+            sentences.append("That leaves out the price of its verdicts, which is not known.")
         return " ".join(sentences)
 
     def _data(self) -> dict[str, Any]:
