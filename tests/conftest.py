@@ -22,6 +22,11 @@ def shared():
     return folder
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    os.environ["ROUTELAB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def no_default_store(monkeypatch):
     monkeypatch.delenv("ROUTELAB_STORE", raising=False)

@@ -91,3 +91,10 @@ def test_the_answer_no_follows_its_label(lab, tmp_path):
     lab.import_(write_rows(tmp_path / "rows.jsonl", rows))
     lab.rename_label("urgent", "now")
     assert lab.compare().to_dict()["classifiers"][0]["accuracy"] == 1
+
+
+def test_a_rename_reaches_a_set_that_arrives_later(lab, rows, tmp_path):
+    lab.rename_label("a", "z", axis="tags")
+    later = {"id": "later", "text": "later", "axis": "tags", "label": ["a", "new"]}
+    lab.import_(write_rows(tmp_path / "later.jsonl", [later]))
+    assert lab.labels("tags")["label"].iloc[-1] == '["new", "z"]'

@@ -25,7 +25,7 @@ from routelab.store.draws import draws_of, note_imported_labels
 from routelab.store.labels import append_new_labels
 from routelab.store.names import Names
 from routelab.store.queries import Axis, Window
-from routelab.store.renaming import check_name, settle_sets
+from routelab.store.renaming import check_name
 from routelab.store.schema import SKIPPED
 
 _COLUMNS = ("label", "text", "axis", "item")
@@ -128,7 +128,7 @@ def read_sheet(
         connection, rows.assign(source=source, labelled_at=labelled_at, chance=np.nan), now
     )
     skipped_before = _skipped(connection, axes)
-    note_imported_labels(connection, rows.assign(is_new=appended.is_new))
+    note_imported_labels(connection, rows.assign(is_new=appended.is_new), is_sheet=True)
     skipped = len(_skipped(connection, axes) - skipped_before)
     new = int(appended.is_new.sum())
     return Imported(new, appended.corrected, appended.superseded, blank, skipped)
@@ -209,7 +209,5 @@ def _offered(
         ]
         ending = f"Nothing was stored. Correct {count(len(typos), 'label')}, or give --new-labels."
         raise DataError("\n".join([*lines, ending]))
-    for axis in choices:
-        settle_sets(connection, axis)
     rows = [(*slot, value) for slot, (_, value) in offered.items()]
     return pd.DataFrame(rows, columns=["item_id", "axis_id", "value_id"])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import httpx
 
 from routelab.classifiers.base import Classifier
+from routelab.classifiers.remote import Remote
 from routelab.core.progress import Progress
 from routelab.core.verdict import Verdict
 from routelab.providers.client import Client
@@ -14,7 +15,7 @@ from routelab.providers.transport import HttpxTransport
 from routelab.runs.calls import DEFAULT_CONCURRENCY, DEFAULT_RETRIES, PaidCalls, for_each
 from routelab.runs.spending import Spending, StopRunError
 from routelab.store.database import Store
-from routelab.store.runs import StoredItem
+from routelab.store.runs import StoredItem, call_key
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,10 @@ class Trial:
                 self.stopped = str(stop)
             self.progress.advance()
 
+        if isinstance(classifier, Remote) and not repeat:
+            self.calls.look_up(
+                call_key(classifier.version, classifier.read(it.request)) for it in items
+            )
         self.progress.start(f"Asking {classifier.name}", len(items))
         await for_each(range(len(items)), work, self.concurrency)
         return answers

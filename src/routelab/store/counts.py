@@ -70,4 +70,5 @@ def label_counts(connection: Connection, window: Window) -> pd.DataFrame:
     query = select(*keys, func.count(labels.c.value_id).label("labels")).where(~superseded.exists())
     rows = fetch(connection, window.narrow(query.group_by(*keys), labels))
     named = rows.assign(axis=rows["axis_id"].map(_axis_names(connection)))
-    return named.loc[rows["labels"] > 0, ["axis", "source", "labels"]].astype({"labels": int})
+    counted = named.loc[rows["labels"] > 0, ["axis", "source", "labels"]].astype({"labels": int})
+    return counted.sort_values(["axis", "source"], ignore_index=True)

@@ -79,11 +79,13 @@ def _refresh_chances(connection: Connection, axis_id: int) -> None:
         )
 
 
-def note_imported_labels(connection: Connection, offered: pd.DataFrame) -> None:
+def note_imported_labels(
+    connection: Connection, offered: pd.DataFrame, *, is_sheet: bool = False
+) -> None:
     """Settle the draws that an import has labelled.
 
-    `offered` has `item_id`, `axis_id` and `is_new`; a labelling sheet's rows also have `value_id`.
-    Any other table counts as the queue's work only if it looks like it. Otherwise it was made
+    `offered` has `item_id`, `axis_id` and `is_new`.
+    A table that is not a labelling sheet counts as the queue's work only if it looks like it. Otherwise it was made
     without regard to the queue, so its items speak only for themselves.
     """
     for axis_id in offered["axis_id"].unique().tolist():
@@ -94,7 +96,7 @@ def note_imported_labels(connection: Connection, offered: pd.DataFrame) -> None:
             continue
         answered = drawn["item_id"][named & (drawn["state"] != LABELLED)].unique()
         blank = _left_blank(drawn, answered)
-        if "value_id" in rows or _follows_the_queue(connection, rows, drawn[named], len(blank)):
+        if is_sheet or _follows_the_queue(connection, rows, drawn[named], len(blank)):
             set_state(connection, axis_id, blank, SKIPPED)
             set_state(connection, axis_id, answered, LABELLED)
         else:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sqlalchemy import BigInteger, Connection, Select, Table, case, cast, func, select, text
 
 from routelab.core.errors import DataError, suggest
-from routelab.core.verdict import DEFAULT_AXIS, MERGED, label_key
+from routelab.core.verdict import DEFAULT_AXIS, MERGED, SET_AXES, decode_set, encode_set, label_key
 from routelab.store import schema
 from routelab.store.bulk import fetch, fetch_among
 from routelab.store.labels import HISTORY, current
@@ -101,11 +101,20 @@ def find_axis(connection: Connection, name: str | None) -> Axis:
 def label_names(connection: Connection, axis: Axis | None = None) -> dict[int, str]:
     """The name that each id has today. Labels that were merged share one."""
     table, target = schema.label_names, schema.label_names.alias()
-    query = select(table.c.id, func.coalesce(target.c.name, table.c.name)).order_by(table.c.id)
-    query = query.outerjoin(target, target.c.id == table.c.merged_into)
+    query = select(*table.c["id", "axis_id", "key"], func.coalesce(target.c.name, table.c.name))
+    query = query.outerjoin(target, target.c.id == table.c.merged_into).order_by(table.c.id)
     if axis is not None:
         query = query.where(table.c.axis_id == axis.id)
-    return {id_: name for id_, name in connection.execute(query)}  # noqa: C416
+    rows = connection.execute(query).all()
+    today = {(axis_id, key): name for _, axis_id, key, name in rows}
+    set_axes = {it.id for it in list_axes(connection) if it.name in SET_AXES}
+    # A set is named by its members, so a rename reaches combinations that arrive after it too.
+    return {
+        id_: encode_set(today.get((axis_id, label_key(it)), it) for it in decode_set(name))
+        if axis_id in set_axes and name.startswith("[")
+        else name
+        for id_, axis_id, _, name in rows
+    }
 
 
 def model_versions(connection: Connection) -> dict[int, str]:

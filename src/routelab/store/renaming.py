@@ -1,10 +1,10 @@
 """Renaming and merging labels. Stored rows keep their ids, so all history follows at once."""
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from routelab.core.errors import DataError, suggest
 from routelab.core.record import MAX_NAME_CHARS, well_formed
-from routelab.core.verdict import SET_AXES, decode_set, encode_set, label_key
+from routelab.core.verdict import SET_AXES, decode_set, label_key
 from routelab.store import queries
 from routelab.store.names import Names
 from routelab.store.queries import Axis
@@ -53,25 +53,7 @@ def rename_label(connection: Connection, axis: Axis, old: str, new: str) -> bool
     _point(connection, axis, old, new)
     if f"not {old_key}" in today:  # The answer "no" to a question about the label.
         _point(connection, axis, f"not {old}", f"not {new}")
-    settle_sets(connection, axis)
     return new_key in keys - {old_key}
-
-
-def settle_sets(connection: Connection, axis: Axis) -> None:
-    """Make each stored set of labels stand for the set of its members' names today."""
-    if axis.name not in SET_AXES:
-        return
-    today, shown = queries.renamings(connection, axis), queries.label_names(connection, axis)
-    query = select(*label_names.c["id", "name"]).where(label_names.c.axis_id == axis.id)
-    names = Names(connection)
-    for id_, written in connection.execute(query).all():
-        if not _is_set(written, axis.name):
-            continue
-        renamed = encode_set(today.get(label_key(it), it) for it in decode_set(written))
-        if renamed != shown[id_]:
-            target = names.label(axis.name, renamed)
-            _update(connection, id_, merged_into=target)
-            _update(connection, target, merged_into=None, name=renamed)
 
 
 def _is_set(name: str, axis: str) -> bool:

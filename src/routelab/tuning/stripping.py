@@ -22,7 +22,7 @@ from routelab.core.verdict import Outcome, Verdict
 from routelab.core.wording import listing
 from routelab.runs.inputs import as_classified
 from routelab.runs.trial import Trial
-from routelab.store.runs import StoredItem, call_key, in_random_order
+from routelab.store.runs import StoredItem, in_random_order
 
 _FIRST_BATCH = 2
 
@@ -46,11 +46,6 @@ class _Change:
 
     async def compare(self, trial: Trial, axis: str, batch: slice) -> None:
         if items := self.items[batch]:
-            if isinstance(self.old, Remote):
-                both = (self.old, self.new)
-                trial.calls.look_up(
-                    call_key(it.version, it.read(item.request)) for it in both for item in items
-                )
             before = await trial.ask(self.old, items)
             known = [(it, old) for it, old in zip(items, before, strict=True) if _answer(old, axis)]
             after = await trial.ask(self.new, [item for item, _ in known])
