@@ -162,7 +162,7 @@ def test_fixes_breaks_cost_and_idle_rules(lab, tmp_path):
     assert found["cost_after_usd"] - found["cost_before_usd"] == pytest.approx(tokens * 7e-6)
     assert found["never_fired"] == ["rules/2"]
     assert result.flips["text"][0] == "a python bit me"
-    assert result.plot().get_title(loc="left") or result.plot().get_title()
+    assert [bar.get_width() for bar in result.plot().patches] == [3]
     with Workbench(lab.store.location, include_text=False, progress=False) as discreet:
         quiet = discreet.replay(new, old)
         assert "python" not in f"{quiet!r}{quiet.to_dict()}{quiet.flips.to_csv()}"

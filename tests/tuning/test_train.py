@@ -3,6 +3,7 @@
 import json
 import re
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import yaml
@@ -126,6 +127,7 @@ def test_few_rows_and_one_label(lab, tmp_path, rows, labels):
     assert "nan" not in repr(trained)
     assert trained.plot() is not None
     assert trained.plot_learning_curve() is not None
+    plt.close("all")
     assert len(trained.likely_label_errors()) <= rows
     assert len(cli("predict", tmp_path / "model", path, "--store", store).out.splitlines()) == rows
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from routelab.analysis.evidence import Evidence, Judged
 from routelab.analysis.result import Result, interval_of, with_interval
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_BOUNDARIES, _MOST_WORDS = 10, 5
+_FILLER = ENGLISH_STOP_WORDS - {"how", "what", "when", "where", "which", "who", "why", "you"}
+"""These mark whichever label has the longer prompts."""
 
 
 class Boundaries(Result):
@@ -62,7 +65,7 @@ class Boundaries(Result):
         ]
         self.notes = [
             "Keywords were chosen on one part of the labels, and their precision measured on another. "
-            "The change leaves out any that clearly fell short there."
+            "The change has only those that held up there."
         ] * bool(self._keywords)
 
     def _find_confusions(self, judged: Judged) -> None:
@@ -119,7 +122,7 @@ class Boundaries(Result):
             )
 
         ranked = sorted(
-            (term for term, n in mine.items() if n > 1 and sureness(term) > 0),
+            (it for it, n in mine.items() if n > 1 and it not in _FILLER and sureness(it) > 0),
             key=lambda term: (-sureness(term), term),
         )
         return self._texts.quote(", ".join(ranked[:_MOST_WORDS]))
@@ -143,7 +146,8 @@ class Boundaries(Result):
         return keywords_change(self._evidence, shown, self._stack)
 
     def _conclude(self) -> str:
-        suggested = f"{say.count(len(self._keywords), 'keyword')} can be suggested from the labels."
+        held = sum(it.held_up for it in self._suggested)
+        suggested = f"{say.count(len(self._keywords), 'keyword')} came from the labels; {held:,} held up on others."
         if self._judged is None:
             return suggested
         if not self._rows:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from routelab.config.loader import Config
+from routelab.config.routers import AliasAffinity
 from routelab.config.schema import Member
 from routelab.core.hashing import text_hash
 from routelab.core.request import Request
@@ -116,48 +117,54 @@ class Conversations:
         self._served: dict[str, dict[tuple[str, str], None]] = {}
         self._capped = _capped(router.config)
 
-    def place(self, passage: Passage) -> tuple[Request, PinSlot | None]:
-        """The request to decide on, and where its pin is kept."""
-        request, was = passage.request, passage.recorded
-        alias = self._settings.aliases.get(request.model)
-        own = alias.affinity if alias else None
-        if passage.session is not None:
-            # A session that was told from the opener's hash cannot be told again without the text.
-            header = _SWITCHYARD_HEADER if own else self._header
+    def place(self, passage: Passage) -> Request:
+        """The request to decide on."""
+        request = passage.request
+        if passage.session is None:
+            return request
+        own = self._own_affinity(request)
+        # A session that was told from the opener's hash cannot be told again without the text.
+        if (header := _SWITCHYARD_HEADER if own else self._header) not in request.headers:
             request = _like(request, headers={header: passage.session, **request.headers})
-            if own and was.decided_by == "pin" and not passage.has_text:
-                request.turns = [*request.turns, {"role": "assistant"}]
-            elif self._guesses_thread(passage):
-                request.system = self._thread(passage)
-        return request, pin_slot(request, self._settings.session_affinity, own)
+        if own and passage.recorded.decided_by == "pin" and not passage.has_text:
+            return _like(request, turns=[*request.turns, {"role": "assistant"}])
+        if self._guesses_thread(passage):
+            return _like(request, system=self._thread(passage))
+        return request
+
+    def slot_of(self, request: Request) -> PinSlot | None:
+        return pin_slot(request, self._settings.session_affinity, self._own_affinity(request))
 
     def resume(self, passage: Passage, slot: PinSlot) -> None:
         """Give a conversation that began before the stored traffic the pin that it had."""
         was = passage.recorded
-        if slot.key not in self._seen and was.decided_by == "pin" and was.provider and was.model:
+        if slot.key not in self._seen and was.provider and was.model:
             route = ((was.provider, was.model, dict[str, object]()),)
             self._pins.put(slot.key, Pin(passage.request.model, route, passage.at + 1))
-        self._seen.add(slot.key)
 
     def carry_on(self, passage: Passage, request: Request, decision: Decision | None) -> None:
         """Have the pin kept where the next turn will look for it."""
-        was = passage.recorded
+        was, slot = passage.recorded, decision.pin_slot if decision else None
+        if own_slot := slot or self.slot_of(request):
+            self._seen.add(own_slot.key)
         if not (passage.session and was.served_model and self._guesses_thread(passage)):
             return
-        thread = f"{was.served_provider}/{was.served_model}"
-        slot = pin_slot(_like(request, system=thread), self._settings.session_affinity, None)
-        if slot is not None and was.decided_by != "budget":
-            self._seen.add(slot.key)
-            route = was.served_provider or "", was.served_model
+        route = was.served_provider or "", was.served_model
+        moved = self.slot_of(_like(request, system="/".join(route)))
+        if moved is not None and was.decided_by != "budget":
+            self._seen.add(moved.key)
             self._served.setdefault(passage.session, {})[route] = None
-            if decision is not None and decision.pin_slot is not None:
-                decision.pin_slot = slot
+            if decision is not None and slot is not None:
+                decision.pin_slot = moved
+
+    def _own_affinity(self, request: Request) -> AliasAffinity | None:
+        alias = self._settings.aliases.get(request.model)
+        return alias.affinity if alias else None
 
     def _guesses_thread(self, passage: Passage) -> bool:
         if not self._follows_record or passage.knows_system or passage.recorded.status is None:
             return False
-        alias = self._settings.aliases.get(passage.request.model)
-        return alias is None or alias.affinity is None
+        return self._own_affinity(passage.request) is None
 
     def _thread(self, passage: Passage) -> str:
         """System prompts tell a session's threads apart. Without them, their recorded routes do."""

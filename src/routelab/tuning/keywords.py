@@ -32,8 +32,8 @@ class Keyword(NamedTuple):
     """On the development split, which had no say in choosing it."""
 
     @property
-    def is_refuted(self) -> bool:
-        return self.precision.high < _LEAST_PRECISION
+    def held_up(self) -> bool:
+        return self.precision.value >= _LEAST_PRECISION
 
 
 def lowered(part: Part) -> list[str]:
@@ -84,7 +84,7 @@ def keywords_change(
     """A diff of the config's heuristic on this axis, or a new one to paste."""
     groups: dict[str, list[str]] = {}
     for it in keywords:
-        if not it.is_refuted:
+        if it.held_up:
             groups.setdefault(Verbatim(it.label), []).append(Verbatim(it.word))
     if not groups:
         return ""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from routelab.catalog.prices import Usage, cost_of
 from routelab.config.loader import Config
+from routelab.core.request import Request
 from routelab.core.sync import finish
 from routelab.providers.targets import Target
 from routelab.routing.decision import Decision, RefusedError
@@ -73,8 +74,8 @@ class Replayer:
 
     def replay(self, passage: Passage, asker: StoredAsker) -> Outcome | None:
         """None if the route depends on a verdict or a text that is not stored."""
-        request, slot = self._conversations.place(passage)
-        self._catch_up(passage, slot)
+        request = self._conversations.place(passage)
+        self._catch_up(passage, request)
         # A request that names its model is classified for the record alone.
         source = LenientAsker(asker) if self.router.names_its_model(request) else asker
         decision = None
@@ -116,14 +117,13 @@ class Replayer:
             return None
         return route_name(decision.status, decision.provider, decision.model)
 
-    def _catch_up(self, passage: Passage, slot: PinSlot | None) -> None:
+    def _catch_up(self, passage: Passage, request: Request) -> None:
         """Bring the router to the moment at which the request came."""
         router, in_flight = self.router, self._in_flight
         while in_flight and in_flight[0].ends <= passage.at:
             router.served(*heapq.heappop(in_flight)[2:])
-        if slot is not None:
-            if passage.recorded.decided_by == "pin":
-                self._pin_early(passage, slot)
+        if passage.recorded.decided_by == "pin" and (slot := self._conversations.slot_of(request)):
+            self._pin_early(passage, slot)
             self._conversations.resume(passage, slot)
         router.passage = passage
         router.state.cooling_until = dict.fromkeys(

@@ -139,7 +139,9 @@ async def propose(
             ]
         if best.descriptions[label]:
             lines.append(f"The description so far: {best.descriptions[label]}")
-        lines.append(f'Write the new description of "{label}".')
+        lines.append(
+            f'\nIn one sentence of your own, say what kind of message belongs in "{label}".'
+        )
         shown = train.items[[*belong, *strays][0]]
         asks.append(StoredItem(shown.id, shown.text_id, Request.from_text("\n".join(lines))))
     replies = await scorer.trial.ask(writer, asks)

@@ -70,14 +70,14 @@ def latest_version(connection: Connection, judged: Judged) -> tuple[Flags, str |
     )
 
 
-def _most_graded(evidence: Evidence, stack: ClassifierStack | None) -> Judged:
+def most_graded(evidence: Evidence, stack: ClassifierStack | None) -> str:
     """No label has a say in this choice, or the guarantee would not hold."""
 
     def promise(judged: Judged) -> tuple[bool, int]:
         configured = stack is None or judged.name in stack.classifiers
         return configured, judged.rows["confidence"].nunique()
 
-    return max(evidence.classifiers.values(), key=promise)
+    return max(evidence.classifiers.values(), key=promise).name
 
 
 class Threshold(Result):
@@ -99,7 +99,7 @@ class Threshold(Result):
             raise TooLittleDataError(
                 f"There are no verdicts on {evidence.axis.name} to set a threshold from."
             )
-        judged = evidence.only(name) if name else _most_graded(evidence, stack)
+        judged = evidence.only(name)
         self._name, self._axis, self._stack = (
             judged.name.partition("@")[0],
             evidence.axis.name,

@@ -67,6 +67,12 @@ class Trained(Result):
         self.notes = [*rows.notes, *training.notes]
         for name, report in training.reports.items():
             self.notes += [f"{name}: {it}" if len(rows.axes) > 1 else it for it in report.notes]
+        self.notes += [
+            f"On {it['axis']}, the model alone beats {it['call']['classifier']}, so declining costs "
+            "accuracy. With `threshold: 0` in its config it answers all that is familiar, with no bound."
+            for it in self._axes
+            if it["call"] and it["accuracy_low"] > it["call"]["accuracy_high"]
+        ]
         if any(it.teacher for it in rows.axes.values()):
             self.notes.append("Check that the teacher's provider allows training on its answers.")
 

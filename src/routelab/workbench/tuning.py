@@ -31,13 +31,15 @@ class TuningMethods(Base):
         """
         from routelab.analysis.evidence import load_evidence
         from routelab.classifiers.stack import ClassifierStack
-        from routelab.tuning.threshold import VERDICT_COLUMNS, Threshold
+        from routelab.tuning.threshold import VERDICT_COLUMNS, Threshold, most_graded
 
         stack = None if config is None else ClassifierStack.from_config(config)
         with self.store.read() as connection:
-            evidence = load_evidence(
-                connection, axis, window(since, until), as_list(classifier), VERDICT_COLUMNS
-            )
+            span = window(since, until)
+            evidence = load_evidence(connection, axis, span, as_list(classifier), VERDICT_COLUMNS)
+            if classifier is None and len(evidence.classifiers) > 1:
+                classifier = most_graded(evidence, stack)
+                evidence = load_evidence(connection, axis, span, [classifier], VERDICT_COLUMNS)
             return Threshold(connection, evidence, classifier, max_error, stack)
 
     def tune_cascade(
