@@ -18,8 +18,8 @@ import pandas as pd
 from local_peers import DATA, PEERS, MiniLm, Routelab, few_per_label, load, train_and_test
 from scipy.stats import binomtest
 
+from routelab.core.verdict import UNFAMILIAR
 from routelab.evaluation.certify import certify_threshold
-from routelab.learn.axis import UNFAMILIAR
 from routelab.learn.model import LocalModel
 from routelab.learn.training import AxisData, train_model
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from routelab.core.verdict import encode_set
+from routelab.core.verdict import UNFAMILIAR, encode_set
 from routelab.learn.arrays import Floats
 from routelab.learn.lexicon import Lexicon
 from routelab.learn.reading import Reading
@@ -14,8 +14,6 @@ from routelab.learn.reading import Reading
 Kind: TypeAlias = Literal["choice", "levels", "yes_no", "tags"]
 Label: TypeAlias = Any
 """A string, or in a scikit-learn classifier any JSON scalar."""
-
-UNFAMILIAR = "unlike the training texts"
 
 
 _Shares: TypeAlias = tuple[list[Label], Floats, float]

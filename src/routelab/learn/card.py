@@ -38,6 +38,8 @@ def _describe(axis: AxisModel) -> list[str]:
             f"{axis.bound_on} on what it answers is at most {axis.max_error:.1%}. It answered "
             f"{facts['coverage']:.1%} of the {facts['n_certify']:,} held-out rows that show this."
         )
+    elif not axis.threshold:
+        lines.append("It never declines for low confidence.")
     else:
         lines.append(
             f"Declines below confidence {axis.threshold:.3f}. This threshold is **uncertified**: "

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from routelab.core.errors import DataError
+from routelab.core.verdict import UNFAMILIAR
 from routelab.evaluation.certify import (
     Certificate,
     certify_threshold,
@@ -15,7 +16,7 @@ from routelab.evaluation.certify import (
     point_threshold,
 )
 from routelab.learn.arrays import Bools, Floats, Ints
-from routelab.learn.axis import UNFAMILIAR, AxisModel, Label
+from routelab.learn.axis import AxisModel, Label
 from routelab.learn.boilerplate import find_boilerplate
 from routelab.learn.corpus import Corpus
 from routelab.learn.encoder import DEFAULT_ENCODER
