@@ -1,9 +1,12 @@
 import pytest
 
+from routelab import LocalClassifier, Workbench
 from tests.gateway import texts
 from tests.gateway.configs import base_config
+from tests.gateway.learnt import DECISIONS, config_for, decide
 from tests.gateway.provider import Provider
-from tests.gateway.servers import Gateway
+from tests.gateway.servers import Gateway, Server
+from tests.support import write_config, write_rows
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +47,6 @@ def gateway(_gateway, config):
 @pytest.fixture(scope="session")
 def fit():
     """Saves a plain LocalClassifier that has learnt `label(text)`."""
-    from routelab import LocalClassifier
 
     def save(folder, label=texts.topic_of):
         given = texts.prompts(300)
@@ -57,3 +59,56 @@ def fit():
 @pytest.fixture(scope="session")
 def topic_model(fit, tmp_path_factory):
     return fit(tmp_path_factory.mktemp("topics") / "model")
+
+
+@pytest.fixture(scope="session")
+def model(_provider, tmp_path_factory):
+    """Learnt from a decision model's answers, and from the weak model's outcomes."""
+    folder = tmp_path_factory.mktemp("learnt")
+    _provider.says["jev"] = decide
+    rows = [
+        {"text": it, "label": "no" if texts.level_of(it) == "hard" else "yes"}
+        for it in texts.prompts(400)
+    ]
+    with Workbench(folder / "store.db", progress=False) as lab:
+        lab.import_(write_rows(folder / "outcomes.jsonl", rows), axis="weak_correct")
+        lab.run(
+            write_config(
+                folder, config_for("decisions", f"{_provider.url}/jev/v1/systemone", DECISIONS)
+            )
+        )
+        axes = ["domain", "difficulty", "tags", "weak_correct"]
+        lab.train(folder / "model", axis=axes, teacher="jev", encoder=None, max_error=0.1)
+    return folder / "model"
+
+
+@pytest.fixture(scope="session")
+def server(model):
+    with Server(model.parent / "alone", "--model", model, "--axis", "domain") as running:
+        yield running
+        assert "Traceback" not in running.log
+        assert running.stop() == 0
+
+
+@pytest.fixture(scope="session")
+def _forwarding(_provider, topic_model, tmp_path_factory):
+    options = ["--upstream", f"{_provider.url}/jev/v1/systemone", "--upstream-model", "jev-pinned"]
+    keys = {"ROUTELAB_UPSTREAM_KEY": "upstream-key", "ROUTELAB_CLIENT_KEY": "client-key"}
+    with Server(
+        tmp_path_factory.mktemp("plain"),
+        "--model",
+        topic_model,
+        "--axis",
+        "Topic",
+        *options,
+        env=keys,
+    ) as running:
+        running.http.headers["authorization"] = "Bearer client-key"
+        yield running
+
+
+@pytest.fixture
+def forwarding(_forwarding, provider):
+    """A model saved by plain LocalClassifier, with an upstream."""
+    provider.says["jev"] = decide
+    return _forwarding

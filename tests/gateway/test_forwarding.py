@@ -126,6 +126,16 @@ def test_an_unset_key_is_named_and_nothing_is_sent(gateway, config, provider):
     assert "NO_SUCH_KEY" in reply.text
 
 
+@pytest.mark.parametrize("change", [{"endpoint": "no url"}, {"headers": {"bad name": "x"}}])
+def test_a_provider_that_cannot_be_called_is_a_clear_502(gateway, config, change):
+    config["providers"]["a"] |= change
+    gateway.use(config)
+
+    reply = gateway.chat("hi")
+
+    assert (reply.status_code, "is not valid" in reply.text) == (502, True)
+
+
 def test_provider_keys_reach_no_reply_log_or_store(gateway, config, provider):
     config["providers"]["teacher"]["key"] = KEYS["b"]
     config["classifiers"].append(teacher())

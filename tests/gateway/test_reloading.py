@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+from routelab.core.locations import shipped
 from tests.gateway import texts
 from tests.gateway.configs import local
 from tests.gateway.servers import eventually
@@ -66,3 +67,18 @@ def test_a_retrained_model_is_swapped_in_with_no_dropped_request(gateway, config
 
     assert [it.result() for it in askers] == [None, None]
     assert set(seen) == {(200, "small"), (200, "claude")}
+
+
+def test_the_shipped_example_serves(gateway, provider):
+    text = (shipped("data/examples") / "gateway.yaml").read_text()
+    for written, ours in {
+        "https://api.openai.com": f"{provider.url}/a",
+        "https://api.anthropic.com": f"{provider.url}/b",
+        "${OPENAI_API_KEY}": "k",
+        "${ANTHROPIC_API_KEY}": "k",
+    }.items():
+        text = text.replace(written, ours)
+    gateway.use(text)
+
+    assert gateway.chat("a traceback").headers["x-routelab-provider"] == "anthropic"
+    assert gateway.chat("a traceback b=500").headers["x-routelab-provider"] == "openai"

@@ -1,9 +1,12 @@
 """Shadows, the audit, and the whole loop."""
 
-from routelab import Workbench
+from routelab import Router, Workbench
+from routelab.core.request import Request
+from routelab.learn.model import LocalModel
 from tests.gateway import texts
 from tests.gateway.configs import local, teacher
 from tests.gateway.servers import Gateway, eventually
+from tests.support import write_config
 
 VERDICTS = "SELECT name, sampled FROM verdicts JOIN classifiers ON classifiers.id = classifier_id WHERE item_id = ?"
 
@@ -65,6 +68,21 @@ def test_the_audit_retires_a_model_only_when_it_breaks_its_bound(
     maths = next(it for it in given if texts.topic_of(it) == "math")
     assert gateway.chat(maths).headers["x-routelab-model"] == "claude"
     assert eventually(lambda: "local broke its bound" in gateway.log)
+
+
+def test_a_repeated_opener_is_not_classified_again(tmp_path, config, topic_model, monkeypatch):
+    config |= {"classifiers": [local(topic_model)], "routing": {"classifier_cache": 2}}
+    classifier = Router.from_config(write_config(tmp_path, config)).stack.classifiers["local"]
+    read, classify = [], LocalModel.classify_quickly
+    monkeypatch.setattr(
+        LocalModel, "classify_quickly", lambda *it: read.append(it[1]) or classify(*it)
+    )
+    asked = ["unit test", "prime number", "unit test", "short poem", "unit test"]
+
+    said = [classifier.judge_quickly(Request.from_text(it)).verdicts[0].value for it in asked]
+
+    assert said == list(map(texts.topic_of, asked))
+    assert read == ["unit test", "prime number", "short poem", "unit test"]
 
 
 def test_an_audit_with_no_bound_says_so(gateway, config, topic_model):

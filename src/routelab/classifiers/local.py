@@ -1,6 +1,7 @@
 """`local`: a model trained by routelab, run in this process."""
 
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -71,6 +72,8 @@ class Local(Classifier):
             raise ConfigError(config.document.describe((*place, "axis"), problem))
 
         super().__init__(entry, self._model_axes, Preparation.from_json(self._model.preparation))
+        self._recent: OrderedDict[int, dict[str, Prediction]] = OrderedDict()
+        self._remembered = config.settings.routing.classifier_cache
         self._escapes = self._model.preparation.get(ESCAPE_LABELS, {})
         self.offers = {
             axis: tuple(map(str, self._model.axes[own].labels))
@@ -110,16 +113,28 @@ class Local(Classifier):
         text = self.read(request)
         if not text:
             return self._nothing_to_read()
-        return self._judgement(text, self._model.classify_axes(text, self._model_axes.values()))
+        key = _fingerprint(text)
+        predictions = self._model.classify_axes(text, self._model_axes.values())
+        return self._judgement(key, self._remember(key, predictions))
 
     def judge_quickly(self, request: Request) -> Judgement | None:
         started = time.perf_counter()
         if self._matchers or not (text := self.read(request)):
             return None
-        predictions = self._model.classify_quickly(text, self._model_axes.values())
-        if predictions is None:
-            return None
-        return self._for_free(self._judgement(text, predictions), time.perf_counter() - started)
+        if (predictions := self._recent.get(key := _fingerprint(text))) is None:
+            predictions = self._model.classify_quickly(text, self._model_axes.values())
+            if predictions is None:
+                return None
+            self._remember(key, predictions)
+        return self._for_free(self._judgement(key, predictions), time.perf_counter() - started)
+
+    def _remember(self, key: int, predictions: "dict[str, Prediction]") -> "dict[str, Prediction]":
+        """For `judge_quickly`: each turn of an agent's conversation brings the same opener."""
+        if self._remembered:
+            self._recent[key] = predictions
+        if len(self._recent) > self._remembered:
+            self._recent.popitem(last=False)
+        return predictions
 
     @property
     def bounds(self) -> dict[str, dict[str, Any]]:
@@ -140,14 +155,13 @@ class Local(Classifier):
         judgements = []
         for request, text in zip(requests, texts, strict=True):
             if answer := answers.get(text):
-                judgement = self._judgement(text, answer.predictions)
+                judgement = self._judgement(_fingerprint(text), answer.predictions)
                 judgements.append(self._for_free(judgement, answer.seconds))
             else:
                 judgements.append(self.judge(request) or self._nothing_to_read())
         return judgements
 
-    def _judgement(self, text: str, predictions: "dict[str, Prediction]") -> Judgement:
-        fingerprint = int.from_bytes(text_hash(text)[:8], "big", signed=True)
+    def _judgement(self, fingerprint: int, predictions: "dict[str, Prediction]") -> Judgement:
         verdicts = []
         for axis, model_axis in self._model_axes.items():
             prediction = predictions[model_axis]
@@ -170,3 +184,7 @@ class Local(Classifier):
     def _seen(self) -> dict[str, frozenset[int]]:
         seen = self._model.seen
         return {axis: frozenset(seen[axis].tolist()) for axis in self._model_axes.values()}
+
+
+def _fingerprint(text: str) -> int:
+    return int.from_bytes(text_hash(text)[:8], "big", signed=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 from wreq import Client, Response, exceptions, redirect
 from wreq.runtime import Runtime
 
+from routelab.core.errors import ConfigError
 from routelab.providers.transport import Reply, TransportError
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -26,7 +27,8 @@ _PASSING = (
     exceptions.ProxyConnectionError,
     exceptions.RequestError,
 )
-_FAULTS = (*_PASSING, exceptions.BuilderError, exceptions.TimeoutError, exceptions.TlsError)
+_INVALID = (exceptions.BuilderError, RuntimeError)
+_FAULTS = (*_PASSING, *_INVALID, exceptions.TimeoutError, exceptions.TlsError)
 
 _duration = lru_cache(maxsize=64)(lambda seconds: timedelta(seconds=seconds))
 
@@ -36,16 +38,19 @@ class Upstream:
 
     def __init__(self) -> None:
         self._client: Client | None = None
+        named = os.environ.get("SSL_CERT_FILE")
+        self._authorities = Path(named) if named else None
+        if self._authorities and not self._authorities.is_file():
+            raise ConfigError(f"SSL_CERT_FILE is {named}, which is not a file.")
 
     def open(self) -> Client:
         if self._client is None:
-            authorities = os.environ.get("SSL_CERT_FILE")
             self._client = Client(
                 runtime=Runtime(workers=1, work_steal=False),
                 # A redirect would carry the provider's key to wherever it points.
                 redirect=redirect.Policy.none(),
                 user_agent="routelab",
-                tls_verify=Path(authorities) if authorities else True,
+                tls_verify=self._authorities or True,
             )
         return self._client
 
@@ -124,7 +129,7 @@ def _failure(error: Exception) -> TransportError:
     """The kind of fault alone: the library's own message quotes the URL, which may hold a key."""
     if isinstance(error, exceptions.TimeoutError) or "TimedOut" in str(error):
         return TransportError(TIMED_OUT, passing=False)
-    if isinstance(error, exceptions.BuilderError):
+    if isinstance(error, _INVALID):
         return TransportError("its endpoint or a header is not valid", passing=False)
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return TransportError("its certificate is not trusted", passing=False)
