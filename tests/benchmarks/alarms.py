@@ -56,7 +56,7 @@ def queued(runs):
 def trouble(most):
     for name, kind, within, settings in TROUBLE:
         named = noticed = 0
-        runs = most if kind == "accuracy" else most // 6
+        runs = most if kind == "accuracy" else most // 5
         for seed in range(runs):
             world = World(10_000 + seed, WARM_UP + within, **settings)
             raised = [it for n in range(within) for it in world.watch(WARM_UP + n).alarms]

@@ -39,12 +39,11 @@ def test_a_users_notebook_gets_the_night_and_shows_no_prompt_or_key(
         "print('the', 'end'); raise SystemExit",
         parameters="store = 'elsewhere.db'\nday = since = top = None",
     )
-    said = nightly(0, timezone="Europe/Berlin", notebooks=[{"mine {1}.ipynb": {"top": 6}}, "watch"])
+    said = nightly(0, timezone="Europe/Berlin", notebooks=[{"mine {1}.ipynb": {"top": 6}}])
     assert said["status"] == "fine", said["conclusion"]
     page = (tmp_path / f"reports/{day(0)}/report.html").read_text()
     assert f"{day(0)} {day(-1)}T23:00:00+00:00 7 True ***" in page
     assert "the end" in page
-    assert "Did anything get worse last night?" in page
     written = str(files_in(tmp_path / "reports"))
     assert "CANARY" not in written
     assert KEY not in written

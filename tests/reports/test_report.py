@@ -141,3 +141,13 @@ def test_a_notebook_finds_the_projects_store_from_its_own_folder(tmp_path, monke
     monkeypatch.chdir(tmp_path / "notebooks")
     with Workbench.in_notebook() as found:
         assert found.labels()["text"].tolist() == ["x"]
+
+
+def test_the_demo_has_a_store_of_its_own_and_prints_its_conclusions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ROUTELAB_STORE", "mine.db")
+    monkeypatch.setattr(report, "DEFAULT_NOTEBOOKS", ("watch",))
+    ran = cli("demo")
+    assert "Did anything get worse last night?\nThere is no earlier traffic" in ran.out, ran.err
+    assert (tmp_path / ran.out.split()[-1]).is_file()
+    assert not (tmp_path / "mine.db").exists()

@@ -91,7 +91,7 @@ def init(folder: Annotated[Path, Argument()] = Path(), as_json: Json = False) ->
         print_json({"written": [str(path) for path in written]})
     else:
         files = count(len(written), "file")
-        print(f"Wrote {files} in {folder}. There, `routelab lab` opens the notebooks.")
+        print(f"Wrote {files}. In {folder.resolve()}, `routelab lab` opens the notebooks.")
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
