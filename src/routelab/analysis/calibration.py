@@ -21,7 +21,6 @@ from routelab.evaluation.intervals import UNKNOWN, mean, proportion
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-DEFAULT_BINS = 10
 MAX_BINS = 1000
 _MOST_IN_CONCLUSION = 5
 _MOST_CURVE_POINTS = 400

@@ -6,10 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from routelab.core.verdict import UNMATCHED, denial_of, label_key
+from routelab.core.verdict import NOTHING_FITS, denial_of, label_key
 from routelab.evaluation.design import Flags, Ints
-
-_NOTHING_FITS = ("none", "other", UNMATCHED)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +59,7 @@ def build_vocabulary(
         return {int(code_of[id_]) for id_ in ids} - {0}
 
     in_labels, in_answers = coded(labelled), [coded(ids) for ids in answered]
-    generic = {codes[name] for name in _NOTHING_FITS if name in codes}
+    generic = {codes[name] for name in NOTHING_FITS if name in codes}
     # An escape such as `chat` is a real label if another classifier gives it as an answer.
     alike = generic | (coded(escaped) - set().union(*in_answers))
     if any(len(used & alike) > 1 for used in (in_labels, *in_answers)):

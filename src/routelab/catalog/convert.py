@@ -14,6 +14,7 @@ from routelab.catalog.sources import Source, read_source
 from routelab.config.schema import CatalogRow
 from routelab.core.errors import DataError, suggest
 from routelab.core.files import replacing
+from routelab.core.locations import user_path
 from routelab.core.wording import count, listing
 
 PathLike = str | os.PathLike[str]
@@ -89,11 +90,11 @@ def convert_catalog(
     `config` limits the catalog to its providers, and gives the coverage of its models. `sources`
     are the price lists of a mapping that lists none. With `out=None` nothing is written.
     """
-    target = None if out is None else Path(out).expanduser()
+    target = None if out is None else user_path(out)
     if target:
         refuse_overwrite(target, input_files(mapping, config, sources))
-    plan, files = read_mapping(Path(mapping).expanduser(), _names(sources))
-    declared = None if config is None else declared_models(Path(config).expanduser())
+    plan, files = read_mapping(user_path(mapping), _names(sources))
+    declared = None if config is None else declared_models(user_path(config))
     conversion = _convert(plan, {name: read_source(*it) for name, it in files.items()}, declared)
     if strict and conversion.failures:
         raise StrictError(conversion)
@@ -110,8 +111,8 @@ def convert_catalog(
 def input_files(
     mapping: PathLike, config: PathLike | None, sources: Sequence[PathLike]
 ) -> list[Path]:
-    _, files = read_mapping(Path(mapping).expanduser(), _names(sources))
-    named = [Path(it).expanduser() for it in (mapping, config) if it is not None]
+    _, files = read_mapping(user_path(mapping), _names(sources))
+    named = [user_path(it) for it in (mapping, config) if it is not None]
     return named + [path for path, _ in files.values()]
 
 

@@ -11,6 +11,7 @@ from routelab.config.document import Problem, read_document
 from routelab.config.fields import Name, Section, Text
 from routelab.config.problems import raise_any, unknown_keys, validate
 from routelab.core.errors import suggest
+from routelab.core.locations import user_path
 
 Milliseconds = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 _MayBeBlank = BeforeValidator(lambda value: {} if value is None else value)
@@ -69,11 +70,11 @@ def read_mapping(
     problems: list[Problem] = list(unknown_keys(mapping, ()))
     files: dict[str, tuple[Path, Kind | None]] = {}
     for entry in mapping.sources:
-        file = path.parent / Path(entry.path).expanduser()
+        file = path.parent / user_path(entry.path)
         files.setdefault(entry.path, (file.absolute() if file == STDIN else file, entry.kind))
     if files and arguments:
         problems.append((("sources",), "lists the price lists, so pass none as arguments"))
-    files = files or {name: (Path(name).expanduser(), None) for name in arguments}
+    files = files or {name: (user_path(name), None) for name in arguments}
     if not files:
         problems.append(
             (("sources",), "is missing. List the price lists, or pass them as arguments")

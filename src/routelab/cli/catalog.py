@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from routelab.cli.common import SETTINGS, Json, app, print_json
 from routelab.core.errors import DataError
+from routelab.core.locations import user_path
 from routelab.core.wording import count, printable
 
 if TYPE_CHECKING:
@@ -56,9 +57,9 @@ def convert(
             raise DataError("--coverage none leaves --coverage-out nothing to write. Drop one.")
         in_use = [
             *input_files(mapping, config, sources or ()),
-            *([out.expanduser()] if out else []),
+            *([user_path(out)] if out else []),
         ]
-        refuse_overwrite(coverage_out := coverage_out.expanduser(), in_use)
+        refuse_overwrite(coverage_out := user_path(coverage_out), in_use)
 
     refusal = None
     try:

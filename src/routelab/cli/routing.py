@@ -108,7 +108,7 @@ def check(config: ConfigOption, as_json: Json = False, store: Unused = None) -> 
         count(len(settings.classifiers), "classifier"),
         count(len(settings.routers), "router"),
     )
-    print(f"{config} is valid: {', '.join(sizes)}.")
+    print_prose(f"{config} is valid: {', '.join(sizes)}.")
     for line in advice:
         print_prose(f"- {line}", "  ")
 

@@ -29,6 +29,7 @@ from routelab.config.references import broken_references
 from routelab.config.rule_checks import RuleFindings, check_routing
 from routelab.config.schema import CatalogFile, CatalogRow, Settings
 from routelab.core.errors import ConfigError
+from routelab.core.locations import user_path
 from routelab.core.verdict import label_key
 
 MODEL_FILE = "model.json"
@@ -64,7 +65,7 @@ class Config:
 
 def load_config(path: str | os.PathLike[str]) -> Config:
     """Arbiter's YAML with our additions, Switchyard's TOML, or Semantic Router's YAML."""
-    path = Path(path).expanduser()
+    path = user_path(path, ConfigError)
     text = read_text(path)
     if (translation := translate(text, path)) is None:
         return parse_config(text, path)

@@ -7,10 +7,9 @@ from routelab.config.classifiers import LlmOptions, LocalOptions, RemoteOptions
 from routelab.config.document import Place, Problem
 from routelab.config.schema import Settings
 from routelab.core.errors import not_a
-from routelab.core.verdict import MERGED
+from routelab.core.verdict import FREE_TYPES, MERGED
 
 _PROVIDER_TYPES = {"decisions": "decisions", "sequence_classifier": "classify"}
-_FREE_TYPES = ("heuristic", "capability_detector", "local")
 
 MAX_ALIAS_DEPTH = 5
 """An alias and four nested steps, as in Arbiter."""
@@ -88,7 +87,7 @@ def _classifier_problems(settings: Settings, aliases_resolve: bool) -> Iterator[
             isinstance(options, LocalOptions)
             and options.audit
             and options.audit.teacher
-            not in (paid := [name for name, kind in types.items() if kind not in _FREE_TYPES])
+            not in (paid := [name for name, kind in types.items() if kind not in FREE_TYPES])
         ):
             yield (
                 ("classifiers", index, "config", "audit", "teacher"),
@@ -104,7 +103,7 @@ def _classifier_problems(settings: Settings, aliases_resolve: bool) -> Iterator[
         if options.fallback not in types:
             problem = not_a(options.fallback, "a classifier", list(types), "classifiers")
             yield (*place, "fallback"), problem
-        elif types[options.fallback] not in _FREE_TYPES and (
+        elif types[options.fallback] not in FREE_TYPES and (
             entry.type,
             types[options.fallback],
         ) != ("decisions", "llm"):

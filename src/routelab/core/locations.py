@@ -1,7 +1,10 @@
 """Where things are by default: the store, the project, and what ships with the package."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+
+from routelab.core.errors import DataError, RoutelabError
 
 STORE_VARIABLE = "ROUTELAB_STORE"
 REPORT_VARIABLE = "ROUTELAB_REPORT"
@@ -11,6 +14,19 @@ DEFAULT_STORE = "data/routelab.db"
 DEMO_STORE = "data/demo.db"
 
 StrPath = str | os.PathLike[str]
+
+
+def user_path(given: StrPath, error: type[RoutelabError] = DataError) -> Path:
+    """With `~` expanded. It need not exist, but asking whether it does will not raise."""
+    try:
+        path = Path(given).expanduser()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()
+    except OSError as problem:
+        raise error(f"Cannot reach {given}: {problem.strerror}.") from None
+    except (RuntimeError, ValueError) as problem:
+        raise error(f"Cannot reach {given}: {str(problem).rstrip('.')}.") from None
+    return path
 
 
 def store_location(given: StrPath | None) -> StrPath:

@@ -12,6 +12,8 @@ SET_AXES = frozenset({"capabilities", "tags"})
 
 UNMATCHED = "unmatched"
 """What an escape leaves on its axis. Rules can match it, and it counts as unset."""
+NOTHING_FITS = ("none", "other", UNMATCHED)
+"""The usual names of an escape, which mean the same between classifiers."""
 
 WEAK_CORRECT, STRONG_CORRECT = "weak_correct", "strong_correct"
 """Whether each model solved the task, as yes or no. A capability judge forecasts the first."""
@@ -22,6 +24,10 @@ UNFAMILIAR = "unlike the training texts"
 
 Offers = dict[str, tuple[str, ...] | None]
 """The labels that a classifier can give on each axis, or None where its config does not say."""
+
+KEYWORD_TYPES = ("heuristic", "capability_detector")
+FREE_TYPES = (*KEYWORD_TYPES, "local")
+"""The classifier types that make no call."""
 
 MERGED = "merged"
 """The name and type under which the merged answer of a whole config is stored."""

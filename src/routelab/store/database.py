@@ -12,6 +12,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, m
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from routelab.core.errors import StoreError
+from routelab.core.locations import user_path
 from routelab.store.schema import REVISION, VERSION_TABLE
 
 APPLICATION_ID = 0x524C4142  # "RLAB", in the file's header.
@@ -35,7 +36,7 @@ class Store:
         if url.get_backend_name() == "sqlite":
             if url.database in (None, "", ":memory:"):
                 raise StoreError("A store needs a path, such as data/routelab.db.")
-            self.path = Path(url.database or "").expanduser().absolute()
+            self.path = user_path(url.database or "", StoreError).absolute()
             self.name = url.database or ""
             url = url.set(database=str(self.path))
         else:

@@ -255,7 +255,3 @@ def text_bodies(connection: Connection, text_ids: Iterable[int]) -> dict[int, st
     table = schema.texts
     found = fetch_among(connection, select(table.c.id, table.c.body), table.c.id, text_ids)
     return dict(zip(found["id"].tolist(), found["body"], strict=True))
-
-
-def count_rows(connection: Connection, table: Table) -> int:
-    return connection.scalar(select(func.count()).select_from(table)) or 0

@@ -1,10 +1,10 @@
 """A trained model's answers on the rows of a file."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from routelab.core.errors import DataError
+from routelab.core.locations import StrPath, user_path
 from routelab.core.preparation import Preparation
 from routelab.core.verdict import DEFAULT_AXIS
 from routelab.importers.rows import COLUMNS, Findings, ImportOptions, RowReader
@@ -12,14 +12,18 @@ from routelab.learn.model import LocalModel
 
 
 def predictions(
-    folder: Path, file: Path, axis: str | None, columns: Mapping[str, str], encoding: str | None
+    folder: StrPath,
+    file: StrPath,
+    axis: str | None,
+    columns: Mapping[str, str],
+    encoding: str | None,
 ) -> Iterator[dict[str, Any]]:
     """For each row, an answer on each axis. A declined one still shows the model's best guess."""
-    model = LocalModel.load(folder)
+    model = LocalModel.load(user_path(folder))
     prepare = Preparation.from_json(model.preparation)
     unread = {name: "" for name in COLUMNS if name not in ("id", "text")}
     options = ImportOptions(unread | dict(columns), encoding=encoding)
-    records = list(RowReader(file, options, lambda: DEFAULT_AXIS, Findings()).records())
+    records = list(RowReader(user_path(file), options, lambda: DEFAULT_AXIS, Findings()).records())
     if textless := next((it for it in records if it.text is None), None):
         raise DataError(f"{file}:{textless.line}: this row has no text.")
     answers = model.classify_batch(

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
@@ -12,7 +11,7 @@ from routelab.analysis.overview import Overview
 from routelab.analysis.summaries import Summary
 from routelab.core import wording as say
 from routelab.core.errors import DataError
-from routelab.core.locations import StrPath
+from routelab.core.locations import StrPath, user_path
 from routelab.core.times import DateOrder, Moment
 from routelab.core.verdict import Outcome
 from routelab.store import queries
@@ -47,7 +46,7 @@ class DataMethods(Base):
         groups = [
             it if isinstance(it, Iterable) and not isinstance(it, str) else [it] for it in files
         ]
-        paths = [Path(path).expanduser() for group in groups for path in group]
+        paths = [user_path(path) for group in groups for path in group]
         options = ImportOptions(
             columns or {},
             axis,
@@ -59,6 +58,8 @@ class DataMethods(Base):
             skip_bad_rows,
             config,
         )
+        if config is not None and not user_path(config).is_file():
+            raise DataError(f"The gateway's config, {config}, is not a file.")
         with self._progress() as progress:
             return _import_summary(*import_files(self.store, paths, options, progress))
 
@@ -78,7 +79,7 @@ class DataMethods(Base):
 
         if what not in ("verdicts", "labels"):
             raise DataError(f'There is no "{what}" to export. Give verdicts or labels.')
-        path = Path(file).expanduser()
+        path = user_path(file)
         if self.store.path is not None and path.resolve() == self.store.path.resolve():
             raise DataError(f"{path} is the store itself.")
         with self.store.read() as connection:

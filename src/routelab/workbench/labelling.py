@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -11,7 +10,7 @@ import pandas as pd
 from routelab.analysis.summaries import Summary
 from routelab.core import wording as say
 from routelab.core.errors import DataError
-from routelab.core.locations import StrPath
+from routelab.core.locations import StrPath, user_path
 from routelab.core.matching import Mode
 from routelab.core.times import Moment
 from routelab.store import queries
@@ -182,7 +181,7 @@ class LabellingMethods(Base):
         """Write a round of the queue as a .csv or .xlsx sheet, to be filled in from the top."""
         from routelab.labelling.sheet import check_new_sheet, write_sheet
 
-        check_new_sheet(path := Path(file).expanduser())
+        check_new_sheet(path := user_path(file))
         queue = self.label(size, axis=axis, classifiers=classifiers, since=since, until=until)
         facts = {
             "axis": queue.axis,
@@ -218,7 +217,7 @@ class LabellingMethods(Base):
         from routelab.labelling.sheet import read_sheet
 
         with self.store.write() as connection:
-            done = read_sheet(connection, Path(file).expanduser(), source, new_labels, encoding)
+            done = read_sheet(connection, user_path(file), source, new_labels, encoding)
         sentence = f"Added {say.count(done.labels, 'label')}. Rows left blank: {done.blank:,}."
         remarks = {
             "Labels that replaced an earlier one: {:,}.": done.corrected,

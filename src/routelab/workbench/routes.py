@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from routelab.core.errors import DataError
-from routelab.core.locations import StrPath
+from routelab.core.locations import StrPath, user_path
 from routelab.core.times import Moment
 from routelab.core.verdict import STRONG_CORRECT, WEAK_CORRECT, label_key
 from routelab.store.queries import Window
@@ -62,7 +62,7 @@ class RouteMethods(Base):
                 evidence = load_evidence(connection, axis, span, named)
                 with self._progress() as progress:
                     return Routes(connection, evidence, loaded, miss_cost, progress)
-        folder = None if train is None else Path(train).expanduser()
+        folder = None if train is None else user_path(train)
         return self._tune_outcomes(loaded, named, goal, folder, encoder, span)
 
     def _tune_outcomes(
