@@ -10,11 +10,13 @@ import argparse
 import asyncio
 import json
 import re
+import secrets
 import socket
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
@@ -33,6 +35,8 @@ VERDICT = {
     "p_solve": 0.9,
 }
 SLOW_JUDGE_SECONDS = 0.4
+KEY = f"sk-{secrets.token_hex(32)}"
+"""LiteLLM will not start without a key. The others are sent it too."""
 # Each request gets a number, so that no cache answers it and the store must keep a new text.
 LUA = """
 local bodies, n = {}, 0
@@ -41,7 +45,7 @@ local start = os.time() %% 10000 * 1000000
 request = function()
   n = n + 1
   local body = bodies[n %% #bodies + 1]
-  return wrk.format("POST", nil, {["content-type"] = "application/json"}, body[1] .. (start + n) .. body[2])
+  return wrk.format("POST", nil, nil, body[1] .. (start + n) .. body[2])
 end
 done = function(run, latency)
   local e = run.errors
@@ -58,6 +62,7 @@ CASES = {
             "switchyard",
             "switchyard, pass-through",
             "litellm",
+            "routelab, 2 workers",
             "routelab, pins",
             "routelab, encoder",
         ],
@@ -181,7 +186,13 @@ def litellm(folder, upstream):
         port,
     ]
     return Process(
-        folder, command, {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False"}
+        folder,
+        command,
+        {
+            "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+            "LITELLM_TELEMETRY": "False",
+            "LITELLM_MASTER_KEY": KEY,
+        },
     )
 
 
@@ -197,9 +208,8 @@ def start(name, folder, upstream, training):
         return Gateway(folder, routelab_config(upstream))
     model = (LocalClassifier() if "encoder" in name else LocalClassifier(None)).fit(*training)
     model.save(folder / "model")
-    return Gateway(
-        folder, routelab_config(upstream, folder / "model", model.classes_.tolist(), "pins" in name)
-    )
+    config = routelab_config(upstream, folder / "model", model.classes_.tolist(), "pins" in name)
+    return Gateway(folder, config, "--workers", 2 if "workers" in name else 1)
 
 
 def write_script(folder, case, texts):
@@ -229,18 +239,23 @@ def load(server, script, connections, seconds):
         return [sum(it.cpu_times()[:2]) for it in server.tree()]
 
     before = cpu()
+    headers = ["-H", "content-type: application/json", "-H", f"authorization: Bearer {KEY}"]
     command = (
         f"wrk -t1 -c{connections} -d{seconds}s --timeout 30s {server.url}/v1/chat/completions -s"
     )
     out = subprocess.run(
-        [*command.split(), script], capture_output=True, text=True, check=True
+        [*command.split(), script, *headers], capture_output=True, text=True, check=True
     ).stdout
     n, micros, median, p99, errors = map(int, re.search("RESULT (.*)", out)[1].split())
     assert n and not errors, out + server.log[-2000:]
     if isinstance(server, Gateway):
         server.settle()
         assert not server.health()["rows_lost"]
-    after = cpu()
+    for _ in range(100):  # Until it has finished the requests that wrk walked away from.
+        busy = sum(cpu())
+        time.sleep(0.3)
+        if sum(after := cpu()) - busy < 0.025:
+            break
     return {
         "rate": n / micros * 1e6,
         "median": median / 1000,
@@ -252,14 +267,16 @@ def load(server, script, connections, seconds):
 
 def measure(case, servers, script, options):
     connections, rounds = CASES[case][0], defaultdict(list)
-    for server in servers.values():
-        load(server, script, 4, 2)
+    stretch = {
+        name: 3 if name == "litellm" else 1 for name in servers
+    }  # To finish enough requests.
+    for name, server in servers.items():
+        load(server, script, 4, stretch[name])
     for _ in range(options.rounds):
         for name, server in servers.items():
-            alone = load(server, script, 1, 1)["median"]
-            rounds[name].append(
-                load(server, script, connections, options.seconds) | {"alone": alone}
-            )
+            alone = load(server, script, 1, stretch[name])["median"]
+            busy = load(server, script, connections, options.seconds * stretch[name])
+            rounds[name].append(busy | {"alone": alone})
     middle = {
         name: {key: statistics.median(it[key] for it in runs) for key in runs[0]}
         for name, runs in rounds.items()
@@ -267,7 +284,7 @@ def measure(case, servers, script, options):
     floor = middle["direct"]["alone"] if "direct" in middle else SLOW_JUDGE_SECONDS * 1000
     print(f"\n{case}, {connections} connections\n")
     print(
-        "| | added median, ms | requests/s (range) | p99 under load, ms | CPU µs a request (writer's part) |"
+        "| | added median, ms | requests/s (range) | p99 under load, ms | CPU µs a request (in child processes) |"
         "\n|---|---|---|---|---|"
     )
     for name, it in middle.items():

@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 ADMIN_KEY = "the-admin-key"
 PEERS_VARIABLE = "ROUTELAB_PEERS_PYTHON"
-_PATIENCE = 45
+_PATIENCE = 120
 _SWITCHYARD = """
 import signal, sys
 from switchyard_rust.server import Server
