@@ -16,7 +16,7 @@ SAMPLE = Path(__file__).parents[2] / "data/sample"
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CONFIG = """\
 providers:
-  local: {{type: openai, endpoint: "http://127.0.0.1:{port}/v1", models: [{model}]}}
+  local: {{type: openai, endpoint: "http://127.0.0.1:{port}/v1", models: [{model}], timeout: 300s}}
 classifiers:
   - name: domain-llm
     type: llm

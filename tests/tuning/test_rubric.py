@@ -12,7 +12,7 @@ from routelab.analysis.evidence import load_evidence
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core.errors import ConfigError, DataError, TooLittleDataError
 from routelab.store.queries import Window
-from routelab.tuning.rewriting import CopyGuard
+from routelab.tuning.rewriting import CopyGuard, as_description
 from routelab.tuning.splits import split
 from routelab.tuning.variants import Rubric
 from tests.classifiers.fakes import Provider, answers, choice, text_of
@@ -328,3 +328,14 @@ def test_mistakes_are_named_before_any_call(lab, config):
     store = ("--store", lab.store.location)
     assert "needs --config" in cli("tune", "rubric", "--writer", "writer", *store).err
     assert cli("tune", "rubric", "--json", *store).json["keywords"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "description"),
+    [
+        ('Sure!\n**Code**: "About software."', "About software."),
+        ('"Code" messages are about software.', '"Code" messages are about software.'),
+    ],
+)
+def test_a_reply_loses_its_heading_and_only_quotes_that_enclose_it(reply, description):
+    assert as_description(reply, "code") == description

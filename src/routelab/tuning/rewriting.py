@@ -153,4 +153,5 @@ def as_description(reply: str, label: str) -> Verbatim:
     line = max(reply.splitlines()[:3], key=len).strip()
     heading = rf"^\W*(?:(?:new )?description[^:]*|{re.escape(label)})\W*:\W*?\s+"
     line = re.sub(heading, "", line, flags=re.IGNORECASE)
-    return Verbatim(shorten(printable(line).strip('"“” '), _MOST_CHARS))
+    line = re.sub(r'^["“]([^"“”]*)["”]?$', r"\1", line)
+    return Verbatim(shorten(printable(line), _MOST_CHARS))
