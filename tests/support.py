@@ -5,11 +5,16 @@ import json
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from unittest.mock import patch
 
+import typer.main
 import yaml
 
 from routelab.cli import main
+
+# Building the parser takes longer than most commands do.
+_parser_of = cache(typer.main.get_command)
 
 
 @dataclass
@@ -30,6 +35,7 @@ def cli(*arguments, stdin=""):
     with (
         patch.object(sys, "argv", ["routelab", *map(str, arguments)]),
         patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode()), "utf-8")),
+        patch.object(typer.main, "get_command", _parser_of),
         redirect_stdout(out),
         redirect_stderr(err),
     ):

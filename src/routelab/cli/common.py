@@ -43,6 +43,9 @@ MaxCost = Annotated[
     float | None, Option(help="Stop before spending more USD than this. Default: 5.")
 ]
 MaxCalls = Annotated[int | None, Option(help="Stop after this many paid calls.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Spread local models' work over this Dask cluster.")
+]
 
 _MOST_LINE_CHARS = 100
 

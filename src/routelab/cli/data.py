@@ -11,6 +11,7 @@ from routelab.cli.common import (
     Json,
     MaxCalls,
     MaxCost,
+    Scheduler,
     Since,
     StoreOption,
     Until,
@@ -126,6 +127,7 @@ def run(
     max_cost: MaxCost = None,
     max_calls: MaxCalls = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count and price the calls.")] = False,
+    scheduler: Scheduler = None,
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
@@ -144,5 +146,6 @@ def run(
             max_cost=max_cost,
             max_calls=max_calls,
             dry_run=dry_run,
+            scheduler=scheduler,
         )
     show(summary, as_json)

@@ -5,10 +5,12 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal
+
+import orjson
 
 from routelab.core.record import MAX_NAME_CHARS, MAX_TEXT_CHARS, well_formed
 from routelab.core.times import DateOrder, parse_time, to_micros
@@ -165,7 +167,7 @@ def read_distribution(value: Any) -> dict[str, float] | None:
     if is_nothing(value):
         return None
     if isinstance(value, str):
-        value = _structure(value)
+        value = _structure(value, orjson.loads)
     if isinstance(value, list) and all(isinstance(pair, tuple) for pair in value):
         value = dict(value)  # How Parquet's maps arrive.
     if not isinstance(value, dict):
@@ -182,9 +184,9 @@ def read_distribution(value: Any) -> dict[str, float] | None:
     return distribution or None
 
 
-def _structure(text: str) -> Any:
+def _structure(text: str, *quicker: Callable[[str], Any]) -> Any:
     """JSON, or the Python spelling that pandas leaves in a CSV file."""
-    for parse in (json.loads, ast.literal_eval):
+    for parse in (*quicker, json.loads, ast.literal_eval):
         try:
             return parse(text.strip())
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

@@ -1,15 +1,14 @@
 """One import: any number of files, each in the format that its content shows, all or nothing."""
 
-import gc
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from routelab.core.errors import DataError
+from routelab.core.garbage import fewer_collections
 from routelab.core.progress import Progress
 from routelab.core.record import Record
 from routelab.importers import arbr, outcomes, request_bodies, semantic_router, switchyard
@@ -36,7 +35,7 @@ def import_files(
     if store.path is not None and store.path.resolve() in [it.resolve() for it in paths]:
         raise DataError(f"{store.name} is named both as the store and as a file to import.")
     findings = Findings()
-    with _fewer_collections(), store.write_or_create() as connection:
+    with fewer_collections(), store.write_or_create() as connection:
         ingest, default_axis = Ingest(connection), _default_axis_now(connection)
         for path in paths:
             if is_sqlite(path):
@@ -96,17 +95,6 @@ def _counted(rows: Iterator[Row], progress: Progress) -> Iterator[Row]:
         yield row
         if not number % _ROWS_A_STEP:
             progress.advance(_ROWS_A_STEP)
-
-
-@contextmanager
-def _fewer_collections() -> Iterator[None]:
-    """Records hold no cycles, and looking for some in every batch takes a third of the time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(1_000_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _default_axis_now(connection: Connection) -> Callable[[], str]:

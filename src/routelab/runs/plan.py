@@ -93,9 +93,10 @@ class Planner:
             yield from self._tasks(batch)
 
     def _lacking(self, batch: list[int]) -> tuple[list[int], stored.Held]:
-        with self._store.read() as connection:
-            held = stored.latest_verdicts(connection, batch)
         wanted = {it.name: (it.version, False) for it in self._chosen}
+        names = None if self._options.as_routed else list(wanted)
+        with self._store.read() as connection:
+            held = stored.latest_verdicts(connection, batch, names)
         if self._options.as_routed:
             return [
                 id_ for id_ in batch if not self._is_merged(id_, held) or self._failed(id_, held)

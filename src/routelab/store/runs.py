@@ -81,7 +81,9 @@ def _among(column: ColumnElement[int], ids: Sequence[int]) -> ColumnElement[bool
     return column.in_(bindparam("ids", list(ids), expanding=True))
 
 
-def latest_verdicts(connection: Connection, item_ids: Sequence[int]) -> Held:
+def latest_verdicts(
+    connection: Connection, item_ids: Sequence[int], names: Sequence[str] | None = None
+) -> Held:
     """A merged verdict no longer counts once a failure that came before it has been retried."""
     query = (
         select(verdicts.c.item_id, classifiers.c.name, classifiers.c.version)
@@ -90,8 +92,10 @@ def latest_verdicts(connection: Connection, item_ids: Sequence[int]) -> Held:
         .where(_among(verdicts.c.item_id, item_ids))
         .order_by(verdicts.c.judged_at.nulls_first(), verdicts.c.id)
     )
+    if names is not None:
+        query = query.where(classifiers.c.name.in_(names))
     outcomes: dict[tuple[int, str], tuple[str, dict[int, int]]] = {}
-    for item, name, version, axis, outcome in connection.execute(query):
+    for item, name, version, axis, outcome in connection.execute(query).all():
         if outcomes.get((item, name), ("",))[0] != version or (item, name) not in outcomes:
             outcomes[item, name] = (version, {})
         if outcomes[item, name][1].get(axis) == FAILED and outcome != FAILED and name != MERGED:

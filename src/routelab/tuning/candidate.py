@@ -2,7 +2,7 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from routelab.learn.folder import check_destination
 from routelab.learn.model import LocalModel, fingerprints
 from routelab.store.database import Store
 from routelab.store.runs import load_items
-from routelab.tuning.trained import Trained
+
+if TYPE_CHECKING:
+    from routelab.tuning.trained import Trained
 
 _MOST_ROWS = 10_000
 
 
-def beside_serving(store: Store, trained: Trained, serving: LocalModel) -> list[dict[str, Any]]:
+def beside_serving(store: Store, trained: "Trained", serving: LocalModel) -> list[dict[str, Any]]:
     """For each axis, a paired comparison on labels that neither model was fitted on."""
     prepare, rows = Preparation.from_json(serving.preparation), []
     for axis, predicted in trained.predictions.items():

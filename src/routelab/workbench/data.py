@@ -11,6 +11,7 @@ from routelab.analysis.overview import Overview
 from routelab.analysis.summaries import Summary
 from routelab.core import wording as say
 from routelab.core.errors import DataError
+from routelab.core.garbage import fewer_collections
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import DateOrder, Moment
 from routelab.core.verdict import Outcome
@@ -82,7 +83,7 @@ class DataMethods(Base):
         path = user_path(file)
         if self.store.path is not None and path.resolve() == self.store.path.resolve():
             raise DataError(f"{path} is the store itself.")
-        with self.store.read() as connection:
+        with self.store.read() as connection, fewer_collections():
             selection = self._select(connection, axis, since, until, None, include_text)
             rows = write_table(_pages(connection, what, selection, classifiers), path)
         sentence = f"Wrote {say.count(rows, what[:-1])} to {path}."
@@ -98,7 +99,7 @@ class DataMethods(Base):
         limit: int | None = None,
     ) -> pd.DataFrame:
         """A row for each stored verdict, on every axis unless one is named; `limit` keeps the latest."""
-        with self.store.read() as connection:
+        with self.store.read() as connection, fewer_collections():
             selection = self._select(connection, axis, since, until, limit)
             return pd.concat(
                 _pages(connection, "verdicts", selection, classifiers), ignore_index=True
@@ -141,6 +142,7 @@ class DataMethods(Base):
         max_cost: float | None = None,
         max_calls: int | None = None,
         dry_run: bool = False,
+        scheduler: str | None = None,
         transport: "httpx.AsyncBaseTransport | None" = None,
     ) -> Summary:
         """Ask a config's classifiers about the stored items that they have not judged."""
@@ -159,9 +161,10 @@ class DataMethods(Base):
             max_cost,
             max_calls,
             dry_run,
+            scheduler,
         )
         stack = ClassifierStack.from_config(config)
-        with self._progress() as progress:
+        with self._progress() as progress, fewer_collections():
             run = Run(self.store, stack, options, progress)
             return _run_summary(
                 run_sync(lambda: run.execute(transport)), dry_run, stack.config.advice

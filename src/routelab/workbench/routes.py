@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from routelab.core.errors import DataError
+from routelab.core.garbage import fewer_collections
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import Moment
 from routelab.core.verdict import STRONG_CORRECT, WEAK_CORRECT, label_key
@@ -60,7 +61,7 @@ class RouteMethods(Base):
                         f"{WEAK_CORRECT} and {STRONG_CORRECT} outcomes needs none."
                     )
                 evidence = load_evidence(connection, axis, span, named)
-                with self._progress() as progress:
+                with self._progress() as progress, fewer_collections():
                     return Routes(connection, evidence, loaded, miss_cost, progress)
         folder = None if train is None else user_path(train)
         return self._tune_outcomes(loaded, named, goal, folder, encoder, span)
