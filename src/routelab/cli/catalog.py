@@ -60,6 +60,8 @@ def convert(
             *([user_path(out)] if out else []),
         ]
         refuse_overwrite(coverage_out := user_path(coverage_out), in_use)
+        if coverage_out.is_dir():
+            raise DataError(f"{coverage_out} is a folder. Give --coverage-out a file.")
 
     refusal = None
     try:

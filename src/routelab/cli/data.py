@@ -1,4 +1,4 @@
-"""import, export, status and run."""
+"""import, export, status, run and forget."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -149,3 +149,16 @@ def run(
             scheduler=scheduler,
         )
     show(summary, as_json)
+
+
+@app.command()
+def forget(
+    session: Annotated[str | None, Option(help="Only this session.")] = None,
+    since: Since = None,
+    until: Until = None,
+    store: StoreOption = None,
+    as_json: Json = False,
+) -> None:
+    """Delete the prompt text of a session or a period, for good. Verdicts and labels stay."""
+    with bench(store) as lab:
+        show(lab.forget(session=session, since=since, until=until), as_json)

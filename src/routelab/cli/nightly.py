@@ -1,4 +1,4 @@
-"""nightly, watch, promote and forget."""
+"""nightly, watch and promote."""
 
 import os
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from routelab.cli.common import Json, Since, StoreOption, Until, app, bench, show
-from routelab.core.locations import DEFAULT_STORE, STORE_VARIABLE
+from routelab.cli.common import Json, StoreOption, app, bench, show
+from routelab.core.locations import DEFAULT_STORE, STORE_VARIABLE, user_path
 
 Day = Annotated[
     str | None, Option("--date", help="The day whose traffic to look at. Default: yesterday.")
@@ -28,11 +28,11 @@ def nightly(
     """Import, run, check and publish one night. Exits 0 if fine, 2 if broken, 3 if worse, 4 with no data."""
     from routelab.nightly.job import load_job
 
-    job = job.expanduser()
+    job = user_path(job)
     named = load_job(job).store
     if store is None and (named or not os.environ.get(STORE_VARIABLE)):
         named = named or DEFAULT_STORE
-        store = named if "://" in named else str(job.parent / Path(named).expanduser())
+        store = named if "://" in named else str(job.parent / user_path(named))
     with bench(store) as lab:
         outcome = lab.nightly(job, day, rebuild=rebuild)
     show(outcome, as_json)
@@ -60,16 +60,3 @@ def promote(
 ) -> None:
     """Put a retrained model in service, keeping a copy of the one before."""
     show(bench(None).promote(candidate, to), as_json)
-
-
-@app.command()
-def forget(
-    session: Annotated[str | None, Option(help="Only this session.")] = None,
-    since: Since = None,
-    until: Until = None,
-    store: StoreOption = None,
-    as_json: Json = False,
-) -> None:
-    """Delete the prompt text of a session or a period, for good. Verdicts and labels stay."""
-    with bench(store) as lab:
-        show(lab.forget(session=session, since=since, until=until), as_json)

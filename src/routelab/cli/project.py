@@ -22,7 +22,7 @@ from routelab.cli.common import (
 )
 from routelab.core.errors import DataError
 from routelab.core.files import replacing
-from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, shipped
+from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, shipped, user_path
 from routelab.core.wording import count
 
 _KEYWORDS = {"None": None, "True": True, "False": False}
@@ -77,7 +77,7 @@ def _notebooks_in(folder: Path) -> dict[Path, Path]:
 @app.command()
 def init(folder: Annotated[Path, Argument()] = Path(), as_json: Json = False) -> None:
     """Start a project: the notebooks, a config and a nightly job. No file is overwritten."""
-    examples = shipped("data/examples")
+    folder, examples = user_path(folder), shipped("data/examples")
     starters = {
         folder / "router.yaml": examples / "starter.yaml",
         folder / "nightly.yaml": examples / "nightly-job.yaml",
@@ -91,7 +91,7 @@ def init(folder: Annotated[Path, Argument()] = Path(), as_json: Json = False) ->
         print_json({"written": [str(path) for path in written]})
     else:
         files = count(len(written), "file")
-        print(f"Wrote {files}. In {folder.resolve()}, `routelab lab` opens the notebooks.")
+        print_prose(f"Wrote {files}. In {folder.resolve()}, `routelab lab` opens the notebooks.")
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

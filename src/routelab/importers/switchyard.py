@@ -10,6 +10,7 @@ from typing import Any
 
 from routelab.core.errors import ConfigError
 from routelab.core.hashing import version_hash
+from routelab.core.locations import user_path
 from routelab.core.record import Record, Served
 from routelab.core.verdict import MERGED, Outcome, Verdict, label_key
 from routelab.importers import cells, logs
@@ -151,7 +152,7 @@ def _served(row: Cells, model: str | None) -> Served:
 
 def _read_tiers(path: Path) -> Tiers:
     try:
-        config = tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
+        config = tomllib.loads(user_path(path).read_text(encoding="utf-8-sig"))
         ids = {name: target["id"] for name, target in config["targets"].items()}
         routes = list(config["routes"].values())
         routes += [it["subagents"] for it in routes if "subagents" in it]

@@ -23,6 +23,7 @@ from routelab.config.document import VARIABLE, read_document
 from routelab.config.fields import Name, Probability, Section, Text
 from routelab.config.problems import raise_any, unknown_keys, validate
 from routelab.core.errors import DataError
+from routelab.core.locations import user_path
 from routelab.core.times import now, to_datetime, to_micros
 from routelab.store.queries import Window
 
@@ -166,7 +167,7 @@ def load_job(path: Path) -> Job:
 def matching_files(step: ImportStep, root: Path) -> list[Path]:
     found: list[Path] = []
     for written in step.files:
-        pattern = str(Path(written).expanduser())
+        pattern = str(user_path(written))
         is_pattern = any(mark in pattern for mark in "*?[") and not (root / pattern).exists()
         names = sorted(glob.glob(pattern, root_dir=root)) if is_pattern else [pattern]  # noqa: PTH207
         found += [root / it for it in names]

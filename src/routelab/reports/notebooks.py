@@ -9,7 +9,7 @@ from typing import Any
 
 from routelab.analysis.result import CONCLUSION_TYPE, Words
 from routelab.core.errors import ReportError, TooLittleDataError, suggest
-from routelab.core.locations import shipped
+from routelab.core.locations import shipped, user_path
 
 Cell = dict[str, Any]
 
@@ -31,7 +31,7 @@ class Section:
 def find_notebook(name: str) -> Path:
     """A path, or the name of a notebook that comes with routelab, such as `compare`."""
     if name.endswith(".ipynb"):
-        return Path(name).expanduser()
+        return user_path(name)
     ours = {it.stem.partition("-")[2]: it for it in shipped("notebooks").glob("*.ipynb")}
     if name not in ours:
         raise ReportError(f'There is no notebook "{name}". {suggest(name, ours, "notebooks")}')

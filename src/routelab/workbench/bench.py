@@ -1,5 +1,6 @@
 """The workbench, put together from its parts."""
 
+from routelab.workbench.auditing import AuditingMethods
 from routelab.workbench.evaluating import EvaluatingMethods
 from routelab.workbench.labelling import LabellingMethods
 from routelab.workbench.nightly import NightlyMethods
@@ -11,6 +12,7 @@ from routelab.workbench.tuning import TuningMethods
 
 class Workbench(
     EvaluatingMethods,
+    AuditingMethods,
     LabellingMethods,
     TuningMethods,
     RouteMethods,

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from routelab.analysis.overview import Overview
 from routelab.analysis.summaries import Summary
 from routelab.core import wording as say
-from routelab.core.errors import DataError
+from routelab.core.errors import DataError, StoreError
 from routelab.core.garbage import fewer_collections
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import DateOrder, Moment
@@ -169,6 +169,35 @@ class DataMethods(Base):
             return _run_summary(
                 run_sync(lambda: run.execute(transport)), dry_run, stack.config.advice
             )
+
+    def forget(
+        self,
+        *,
+        session: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> Summary:
+        """Delete the prompt text of a session or a period, for good. Verdicts and labels stay."""
+        from routelab.store.erasing import compact, erase_text, erase_textless
+
+        if session is None and since is None and until is None:
+            raise DataError(
+                "Say whose text to delete: --session ID, or a period with --since and --until."
+            )
+        with self.store.write() as connection:
+            erased = erase_text(connection, window(since, until), session)
+            erase_textless(connection, window(since, until), session)
+        sentence = f"Deleted the text of {say.count(erased, 'item')}."
+        try:
+            compact(self.store)
+        except StoreError as error:
+            raise StoreError(f"{sentence} {error} Run this again to finish.") from None
+        notes = [
+            "A text that other items have too stays for them.",
+            "Models, exports, reports and logs from before still hold what they held, and "
+            "importing such a file again brings the text back.",
+        ]
+        return Summary("Forget", sentence, {"items": erased}, notes if erased else [])
 
     def _select(
         self,

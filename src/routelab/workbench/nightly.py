@@ -15,12 +15,11 @@ from routelab.core.errors import (
     CredentialError,
     DataError,
     ReportError,
-    StoreError,
     TooLittleDataError,
 )
-from routelab.core.locations import StrPath
-from routelab.core.times import Moment, to_datetime
-from routelab.workbench.base import Names, window
+from routelab.core.locations import StrPath, user_path
+from routelab.core.times import to_datetime
+from routelab.workbench.base import Names
 from routelab.workbench.reporting import ReportingMethods
 from routelab.workbench.training import TrainingMethods
 
@@ -73,9 +72,9 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         from routelab.nightly import outcome as ending
         from routelab.nightly.job import Night, load_job
 
-        path = Path(job).expanduser()
+        path = user_path(job)
         steps, root = load_job(path), path.parent
-        night, folder = Night.named(day, steps.timezone), root / Path(steps.out).expanduser()
+        night, folder = Night.named(day, steps.timezone), root / user_path(steps.out)
         notes: list[str] = []
         outcome: dict[str, Any] = {"night": str(night.day), "alarms": [], "report": None}
         try:
@@ -108,9 +107,9 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         from routelab.nightly.outcome import DRAFT_PREFIX, DROPPED, FINE, NO_DATA
         from routelab.reports import page, report
 
-        dated = root / Path(job.out).expanduser() / str(night.day)
+        dated = root / user_path(job.out) / str(night.day)
         notebooks = {
-            str(root / Path(name).expanduser()) if name.endswith(".ipynb") else name: own or {}
+            str(root / user_path(name)) if name.endswith(".ipynb") else name: own or {}
             for name, own in job.notebooks.items()
         }
         offered = {"day": str(night.day), "timezone": night.zone}
@@ -171,7 +170,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         from routelab.runs.options import RunOptions
         from routelab.runs.plan import choose_classifiers
 
-        config = root / Path(step.config).expanduser()
+        config = root / user_path(step.config)
         stack, wanted = ClassifierStack.from_config(config), RunOptions(step.classifiers)
         with self.store.read() as connection:
             held = sampled_already(connection, night)
@@ -198,7 +197,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         from routelab.learn.model import LocalModel
         from routelab.tuning.candidate import beside_serving, describe
 
-        folder, out = (root / Path(it).expanduser() for it in (step.model, step.candidates))
+        folder, out = (root / user_path(it) for it in (step.model, step.candidates))
         serving, out = LocalModel.load(folder), out / str(night.day)
         if out.resolve() == folder.resolve():
             raise DataError(f"{out} is the serving model, and a candidate must not replace it.")
@@ -223,37 +222,8 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         """Put a candidate in the serving model's place. A gateway picks it up by itself."""
         from routelab.tuning.candidate import promote
 
-        kept = promote(Path(candidate).expanduser(), Path(to).expanduser())
+        kept = promote(user_path(candidate), user_path(to))
         sentence = f"{to} is now the model from {candidate}." + (
             f" The one before is at {kept}." if kept else ""
         )
         return Summary("Promote", sentence, {"model": str(to), "previous": kept and str(kept)})
-
-    def forget(
-        self,
-        *,
-        session: str | None = None,
-        since: Moment | None = None,
-        until: Moment | None = None,
-    ) -> Summary:
-        """Delete the prompt text of a session or a period, for good. Verdicts and labels stay."""
-        from routelab.store.erasing import compact, erase_text, erase_textless
-
-        if session is None and since is None and until is None:
-            raise DataError(
-                "Say whose text to delete: --session ID, or a period with --since and --until."
-            )
-        with self.store.write() as connection:
-            erased = erase_text(connection, window(since, until), session)
-            erase_textless(connection, window(since, until), session)
-        sentence = f"Deleted the text of {say.count(erased, 'item')}."
-        try:
-            compact(self.store)
-        except StoreError as error:
-            raise StoreError(f"{sentence} {error} Run this again to finish.") from None
-        notes = [
-            "A text that other items have too stays for them.",
-            "Models, exports, reports and logs from before still hold what they held, and "
-            "importing such a file again brings the text back.",
-        ]
-        return Summary("Forget", sentence, {"items": erased}, notes if erased else [])

@@ -13,6 +13,7 @@ from routelab.core.locations import (
     StrPath,
     project_root,
     shipped,
+    user_path,
 )
 from routelab.core.times import Moment
 from routelab.store import queries
@@ -75,7 +76,7 @@ class ReportingMethods(DataMethods):
             include_text,
             cell_timeout,
         )
-        folder = Path(out).expanduser()
+        folder = user_path(out)
         with self._progress() as progress, report.draft_in(folder) as draft:
             progress.start("Running the notebooks")
             summary = report.write_report(self.store, plan, draft, "Classifier report")
