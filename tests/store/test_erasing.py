@@ -99,3 +99,12 @@ def test_nothing_is_deleted_unless_something_is_named(full):
     assert (ran.code, "--session" in ran.err) == (2, True)
     assert full.forget(session="")["items"] == 0
     assert full.labels()["text"].notna().all()
+
+
+def test_rows_without_ids_are_still_repeats_after_their_text_is_erased(lab, tmp_path):
+    row = {"text": "fix it", "session": "s", "classifier": "c", "verdict": "code", "label": "code"}
+    rows = write_rows(tmp_path / "rows.jsonl", [row, row])
+    lab.import_(rows)
+    assert lab.forget(session="s")["items"] == 2
+    again = lab.import_(rows)
+    assert (again["items"], again["verdicts"], again["labels"]) == (0, 0, 0)

@@ -104,7 +104,8 @@ def show(result: "Result", as_json: bool) -> None:
             )
             print(printable("  ".join(cells).rstrip()))
     if result.snippet:
-        print(f"\n{printable(result.snippet).rstrip()}")
+        # The diff of a file with CRLF line ends must keep them to apply.
+        print("\n" + "\r\n".join(map(printable, result.snippet.split("\r\n"))).removesuffix("\n"))
     if result.notes:
         print()
     for note in result.notes:

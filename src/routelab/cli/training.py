@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from routelab.cli.common import Json, Since, StoreOption, Until, app, bench, show
+from routelab.cli.common import Json, Scheduler, Since, StoreOption, Until, app, bench, show
 from routelab.cli.data import ColumnMap, Encoding, column_map
 
 Encoder = Annotated[str, Option(help="A hub name, a folder, or none for no download.")]
@@ -31,6 +31,7 @@ def train(
     until: Until = None,
     max_rows: Annotated[int | None, Option(help="Use at most this many rows.")] = None,
     seed: int = 0,
+    scheduler: Scheduler = None,
     store: StoreOption = None,
     as_json: Json = False,
 ) -> None:
@@ -46,6 +47,7 @@ def train(
             until=until,
             max_rows=max_rows,
             seed=seed,
+            scheduler=scheduler,
         )
         show(trained, as_json)
 

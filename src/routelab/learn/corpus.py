@@ -18,7 +18,7 @@ class Corpus:
         texts: Sequence[str],
         groups: Ints,
         boilerplate: frozenset[int],
-        encoder: str | os.PathLike[str] | None,
+        encoder: Encoder | str | os.PathLike[str] | None,
         say: Callable[[str], None],
     ) -> None:
         self.texts = texts
@@ -30,7 +30,7 @@ class Corpus:
         self._vectors: dict[str, Floats] = {}
         self._served: dict[int, Floats] = {}
         try:
-            self.encoder = None if encoder is None else Encoder.find(encoder)
+            self.encoder = encoder if isinstance(encoder, Encoder | None) else Encoder.find(encoder)
         except ModelError as error:
             if encoder != DEFAULT_ENCODER:
                 raise

@@ -19,7 +19,7 @@ from routelab.learn.arrays import Bools, Floats, Ints
 from routelab.learn.axis import AxisModel, Label
 from routelab.learn.boilerplate import find_boilerplate
 from routelab.learn.corpus import Corpus
-from routelab.learn.encoder import DEFAULT_ENCODER
+from routelab.learn.encoder import DEFAULT_ENCODER, Encoder
 from routelab.learn.fitting import Fit, fit_axis
 from routelab.learn.model import LocalModel, fingerprints
 from routelab.learn.reading import read
@@ -93,7 +93,7 @@ def train_model(
     *,
     sessions: Sequence[Hashable | None] | None = None,
     max_error: float = 0.05,
-    encoder: str | os.PathLike[str] | None = DEFAULT_ENCODER,
+    encoder: Encoder | str | os.PathLike[str] | None = DEFAULT_ENCODER,
     preparation: Mapping[str, Any] | None = None,
     seed: int = 0,
     progress: Callable[[str], None] | None = None,
@@ -128,7 +128,7 @@ def learning_curve(
     data: AxisData,
     *,
     sessions: Sequence[Hashable | None] | None = None,
-    encoder: str | os.PathLike[str] | None = DEFAULT_ENCODER,
+    encoder: Encoder | str | os.PathLike[str] | None = DEFAULT_ENCODER,
     seed: int = 0,
 ) -> list[tuple[int, int, int]]:
     """Rows fitted, right and tested, for ever larger parts of the rows against one test split."""

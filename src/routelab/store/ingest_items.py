@@ -25,8 +25,31 @@ class Items:
         self.added = 0
 
     def with_texts(self, text_ids: "pd.Series[int]") -> pd.DataFrame:
+        self._reunite(text_ids)
         stored = fetch_among(self._connection, _ITEMS, items.c.text_id, text_ids.unique())
         return stored.sort_values("item_id", ignore_index=True)
+
+    def _reunite(self, text_ids: "pd.Series[int]") -> None:
+        """An item whose text was erased is still named after it, and must not be added again."""
+        textless = select(items.c.id, items.c.external_id).where(
+            items.c.text_id.is_(None), items.c.id_source == ""
+        )
+        if not (orphans := self._connection.execute(textless).all()):
+            return
+        named = {stem: id_ for id_, stem in self._stems(text_ids).items()}
+        found = [
+            {"item": item, "text": named[stem]}
+            for item, name in orphans
+            if (stem := name.rpartition("-")[0]) in named
+        ]
+        if found:
+            update = items.update().where(items.c.id == bindparam("item"))
+            self._connection.execute(update.values(text_id=bindparam("text")), found)
+
+    def _stems(self, text_ids: "pd.Series[int]") -> dict[int, str]:
+        query = select(texts.c.id, texts.c.hash)
+        hashes = fetch_among(self._connection, query, texts.c.id, text_ids.unique())
+        return {id_: digest[:8].hex() for id_, digest in hashes.itertuples(index=False)}
 
     def pair_or_add(
         self, rows: pd.DataFrame, stored: pd.DataFrame, free: pd.DataFrame, context: list[str]
@@ -48,9 +71,7 @@ class Items:
 
     def add(self, rows: pd.DataFrame, stored: pd.DataFrame) -> pd.DataFrame:
         """Add an item for each row, named by its text and a count so that exports carry an id."""
-        query = select(texts.c.id, texts.c.hash)
-        hashes = fetch_among(self._connection, query, texts.c.id, rows["text_id"].unique())
-        stems = {id_: digest[:8].hex() for id_, digest in hashes.itertuples(index=False)}
+        stems = self._stems(rows["text_id"])
         taken = set(stored["external_id"])
         # An export without texts leaves such names on items that no text leads to.
         in_use = select(items.c.external_id).where(items.c.id_source == "")

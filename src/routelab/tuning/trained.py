@@ -1,6 +1,7 @@
 """Can a local model replace the call?"""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from routelab.core.errors import DataError, suggest
 from routelab.core.preparation import Preparation
 from routelab.core.progress import Progress
 from routelab.evaluation.intervals import share_from_size
+from routelab.learn.encoder import Encoder
 from routelab.learn.training import learning_curve, train_model
 from routelab.tuning import replacement
 from routelab.tuning.training_set import TrainingSet
@@ -30,7 +32,7 @@ _TIMED_TEXTS = 200
 @dataclass(frozen=True)
 class TrainOptions:
     max_error: float
-    encoder: str | None
+    encoder: Encoder | str | None
     seed: int
 
 
@@ -86,12 +88,17 @@ class Trained(Result):
 
     @cached_property
     def latency_ms(self) -> float:
-        """The mean time to classify one of the training texts on this machine."""
+        """The mean time to classify a new text on this machine.
+
+        The model is sure of the texts that it was fitted on, and skips the encoder for them. So
+        the encoder is timed apart, and counted for the share that took it in validation.
+        """
         texts = self._rows.texts[:: max(len(self._rows.texts) // _TIMED_TEXTS, 1)]
-        started = time.perf_counter()
-        for text in texts:
-            self.model.classify_axes(text)
-        return (time.perf_counter() - started) * 1000 / len(texts)
+        quick = _mean_ms(self.model.classify_quickly, texts)
+        if self.model.encoder is None:
+            return quick
+        share: float = max(it.facts.get("encoder_share", 0.0) for it in self.model.axes.values())
+        return quick + share * _mean_ms(self.model.encoder.embed, texts[::4])
 
     @property
     def snippet(self) -> str:
@@ -244,3 +251,10 @@ class Trained(Result):
             "Accuracy, with its 95% interval",
             percent="x",
         )
+
+
+def _mean_ms(work: Callable[[str], object], texts: Sequence[str]) -> float:
+    started = time.perf_counter()
+    for text in texts:
+        work(text)
+    return (time.perf_counter() - started) * 1000 / len(texts)

@@ -28,6 +28,7 @@ class TrainingMethods(Base):
         until: Moment | None = None,
         max_rows: int | None = None,
         seed: int = 0,
+        scheduler: str | None = None,
     ) -> "Trained":
         """Fit, evaluate and, given `out`, save a model. Labels override the teacher.
 
@@ -35,6 +36,7 @@ class TrainingMethods(Base):
         """
         from routelab.learn.encoder import DEFAULT_ENCODER
         from routelab.learn.folder import check_destination
+        from routelab.runs.cluster import spread_encoder
         from routelab.tuning.trained import Trained, TrainOptions
         from routelab.tuning.training_set import load_training_set
 
@@ -47,11 +49,9 @@ class TrainingMethods(Base):
             rows = load_training_set(
                 connection, axes, as_list(teacher), window(since, until), max_rows
             )
-        options = TrainOptions(
-            max_error, DEFAULT_ENCODER if encoder == "default" else encoder, seed
-        )
-        with self._progress() as progress:
-            trained = Trained(rows, options, self._texts, progress)
+        name = DEFAULT_ENCODER if encoder == "default" else encoder
+        with self._progress() as progress, spread_encoder(name, scheduler) as spread:
+            trained = Trained(rows, TrainOptions(max_error, spread, seed), self._texts, progress)
         if out is not None:
             trained.save(out)
         return trained
