@@ -21,6 +21,7 @@ class Overview(Result):
     title = "Stored verdicts"
 
     def __init__(self, connection: Connection, window: Window) -> None:
+        self._window = window
         self._items = counts.item_counts(connection, window)
         self._verdicts = counts.verdict_counts(connection, window)
         self.labels = counts.label_counts(connection, window)
@@ -32,7 +33,7 @@ class Overview(Result):
     def _conclude(self) -> str:
         items = self._items
         if not items["items"]:
-            return "The store holds no items in this period."
+            return f"The store holds no items{' in this period' if self._window else ''}."
         span = ""
         if items["first"] is not None:
             span = f" from {to_datetime(items['first']):%Y-%m-%d} to {to_datetime(items['last']):%Y-%m-%d}"

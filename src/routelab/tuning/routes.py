@@ -168,7 +168,7 @@ class Routes(Result):
         design = self._design(rows, rivals)
         if len(np.unique(design.groups)) < _FEWEST_GROUPS:
             raise TooLittleDataError(
-                f"Only {len(design):,} labelled items were judged by "
+                f"Only {say.count(len(design), 'labelled item was', 'labelled items were')} judged by "
                 f"{say.listing(it.name for it in rivals)}, and {_FEWEST_GROUPS} unrelated ones are "
                 "the fewest to choose by. Label more, or fill the gaps with `routelab run`."
             )

@@ -265,7 +265,7 @@ def _run_summary(tally: "Tally", dry_run: bool, advice: list[str]) -> Summary:
             tally.reused
         )
     else:
-        sentence = "Every stored item with a whole text already has these classifiers' verdicts."
+        sentence = "No stored item with a whole text lacks these classifiers' verdicts."
     if tally.stopped:
         sentence += f" The run stopped because {tally.stopped}. Run it again to go on."
     facts = {
