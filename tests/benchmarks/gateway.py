@@ -67,6 +67,7 @@ CASES = {
             "routelab, encoder",
         ],
     ),
+    "later turns": (16, ["direct", "routelab", "routelab, 2 workers", "switchyard"]),
     "streamed": (16, ["direct", "routelab", "switchyard", "litellm"]),
     "200 KB": (16, ["direct", "routelab", "switchyard", "litellm"]),
     "400 ms judge": (256, ["routelab, slow judge", "switchyard, slow judge"]),
@@ -229,6 +230,9 @@ def write_script(folder, case, texts):
             it | {"messages": it["messages"] + turn * (200_000 // len(json.dumps(turn)))}
             for it in bodies[:50]
         ]
+    if case == "later turns":  # The opener has been seen before, so its verdict is remembered.
+        turns = [{"role": "assistant", "content": "Done."}, {"role": "user", "content": "Now @N@"}]
+        bodies = [chat_body("", messages=[{"role": "user", "content": it}, *turns]) for it in texts]
     (folder / f"{case}.jsonl").write_text("".join(json.dumps(it) + "\n" for it in bodies))
     (folder / f"{case}.lua").write_text(LUA % json.dumps(str(folder / f"{case}.jsonl")))
     return folder / f"{case}.lua"

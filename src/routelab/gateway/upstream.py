@@ -4,6 +4,7 @@ httpx would cost ten times what routing does, and pyreqwest cannot abort a call 
 waiting for its reply, so a client who left would go on paying.
 """
 
+import asyncio
 import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
@@ -73,6 +74,9 @@ class Upstream:
         limit: int = MAX_REPLY_BYTES,
         seconds: float | None = None,
     ) -> Reply:
+        # Requests that came together are then routed together and sent together, which keeps
+        # the processor's caches warm and wakes the sending thread once.
+        await asyncio.sleep(0)
         try:
             send = self.open().post
             if seconds is None:
