@@ -10,7 +10,6 @@ from pathlib import Path
 
 from routelab import Workbench
 from routelab.analysis.result import interval_of
-from routelab.cli.training import encoder_of
 from routelab.core import wording as say
 
 
@@ -31,7 +30,7 @@ def main():
         ):
             lab.import_(next((options.data / f"routellm-{name}").glob("outcomes.*")))
             started = time.process_time()
-            row = lab.tune_routes(encoder=encoder_of(options.encoder)).to_dict()
+            row = lab.tune_routes(encoder=options.encoder).to_dict()
         cells = [
             name,
             f"{row['n']:,}",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from routelab.providers.translate import transcript_line
+from routelab.providers.transcript import transcript_line
 from routelab.providers.wire import as_list, as_text, dig
 
 INSTRUCTION_ROLES = ("system", "developer")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from routelab.cli.common import Axis, Classifiers, Json, Since, StoreOption, Until, bench, show
-from routelab.cli.training import Encoder, encoder_of
+from routelab.cli.training import Encoder
 from routelab.cli.tuning import tune
 
 
@@ -45,7 +45,7 @@ def routes(
             gap=gap,
             max_strong=max_strong,
             train=train,
-            encoder=encoder_of(encoder),
+            encoder=encoder,
             axis=axis,
             since=since,
             until=until,

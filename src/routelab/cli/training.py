@@ -12,10 +12,6 @@ from routelab.cli.data import ColumnMap, Encoding, column_map
 Encoder = Annotated[str, Option(help="A hub name, a folder, or none for no download.")]
 
 
-def encoder_of(written: str) -> str | None:
-    return None if written.lower() == "none" else written
-
-
 @app.command()
 def train(
     out: Annotated[Path, Option(help="The model folder to write.")],
@@ -42,7 +38,7 @@ def train(
             axis=axis,
             teacher=teacher,
             max_error=max_error,
-            encoder=encoder_of(encoder),
+            encoder=encoder,
             since=since,
             until=until,
             max_rows=max_rows,

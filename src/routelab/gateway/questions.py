@@ -7,10 +7,10 @@ from typing import Any
 
 from routelab.classifiers.local import ESCAPE_LABELS, RUBRICS
 from routelab.classifiers.remote import ESCAPE_DESCRIPTION
-from routelab.core.verdict import UNMATCHED, denial_of, label_key
+from routelab.core.verdict import NOTHING_FITS, denial_of, label_key
 from routelab.learn.model import LocalModel, Prediction
 
-_ESCAPE_NAMES = frozenset({"none", "other", UNMATCHED, "unknown", "none of the above"})
+_ESCAPE_NAMES = frozenset({*NOTHING_FITS, "unknown", "none of the above"})
 _LISTED = re.compile(r"^- (.+?)(?:: (.*))?$", re.MULTILINE)
 _STANDS_FOR = re.compile(rf"{ESCAPE_DESCRIPTION} \(this means (.+)\)\.")
 

@@ -1,11 +1,15 @@
 """What the wire formats share. A reply is untrusted, so each value is checked as it is read."""
 
+import json
 import math
 from dataclasses import dataclass, field
 from typing import Any
 
+import orjson
+
 from routelab.catalog.prices import Usage
 from routelab.config.schema import Provider
+from routelab.core.errors import DataError
 from routelab.providers.targets import Target
 
 ANTHROPIC_VERSION = "2023-06-01"
@@ -105,3 +109,14 @@ def error_text(reply: Any) -> str | None:
         ("detail", 0, "msg"),
     ]
     return next(filter(None, (as_text(dig(reply, *place)) for place in places)), None)
+
+
+def dumps(value: Any, place: str = "The reply") -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        pass
+    try:
+        return json.dumps(value, separators=(",", ":")).encode()
+    except (ValueError, TypeError, RecursionError):
+        raise DataError(f"{place} cannot be written as JSON.") from None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from routelab.config.conditions import Condition, Equals, Has, Score
 from routelab.core.signals import Signals
-from routelab.core.verdict import Outcome, label_key
+from routelab.core.verdict import Outcome, Verdict, label_key
 
 Values = dict[str, object]
 """Each filled axis and each fact about the request: a text, or a set for a set axis."""
@@ -55,19 +55,26 @@ def _junction(parts: Sequence[Test], decisive: bool) -> Test:
     return test
 
 
+def look_up(leaf: Score, signals: Signals) -> tuple[Verdict | None, float | None]:
+    """The verdict that a predicate reads, and the score that it holds against its bounds."""
+    if leaf.classifier is None:
+        verdict = signals.winners.get(leaf.axis or "")
+    else:
+        verdict = signals.said_by(leaf.classifier, leaf.axis)
+    if verdict is None:
+        return None, None
+    return verdict, verdict.score_for(leaf.label) if leaf.label else verdict.sureness
+
+
 def _score_test(leaf: Score, if_failed: bool | None) -> Test:
     bounds = [(_COMPARISONS[name], bound) for name, bound in leaf.bounds]
 
     def test(_: Values, signals: Signals) -> bool | None:
-        if leaf.classifier is None:
-            verdict = signals.winners.get(leaf.axis or "")
-        else:
-            verdict = signals.said_by(leaf.classifier, leaf.axis)
+        verdict, score = look_up(leaf, signals)
         if verdict is None:
             return False
         if verdict.outcome is Outcome.FAILED:
             return if_failed
-        score = verdict.score_for(leaf.label) if leaf.label else verdict.sureness
         return score is not None and all(holds(score, bound) for holds, bound in bounds)
 
     return test

@@ -4,7 +4,7 @@ from typing import Any
 
 from routelab.classifiers.window import INSTRUCTION_ROLES
 from routelab.core.request import Request
-from routelab.providers.translate import transcript_line
+from routelab.providers.transcript import transcript_line
 
 _INSTRUCTION_CHARS = 1000
 _MOST_INSTRUCTIONS = 8

@@ -13,7 +13,8 @@ from routelab.analysis.scores import mean_cost
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
-from routelab.core.verdict import SET_AXES, denial_of
+from routelab.core.verdict import FREE_TYPES, KEYWORD_TYPES, SET_AXES, denial_of
+from routelab.core.wording import count
 from routelab.evaluation import cascades
 from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.design import Flags, Floats, Ints
@@ -25,7 +26,6 @@ from routelab.tuning.threshold import latest_version, usable_sureness
 MAX_CLASSIFIERS = 6
 _MOST_ROWS = 20_000
 _FEWEST_GROUPS = 10
-_KEYWORDS = ("heuristic", "capability_detector")
 
 
 class Goal(NamedTuple):
@@ -45,7 +45,7 @@ class Search:
         self._folds = folds_of(self._design.groups)
         self._stages = [_stage(connection, evidence, it, at, stack) for it in self.judged]
         self.failing = {it.name for it in self.judged if (it.column("outcome") == FAILED).any()}
-        paid = np.array([it.type not in (*_KEYWORDS, "local") for it in self.judged])
+        paid = np.array([it.type not in FREE_TYPES for it in self.judged])
         self.prices: dict[str, Floats] = {
             "cost": np.where(paid, [mean_cost(it) * 1000 for it in self.judged], 0.0),
             "latency": np.array([it.rows["latency_ms"].mean() for it in self.judged]),
@@ -77,7 +77,8 @@ class Search:
         if len(np.unique(self._design.groups)) < _FEWEST_GROUPS:
             names = say.listing(it.name for it in self.judged)
             raise TooLittleDataError(
-                f"Only {len(kept):,} labelled items were judged by all of {names}. Name fewer with "
+                f"Only {count(len(kept), 'labelled item was', 'labelled items were')} judged by "
+                f"all of {names}. Name fewer with "
                 "--classifier, label more, or fill the gaps with `routelab run`."
             )
         return shared[has_label][kept]
@@ -89,7 +90,7 @@ class Search:
             order
             for length in (1, 2, 3, 4)
             for order in permutations(everyone, length)
-            if not any(self.judged[index].type in _KEYWORDS for index in order[1:])
+            if not any(self.judged[index].type in KEYWORD_TYPES for index in order[1:])
             and (length < 3 or (np.diff(price[list(order)]) >= 0).all())
         ]
 
@@ -130,18 +131,18 @@ class Search:
 
 
 def _check(evidence: Evidence, goal: Goal) -> None:
-    axis, count = evidence.axis.name, len(evidence.classifiers)
+    axis, number = evidence.axis.name, len(evidence.classifiers)
     if axis in SET_AXES:
         raise DataError(f"Every classifier adds to {axis}, so none can spare another its call.")
-    if count > MAX_CLASSIFIERS:
+    if number > MAX_CLASSIFIERS:
         raise DataError(
-            f"There are {count} classifiers. Name up to {MAX_CLASSIFIERS} with --classifier."
+            f"There are {number} classifiers. Name up to {MAX_CLASSIFIERS} with --classifier."
         )
     if not 0 <= (goal.tolerance if goal.accuracy is None else goal.accuracy) <= 1:
         raise DataError(
             "--accuracy and --tolerance are shares between 0 and 1, such as 0.9 and 0.01."
         )
-    if count < 2:
+    if number < 2:
         raise TooLittleDataError(f"A cascade needs verdicts of two classifiers on {axis}.")
 
 

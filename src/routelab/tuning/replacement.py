@@ -10,14 +10,13 @@ from routelab.analysis.evidence import Evidence, Judged
 from routelab.analysis.result import interval_of, with_interval
 from routelab.analysis.scores import mean_cost
 from routelab.core import wording as say
+from routelab.core.verdict import FREE_TYPES
 from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.certify import point_threshold
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.evaluation.intervals import paired, proportion
 from routelab.learn.training import AxisReport
 from routelab.tuning.training_set import AxisRows
-
-_FREE_TYPES = ("heuristic", "capability_detector", "local")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +58,7 @@ def out_of_sample(rows: AxisRows, report: AxisReport, at: Ints, max_error: float
 def the_call(rows: AxisRows) -> Judged | None:
     """The teacher, or else the paid classifier that is right most often."""
     evidence = rows.evidence
-    paid = [it for it in evidence.classifiers.values() if it.type not in _FREE_TYPES]
+    paid = [it for it in evidence.classifiers.values() if it.type not in FREE_TYPES]
 
     def accuracy(judged: Judged) -> float:
         has_label, design = evidence.labelled(judged.at, judged.weight)
@@ -157,7 +156,7 @@ def describe(row: dict[str, Any], max_error: float, tolerance: float) -> str:
         )
         accuracy = say.percent_range(interval_of(row, "accuracy"))
         sentences.append(
-            f"Made to answer everything, it is right on {accuracy} of {row['n']:,} labels{rival}."
+            f"Made to answer everything, it is right on {accuracy} of {say.count(row['n'], 'label')}{rival}."
         )
     if row["teacher"] and call["n_agreement"]:
         agreement = say.percent_range(interval_of(call, "agreement"))

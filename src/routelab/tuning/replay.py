@@ -1,6 +1,5 @@
 """What would a new config have done with the stored traffic?"""
 
-import gc
 import math
 from collections import Counter
 from collections.abc import Collection
@@ -20,6 +19,7 @@ from routelab.classifiers.remote import Remote
 from routelab.config.loader import Config
 from routelab.core import wording as say
 from routelab.core.errors import TooLittleDataError
+from routelab.core.garbage import fewer_collections
 from routelab.core.progress import Progress
 from routelab.evaluation.design import Design
 from routelab.evaluation.intervals import paired, proportion
@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 
 _MOST_FLIPS_LISTED = 10_000
 _MOST_BARS = 12
-_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
-"""Requests hold no cycles, and looking for some takes a quarter of the time."""
 
 
 class Replay(Result):
@@ -76,15 +74,11 @@ class Replay(Result):
         trusted = self.old.router.stack.classifiers if self.old and trust_names else {}
         asker = StoredAsker(connection, {name: it.version for name, it in trusted.items()})
         wanted = reusable(connection, [it.router for it in self.replayers], trust_names)
-        thresholds = gc.get_threshold()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        try:
+        with fewer_collections():
             for passage in passages(connection, ids, wanted):
                 asker.passage = passage
                 self._take(passage, asker)
                 progress.advance()
-        finally:
-            gc.set_threshold(*thresholds)
         self._facts = self._measure()
         self.notes = self._notes()
 

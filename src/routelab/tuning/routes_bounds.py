@@ -8,6 +8,7 @@ from routelab.config.editing import set_value
 from routelab.config.loader import Config
 from routelab.config.routers import PolicyRouter, Rule
 from routelab.core.signals import Signals
+from routelab.routing.evaluator import look_up
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +45,7 @@ class Bound:
 
     def score_in(self, signals: Signals) -> float | None:
         """What the bound was held against in one decision."""
-        leaf = self.leaf
-        if leaf.classifier is None:
-            verdict = signals.winners.get(leaf.axis or "")
-        else:
-            verdict = signals.said_by(leaf.classifier, leaf.axis)
-        if verdict is None:
-            return None
-        return verdict.score_for(leaf.label) if leaf.label else verdict.sureness
+        return look_up(self.leaf, signals)[1]
 
 
 def bounds_on(config: Config, axis: str) -> list[Bound]:

@@ -118,10 +118,10 @@ class _Echo(KnowingAsker):
         super().__init__(stored, stored.passage.labels)
         self._said = said
 
-    def _sure(self, classifier: Classifier, axis: str) -> Verdict:
+    def sure(self, classifier: Classifier, axis: str) -> Verdict:
         if axis != self._said.axis:
-            return super()._sure(classifier, axis)
-        return self._stored._as_own(classifier, replace(self._said))
+            return super().sure(classifier, axis)
+        return self._stored.as_own(classifier, replace(self._said))
 
 
 class Trips:

@@ -10,6 +10,7 @@ from routelab.analysis.evidence import Evidence
 from routelab.config.loader import Config
 from routelab.core import times
 from routelab.core.errors import TooLittleDataError
+from routelab.core.wording import count
 from routelab.evaluation.design import Design, Ints
 from routelab.evaluation.queue import SPLIT_STREAM, lots
 from routelab.runs.inputs import as_classified
@@ -49,7 +50,8 @@ def split(connection: Connection, evidence: Evidence, most: int | None = None) -
         rows = order[part[order] == number][:most]
         if len(rows) < FEWEST_ROWS:
             raise TooLittleDataError(
-                f"{len(at):,} items with a whole text have a label on {evidence.axis.name}, which is too few to "
+                f"The labels on {evidence.axis.name} cover {count(len(at), 'item')} with a whole "
+                "text, which is too few to "
                 "split three ways. About 100 are a start; `routelab label` picks them."
             )
         loaded = {it.id: it for it in load_items(connection, evidence.item_ids[at[rows]].tolist())}

@@ -13,13 +13,19 @@ from routelab.classifiers.heuristic import Heuristic
 from routelab.classifiers.remote import Remote, all_failed
 from routelab.config.loader import Config
 from routelab.core.request import Request
-from routelab.core.verdict import MERGED, SET_AXES, UNMATCHED, Outcome, Verdict, label_key
+from routelab.core.verdict import (
+    MERGED,
+    NOTHING_FITS,
+    SET_AXES,
+    Outcome,
+    Verdict,
+    label_key,
+)
 from routelab.routing.router import Router
 from routelab.store import queries, runs
 from routelab.store.schema import calls
 from routelab.store.traffic import Passage
 
-_NOTHING_FITS = ("none", "other", UNMATCHED)
 _BY_NAME = "named "
 _MOST_REMEMBERED = 20_000
 
@@ -104,7 +110,7 @@ class StoredAsker(Asker):
             or held.get(self._stand_ins.get(classifier.name, ""))
             or held.get(_BY_NAME + classifier.name, {})
         )
-        return [self._as_own(classifier, stored[it]) for it in classifier.all_axes if it in stored]
+        return [self.as_own(classifier, stored[it]) for it in classifier.all_axes if it in stored]
 
     def _left_in_the_merge(self, classifier: Heuristic) -> Judgement:
         """Arbiter records no keyword hit, but a merged answer that no model gave must be one."""
@@ -114,7 +120,7 @@ class StoredAsker(Asker):
             by_models = {it[axis].value for it in held.values() if axis in it}
             if merged[axis].outcome is Outcome.ANSWERED and merged[axis].value not in by_models:
                 own = replace(merged[axis], confidence=1.0, cost_usd=0.0)
-                verdicts.append(self._as_own(classifier, own))
+                verdicts.append(self.as_own(classifier, own))
         return Judgement(verdicts)
 
     def _judgement(
@@ -150,7 +156,7 @@ class StoredAsker(Asker):
             }
         return known.get(name) or known.get(label_key(name), name)
 
-    def _as_own(self, classifier: Classifier, stored: Verdict) -> Verdict:
+    def as_own(self, classifier: Classifier, stored: Verdict) -> Verdict:
         stored.classifier, stored.type, stored.version = (
             classifier.name,
             classifier.type,
@@ -188,17 +194,17 @@ class KnowingAsker(Asker):
     async def ask(self, classifier: Classifier, request: Request) -> Judgement:
         known = [axis for axis in classifier.axes if axis in self._answers]
         if len(known) == len(classifier.all_axes):
-            return Judgement([self._sure(classifier, axis) for axis in known])
+            return Judgement([self.sure(classifier, axis) for axis in known])
         said = await self._stored.ask(classifier, request)
         verdicts = [
-            self._sure(classifier, it.axis) if it.axis in known else it for it in said.verdicts
+            self.sure(classifier, it.axis) if it.axis in known else it for it in said.verdicts
         ]
         return Judgement(verdicts, said.decisive, said.falls_back and all_failed(verdicts))
 
     async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
         return [await self.ask(it, request) for it in classifiers]
 
-    def _sure(self, classifier: Classifier, axis: str) -> Verdict:
+    def sure(self, classifier: Classifier, axis: str) -> Verdict:
         if (answer := self._answers[axis]) is None:
             return classifier.verdict(axis, Outcome.DECLINED)
         value, offered = (
@@ -206,7 +212,7 @@ class KnowingAsker(Asker):
             classifier.offers.get(axis) or (),
         )
         escapes = value == classifier.rubrics.get(axis, {}).get("escape") or (
-            value not in offered and label_key(value) in _NOTHING_FITS
+            value not in offered and label_key(value) in NOTHING_FITS
         )
         probabilities = None if axis in SET_AXES else dict.fromkeys(offered, 0.0) | {value: 1.0}
         outcome = Outcome.ESCAPED if escapes else Outcome.ANSWERED

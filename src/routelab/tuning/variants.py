@@ -17,7 +17,7 @@ from routelab.config.editing import Verbatim, set_value
 from routelab.config.fields import as_written
 from routelab.config.loader import parse_config
 from routelab.core.errors import ConfigError, DataError, suggest
-from routelab.core.verdict import UNMATCHED, Outcome, Verdict, label_key
+from routelab.core.verdict import NOTHING_FITS, Outcome, Verdict, label_key
 from routelab.evaluation.design import Flags
 from routelab.evaluation.intervals import Paired, paired
 from routelab.runs.trial import Trial
@@ -175,7 +175,7 @@ class Scorer:
     def _code(self, verdict: Verdict) -> int:
         code = self.vocabulary.find(verdict.value) if verdict.value is not None else 0
         if code is None and verdict.outcome is Outcome.ESCAPED:
-            nothing_fits = map(self.vocabulary.find, ("none", "other", UNMATCHED))
+            nothing_fits = map(self.vocabulary.find, NOTHING_FITS)
             code = next(filter(None, nothing_fits), None)
         return code or 0
 

@@ -207,7 +207,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
                 axis=list(serving.axes),
                 teacher=step.teachers,
                 max_error=step.max_error,
-                encoder=None if step.encoder == "none" else step.encoder,
+                encoder=step.encoder,
                 until=to_datetime(night.start(1)),
                 max_rows=step.max_rows,
             )

@@ -10,6 +10,7 @@ from routelab.core.times import Moment
 from routelab.core.verdict import STRONG_CORRECT, WEAK_CORRECT, label_key
 from routelab.store.queries import Window
 from routelab.workbench.base import Base, Names, as_list, window
+from routelab.workbench.training import encoder_named
 
 if TYPE_CHECKING:
     from routelab.config.loader import Config
@@ -75,7 +76,6 @@ class RouteMethods(Base):
         encoder: str | None,
         span: Window,
     ) -> "OutcomeRoutes":
-        from routelab.learn.encoder import DEFAULT_ENCODER
         from routelab.learn.folder import check_destination
         from routelab.tuning import outcomes_rows as load
         from routelab.tuning.outcomes import OutcomeRoutes
@@ -112,7 +112,7 @@ class RouteMethods(Base):
                 "--classifier picks one by its judge."
             )
         with self._progress() as progress:
-            chosen = DEFAULT_ENCODER if encoder == "default" else encoder
+            chosen = encoder_named(encoder)
             keep = folder is not None
             local = load.local_judge(outcomes, rows, chosen, keep, progress) if rows else None
         if local and local.model and folder:

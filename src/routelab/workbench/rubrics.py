@@ -1,12 +1,11 @@
 """Finding where a rubric fails, and trying better ones."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from routelab.core.errors import DataError
-from routelab.core.locations import StrPath
-from routelab.core.verdict import SET_AXES
+from routelab.core.locations import StrPath, user_path
+from routelab.core.verdict import FREE_TYPES, SET_AXES
 from routelab.store.queries import Window
 from routelab.workbench.base import Base
 
@@ -37,9 +36,7 @@ class RubricMethods(Base):
         with self.store.read() as connection:
             evidence = load_evidence(connection, axis, Window())
             parts = split(connection, evidence, _MOST_ROWS_READ)
-        with_rubric = [
-            it for it in evidence.classifiers.values() if it.type not in ("heuristic", "local")
-        ]
+        with_rubric = [it for it in evidence.classifiers.values() if it.type not in FREE_TYPES]
         judged = (
             evidence.only(classifier)
             if classifier
@@ -80,7 +77,7 @@ class RubricMethods(Base):
         changes = (
             variants
             if variants is None or isinstance(variants, Mapping)
-            else read_document(Path(variants)).value
+            else read_document(user_path(variants)).value
         )
         if variants is not None and not (isinstance(changes, Mapping) and changes):
             raise DataError(

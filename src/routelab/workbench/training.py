@@ -1,18 +1,27 @@
 """Training a local model from the store, and trying it on a file."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from routelab.core.errors import DataError
-from routelab.core.locations import StrPath
+from routelab.core.locations import StrPath, user_path
 from routelab.core.times import Moment
 from routelab.workbench.base import Base, Names, as_list, window
 
 if TYPE_CHECKING:
     from routelab.tuning.trained import Trained
+
+
+def encoder_named(given: str | None) -> str | None:
+    """A hub name or a folder, from one of those, `default` or `none`."""
+    from routelab.learn.encoder import DEFAULT_ENCODER
+
+    if given is None or given.lower() == "none":
+        return None
+    user_path(given)
+    return DEFAULT_ENCODER if given == "default" else given
 
 
 class TrainingMethods(Base):
@@ -34,7 +43,6 @@ class TrainingMethods(Base):
 
         `encoder` is a hub name or a folder; None needs no download.
         """
-        from routelab.learn.encoder import DEFAULT_ENCODER
         from routelab.learn.folder import check_destination
         from routelab.runs.cluster import spread_encoder
         from routelab.tuning.trained import Trained, TrainOptions
@@ -43,13 +51,13 @@ class TrainingMethods(Base):
         if max_rows is not None and max_rows < 1:
             raise DataError(f"--max-rows is {max_rows}. Give 1 or more.")
         if out is not None:
-            check_destination(Path(out))
+            check_destination(user_path(out))
         with self.store.read() as connection:
             axes: list[str | None] = [*as_list(axis)] or [None]
             rows = load_training_set(
                 connection, axes, as_list(teacher), window(since, until), max_rows
             )
-        name = DEFAULT_ENCODER if encoder == "default" else encoder
+        name = encoder_named(encoder)
         with self._progress() as progress, spread_encoder(name, scheduler) as spread:
             trained = Trained(rows, TrainOptions(max_error, spread, seed), self._texts, progress)
         if out is not None:
@@ -68,4 +76,4 @@ class TrainingMethods(Base):
         """A saved model's answer for each row of a file."""
         from routelab.tuning.predicting import predictions
 
-        return pd.DataFrame(predictions(Path(model), Path(file), axis, columns or {}, encoding))
+        return pd.DataFrame(predictions(model, file, axis, columns or {}, encoding))

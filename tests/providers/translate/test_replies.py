@@ -4,12 +4,12 @@ import anthropic
 import openai
 import pytest
 
+from routelab.providers.transcript import transcript_line
 from routelab.providers.translate import (
     BadReplyError,
     error_body,
     reply_as_stream,
     reply_message,
-    transcript_line,
     translate_reply,
 )
 from tests.providers.translate.vendors import (

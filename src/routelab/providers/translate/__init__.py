@@ -10,7 +10,6 @@ from routelab.providers.translate.relay import StreamRelay
 from routelab.providers.translate.replies import reply_message, translate_reply
 from routelab.providers.translate.reply_stream import reply_as_stream
 from routelab.providers.translate.requests import translate_request
-from routelab.providers.translate.transcript import transcript_line
 
 __all__ = [
     "BadReplyError",
@@ -19,7 +18,6 @@ __all__ = [
     "error_body",
     "reply_as_stream",
     "reply_message",
-    "transcript_line",
     "translate_reply",
     "translate_request",
 ]

@@ -117,14 +117,3 @@ def loads(text: str | bytes) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
-
-
-def dumps(value: Any, place: str = "The reply") -> bytes:
-    try:
-        return orjson.dumps(value)
-    except orjson.JSONEncodeError:
-        pass
-    try:
-        return json.dumps(value, separators=(",", ":")).encode()
-    except (ValueError, TypeError, RecursionError):
-        raise DataError(f"{place} cannot be written as JSON.") from None

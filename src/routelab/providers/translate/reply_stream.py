@@ -7,7 +7,6 @@ from routelab.providers.translate import sse
 from routelab.providers.translate.fields import (
     Format,
     Json,
-    dumps,
     objects,
     optional,
     parts,
@@ -19,6 +18,7 @@ from routelab.providers.translate.replies import (
     openai_head,
     reply_message,
 )
+from routelab.providers.wire import dumps
 
 _ENDING = ("stop_reason", "stop_sequence", "stop_details")
 

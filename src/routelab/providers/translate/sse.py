@@ -2,8 +2,8 @@
 
 import re
 
-from routelab.providers.translate.fields import Json, dumps
-from routelab.providers.wire import dig
+from routelab.providers.translate.fields import Json
+from routelab.providers.wire import dig, dumps
 
 MAX_EVENT_BYTES = 16 * 2**20
 DONE = b"data: [DONE]\n\n"

@@ -5,13 +5,13 @@ from uuid import uuid4
 from routelab.core.errors import DataError
 from routelab.providers.translate.fields import (
     Json,
-    dumps,
     loads,
     of_type,
     optional,
     required,
     untranslatable,
 )
+from routelab.providers.wire import dumps
 
 
 def new_id(prefix: str) -> str:

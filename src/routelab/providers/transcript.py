@@ -3,8 +3,7 @@
 from typing import Any
 
 from routelab.core.errors import DataError
-from routelab.providers.translate.fields import Json, dumps
-from routelab.providers.wire import as_list, as_text, dig
+from routelab.providers.wire import as_list, as_text, dig, dumps
 
 _ATTACHMENTS = {
     "image": "[image]",
@@ -15,7 +14,7 @@ _ATTACHMENTS = {
 }
 
 
-def transcript_line(turn: Json) -> tuple[str, str]:
+def transcript_line(turn: dict[str, Any]) -> tuple[str, str]:
     """The role and the text. Thinking and malformed parts are left out; nothing raises."""
     role, content = as_text(dig(turn, "role")) or "user", dig(turn, "content")
     blocks = as_list(content)
