@@ -101,7 +101,8 @@ def find_axis(connection: Connection, name: str | None) -> Axis:
 def label_names(connection: Connection, axis: Axis | None = None) -> dict[int, str]:
     """The name that each id has today. Labels that were merged share one."""
     table, target = schema.label_names, schema.label_names.alias()
-    query = select(*table.c["id", "axis_id", "key"], func.coalesce(target.c.name, table.c.name))
+    current_name = func.coalesce(target.c.name, table.c.name)
+    query = select(table.c.id, table.c.axis_id, table.c.key, current_name)
     query = query.outerjoin(target, target.c.id == table.c.merged_into).order_by(table.c.id)
     if axis is not None:
         query = query.where(table.c.axis_id == axis.id)
