@@ -64,7 +64,7 @@ class Engine:
         if not config.settings.storage.capture_content:
             self.warnings.append(
                 "storage.capture_content is off: no prompt is kept, so this traffic cannot be "
-                "labelled, replayed or trained on."
+                "labelled, classified again or trained on."
             )
         folders = [
             model_folder(it.config.model_path, config.path)
