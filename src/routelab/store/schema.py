@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from routelab.core.verdict import Outcome
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "routelab_version"
 
 OUTCOMES = (Outcome.ANSWERED, Outcome.ESCAPED, Outcome.DECLINED, Outcome.FAILED)
@@ -236,4 +236,38 @@ calls = Table(
     Column("text_id", Integer, ForeignKey("texts.id")),
     Column("called_at", BigInteger, nullable=False),
     Column("verdicts", Text, nullable=False),
+)
+
+# Items whose text was forgotten or expired, so that no import brings it back.
+erased_items = Table(
+    "erased_items",
+    metadata,
+    Column("item_id", Integer, ForeignKey("items.id"), primary_key=True, autoincrement=False),
+    # The first 8 bytes of the text's hash, in hex. Null if the text is unknown.
+    Column("fingerprint", Text),
+    # A request with the same text at this time or later is a new one, not a copy.
+    Column("cutoff", BigInteger, nullable=False),
+    Index("erased_items_by_fingerprint", "fingerprint"),
+    Index("erased_items_by_cutoff", "cutoff"),
+)
+
+# Sessions that were forgotten. This also covers their requests that are imported later.
+erased_sessions = Table(
+    "erased_sessions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("session", Text, nullable=False),
+    Column("since", BigInteger),
+    Column("cutoff", BigInteger, nullable=False),
+)
+
+# Exports, sheets and models that were made from prompt text, so that `forget` can name them.
+copies = Table(
+    "copies",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("path", Text, nullable=False),
+    # The ids of the items that it was made from: see store/copies.py.
+    Column("item_ids", LargeBinary, nullable=False),
 )

@@ -1,0 +1,54 @@
+"""The second format. Each function below is one independent change."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    _remember_erased_text()
+
+
+def _remember_erased_text() -> None:
+    op.create_table(
+        "erased_items",
+        sa.Column(
+            "item_id",
+            sa.Integer(),
+            sa.ForeignKey("items.id"),
+            primary_key=True,
+            autoincrement=False,
+        ),
+        sa.Column("fingerprint", sa.Text()),
+        sa.Column("cutoff", sa.BigInteger(), nullable=False),
+    )
+    op.create_index("erased_items_by_fingerprint", "erased_items", ["fingerprint"])
+    op.create_index("erased_items_by_cutoff", "erased_items", ["cutoff"])
+    op.create_table(
+        "erased_sessions",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("session", sa.Text(), nullable=False),
+        sa.Column("since", sa.BigInteger()),
+        sa.Column("cutoff", sa.BigInteger(), nullable=False),
+    )
+    op.create_table(
+        "copies",
+        sa.Column("id", sa.Integer(), primary_key=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("path", sa.Text(), nullable=False),
+        sa.Column("item_ids", sa.LargeBinary(), nullable=False),
+    )
+    # In format 0001 an erased item has a length and no text. One that was imported without an id
+    # is named after its text's fingerprint, as in 0123456789abcdef-1.
+    op.execute(
+        """
+        INSERT INTO erased_items (item_id, fingerprint, cutoff)
+        SELECT id,
+               CASE WHEN id_source = '' AND substr(external_id, 17, 1) = '-'
+                    THEN substr(external_id, 1, 16) END,
+               seen_at + 1
+        FROM items WHERE text_id IS NULL AND length IS NOT NULL
+        """
+    )
