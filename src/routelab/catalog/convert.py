@@ -103,7 +103,7 @@ def convert_catalog(
         raise DataError("\n".join([f"{mapping} gives no rows, so nothing was written.", *reasons]))
     if target:
         text = render_catalog(conversion.rows)
-        with replacing(target) as draft:
+        with replacing(target, private=False) as draft:
             draft.write_text(text, encoding="utf-8", newline="\n")
     return replace(conversion, out=target)
 

@@ -104,7 +104,7 @@ def _report(coverage: "Coverage", as_json: bool, path: Path | None) -> None:
     if path is None:
         _tell(text)
         return
-    with replacing(path) as draft:
+    with replacing(path, private=False) as draft:
         draft.write_text(text + "\n", encoding="utf-8")
 
 

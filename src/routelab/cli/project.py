@@ -84,7 +84,7 @@ def init(folder: Annotated[Path, Argument()] = Path(), as_json: Json = False) ->
     }
     written = _copy_missing(_notebooks_in(folder) | starters)
     if not (ignore := folder / ".gitignore").exists():
-        with replacing(ignore) as draft:
+        with replacing(ignore, private=False) as draft:
             draft.write_text(_IGNORED, encoding="utf-8")
         written.append(ignore)
     if as_json:

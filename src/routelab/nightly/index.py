@@ -48,7 +48,7 @@ def write_index(folder: Path, last_run: dict[str, Any]) -> None:
         + f"{rows}</table>"
     )
     index = page.document("Nightly reports", f"{len(nights):,} on file.", body)
-    with replacing(folder / INDEX) as draft:
+    with replacing(folder / INDEX, private=False) as draft:
         draft.write_text(index, encoding="utf-8")
 
 

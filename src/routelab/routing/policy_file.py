@@ -42,7 +42,7 @@ class PolicyFile:
         raise ConfigError(f"{path} is not a policy file as `routelab policy propose` writes it.")
 
     def write(self, path: Path) -> None:
-        with replacing(path) as draft:
+        with replacing(path, private=False) as draft:
             draft.write_text(
                 json.dumps(asdict(self), indent=2, ensure_ascii=False) + "\n", encoding="utf-8"
             )
