@@ -135,7 +135,7 @@ def test_an_outage_after_the_last_import_is_still_the_decision_models(store, loa
     error = 'UPSTREAM_ERROR: {"error": "Incorrect API key: sk-abcdef0123456789"}'
     store.classifier(store.arrival(), go.failed(error), "b", go.DECIDER, error=error, domain="code")
     load()
-    reason = 'UPSTREAM_ERROR: {"error": "Incorrect API [redacted]"}'
+    reason = 'UPSTREAM_ERROR: {"error": "Incorrect API key: [redacted]"}'
     assert verdicts("type", "axis", "outcome", "rationale")[2:] == [
         ("decisions", axis, "failed", reason) for axis in parts
     ]

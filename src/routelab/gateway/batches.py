@@ -37,3 +37,5 @@ class Receipt(NamedTuple):
     pins: dict[str, Pin | None]
     """What other processes pinned since the last receipt."""
     totals: dict[Account, float]
+    problems: tuple[str, ...] = ()
+    """Why rows, pins or definitions were left out of a batch that was otherwise written."""

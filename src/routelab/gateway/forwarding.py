@@ -32,7 +32,6 @@ from routelab.routing.callers import ROUTING_FIELDS
 from routelab.routing.decision import Decision
 
 _COOLDOWN_SECONDS = 5.0
-_SHORTEST_SECRET = 6
 _SECONDS_TO_LINGER = 0.1
 _PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
 _PASSED_ON = ("anthropic-beta", "anthropic-version")
@@ -153,7 +152,9 @@ class Forwarder:
             else:
                 response = await self._upstream.stream(door.url, headers, content, door.seconds)
                 if is_events(response):
-                    relay = StreamRelay(door.format, exchange.format, dict(decision.request.body))
+                    relay = StreamRelay(
+                        door.format, exchange.format, dict(decision.request.body), target.redact
+                    )
                     async with aclosing(chunks(response)) as parts:
                         await _relay(exchange, parts, relay, target, answer, describe)
                     return
@@ -192,8 +193,7 @@ class Forwarder:
             return
         said = redact(
             target,
-            error_text(parsed)
-            or (reply.body or b"no usable body")[:2000].decode("utf-8", "replace"),
+            error_text(parsed) or (reply.body or b"no usable body").decode("utf-8", "replace"),
         )
         message = f'provider "{name}" answered {status}: {said}'
         if status == 429:
@@ -276,10 +276,8 @@ async def _relay(
         while not relay.ended and (chunk := await anext(parts, None)) is not None:
             if not (events := relay.feed(chunk)):
                 continue
-            if relay.error is not None:
-                if exchange.status is None:
-                    break
-                events = _without_key(events, target)
+            if relay.error is not None and exchange.status is None:
+                break
             if exchange.status is None:
                 await exchange.begin(200, EVENTS, [*describe(target), *NO_CACHING])
             await exchange.write(events)
@@ -297,20 +295,12 @@ async def _relay(
             again=True,
         )
     answer.broke = "the stream broke" if relay.error else None
-    await exchange.write(_without_key(ending, target), last=True)
+    await exchange.write(ending, last=True)
     if relay.error is None:
         # A connection is used again only if its body was read to the end, which follows [DONE].
         with suppress(TransportError, TimeoutError):
             async with asyncio.timeout(_SECONDS_TO_LINGER):
                 await anext(parts, None)
-
-
-def _without_key(events: bytes, target: Target) -> bytes:
-    for value in (target.provider.key, *target.provider.headers.values()):
-        for secret in value.split():
-            if len(secret) >= _SHORTEST_SECRET:
-                events = events.replace(secret.encode(), b"[redacted]")
-    return events
 
 
 async def deliver(exchange: Exchange, body: bytes, request: Any, headers: Headers) -> None:

@@ -22,6 +22,7 @@ _BATCH_ROWS = 5000
 _BATCH_CHARS = 16_000_000
 _SECONDS_BETWEEN_BATCHES = 0.25
 _SECONDS_TO_DRAIN = 15.0
+_SECONDS_BETWEEN_WARNINGS = 60.0
 _RECOVERED = "The store takes rows again."
 
 
@@ -31,6 +32,7 @@ class Recorder:
         state.pins.changes = {}
         self._rows: list[Row] = []
         self._chars = 0
+        self._warned_at: dict[str, float] = {}
         self._writer: asyncio.subprocess.Process | None = None
         self._closing = asyncio.Event()
         self.definitions: dict[tuple[str, str, str], dict[str, Any]] = {}
@@ -45,9 +47,16 @@ class Recorder:
     def add(self, row: Row) -> None:
         if len(self._rows) >= MAX_WAITING_ROWS or self._chars >= MAX_WAITING_CHARS:
             self._metrics.add("rows_lost")
+            self._warn_of_loss("Too many rows are waiting for the store, so new ones are lost.")
         else:
             self._rows.append(row)
             self._chars += _size(row)
+
+    def _warn_of_loss(self, warning: str) -> None:
+        now, last = time.monotonic(), self._warned_at.get(warning)
+        if last is None or now - last > _SECONDS_BETWEEN_WARNINGS:
+            self._warned_at[warning] = now
+            log.warning(f"{warning} Rows lost so far: {self._metrics.total('rows_lost'):,.0f}.")
 
     async def start(self) -> None:
         await self._exchange(Batch())  # Pins and budgets are known before the first request.
@@ -99,12 +108,16 @@ class Recorder:
         self._chars -= sum(map(_size, batch.rows))
         self._metrics.add("rows_recorded", amount=len(batch.rows) - receipt.lost)
         self._metrics.add("rows_lost", amount=receipt.lost)
+        for problem in receipt.problems:
+            self._warn_of_loss(f"The store cannot take a value ({problem}). The rest was written.")
         return True
 
     async def _exchange(self, batch: Batch) -> Receipt:
         try:
             receipt = await self._ask_writer(batch)
-        except (OSError, RuntimeError, asyncio.IncompleteReadError):
+        except Exception:  # Whatever it was, this task must live, or no row is written again.
+            if self._writer is not None and self._writer.stdin is not None:
+                self._writer.stdin.close()
             self._writer = None
             receipt = Receipt("The store's writer stopped, and will be started again.", 0, {}, {})
         if receipt.error != self.error:

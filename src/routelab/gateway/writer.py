@@ -7,17 +7,19 @@ import math
 import os
 import pickle
 import signal
+import sqlite3
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import starmap
+from typing import Any, TypeVar
 
 import orjson
 from sqlalchemy import Connection
 
 from routelab.core import times
-from routelab.core.errors import DataError, StoreError
+from routelab.core.errors import StoreError
 from routelab.core.locations import STORE_VARIABLE
 from routelab.core.record import Record, Served
 from routelab.core.verdict import Verdict
@@ -35,8 +37,15 @@ _MOST_SECONDS_BETWEEN_SWEEPS = 3600.0
 _BUSY_SECONDS = 2.0
 _CACHE_KIB = 4096
 """Appending rereads little, and the size that suits an import would look like a leak here."""
-_BAD_ROW = (DataError, OverflowError, ValueError)
+_BAD_VALUE_STATES = ("22", "23", "54")
+"""The SQLSTATE classes for bad data, a broken constraint and a value that is too large."""
 _HOUR = 3_600_000_000
+
+T = TypeVar("T")
+
+
+class _BadValueError(Exception):
+    """The store works, but will never take one of the values."""
 
 
 class Writer:
@@ -48,13 +57,15 @@ class Writer:
     def handle(self, batch: Batch) -> Receipt:
         try:
             try:
-                return self._write(batch, _add_rows)
-            except _BAD_ROW:
-                return self._write(batch, _add_good_rows)
+                return self._write(batch, _save_all)
+            except _BadValueError:
+                return self._write(batch, _save_good)
         except StoreError as error:
             return Receipt(str(error), 0, {}, {})
+        except Exception as error:  # Its message may quote a prompt, so only its type is told.
+            return Receipt(f"The store's writer failed with {type(error).__name__}.", 0, {}, {})
 
-    def _write(self, batch: Batch, add: Callable[[Connection, list[Row]], int]) -> Receipt:
+    def _write(self, batch: Batch, save: Callable[..., list[str]]) -> Receipt:
         ttl = batch.content_ttl
         pause = min((ttl or math.inf) / 4, _MOST_SECONDS_BETWEEN_SWEEPS)
         sweeps, erased = ttl is not None and time.time() - self._swept_at > pause, 0
@@ -62,11 +73,16 @@ class Writer:
         with self._store.write(create=True) if writes else self._store.read() as connection:
             theirs = shared_state.pins_since(connection, self._stamp, MAX_PINS)
             stamp = theirs[-1][2] if theirs else self._stamp
-            lost = add(connection, batch.rows) if batch.rows else 0
-            if batch.pins:
-                encoded = {key: _encoded(pin) for key, pin in batch.pins.items()}
-                stamp = shared_state.save_pins(connection, encoded)
-            save_definitions(connection, batch.definitions)
+
+            def add_pins(connection: Connection, pins: list[tuple[str, Pin | None]]) -> None:
+                nonlocal stamp
+                stamp = shared_state.save_pins(
+                    connection, {key: _encoded(pin) for key, pin in pins}
+                )
+
+            lost = save(connection, batch.rows, _add_rows)
+            skipped = save(connection, list(batch.pins.items()), add_pins)
+            skipped += save(connection, list(batch.definitions.items()), _add_definitions)
             shared_state.add_spending(connection, batch.spent)
             if sweeps:
                 shared_state.drop_expired_pins(connection, times.now() - _HOUR)
@@ -79,28 +95,57 @@ class Writer:
             with suppress(StoreError):  # The batch is written, and must not be sent again.
                 self._store.flush_log()
         pins = {key: _pin(pin) for key, pin, _ in theirs if key not in batch.pins}
-        return Receipt(None, lost, pins, totals)
+        return Receipt(None, len(lost), pins, totals, tuple(sorted({*lost, *skipped})))
 
 
-def _add_rows(connection: Connection, rows: list[Row]) -> int:
+def _add_rows(connection: Connection, rows: list[Row]) -> None:
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql(f"PRAGMA cache_size = -{_CACHE_KIB}")
     ingest = Ingest(connection)
     ingest.add(_records(rows), "the gateway", from_gateway=True)
     ingest.finish()
-    return 0
 
 
-def _add_good_rows(connection: Connection, rows: list[Row]) -> int:
-    """Halves the rows until each bad one stands alone. Returns how many those were."""
+def _add_definitions(connection: Connection, definitions: list[Any]) -> None:
+    save_definitions(connection, dict(definitions))
+
+
+def _save_all(
+    connection: Connection, values: list[T], add: Callable[[Connection, list[T]], None]
+) -> list[str]:
+    try:
+        if values:
+            add(connection, values)
+    except Exception as error:
+        cause = getattr(error, "orig", None) or error
+        if _is_the_stores_fault(cause):
+            raise
+        raise _BadValueError(type(cause).__name__) from None
+    return []
+
+
+def _save_good(
+    connection: Connection, values: list[T], add: Callable[[Connection, list[T]], None]
+) -> list[str]:
+    """Halves the values until each bad one stands alone. Returns the error type of each."""
     try:
         with connection.begin_nested():
-            return _add_rows(connection, rows)
-    except _BAD_ROW:
-        if len(rows) == 1:
-            return 1
-    half = len(rows) // 2
-    return _add_good_rows(connection, rows[:half]) + _add_good_rows(connection, rows[half:])
+            return _save_all(connection, values, add)
+    except _BadValueError as error:
+        if len(values) == 1:
+            return [str(error)]
+    half = len(values) // 2
+    return _save_good(connection, values[:half], add) + _save_good(connection, values[half:], add)
+
+
+def _is_the_stores_fault(error: BaseException) -> bool:
+    """Then the same values may be written later, and none is given up."""
+    if isinstance(error, sqlite3.Error):
+        of_values = (sqlite3.DataError, sqlite3.IntegrityError, sqlite3.ProgrammingError)
+        return not isinstance(error, of_values)
+    if hasattr(error, "sqlstate"):  # From PostgreSQL. A lost connection has a state of None.
+        return not (error.sqlstate or "").startswith(_BAD_VALUE_STATES)
+    return isinstance(error, StoreError | OSError | MemoryError)
 
 
 def _encoded(pin: Pin | None) -> tuple[str, int]:
@@ -125,7 +170,8 @@ def _records(rows: Iterable[Row]) -> Iterator[Record]:
 def _main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
-    os.nice(5)  # Where cores are short, requests come first.
+    with suppress(AttributeError, OSError):  # Windows has no `nice`, and a sandbox may forbid it.
+        os.nice(5)  # Where cores are short, requests come first.
     store = Store(os.environ[STORE_VARIABLE], busy_seconds=_BUSY_SECONDS)
     writer, given, answers = Writer(store), sys.stdin.buffer, sys.stdout.buffer
     try:

@@ -1,6 +1,5 @@
 """What the readers of gateways' logs share. A bad row of a log is listed, and never fatal."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 import orjson
 
 from routelab.core.record import Record, well_formed
+from routelab.core.redaction import Redactor
 from routelab.core.request import Request
 from routelab.importers import cells
 from routelab.importers.rows import Findings, ImportOptions
@@ -18,9 +18,7 @@ T = TypeVar("T")
 Cells = Mapping[str, Any]
 
 _MOST_ERROR_CHARS = 500
-_KEY = re.compile(
-    r"(?i:bearer|key|token)[\"']?[=: ]+[\"']?[\w*.+/=-]{16,}|\b(?:sk|pk)-[\w*.-]{8,}|AIza[\w-]{20,}"
-)
+_redact = Redactor()
 
 
 @dataclass(frozen=True)
@@ -109,4 +107,4 @@ def safe_error(error: str | None) -> str | None:
     """Providers quote keys back in their errors, and a log keeps them as they came."""
     if not error:
         return None
-    return well_formed(_KEY.sub("[redacted]", error[: _MOST_ERROR_CHARS * 2]))[:_MOST_ERROR_CHARS]
+    return well_formed(_redact(error[: _MOST_ERROR_CHARS * 2]))[:_MOST_ERROR_CHARS]

@@ -21,7 +21,7 @@ MAX_RETRY_AFTER = 300.0
 _FIRST_BACKOFF = 0.5
 _MAX_BACKOFF = 8.0
 _MOST_ERROR_CHARS = 300
-_SHORTEST_SECRET = 6
+_MOST_CHARS_READ = 100_000
 _ACCOUNT_WORDS = (
     "API key (not valid|expired)|(incorrect|invalid) API key|your credit balance is too low"
 )
@@ -196,14 +196,8 @@ def unusable_credentials(target: Target) -> str | None:
 
 
 def redact(target: Target, text: str) -> str:
-    """Providers quote keys back in their errors, and errors are stored."""
-    provider = target.provider
-    in_url = re.findall(r"[?&][^=&]*=([^&]+)|//[^/@:]*:([^/@]+)@", provider.endpoint)
-    words = [word for value in (provider.key, *provider.headers.values()) for word in value.split()]
-    for secret in sorted([*words, *map("".join, in_url)], key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[redacted]")
-    return " ".join(text.split())[:_MOST_ERROR_CHARS]
+    """What a provider said, as one short line with no key in it."""
+    return " ".join(target.redact(text[:_MOST_CHARS_READ]).split())[:_MOST_ERROR_CHARS]
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from routelab.config.loader import Config
 from routelab.config.schema import Alias, CatalogRow, Member, Provider
+from routelab.core.redaction import Redactor, secrets_in_url
 
 _FIGURES = {
     "cheapest_input": "input_cost_per_mtok",
@@ -26,6 +27,12 @@ class Target:
     @property
     def name(self) -> str:
         return f"{self.provider_name}/{self.model}"
+
+    def redact(self, text: str) -> str:
+        """Providers quote keys back in their errors, which clients see and the store keeps."""
+        values = (self.provider.key, *self.provider.headers.values())
+        words = [word for value in values for word in value.split()]
+        return Redactor([*words, *secrets_in_url(self.provider.endpoint)])(text)
 
 
 Pick = Callable[[Sequence[Member]], int]

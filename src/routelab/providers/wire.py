@@ -13,6 +13,8 @@ from routelab.core.errors import DataError
 from routelab.providers.targets import Target
 
 ANTHROPIC_VERSION = "2023-06-01"
+MAX_TOKENS_PER_CALL = 10**9
+MAX_USD_PER_CALL = 10**5
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,12 +78,17 @@ def as_probability(value: Any) -> float | None:
     return None if number is None else min(number, 1.0)
 
 
+def as_token_count(value: Any) -> int | None:
+    """None for what no call can have used, so that it is neither billed nor passed on."""
+    number = as_number(value, 0, MAX_TOKENS_PER_CALL)
+    return None if number is None else int(number)
+
+
 def read_usage(reply: Any) -> Usage:
     def count(*steps: str) -> int | None:
-        number = as_number(dig(reply, "usage", *steps), 0)
-        return None if number is None else int(number)
+        return as_token_count(dig(reply, "usage", *steps))
 
-    is_chat = count("prompt_tokens") is not None
+    is_chat = count("prompt_tokens") is not None or count("completion_tokens") is not None
     total_in = "prompt_tokens" if is_chat else "input_tokens"
     # OpenAI counts cached tokens inside the input total, and Anthropic beside it.
     inside = count(f"{total_in}_details", "cached_tokens") or 0
@@ -92,7 +99,7 @@ def read_usage(reply: Any) -> Usage:
         output_tokens=count("completion_tokens" if is_chat else "output_tokens"),
         cache_read_tokens=inside or count("cache_read_input_tokens") or 0,
         cache_write_tokens=written or count("cache_creation_input_tokens") or 0,
-        reported_cost=as_number(dig(reply, "usage", "cost"), 0),
+        reported_cost=as_number(dig(reply, "usage", "cost"), 0, MAX_USD_PER_CALL),
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from routelab.core.errors import DataError
 from routelab.providers.translate.fields import Json
-from routelab.providers.wire import as_number, as_text, dig, read_usage
+from routelab.providers.wire import as_text, as_token_count, dig, read_usage
 
 _CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 
@@ -47,8 +47,8 @@ def openai_usage(reply: Json) -> Json:
         "total_tokens": prompt + completion,
         "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
     }
-    if thought := as_number(dig(reply, "usage", "output_tokens_details", "thinking_tokens"), 0):
-        counts["completion_tokens_details"] = {"reasoning_tokens": int(thought)}
+    if thought := as_token_count(dig(reply, "usage", "output_tokens_details", "thinking_tokens")):
+        counts["completion_tokens_details"] = {"reasoning_tokens": thought}
     return counts
 
 
@@ -62,6 +62,6 @@ def anthropic_usage(reply: Json) -> Json:
         "cache_creation_input_tokens": usage.cache_write_tokens,
     }
     details = dig(reply, "usage", "completion_tokens_details")
-    if thought := as_number(dig(details, "reasoning_tokens"), 0):
-        counts["output_tokens_details"] = {"thinking_tokens": int(thought)}
+    if thought := as_token_count(dig(details, "reasoning_tokens")):
+        counts["output_tokens_details"] = {"thinking_tokens": thought}
     return counts

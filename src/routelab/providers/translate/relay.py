@@ -1,7 +1,10 @@
 """A provider's stream on its way to a client."""
 
+from collections.abc import Callable
+
 from routelab.catalog.prices import Usage
 from routelab.core.errors import DataError
+from routelab.core.redaction import Redactor
 from routelab.providers.translate import sse
 from routelab.providers.translate.failures import BAD_GATEWAY, error_body, status_of
 from routelab.providers.translate.fields import Format, Json, loads
@@ -9,15 +12,25 @@ from routelab.providers.translate.stream_to_anthropic import AnthropicWriter
 from routelab.providers.translate.stream_to_openai import OpenAIWriter
 from routelab.providers.wire import as_list, as_number, as_text, dig, error_text, read_usage
 
+_KEY_SHAPES_ONLY = Redactor()
+
 
 class StreamRelay:
     """`source` is the provider's format, `target` the client's, and `request_body` the client's own.
 
     No method raises on bad bytes. The client gets one error event, `error` is set, and all that
-    follows is ignored, so the caller can stop reading once `ended` is true.
+    follows is ignored, so the caller can stop reading once `ended` is true. `redact` is applied to
+    errors, and never to the reply.
     """
 
-    def __init__(self, source: Format, target: Format, request_body: Json) -> None:
+    def __init__(
+        self,
+        source: Format,
+        target: Format,
+        request_body: Json,
+        redact: Callable[[str], str] = _KEY_SHAPES_ONLY,
+    ) -> None:
+        self._redact = redact
         self.model: str | None = None
         self.error: str | None = None
         self.ended = False
@@ -128,9 +141,12 @@ class StreamRelay:
         message = error_text(data) or "The provider reported an error in its stream."
         translated = self._fail(message, status_of(data))
         sdk_raises = dig(data, "error") if self._target == "openai" else name == b"error"
-        return event if self._writer is None and sdk_raises else translated
+        if self._writer is None and sdk_raises:
+            return self._redact(event.decode("utf-8", "replace")).encode()
+        return translated
 
     def _fail(self, message: str, status: int = BAD_GATEWAY) -> bytes:
+        message = self._redact(message)
         self.error, self.ended = message, True
         self._splitter.pending.clear()
         body = error_body(self._target, status, message)
