@@ -41,19 +41,20 @@ def test_the_card_warns_of_prompts_and_keeps_labels_as_text(saved):
     assert r"\<b\>\$math\$" in card
 
 
-def test_saving_replaces_an_older_model_and_leaves_no_draft(saved):
-    newer = small_model(1)
+def test_saving_keeps_the_older_model_and_leaves_no_draft(saved):
+    older, newer = LocalModel.load(saved).version, small_model(1)
     newer.save(saved)
 
     assert LocalModel.load(saved).version == newer.version
-    assert list(saved.parent.iterdir()) == [saved]
+    assert LocalModel.load(kept := saved.with_name(f"model-{older}")).version == older
+    assert sorted(saved.parent.iterdir()) == [saved, kept]
 
 
 def test_a_failed_save_keeps_the_older_model(saved, monkeypatch):
     before, rename = LocalModel.load(saved).version, Path.rename
 
     def failing(source, target):
-        if source.name == "new":
+        if source.parent.name == "work":
             raise OSError(28, "No space left on device")
         return rename(source, target)
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ from routelab.config.references import broken_references
 from routelab.config.rule_checks import RuleFindings, check_routing
 from routelab.config.schema import CatalogFile, CatalogRow, Settings
 from routelab.core.errors import ConfigError
-from routelab.core.locations import user_path
+from routelab.core.locations import base_folder, user_path
 from routelab.core.verdict import label_key
 
 MODEL_FILE = "model.json"
@@ -50,10 +50,14 @@ class Config:
     """What loads, but is probably not what was meant, or was left out in translation."""
     faults: list[str]
     """What loads, as it does in Arbiter, but fails a router when a request gets there."""
+    base: Path = field(default_factory=base_folder)
+    """The folder from which the user's relative paths started when this was loaded."""
 
     @property
     def label(self) -> str:
         """What a diff calls the file."""
+        if self.base.is_absolute() and self.path.is_relative_to(self.base):
+            return str(self.path.relative_to(self.base))
         return self.path.name if self.path.is_absolute() else str(self.path)
 
     def place_of(self, classifier: str) -> Place:
@@ -111,8 +115,9 @@ def model_folder(model_path: str, config_path: Path) -> Path:
     """Beside the config, like its other paths; else where `train --out` would have put it."""
     written = Path(os.path.expanduser(model_path))  # noqa: PTH111 (that of Path raises for ~nobody)
     beside_config = config_path.parent / written
-    is_elsewhere = os.path.lexists(written) and not os.path.lexists(beside_config)
-    return written if is_elsewhere else beside_config
+    in_base = base_folder() / written
+    is_elsewhere = os.path.lexists(in_base) and not os.path.lexists(beside_config)
+    return in_base if is_elsewhere else beside_config
 
 
 def _cross_check(

@@ -1,7 +1,9 @@
 """Where things are by default: the store, the project, and what ships with the package."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from routelab.core.errors import DataError, RoutelabError
@@ -15,11 +17,39 @@ DEMO_STORE = "data/demo.db"
 
 StrPath = str | os.PathLike[str]
 
+_BASE_FOLDER: ContextVar[Path] = ContextVar("base_folder", default=Path())
 
-def user_path(given: StrPath, error: type[RoutelabError] = DataError) -> Path:
-    """With `~` expanded. It need not exist, but asking whether it does will not raise."""
+
+def base_folder() -> Path:
+    """Where the user's relative paths start: the working folder, except inside `paths_from`."""
+    return _BASE_FOLDER.get()
+
+
+@contextmanager
+def paths_from(folder: Path) -> Iterator[None]:
+    """Start routelab's relative paths from `folder`, without changing the working folder."""
+    token = _BASE_FOLDER.set(folder)
     try:
-        path = Path(given).expanduser()
+        yield
+    finally:
+        _BASE_FOLDER.reset(token)
+
+
+def short_path(path: Path) -> str:
+    """An absolute path as the user would type it: relative, if it is below the base folder."""
+    base = base_folder().resolve()
+    return str(path.relative_to(base) if path.is_relative_to(base) else path)
+
+
+def user_path(
+    given: StrPath, error: type[RoutelabError] = DataError, *, start: Path | None = None
+) -> Path:
+    """With `~` expanded, and starting from `start` or else the base folder.
+
+    It need not exist, but asking whether it does will not raise.
+    """
+    try:
+        path = (start or base_folder()) / Path(given).expanduser()
         with suppress(FileNotFoundError, NotADirectoryError):
             path.stat()
     except OSError as problem:
@@ -41,5 +71,16 @@ def shipped(name: str) -> Path:
 
 
 def project_root(start: Path) -> Path:
-    """The folder that holds `notebooks`, seen from inside it; else `start` itself."""
-    return next((it.parent for it in (start, *start.parents) if it.name == "notebooks"), start)
+    """The nearest project at or above `start`, if that is within a `notebooks` folder.
+
+    Otherwise it is `start` itself. A project may itself lie below, or be, a folder of that name.
+    """
+    if "notebooks" not in start.parts:
+        return start
+    folder = start
+    while folder.name != "notebooks":
+        if (folder / "notebooks").is_dir() or (folder / DEFAULT_STORE).exists():
+            return folder
+        folder = folder.parent
+    has_own_files = (folder / DEFAULT_STORE).exists() or (folder / "router.yaml").exists()
+    return folder if has_own_files and (folder / "notebooks").is_dir() else folder.parent

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
-import shutil
-import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import fields
+from itertools import chain, count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from safetensors.numpy import load as load_tensors
 from safetensors.numpy import save as dump_tensors
 
 from routelab.core.errors import ModelError
+from routelab.core.files import replacing_folder, scratch_folder
 from routelab.core.hashing import version_hash
 from routelab.learn.axis import AxisModel, EncoderHead
 from routelab.learn.card import write_card
@@ -40,6 +42,13 @@ class Contents(NamedTuple):
     seen: dict[str, NDArray[np.int64]]
     boilerplate: frozenset[int]
     encoder: Encoder | None
+
+
+class Saved(NamedTuple):
+    folder: Path
+    """Where the model is."""
+    previous: Path | None
+    """Where the model that it replaced is kept."""
 
 
 def check_destination(path: str | os.PathLike[str]) -> None:
@@ -78,8 +87,12 @@ def version_of(contents: Contents) -> str:
     )
 
 
-def write_folder(path: Path, contents: Contents) -> None:
-    """Writes a draft beside `path`, then renames it, so that no reader meets half a model."""
+def write_folder(path: Path, contents: Contents, *, replace: bool = True) -> Saved:
+    """Save a model. This is the only code that replaces a model folder, and it loses no model.
+
+    A different model at `path` is renamed to `NAME-VERSION`, never copied, so an interrupt cannot
+    leave half of it. With `replace` off it stays, and the new one gets such a name instead.
+    """
     check_destination(path)
     folder = path.expanduser().resolve()
     try:
@@ -87,14 +100,12 @@ def write_folder(path: Path, contents: Contents) -> None:
     except (TypeError, ValueError) as error:
         raise ModelError(f"The model's labels and settings must fit in JSON: {error}.") from None
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f".{folder.name}."))
-        try:
-            for name, data in files.items():
-                _write_file(scratch / "new" / name, data)
-            _swap(scratch / "new", folder, scratch / "old")
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+        if not replace and _is_model(folder):
+            places = chain([folder], _versioned_names(folder, version_of(contents)))
+            folder = next(place for place in places if _is_free(place) or _holds(place, files))
+        if _holds(folder, files):
+            return Saved(folder, None)
+        return Saved(folder, _put_in_place(folder, files))
     except OSError as error:
         raise ModelError(f"Cannot write {path}: {error.strerror or error}.") from None
 
@@ -225,21 +236,53 @@ def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
     return contents
 
 
-def _write_file(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+def _put_in_place(folder: Path, files: dict[str, bytes]) -> Path | None:
+    """Returns where the model that was in `folder` is now."""
+    version = _saved_version(folder)
+    kept = next(filter(_is_free, _versioned_names(folder, version)))
+    with replacing_folder(folder, keep_old_as=kept, error=ModelError) as draft:
+        for name, data in files.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_bytes(data)
+    if not _is_model(kept):
+        with suppress(FileNotFoundError):
+            kept.rmdir()  # The folder was empty.
+        return None
+    # Going back and forth between two models must not pile up copies of them.
+    for earlier in takewhile(lambda place: place != kept, _versioned_names(folder, version)):
+        if _holds(earlier, _read_files(kept)):
+            with scratch_folder(folder.parent) as scratch:
+                kept.rename(scratch / kept.name)
+            return earlier
+    return kept
 
 
-def _swap(draft: Path, folder: Path, aside: Path) -> None:
-    # A rename cannot replace a folder that holds files, so the old one steps aside first.
-    try:
-        if folder.exists():
-            folder.rename(aside)
-        draft.rename(folder)
-    except BaseException:
-        if aside.exists() and not folder.exists():
-            aside.rename(folder)
-        raise
+def _versioned_names(folder: Path, version: str) -> Iterator[Path]:
+    """`NAME-VERSION`, then `NAME-VERSION-2` and so on. One version may have several certificates."""
+    name = f"{folder.name}-{version}"
+    yield folder.with_name(name)
+    yield from (folder.with_name(f"{name}-{number}") for number in count(2))
+
+
+def _saved_version(folder: Path) -> str:
+    """The version in the manifest, which even a model with damaged weights has."""
+    manifest = json.loads((folder / _MANIFEST).read_bytes()) if _is_model(folder) else {}
+    version = str(manifest.get("version", ""))
+    return version if version.isalnum() else "previous"
+
+
+def _is_free(path: Path) -> bool:
+    return not os.path.lexists(path)
+
+
+def _holds(folder: Path, files: dict[str, bytes]) -> bool:
+    """Whether `folder` is a whole copy of the model in `files`."""
+    return _is_model(folder) and _read_files(folder) == files
+
+
+def _read_files(folder: Path) -> dict[str, bytes]:
+    return {
+        file.relative_to(folder).as_posix(): file.read_bytes()
+        for file in folder.rglob("*")
+        if file.is_file() and file.name != ".DS_Store"
+    }

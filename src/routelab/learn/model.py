@@ -15,7 +15,7 @@ from routelab.core.hashing import text_hash
 from routelab.core.verdict import decode_set
 from routelab.learn.axis import AxisModel, Glance, Prediction
 from routelab.learn.encoder import Encoder
-from routelab.learn.folder import Contents, read_folder, version_of, write_folder
+from routelab.learn.folder import Contents, Saved, read_folder, version_of, write_folder
 from routelab.learn.reading import read, wording_of
 
 __all__ = ["AxisModel", "LocalModel", "Prediction", "fingerprints"]
@@ -44,8 +44,12 @@ class LocalModel:
     def load(cls, path: str | os.PathLike[str]) -> "LocalModel":
         return cls(*read_folder(Path(path)))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_folder(Path(path), self._contents())
+    def save(self, path: str | os.PathLike[str], *, replace: bool = True) -> Saved:
+        """Write the folder. Another model that is there is kept beside it, as `NAME-VERSION`.
+
+        With `replace` off that model stays in place, and this one is saved beside it.
+        """
+        return write_folder(Path(path), self._contents(), replace=replace)
 
     def classify(self, text: str, axis: str | None = None) -> Prediction:
         model = self._axis(axis)

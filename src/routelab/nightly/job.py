@@ -167,7 +167,7 @@ def load_job(path: Path) -> Job:
 def matching_files(step: ImportStep, root: Path) -> list[Path]:
     found: list[Path] = []
     for written in step.files:
-        pattern = str(user_path(written))
+        pattern = str(user_path(written, start=Path()))
         is_pattern = any(mark in pattern for mark in "*?[") and not (root / pattern).exists()
         names = sorted(glob.glob(pattern, root_dir=root)) if is_pattern else [pattern]  # noqa: PTH207
         found += [root / it for it in names]

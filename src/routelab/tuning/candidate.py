@@ -1,6 +1,5 @@
 """A retrained model beside the one that is serving, and putting it in that one's place."""
 
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,7 +75,6 @@ def promote(candidate: Path, serving: Path) -> Path | None:
     """Swap the folder in one step. Returns where the model that it replaced was kept."""
     model = LocalModel.load(candidate)
     check_destination(serving)
-    kept = None
     if serving.is_dir() and any(serving.iterdir()):
         before = LocalModel.load(serving)
         if lost := sorted(before.axes.keys() - model.axes.keys()):
@@ -84,14 +82,4 @@ def promote(candidate: Path, serving: Path) -> Path | None:
                 f"{serving} answers on {say.listing(lost)} and {candidate} does not, "
                 "so it was left in place."
             )
-        kept = serving.resolve().with_name(f"{serving.resolve().name}-{before.version}")
-        try:
-            if not kept.exists():
-                shutil.copytree(serving, kept)
-        except OSError as error:
-            shutil.rmtree(kept, ignore_errors=True)
-            raise ModelError(
-                f"Cannot keep a copy of {serving}, so it was left in place: {error}"
-            ) from None
-    model.save(serving)
-    return kept
+    return model.save(serving).previous

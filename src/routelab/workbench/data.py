@@ -61,7 +61,7 @@ class DataMethods(Base):
         )
         if config is not None and not user_path(config).is_file():
             raise DataError(f"The gateway's config, {config}, is not a file.")
-        with self._progress() as progress:
+        with self._leaving_the_sample(), self._progress() as progress:
             return _import_summary(*import_files(self.store, paths, options, progress))
 
     def export(

@@ -74,7 +74,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
 
         path = user_path(job)
         steps, root = load_job(path), path.parent
-        night, folder = Night.named(day, steps.timezone), root / user_path(steps.out)
+        night, folder = Night.named(day, steps.timezone), user_path(steps.out, start=root)
         notes: list[str] = []
         outcome: dict[str, Any] = {"night": str(night.day), "alarms": [], "report": None}
         try:
@@ -107,9 +107,9 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         from routelab.nightly.outcome import DRAFT_PREFIX, DROPPED, FINE, NO_DATA
         from routelab.reports import page, report
 
-        dated = root / user_path(job.out) / str(night.day)
+        dated = user_path(job.out, start=root) / str(night.day)
         notebooks = {
-            str(root / user_path(name)) if name.endswith(".ipynb") else name: own or {}
+            str(user_path(name, start=root)) if name.endswith(".ipynb") else name: own or {}
             for name, own in job.notebooks.items()
         }
         offered = {"day": str(night.day), "timezone": night.zone}
@@ -170,7 +170,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         from routelab.runs.options import RunOptions
         from routelab.runs.plan import choose_classifiers
 
-        config = root / user_path(step.config)
+        config = user_path(step.config, start=root)
         stack, wanted = ClassifierStack.from_config(config), RunOptions(step.classifiers)
         with self.store.read() as connection:
             held = sampled_already(connection, night)
@@ -197,7 +197,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         from routelab.learn.model import LocalModel
         from routelab.tuning.candidate import beside_serving, describe
 
-        folder, out = (root / user_path(it) for it in (step.model, step.candidates))
+        folder, out = (user_path(it, start=root) for it in (step.model, step.candidates))
         serving, out = LocalModel.load(folder), out / str(night.day)
         if out.resolve() == folder.resolve():
             raise DataError(f"{out} is the serving model, and a candidate must not replace it.")
@@ -210,6 +210,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
                 encoder=step.encoder,
                 until=to_datetime(night.start(1)),
                 max_rows=step.max_rows,
+                replace=True,
             )
         except TooLittleDataError as error:
             return {"folder": None, "axes": [], "conclusion": f"None was trained. {error}"}

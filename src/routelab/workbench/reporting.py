@@ -11,6 +11,7 @@ from routelab.core.locations import (
     REPORT_VARIABLE,
     STORE_VARIABLE,
     StrPath,
+    paths_from,
     project_root,
     shipped,
     user_path,
@@ -27,16 +28,24 @@ _SAMPLE_KEYWORDS = ("domain-keywords", "difficulty-keywords")
 class ReportingMethods(DataMethods):
     @classmethod
     def in_notebook(cls, store: StrPath | None = None) -> Self:
-        """Move to the project's root and open the store, or the sample's if there is none yet."""
-        if REPORT_VARIABLE not in os.environ:
-            os.chdir(project_root(Path.cwd()))
-        lab = cls(store)
-        if store or os.environ.get(STORE_VARIABLE) or lab.store.exists():
-            return lab
-        print(
-            f"There is no {lab.store.name} yet, so this notebook shows the sample in {DEMO_STORE}."
-        )
-        return cls.sample()
+        """Open the project's store, or the sample if there is none yet.
+
+        The project is the folder that holds `notebooks`. Relative paths given to this workbench
+        start there, and the working folder stays as it is. `import_` never adds to the sample: it
+        creates your own store, and the workbench goes on with that.
+        """
+        project = Path.cwd() if REPORT_VARIABLE in os.environ else project_root(Path.cwd())
+        with paths_from(project):
+            lab = cls(store)
+            if not (store or os.environ.get(STORE_VARIABLE) or lab.store.exists()):
+                own = lab.store
+                print(
+                    f"There is no {own.name} yet, so this notebook shows the sample in {DEMO_STORE}."
+                )
+                lab = cls.sample(user_path(DEMO_STORE))
+                lab._awaited_store = own
+        lab._project = project
+        return lab
 
     @classmethod
     def sample(cls, store: StrPath = DEMO_STORE) -> Self:
@@ -75,6 +84,7 @@ class ReportingMethods(DataMethods):
             parameters or {},
             include_text,
             cell_timeout,
+            working_folder=self._project,
         )
         folder = user_path(out)
         with self._progress() as progress, report.draft_in(folder) as draft:

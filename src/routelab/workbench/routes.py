@@ -9,8 +9,8 @@ from routelab.core.locations import StrPath, user_path
 from routelab.core.times import Moment
 from routelab.core.verdict import STRONG_CORRECT, WEAK_CORRECT, label_key
 from routelab.store.queries import Window
-from routelab.workbench.base import Base, Names, as_list, window
-from routelab.workbench.training import encoder_named
+from routelab.workbench.base import Names, as_list, window
+from routelab.workbench.training import TrainingMethods, encoder_named
 
 if TYPE_CHECKING:
     from routelab.config.loader import Config
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from routelab.tuning.routes import Routes
 
 
-class RouteMethods(Base):
+class RouteMethods(TrainingMethods):
     def tune_routes(
         self,
         config: StrPath | None = None,
@@ -116,7 +116,8 @@ class RouteMethods(Base):
             keep = folder is not None
             local = load.local_judge(outcomes, rows, chosen, keep, progress) if rows else None
         if local and local.model and folder:
-            local.model.save(folder)
+            saved, remarks = self._save_model(local.model, folder, replace=None)
+            folder, notes = user_path(saved), [*remarks, *notes]
         with self.store.read() as connection:
             result = OutcomeRoutes(
                 connection, outcomes, stored, local, folder, goal, config, switch

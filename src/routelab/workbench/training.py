@@ -1,16 +1,18 @@
 """Training a local model from the store, and trying it on a file."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from routelab.core.errors import DataError
-from routelab.core.locations import StrPath, user_path
+from routelab.core.locations import StrPath, short_path, user_path
 from routelab.core.times import Moment
 from routelab.workbench.base import Base, Names, as_list, window
 
 if TYPE_CHECKING:
+    from routelab.learn.model import LocalModel
     from routelab.tuning.trained import Trained
 
 
@@ -20,8 +22,9 @@ def encoder_named(given: str | None) -> str | None:
 
     if given is None or given.lower() == "none":
         return None
-    user_path(given)
-    return DEFAULT_ENCODER if given == "default" else given
+    if given == "default":
+        return DEFAULT_ENCODER
+    return str(folder) if (folder := user_path(given)).is_dir() else given
 
 
 class TrainingMethods(Base):
@@ -38,10 +41,16 @@ class TrainingMethods(Base):
         max_rows: int | None = None,
         seed: int = 0,
         scheduler: str | None = None,
+        replace: bool | None = None,
     ) -> "Trained":
         """Fit, evaluate and, given `out`, save a model. Labels override the teacher.
 
         `encoder` is a hub name or a folder; None needs no download.
+
+        `replace` says what to do if `out` holds another model, which a gateway may be serving.
+        If true, the new model takes its place and the old one is kept as `OUT-VERSION`. If false,
+        the new one is saved under such a name. The default is false in a workbench from
+        `in_notebook`, so that Run All changes nothing that serves, and otherwise true.
         """
         from routelab.learn.folder import check_destination
         from routelab.runs.cluster import spread_encoder
@@ -61,8 +70,27 @@ class TrainingMethods(Base):
         with self._progress() as progress, spread_encoder(name, scheduler) as spread:
             trained = Trained(rows, TrainOptions(max_error, spread, seed), self._texts, progress)
         if out is not None:
-            trained.save(out)
+            folder, notes = self._save_model(trained.model, out, replace)
+            trained.path, trained.notes = str(folder), [*notes, *trained.notes]
         return trained
+
+    def _save_model(
+        self, model: "LocalModel", out: StrPath, replace: bool | None
+    ) -> tuple[Path, list[str]]:
+        """Returns the folder as the user would name it, and what to tell them about it."""
+        wanted = user_path(out)
+        saved = model.save(wanted, replace=self._project is None if replace is None else replace)
+        if saved.folder != wanted.resolve():
+            beside = short_path(saved.folder)
+            return Path(beside), [
+                f"{out} holds another model, which may be serving, so this one is in {beside}. "
+                f"To put it in that one's place: lab.promote({beside!r}, {str(out)!r})"
+            ]
+        if saved.previous is not None:
+            return Path(out), [
+                f"The model that was in {out} is kept at {short_path(saved.previous)}."
+            ]
+        return Path(out), []
 
     def predict(
         self,

@@ -8,6 +8,7 @@ from routelab.config.dialects.draft import Draft, Json, label_problem, seconds
 from routelab.config.dialects.semantic_schema import Endpoint, External, Routing, Signal
 from routelab.config.document import Place
 from routelab.core.errors import not_a
+from routelab.core.locations import base_folder
 from routelab.core.verdict import REQUEST_KIND, SET_AXES, label_key
 
 EXTERNAL: Place = ("global", "model_catalog", "external")
@@ -118,7 +119,7 @@ class Signals:
         """A model that routelab trained knows its own axis, labels and input."""
         try:
             card = Path(model_path).expanduser() / "model.json"
-            return (self._path.parent / card).exists() or card.exists()
+            return (self._path.parent / card).exists() or (base_folder() / card).exists()
         except (OSError, RuntimeError):  # Loading the model will say why.
             return False
 
