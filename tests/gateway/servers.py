@@ -150,7 +150,7 @@ class Gateway(Server):
 
     def use(self, config):
         self.write(config)
-        reply = self.admin("reload")
+        reply = self.admin("reload/force")
         assert reply.status_code == 200, reply.text
 
     def chat(self, text, model="auto", path="/v1/chat/completions", headers=None, **fields):

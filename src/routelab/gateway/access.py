@@ -56,6 +56,7 @@ class Access:
                 f"set {CLIENT_KEY_VARIABLE}, or server.client_keys in the config."
             )
         self._clients = {_digest(key): name for name, key in keys.items()}
+        self.clients = frozenset(keys)
         self._admin = _digest(admin_key) if admin_key else None
         self._admin_header = admin_header.lower()
         if self._admin in self._clients:

@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ import orjson
 
 from routelab.classifiers.base import Classifier
 from routelab.config.classifiers import LocalEntry
-from routelab.config.loader import MODEL_FILE, Config, load_config, model_folder
-from routelab.core.errors import DataError
+from routelab.config.loader import MODEL_FILE, Config, load_config, model_folder, parse_config
+from routelab.core.errors import DataError, RoutelabError
 from routelab.core.locations import STORE_VARIABLE, store_location
 from routelab.core.record import MAX_NAME_CHARS
 from routelab.core.request import Request
@@ -25,6 +25,7 @@ from routelab.gateway.access import Access
 from routelab.gateway.forwarding import Answer, Forwarder, deliver
 from routelab.gateway.http import CLIENT_LEFT, Exchange, Headers, HttpError, header_value, log
 from routelab.gateway.listing import routed_models
+from routelab.gateway.protections import AcceptedConfig, require_no_weaker
 from routelab.gateway.recorder import Recorder
 from routelab.gateway.reloading import ReloadingApp
 from routelab.gateway.rows import RowMaker
@@ -76,7 +77,10 @@ class Engine:
 
 
 class Gateway(ReloadingApp[Engine]):
-    def __init__(self, config: Path, store: str | None, host: str) -> None:
+    def __init__(
+        self, config: Path, store: str | None, host: str, accepted: AcceptedConfig | None = None
+    ) -> None:
+        self._accepted = accepted or AcceptedConfig()
         self._config, self._host, self._state = config, host, State()
         super().__init__()
         configured = self.loaded.router.config.settings.storage.path
@@ -90,11 +94,30 @@ class Gateway(ReloadingApp[Engine]):
         self.routes |= dict.fromkeys(_CHAT_PATHS, ("POST", self._chat))
         self.routes |= dict.fromkeys(("/v1/models", "/models"), ("GET", self._models))
         self.routes["/admin/cooldowns/clear"] = ("POST", self._clear_cooldowns)
+        self.routes["/admin/reload/force"] = ("POST", self._force_reload)
 
     def load(self) -> Engine:
-        return Engine(load_config(self._config), self._host, self._state, self.upstream)
+        config = load_config(self._config)
+        if accepted := self._accepted.text:
+            require_no_weaker(accepted, config.text, str(self._config))
+        return self._engine_for(config)
+
+    def load_at_start(self) -> Engine:
+        try:
+            return self.load()
+        except RoutelabError as error:
+            if not (accepted := self._accepted.text):
+                raise
+            # This worker replaces one that died, and must serve what the others do.
+            self.keep_old_setup(error)
+            return self._engine_for(parse_config(accepted, self._config))
+
+    def _engine_for(self, config: Config) -> Engine:
+        return Engine(config, self._host, self._state, self.upstream)
 
     def adopt(self, loaded: Engine) -> None:
+        for client in sorted(self.loaded.access.clients - loaded.access.clients):
+            log.warning(f'The client "{client}" no longer has a key.')
         for line in loaded.warnings:
             if line not in self.loaded.warnings:
                 log.warning(line)
@@ -103,6 +126,7 @@ class Gateway(ReloadingApp[Engine]):
         super().adopt(loaded)
 
     def _hand_over(self, engine: Engine) -> None:
+        self._accepted.text = engine.router.config.text
         self._recorder.definitions |= engine.definitions
         self._recorder.content_ttl = engine.router.config.settings.storage.content_ttl
 
@@ -137,8 +161,13 @@ class Gateway(ReloadingApp[Engine]):
             self._reloads_seen = asked
             await self.reload()
 
-    async def reload_on_request(self, exchange: Exchange) -> None:
-        await super().reload_on_request(exchange)
+    async def _force_reload(self, exchange: Exchange) -> None:
+        await self.reload_on_request(exchange, lambda: self._engine_for(load_config(self._config)))
+
+    async def reload_on_request(
+        self, exchange: Exchange, load: Callable[[], Engine] | None = None
+    ) -> None:
+        await super().reload_on_request(exchange, load)
         self._state.ledger.add(_RELOADS, 1)  # The other workers see the count rise, and follow.
         self._reloads_seen += 1
 

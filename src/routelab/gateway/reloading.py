@@ -3,7 +3,7 @@
 import asyncio
 import gc
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -13,6 +13,7 @@ from routelab.core.errors import RoutelabError
 from routelab.gateway import metrics
 from routelab.gateway.access import Access
 from routelab.gateway.http import App, Exchange, HttpError, log
+from routelab.gateway.protections import WeakerConfigError
 from routelab.gateway.upstream import Upstream
 
 _POLL_SECONDS = 0.25
@@ -37,9 +38,9 @@ class ReloadingApp(App, ABC, Generic[L]):
     def __init__(self) -> None:
         super().__init__()
         self.metrics, self.upstream = metrics.Metrics(), Upstream()
-        self.loaded = self.load()
+        self._reload_error: RoutelabError | None = None
+        self.loaded = self.load_at_start()
         self._stamps = _stamps(self.loaded.watched)
-        self._reload_error: str | None = None
         self._reloading = asyncio.Lock()
         self.routes = {
             "/health": ("GET", self._health),
@@ -50,6 +51,9 @@ class ReloadingApp(App, ABC, Generic[L]):
     @abstractmethod
     def load(self) -> L:
         """Read the files afresh. It runs on another thread, so it may touch nothing that serves."""
+
+    def load_at_start(self) -> L:
+        return self.load()
 
     @abstractmethod
     def health(self) -> dict[str, Any]: ...
@@ -77,15 +81,19 @@ class ReloadingApp(App, ABC, Generic[L]):
         self._watcher.cancel()
         await self.upstream.close()
 
-    async def reload(self) -> str | None:
+    async def reload(self, load: Callable[[], L] | None = None) -> RoutelabError | None:
         """Returns what was wrong, if the old files stay in use."""
         async with self._reloading:
             self._stamps = _stamps(self.loaded.watched)
             try:
-                loaded = await asyncio.to_thread(self.load)
+                loaded = await asyncio.to_thread(load or self.load)
             except RoutelabError as error:
-                self._reload_error = str(error)
-                log.warning(f"Not reloaded, so the old setup stays in use: {error}")
+                self.keep_old_setup(error)
+            except Exception:
+                log.exception("Reloading failed because of a fault in routelab.")
+                self.keep_old_setup(
+                    RoutelabError("The server has a fault, which its log describes.")
+                )
             else:
                 self._stamps = {
                     path: self._stamps.get(path, now)
@@ -97,9 +105,16 @@ class ReloadingApp(App, ABC, Generic[L]):
             self.metrics.add("reloads", "failed" if self._reload_error else "done")
             return self._reload_error
 
-    async def reload_on_request(self, exchange: Exchange) -> None:
-        if problem := await self.reload():
-            raise HttpError(400, problem, "invalid_config")
+    def keep_old_setup(self, error: RoutelabError) -> None:
+        self._reload_error = error
+        log.warning(f"Not reloaded, so the old setup stays in use: {error}")
+
+    async def reload_on_request(
+        self, exchange: Exchange, load: Callable[[], L] | None = None
+    ) -> None:
+        if problem := await self.reload(load):
+            code = "weaker_config" if isinstance(problem, WeakerConfigError) else "invalid_config"
+            raise HttpError(400, str(problem), code)
         await exchange.reply(200, b'{"status":"reloaded"}')
 
     async def _watch(self) -> None:
@@ -118,7 +133,11 @@ class ReloadingApp(App, ABC, Generic[L]):
 
     async def _health(self, exchange: Exchange) -> None:
         # It needs no key, so it says that something is wrong and leaves the why to the log.
-        state = self.health() | {"last_reload_failed": self._reload_error is not None}
+        error = self._reload_error
+        state = self.health() | {
+            "last_reload_failed": error is not None,
+            "reload_would_weaken": error.sections if isinstance(error, WeakerConfigError) else [],
+        }
         await exchange.reply(200, orjson.dumps({"status": "ok"} | state))
 
     async def _metrics(self, exchange: Exchange) -> None:

@@ -6,27 +6,30 @@ import os
 import signal
 import socket
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import uvicorn
 
 from routelab.core.errors import ConfigError, DataError
+from routelab.core.redaction import Redactor, secrets_in_environment
 from routelab.gateway.http import App, log
+from routelab.gateway.protections import AcceptedConfig, SharedAcceptedConfig
 
 MAX_WORKERS = 64
 _SETTINGS_VARIABLE = "ROUTELAB_SERVING"
 _SECONDS_TO_FINISH = 30
 
 
-def make_app() -> App:
+def make_app(accepted: AcceptedConfig | None) -> App:
     """Each worker builds its own, from settings in its environment."""
     _show_log()
     settings = json.loads(os.environ[_SETTINGS_VARIABLE])
     if "config" in settings:
         from routelab.gateway.proxy import Gateway
 
-        return Gateway(Path(settings["config"]), settings["store"], settings["host"])
+        return Gateway(Path(settings["config"]), settings["store"], settings["host"], accepted)
     from routelab.gateway.model_server import ModelServer
 
     return ModelServer(Path(settings.pop("model")), **settings)
@@ -37,7 +40,8 @@ def serve_config(path: Path, store: str | None, host: str, port: int, workers: i
     from routelab.store.database import Store
 
     _show_log()
-    gateway = Gateway(path, store, host)
+    accepted = SharedAcceptedConfig() if workers > 1 else None
+    gateway = Gateway(path, store, host, accepted)
     for line in gateway.loaded.warnings:
         log.warning(line)
     opened = Store(gateway.store)
@@ -46,7 +50,7 @@ def serve_config(path: Path, store: str | None, host: str, port: int, workers: i
     with closing(opened), check:
         pass
     settings = {"config": str(path), "store": gateway.store, "host": host}
-    _serve(gateway, settings, port, workers, f"{path}, recording to {opened.name}")
+    _serve(gateway, settings, port, workers, f"{path}, recording to {opened.name}", accepted)
 
 
 def serve_model(
@@ -68,7 +72,14 @@ def serve_model(
     _serve(ModelServer(folder, host, **options), settings, port, workers, str(folder))
 
 
-def _serve(app: App, settings: dict[str, Any], port: int, workers: int, what: str) -> None:
+def _serve(
+    app: App,
+    settings: dict[str, Any],
+    port: int,
+    workers: int,
+    what: str,
+    accepted: AcceptedConfig | None = None,
+) -> None:
     if not 1 <= workers <= MAX_WORKERS:
         raise DataError(f"--workers is {workers}. Give 1 to {MAX_WORKERS}.")
     os.environ[_SETTINGS_VARIABLE], host = json.dumps(settings), settings["host"]
@@ -83,7 +94,7 @@ def _serve(app: App, settings: dict[str, Any], port: int, workers: int, what: st
     shown = f"[{host}]" if ":" in host else host
     log.info(f"Serving {what} at http://{shown}:{listener.getsockname()[1]}")
     config = uvicorn.Config(
-        app if workers == 1 else f"{__name__}:make_app",
+        app if workers == 1 else partial(make_app, accepted),
         factory=workers > 1,
         workers=workers,
         interface="asgi3",
@@ -108,8 +119,15 @@ def _serve(app: App, settings: dict[str, Any], port: int, workers: int, what: st
         Multiprocess(config, sockets=[listener]).run()
 
 
+class _RedactingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return Redactor(secrets_in_environment())(super().format(record))
+
+
 def _show_log() -> None:
     if not log.handlers:
-        log.addHandler(logging.StreamHandler())
+        handler = logging.StreamHandler()
+        handler.setFormatter(_RedactingFormatter())
+        log.addHandler(handler)
         log.setLevel(logging.INFO)
         log.propagate = False
