@@ -2,7 +2,7 @@
 
 import html
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from routelab.core.keyed import Keyed
 from routelab.core.wording import printable, shorten
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class Words(str):
         return {"text/plain": printable(self), "text/html": prose, CONCLUSION_TYPE: summary}
 
 
-class Result(ABC):
+class Result(Keyed):
     title: str
     notes: Sequence[str] = ()
 

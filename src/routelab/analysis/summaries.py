@@ -28,7 +28,7 @@ class Summary(Result):
         return self.facts[name]
 
     def __getitem__(self, name: str) -> Any:
-        return self.facts[name]
+        return self.facts[name] if name in self.facts else super().__getitem__(name)
 
     @property
     def frame(self) -> pd.DataFrame:

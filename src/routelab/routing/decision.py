@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from routelab.core.errors import RoutelabError
+from routelab.core.keyed import Keyed
 from routelab.core.request import Request
 from routelab.core.signals import Signals
 from routelab.core.verdict import Outcome, Verdict
@@ -39,7 +40,7 @@ class RefusedError(RoutelabError):
 
 
 @dataclass(slots=True)
-class Decision:
+class Decision(Keyed):
     request: Request
     """As the guardrails left it, which is what goes upstream."""
     now: float
@@ -160,9 +161,6 @@ class Decision:
             "overrides": self.overrides,
             "warnings": self.warnings,
         }
-
-    def __getitem__(self, key: str) -> Any:
-        return self.to_dict()[key]
 
     def __repr__(self) -> str:
         return f"Decision({self.explanation!r})"
