@@ -3,18 +3,20 @@
 import os
 import warnings
 from collections.abc import Hashable, Iterable
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted, check_random_state, column_or_1d
 
 from routelab.core.errors import DataError, ModelError
 from routelab.core.verdict import DEFAULT_AXIS
 from routelab.learn.arrays import Floats
-from routelab.learn.encoder import DEFAULT_ENCODER
+from routelab.learn.encoder import DEFAULT_ENCODER, Encoder
 from routelab.learn.model import LocalModel, Prediction
 from routelab.learn.training import AxisData, train_model
 
@@ -33,7 +35,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         encoder: str | os.PathLike[str] | None = DEFAULT_ENCODER,
         *,
         max_error: float = 0.05,
-        random_state: int | None = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.encoder = encoder
         self.max_error = max_error
@@ -41,6 +43,10 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Iterable[str], y: Any, groups: Iterable[Hashable] | None = None) -> Self:
         """Rows that share a value of `groups`, such as a session, are validated together."""
+        if not isinstance(self.max_error, Real):
+            raise DataError(f"max_error is {self.max_error!r}. Give a number, such as 0.05.")
+        if not isinstance(self.encoder, str | os.PathLike | Encoder | None):
+            raise DataError(f"encoder is {self.encoder!r}. Give a name, a folder or None.")
         texts, labels = _as_texts(X), column_or_1d(y, warn=True)
         if any(label is None or label != label for label in labels.tolist()):
             raise DataError("Some labels are missing. Drop those rows before fitting.")
@@ -52,7 +58,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             sessions=None if groups is None else list(groups),
             max_error=self.max_error,
             encoder=self.encoder,
-            seed=self.random_state or 0,
+            seed=_seed(self.random_state),
             certify=False,
         )
         for note in training.notes:
@@ -114,12 +120,29 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+def _seed(random_state: Any) -> int:
+    """None is the default seed, so that the same rows always give the same model."""
+    if random_state is None:
+        return 0
+    if isinstance(random_state, int | np.integer) and random_state >= 0:
+        return int(random_state)
+    try:
+        return int(check_random_state(random_state).randint(np.iinfo(np.int32).max))
+    except ValueError:
+        raise DataError(
+            f"random_state is {random_state!r}. Give a whole number from 0 up, or a "
+            "numpy.random.RandomState."
+        ) from None
+
+
 def _as_texts(X: Any) -> list[str]:
     if isinstance(X, str):
         raise DataError("Expected a list of texts, not one string. For one text, use classify.")
+    if issparse(X) or not isinstance(X, Iterable):
+        raise DataError(f"Expected a list of texts, not {type(X).__name__}.")
     if getattr(X, "ndim", 1) == 2:
-        if X.shape[1] != 1:
-            raise DataError(f"Expected one column of texts, not {X.shape[1]}.")
+        if (columns := np.shape(X)[1]) != 1:
+            raise DataError(f"Expected one column of texts, not {columns}.")
         X = np.asarray(X, dtype=object)[:, 0]
     texts = list(X)
     for row, text in enumerate(texts):
