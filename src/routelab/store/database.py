@@ -4,15 +4,18 @@ import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.pool import StaticPool
 
 from routelab.core.errors import StoreError
 from routelab.core.locations import user_path
+from routelab.store import read_only
 from routelab.store.schema import REVISION, VERSION_TABLE
 
 APPLICATION_ID = 0x524C4142  # "RLAB", in the file's header.
@@ -43,6 +46,8 @@ class Store:
             self.name = url.set(query={}).render_as_string(hide_password=True)
         self._url = url
         self._engine: Engine | None = None
+        self._upgraded_copy: tuple[object, Engine] | None = None
+        """Of a read-only store in an older format, with the file's stamps when it was copied."""
 
     @property
     def location(self) -> str:
@@ -53,15 +58,28 @@ class Store:
         path = self.path
         return path is None or path.is_dir() or (path.exists() and path.stat().st_size > 0)
 
+    def check_writable(self) -> None:
+        """For work that must not start unless its results can be kept, such as paid calls."""
+        if self._read_only_path() is not None:
+            raise StoreError(
+                f"The store {self.name} is read-only: this user cannot write to the file or its "
+                "folder. To change it, copy it, with any -wal file, to a folder that you can "
+                "write to, and name the copy with --store."
+            )
+
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """One consistent view, however much is written meanwhile."""
-        with self._errors(), self._open(create=False).begin() as connection:
-            yield connection
+        with self._errors():
+            path = self._read_only_path()
+            view = self._open(create=False).begin() if path is None else self._view_of(path)
+            with view as connection:
+                yield connection
 
     @contextmanager
     def write(self, *, create: bool = False) -> Iterator[Connection]:
         """All or nothing, with one writer at a time."""
+        self.check_writable()
         with self._errors(), _writing(self._open(create)) as connection:
             yield connection
 
@@ -90,6 +108,55 @@ class Store:
         if self._engine is not None:
             self._engine.dispose()
             self._engine = None
+        if self._upgraded_copy is not None:
+            self._upgraded_copy[1].dispose()
+            self._upgraded_copy = None
+
+    def _read_only_path(self) -> Path | None:
+        if self._engine is not None or self.path is None or not self.exists():
+            return None
+        return self.path if self.path.is_file() and read_only.is_read_only(self.path) else None
+
+    @contextmanager
+    def _view_of(self, path: Path) -> Iterator[Connection]:
+        """Each read opens the file anew, since another user may be writing to it."""
+        self._check_header(path)
+        stamps = read_only.stamps(path)
+        if self._upgraded_copy is None or self._upgraded_copy[0] != stamps:
+            with self._open_read_only(path) as file:
+                engine = _engine_on(file)
+                with engine.connect() as connection:
+                    if not file.in_transaction:  # A new engine starts with a rollback.
+                        file.execute("BEGIN")
+                    if self._is_up_to_date(connection, may_create=True):
+                        yield connection
+                        return
+                    # With no name, SQLite keeps it in memory or in a file that it has already
+                    # unlinked, so not even a killed process leaves a copy of the prompts behind.
+                    copy = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+                    file.backup(copy)
+            engine = _engine_on(copy)
+            self._bring_up_to_date(engine, may_create=True)
+            copy.execute("PRAGMA query_only = ON")
+            self._upgraded_copy = stamps, engine
+        with self._upgraded_copy[1].connect() as connection:
+            yield connection
+
+    @contextmanager
+    def _open_read_only(self, path: Path) -> Iterator[sqlite3.Connection]:
+        changed = partial(StoreError, f"{self.name} changed while it was being read. Try again.")
+        with ExitStack() as stack:
+            try:
+                file = stack.enter_context(
+                    read_only.open_read_only(path, changed, self._busy_seconds)
+                )
+            except OSError as error:
+                raise StoreError(f"Cannot read {error.filename}: {error.strerror}.") from None
+            yield file
+
+    def _check_header(self, path: Path) -> None:
+        if not _has_our_header(path):
+            raise StoreError(f"{self.name} is not a routelab store, so it was left untouched.")
 
     def _open(self, create: bool) -> Engine:
         if self._engine is not None:
@@ -103,8 +170,7 @@ class Store:
                     )
                 with _draft_of(self.path) as draft:
                     _publish(draft, self.path)
-            if not _has_our_header(self.path):
-                raise StoreError(f"{self.name} is not a routelab store, so it was left untouched.")
+            self._check_header(self.path)
         engine = self._create_engine()
         try:
             self._bring_up_to_date(engine, create or self.path is not None)
@@ -140,11 +206,18 @@ class Store:
 
     def _bring_up_to_date(self, engine: Engine, may_create: bool) -> None:
         with engine.begin() as connection:
-            tables = inspect(connection).get_table_names()
-            query = text(f"SELECT version_num FROM {VERSION_TABLE}")
-            revision = connection.scalar(query) if VERSION_TABLE in tables else None
-        if revision == REVISION:
-            return
+            if self._is_up_to_date(connection, may_create):
+                return
+        from routelab.store.migrations import upgrade  # Alembic is slow to import.
+
+        with _writing(engine) as connection:
+            upgrade(connection)
+
+    def _is_up_to_date(self, connection: Connection, may_create: bool) -> bool:
+        """False for a database that a migration can bring up to date. Any other is refused."""
+        tables = inspect(connection).get_table_names()
+        query = text(f"SELECT version_num FROM {VERSION_TABLE}")
+        revision = connection.scalar(query) if VERSION_TABLE in tables else None
         if revision is None and (tables or not may_create):
             raise StoreError(f"{self.name} is not a routelab store, so it was left untouched.")
         if revision is not None and revision > REVISION:
@@ -152,10 +225,7 @@ class Store:
                 f"{self.name} has format {revision}, and this routelab reads up to {REVISION}. "
                 "Upgrade routelab. The store was left untouched."
             )
-        from routelab.store.migrations import upgrade  # Alembic is slow to import.
-
-        with _writing(engine) as connection:
-            upgrade(connection)
+        return bool(revision == REVISION)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -178,6 +248,10 @@ def _writing(engine: Engine) -> Iterator[Connection]:
         if is_postgres:
             connection.execute(text(f"SELECT pg_advisory_xact_lock({APPLICATION_ID})"))
         yield connection
+
+
+def _engine_on(connection: sqlite3.Connection) -> Engine:
+    return create_engine("sqlite://", creator=lambda: connection, poolclass=StaticPool)
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: Any) -> None:

@@ -1,17 +1,16 @@
 """Reads Arbiter's database, of any age, without changing it or holding up its writer."""
 
-import shutil
 import sqlite3
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from routelab.core.errors import DataError
 from routelab.store.database import APPLICATION_ID
+from routelab.store.read_only import open_read_only
 
 _MAGIC = b"SQLite format 3\0"
 _PAGE_ROWS = 1_000
@@ -141,45 +140,9 @@ def _as_text(stored: bytes) -> str:
 
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
-    real = path.resolve()
-    log = real.with_name(real.name + "-wal")
+    changed = partial(DataError, f"Arbiter started on {path} while it was being read. Try again.")
     try:
-        with ExitStack() as stack:
-            before = _stamp(real)
-            # Any other way of opening an idle WAL database leaves files of ours beside it.
-            at_rest = _uses_a_log(real) and not log.exists()
-            try:
-                connection = _view(stack, real, "immutable=1" if at_rest else "mode=ro")
-            except sqlite3.OperationalError:
-                if not log.exists():
-                    raise
-                # A log can be read only with its index, which a read-only folder cannot take.
-                folder = stack.enter_context(tempfile.TemporaryDirectory())
-                copy, _ = (Path(shutil.copy(it, folder)) for it in (real, log))
-                connection, at_rest = _view(stack, copy, "mode=ro"), True
+        with open_read_only(path, changed, timeout=30) as connection:
             yield Source(connection, path)
-            if at_rest and _stamp(real) != before:
-                raise DataError(f"Arbiter started on {path} while it was being read. Try again.")
     except (sqlite3.Error, OSError) as error:
         raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
-
-
-def _view(stack: ExitStack, path: Path, mode: str) -> sqlite3.Connection:
-    uri = f"{path.as_uri()}?{mode}"
-    connection = stack.enter_context(
-        closing(sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None))
-    )
-    connection.execute("PRAGMA cache_size = -65536")
-    connection.execute("BEGIN")
-    connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
-    return connection
-
-
-def _uses_a_log(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(19)[18:] == b"\2"
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_mtime_ns, status.st_size
