@@ -129,7 +129,7 @@ def test_a_rerun_finishes_the_sample_and_pays_for_no_second_one(lab, nightly, pa
 
 def test_an_overlapping_run_does_nothing_and_says_so(traffic, nightly, tmp_path, hook):
     nightly(1)
-    (draft := tmp_path / "reports/.night-busy").mkdir()
+    (draft := tmp_path / "reports/.routelab-draft-killed/work").mkdir(parents=True)
     with FileLock(tmp_path / "reports/.nightly.lock"):
         before = files_in(tmp_path / "reports")
         said = nightly(1, webhook={"url": hook.url})

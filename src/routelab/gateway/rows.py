@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from routelab.catalog.prices import Usage
+from routelab.config.headers import SESSION_HEADERS, SWITCHYARD_HEADERS
 from routelab.core.errors import DataError
 from routelab.core.record import MAX_NAME_CHARS, MAX_TEXT_CHARS, well_formed
 from routelab.core.request import Request
@@ -17,7 +18,6 @@ from routelab.gateway.forwarding import Answer
 from routelab.routing.callers import as_headers
 from routelab.routing.decision import Decision
 from routelab.routing.router import Router
-from routelab.routing.sessions import SESSION_HEADERS, SWITCHYARD_HEADERS
 
 _MOST_TOKENS = 2**53
 

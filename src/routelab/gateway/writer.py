@@ -27,10 +27,9 @@ from routelab.gateway.batches import ID_SOURCE, LENGTH_BYTES, Batch, Receipt, Ro
 from routelab.routing.sessions import MAX_PINS, Pin
 from routelab.store import shared_state
 from routelab.store.database import Store
-from routelab.store.erasing import erase_text
+from routelab.store.erasing import expire_text
 from routelab.store.ingest import Ingest
 from routelab.store.ingest_ids import Judged
-from routelab.store.queries import Window
 from routelab.store.runs import save_definitions
 
 _MOST_SECONDS_BETWEEN_SWEEPS = 3600.0
@@ -87,8 +86,7 @@ class Writer:
             if sweeps:
                 shared_state.drop_expired_pins(connection, times.now() - _HOUR)
             if sweeps and ttl:
-                expired = Window(until=times.now() - round(ttl * 1e6))
-                erased = erase_text(connection, expired, id_source=ID_SOURCE, spare_labelled=True)
+                erased = expire_text(connection, times.now() - round(ttl * 1e6), ID_SOURCE)
             totals = shared_state.current_spending(connection)
         self._stamp, self._swept_at = stamp, time.time() if sweeps else self._swept_at
         if erased:

@@ -5,12 +5,16 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from routelab.core.errors import DataError
 from routelab.core.hashing import text_hash
 from routelab.learn.arrays import Floats
-from routelab.learn.encoder import Encoder
+
+if TYPE_CHECKING:  # A gateway's writer clears the cache, and needs no encoder for that.
+    from routelab.learn.encoder import Encoder
 
 _CHUNK = 2000
 
@@ -21,7 +25,19 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "routelab/embeddings")
 
 
-def embed_cached(encoder: Encoder, texts: Sequence[str], say: Callable[[str], None]) -> Floats:
+def clear_cache() -> None:
+    """Delete every vector. A key is the hash of a prepared text, so one item's cannot be found."""
+    with suppress(RuntimeError):  # There is no home folder, and so no cache.
+        for file in cache_folder().glob("*.db*"):
+            try:
+                file.unlink(missing_ok=True)
+            except OSError as error:
+                raise DataError(
+                    f"Cannot delete the embeddings in {file}: {error.strerror}."
+                ) from None
+
+
+def embed_cached(encoder: "Encoder", texts: Sequence[str], say: Callable[[str], None]) -> Floats:
     """Vectors to fit on. A cache that cannot be read or written only costs time."""
     vectors = np.empty((len(texts), encoder.width), dtype=np.float32)
     for start in range(0, len(texts), _CHUNK):
@@ -38,16 +54,19 @@ def embed_cached(encoder: Encoder, texts: Sequence[str], say: Callable[[str], No
     return vectors
 
 
-def _open(encoder: Encoder) -> sqlite3.Connection:
+def _open(encoder: "Encoder") -> sqlite3.Connection:
     folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)  # A vector gives away much of its text.
-    connection = sqlite3.connect(folder / f"{encoder.fingerprint}.db")
+    file = folder / f"{encoder.fingerprint}.db"
+    if not file.exists():  # Opening a database that is in use would drop this process's locks.
+        file.touch(0o600)
+    connection = sqlite3.connect(file)
     connection.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
     return connection
 
 
-def _read(encoder: Encoder, keys: list[bytes]) -> dict[bytes, Floats]:
+def _read(encoder: "Encoder", keys: list[bytes]) -> dict[bytes, Floats]:
     query = f"SELECT key, vector FROM vectors WHERE key IN ({','.join('?' * len(keys))})"
     with suppress(OSError, RuntimeError, sqlite3.Error), closing(_open(encoder)) as connection:
         return {
@@ -58,7 +77,7 @@ def _read(encoder: Encoder, keys: list[bytes]) -> dict[bytes, Floats]:
     return {}
 
 
-def _write(encoder: Encoder, vectors: dict[bytes, Floats]) -> None:
+def _write(encoder: "Encoder", vectors: dict[bytes, Floats]) -> None:
     rows = [(key, vector.astype("<f4").tobytes()) for key, vector in vectors.items()]
     with suppress(OSError, RuntimeError, sqlite3.Error), closing(_open(encoder)) as connection:
         connection.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)

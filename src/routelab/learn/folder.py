@@ -238,7 +238,7 @@ def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
 
 def _put_in_place(folder: Path, files: dict[str, bytes]) -> Path | None:
     """Returns where the model that was in `folder` is now."""
-    version = _saved_version(folder)
+    version = saved_version(folder) or "empty"
     kept = next(filter(_is_free, _versioned_names(folder, version)))
     with replacing_folder(folder, keep_old_as=kept, error=ModelError) as draft:
         for name, data in files.items():
@@ -264,9 +264,11 @@ def _versioned_names(folder: Path, version: str) -> Iterator[Path]:
     yield from (folder.with_name(f"{name}-{number}") for number in count(2))
 
 
-def _saved_version(folder: Path) -> str:
-    """The version in the manifest, which even a model with damaged weights has."""
-    manifest = json.loads((folder / _MANIFEST).read_bytes()) if _is_model(folder) else {}
+def saved_version(folder: Path) -> str | None:
+    """The version in the manifest, which even a model with damaged weights has. None for no model."""
+    if not _is_model(folder):
+        return None
+    manifest = json.loads((folder / _MANIFEST).read_bytes())
     version = str(manifest.get("version", ""))
     return version if version.isalnum() else "previous"
 

@@ -1,7 +1,6 @@
 """How a run ended, and the ways in which it says so."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from html import escape
@@ -13,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from routelab.config.document import VARIABLE
 from routelab.core.errors import DataError, ReportError, RoutelabError
-from routelab.core.files import replacing
+from routelab.core.files import remove_abandoned_drafts, replacing
 from routelab.nightly.index import write_index
 
 Outcome = dict[str, Any]
@@ -21,7 +20,6 @@ Outcome = dict[str, Any]
 FINE, BROKEN, DROPPED, NO_DATA = "fine", "job broken", "quality dropped", "no data"
 EXIT_CODES = {FINE: 0, BROKEN: 2, DROPPED: 3, NO_DATA: 4}
 LAST_RUN = "last-run.json"
-DRAFT_PREFIX = ".night-"
 _BRIEF = ("night", "status", "conclusion")
 _WEBHOOK_SECONDS = 20
 
@@ -38,8 +36,7 @@ def only_run(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise ReportError(f"Cannot write to {folder}: {error.strerror}.") from None
     with held:
-        for leftover in folder.glob(f"{DRAFT_PREFIX}*"):  # From a run that was killed.
-            shutil.rmtree(leftover, ignore_errors=True)
+        remove_abandoned_drafts(folder)
         yield
 
 
@@ -75,7 +72,7 @@ def note_the_run(folder: Path, outcome: Outcome, rebuilt: bool) -> list[str]:
                 held = json.loads((folder / LAST_RUN).read_bytes())
                 last = {key: held[key] for key in _BRIEF}
         else:
-            with replacing(folder / LAST_RUN) as draft:
+            with replacing(folder / LAST_RUN, private=False) as draft:
                 draft.write_text(json.dumps(last), encoding="utf-8")
         write_index(folder, last)
     except DataError as error:

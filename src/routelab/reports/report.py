@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import Any
 
 from routelab.core import times
 from routelab.core.errors import ReportError, suggest
+from routelab.core.files import replacing, scratch_folder
 from routelab.core.locations import REPORT_VARIABLE, STORE_VARIABLE, WITH_TEXT, WITHOUT_TEXT
 from routelab.reports import page
 from routelab.reports.execute import Job, execute
@@ -22,6 +22,7 @@ from routelab.reports.notebooks import (
     tidy_and_read,
 )
 from routelab.reports.secrets import redactor
+from routelab.store.copies import Kind, items_with_text, record_copy, record_folder
 from routelab.store.database import Store
 from routelab.store.queries import Window
 
@@ -135,12 +136,13 @@ def _summarise(section: Section) -> dict[str, Any]:
 
 
 @contextmanager
-def draft_in(folder: Path, prefix: str = ".draft-") -> Iterator[Path]:
+def draft_in(store: Store, plan: ReportPlan, folder: Path) -> Iterator[Path]:
     """A hidden folder to work in, so that a report that fails leaves the last one as it was."""
+    if plan.include_text:
+        record_folder(store, folder)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=prefix) as draft:
-            yield Path(draft)
+        with scratch_folder(folder) as draft:
+            yield draft
     except OSError as error:
         raise ReportError(f"Cannot write to {folder}: {error.strerror}.") from None
 
@@ -156,9 +158,9 @@ def read_summary(folder: Path) -> dict[str, Any]:
     )
 
 
-def publish(draft: Path, folder: Path) -> None:
-    """Replace the report in `folder`, and nothing else that is there."""
-    folder.mkdir(exist_ok=True)
+def publish(store: Store, plan: ReportPlan, draft: Path, folder: Path) -> list[str]:
+    """Replace the report in `folder`, and nothing else that is there. Returns notes for the user."""
+    folder.mkdir(0o700 if plan.include_text else 0o777, exist_ok=True)
     earlier = read_summary(folder)
     files = sorted(draft.iterdir(), key=lambda it: it.suffix != ".ipynb")
     for held in (folder / it.name for it in files if it.name != PAGE):
@@ -170,4 +172,11 @@ def publish(draft: Path, folder: Path) -> None:
     for name in stale - {it.name for it in files}:  # One may quote prompts that this does not.
         (folder / name).unlink(missing_ok=True)
     for file in files:
-        file.replace(folder / file.name)
+        target = folder / file.name
+        if plan.include_text and not earlier.get("include_text") and target.exists():
+            target.chmod(0o600)  # Its mode was meant for a report that quotes no prompt.
+        with replacing(target, private=plan.include_text, error=ReportError) as new:
+            file.replace(new)
+    with store.read() as connection:
+        quoted = items_with_text(connection, plan.window) if plan.include_text else []
+    return record_copy(store, Kind.REPORT, folder, quoted)

@@ -1,6 +1,6 @@
 """What a request says about who sent it and what it is for."""
 
-from routelab.config.conditions import CALLER_KEYS
+from routelab.config.headers import CALLER_HEADERS
 from routelab.core.request import Request
 
 _BODY_FIELDS = {
@@ -15,7 +15,7 @@ ROUTING_FIELDS = frozenset(
 )
 """Fields of a body that are meant for the router, and that a provider would refuse."""
 _ALL_FIELDS = frozenset(name for names in _BODY_FIELDS.values() for name in names)
-HEADERS = {key: f"x-{key.replace('_', '-')}" for key in (*CALLER_KEYS, "task_type")}
+HEADERS = CALLER_HEADERS
 _ALL_HEADERS = frozenset(HEADERS.values())
 
 

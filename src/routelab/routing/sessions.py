@@ -6,6 +6,13 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from routelab.config.headers import (
+    AGENT_HEADER,
+    CLAUDE_AGENT_HEADER,
+    CODEX_HEADER,
+    SESSION_HEADERS,
+    SUBAGENT_HEADER,
+)
 from routelab.config.routers import DEFAULT_PIN_SECONDS, AliasAffinity, SessionAffinity
 from routelab.core.request import Request
 from routelab.routing.callers import as_headers
@@ -13,23 +20,6 @@ from routelab.routing.callers import as_headers
 MAX_PINS = 100_000
 """Past this, the pin that has been idle longest is dropped."""
 _SHORTEST_OPENER_BYTES = 16
-_CODEX_HEADER = "x-codex-turn-metadata"
-SESSION_HEADERS = (
-    "x-switchyard-session-id",
-    "x-claude-code-session-id",
-    "x-nemo-relay-session-id",
-    "x-session-id",
-)
-_SUBAGENT_HEADER, _AGENT_HEADER = "x-switchyard-is-subagent", "x-switchyard-agent-id"
-_CLAUDE_AGENT_HEADER = "x-claude-code-agent-id"
-SWITCHYARD_HEADERS = (
-    *SESSION_HEADERS,
-    "session-id",
-    _SUBAGENT_HEADER,
-    _AGENT_HEADER,
-    _CLAUDE_AGENT_HEADER,
-    _CODEX_HEADER,
-)
 _FOR_GOOD = 365 * 86_400.0
 
 
@@ -93,19 +83,19 @@ def arbiter_session(request: Request, header: str) -> str | None:
 
 
 def is_subagent(request: Request) -> bool:
-    flagged = request.headers.get(_SUBAGENT_HEADER, "").lower() in ("true", "1", "yes")
-    return flagged or bool(request.headers.get(_CLAUDE_AGENT_HEADER))
+    flagged = request.headers.get(SUBAGENT_HEADER, "").lower() in ("true", "1", "yes")
+    return flagged or bool(request.headers.get(CLAUDE_AGENT_HEADER))
 
 
 def switchyard_session(request: Request, message_hash: bool) -> str | None:
     headers = request.headers
     session = next(filter(None, map(headers.get, SESSION_HEADERS)), None)
-    if session is None and _CODEX_HEADER in headers:
+    if session is None and CODEX_HEADER in headers:
         with suppress(ValueError, AttributeError, RecursionError):
-            session = str(json.loads(headers[_CODEX_HEADER]).get("session_id") or "") or None
+            session = str(json.loads(headers[CODEX_HEADER]).get("session_id") or "") or None
     session = session or headers.get("session-id") or None
     if is_subagent(request):
-        agent = headers.get(_AGENT_HEADER) or headers.get(_CLAUDE_AGENT_HEADER)
+        agent = headers.get(AGENT_HEADER) or headers.get(CLAUDE_AGENT_HEADER)
         return f"{session}/{agent}" if session and agent else None
     return session or (_digest(request.text) if message_hash and request.text else None)
 

@@ -1,65 +1,95 @@
 """Deleting prompt text. Items, verdicts and labels stay, so every figure still stands."""
 
+import json
+import re
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, or_, select, union
+from sqlalchemy import Connection, bindparam, func, or_, select, union
 
-from routelab.core.errors import StoreError
-from routelab.store.bulk import batches
+from routelab.core import times
+from routelab.core.errors import DataError, StoreError
+from routelab.core.record import MAX_NAME_CHARS
+from routelab.learn.cache import clear_cache
+from routelab.store.bulk import batches, rows_among
+from routelab.store.copies import Kind, copies_of
 from routelab.store.database import BUSY_SECONDS, Store
-from routelab.store.queries import Query, Window
-from routelab.store.schema import WAITING, calls, draws, items, labels, requests, texts, verdicts
+from routelab.store.erased import (
+    FINGERPRINT_BYTES,
+    Tombstone,
+    save_tombstones,
+    sessions_of,
+    tombstones_of,
+)
+from routelab.store.queries import Window
+from routelab.store.runs import without_rationales
+from routelab.store.schema import (
+    WAITING,
+    calls,
+    draws,
+    erased_items,
+    erased_sessions,
+    items,
+    labels,
+    requests,
+    texts,
+    verdicts,
+)
 
 _AT_ONCE = 10_000
 _HOLDERS = (items.c.text_id, items.c.system_id, requests.c.conversation_id)
+_NAMED_AFTER_TEXT = re.compile(rf"([0-9a-f]{{{2 * FINGERPRINT_BYTES}}})-\d+")
 
 
-def erase_text(
-    connection: Connection,
-    window: Window,
-    session: str | None = None,
-    id_source: str | None = None,
-    spare_labelled: bool = False,
-) -> int:
-    """Returns the number of items that lost their text. A text that other items have stays for them."""
-    conditions: list[ColumnElement[bool]] = [or_(*(it.is_not(None) for it in _HOLDERS))]
-    if session is not None:
-        conditions.append(items.c.session == session)
-    if id_source is not None:
-        conditions.append(items.c.id_source == id_source)
-    if spare_labelled:
-        conditions.append(~select(labels.c.id).where(labels.c.item_id == items.c.id).exists())
-        conditions.append(
+class Forgotten(NamedTuple):
+    item_ids: list[int]
+    """All that were named, with those that had no text any more."""
+    lost_text: int
+
+
+def forget_text(connection: Connection, window: Window, session: str | None) -> Forgotten:
+    """Erase a session, a period, or a period of a session. Other items keep a text that they share."""
+    now = times.now()
+    cutoff = now if window.until is None else min(now, window.until)
+    if session is None:
+        item_ids = list(connection.scalars(window.narrow_items(select(items.c.id))))
+    else:
+        session = session[:MAX_NAME_CHARS]  # As a gateway stores it.
+        item_ids = _items_of_session(connection, window, session)
+        period = {"session": session, "since": window.since, "cutoff": cutoff}
+        connection.execute(erased_sessions.insert().values(period))
+    lost_text = _erase(connection, item_ids, cutoff)
+    _drop_unused_texts(connection, connection.scalar(select(func.max(texts.c.id))) or 0)
+    return Forgotten(item_ids, lost_text)
+
+
+def expire_text(connection: Connection, until: int, id_source: str) -> int:
+    """Erase a source's items from before `until`, unless they are labelled or wait to be.
+
+    Returns the number of items that lost their text.
+    """
+    query = (
+        select(items.c.id, *_HOLDERS)
+        .outerjoin_from(items, requests)
+        .where(or_(*(holder.is_not(None) for holder in _HOLDERS)), items.c.id_source == id_source)
+        .where(~select(labels.c.id).where(labels.c.item_id == items.c.id).exists())
+        .where(
             ~select(draws.c.id)
             .where(draws.c.item_id == items.c.id, draws.c.state == WAITING)
             .exists()
         )
-    query = select(items.c.id, *_HOLDERS).select_from(items)
-    found = connection.execute(
-        window.narrow_items(query.outerjoin(requests).where(*conditions))
-    ).all()
-    if not found:
+    )
+    if not (found := connection.execute(Window(until=until).narrow_items(query)).all()):
         return 0
-    if connection.dialect.name == "sqlite":
-        # Else it stays in the file's free pages.
-        connection.exec_driver_sql("PRAGMA secure_delete = ON")
-    for ids in batches((row[0] for row in found), _AT_ONCE):
-        connection.execute(
-            items.update()
-            .where(items.c.id.in_(ids))
-            .values(text_id=None, system_id=None, cut=False)
-        )
-        _clear_quotes(connection, ids)
-    _drop_unused(connection, {id_ for row in found for id_ in row[1:] if id_ is not None})
+    item_ids = [row[0] for row in found]
+    _erase(connection, item_ids, until)
+    _drop_unused_texts(connection, max(text_id or 0 for row in found for text_id in row[1:]))
+    if copies_of(connection, item_ids, Kind.MODEL):
+        with suppress(DataError):  # A cache that cannot be cleared must not keep the text stored.
+            clear_cache()
     return len(found)
-
-
-def erase_textless(connection: Connection, window: Window, session: str | None) -> None:
-    """An item that came without its text may still have a verdict that quotes it."""
-    query = select(items.c.id) if session is None else select(items.c.id).filter_by(session=session)
-    _clear_quotes(connection, window.narrow_items(query))
 
 
 def compact(store: Store, busy_seconds: float = BUSY_SECONDS) -> None:
@@ -75,7 +105,62 @@ def compact(store: Store, busy_seconds: float = BUSY_SECONDS) -> None:
         raise StoreError(f"Traces may remain in {store.name}: {error}.") from None
 
 
-def _clear_quotes(connection: Connection, ids: Sequence[int] | Query) -> None:
+def _items_of_session(connection: Connection, window: Window, session: str) -> list[int]:
+    # The search in SQL only narrows the rows. An id may be in any header, or be part of another.
+    mentions = requests.c.facts.contains(json.dumps(session)[1:-1], autoescape=True)
+    query = (
+        select(items.c.id, items.c.session, requests.c.facts)
+        .outerjoin_from(items, requests)
+        .where(or_(items.c.session == session, mentions))
+    )
+    return [
+        item
+        for item, stored, facts in connection.execute(window.narrow_items(query))
+        if session in sessions_of(stored, facts)
+    ]
+
+
+def _erase(connection: Connection, item_ids: Sequence[int], cutoff: int) -> int:
+    """Detach the items from their texts, and return how many had any."""
+    if connection.dialect.name == "sqlite":
+        # Else the text stays in the file's free pages.
+        connection.exec_driver_sql("PRAGMA secure_delete = ON")
+    query = (
+        select(*items.c["id", "external_id", "cut", "seen_at"], texts.c.hash, *_HOLDERS)
+        .outerjoin_from(items, requests)
+        .outerjoin(texts, texts.c.id == items.c.text_id)
+    )
+    lost_text, text_ids = 0, set()
+    for ids in batches(item_ids, _AT_ONCE):
+        known, new = tombstones_of(connection, ids), {}
+        for item, name, cut, seen_at, digest, *held in rows_among(
+            connection, query, items.c.id, ids
+        ):
+            lost_text += any(held)
+            text_ids.add(held[0])
+            if item not in known:
+                new[item] = Tombstone(
+                    _fingerprint(digest, name), bool(cut), max(cutoff, seen_at + 1)
+                )
+        save_tombstones(connection, new)
+        earlier = erased_items.c.item_id.in_(known) & (erased_items.c.cutoff < cutoff)
+        connection.execute(erased_items.update().where(earlier).values(cutoff=cutoff))
+        detach = items.update().where(items.c.id.in_(ids))
+        connection.execute(detach.values(text_id=None, system_id=None, cut=False))
+        _clear_quotes(connection, ids)
+    _clear_cached_quotes(connection, text_ids - {None})
+    return lost_text
+
+
+def _fingerprint(digest: bytes | None, external_id: str) -> str | None:
+    """An item that came from an export without texts may still be named after its text."""
+    if digest is not None:
+        return digest[:FINGERPRINT_BYTES].hex()
+    named = _NAMED_AFTER_TEXT.fullmatch(external_id)
+    return named[1] if named else None
+
+
+def _clear_quotes(connection: Connection, ids: Sequence[int]) -> None:
     """An error or a judge's reasoning may quote the prompt."""
     served = requests.update().where(requests.c.item_id.in_(ids))
     connection.execute(served.values(conversation_id=None, details=None))
@@ -83,16 +168,39 @@ def _clear_quotes(connection: Connection, ids: Sequence[int] | Query) -> None:
     connection.execute(judged.values(rationale=None))
 
 
-def _drop_unused(connection: Connection, candidates: set[int]) -> None:
-    # One pass over each column, since they have no index that a pass for each text could use.
-    low, high = min(candidates), max(candidates)
-    unused = candidates.difference(
-        connection.scalars(union(*(select(it).where(it.between(low, high)) for it in _HOLDERS)))
+def _clear_cached_quotes(connection: Connection, text_ids: set[int]) -> None:
+    """A reply is filed under a first turn that others may share, and may quote any later turn.
+
+    Its answer stays while the text does, so that it is not paid for again.
+    """
+    if not text_ids:
+        return
+    # One pass, since the column has no index that a look-up for each text could use.
+    query = select(*calls.c["id", "text_id", "verdicts"]).where(
+        calls.c.text_id.between(min(text_ids), max(text_ids)),
+        calls.c.verdicts.contains('"rationale"'),
+    )
+    cleared = [
+        {"call": call, "verdicts": without_rationales(encoded)}
+        for call, text_id, encoded in connection.execute(query)
+        if text_id in text_ids
+    ]
+    if cleared:
+        connection.execute(calls.update().where(calls.c.id == bindparam("call")), cleared)
+
+
+def _drop_unused_texts(connection: Connection, highest: int) -> None:
+    """With their cached replies. The start of a prompt is unused once its whole text has come."""
+    in_use = union(*(select(holder).where(holder <= highest) for holder in _HOLDERS))
+    unused = set(
+        connection.scalars(
+            select(texts.c.id).where(texts.c.id <= highest).except_(select(in_use.subquery()))
+        )
     )
     replies = connection.execute(
-        select(calls.c.id, calls.c.text_id).where(calls.c.text_id.between(low, high))
+        select(calls.c.id, calls.c.text_id).where(calls.c.text_id <= highest)
     )
-    for ids in batches([id_ for id_, text_id in replies if text_id in unused], _AT_ONCE):
+    for ids in batches([call for call, text_id in replies if text_id in unused], _AT_ONCE):
         connection.execute(calls.delete().where(calls.c.id.in_(ids)))
     for ids in batches(sorted(unused), _AT_ONCE):
         connection.execute(texts.delete().where(texts.c.id.in_(ids)))

@@ -21,6 +21,7 @@ from routelab.store import schema
 from routelab.store.bulk import fetch_among, insert_frame
 from routelab.store.draws import note_imported_labels
 from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
+from routelab.store.erased import Erasures
 from routelab.store.ingest_ids import IdWriter
 from routelab.store.ingest_items import CONTEXT, Items
 from routelab.store.labels import append_new_labels
@@ -62,8 +63,9 @@ class Ingest:
         self._connection = connection
         self._now = times.now()
         self._names = Names(connection)
-        self._items = Items(connection, self._now)
-        self._by_id = IdWriter(connection, self._names, self._now)
+        self._erasures = Erasures(connection)
+        self._items = Items(connection, self._erasures, self._now)
+        self._by_id = IdWriter(connection, self._names, self._erasures, self._now)
         self._labels_by_text: list[pd.DataFrame] = []
         self._offered: list[pd.DataFrame] = []
         self._counts: Counter[str] = Counter()
@@ -84,6 +86,12 @@ class Ingest:
             return
         rows = pd.concat(held, ignore_index=True)
         held.clear()
+        if (is_erased := rows["text_id"] < 0).any():
+            self._add_rows_without_ids(rows[~is_erased])
+            rows = rows[is_erased]
+        self._add_rows_without_ids(rows)
+
+    def _add_rows_without_ids(self, rows: pd.DataFrame) -> None:
         has_verdict, has_label = rows["classifier_id"] != 0, rows["row_label_id"] != 0
         if has_verdict.any():
             self._add_verdicts_by_text(rows[has_verdict])
@@ -120,6 +128,7 @@ class Ingest:
         if self._offered:
             note_imported_labels(self._connection, pd.concat(self._offered))
         self._counts["items"] = self._items.added + self._by_id.items_added
+        self._counts["kept_erased"] = len(self._erasures.kept_erased)
         return self._counts
 
     def _as_numbers(self, batch: list[Record]) -> pd.DataFrame:
@@ -140,9 +149,15 @@ class Ingest:
             )
             for it in batch
         ]
+        texts, systems = [row.text for row in batch], [row.system for row in batch]
+        copies = self._erasures.copies_among(batch)
+        for index in copies:
+            texts[index] = systems[index] = None
+        text_ids = names.texts(texts)
+        for index, tombstone in copies.items():
+            text_ids[index] = self._items.key_of_erased(batch[index].text or "", tombstone)
         return _as_frame(rows, _ROW_COLUMNS).assign(
-            text_id=names.texts([it.text for it in batch]),
-            system_id=names.texts([it.system for it in batch]),
+            text_id=text_ids, system_id=names.texts(systems)
         )
 
     def _add_rows_with_ids(self, batch: list[Record], file: str | None) -> None:
@@ -176,6 +191,8 @@ class Ingest:
         ).merge(items[["item_id", "text_id", *CONTEXT]], on="item_id")
         stored = stored.sort_values("item_id", kind="stable")
         same = ["text_id", "judged_at", *_SAME_VERDICT]
+        if are_erased := (rows["text_id"] < 0).any():
+            same.remove("rationale")
         partner = pair_in_order(rows, stored, same, ["row_label_id", *CONTEXT])
         is_new = partner == UNPAIRED
         item_ids = np.zeros(len(rows), dtype=np.int64)
@@ -194,6 +211,9 @@ class Ingest:
             free = items[~items["item_id"].isin(taken)]
             mine = positions[among]
             item_ids[mine], items = self._items.pair_or_add(rows.iloc[mine], items, free, CONTEXT)
+        if are_erased:
+            has_text = ~np.isin(item_ids, list(self._erasures.kept_erased))
+            rows = rows.assign(rationale=rows["rationale"].where(has_text, None))
         self._write(rows.assign(item_id=item_ids), is_new)
 
     def _add_texts(self, rows: pd.DataFrame) -> None:

@@ -5,7 +5,7 @@ No frames here: a gateway calls this every second, and a large import millions o
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
 
@@ -16,9 +16,16 @@ from routelab.core.record import Record, Served
 from routelab.core.verdict import Verdict
 from routelab.store.bulk import insert_rows, next_id, rows_among
 from routelab.store.encoding import VERDICT_COLUMNS, axis_and_verdict_row
+from routelab.store.erased import (
+    Erasures,
+    Tombstone,
+    fingerprint_of,
+    save_tombstones,
+    tombstones_of,
+)
 from routelab.store.names import Names
 from routelab.store.requests import save_served
-from routelab.store.schema import items, verdicts
+from routelab.store.schema import erased_items, items, verdicts
 
 _DETAILS = ("text_id", "cut", "length", "system_id", "session", "timestamp", "seen_at")
 _VERDICT = ("item_id", "row_label_id", "judged_at", "axis_id", *VERDICT_COLUMNS)
@@ -49,6 +56,7 @@ class _Offer:
     timestamp: int | None
     served: Served | None
     id: int = 0
+    erased: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,9 +69,12 @@ class Written:
 
 
 class IdWriter:
-    def __init__(self, connection: Connection, names: Names, imported_at: int) -> None:
+    def __init__(
+        self, connection: Connection, names: Names, erasures: Erasures, imported_at: int
+    ) -> None:
         self._connection = connection
         self._names = names
+        self._erasures = erasures
         self._imported_at = imported_at
         self.items_added = 0
 
@@ -80,6 +91,10 @@ class IdWriter:
         if newly_served := save_served(self._connection, self._names, served, first_new):
             pairs = zip(batch, item_ids, strict=True)
             news |= {(it.line, id_) for it, id_ in pairs if it.served and id_ in newly_served}
+        batch = [
+            _without_rationales(record) if offer.erased else record
+            for record, offer in zip(batch, owners, strict=True)
+        ]
         added = self._save_verdicts(batch, item_ids, first_new, file is None, news)
         return Written(item_ids, news, added)
 
@@ -97,6 +112,8 @@ class IdWriter:
                 offer.text = None
             if system_id:
                 offer.system = None
+        with_text = {name for name, (_, text_id, *_) in stored.items() if text_id}
+        copies = self._withhold_erased(offers, with_text, file)
         text_ids = self._names.texts([it.text for it in offers.values()])
         system_ids = self._names.texts([it.system for it in offers.values()])
 
@@ -128,8 +145,37 @@ class IdWriter:
         insert_rows(self._connection, items, ("id", "id_source", "external_id", *_DETAILS), added)
         if changed:
             self._connection.execute(items.update().where(items.c.id == bindparam("item")), changed)
+        save_tombstones(self._connection, {offers[name].id: copies[name] for name in copies})
+        self._erasures.kept_erased.update(offer.id for offer in offers.values() if offer.erased)
         self.items_added += len(added)
         return news
+
+    def _withhold_erased(
+        self, offers: dict[str, _Offer], with_text: set[str], file: str | None
+    ) -> dict[str, Tombstone]:
+        """Take the text out of offers of erased requests. Returns the tombstones to add, by id."""
+        textless = {name: offer for name, offer in offers.items() if name not in with_text}
+        names = list(textless)
+        found = self._erasures.copies_among(list(textless.values()))
+        copies = {names[index]: tombstone for index, tombstone in found.items()}
+        stored = {offer.id: name for name, offer in textless.items() if offer.id}
+        learnt = []
+        for item, tombstone in tombstones_of(self._connection, stored).items():
+            offer = offers[name := stored[item]]
+            copies.pop(name, None)
+            if offer.text is not None and not offer.cut:
+                fingerprint = fingerprint_of(offer.text)
+                if tombstone.fingerprint is None or tombstone.was_cut:
+                    learnt.append({"item": item, "fingerprint": fingerprint, "was_cut": False})
+                elif file is not None and fingerprint != tombstone.fingerprint:
+                    raise _two_texts(file, offer.line, name)
+            _strip(offer)
+        if learnt:
+            update = erased_items.update().where(erased_items.c.item_id == bindparam("item"))
+            self._connection.execute(update, learnt)
+        for name in copies:
+            _strip(offers[name])
+        return copies
 
     def _save_verdicts(
         self,
@@ -204,6 +250,18 @@ def _gather(
                 offer.timestamp = it.timestamp
         owners.append(offer)
     return by_source, owners
+
+
+def _strip(offer: _Offer) -> None:
+    offer.text, offer.system, offer.cut, offer.erased = None, None, False, True
+    if offer.served is not None:
+        offer.served = replace(offer.served, conversation=None, details=None)
+
+
+def _without_rationales(record: Record) -> Record:
+    if isinstance(record, Judged):
+        return replace(record, verdicts=[replace(one, rationale=None) for one in record.verdicts])
+    return replace(record, verdict=record.verdict and replace(record.verdict, rationale=None))
 
 
 def _is_fuller(offer: _Offer | Record, held_is_cut: bool, held_length: int) -> bool:

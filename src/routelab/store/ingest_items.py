@@ -1,13 +1,21 @@
-"""Finds the stored item that a row with no id is about, or adds it."""
+"""Finds the stored item that a row with no id is about, or adds it.
+
+A row that is a copy of an erased request has no stored text. Its `text_id` is a negative key that
+stands for the text's hash, and under that key it finds erased items as well as those with the text.
+"""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, select
 
+from routelab.core.hashing import text_hash
 from routelab.store.bulk import fetch_among, insert_frame, next_id, nullable, rows_among
+from routelab.store.erased import FINGERPRINT_BYTES, Erasures, Tombstone, save_tombstones
 from routelab.store.pairing import UNPAIRED, pair_in_order
-from routelab.store.schema import items, texts
+from routelab.store.schema import erased_items, items, texts
 
 DETAILS = ["text_id", "system_id", "length", "session", "timestamp"]
 """What a later row may tell about an item that an earlier one left unknown."""
@@ -19,20 +27,51 @@ _ITEMS = select(items.c.id.label("item_id"), *items.c["id_source", "external_id"
 
 
 class Items:
-    def __init__(self, connection: Connection, imported_at: int) -> None:
+    def __init__(self, connection: Connection, erasures: Erasures, imported_at: int) -> None:
         self._connection = connection
         self._imported_at = imported_at
+        self._erasures = erasures
+        self._keys: dict[bytes, int] = {}
+        self._tombstones: dict[int, Tombstone] = {}
         self.added = 0
 
+    def key_of_erased(self, text: str, tombstone: Tombstone) -> int:
+        key = self._keys.setdefault(text_hash(text), -1 - len(self._keys))
+        if key not in self._tombstones or tombstone.cutoff > self._tombstones[key].cutoff:
+            self._tombstones[key] = tombstone
+        return key
+
     def with_texts(self, text_ids: "pd.Series[int]") -> pd.DataFrame:
+        """`text_ids` are either all ids of texts, or all keys of erased ones."""
+        if (text_ids < 0).any():
+            return self._with_erased_texts(set(text_ids.tolist()))
         self._reunite(text_ids)
         stored = fetch_among(self._connection, _ITEMS, items.c.text_id, text_ids.unique())
         return stored.sort_values("item_id", ignore_index=True)
 
+    def _with_erased_texts(self, keys: set[int]) -> pd.DataFrame:
+        """The erased items come first, so that they are the first to be paired."""
+        by_hash = {digest: key for digest, key in self._keys.items() if key in keys}
+        by_fingerprint = {self._tombstones[key].fingerprint: key for key in keys}
+        sought: list[tuple[Table, ColumnElement[bool], str, dict[Any, int]]] = [
+            (erased_items, erased_items.c.item_id == items.c.id, "fingerprint", by_fingerprint),
+            (texts, texts.c.id == items.c.text_id, "hash", by_hash),
+        ]
+        parts = []
+        for table, link, name, key_of in sought:
+            query = _ITEMS.add_columns(table.c[name]).join_from(items, table, link)
+            found = fetch_among(self._connection, query, table.c[name], key_of)
+            found["text_id"] = np.array([key_of[value] for value in found.pop(name)], np.int64)
+            parts.append(found.sort_values("item_id"))
+        self._erasures.kept_erased.update(parts[0]["item_id"].tolist())
+        return pd.concat(parts, ignore_index=True)
+
     def _reunite(self, text_ids: "pd.Series[int]") -> None:
-        """An item whose text was erased is still named after it, and must not be added again."""
+        """An item from an export without texts is named after its text, and must not be added again."""
         textless = select(items.c.id, items.c.external_id).where(
-            items.c.text_id.is_(None), items.c.id_source == ""
+            items.c.text_id.is_(None),
+            items.c.id_source == "",
+            ~select(erased_items).where(erased_items.c.item_id == items.c.id).exists(),
         )
         if not (orphans := self._connection.execute(textless).all()):
             return
@@ -47,9 +86,13 @@ class Items:
             self._connection.execute(update.values(text_id=bindparam("text")), found)
 
     def _stems(self, text_ids: "pd.Series[int]") -> dict[int, str]:
+        if (text_ids < 0).any():
+            return {key: self._tombstones[key].fingerprint or "" for key in text_ids.tolist()}
         query = select(texts.c.id, texts.c.hash)
         hashes = fetch_among(self._connection, query, texts.c.id, text_ids.unique())
-        return {id_: digest[:8].hex() for id_, digest in hashes.itertuples(index=False)}
+        return {
+            id_: digest[:FINGERPRINT_BYTES].hex() for id_, digest in hashes.itertuples(index=False)
+        }
 
     def pair_or_add(
         self, rows: pd.DataFrame, stored: pd.DataFrame, free: pd.DataFrame, context: list[str]
@@ -92,7 +135,7 @@ class Items:
         offered = _first_known(rows, item_ids)
         held = stored.set_index("item_id")
         before = held.loc[offered.index]
-        better_text = ~_is_unknown(offered, "text_id") & (
+        better_text = (offered["text_id"] > 0) & (
             _is_unknown(before, "text_id") | (before["cut"] & ~offered["cut"])
         )
         for name in (*DETAILS, "cut"):
@@ -120,7 +163,16 @@ class Items:
     def _insert(self, rows: pd.DataFrame) -> NDArray[np.int64]:
         ids = np.arange(len(rows), dtype=np.int64) + next_id(self._connection, items)
         seen_at = rows["timestamp"].fillna(self._imported_at)
-        insert_frame(self._connection, items, rows.assign(id=ids, seen_at=seen_at))
+        keys = rows["text_id"].to_numpy()
+        new = rows.assign(
+            id=ids, seen_at=seen_at, text_id=keys.clip(0), cut=rows["cut"] & (keys > 0)
+        )
+        insert_frame(self._connection, items, new)
+        erased = dict(zip(ids[keys < 0].tolist(), keys[keys < 0].tolist(), strict=True))
+        save_tombstones(
+            self._connection, {item: self._tombstones[key] for item, key in erased.items()}
+        )
+        self._erasures.kept_erased.update(erased)
         self.added += len(rows)
         return ids
 

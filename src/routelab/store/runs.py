@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from routelab.core.request import Request
 from routelab.core.verdict import MERGED, Outcome, Verdict
 from routelab.evaluation.queue import SAMPLE_STREAM, lots
 from routelab.store import schema
-from routelab.store.bulk import batches, fetch, fetch_among, insert_rows
+from routelab.store.bulk import batches, fetch, fetch_among, insert_rows, rows_among
 from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
+from routelab.store.erased import erased_hashes, tombstones_of
 from routelab.store.names import Names
 from routelab.store.queries import Window
 from routelab.store.schema import FAILED, calls, classifiers, items, requests, texts, verdicts
@@ -122,7 +123,13 @@ def start_run(connection: Connection, details: Mapping[str, Any]) -> int:
 def save_verdicts(
     connection: Connection, run_id: int, given: Iterable[tuple[int, Verdict]]
 ) -> None:
-    names, now = Names(connection), times.now()
+    names, now, given = Names(connection), times.now(), list(given)
+    # An item may have been erased while it was being judged.
+    if erased := tombstones_of(connection, (item_id for item_id, _ in given)):
+        given = [
+            (item_id, replace(verdict, rationale=None) if item_id in erased else verdict)
+            for item_id, verdict in given
+        ]
     rows = [
         (item_id, names.axis(verdict.axis), run_id, now, *verdict_row(names, verdict))
         for item_id, verdict in given
@@ -144,7 +151,15 @@ def save_calls(connection: Connection, replies: Mapping[bytes, tuple[int, str]])
     """By key, the id of the text and the encoded verdicts. Another run may have got there first."""
     connection.execute(_FORGET_CALLS, {"keys": list(replies)})
     now = times.now()
-    rows = [(key, text_id, now, encoded) for key, (text_id, encoded) in replies.items()]
+    # A request may have been erased while its call was in flight, though others keep its text.
+    asked = {text_id for text_id, _ in replies.values()}
+    kept = dict(rows_among(connection, select(texts.c.id, texts.c.hash), texts.c.id, asked))
+    erased = erased_hashes(connection, kept.values())
+    rows = [
+        (key, text_id, now, without_rationales(encoded) if kept[text_id] in erased else encoded)
+        for key, (text_id, encoded) in replies.items()
+        if text_id in kept
+    ]
     insert_rows(connection, calls, ("key", "text_id", "called_at", "verdicts"), rows)
 
 
@@ -157,6 +172,13 @@ def encode_call(given: Sequence[Verdict]) -> str:
         ],
         separators=(",", ":"),
     )
+
+
+def without_rationales(encoded: str) -> str:
+    answers = json.loads(encoded)
+    for answer in answers:
+        answer.pop("rationale", None)
+    return json.dumps(answers, separators=(",", ":"))
 
 
 def has_failure(encoded: str) -> bool:

@@ -245,6 +245,7 @@ erased_items = Table(
     Column("item_id", Integer, ForeignKey("items.id"), primary_key=True, autoincrement=False),
     # The first 8 bytes of the text's hash, in hex. Null if the text is unknown.
     Column("fingerprint", Text),
+    Column("was_cut", Boolean, nullable=False),
     # A request with the same text at this time or later is a new one, not a copy.
     Column("cutoff", BigInteger, nullable=False),
     Index("erased_items_by_fingerprint", "fingerprint"),
@@ -261,13 +262,16 @@ erased_sessions = Table(
     Column("cutoff", BigInteger, nullable=False),
 )
 
-# Exports, sheets and models that were made from prompt text, so that `forget` can name them.
+# Exports, sheets, reports and models that were made from prompt text, for `forget` to name.
 copies = Table(
     "copies",
     metadata,
     Column("id", Integer, primary_key=True),
     Column("kind", Text, nullable=False),
-    Column("path", Text, nullable=False),
+    # Null for a model that was not saved. Training still left its vectors in the cache.
+    Column("path", Text),
+    # A model's, by which it is known wherever its folder is moved.
+    Column("version", Text),
     # The ids of the items that it was made from: see store/copies.py.
     Column("item_ids", LargeBinary, nullable=False),
 )

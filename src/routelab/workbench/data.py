@@ -10,12 +10,13 @@ from sqlalchemy import Connection
 from routelab.analysis.overview import Overview
 from routelab.analysis.summaries import Summary
 from routelab.core import wording as say
-from routelab.core.errors import DataError, StoreError
+from routelab.core.errors import DataError
 from routelab.core.garbage import fewer_collections
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import DateOrder, Moment
 from routelab.core.verdict import Outcome
 from routelab.store import queries
+from routelab.store.copies import Kind, items_with_text, record_copy, record_folder
 from routelab.store.listing import Selection, label_pages, verdict_pages
 from routelab.workbench.base import Base, Names, as_list, window
 
@@ -83,11 +84,19 @@ class DataMethods(Base):
         path = user_path(file)
         if self.store.path is not None and path.resolve() == self.store.path.resolve():
             raise DataError(f"{path} is the store itself.")
+        if quotes := include_text and self._texts.shown:
+            record_folder(self.store, path.resolve().parent)
         with self.store.read() as connection, fewer_collections():
             selection = self._select(connection, axis, since, until, None, include_text)
             rows = write_table(_pages(connection, what, selection, classifiers), path)
+            quoted = (
+                items_with_text(connection, selection.window, what == "labels")
+                if quotes and rows
+                else []
+            )
+        notes = record_copy(self.store, Kind.EXPORT, path, quoted)
         sentence = f"Wrote {say.count(rows, what[:-1])} to {path}."
-        return Summary("Export", sentence, {"rows": rows, "file": str(path)})
+        return Summary("Export", sentence, {"rows": rows, "file": str(path)}, notes)
 
     def verdicts(
         self,
@@ -177,27 +186,18 @@ class DataMethods(Base):
         since: Moment | None = None,
         until: Moment | None = None,
     ) -> Summary:
-        """Delete the prompt text of a session or a period, for good. Verdicts and labels stay."""
-        from routelab.store.erasing import compact, erase_text, erase_textless
+        """Delete the prompt text of a session or a period, for good. Verdicts and labels stay.
+
+        Importing the same requests again does not bring the text back. The result's `models` and
+        `files` name what was made from the text, which is yours to delete or make again.
+        """
+        from routelab.workbench.forgetting import forget
 
         if session is None and since is None and until is None:
             raise DataError(
                 "Say whose text to delete: --session ID, or a period with --since and --until."
             )
-        with self.store.write() as connection:
-            erased = erase_text(connection, window(since, until), session)
-            erase_textless(connection, window(since, until), session)
-        sentence = f"Deleted the text of {say.count(erased, 'item')}."
-        try:
-            compact(self.store)
-        except StoreError as error:
-            raise StoreError(f"{sentence} {error} Run this again to finish.") from None
-        notes = [
-            "A text that other items have too stays for them.",
-            "Models, exports, reports and logs from before still hold what they held, and "
-            "importing such a file again brings the text back.",
-        ]
-        return Summary("Forget", sentence, {"items": erased}, notes if erased else [])
+        return forget(self.store, window(since, until), session, user_path(".").absolute())
 
     def _select(
         self,
@@ -231,6 +231,7 @@ def _import_summary(counts: Counter[str], findings: "Findings") -> Summary:
     remarks = {
         "corrected": "Labels that replaced an earlier one: {:,}.",
         "superseded": "Items that keep a later label than the file's: {:,}.",
+        "kept_erased": "Items that get no text, because it was forgotten or expired: {:,}.",
         "same_verdict_other_label": (
             "Rows that repeat a stored verdict with another label, and so were added as new: {:,}. "
             "To correct labels, import a file of ids or texts with labels alone."

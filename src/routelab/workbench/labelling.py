@@ -10,6 +10,7 @@ from routelab.core.errors import DataError
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import Moment
 from routelab.store import queries
+from routelab.store.copies import Kind, record_copy
 from routelab.workbench.base import Base, Names, as_list, window
 
 if TYPE_CHECKING:
@@ -66,7 +67,9 @@ class LabellingMethods(Base):
                 f"No item with a text is left to label on {queue.axis}.",
                 facts | {"file": None},
             )
+        shown = [card.item for card in queue.cards()]
         write_sheet(queue, path)
+        unrecorded = record_copy(self.store, Kind.SHEET, path, shown)
         sentence = (
             f"Wrote {say.count(len(queue), 'item')} to {path}. Fill in the label column from the "
             f"top, as far as you like, then run `routelab label --import {shlex.quote(str(path))}`."
@@ -74,7 +77,7 @@ class LabellingMethods(Base):
         notes = [f"The labels so far: {say.listing(queue.choices, 20)}."] if queue.choices else []
         if queue.takes_several:
             notes.append("Put commas between an item's labels, and write [] for none.")
-        return Summary("Queue", sentence, facts, notes)
+        return Summary("Queue", sentence, facts, [*notes, *unrecorded])
 
     def import_queue(
         self,

@@ -104,7 +104,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         notes: list[str],
     ) -> None:
         """Fills `outcome` and `notes` as it goes, so that a late failure loses no early finding."""
-        from routelab.nightly.outcome import DRAFT_PREFIX, DROPPED, FINE, NO_DATA
+        from routelab.nightly.outcome import DROPPED, FINE, NO_DATA
         from routelab.reports import page, report
 
         dated = user_path(job.out, start=root) / str(night.day)
@@ -143,10 +143,10 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         plan = replace(plan, axes=axes, notebooks=notebooks if watch.items else {})
         watched = f'<h2>What was watched</h2><div class="output">{watch._repr_html_()}</div>'
         facts = {key: it for key, it in outcome.items() if key != "report"}
-        with report.draft_in(dated.parent, DRAFT_PREFIX) as draft:
+        with report.draft_in(self.store, plan, dated.parent) as draft:
             around = (opening, watched if watch.items else "")
             report.write_report(self.store, plan, draft, watch.title, around, facts)
-            report.publish(draft, dated)
+            notes += report.publish(self.store, plan, draft, dated)
         outcome["report"] = str(dated / report.PAGE)
 
     def _import_new(self, job: "Job", root: Path) -> Iterator[str]:

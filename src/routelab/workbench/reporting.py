@@ -87,12 +87,12 @@ class ReportingMethods(DataMethods):
             working_folder=self._project,
         )
         folder = user_path(out)
-        with self._progress() as progress, report.draft_in(folder) as draft:
+        with self._progress() as progress, report.draft_in(self.store, plan, folder) as draft:
             progress.start("Running the notebooks")
             summary = report.write_report(self.store, plan, draft, "Classifier report")
-            report.publish(draft, folder)
+            unrecorded = report.publish(self.store, plan, draft, folder)
         page = folder / report.PAGE
-        notes = [it["conclusion"] for it in summary["sections"] if it["conclusion"]]
+        notes = [it["conclusion"] for it in summary["sections"] if it["conclusion"]] + unrecorded
         return Summary("Report", f"The report is at {page}", summary | {"report": str(page)}, notes)
 
     def _axes_to_report(self, named: Names, span: Window | None = None) -> list[str]:

@@ -118,6 +118,8 @@ class RouteMethods(TrainingMethods):
         if local and local.model and folder:
             saved, remarks = self._save_model(local.model, folder, replace=None)
             folder, notes = user_path(saved), [*remarks, *notes]
+        if rows and local:
+            notes += self._record_training(rows, local.model, folder)
         with self.store.read() as connection:
             result = OutcomeRoutes(
                 connection, outcomes, stored, local, folder, goal, config, switch

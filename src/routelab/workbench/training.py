@@ -9,11 +9,13 @@ import pandas as pd
 from routelab.core.errors import DataError
 from routelab.core.locations import StrPath, short_path, user_path
 from routelab.core.times import Moment
+from routelab.store.copies import Kind, record_copy
 from routelab.workbench.base import Base, Names, as_list, window
 
 if TYPE_CHECKING:
     from routelab.learn.model import LocalModel
     from routelab.tuning.trained import Trained
+    from routelab.tuning.training_set import TrainingSet
 
 
 def encoder_named(given: str | None) -> str | None:
@@ -72,7 +74,16 @@ class TrainingMethods(Base):
         if out is not None:
             folder, notes = self._save_model(trained.model, out, replace)
             trained.path, trained.notes = str(folder), [*notes, *trained.notes]
+        trained.notes = [*trained.notes, *self._record_training(rows, trained.model, trained.path)]
         return trained
+
+    def _record_training(
+        self, rows: "TrainingSet", model: "LocalModel | None", folder: StrPath | None
+    ) -> list[str]:
+        """So that `forget` can name the model. Returns a note if the store took no record."""
+        path = None if model is None or folder is None else user_path(folder)
+        item_ids = next(iter(rows.axes.values())).evidence.item_ids[rows.at]
+        return record_copy(self.store, Kind.MODEL, path, item_ids, model.version if model else None)
 
     def _save_model(
         self, model: "LocalModel", out: StrPath, replace: bool | None

@@ -22,6 +22,7 @@ def _remember_erased_text() -> None:
             autoincrement=False,
         ),
         sa.Column("fingerprint", sa.Text()),
+        sa.Column("was_cut", sa.Boolean(), nullable=False),
         sa.Column("cutoff", sa.BigInteger(), nullable=False),
     )
     op.create_index("erased_items_by_fingerprint", "erased_items", ["fingerprint"])
@@ -37,17 +38,19 @@ def _remember_erased_text() -> None:
         "copies",
         sa.Column("id", sa.Integer(), primary_key=True),
         sa.Column("kind", sa.Text(), nullable=False),
-        sa.Column("path", sa.Text(), nullable=False),
+        sa.Column("path", sa.Text()),
+        sa.Column("version", sa.Text()),
         sa.Column("item_ids", sa.LargeBinary(), nullable=False),
     )
     # In format 0001 an erased item has a length and no text. One that was imported without an id
     # is named after its text's fingerprint, as in 0123456789abcdef-1.
     op.execute(
         """
-        INSERT INTO erased_items (item_id, fingerprint, cutoff)
+        INSERT INTO erased_items (item_id, fingerprint, was_cut, cutoff)
         SELECT id,
                CASE WHEN id_source = '' AND substr(external_id, 17, 1) = '-'
                     THEN substr(external_id, 1, 16) END,
+               FALSE,
                seen_at + 1
         FROM items WHERE text_id IS NULL AND length IS NOT NULL
         """
