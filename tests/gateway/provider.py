@@ -138,6 +138,11 @@ class _Connection(asyncio.Protocol):
         return await self._stream(act, events(call, said), _event(call, error))
 
     async def _stream(self, act, whole, error):
+        if act == "late_usage":
+            self.transport.write(STREAM_HEAD + b"".join(map(chunk, whole[:-2])))
+            await asyncio.sleep(0.8)
+            self.transport.write(b"".join(map(chunk, [*whole[-2:], b""])))
+            return
         sent = {"cut": whole[:3], "stall": whole[:3], "empty": [], "error": [*whole[:3], error]}
         self.transport.write(STREAM_HEAD + b"".join(map(chunk, sent.get(act, whole))))
         if act == "stall":

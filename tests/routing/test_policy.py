@@ -183,11 +183,21 @@ def test_an_llm_is_asked_once_sees_no_prompt_and_is_held_to_the_listed_names(ben
     assert "private" not in json.dumps(body)
 
 
+def test_a_policy_is_paid_for_once_and_a_useless_reply_is_asked_again(bench, tmp_path):
+    config, good = configured(tmp_path), json.dumps({"coding": {"model": "mid"}})
+    with pytest.raises(RoutelabError, match="I cannot"):
+        bench.propose_policy(config, model="big", transport=Models("I cannot.").transport)
+    models = Models(good)
+    drafts = [bench.propose_policy(config, model="big", transport=models.transport) for _ in "12"]
+    assert [draft.assignments for draft in drafts] == [{"coding": {"model": "mid"}}] * 2
+    assert len(models.calls) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "reply", "message", "calls"),
     [
         ({"model": "big"}, "I cannot.", 'It began: "I cannot."', 1),
-        ({"model": "big"}, 500, "HTTP 500", 1),
+        ({"model": "big"}, 400, "HTTP 400", 1),
         ({"model": "big", "max_cost": 0.001}, "{}", "was not asked", 0),
         ({"model": "c-1", "max_cost": 1}, "{}", "has no price", 0),
         ({"model": "bigg"}, "{}", 'Did you mean "big"', 0),

@@ -68,7 +68,7 @@ def test_a_useless_reply_counts_even_if_the_next_member_is_down(stock, run):
     useless = completion("poetry", usage={"cost": 1})
     provider = Provider(lambda body: useless if body["model"] == "m" else refusal(400))
     facts = run(llm(model=None, alias="pair"), provider=provider, max_cost=3)
-    assert (facts["cost_usd"], len(provider.requests)) == (3, 6)
+    assert (facts["cost_usd"], len(provider.requests)) == (3, 5)
 
 
 def test_a_cost_cap_on_an_unknown_price_stops_after_one_reply(stock, run):

@@ -6,26 +6,33 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Lock
 from typing import TYPE_CHECKING
 
 from routelab.classifiers.base import Classifier, Judgement
 from routelab.classifiers.remote import Remote, all_failed
 from routelab.core.hashing import text_hash
+from routelab.core.ledger import Reservation
 from routelab.core.request import Request
 from routelab.core.verdict import Verdict
 from routelab.providers.client import Client
+from routelab.providers.targets import Target
+from routelab.providers.wire import Call
 
 if TYPE_CHECKING:
     from anyio.from_thread import BlockingPortal
 
 Caller = Callable[[Remote, str], Awaitable[list[Verdict]]]
 """Gets a remote classifier's verdicts on a prepared text: from the network, or from a cache."""
+Meter = Callable[[Remote, Target, Call], Awaitable[Reservation]]
+"""Reserves the cost of one attempt at a classifier's call."""
 
 
 class Asker:
     _judged: Mapping[str, Judgement] | None = None
+    meter: Meter | None = None
+    """If it is set, calls are charged as they are made, and not by the verdicts that they give."""
 
     def __init__(self, call: Caller, judged: Mapping[str, Judgement] | None = None) -> None:
         """`judged` holds, by name, what classifiers already said about the one request to come."""
@@ -50,16 +57,17 @@ class Asker:
 class LiveAsker(Asker):
     """For a request that someone waits for: no retries, and recent answers kept in memory."""
 
-    def __init__(self, client: Client, remembered: int) -> None:
+    def __init__(self, client: Client, remembered: int, meter: Meter | None = None) -> None:
         super().__init__(self._call_live)
-        self._client, self._remembered = client, remembered
+        self._client, self._remembered, self.meter = client, remembered, meter
         self._recent: OrderedDict[bytes, list[Verdict]] = OrderedDict()
 
     async def _call_live(self, classifier: Remote, text: str) -> list[Verdict]:
         key = text_hash(f"{classifier.name}\0{classifier.version}\0{text}")
         if (held := self._recent.get(key)) is not None:
             return [replace(it, latency_ms=0.0, cost_usd=0.0) for it in held]
-        verdicts = (await classifier.call(text, self._client)).verdicts
+        reserve = partial(self.meter, classifier) if self.meter else None
+        verdicts = (await classifier.call(text, self._client, reserve)).verdicts
         if self._remembered and not all_failed(verdicts):
             self._recent[key] = [replace(it) for it in verdicts]
             if len(self._recent) > self._remembered:
@@ -70,8 +78,8 @@ class LiveAsker(Asker):
 class BlockingAsker(Asker):
     """For synchronous callers. It never yields to a loop, so `core.sync.finish` can drive it."""
 
-    def __init__(self, client: Client, remembered: int) -> None:
-        self._client, self._live = client, LiveAsker(client, remembered)
+    def __init__(self, client: Client, remembered: int, meter: Meter | None = None) -> None:
+        self._client, self._live, self.meter = client, LiveAsker(client, remembered, meter), meter
         self._starting = Lock()
 
     @cached_property

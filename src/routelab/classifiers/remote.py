@@ -18,13 +18,12 @@ from routelab.config.loader import Config
 from routelab.core.record import MAX_NAME_CHARS, well_formed
 from routelab.core.request import Request
 from routelab.core.verdict import Outcome, Verdict
-from routelab.providers.client import Attempt, Client, redact
+from routelab.providers.billing import BYTES_PER_TOKEN, estimate_usage
+from routelab.providers.client import Attempt, Client, Reserve, redact
 from routelab.providers.targets import Target, alias_targets, model_target, reachable_targets
-from routelab.providers.wire import Call, as_text, dig, read_usage
+from routelab.providers.wire import Call, as_text, dig
 
 ESCAPE_DESCRIPTION = "none of the above apply"
-# English runs nearer to 4. An estimate that guards a cap should err on the dear side.
-_BYTES_PER_TOKEN = 3.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,14 +84,22 @@ class Remote(Classifier):
         costs = []
         for target in self.targets:
             body = json.dumps(self.build(target, text).body, ensure_ascii=False)
-            tokens = round(len(body.encode("utf-8", "replace")) / _BYTES_PER_TOKEN)
+            tokens = round(len(body.encode("utf-8", "replace")) / BYTES_PER_TOKEN)
             cost = cost_of(Usage(tokens, self.expected_output_tokens), target.catalog_row)
             if cost is None:
                 return None
             costs.append(cost)
         return max(costs)
 
-    async def call(self, text: str, client: Client) -> Called:
+    def most_usage(self, call: Call) -> Usage:
+        """What to reserve for: the longest reply that the call allows, and not the usual one."""
+        content = json.dumps(call.body, ensure_ascii=False).encode("utf-8", "replace")
+        return estimate_usage(content, call.body, self.expected_output_tokens)
+
+    def most_cost(self, target: Target, call: Call) -> float | None:
+        return cost_of(self.most_usage(call), target.catalog_row)
+
+    async def call(self, text: str, client: Client, reserve: Reserve | None = None) -> Called:
         verdicts: list[Verdict] = []
 
         def usable(attempt: Attempt) -> bool:
@@ -107,11 +114,10 @@ class Remote(Classifier):
             lambda target: self._limited(self.build(target, text)),
             usable,
             self._timeout or DEFAULT_TIMEOUT,
+            reserve,
         )
         last = attempts[-1]
-        costs = [
-            cost_of(read_usage(it.reply), it.target.catalog_row) for it in attempts if it.replied
-        ]
+        costs = [attempt.cost for attempt in attempts if attempt.replied]
         known = [cost for cost in costs if cost is not None]
         model = as_text(dig(last.reply, "model"))
         for verdict in verdicts:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from routelab.core.ledger import Account
 from routelab.core.verdict import Verdict
-from routelab.routing.budgets import Account
 from routelab.routing.sessions import Pin
 
 ID_SOURCE = "gateway"

@@ -16,6 +16,7 @@ from routelab.config.schema import DEFAULT_PROVIDER_TIMEOUT
 from routelab.core.errors import DataError
 from routelab.gateway.http import EVENTS, Exchange, Headers, HttpError
 from routelab.gateway.upstream import TIMED_OUT, Upstream, chunks, is_events, whole
+from routelab.providers.billing import completed, estimate_usage, may_be_billed
 from routelab.providers.client import MAX_RETRY_AFTER, redact, retry_after, unusable_credentials
 from routelab.providers.targets import Target
 from routelab.providers.translate import (
@@ -28,11 +29,15 @@ from routelab.providers.translate import (
 )
 from routelab.providers.transport import Reply, TransportError
 from routelab.providers.wire import error_text, headers_for, read_usage
+from routelab.routing.budgets import Budgets
 from routelab.routing.callers import ROUTING_FIELDS
-from routelab.routing.decision import Decision
+from routelab.routing.decision import Decision, RefusedError
 
 _COOLDOWN_SECONDS = 5.0
 _SECONDS_TO_LINGER = 0.1
+_SECONDS_FOR_USAGE = 2.0
+_ASSUMED_OUTPUT_TOKENS = 4096
+"""For a request with no limit on its reply, to a model with none in the catalog."""
 _PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
 _PASSED_ON = ("anthropic-beta", "anthropic-version")
 _OVERFLOW = re.compile(r"context.{0,12}(length|window)|too long|too many tokens", re.IGNORECASE)
@@ -67,6 +72,8 @@ class Answer:
     failures: list[tuple[str, int]] = field(default_factory=list)
     wasted: float = 0.0
     """What a weak reply cost that the client never got."""
+    unbilled: bool = False
+    """The latest attempt surely cost nothing: it was never sent, or the provider refused it."""
 
     def priced(self, target: Target, usage: Usage) -> None:
         self.target, self.usage, self.cost = target, usage, cost_of(usage, target.catalog_row)
@@ -86,7 +93,10 @@ class _Door:
 class Forwarder:
     """Belongs to one loaded config."""
 
-    def __init__(self, upstream: Upstream, cooling_until: dict[str, float]) -> None:
+    def __init__(
+        self, upstream: Upstream, cooling_until: dict[str, float], budgets: Budgets
+    ) -> None:
+        self._budgets = budgets if budgets else None
         self._upstream, self._cooling_until = upstream, cooling_until
         self._doors: dict[str, _Door] = {}
 
@@ -114,6 +124,11 @@ class Forwarder:
             for _ in range(target.provider.retry_max + 1):
                 try:
                     await self._attempt(exchange, decision, target, answer, describe)
+                except RefusedError as refusal:
+                    if error is None:
+                        decision.refuse(refusal)
+                        raise HttpError(refusal.status, str(refusal), refusal.code) from None
+                    break  # The client is told why the attempt before this one failed.
                 except AttemptError as failed:
                     # That a fallback cannot take the request does not make it a bad request.
                     error = (
@@ -146,6 +161,34 @@ class Forwarder:
         headers = door.headers
         if exchange.format == door.format == "anthropic":
             headers = headers | _passed_on(exchange, target)
+        if self._budgets is None:
+            await self._send(exchange, decision, target, answer, describe, door, headers, content)
+            return
+        row = target.catalog_row
+        longest = (row and row.max_output_tokens) or _ASSUMED_OUTPUT_TOKENS
+        estimated = estimate_usage(content, {**target.extra_body, **decision.request.body}, longest)
+        reservation = await self._budgets.reserve(decision, target, estimated)
+        answer.unbilled = False
+        try:
+            await self._send(exchange, decision, target, answer, describe, door, headers, content)
+        finally:
+            if answer.unbilled:
+                reservation.release()
+            else:
+                usage = completed(answer.usage or Usage(), estimated)
+                reservation.settle(answer.cost, self._budgets.estimate(target, usage))
+
+    async def _send(
+        self,
+        exchange: Exchange,
+        decision: Decision,
+        target: Target,
+        answer: Answer,
+        describe: Callable[[Target], Headers] | None,
+        door: _Door,
+        headers: dict[str, str],
+        content: bytes,
+    ) -> None:
         try:
             if describe is None:
                 reply = await self._upstream.post(door.url, headers, content, seconds=door.seconds)
@@ -160,9 +203,11 @@ class Forwarder:
                     return
                 reply = await whole(response)
         except TransportError as cause:
+            answer.unbilled = not cause.sent
             status = 504 if str(cause) == TIMED_OUT else 502
             message = f'provider "{target.provider_name}" gave no reply ({cause})'
             raise AttemptError(status, message, again=cause.passing) from None
+        answer.unbilled = not may_be_billed(reply.status)
         self._accept(reply, door.format, exchange.format, target, answer)
 
     def _accept(
@@ -273,7 +318,7 @@ async def _relay(
     """Until the first event has gone to the client, a fault can still fall back."""
     problem = None
     try:
-        while not relay.ended and (chunk := await anext(parts, None)) is not None:
+        while not relay.ended and (chunk := await _next_chunk(parts, relay)) is not None:
             if not (events := relay.feed(chunk)):
                 continue
             if relay.error is not None and exchange.status is None:
@@ -301,6 +346,23 @@ async def _relay(
         with suppress(TransportError, TimeoutError):
             async with asyncio.timeout(_SECONDS_TO_LINGER):
                 await anext(parts, None)
+
+
+async def _next_chunk(parts: AsyncIterator[bytes], relay: StreamRelay) -> bytes | None:
+    """If the client leaves once it has the whole reply, the bill that follows is still read."""
+    if not relay.awaits_usage:
+        return await anext(parts, None)
+    reading = asyncio.ensure_future(anext(parts, None))
+    try:
+        return await asyncio.shield(reading)
+    except asyncio.CancelledError:
+        with suppress(TransportError, TimeoutError):
+            async with asyncio.timeout(_SECONDS_FOR_USAGE):
+                chunk = await reading
+                while chunk is not None:
+                    relay.feed(chunk)
+                    chunk = None if relay.ended else await anext(parts, None)
+        raise
 
 
 async def deliver(exchange: Exchange, body: bytes, request: Any, headers: Headers) -> None:

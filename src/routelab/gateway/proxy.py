@@ -17,6 +17,7 @@ from routelab.classifiers.base import Classifier
 from routelab.config.classifiers import LocalEntry
 from routelab.config.loader import MODEL_FILE, Config, load_config, model_folder, parse_config
 from routelab.core.errors import DataError, RoutelabError
+from routelab.core.ledger import Ledger
 from routelab.core.locations import STORE_VARIABLE, store_location
 from routelab.core.record import MAX_NAME_CHARS
 from routelab.core.request import Request
@@ -53,8 +54,10 @@ class Engine:
         admin, keys = config.settings.admin, config.settings.server.client_keys
         self.access = Access(host, keys, admin.key, admin.forward_auth_header)
         self.router = Router(config, state)
-        self.asker = ServingAsker(Client(upstream), config.settings.routing.classifier_cache)
-        self.forwarder = Forwarder(upstream, state.cooling_until)
+        self.asker = ServingAsker(
+            Client(upstream), config.settings.routing.classifier_cache, self.router.meter
+        )
+        self.forwarder = Forwarder(upstream, state.cooling_until, self.router.budgets)
         self.shadows = Shadows(self.router, self.asker)
         self.has_shadows = bool(self.shadows)
         self.rows = RowMaker(self.router)
@@ -78,10 +81,15 @@ class Engine:
 
 class Gateway(ReloadingApp[Engine]):
     def __init__(
-        self, config: Path, store: str | None, host: str, accepted: AcceptedConfig | None = None
+        self,
+        config: Path,
+        store: str | None,
+        host: str,
+        accepted: AcceptedConfig | None = None,
+        ledger: Ledger | None = None,
     ) -> None:
         self._accepted = accepted or AcceptedConfig()
-        self._config, self._host, self._state = config, host, State()
+        self._config, self._host, self._state = config, host, State(ledger=ledger or Ledger())
         super().__init__()
         configured = self.loaded.router.config.settings.storage.path
         self.store = str(store_location(store or os.environ.get(STORE_VARIABLE) or configured))
@@ -200,6 +208,8 @@ class Gateway(ReloadingApp[Engine]):
             await self._answer(engine, exchange, decision, answer, id_)
         except HttpError as error:
             decision = decision or _unreadable(str(error))
+            if not decision.targets:  # A budget can still refuse a request that has its route.
+                route = (None, None)
             await exchange.refuse(error, _describe(id_, decision, None))
         except asyncio.CancelledError:
             cut_short = CLIENT_LEFT if exchange.left else 503
@@ -225,8 +235,8 @@ class Gateway(ReloadingApp[Engine]):
                 await engine.forwarder.forward(exchange, decision, answer, describe)
             reply = answer.body
         finally:
-            if answer.target is not None:  # A reply is paid for even if it is cut or never sent.
-                engine.router.served(decision, answer.target, answer.cost, reply)
+            if answer.target is not None:  # A reply counts even if it is cut or never sent.
+                engine.router.served(decision, answer.target, reply=reply)
         if reply is not None:
             await deliver(exchange, reply, body, _describe(id_, decision, answer.target))
 
@@ -239,7 +249,6 @@ class Gateway(ReloadingApp[Engine]):
         assert escalation is not None and answer.target is not None
         if not escalation.is_weak(answer.target):
             return
-        judged = len(decision.classified.verdicts)
         try:
             message = reply_message(orjson.loads(answer.body or b""), exchange.format)
             escalates = await escalation.review(decision, message, engine.asker)
@@ -247,11 +256,7 @@ class Gateway(ReloadingApp[Engine]):
             return
         except RefusedError as refusal:
             raise HttpError(refusal.status, str(refusal), refusal.code) from None
-        engine.router.charge(
-            decision, [it.cost_usd for it in decision.classified.verdicts[judged:]]
-        )
         if escalates and decision.targets:
-            engine.router.charge(decision, [answer.cost], answer.target)
             answer.wasted = answer.cost or 0.0
             answer.target = answer.body = answer.usage = answer.cost = None
             await engine.forwarder.forward(exchange, decision, answer, None)

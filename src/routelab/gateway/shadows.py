@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from routelab.classifiers.askers import LiveAsker
+from routelab.classifiers.askers import LiveAsker, Meter
 from routelab.classifiers.base import Classifier, Judgement
 from routelab.config.classifiers import LocalEntry
 from routelab.core.request import Request
@@ -25,8 +25,8 @@ _NOT_CLASSIFIED = ("pin", "cache", "guardrail", "request")
 class ServingAsker(LiveAsker):
     """Keeps encoders off the event loop, and models that failed their audit out of the merge."""
 
-    def __init__(self, client: Client, remembered: int) -> None:
-        super().__init__(client, remembered)
+    def __init__(self, client: Client, remembered: int, meter: Meter | None) -> None:
+        super().__init__(client, remembered, meter)
         self.retired: set[str] = set()
 
     async def ask(self, classifier: Classifier, request: Request) -> Judgement:
@@ -57,7 +57,7 @@ class Audit:
 
 class Shadows:
     def __init__(self, router: Router, asker: ServingAsker) -> None:
-        self._router, self._asker, self._ledger = router, asker, router.state.ledger
+        self._asker, self._ledger = asker, router.state.ledger
         entries, named = router.config.settings.classifiers, router.stack.classifiers
         self._shadows = [(named[it.name], it.shadow) for it in entries if it.shadow]
         self.audits, self.warnings = [], []
@@ -103,7 +103,6 @@ class Shadows:
     ) -> list[Verdict]:
         judgements = await self._asker.ask_all(classifiers, decision.request)
         fresh = [replace(verdict, sampled=True) for it in judgements for verdict in it.verdicts]
-        self._router.charge(decision, [it.verdicts[0].cost_usd for it in judgements if it.verdicts])
         said = {(it.classifier, it.axis): it for it in [*decision.classified.verdicts, *fresh]}
         for audit in audits:
             for ours in decision.classified.standing[audit.model.name]:

@@ -134,10 +134,12 @@ def _failure(error: Exception) -> TransportError:
     if isinstance(error, exceptions.TimeoutError) or "TimedOut" in str(error):
         return TransportError(TIMED_OUT, passing=False)
     if isinstance(error, _INVALID):
-        return TransportError("its endpoint or a header is not valid", passing=False)
+        return TransportError("its endpoint or a header is not valid", passing=False, sent=False)
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return TransportError("its certificate is not trusted", passing=False)
+        return TransportError("its certificate is not trusted", passing=False, sent=False)
     unreached = isinstance(error, exceptions.ConnectionError | exceptions.ProxyConnectionError)
     return TransportError(
-        "no connection" if unreached else "connection lost", isinstance(error, _PASSING)
+        "no connection" if unreached else "connection lost",
+        isinstance(error, _PASSING),
+        not unreached,
     )

@@ -6,16 +6,19 @@ import math
 import random
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from routelab.catalog.prices import cost_of
 from routelab.config.document import VARIABLE
 from routelab.config.schema import DEFAULT_PROVIDER_TIMEOUT
 from routelab.core.errors import CredentialError
+from routelab.core.ledger import Reservation
+from routelab.providers.billing import may_be_billed
 from routelab.providers.targets import Target
 from routelab.providers.transport import Reply, Transport, TransportError
-from routelab.providers.wire import Call, as_number, dig, error_text
+from routelab.providers.wire import Call, as_number, dig, error_text, read_usage
 
 MAX_RETRY_AFTER = 300.0
 _FIRST_BACKOFF = 0.5
@@ -39,6 +42,16 @@ class Attempt:
     """The provider did the work and may charge for it, whether or not the reply is usable."""
     passing: bool = False
     """The fault may be gone in a moment."""
+    unbilled: bool = False
+    """It surely cost nothing: it was never sent, or the provider refused it."""
+
+    @property
+    def cost(self) -> float | None:
+        return cost_of(read_usage(self.reply), self.target.catalog_row)
+
+
+Reserve = Callable[[Target, Call], Awaitable[Reservation]]
+"""Finds room in a ledger for one attempt, or raises."""
 
 
 class WaitTooLongError(Exception):
@@ -76,6 +89,7 @@ class Client:
         build: Callable[[Target], Call],
         usable: Callable[[Attempt], bool],
         timeout: float,
+        reserve: Reserve | None = None,
     ) -> list[Attempt]:
         """Try targets in order until a reply is usable, and return every attempt made.
 
@@ -89,14 +103,37 @@ class Client:
                 left = timeout - sum(attempt.seconds for attempt in attempts)
                 if attempts and left <= 0:
                     return attempts
-                await self._sit_out_pause(target, retry)
-                attempts.append(attempt := await self._attempt(target, build(target), left))
+                call = build(target)
+                reservation = await reserve(target, call) if reserve else None
+                attempts.append(
+                    attempt := await self._settled(target, call, left, retry, reservation)
+                )
                 if usable(attempt):
                     return attempts
                 if attempt.passing:
                     again.append(target)
             targets = again
         return attempts
+
+    async def _settled(
+        self, target: Target, call: Call, left: float, retry: int, reservation: Reservation | None
+    ) -> Attempt:
+        """One attempt. However it ends, even by being cancelled, so does its reservation."""
+        billed, cost = False, None
+        try:
+            await self._sit_out_pause(target, retry)
+            billed = True
+            attempt = await self._attempt(target, call, left)
+            billed, cost = not attempt.unbilled, attempt.cost
+            return attempt
+        except (CredentialError, WaitTooLongError):
+            billed = False
+            raise
+        finally:
+            if reservation is not None and billed:
+                reservation.settle(cost)
+            elif reservation is not None:
+                reservation.release()
 
     async def _sit_out_pause(self, target: Target, retry: int) -> None:
         endpoint = target.provider.endpoint
@@ -125,14 +162,23 @@ class Client:
             return Attempt(target, limit, error=f"no reply within {limit:.3g}s")
         except TransportError as error:
             seconds = time.perf_counter() - started
-            return Attempt(target, seconds, error=redact(target, str(error)), passing=error.passing)
+            said = redact(target, str(error))
+            return Attempt(
+                target, seconds, error=said, passing=error.passing, unbilled=not error.sent
+            )
         return self._judge(target, time.perf_counter() - started, call, response)
 
     def _judge(self, target: Target, seconds: float, call: Call, response: Reply) -> Attempt:
         status, body = response.status, response.body
         if body is None:
             error = f"the reply is larger than the limit of {call.max_reply_bytes:,} bytes"
-            return Attempt(target, seconds, error=error, replied=status < 300)
+            return Attempt(
+                target,
+                seconds,
+                error=error,
+                replied=status < 300,
+                unbilled=not may_be_billed(status),
+            )
         try:
             reply = json.loads(body)
         except (ValueError, RecursionError):
@@ -159,13 +205,15 @@ class Client:
             endpoint = target.provider.endpoint
             resume_at = time.monotonic() + wait
             self._resume_at[endpoint] = max(self._resume_at.get(endpoint, 0), resume_at)
-        return Attempt(target, seconds, error=error, passing=passing)
+        return Attempt(
+            target, seconds, error=error, passing=passing, unbilled=not may_be_billed(status)
+        )
 
     def _refuse(self, target: Target, seconds: float, problem: str) -> Attempt:
         if self._patient:
             self._ended = CredentialError(problem)
             raise self._ended
-        return Attempt(target, seconds, error=problem)
+        return Attempt(target, seconds, error=problem, unbilled=True)
 
 
 def _is_about_the_account(status: int, reply: Any, said: str) -> bool:

@@ -19,10 +19,12 @@ class Reply(NamedTuple):
 
 
 class TransportError(Exception):
-    def __init__(self, cause: str, passing: bool) -> None:
+    def __init__(self, cause: str, passing: bool, sent: bool = True) -> None:
         super().__init__(cause)
         self.passing = passing
         """The fault may be gone in a moment."""
+        self.sent = sent
+        """False if the request surely never reached the provider, which then cannot bill it."""
 
 
 class Transport(Protocol):
@@ -79,7 +81,16 @@ class HttpxTransport:
                 return Reply(response.status_code, response.headers, bytes(body))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             passing = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
-            raise TransportError(f"{type(error).__name__}: {error}", passing) from None
+            unsent = (
+                httpx.ConnectError,
+                httpx.ConnectTimeout,
+                httpx.ProxyError,
+                httpx.InvalidURL,
+                httpx.UnsupportedProtocol,
+                httpx.LocalProtocolError,
+            )
+            cause = f"{type(error).__name__}: {error}"
+            raise TransportError(cause, passing, sent=not isinstance(error, unsent)) from None
         finally:
             self._idle.append(client)
 

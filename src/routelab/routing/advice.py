@@ -190,7 +190,8 @@ def _about_settings(router: Router) -> Iterator[Problem]:
         if budget.metric == "spend" and unpriced:
             yield (
                 ("budgets", index),
-                f"counts {listing(unpriced)} only if the provider reports a cost: they have no price",
+                f"counts {listing(unpriced)} at the catalog's dearest prices unless the provider "
+                "reports a cost: they have no price",
             )
         if budget.action == "downgrade" and not any(
             it.light_model for it in settings.providers.values()

@@ -1,35 +1,33 @@
 """Caps on spending and on requests, by UTC calendar day or month."""
 
+import asyncio
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from routelab.catalog.prices import Usage, cost_of
+from routelab.classifiers.remote import Remote
+from routelab.config.loader import Config
 from routelab.config.routers import Budget
+from routelab.config.schema import CatalogRow
+from routelab.core.ledger import Account, Ledger, Reservation
 from routelab.providers.targets import Target
+from routelab.providers.wire import Call
 from routelab.routing.callers import stated
 from routelab.routing.decision import Decision, RefusedError
 from routelab.routing.destinations import Destinations
 
-Account = tuple[str, str]
-"""What is counted, and the day or month."""
-
-
-class Ledger:
-    def __init__(self) -> None:
-        self.totals: dict[Account, float] = defaultdict(float)
-        self.unsaved: dict[Account, float] = defaultdict(float)
-
-    def add(self, account: Account, amount: float) -> None:
-        self.totals[account] += amount
-        self.unsaved[account] += amount
+MOST_SECONDS_TO_WAIT = 30.0
+_SECONDS_BETWEEN_CHECKS = 0.02
+_ASSUMED_INPUT_PRICE, _ASSUMED_OUTPUT_PRICE = 5.0, 25.0
+"""USD for a million tokens, where the catalog has no price at all."""
 
 
 class Budgets:
-    def __init__(
-        self, budgets: Sequence[Budget], ledger: Ledger, destinations: Destinations
-    ) -> None:
-        self._budgets = [it for it in budgets if it.enabled]
+    def __init__(self, config: Config, ledger: Ledger, destinations: Destinations) -> None:
+        self._budgets = [budget for budget in config.settings.budgets if budget.enabled]
+        self._global = [budget for budget in self._budgets if not budget.dimension]
         self._ledger, self._destinations = ledger, destinations
+        self._dearest_prices = _dearest_prices(config.catalog.values() if self._budgets else ())
 
     def __bool__(self) -> bool:
         return bool(self._budgets)
@@ -63,27 +61,58 @@ class Budgets:
         ]
         decision.targets = [decision.targets[0], *allowed]
         for budget in self._covering(decision, decision.targets[0]):
-            used = self._used(budget, decision.now)
+            used = self._used(budget, decision)
             if used >= budget.limit or (
                 budget.warning_threshold and used >= budget.warning_threshold * budget.limit
             ):
                 share = f"{used / budget.limit:.0%} used" if used < budget.limit else "used up"
                 decision.warnings.append(f"Note that {_describe(budget)} is {share}.")
 
+    async def reserve(self, decision: Decision, target: Target, usage: Usage) -> Reservation:
+        """Room for one attempt at answering, or RefusedError.
+
+        While the calls in flight may use up a budget that blocks, this waits for their bills.
+        Most cost far less than their estimate, so refusing at once would be wrong.
+        """
+        covering, now = self._covering(decision, target), decision.now
+        blocking = [budget for budget in covering if budget.action == "block"]
+        deadline = time.monotonic() + MOST_SECONDS_TO_WAIT
+        while full := [budget for budget in blocking if self._is_committed(budget, decision)]:
+            self._block(decision, self._breached(decision, target))
+            if time.monotonic() > deadline:
+                message = f"the rest of {_describe(full[0])} is reserved for requests in flight"
+                raise RefusedError(429, message, "budget", "budget_exceeded")
+            await asyncio.sleep(_SECONDS_BETWEEN_CHECKS)
+        return Reservation(
+            self._ledger,
+            target.name if target.model in target.provider.models else target.provider_name,
+            self.estimate(target, usage),
+            _accounts(covering, "spend", now),
+            also_held=dict.fromkeys(_accounts(covering, "requests", now), 1),
+        )
+
+    async def reserve_for_classifier(
+        self, classifier: Remote, target: Target, call: Call
+    ) -> Reservation:
+        """It never waits: `block_early` has let the request in. Only global budgets see it."""
+        estimate = self.estimate(target, classifier.most_usage(call))
+        accounts = _accounts(self._global, "spend", time.time())
+        return Reservation(self._ledger, f"{classifier.name} at {target.name}", estimate, accounts)
+
+    def estimate(self, target: Target, usage: Usage) -> float | None:
+        """A model with no price is not free: it counts at the dearest prices in the catalog."""
+        cost = cost_of(usage, target.catalog_row)
+        return cost_of(usage, self._dearest_prices) if cost is None else cost
+
     def charge(
         self, decision: Decision, target: Target | None, cost: float | None, requests: int = 0
     ) -> None:
         """With no target, it is what classifiers cost, which only global budgets see."""
-        amounts = {"spend": cost or 0.0, "requests": requests}
-        covering = (
-            self._covering(decision, target)
-            if target
-            else [it for it in self._budgets if not it.dimension]
-        )
-        # Two budgets on one thing, say an alert and a block, share one account.
-        for account, metric in {_account(it, decision.now): it.metric for it in covering}.items():
-            if amounts[metric]:
-                self._ledger.add(account, amounts[metric])
+        covering = self._covering(decision, target) if target else self._global
+        for metric, amount in (("spend", cost), ("requests", requests)):
+            if amount:
+                for account in _accounts(covering, metric, decision.now):
+                    self._ledger.add(account, amount)
 
     def _covering(self, decision: Decision, target: Target | None) -> list[Budget]:
         def value_of(dimension: str) -> str | None:
@@ -99,15 +128,21 @@ class Budgets:
             it for it in self._budgets if it.dimension is None or value_of(it.dimension) == it.value
         ]
 
-    def _used(self, budget: Budget, now: float) -> float:
+    def _used(self, budget: Budget, decision: Decision) -> float:
+        used = self._ledger.spent(_account(budget, decision.now))
+        if budget.metric == "spend" and not budget.dimension:
+            used = max(used - decision.already_charged, 0.0)
         # Ten charges of 0.1 sum to a hair under 1, and must use up a budget of 1.
-        return round(self._ledger.totals.get(_account(budget, now), 0.0), 10)
+        return round(used, 10)
+
+    def _is_committed(self, budget: Budget, decision: Decision) -> bool:
+        # In this order, a call that another worker settles meanwhile is not missed.
+        reserved = self._ledger.reserved(_account(budget, decision.now))
+        return round(reserved + self._used(budget, decision), 10) >= budget.limit
 
     def _breached(self, decision: Decision, target: Target | None) -> list[Budget]:
         return [
-            it
-            for it in self._covering(decision, target)
-            if self._used(it, decision.now) >= it.limit
+            it for it in self._covering(decision, target) if self._used(it, decision) >= it.limit
         ]
 
     def _block(self, decision: Decision, breached: Sequence[Budget]) -> None:
@@ -116,6 +151,25 @@ class Budgets:
                 raise RefusedError(
                     429, f"{_describe(budget)} is used up", "budget", "budget_exceeded"
                 )
+
+
+def _dearest_prices(catalog: Iterable[CatalogRow]) -> CatalogRow:
+    rows = list(catalog)
+    return CatalogRow(
+        provider="any",
+        model="any",
+        input_cost_per_mtok=max(
+            filter(None, (row.input_cost_per_mtok for row in rows)), default=_ASSUMED_INPUT_PRICE
+        ),
+        output_cost_per_mtok=max(
+            filter(None, (row.output_cost_per_mtok for row in rows)), default=_ASSUMED_OUTPUT_PRICE
+        ),
+    )
+
+
+def _accounts(budgets: Iterable[Budget], metric: str, now: float) -> list[Account]:
+    """Two budgets on one thing, say an alert and a block, share one account."""
+    return list({_account(budget, now) for budget in budgets if budget.metric == metric})
 
 
 def _account(budget: Budget, now: float) -> Account:

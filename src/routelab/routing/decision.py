@@ -65,6 +65,8 @@ class Decision(Keyed):
     """Set when the reply must be judged before the client gets it."""
     basis: str | None = None
     """The stage that chose first, if a budget then had the last word."""
+    already_charged: float = 0.0
+    """What its classifiers have added to the global budgets. It does not count against itself."""
     default_scope: str | None = None
     policy: dict[str, Any] | None = None
     """The approved policy's part, if it chose."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from routelab.catalog.prices import Usage, cost_of
 from routelab.config.loader import Config
+from routelab.config.routers import PolicyRouter, SimpleRouter
 from routelab.core.errors import suggest
 from routelab.core.record import MAX_NAME_CHARS
 from routelab.core.request import Request
@@ -32,6 +33,15 @@ class Destinations:
         }
         self._fixed: dict[str, list[Target]] = {}
         self._first = {name: target_at(config, name, None) for name in self.providers}
+        self._mentioned = _mentioned_models(config)
+
+    def offers(self, provider: str, model: str, requested: str) -> bool:
+        """Whether this config can still send a request for `requested` to that model."""
+        if provider not in self.providers:
+            return False
+        if declared := self.providers[provider].models:
+            return model in declared
+        return model == requested or model in self._mentioned
 
     def named(self, name: str) -> list[Target]:
         """The targets of a pinned or group alias, or of a declared model, less any that are off."""
@@ -124,6 +134,20 @@ class Destinations:
         before, after = price_of(target), price_of(found)
         is_dearer = before is not None and after is not None and after > before
         return found if can_take(found, request) and not is_dearer else None
+
+
+def _mentioned_models(config: Config) -> set[str | None]:
+    """All that the config names anywhere. A provider that declares no models may be sent these."""
+    settings = config.settings
+    found = {member.model for alias in settings.aliases.values() for member in alias.destinations}
+    for provider in settings.providers.values():
+        found.update(provider.models, [provider.light_model, provider.strong_model])
+    for router in settings.routers:
+        if isinstance(router, PolicyRouter):
+            found.update(rule.model for rule in router.config.rules)
+        elif isinstance(router, SimpleRouter):
+            found.add(router.config.default_model)
+    return found
 
 
 def price_of(target: Target) -> float | None:

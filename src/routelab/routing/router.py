@@ -63,12 +63,15 @@ class Router:
         self.destinations = Destinations(config)
         self.links = [self._link(index) for index in range(len(settings.routers))]
         self.guardrails = Guardrails(settings.guardrails.pre, self.state.arrivals)
-        self._budgets = Budgets(settings.budgets, self.state.ledger, self.destinations)
-        self._has_guardrails, self._has_budgets = bool(self.guardrails), bool(self._budgets)
+        self.budgets = Budgets(config, self.state.ledger, self.destinations)
+        self.meter = self.budgets.reserve_for_classifier if self.budgets else None
+        self._has_guardrails, self._has_budgets = bool(self.guardrails), bool(self.budgets)
         routing = settings.routing
         self._task_axis = routing.task_axis
         self._cache, self._automatic = _reply_cache(config), _automatic(config, self.destinations)
-        self._asker = BlockingAsker(Client(HttpxTransport(transport)), routing.classifier_cache)
+        self._asker = BlockingAsker(
+            Client(HttpxTransport(transport)), routing.classifier_cache, self.meter
+        )
         policies = [it for it in self.links if isinstance(it, Policy)]
         self._failing_closed = [it for it in policies if it.must_resolve]
         self._own_axes = {axis for it in self.stack.classifiers.values() for axis in it.axes}
@@ -117,27 +120,28 @@ class Router:
         request = decision.request
         try:
             if self._has_budgets:
-                self._budgets.block_early(decision)
+                self.budgets.block_early(decision)
             decision.targets = self.destinations.with_fallbacks(
                 await self._climb(decision, asker), request
             )
             if self._has_budgets:
-                self._budgets.apply(decision)
+                if asker.meter is not None:
+                    decision.already_charged = sum(filter(None, _classifier_costs(decision)))
+                self.budgets.apply(decision)
         except RefusedError as refusal:
             decision.refuse(refusal)
         except DataError as error:
             decision.refuse(RefusedError(400, str(error), "request", "invalid_request"))
         finally:
-            if self._has_budgets:
-                costs = {it.classifier: it.cost_usd for it in decision.classified.verdicts}
-                self.charge(decision, costs.values())
+            if self._has_budgets and asker.meter is None:
+                self.charge(decision, _classifier_costs(decision))
         return decision
 
     def charge(
         self, decision: Decision, costs: Iterable[float | None], target: Target | None = None
     ) -> None:
-        """Count what was spent for a request besides its answer."""
-        self._budgets.charge(decision, target, sum(filter(None, costs)))
+        """Count costs that were not reserved, such as those of stored verdicts in a replay."""
+        self.budgets.charge(decision, target, sum(filter(None, costs)))
 
     def served(
         self,
@@ -146,9 +150,12 @@ class Router:
         cost: float | None = None,
         reply: bytes | None = None,
     ) -> None:
-        """Note that `target` answered: pin the conversation, count the cost and keep the reply."""
+        """Note that `target` answered: pin the conversation, count the request and keep the reply.
+
+        `cost` is for a call that was not reserved and settled.
+        """
         if self._has_budgets:
-            self._budgets.charge(decision, target, cost, requests=1)
+            self.budgets.charge(decision, target, cost, requests=1)
         if reply is not None and self._cache and decision.cache_key and decision.cached is None:
             self._cache.put(decision.cache_key, target, reply, decision.now)
         if (slot := decision.pin_slot) is None:
@@ -233,10 +240,11 @@ class Router:
         return not model.strip()
 
     def _pinned(self, pin: Pin, now: float) -> list[Target]:
-        providers, first = self.destinations.providers, pin.route[0][0]
-        if first not in providers or self.state.cooling_until.get(first, 0) > now:
+        """Nothing if its model has left the config, or its provider is rate limited."""
+        offered = [step for step in pin.route if self.destinations.offers(*step[:2], pin.requested)]
+        if offered[:1] != [pin.route[0]] or self.state.cooling_until.get(offered[0][0], 0) > now:
             return []
-        return [target_at(self.config, *step) for step in pin.route if step[0] in providers]
+        return [target_at(self.config, *step) for step in offered]
 
     def _provided(self, decision: Decision) -> Signals:
         """The decision's signals, with the task type that the caller stated."""
@@ -319,6 +327,11 @@ class Router:
         if isinstance(entry, EscalationRouter):
             return Escalation(entry, *parts, self.state.pins)
         return entry
+
+
+def _classifier_costs(decision: Decision) -> Iterable[float | None]:
+    """Each verdict of a call carries the whole call's cost."""
+    return {said.classifier: said.cost_usd for said in decision.classified.verdicts}.values()
 
 
 def _reply_cache(config: Config) -> "ReplyCache | None":

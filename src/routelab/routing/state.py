@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from routelab.routing.budgets import Ledger
+from routelab.core.ledger import Ledger
 from routelab.routing.sessions import Pins
 
 

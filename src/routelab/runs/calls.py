@@ -2,23 +2,31 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.base import Judgement
-from routelab.classifiers.remote import Called, Remote
+from routelab.classifiers.remote import Remote
+from routelab.core.ledger import Reservation
+from routelab.core.progress import Progress
 from routelab.core.verdict import Verdict
 from routelab.providers.client import Client, WaitTooLongError
+from routelab.providers.targets import Target
+from routelab.providers.wire import Call
+from routelab.runs.saving import Saver
 from routelab.runs.spending import Spending, StopRunError
 from routelab.store import runs as stored
 from routelab.store.database import Store
+from routelab.store.locks import try_locks
 
 T = TypeVar("T")
 
 DEFAULT_CONCURRENCY = 8
 DEFAULT_RETRIES = 4
+_SECONDS_BETWEEN_LOCK_TRIES = 0.1
 
 
 class PaidCalls:
@@ -30,10 +38,30 @@ class PaidCalls:
         self._known: dict[bytes, str | None] = {}
         self._in_flight: dict[bytes, asyncio.Future[str]] = {}
         self._first_call: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._tried: set[str] = set()
-        self._unsaved: dict[bytes, tuple[int, str]] = {}
+        self._has_replied: set[str] = set()
+        self._replies = Saver(self._write)
         self._paying = 0
         self._settled = asyncio.Event()
+
+    @asynccontextmanager
+    async def turn(self, classifiers: Iterable[Remote], progress: Progress) -> AsyncIterator[None]:
+        """Be the only process that calls these classifiers for this store.
+
+        Look replies up after this begins: whoever had the turn before has stored theirs by then.
+        """
+        names, has_waited = [f"calls:{classifier.version}" for classifier in classifiers], False
+        while True:
+            with try_locks(self._store, names) as is_ours:
+                if is_ours:
+                    try:
+                        yield
+                    finally:
+                        self._replies.save_now()
+                    return
+            if not has_waited:
+                progress.say("Waiting for another run of the same classifier, to pay only once.")
+                has_waited = True
+            await asyncio.sleep(_SECONDS_BETWEEN_LOCK_TRIES)
 
     def look_up(self, keys: Iterable[bytes]) -> None:
         """Read many cached replies in one query, ahead of the calls that will ask for them."""
@@ -48,12 +76,12 @@ class PaidCalls:
             return stored.cached_calls(connection, [key]).get(key)
 
     def asker(
-        self, text_id: int, repeat: int = 0, judged: Mapping[str, Judgement] | None = None
+        self, text_id: int | None, repeat: int = 0, judged: Mapping[str, Judgement] | None = None
     ) -> Asker:
         return Asker(partial(self.verdicts, text_id=text_id, repeat=repeat), judged)
 
     async def verdicts(
-        self, classifier: Remote, text: str, text_id: int, repeat: int = 0
+        self, classifier: Remote, text: str, text_id: int | None, repeat: int = 0
     ) -> list[Verdict]:
         """`repeat` asks the same question afresh, to see whether the answer is stable."""
         key = stored.call_key(classifier.version + "+" * repeat, text)
@@ -70,54 +98,52 @@ class PaidCalls:
                 del self._in_flight[key]
         return stored.decode_call(encoded, classifier.name)
 
-    async def _call(self, classifier: Remote, text: str, text_id: int, key: bytes) -> str:
-        # The first call goes alone: it finds a bad key, and may be the only word on the price.
-        if classifier.name not in self._tried:
+    async def _call(self, classifier: Remote, text: str, text_id: int | None, key: bytes) -> str:
+        # Calls go alone until one gets a reply: that finds a bad key, and shows the real price.
+        if classifier.name not in self._has_replied:
             async with self._first_call[classifier.name]:
-                if classifier.name not in self._tried:
-                    encoded = await self._pay(classifier, text, text_id, key)
-                    self._tried.add(classifier.name)
-                    return encoded
+                if classifier.name not in self._has_replied:
+                    return await self._pay(classifier, text, text_id, key)
         return await self._pay(classifier, text, text_id, key)
 
-    async def _pay(self, classifier: Remote, text: str, text_id: int, key: bytes) -> str:
+    async def _pay(self, classifier: Remote, text: str, text_id: int | None, key: bytes) -> str:
+        name, is_retry = classifier.name, False
+
+        async def reserve(target: Target, call: Call) -> Reservation:
+            nonlocal is_retry
+            reservation = await self._reserve(name, classifier.most_cost(target, call), is_retry)
+            is_retry = True
+            return reservation
+
         try:
-            called = await self._within_caps(classifier, text)
+            called = await classifier.call(text, self._client, reserve)
         except WaitTooLongError as error:
             raise StopRunError(str(error)) from None
+        self.spending.note_outcome(name, called.replied)
         encoded = stored.encode_call(called.verdicts)
         if called.replied:
-            self._unsaved[key] = (text_id, encoded)
-            try:
-                await asyncio.sleep(0)  # Replies that arrive together share one transaction.
-            finally:
-                self._save()
+            self._has_replied.add(name)
+            self._replies.add([(key, (text_id, encoded))])
+            await self._replies.save()
             self._known[key] = encoded
         return encoded
 
-    def _save(self) -> None:
-        if self._unsaved:
-            with self._store.write() as connection:
-                stored.save_calls(connection, self._unsaved)
-            self._unsaved = {}
+    def _write(self, replies: list[tuple[bytes, tuple[int | None, str]]]) -> None:
+        with self._store.write() as connection:
+            stored.save_calls(connection, dict(replies))
 
-    async def _within_caps(self, classifier: Remote, text: str) -> Called:
-        name, estimate = classifier.name, classifier.estimate_cost(text)
+    async def _reserve(self, name: str, estimate: float | None, is_retry: bool) -> Reservation:
         while self._paying and self.spending.is_tight(name, estimate):
             await self._settled.wait()
         self._client.raise_if_ended()
-        reserved = self.spending.reserve(name, estimate)
+        reservation = self.spending.reserve(name, estimate, is_retry, self._wake_waiting)
         self._paying += 1
-        cost, replied = None, False
-        try:
-            called = await classifier.call(text, self._client)
-            cost, replied = called.verdicts[0].cost_usd, called.replied
-            return called
-        finally:
-            self.spending.settle(name, reserved, cost, replied, estimate)
-            self._paying -= 1
-            self._settled.set()
-            self._settled.clear()
+        return reservation
+
+    def _wake_waiting(self) -> None:
+        self._paying -= 1
+        self._settled.set()
+        self._settled.clear()
 
 
 async def for_each(

@@ -43,6 +43,8 @@ class Tally:
     reused: int = 0
     spent: float = 0.0
     unpriced_calls: int = 0
+    estimated_calls: int = 0
+    """Those whose cost is unknown, and is in `spent` at its estimate."""
     planned_calls: int = 0
     estimate: float = 0.0
     is_upper_bound: bool = False

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import AsyncExitStack, ExitStack, closing
 from dataclasses import asdict
 from importlib.metadata import version as package_version
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.base import Judgement
 from routelab.classifiers.local import Local, predict_here
+from routelab.classifiers.remote import Remote
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core.progress import Progress
 from routelab.core.verdict import MERGED, Outcome, Verdict
@@ -19,6 +20,7 @@ from routelab.providers.transport import HttpxTransport
 from routelab.runs.calls import PaidCalls, for_each
 from routelab.runs.options import RunOptions, Tally
 from routelab.runs.plan import Planner, Task, choose_classifiers
+from routelab.runs.saving import Saver
 from routelab.runs.spending import Spending
 from routelab.store import runs as stored
 from routelab.store.bulk import batches
@@ -39,46 +41,62 @@ _SECONDS_BETWEEN_SAVES = 1.0
 
 class Run:
     def __init__(
-        self, store: Store, stack: ClassifierStack, options: RunOptions, progress: Progress
+        self,
+        store: Store,
+        stack: ClassifierStack,
+        options: RunOptions,
+        progress: Progress,
+        spending: Spending | None = None,
     ) -> None:
+        """`spending` takes the place of the caps in `options`, for runs that share theirs."""
         self._store, self._stack, self._options, self._progress = store, stack, options, progress
         self._chosen = choose_classifiers(stack, options)
         self._local = [it for it in self._chosen if isinstance(it, Local)]
         self._sampled = self._given_a_random_sample()
-        self._spending = Spending(options.max_cost, options.max_calls)
+        self._spending = spending or Spending(options.max_cost, options.max_calls)
         self._cluster: Cluster | None = None
         self._ahead: dict[int, dict[str, Judgement]] = {}
-        self._unsaved: list[tuple[int, Verdict]] = []
+        self._verdicts = Saver(self._write)
         self._saved_at = time.monotonic()
         self._run_id: int | None = None
         self.tally = Tally(is_upper_bound=options.as_routed)
 
     async def execute(self, transport: "httpx.AsyncBaseTransport | None" = None) -> Tally:
-        options, tally = self._options, self.tally
-        async with Client(
-            HttpxTransport(transport), retries=options.retries, patient=True
-        ) as client:
-            self._calls = PaidCalls(self._store, client, self._spending)
-            planner = Planner(self._store, self._stack, self._chosen, options, self._calls)
-            item_ids = await planner.plan(tally)
-            if options.dry_run:
-                tally.items = len(item_ids)
-                return tally
-            planner.check_keys()
-            if calls := tally.planned_calls:
-                bound = "Up to " if options.as_routed else ""
-                self._progress.say(f"{bound}{calls:,} calls to make: {tally.price}.")
-            with ExitStack() as ending:
-                if options.scheduler is not None and self._local and item_ids:
-                    from routelab.runs.cluster import Cluster
-
-                    self._cluster = ending.enter_context(closing(Cluster(options.scheduler)))
-                ending.callback(self._save)
-                self._progress.start("Classifying", len(item_ids))
-                tally.stopped = await self._work_through(planner.tasks(item_ids))
-        tally.calls, tally.reused = self._spending.calls, self._calls.reused
-        tally.spent, tally.unpriced_calls = self._spending.spent, self._spending.unpriced_calls
+        spending, tally = self._spending, self.tally
+        calls, estimated = spending.calls, spending.estimated_calls
+        spent, unpriced = spending.spent, spending.unpriced_calls
+        client = Client(HttpxTransport(transport), retries=self._options.retries, patient=True)
+        self._calls = PaidCalls(self._store, client, spending)
+        remote = [classifier for classifier in self._chosen if isinstance(classifier, Remote)]
+        async with client, AsyncExitStack() as turn:
+            if remote and not self._options.dry_run and self._store.exists():
+                await turn.enter_async_context(self._calls.turn(remote, self._progress))
+            await self._plan_and_work()
+        tally.calls, tally.reused = spending.calls - calls, self._calls.reused
+        tally.spent = spending.spent - spent
+        tally.unpriced_calls = spending.unpriced_calls - unpriced
+        tally.estimated_calls = spending.estimated_calls - estimated
         return tally
+
+    async def _plan_and_work(self) -> None:
+        options, tally = self._options, self.tally
+        planner = Planner(self._store, self._stack, self._chosen, options, self._calls)
+        item_ids = await planner.plan(tally)
+        if options.dry_run:
+            tally.items = len(item_ids)
+            return
+        planner.check_keys()
+        if calls := tally.planned_calls:
+            bound = "Up to " if options.as_routed else ""
+            self._progress.say(f"{bound}{calls:,} calls to make: {tally.price}.")
+        with ExitStack() as ending:
+            if options.scheduler is not None and self._local and item_ids:
+                from routelab.runs.cluster import Cluster
+
+                self._cluster = ending.enter_context(closing(Cluster(options.scheduler)))
+            ending.callback(self._verdicts.save_now)
+            self._progress.start("Classifying", len(item_ids))
+            tally.stopped = await self._work_through(planner.tasks(item_ids))
 
     def _given_a_random_sample(self) -> set[str]:
         """What a gate or a decisive match lets through is not random, so it speaks for no more."""
@@ -142,7 +160,7 @@ class Run:
     def _keep(self, task: Task, verdicts: Iterable[Verdict]) -> None:
         for verdict in verdicts:
             verdict.sampled = verdict.classifier in self._sampled
-            self._unsaved.append((task.item.id, verdict))
+            self._verdicts.add([(task.item.id, verdict)])
             self.tally.outcomes[verdict.classifier][verdict.outcome] += 1
             if verdict.outcome is Outcome.FAILED:
                 self.tally.first_failures.setdefault(verdict.classifier, verdict.rationale or "")
@@ -151,20 +169,18 @@ class Run:
         self.tally.items += 1
         self._progress.advance()
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
-            self._save()
-            # Work that needs no call would otherwise never see an interrupt.
-            await asyncio.sleep(0)
+            self._saved_at = time.monotonic()
+            # Also a pause, without which work that needs no call would never see an interrupt.
+            await self._verdicts.save()
 
-    def _save(self) -> None:
+    def _write(self, verdicts: list[tuple[int, Verdict]]) -> None:
         """Replies are stored as they arrive, so verdicts lost to a kill cost nothing to redo."""
-        if self._unsaved:
-            with self._store.write() as connection:
-                if (run_id := self._run_id) is None:
-                    run_id = stored.start_run(connection, self._details())
-                    stored.save_definitions(connection, self._stack.definitions(self._chosen))
-                stored.save_verdicts(connection, run_id, self._unsaved)
-            self._run_id, self._unsaved = run_id, []
-        self._saved_at = time.monotonic()
+        with self._store.write() as connection:
+            if (run_id := self._run_id) is None:
+                run_id = stored.start_run(connection, self._details())
+                stored.save_definitions(connection, self._stack.definitions(self._chosen))
+            stored.save_verdicts(connection, run_id, verdicts)
+        self._run_id = run_id
 
     def _details(self) -> dict[str, Any]:
         return {

@@ -1,14 +1,17 @@
 """What a run may still spend, and the reasons for which it stops early."""
 
 import math
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Callable
 
 from routelab.core.errors import DataError
+from routelab.core.ledger import Ledger, Reservation
 
 DEFAULT_MAX_COST = 5.0
 DEFAULT_MAX_UNPRICED_CALLS = 5000
 MOST_FAILURES_IN_A_ROW = 50
 _ROUNDING = 1e-12
+_ACCOUNT = ("spend", "this run")
 
 
 class StopRunError(Exception):
@@ -16,7 +19,10 @@ class StopRunError(Exception):
 
 
 class Spending:
-    """Calls in flight count at their estimate, so concurrency cannot carry a run past its cap."""
+    """The caps on a ledger. Several runs, one after another, can share them.
+
+    Each attempt at a call is reserved and settled apart, since each can be billed.
+    """
 
     def __init__(self, max_cost: float | None = None, max_calls: int | None = None) -> None:
         if max_cost is not None and not max_cost >= 0:
@@ -24,77 +30,86 @@ class Spending:
         if max_calls is not None and max_calls < 0:
             raise DataError(f"--max-calls is {max_calls}. Give 0 or more.")
         self.max_cost = DEFAULT_MAX_COST if max_cost is None else max_cost
-        self._cost_was_capped = max_cost is not None
         self._max_calls = max_calls
+        self._allows_unpriced = max_cost is None or math.isinf(max_cost) or max_calls is not None
+        self._ledger = Ledger()
         self.calls = 0
-        self.unpriced_calls = 0
-        self.spent = 0.0
-        self._reserved = 0.0
-        self._dearest: dict[str, float] = {}
-        self._overrun: dict[str, float] = {}
-        self._has_replied: set[str] = set()
-        self._failures: dict[str, int] = defaultdict(int)
+        """A call and its retries count as one."""
+        self.estimated_calls = 0
+        """Attempts whose cost is unknown, and that count at their estimate."""
+        self._unpriced: Counter[str] = Counter()
+        self._unpriced_in_flight = 0
+        self._failures: Counter[str] = Counter()
+
+    @property
+    def spent(self) -> float:
+        return self._ledger.spent(_ACCOUNT)
+
+    @property
+    def unpriced_calls(self) -> int:
+        """Attempts that may have been billed, with neither a cost nor an estimate."""
+        return self._unpriced.total()
 
     def is_tight(self, name: str, estimate: float | None) -> bool:
         """Whether the calls in flight must settle before it is known that another one fits."""
-        if (expected := self._expected(name, estimate)) is None:
-            return self._cost_was_capped and self._max_calls is None and self.max_cost < math.inf
-        return self.spent + self._reserved + expected > self.max_cost + _ROUNDING
+        if (expected := self._ledger.expected(name, estimate)) is None:
+            return not self._allows_unpriced
+        committed = self.spent + self._ledger.reserved(_ACCOUNT)
+        return committed + expected > self.max_cost + _ROUNDING
 
-    def reserve(self, name: str, estimate: float | None) -> float | None:
-        """Room for one call, or StopRunError. Returns what was set aside, to give to `settle`."""
-        if self._max_calls is not None and self.calls >= self._max_calls:
+    def reserve(
+        self, name: str, estimate: float | None, is_retry: bool, on_end: Callable[[], None]
+    ) -> Reservation:
+        """Room for one attempt by the classifier `name`, or StopRunError."""
+        if not is_retry and self._max_calls is not None and self.calls >= self._max_calls:
             raise StopRunError(f"it reached its cap of {self._max_calls:,} calls (--max-calls)")
-        if self._failures[name] >= MOST_FAILURES_IN_A_ROW:
+        if not is_retry and self._failures[name] >= MOST_FAILURES_IN_A_ROW:
             raise StopRunError(f"{MOST_FAILURES_IN_A_ROW} calls of {name} in a row got no reply")
-        if (expected := self._expected(name, estimate)) is None:
-            self._allow_unpriced(name)
-            self.unpriced_calls += 1
-        elif self.is_tight(name, estimate):
+        is_unpriced = self._ledger.expected(name, estimate) is None
+        if is_unpriced:
+            self._check_unpriced(name)
+            passes_cap = self.spent >= self.max_cost - _ROUNDING
+        else:
+            passes_cap = self.is_tight(name, estimate)
+        if passes_cap:
             raise StopRunError(
                 f"the next call would pass its cap of ${self.max_cost:g} (--max-cost)"
             )
-        self.calls += 1
-        self._reserved += expected or 0.0
-        return expected
+        self.calls += not is_retry
+        self._unpriced_in_flight += is_unpriced
 
-    def settle(
-        self,
-        name: str,
-        reserved: float | None,
-        cost: float | None,
-        replied: bool,
-        estimate: float | None = None,
-    ) -> None:
-        self._reserved -= reserved or 0.0
+        def ended(billed: bool, cost: float | None) -> None:
+            self._unpriced_in_flight -= is_unpriced
+            if billed:
+                self._count_bill(name, estimate, cost)
+            on_end()
+
+        return Reservation(self._ledger, name, estimate, [_ACCOUNT], on_end=ended)
+
+    def note_outcome(self, name: str, replied: bool) -> None:
         self._failures[name] = 0 if replied else self._failures[name] + 1
-        if replied:
-            self._has_replied.add(name)
-        # A call with no reply still costs, if an earlier member of its group gave a useless one.
+
+    def _count_bill(self, name: str, estimate: float | None, cost: float | None) -> None:
         if cost is not None:
-            self.spent += cost
-            self._dearest[name] = max(cost, self._dearest.get(name, 0.0))
-            self.unpriced_calls -= reserved is None
-            if estimate:
-                self._overrun[name] = max(cost / estimate, self._overrun.get(name, 1.0))
-        elif replied:
-            self.spent += reserved or 0.0
+            # The first known cost is the only estimate there is for the calls before it.
+            earlier = self._unpriced.pop(name, 0)
+            self._ledger.add(_ACCOUNT, earlier * cost)
+            self.estimated_calls += earlier
+        elif self._ledger.expected(name, estimate) is None:
+            self._unpriced[name] += 1
+        else:
+            self.estimated_calls += 1
 
-    def _expected(self, name: str, estimate: float | None) -> float | None:
-        """An estimate, raised by the most that this classifier's bills have exceeded theirs."""
-        if not estimate:
-            return self._dearest.get(name, estimate)
-        return estimate * self._overrun.get(name, 1.0)
-
-    def _allow_unpriced(self, name: str) -> None:
+    def _check_unpriced(self, name: str) -> None:
         if self._max_calls is not None or math.isinf(self.max_cost):
             return
-        if self._cost_was_capped and (name in self._has_replied or not self.max_cost):
+        # One call may be made to hear its price. After one that gave none, no other may.
+        if not self._allows_unpriced and self._unpriced:
             raise StopRunError(
                 f"{name} has no price, so --max-cost cannot hold it. Give its model a row in "
                 "model_catalog, or cap it with --max-calls"
             )
-        if self.unpriced_calls >= DEFAULT_MAX_UNPRICED_CALLS:
+        if self.unpriced_calls + self._unpriced_in_flight >= DEFAULT_MAX_UNPRICED_CALLS:
             raise StopRunError(
                 f"it made {DEFAULT_MAX_UNPRICED_CALLS:,} calls of unknown price. Give the model a "
                 "row in model_catalog, or allow more with --max-calls"

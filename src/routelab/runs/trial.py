@@ -1,7 +1,7 @@
 """Asking classifiers that are only being tried: cached and capped, but with no verdict stored."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import httpx
@@ -15,7 +15,7 @@ from routelab.providers.transport import HttpxTransport
 from routelab.runs.calls import DEFAULT_CONCURRENCY, DEFAULT_RETRIES, PaidCalls, for_each
 from routelab.runs.spending import Spending, StopRunError
 from routelab.store.database import Store
-from routelab.store.runs import StoredItem, call_key
+from routelab.store.runs import StoredItem, call_key, has_failure
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,6 @@ class Allowance:
 @dataclass
 class Trial:
     calls: PaidCalls
-    client: Client
     concurrency: int
     progress: Progress
     stopped: str | None = None
@@ -49,13 +48,30 @@ class Trial:
                 self.stopped = str(stop)
             self.progress.advance()
 
-        if isinstance(classifier, Remote) and not repeat:
-            self.calls.look_up(
-                call_key(classifier.version, classifier.read(it.request)) for it in items
-            )
-        self.progress.start(f"Asking {classifier.name}", len(items))
-        await for_each(range(len(items)), work, self.concurrency)
+        async with AsyncExitStack() as turn:
+            if isinstance(classifier, Remote):
+                version = classifier.version + "+" * repeat
+                keys = [call_key(version, classifier.read(item.request)) for item in items]
+                self.calls.look_up(keys)
+                if any(self.calls.cached(key) is None for key in keys):
+                    await turn.enter_async_context(self.calls.turn([classifier], self.progress))
+                    self.calls.look_up(keys)
+            self.progress.start(f"Asking {classifier.name}", len(items))
+            await for_each(range(len(items)), work, self.concurrency)
         return answers
+
+    async def ask_text(self, model: Remote, text: str) -> Verdict:
+        """One question that quotes no stored item. Raises StopRunError if a cap forbids it.
+
+        A usable reply is paid for once. After a useless one, the question is asked afresh.
+        """
+        async with self.calls.turn([model], self.progress):
+            repeat = 0
+            while reply := self.calls.cached(call_key(model.version + "+" * repeat, text)):
+                if not has_failure(reply):
+                    break
+                repeat += 1
+            return (await self.calls.verdicts(model, text, None, repeat))[0]
 
 
 @asynccontextmanager
@@ -64,4 +80,4 @@ async def trial(store: Store, allowance: Allowance, progress: Progress) -> Async
         HttpxTransport(allowance.transport), retries=DEFAULT_RETRIES, patient=True
     ) as client:
         calls = PaidCalls(store, client, Spending(allowance.max_cost, allowance.max_calls))
-        yield Trial(calls, client, allowance.concurrency, progress)
+        yield Trial(calls, allowance.concurrency, progress)

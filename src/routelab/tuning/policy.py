@@ -9,26 +9,27 @@ from sqlalchemy import Connection, select
 
 from routelab.analysis.result import Result
 from routelab.catalog.prices import Usage, cost_of
+from routelab.classifiers.free_text import AXIS, FreeText
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.loader import Config
 from routelab.config.routers import Automatic
 from routelab.core.errors import ConfigError, DataError, suggest
+from routelab.core.progress import Progress
 from routelab.core.sync import run_sync
-from routelab.core.verdict import MERGED, label_key
+from routelab.core.verdict import MERGED, Outcome, Verdict, label_key
 from routelab.core.wording import count, dollars, listing
-from routelab.providers.chat import chat_call, reply_text
-from routelab.providers.client import Attempt, Client, redact
-from routelab.providers.transport import HttpxTransport
-from routelab.providers.wire import read_usage
+from routelab.providers.targets import Target
 from routelab.routing import proposals
 from routelab.routing.automatic import DIFFICULTY, tier_of
 from routelab.routing.callers import HEADERS
 from routelab.routing.destinations import Destinations
 from routelab.routing.policy_file import PolicyFile
 from routelab.routing.proposals import Proposal, Task
-from routelab.runs.spending import Spending, StopRunError
+from routelab.runs.spending import StopRunError
+from routelab.runs.trial import Allowance, trial
 from routelab.store import queries
 from routelab.store.bulk import fetch
+from routelab.store.database import Store
 from routelab.store.schema import ANSWERED, requests
 
 if TYPE_CHECKING:
@@ -38,8 +39,6 @@ if TYPE_CHECKING:
 MAX_TASKS = 100
 _REPLY_TOKENS_A_TASK = 100
 _SPARE_REPLY_TOKENS = 2000  # A reasoning model thinks within the same cap.
-_BYTES_PER_TOKEN = 3
-_CALL_SECONDS = 120.0
 _SERVED = ("item_id", "facts", "status", "served_provider", "served_model", "cost_usd")
 _TOKENS = ["input_tokens", "output_tokens"]
 
@@ -114,7 +113,28 @@ def task_types(config: Config, traffic: pd.DataFrame | None) -> tuple[list[Task]
     return ranked[:MAX_TASKS], notes * (rest > 0)
 
 
+class _PolicyWriter(FreeText):
+    def __init__(self, config: Config, name: str, tasks: list[Task]) -> None:
+        most_tokens = _SPARE_REPLY_TOKENS + _REPLY_TOKENS_A_TASK * len(tasks)
+        super().__init__(config, name, "the policy writer", proposals.PROMPT, most_tokens)
+        self._tasks, self._models = tasks, Destinations(config).literal
+        self.question = proposals.question(tasks, self._models)
+
+    def proposal(self, reply: Verdict) -> Proposal:
+        return proposals.from_reply(reply.value or "", self._tasks, self._models)
+
+    def parse(self, target: Target, reply: Any) -> list[Verdict]:
+        """A reply that holds no policy is a failure, so that it can be asked for again."""
+        [said] = super().parse(target, reply)
+        try:
+            self.proposal(said)
+        except DataError as error:
+            return [self.failure(AXIS, str(error))]
+        return [said]
+
+
 def ask_llm(
+    store: Store,
     config: Config,
     name: str,
     tasks: list[Task],
@@ -123,40 +143,34 @@ def ask_llm(
 ) -> Proposal:
     """One call, which is refused beforehand if its longest reply could pass `max_cost`."""
     destinations = Destinations(config)
-    if not (targets := destinations.named(name)):
+    if not destinations.named(name):
         hint = suggest(name, filter(destinations.named, config.settings.destinations), "choices")
         raise ConfigError(f'--model is "{name}", which is not a connected model or alias. {hint}')
-    target, text = targets[0], proposals.question(tasks, destinations.literal)
-    most_tokens = _SPARE_REPLY_TOKENS + _REPLY_TOKENS_A_TASK * len(tasks)
-    sent = len((proposals.PROMPT + text).encode()) // _BYTES_PER_TOKEN
-    estimate = cost_of(Usage(sent, most_tokens), target.catalog_row)
+    writer = _PolicyWriter(config, name, tasks)
+    estimate = writer.estimate_cost(writer.question)
     if estimate is None and max_cost is not None:
         raise DataError(
-            f"{target.name} has no price, so --max-cost cannot hold it. Give it a row in model_catalog."
+            f"{name} has no price, so --max-cost cannot hold it. Give it a row in model_catalog."
         )
+    if not store.exists():  # The reply is kept there.
+        with store.write(create=True):
+            pass
+
+    async def ask() -> tuple[Verdict, int]:
+        async with trial(store, Allowance(max_cost, transport=transport), Progress()) as asking:
+            return await asking.ask_text(writer, writer.question), asking.calls.reused
+
     try:
-        Spending(max_cost).reserve(name, estimate)
+        reply, reused = run_sync(ask)
     except StopRunError as stop:
-        raise DataError(
-            f"{target.name} was not asked: at up to {dollars(estimate)}, {stop}."
-        ) from None
-    call = chat_call(target, proposals.PROMPT, text, most_tokens, False, {})
-
-    async def send() -> list[Attempt]:
-        async with Client(HttpxTransport(transport)) as client:
-            return await client.send([target], lambda _: call, lambda _: True, _CALL_SECONDS)
-
-    [attempt] = run_sync(send)
-    if attempt.error is not None:
-        raise DataError(f"{target.name} gave no policy, so no draft was saved: {attempt.error}")
-    try:
-        proposal = proposals.from_reply(
-            reply_text(target, attempt.reply) or "", tasks, destinations.literal
-        )
-    except DataError as error:
-        raise DataError(redact(target, str(error))) from None
-    if (cost := cost_of(read_usage(attempt.reply), target.catalog_row)) is not None:
-        proposal.notes.append(f"The call cost {dollars(cost)}.")
+        raise DataError(f"{name} was not asked: at up to {dollars(estimate)}, {stop}.") from None
+    if reply.outcome is Outcome.FAILED:
+        raise DataError(f"{name} gave no policy: {reply.rationale}")
+    proposal = writer.proposal(reply)
+    if reused:
+        proposal.notes.append("The reply came from the cache, and cost nothing.")
+    elif reply.cost_usd is not None:
+        proposal.notes.append(f"The call cost {dollars(reply.cost_usd)}.")
     return proposal
 
 

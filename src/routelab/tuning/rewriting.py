@@ -3,22 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
-from routelab.classifiers.remote import Remote
-from routelab.config.classifiers import LlmEntry
+from routelab.classifiers.free_text import FreeText
 from routelab.config.editing import Verbatim
 from routelab.config.loader import Config
 from routelab.core.errors import ConfigError, suggest
-from routelab.core.record import well_formed
 from routelab.core.request import Request
-from routelab.core.verdict import Outcome, Verdict
+from routelab.core.verdict import Verdict
 from routelab.core.wording import printable, shorten
-from routelab.providers.chat import chat_call, reply_text
-from routelab.providers.targets import Target
-from routelab.providers.wire import Call
 from routelab.store.runs import StoredItem
 from routelab.tuning.variants import Scorer, Variant
 
@@ -36,35 +30,13 @@ _TOKEN = re.compile(r"\w[\w@.:/-]*\w|\w")
 _IDENTIFYING = re.compile(r"@|://|\d\D*\d\D*\d")
 
 
-class Writer(Remote):
-    """A classifier in form only, so that its calls are cached, priced and capped like the rest."""
-
-    expected_output_tokens = _MAX_TOKENS
-
+class Writer(FreeText):
     def __init__(self, config: Config, name: str) -> None:
         if name not in (known := config.settings.destinations):
             raise ConfigError(
                 f'--writer is "{name}", which {config.path} does not have. {suggest(name, known, "models and aliases")}'
             )
-        options = {
-            "alias" if name in config.settings.aliases else "model": name,
-            "labels": ["text"],
-            "max_input_chars": -1,
-            "timeout": "300s",
-        }
-        super().__init__(
-            LlmEntry.model_validate({"name": "the writer", "type": "llm", "config": options}),
-            ["text"],
-            config,
-        )
-
-    def build(self, target: Target, text: str) -> Call:
-        return chat_call(target, _BRIEF, text, _MAX_TOKENS, False, {})
-
-    def parse(self, target: Target, reply: Any) -> list[Verdict]:
-        if not (said := (reply_text(target, reply) or "").strip()):
-            return [self.failure("text", "the reply holds no text")]
-        return [self.verdict("text", Outcome.ANSWERED, value=well_formed(said))]
+        super().__init__(config, name, "the writer", _BRIEF, _MAX_TOKENS)
 
 
 class CopyGuard:

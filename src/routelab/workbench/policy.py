@@ -52,7 +52,7 @@ class PolicyMethods(Base):
             cheap = (loaded.settings.routing.automatic or Automatic()).cheap_task_types
             proposal = from_catalog(tasks, Destinations(loaded).literal, cheap)
         else:
-            proposal = ask_llm(loaded, model, tasks, max_cost, transport)
+            proposal = ask_llm(self.store, loaded, model, tasks, max_cost, transport)
         if traffic is None:
             notes.append("The store has no recent requests with a task type, so none is re-priced.")
         file = PolicyFile.read(policy_path(loaded))  # Someone may have approved one meanwhile.

@@ -50,6 +50,11 @@ class StreamRelay:
         """What the provider has reported so far."""
         return read_usage({"usage": self._usage})
 
+    @property
+    def awaits_usage(self) -> bool:
+        """The reply is whole, and a client may leave, but OpenAI's format sends the counts after it."""
+        return self._unfinished_choices <= 0 and not self.ended
+
     def feed(self, chunk: bytes) -> bytes:
         """The whole events that these bytes complete, in the client's format."""
         if self.ended:
