@@ -146,6 +146,8 @@ labels = Table(
     Column("labelled_at", BigInteger, nullable=False),
     # The item's chance of being labelled, where it is known. It grows as the queue is worked off.
     Column("chance", Double),
+    # The round of the tab or sheet that gave the label, if one did.
+    Column("round_id", Integer),
     Index("labels_by_item", "item_id", "axis_id"),
 )
 
@@ -160,6 +162,12 @@ rounds = Table(
     Column("until", BigInteger),
     # The rank of the first item that was not drawn, or null if all were.
     Column("next_rank", Double),
+    # The highest rank that the round's tab has answered. Items before it that still wait were left
+    # to another tab.
+    Column("reached_rank", Double),
+    # The item that the round's tab shows, and since when. Other tabs pass over it.
+    Column("held_item", Integer),
+    Column("held_at", BigInteger),
 )
 
 # See evaluation/queue.py for the meaning of `pull` and `rank`.

@@ -9,6 +9,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _remember_erased_text()
+    _share_the_labelling_queue()
 
 
 def _remember_erased_text() -> None:
@@ -55,3 +56,10 @@ def _remember_erased_text() -> None:
         FROM items WHERE text_id IS NULL AND length IS NOT NULL
         """
     )
+
+
+def _share_the_labelling_queue() -> None:
+    op.add_column("rounds", sa.Column("reached_rank", sa.Double()))
+    op.add_column("rounds", sa.Column("held_item", sa.Integer()))
+    op.add_column("rounds", sa.Column("held_at", sa.BigInteger()))
+    op.add_column("labels", sa.Column("round_id", sa.Integer()))
