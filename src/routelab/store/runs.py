@@ -147,7 +147,7 @@ def cached_calls(connection: Connection, keys: Iterable[bytes]) -> dict[bytes, s
     return dict(zip(found["key"], found["verdicts"], strict=True))
 
 
-def save_calls(connection: Connection, replies: Mapping[bytes, tuple[int, str]]) -> None:
+def save_calls(connection: Connection, replies: Mapping[bytes, tuple[int | None, str]]) -> None:
     """By key, the id of the text and the encoded verdicts. Another run may have got there first."""
     connection.execute(_FORGET_CALLS, {"keys": list(replies)})
     now = times.now()

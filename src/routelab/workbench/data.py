@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     import httpx
 
     from routelab.importers.rows import Findings
-    from routelab.runs.runner import Tally
+    from routelab.runs.options import RunOptions, Tally
+    from routelab.runs.spending import Spending
 
 
 class DataMethods(Base):
@@ -155,9 +156,7 @@ class DataMethods(Base):
         transport: "httpx.AsyncBaseTransport | None" = None,
     ) -> Summary:
         """Ask a config's classifiers about the stored items that they have not judged."""
-        from routelab.classifiers.stack import ClassifierStack
-        from routelab.core.sync import run_sync
-        from routelab.runs.runner import Run, RunOptions
+        from routelab.runs.options import RunOptions
 
         options = RunOptions(
             as_list(classifiers),
@@ -172,11 +171,24 @@ class DataMethods(Base):
             dry_run,
             scheduler,
         )
+        return self._run(config, options, transport)
+
+    def _run(
+        self,
+        config: StrPath,
+        options: "RunOptions",
+        transport: "httpx.AsyncBaseTransport | None" = None,
+        spending: "Spending | None" = None,
+    ) -> Summary:
+        from routelab.classifiers.stack import ClassifierStack
+        from routelab.core.sync import run_sync
+        from routelab.runs.runner import Run
+
         stack = ClassifierStack.from_config(config)
         with self._progress() as progress, fewer_collections():
-            run = Run(self.store, stack, options, progress)
+            run = Run(self.store, stack, options, progress, spending)
             return _run_summary(
-                run_sync(lambda: run.execute(transport)), dry_run, stack.config.advice
+                run_sync(lambda: run.execute(transport)), options.dry_run, stack.config.advice
             )
 
     def forget(
@@ -282,4 +294,9 @@ def _run_summary(tally: "Tally", dry_run: bool, advice: list[str]) -> Summary:
         "classifiers": rows,
     }
     failures = [f"The first failure of {name}: {why}" for name, why in tally.first_failures.items()]
+    if tally.estimated_calls:
+        failures.append(
+            f"The cost includes an estimate for {say.count(tally.estimated_calls, 'attempt')} "
+            "that gave no bill, but may have been charged for."
+        )
     return Summary("Run", sentence, facts, [*failures, *advice], {"Verdicts": pd.DataFrame(rows)})

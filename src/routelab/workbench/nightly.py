@@ -169,28 +169,21 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         from routelab.nightly.traffic import sampled_already
         from routelab.runs.options import RunOptions
         from routelab.runs.plan import choose_classifiers
+        from routelab.runs.spending import Spending
 
         config = user_path(step.config, start=root)
         stack, wanted = ClassifierStack.from_config(config), RunOptions(step.classifiers)
         with self.store.read() as connection:
             held = sampled_already(connection, night)
-        cost, calls = step.max_cost, step.max_calls
+        spending = Spending(step.max_cost, step.max_calls)
         for name in (it.name for it in choose_classifiers(stack, wanted)):
             if (short := step.sample - held.get(name, 0)) <= 0:
                 continue
             with withholding(CredentialError, f"The key for {name} is missing or was refused"):
-                done = self.run(
-                    config,
-                    name,
-                    since=to_datetime(night.start()),
-                    until=to_datetime(night.start(1)),
-                    sample=short,
-                    concurrency=step.concurrency,
-                    max_cost=cost,
-                    max_calls=calls,
+                options = RunOptions(
+                    [name], night.window(), sample=short, concurrency=step.concurrency
                 )
-            cost = cost and max(cost - (done.cost_usd or 0), 0)
-            calls = calls and max(calls - done.calls, 0)
+                done = self._run(config, options, spending=spending)
             yield f"{name}: {done.conclusion()}"
 
     def _retrain(self, step: "RetrainStep", root: Path, night: "Night") -> dict[str, Any]:
