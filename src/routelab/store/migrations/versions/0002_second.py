@@ -1,5 +1,7 @@
 """The second format. Each function below is one independent change."""
 
+import json
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -9,6 +11,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _remember_erased_text()
+    _clear_cached_quotes()
     _share_the_labelling_queue()
 
 
@@ -63,3 +66,22 @@ def _share_the_labelling_queue() -> None:
     op.add_column("rounds", sa.Column("held_item", sa.Integer()))
     op.add_column("rounds", sa.Column("held_at", sa.BigInteger()))
     op.add_column("labels", sa.Column("round_id", sa.Integer()))
+
+
+def _clear_cached_quotes() -> None:
+    """Format 0001 kept replies that quote an erased conversation, and no link to tell which.
+
+    So in a store that has erased anything, cached replies lose their rationales. Answers stay.
+    """
+    connection = op.get_bind()
+    if connection.scalar(sa.text("SELECT item_id FROM erased_items LIMIT 1")) is None:
+        return
+    quoting = sa.text("""SELECT id, verdicts FROM calls WHERE verdicts LIKE '%"rationale"%'""")
+    cleared = []
+    for call, encoded in connection.execute(quoting):
+        answers = json.loads(encoded)
+        for answer in answers:
+            answer.pop("rationale", None)
+        cleared.append({"id": call, "verdicts": json.dumps(answers, separators=(",", ":"))})
+    if cleared:
+        connection.execute(sa.text("UPDATE calls SET verdicts = :verdicts WHERE id = :id"), cleared)
