@@ -216,3 +216,13 @@ def test_labels_made_in_jupyterlab_survive_a_restart(lab, project, address, page
     assert card["count"].text_content() == "0 of 20 · 5 labelled earlier"
     assert (card.id, stored()) == (unsaved, expected)
     assert not page.evaluate("window.ran")
+
+    # A second view of the same widget is a tab of its own.
+    command(page, "notebook:create-output-view", path="notebooks/label.ipynb", index=0)
+    mirror = page.locator(".jp-LinkedOutputView .rl-labeller")
+    expect(mirror).to_have_attribute("data-ready", "true")
+    mirrored = "i" + mirror.locator(".rl-prompt").text_content().split(":")[0].split()[1]
+    mirror.locator(".rl-choice").first.click()
+    expect(mirror.locator(".rl-status")).to_have_text("Saved: code")
+    assert (card.id, stored()) == (unsaved, expected | {mirrored: "code"})
+    assert mirrored != unsaved and card["undo"].is_disabled()

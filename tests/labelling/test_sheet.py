@@ -115,8 +115,9 @@ def test_a_label_that_was_taken_back_can_be_given_in_a_sheet(lab, sheet):
     queue = lab.label(1)
     queue.label("code")
     queue.undo()
+    taken_back = queue.current
     lab.import_queue(sheet)
-    assert by_text(lab)[queue.current.text] == "code"
+    assert by_text(lab)[taken_back.text] == "code"
 
 
 def test_a_sheet_outlives_a_rename(lab, sheet):

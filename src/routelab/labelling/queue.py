@@ -1,40 +1,27 @@
 """The items most worth labelling, one after another. Each answer is stored at once."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import atexit
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
 from sqlalchemy import Connection
 
-from routelab.analysis.evidence import Evidence, load_evidence
 from routelab.core import times
-from routelab.core.errors import DataError
-from routelab.core.verdict import SET_AXES, UNMATCHED, encode_set, label_key
-from routelab.evaluation.queue import lots, pulls
-from routelab.store import draws, queries
+from routelab.core.errors import DataError, StoreError
+from routelab.core.verdict import encode_set
+from routelab.labelling.rounds import Card, Round, as_known, draw_round
+from routelab.store import draws, tabs
 from routelab.store.database import Store
 from routelab.store.names import Names
-from routelab.store.queries import Axis, Window
-from routelab.store.renaming import check_name, labels_in_use
-from routelab.store.schema import LABELLED, LABELLED_ELSEWHERE, SKIPPED, WAITING, labels
+from routelab.store.queries import Window
+from routelab.store.renaming import check_name
+from routelab.store.schema import LABELLED, SKIPPED, WAITING, labels
 
 if TYPE_CHECKING:
     from routelab.labelling.widget import LabelWidget
-
-MAX_ROUND = 100_000
-
-
-@dataclass(frozen=True)
-class Card:
-    """What a person sees. It holds no verdict, since seeing one would sway the label."""
-
-    item: int
-    id: str
-    text: str
-    cut: bool
 
 
 @dataclass(frozen=True)
@@ -42,10 +29,17 @@ class Answer:
     item: int
     labels: list[str] | None
     """None for a skip."""
+    round: Round
+    """The round that drew the item."""
+    label_id: int | None = None
 
 
 class LabelQueue:
-    """One round. Stop wherever you like: the chances are right for however far you got."""
+    """One tab's share of the queue. Stop wherever you like: the weights are right for any length.
+
+    Several may be open at once, in any number of processes. Each holds the item that it shows,
+    and the others pass over that one.
+    """
 
     def __init__(
         self,
@@ -56,26 +50,28 @@ class LabelQueue:
         window: Window,
         source: str = "queue",
     ) -> None:
-        if not 1 <= size <= MAX_ROUND:
-            raise DataError(f"A round of {size:,} is not possible. Give 1 to {MAX_ROUND:,}.")
-        self._store, self._source = store, source
-        with store.read() as connection:
-            evidence = load_evidence(connection, axis, window, classifiers)
-            self.choices = choices_of(connection, evidence.axis)
-            """Each known label, with its description."""
-            self._renamed = queries.renamings(connection, evidence.axis)
-        with store.write() as connection:
-            self._axis = Axis(Names(connection).axis(evidence.axis.name), evidence.axis.name)
-            self._items = _draw_round(connection, self._axis, evidence, size, window)
-        self._cut = dict(zip(self._items, evidence.items.loc[self._items, "cut"], strict=True))
+        self._store, self._size, self._source = store, size, source
+        self._classifiers, self._window = classifiers, window
+        self._round = draw_round(store, axis, size, classifiers, window, for_tab=True)
+        self._waiting = dict.fromkeys(self._round.ranks, self._round)
+        """The items to come, in order, each with the round that drew it."""
         self._answered: list[Answer] = []
-        self.axis = evidence.axis.name
-        self.takes_several = self.axis in SET_AXES
-        self.earlier = int((evidence.label != 0).sum())
+        self._is_short = False
+        """Whether items went to other tabs, so that another draw may have to make up for them."""
+        self.shown: int | None = None
+        """The item that `label` and `skip` answer."""
+        self.axis, self.takes_several = self._round.axis.name, self._round.takes_several
+        self.choices = dict(self._round.choices)
+        """Each known label, with its description."""
+        self.earlier = self._round.earlier
         """Labels that the axis had before this round."""
+        self._advance()
 
     def __len__(self) -> int:
-        return len(self._items)
+        has_all_left = len(self._round.ranks) < self._size
+        if self._is_short and not has_all_left:
+            return self._size
+        return min(self._size, self.done + len(self._waiting))
 
     def __repr__(self) -> str:
         return f"LabelQueue({self.axis}: {self.done:,} of {len(self):,} done)"
@@ -97,7 +93,7 @@ class LabelQueue:
 
     @property
     def skipped(self) -> int:
-        return sum(it.labels is None for it in self._answered)
+        return sum(answer.labels is None for answer in self._answered)
 
     @property
     def last(self) -> Answer | None:
@@ -106,105 +102,137 @@ class LabelQueue:
 
     @property
     def current(self) -> Card | None:
-        return next(iter(self.cards(1)), None)
+        """The item to answer. It changes by itself only if another tab has taken it."""
+        if self.shown is not None:
+            with self._store.read() as connection:
+                if not self._is_free(connection, self.shown):
+                    self.shown = None
+        if self.shown is None:
+            self._advance()
+        return None if self.shown is None else self._round.cards(self._store, [self.shown])[0]
 
     def cards(self, most: int | None = None) -> list[Card]:
-        """The items still waiting, in order."""
-        waiting = self._items[self.done :][:most]
-        with self._store.read() as connection:
-            found = queries.item_texts(connection, waiting).loc[waiting]
-        rows = zip(waiting, found["external_id"], found["text"], strict=True)
-        return [Card(item, id_, text or "", bool(self._cut[item])) for item, id_, text in rows]
+        """The items to come, in order, unless another tab gets to them first."""
+        return self._round.cards(self._store, list(self._waiting)[: self._size - self.done][:most])
 
     def label(self, value: str | Sequence[str]) -> None:
         """Label the current item: with one name, or on a set axis with any number."""
-        given = [check_name(it, self.axis) for it in ([value] if isinstance(value, str) else value)]
+        written = [value] if isinstance(value, str) else value
+        given = [check_name(name, self.axis) for name in written]
         if len(given) != 1 and not self.takes_several:
             raise DataError(f"An item has one label on {self.axis}, not {len(given)}.")
-        names = as_known(given, self.choices, self._renamed)
+        names = as_known(given, self.choices, self._round.renamed)
         self._answer(names)
         self.choices |= {name: "" for name in names if name not in self.choices}
 
     def skip(self) -> None:
         self._answer(None)
 
-    def undo(self) -> None:
-        """Take back the last label or skip of this round, if there is one."""
-        if last := self.last:
-            self._write(last.item, WAITING, None, append=last.labels is not None)
-            self._answered.pop()
+    def undo(self) -> bool:
+        """Take back this tab's last label or skip, and say whether that was done.
+
+        If someone has labelled the item since, their label stays.
+        """
+        if (last := self.last) is None:
+            return False
+        with self._store.write() as connection:
+            standing = tabs.standing_labels(connection, last.round.axis.id, [last.item])
+            is_own = next(iter(standing["id"].tolist()), None) == last.label_id
+            if is_own:
+                if last.labels is not None:
+                    self._append(connection, last, None)
+                self._settle(connection, last, WAITING, self._answered[:-1])
+                tabs.hold(connection, self._round.id, last.item)
+        self._answered.pop()
+        if is_own:
+            self._waiting = {last.item: last.round} | self._waiting
+            self._show(last.item)
+        else:
+            self._is_short = True
+        return is_own
+
+    def release(self) -> None:
+        """Let other tabs have the item on show. The queue can still be used afterwards."""
+        if self.shown is not None:
+            with suppress(StoreError), self._store.write() as connection:  # The hold also expires.
+                tabs.hold(connection, self._round.id, None)
+            self._show(None)
+
+    def another(self) -> "LabelQueue":
+        """A queue like this one, with items and an undo history of its own."""
+        return LabelQueue(
+            self._store, self.axis, self._size, self._classifiers, self._window, self._source
+        )
 
     def _answer(self, names: list[str] | None) -> None:
-        if self.done == len(self):
+        if self.shown is None:
+            self._advance()
+        if (item := self.shown) is None:
             raise DataError("This round is finished.")
-        item = self._items[self.done]
-        if names is None:
-            self._write(item, SKIPPED, None, append=False)
-        else:
-            value = encode_set(names) if self.takes_several else names[0]
-            self._write(item, LABELLED, value, append=True)
-        self._answered.append(Answer(item, names))
-
-    def _write(self, item: int, state: int, value: str | None, append: bool) -> None:
+        answer = Answer(item, names, self._waiting[item])
         with self._store.write() as connection:
-            if append:
-                value_id = value and Names(connection).label(self.axis, value)
-                row = {"item_id": item, "axis_id": self._axis.id, "value_id": value_id}
-                connection.execute(
-                    labels.insert().values(**row, source=self._source, labelled_at=times.now())
-                )
-            draws.set_state(connection, self._axis.id, [item], state)
+            if not tabs.standing_labels(connection, answer.round.axis.id, [item]).empty:
+                raise DataError("Someone else has labelled this item meanwhile. Their label stays.")
+            if names is not None:
+                value = encode_set(names) if self.takes_several else names[0]
+                answer = replace(answer, label_id=self._append(connection, answer, value))
+            state = SKIPPED if names is None else LABELLED
+            self._settle(connection, answer, state, [*self._answered, answer])
+            tabs.hold(connection, self._round.id, None)
+        self._answered.append(answer)
+        del self._waiting[item]
+        self._show(None)
 
+    def _append(self, connection: Connection, answer: Answer, value: str | None) -> int:
+        """Add a label to the history, or with None the taking back of one."""
+        insert = labels.insert().values(
+            item_id=answer.item,
+            axis_id=answer.round.axis.id,
+            value_id=value and Names(connection).label(self.axis, value),
+            round_id=answer.round.id,
+            source=self._source,
+            labelled_at=times.now(),
+        )
+        label_id: int = connection.execute(insert.returning(labels.c.id)).scalar_one()
+        return label_id
 
-def as_known(names: Iterable[str], choices: Iterable[str], renamed: Mapping[str, str]) -> list[str]:
-    """Each name once, as it is spelled today."""
-    today = {**renamed, **{label_key(it): it for it in choices}}
-    return list(dict.fromkeys(today.setdefault(label_key(it), it) for it in names))
+    def _settle(
+        self, connection: Connection, changed: Answer, state: int, answers: list[Answer]
+    ) -> None:
+        drawn = changed.round
+        ranks = (drawn.ranks[answer.item] for answer in answers if answer.round is drawn)
+        tabs.set_reached(connection, drawn.id, ranks)
+        draws.set_state(connection, drawn.axis.id, [changed.item], state)
 
+    def _advance(self) -> None:
+        """Hold the next free item, and draw more if other tabs have used up this round."""
+        if self.done == self._size:
+            return
+        self._hold_next()
+        if self.shown is None and self._is_short:
+            self._round = draw_round(
+                self._store, self.axis, self._size, self._classifiers, self._window, for_tab=True
+            )
+            self._waiting = dict.fromkeys(self._round.ranks, self._round)
+            self._hold_next()
+            self._is_short = self.shown is not None
 
-def choices_of(connection: Connection, axis: Axis) -> dict[str, str]:
-    """The rubric's labels under today's names, then any other label in use."""
-    today = queries.renamings(connection, axis)
-    rubric = queries.rubric_of(connection, axis.name).get("labels", {})
-    used = labels_in_use(connection, axis) - {UNMATCHED}
-    choices: dict[str, tuple[str, str]] = {}
-    for written, description in [
-        *rubric.items(),
-        *((it, "") for it in sorted(used, key=label_key)),
-    ]:
-        name = today.get(label_key(written), written)
-        choices.setdefault(label_key(name), (name, description))
-    return dict(choices.values())
+    def _hold_next(self) -> None:
+        with self._store.write() as connection:
+            while (item := next(iter(self._waiting), None)) is not None:
+                if self._is_free(connection, item):
+                    break
+                del self._waiting[item]
+                self._is_short = True
+            tabs.hold(connection, self._round.id, item)
+        self._show(item)
 
+    def _is_free(self, connection: Connection, item: int) -> bool:
+        return tabs.is_free(connection, self._round.axis.id, self._round.id, item)
 
-def _draw_round(
-    connection: Connection, axis: Axis, evidence: Evidence, size: int, window: Window
-) -> list[int]:
-    earlier = draws.draws_of(connection, axis.id).groupby("item_id")["state"].last()
-    state = earlier.reindex(evidence.item_ids, fill_value=WAITING).to_numpy()
-    # An item whose label did not come from the queue is known already, and stands for itself.
-    known = ((evidence.label != 0) & (state != LABELLED)) | (state == LABELLED_ELSEWHERE)
-    pool = (evidence.items["text_id"] != 0).to_numpy() & ~known
-    if not pool.any():
-        return []
-    judged = np.zeros(len(pool), dtype=bool)
-    for classifier in evidence.classifiers.values():
-        judged[classifier.at] = True
-    ids, pull = evidence.item_ids[pool], pulls(evidence.disagree[pool], judged[pool])
-    drawn = pd.DataFrame(
-        {"item_id": ids, "pull": pull, "rank": lots(ids, axis.id) / pull, "state": state[pool]}
-    )
-    drawn = drawn.sort_values("rank", ignore_index=True)
-    waiting = np.flatnonzero(drawn["state"] == WAITING)
-    end = int(waiting[size]) if len(waiting) > size else len(drawn)
-    draws.add_round(
-        connection,
-        drawn[:end],
-        axis_id=axis.id,
-        last_item=int(evidence.item_ids.max()),
-        since=window.since,
-        until=window.until,
-        next_rank=float(drawn["rank"][end]) if end < len(drawn) else None,
-    )
-    draws.set_state(connection, axis.id, [], WAITING)  # Earlier labels may have gained in chance.
-    return [int(it) for it in drawn["item_id"].to_numpy()[waiting[:size]]]
+    def _show(self, item: int | None) -> None:
+        self.shown = item
+        # A kernel that restarts should find its item again, and not wait for the hold to expire.
+        atexit.unregister(self.release)
+        if item is not None:
+            atexit.register(self.release)

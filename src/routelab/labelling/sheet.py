@@ -19,17 +19,18 @@ from routelab.core.wording import count, listing
 from routelab.importers import cells
 from routelab.importers.tables import Table
 from routelab.labelling.display import for_reading
-from routelab.labelling.queue import Card, LabelQueue, as_known, choices_of
-from routelab.store import queries
+from routelab.labelling.rounds import Card, Round, as_known, choices_of
+from routelab.store import queries, tabs
 from routelab.store.draws import draws_of, note_imported_labels
 from routelab.store.labels import append_new_labels
 from routelab.store.names import Names
-from routelab.store.queries import Axis, Window
+from routelab.store.queries import Axis
 from routelab.store.renaming import check_name
 from routelab.store.schema import SKIPPED
 
 _COLUMNS = ("label", "text", "axis", "item")
-_KEY = re.compile(r"item-(\d{1,18})-[0-9a-f]{6}")
+_KEY = re.compile(r"(item-(\d{1,18})-[0-9a-f]{6})(?:-r(\d{1,9}))?")
+"""The item, then the round that the sheet was made from. Sheets of release 0.1.0 name no round."""
 _MOST_CELL_CHARS = 16_000  # Excel holds 32,767, and counts an emoji as two.
 _CUT_MARK = "\n[Only this preview was stored.]"
 _MOST_PROBLEMS_SHOWN = 10
@@ -41,10 +42,12 @@ class Imported:
     corrected: int = 0
     """New labels that replaced a different one."""
     superseded: int = 0
-    """Rows whose label had been corrected since, and stays so."""
+    """Rows whose item keeps another label, which it was given after the sheet was made."""
     blank: int = 0
     skipped: int = 0
     """Items now passed over, because one later in the queue has a label."""
+    conflicts: tuple[int, ...] = ()
+    """The lines of the superseded rows whose item was last labelled outside this sheet."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class _Filled:
     key: str
     axis: Axis
     names: list[str]
+    round_id: int
 
 
 def _key(item: int, public_id: str) -> str:
@@ -68,11 +72,14 @@ def check_new_sheet(path: Path) -> None:
         raise DataError(f"{path} exists, and may hold labels. Import it, or name another file.")
 
 
-def write_sheet(queue: LabelQueue, path: Path) -> None:
-    rows = [("", _shown(card), queue.axis, _key(card.item, card.id)) for card in queue.cards()]
+def write_sheet(drawn: Round, cards: Sequence[Card], path: Path) -> None:
+    rows = [
+        ("", _shown(card), drawn.axis.name, f"{_key(card.item, card.id)}-r{drawn.id}")
+        for card in cards
+    ]
     with replacing(path) as draft:
         if path.suffix.lower() == ".xlsx":
-            _write_workbook(rows, queue, draft)
+            _write_workbook(rows, drawn, draft)
         else:  # Without the mark at its start, Excel would not read the file as UTF-8.
             with draft.open("w", encoding="utf-8-sig", newline="") as file:
                 writer = csv.writer(file, quoting=csv.QUOTE_ALL)
@@ -83,7 +90,7 @@ def _shown(card: Card) -> str:
     return for_reading(card.text, _MOST_CELL_CHARS) + _CUT_MARK * card.cut
 
 
-def _write_workbook(rows: Sequence[tuple[str, ...]], queue: LabelQueue, path: Path) -> None:
+def _write_workbook(rows: Sequence[tuple[str, ...]], drawn: Round, path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.styles import Alignment
     from openpyxl.worksheet.datavalidation import DataValidation
@@ -91,7 +98,7 @@ def _write_workbook(rows: Sequence[tuple[str, ...]], queue: LabelQueue, path: Pa
     book = Workbook()
     sheet, rubric = book.active, book.create_sheet("Rubric")
     sheet.title, sheet.freeze_panes = "Queue", "A2"
-    choices = [("choice", "meaning"), *queue.choices.items()]
+    choices = [("choice", "meaning"), *drawn.choices.items()]
     for page, lines in ((sheet, [_COLUMNS, *rows]), (rubric, choices)):
         page.column_dimensions["A"].width, page.column_dimensions["B"].width = 24, 110
         for number, line in enumerate(lines, 1):
@@ -99,7 +106,7 @@ def _write_workbook(rows: Sequence[tuple[str, ...]], queue: LabelQueue, path: Pa
                 cell = page.cell(number, column, for_reading(value, 2 * _MOST_CELL_CHARS) or None)
                 cell.data_type, cell.number_format = "s", "@"  # Text, even if it begins with "=".
                 cell.alignment = Alignment(wrap_text=True, vertical="top")
-    if queue.choices and rows and not queue.takes_several:
+    if drawn.choices and rows and not drawn.takes_several:
         menu = DataValidation(
             type="list", formula1=f"Rubric!$A$2:$A${len(choices)}", allow_blank=True
         )
@@ -118,20 +125,24 @@ def read_sheet(
     if not filled:
         return Imported(blank=blank)
     rows, now = _offered(connection, path, filled, new_labels), times.now()
-    # A label with no time cannot repeat one that was taken back, so an item with none gets a time.
-    labelled_at = np.full(len(rows), np.nan)
     axes = {row.axis for row in filled}
-    for axis in axes:
-        held = queries.current_labels(connection, axis, Window())["item_id"]
-        labelled_at[(rows["axis_id"] == axis.id) & ~rows["item_id"].isin(held)] = now
-    appended = append_new_labels(
-        connection, rows.assign(source=source, labelled_at=labelled_at, chance=np.nan), now
+    standing = pd.concat(
+        tabs.standing_labels(connection, axis.id, rows["item_id"].unique()) for axis in axes
     )
+    held = rows[["item_id", "axis_id"]].merge(standing, how="left")
+    # A sheet may correct its own labels, but not one that was given elsewhere while it was out.
+    is_others = held["id"].notna() & (held["round_id"] != rows["round_id"])
+    conflicts = tuple(rows["line"][is_others & (held["value_id"] != rows["value_id"])].tolist())
+    # A label with no time cannot repeat one that was taken back, so an item with none gets a time.
+    labelled_at = np.where(held["id"].isna(), now, np.nan)
+    own = rows.assign(source=source, labelled_at=labelled_at, chance=np.nan)[~is_others]
+    appended = append_new_labels(connection, own, now)
     skipped_before = _skipped(connection, axes)
-    note_imported_labels(connection, rows.assign(is_new=appended.is_new), is_sheet=True)
+    is_new = rows.index.isin(own.index[appended.is_new])
+    note_imported_labels(connection, rows.assign(is_new=is_new), is_sheet=True)
     skipped = len(_skipped(connection, axes) - skipped_before)
-    new = int(appended.is_new.sum())
-    return Imported(new, appended.corrected, appended.superseded, blank, skipped)
+    superseded = appended.superseded + len(conflicts)
+    return Imported(int(is_new.sum()), appended.corrected, superseded, blank, skipped, conflicts)
 
 
 def _skipped(connection: Connection, axes: set[Axis]) -> set[tuple[int, int]]:
@@ -172,7 +183,9 @@ def _filled_rows(
         else:
             names = decode_set(value) if axis in SET_AXES else [value]
             names = [check_name(it, axis) for it in names]
-            filled.append(_Filled(line, int(found[1]), key, axes[axis], names))
+            filled.append(
+                _Filled(line, int(found[2]), found[1], axes[axis], names, int(found[3] or 0))
+            )
     return filled, blank
 
 
@@ -184,7 +197,7 @@ def _offered(
     choices = {axis: choices_of(connection, axis) for axis in {row.axis for row in filled}}
     renamed = {axis: queries.renamings(connection, axis) for axis in choices}
     stored, typos = Names(connection), []
-    offered: dict[tuple[int, int], tuple[int, int]] = {}
+    offered: dict[tuple[int, int], tuple[int, int, int]] = {}
     for row in filled:
         axis, known = row.axis, choices[row.axis]
         if row.key != _key(row.item, ids.get(row.item, "")):
@@ -199,7 +212,7 @@ def _offered(
         value = stored.label(
             axis.name, encode_set(written) if axis.name in SET_AXES else written[0]
         )
-        line, first = offered.setdefault((row.item, axis.id), (row.line, value))
+        line, first, _ = offered.setdefault((row.item, axis.id), (row.line, value, row.round_id))
         if first != value:
             raise DataError(f"{path}:{row.line}: line {line} gives the same item another label.")
     if typos:
@@ -209,5 +222,5 @@ def _offered(
         ]
         ending = f"Nothing was stored. Correct {count(len(typos), 'label')}, or give --new-labels."
         raise DataError("\n".join([*lines, ending]))
-    rows = [(*slot, value) for slot, (_, value) in offered.items()]
-    return pd.DataFrame(rows, columns=["item_id", "axis_id", "value_id"])
+    rows = [(*slot, *answer) for slot, answer in offered.items()]
+    return pd.DataFrame(rows, columns=["item_id", "axis_id", "line", "value_id", "round_id"])

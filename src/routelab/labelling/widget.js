@@ -273,14 +273,20 @@ class Labeller {
 
 export default {
   render({ model, el }) {
-    const labeller = new Labeller((message) => model.send(message));
-    const receive = (reply) => labeller.receive(reply);
+    // A reply reaches every view of the widget, and each view has items of its own.
+    const view = Math.random().toString(36).slice(2);
+    const labeller = new Labeller((message) => model.send({ ...message, view }));
+    const receive = (reply) => reply.view === view && labeller.receive(reply);
+    const close = () => model.send({ action: "close", view });
+    window.addEventListener("pagehide", close);
     model.on("msg:custom", receive);
     el.append(labeller.root);
     labeller.ask({ action: "show" });
     return () => {
       model.off("msg:custom", receive);
       labeller.stopTimers();
+      window.removeEventListener("pagehide", close);
+      close();
     };
   },
 };

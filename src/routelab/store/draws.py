@@ -29,8 +29,8 @@ def rounds_of(connection: Connection, axis_id: int) -> pd.DataFrame:
 
 
 def draws_of(connection: Connection, axis_id: int) -> pd.DataFrame:
-    query = select(draws, rounds.c.next_rank).join(rounds).where(rounds.c.axis_id == axis_id)
-    return fetch(connection, query.order_by(draws.c.id))
+    query = select(draws, *rounds.c["next_rank", "reached_rank"]).join(rounds)
+    return fetch(connection, query.where(rounds.c.axis_id == axis_id).order_by(draws.c.id))
 
 
 def skipped_items(connection: Connection, axis_id: int) -> "pd.Series[int]":
@@ -38,10 +38,12 @@ def skipped_items(connection: Connection, axis_id: int) -> "pd.Series[int]":
     return fetch(connection, query.where(draws.c.state == SKIPPED).distinct())["item_id"]
 
 
-def add_round(connection: Connection, drawn: pd.DataFrame, **round_: float | None) -> None:
-    """`drawn` has `item_id`, `pull`, `rank` and `state`."""
-    id_ = connection.scalar(rounds.insert().values(**round_).returning(rounds.c.id))
-    insert_frame(connection, draws, drawn.assign(round_id=id_))
+def add_round(connection: Connection, drawn: pd.DataFrame, **round_: float | None) -> int:
+    """`drawn` has `item_id`, `pull`, `rank` and `state`. Returns the round's id."""
+    insert = rounds.insert().values(**round_).returning(rounds.c.id)
+    round_id: int = connection.execute(insert).scalar_one()
+    insert_frame(connection, draws, drawn.assign(round_id=round_id))
+    return round_id
 
 
 def set_state(connection: Connection, axis_id: int, item_ids: Iterable[int], state: int) -> None:
@@ -57,7 +59,10 @@ def set_state(connection: Connection, axis_id: int, item_ids: Iterable[int], sta
 
 def _refresh_chances(connection: Connection, axis_id: int) -> None:
     drawn = draws_of(connection, axis_id)
-    waiting = drawn["rank"].where(drawn["state"] == WAITING).groupby(drawn["round_id"])
+    # An item that a tab left to another does not mark where labelling stopped. Otherwise one
+    # forgotten tab would take the weights from every label after it.
+    ahead = (drawn["state"] == WAITING) & (drawn["rank"] > drawn["reached_rank"].fillna(0))
+    waiting = drawn["rank"].where(ahead).groupby(drawn["round_id"])
     stop = waiting.transform("min").fillna(drawn["next_rank"]).fillna(np.inf)
     counts = (drawn["state"] == LABELLED) & (drawn["rank"] < stop)
     chance = pd.Series(chances(drawn["pull"].to_numpy(), stop.to_numpy())).where(counts)

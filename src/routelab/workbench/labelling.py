@@ -30,15 +30,19 @@ class LabellingMethods(Base):
     ) -> "LabelQueue":
         """A round of the labelling queue, favouring items on which `classifiers` disagree.
 
-        A notebook shows it as a widget. `source` records who is labelling.
+        A notebook shows it as a widget. `source` records who is labelling. Several may be open at
+        once: each gets items of its own.
         """
         from routelab.labelling.queue import LabelQueue
 
-        if not self._texts.shown:
-            raise DataError("Labelling shows prompts, and this workbench has include_text off.")
+        self._check_text_is_shown()
         return LabelQueue(
             self.store, axis, size, as_list(classifiers), window(since, until), source
         )
+
+    def _check_text_is_shown(self) -> None:
+        if not self._texts.shown:
+            raise DataError("Labelling shows prompts, and this workbench has include_text off.")
 
     def export_queue(
         self,
@@ -51,31 +55,33 @@ class LabellingMethods(Base):
         until: Moment | None = None,
     ) -> Summary:
         """Write a round of the queue as a .csv or .xlsx sheet, to be filled in from the top."""
+        from routelab.labelling.rounds import draw_round
         from routelab.labelling.sheet import check_new_sheet, write_sheet
 
         check_new_sheet(path := user_path(file))
-        queue = self.label(size, axis=axis, classifiers=classifiers, since=since, until=until)
+        self._check_text_is_shown()
+        drawn = draw_round(self.store, axis, size, as_list(classifiers), window(since, until))
+        items = list(drawn.ranks)
         facts = {
-            "axis": queue.axis,
-            "items": len(queue),
+            "axis": drawn.axis.name,
+            "items": len(items),
             "file": str(path),
-            "choices": list(queue.choices),
+            "choices": list(drawn.choices),
         }
-        if not len(queue):
+        if not items:
             return Summary(
                 "Queue",
-                f"No item with a text is left to label on {queue.axis}.",
+                f"No item with a text is left to label on {drawn.axis.name}.",
                 facts | {"file": None},
             )
-        shown = [card.item for card in queue.cards()]
-        write_sheet(queue, path)
-        unrecorded = record_copy(self.store, Kind.SHEET, path, shown)
+        write_sheet(drawn, drawn.cards(self.store, items), path)
+        unrecorded = record_copy(self.store, Kind.SHEET, path, items)
         sentence = (
-            f"Wrote {say.count(len(queue), 'item')} to {path}. Fill in the label column from the "
+            f"Wrote {say.count(len(items), 'item')} to {path}. Fill in the label column from the "
             f"top, as far as you like, then run `routelab label --import {shlex.quote(str(path))}`."
         )
-        notes = [f"The labels so far: {say.listing(queue.choices, 20)}."] if queue.choices else []
-        if queue.takes_several:
+        notes = [f"The labels so far: {say.listing(drawn.choices, 20)}."] if drawn.choices else []
+        if drawn.takes_several:
             notes.append("Put commas between an item's labels, and write [] for none.")
         return Summary("Queue", sentence, facts, [*notes, *unrecorded])
 
@@ -100,6 +106,12 @@ class LabellingMethods(Base):
             "items, so label in the order of the export and pass over few.": done.skipped,
         }
         notes = [remark.format(number) for remark, number in remarks.items() if number]
+        if done.conflicts:
+            notes.append(
+                "Someone else's label stays on these lines of the sheet: "
+                f"{say.listing(map(str, done.conflicts), 20)}. To change one, import a file with "
+                "the item's id and the label."
+            )
         return Summary("Queue", sentence, asdict(done), notes)
 
     def rename_label(self, old: str, new: str, *, axis: str | None = None) -> Summary:

@@ -42,7 +42,7 @@ class ReportingMethods(DataMethods):
                 print(
                     f"There is no {own.name} yet, so this notebook shows the sample in {DEMO_STORE}."
                 )
-                lab = cls.sample(user_path(DEMO_STORE))
+                lab = cls.sample()
                 lab._awaited_store = own
         lab._project = project
         return lab

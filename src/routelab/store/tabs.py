@@ -1,0 +1,53 @@
+"""What lets several labelling tabs share a queue: which item each shows, and who labelled what."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+from sqlalchemy import Connection, select
+
+from routelab.core import times
+from routelab.store.bulk import fetch_among
+from routelab.store.labels import HISTORY, current
+from routelab.store.schema import WAITING, draws, labels, rounds
+
+HOLD_MINUTES = 15
+"""How long other tabs pass over an item that one is showing. That tab may have been killed."""
+
+
+def held_items(connection: Connection, axis_id: int, other_than: int | None = None) -> set[int]:
+    """The items that tabs are showing, leaving out the tab of the round `other_than`."""
+    query = select(rounds.c.held_item).where(
+        rounds.c.axis_id == axis_id,
+        rounds.c.held_at > times.now() - HOLD_MINUTES * 60_000_000,
+        rounds.c.id != other_than,
+    )
+    return set(connection.scalars(query))
+
+
+def hold(connection: Connection, round_id: int, item: int | None) -> None:
+    """Record the item that a round's tab shows now, or that it shows none."""
+    held = {"held_item": item, "held_at": None if item is None else times.now()}
+    connection.execute(rounds.update().where(rounds.c.id == round_id).values(held))
+
+
+def is_free(connection: Connection, axis_id: int, round_id: int, item: int) -> bool:
+    """Whether an item still needs an answer, and no other tab is showing it."""
+    latest = select(draws.c.state).join(rounds).order_by(draws.c.id.desc()).limit(1)
+    state = connection.scalar(latest.where(rounds.c.axis_id == axis_id, draws.c.item_id == item))
+    return (
+        state == WAITING
+        and item not in held_items(connection, axis_id, other_than=round_id)
+        and standing_labels(connection, axis_id, [item]).empty
+    )
+
+
+def set_reached(connection: Connection, round_id: int, answered_ranks: Iterable[float]) -> None:
+    reached = max(answered_ranks, default=None)
+    connection.execute(rounds.update().where(rounds.c.id == round_id).values(reached_rank=reached))
+
+
+def standing_labels(connection: Connection, axis_id: int, item_ids: Iterable[int]) -> pd.DataFrame:
+    """The labels that count for these items. `round_id` is 0 if no tab or sheet is on record."""
+    query = HISTORY.add_columns(labels.c.round_id).where(labels.c.axis_id == axis_id)
+    history = fetch_among(connection, query, labels.c.item_id, item_ids)
+    return current(history).fillna({"round_id": 0})
