@@ -50,6 +50,8 @@ class PaidCalls:
         Look replies up after this begins: whoever had the turn before has stored theirs by then.
         """
         names, has_waited = [f"calls:{classifier.version}" for classifier in classifiers], False
+        if names:
+            self._store.check_writable()
         while True:
             with try_locks(self._store, names) as is_ours:
                 if is_ours:
