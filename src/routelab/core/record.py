@@ -51,6 +51,8 @@ class Record:
     """The chance that this item had of being labelled."""
     served: Served | None = None
     """Needs an id."""
+    any_source: bool = False
+    """The row does not say where its id comes from, so it may be that of any stored item."""
 
 
 def well_formed(text: str) -> str:

@@ -13,9 +13,11 @@ from routelab.core.progress import Progress
 from routelab.core.record import Record
 from routelab.importers import arbr, outcomes, request_bodies, semantic_router, switchyard
 from routelab.importers.arbiter.source import is_sqlite
+from routelab.importers.known_ids import KnownIds
 from routelab.importers.logs import Log
 from routelab.importers.rows import Findings, ImportOptions, RowReader
 from routelab.importers.tables import Row
+from routelab.importers.unfinished import OpenEnds
 from routelab.store import queries
 from routelab.store.database import Store
 from routelab.store.ingest import Ingest
@@ -36,8 +38,14 @@ def import_files(
         raise DataError(f"{store.name} is named both as the store and as a file to import.")
     findings = Findings()
     with fewer_collections(), store.write_or_create() as connection:
-        ingest, default_axis = Ingest(connection), _default_axis_now(connection)
+        open_ends, known_ids = OpenEnds(connection), KnownIds(connection)
         for path in paths:
+            if open_ends.take_back(path, options.encoding):
+                findings.note(
+                    f"{path}: a row that was half written at an earlier import is now replaced."
+                )
+        ingest, default_axis = Ingest(connection), _default_axis_now(connection)
+        for number, path in enumerate(paths, 1):
             if is_sqlite(path):
                 # It brings in the config and the classifiers, which tables do not need.
                 from routelab.importers.arbiter.importing import import_arbiter
@@ -45,9 +53,16 @@ def import_files(
                 import_arbiter(path, connection, ingest, options, findings, progress)
                 continue
             progress.start(f"Importing {path.name}")
-            records, from_gateway = _read(path, options, default_axis, findings, progress)
+            records, from_gateway = _read(
+                path, options, default_axis, findings, progress, open_ends
+            )
+            if not from_gateway:
+                records = known_ids.resolve(records, str(path), is_last=number == len(paths))
             ingest.add(records, str(path), from_gateway=from_gateway)
+            open_ends.file_added()
+        known_ids.check_order()
         counts = ingest.finish()
+        open_ends.remember()
     if counts["labels_with_no_item"]:
         findings.note(
             f"Labelled texts that no stored item has, and so were added as new: "
@@ -63,9 +78,11 @@ def _read(
     default_axis: Callable[[], str],
     findings: Findings,
     progress: Progress,
+    open_ends: OpenEnds,
 ) -> tuple[Iterator[Record], bool]:
     """The file's records, and whether a gateway wrote it."""
-    reader = RowReader(path, options, default_axis, findings, (*arbr.COLUMNS, *outcomes.COLUMNS))
+    others = (*arbr.COLUMNS, *outcomes.COLUMNS)
+    reader = RowReader(path, options, default_axis, findings, others, skip_unfinished=True)
     table = reader.table
     if switchyard.is_stderr(table.first_lines_of_log()):
         lines = switchyard.stderr_rows(table.lines())
@@ -75,7 +92,8 @@ def _read(
     rows = chain(top, rest)
     for row in (row for _, row in top if isinstance(row, dict)):
         if columns := outcomes.columns_in(row, options.columns):
-            return outcomes.records(reader, rows, columns), False
+            records = outcomes.records(reader, rows, columns)
+            return open_ends.watch(table, reader.our_names, records), False
         if switchyard.is_stats(row):
             raise DataError(
                 f"{path} is Switchyard's /v1/stats, which holds totals and no requests. "
@@ -87,7 +105,7 @@ def _read(
             if module.recognises(row):
                 log = Log(path, rows, options, findings, default_axis)
                 return module.records(log), module is not request_bodies
-    return reader.records(rows), False
+    return open_ends.watch(table, reader.our_names, reader.records(rows)), False
 
 
 def _counted(rows: Iterator[Row], progress: Progress) -> Iterator[Row]:

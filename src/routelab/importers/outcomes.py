@@ -38,6 +38,7 @@ def records(reader: RowReader, rows: Iterable[Row], columns: Mapping[str, str]) 
     seen: Counter[bytes] = Counter()
     readers = dict.fromkeys(columns.values(), _yes_or_no)
     for record, answers in reader.records_with(rows, readers):
+        record.any_source = False
         if record.id is None:
             stem = text_hash(record.text or "")[:8]
             seen[stem] += 1

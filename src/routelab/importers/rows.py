@@ -13,6 +13,7 @@ from routelab.core.record import Record
 from routelab.core.times import DateOrder
 from routelab.core.verdict import SET_AXES, UNMATCHED, Outcome, Verdict, label_key
 from routelab.importers import cells
+from routelab.importers.delimited import Unfinished, unfinished
 from routelab.importers.tables import Row, Table, column_key
 
 _ITEM_COLUMNS = ("id", "id_source", "text", "system", "session", "timestamp", "axis", "text_cut")
@@ -25,6 +26,7 @@ _VERDICT_COLUMNS = (
 COLUMNS = (*_ITEM_COLUMNS, *_LABEL_COLUMNS, *_VERDICT_COLUMNS)
 OUTCOME_AXES = ("weak_correct", "strong_correct")
 _NUMBER_COLUMNS = ("confidence", "latency_ms", "cost_usd", "score", "chance")
+_NAME_COLUMNS = ("classifier", "type", "verdict", "label", "axis", "outcome")
 _MAKE_A_VERDICT = frozenset({"classifier", "verdict", "probabilities"})
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _MOST_SHOWN_CHARS = 60
@@ -86,8 +88,14 @@ class RowReader:
         default_axis: Callable[[], str],
         findings: Findings,
         other_columns: Iterable[str] = (),
+        *,
+        skip_unfinished: bool = False,
     ) -> None:
-        """`other_columns` help to find the header of a table in another format."""
+        """`other_columns` help to find the header of a table in another format.
+
+        With `skip_unfinished`, a half-written last row is listed in `findings` and is no error.
+        """
+        self._skip_unfinished = skip_unfinished
         self._path = path
         self._options = options
         self._default_axis = default_axis
@@ -95,11 +103,15 @@ class RowReader:
         mapped = {column_key(ours): column_key(theirs) for ours, theirs in options.columns.items()}
         unmapped = {name: name for name in COLUMNS if name not in {*mapped, *mapped.values()}}
         self._sources = {ours: theirs for ours, theirs in (unmapped | mapped).items() if theirs}
+        self._id_source = self._sources.get("id_source")
         self._mapped = {theirs for theirs in mapped.values() if theirs}
         numeric = [self._sources[it] for it in _NUMBER_COLUMNS if it in self._sources]
         self.table = Table(
             path, {*self._sources.values(), *other_columns}, options.encoding, numeric
         )
+        self.table.names = [self._sources[name] for name in _NAME_COLUMNS if name in self._sources]
+        self.table.classifier = self._sources.get("classifier")
+        self.our_names = {theirs: ours for ours, theirs in self._sources.items()}
         self.label_source = options.label_source or path.name
         self._also_read: Mapping[str, Reader] = {}
         self._plans: dict[tuple[str, ...], list[tuple[str, str, Reader]]] = {}
@@ -112,7 +124,7 @@ class RowReader:
         self, rows: Iterable[Row], readers: Mapping[str, Reader]
     ) -> Iterator[tuple[Record, dict[str, Any]]]:
         """Each record, with the values of some more columns of its row."""
-        self._also_read = readers
+        self._also_read, has_rows = readers, False
         for line, row in rows:
             try:
                 if isinstance(row, str):
@@ -125,10 +137,20 @@ class RowReader:
                         raise _bad_cell(name, name, row[name], error) from None
                 yield self._record(line, row), more
             except _BadRowError as error:
-                if not self._options.skip_bad_rows:
-                    raise DataError(f"{self._path}:{line}: {error}.") from None
-                self._findings.skip(str(self._path), line, str(error))
+                problem = row if isinstance(row, str) else self._explain(line, error, has_rows)
+                is_excused = self._skip_unfinished and isinstance(problem, Unfinished)
+                if not (is_excused or self._options.skip_bad_rows):
+                    raise DataError(f"{self._path}:{line}: {problem}.") from None
+                self._findings.skip(str(self._path), line, problem)
+            has_rows = True
         self._review_columns()
+
+    def _explain(self, line: int, error: "_BadRowError", follows_rows: bool) -> str:
+        """A bad cell at the very end of a file may be the start of a good one."""
+        end = self.table.open_end
+        if follows_rows and end and end.row_line == line and error.column in (None, end.column):
+            return unfinished(str(error))
+        return str(error)
 
     def _record(self, line: int, row: dict[str, Any]) -> Record:
         plan = self._plans.get(shape := tuple(row)) or self._plan(shape)
@@ -152,6 +174,7 @@ class RowReader:
         )
         if record.id is None and record.text is None:
             raise _BadRowError("this row has neither a text nor an id")
+        record.any_source = self._options.source is None and self._id_source not in row
         label, value = get("label"), get("verdict")
         has_verdict = get("classifier") or value is not None or get("probabilities")
         if label is None and not has_verdict:
@@ -282,15 +305,17 @@ class RowReader:
 
 
 class _BadRowError(Exception):
-    pass
+    def __init__(self, problem: str, column: str | None = None) -> None:
+        super().__init__(problem)
+        self.column = column
 
 
 def _bad_cell(ours: str, theirs: str, cell: Any, error: ValueError) -> _BadRowError:
     if ours in ("text", "system", "rationale"):
-        return _BadRowError(f"{theirs} {error}")
+        return _BadRowError(f"{theirs} {error}", theirs)
     shown = str(cell)
     shown = shown if len(shown) <= _MOST_SHOWN_CHARS else shown[:_MOST_SHOWN_CHARS] + "…"
-    return _BadRowError(f'{theirs} "{shown}" {error}')
+    return _BadRowError(f'{theirs} "{shown}" {error}', theirs)
 
 
 def _read_key(cell: Any) -> str | None:

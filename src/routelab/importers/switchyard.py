@@ -14,6 +14,7 @@ from routelab.core.locations import user_path
 from routelab.core.record import Record, Served
 from routelab.core.verdict import MERGED, Outcome, Verdict, label_key
 from routelab.importers import cells, logs
+from routelab.importers.delimited import unfinished
 from routelab.importers.logs import Cells, Log, cell, count_in, name_in
 from routelab.importers.tables import Row
 
@@ -54,7 +55,9 @@ def stderr_rows(lines: Iterable[str]) -> Iterator[Row]:
     for number, written in enumerate(lines, 1):
         line = _COLOUR.sub("", written)
         start, end = _STDERR_LINE.match(line), _REQUEST_END.search(line)
-        if start and end:
+        if end and written[-1] not in "\r\n":
+            yield number, unfinished("it has no line break")
+        elif start and end:
             row = {key: quoted or bare for key, quoted, bare in _FIELD.findall(line, end.end())}
             yield number, row | {"ts": start[1], "model": row.get("selected_model")}
         elif start and "judge_model=" in line:

@@ -7,10 +7,10 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +20,7 @@ import orjson
 from routelab.core.errors import DataError
 from routelab.core.record import MAX_TEXT_CHARS
 from routelab.importers.cells import DecimalMark, decimal_mark, restore
+from routelab.importers.delimited import CutRows, unfinished
 
 FORMATS = {
     ".csv": "csv",
@@ -62,6 +63,18 @@ def format_of(path: Path) -> tuple[str, bool]:
     return kind, name.endswith(".gz")
 
 
+@dataclass(frozen=True)
+class OpenEnd:
+    """The last row of a CSV file that has no final line break. Its last cell may be cut."""
+
+    row_line: int
+    line: int
+    """The file's last line, which is later than `row_line` if a cell holds line breaks."""
+    text: str
+    """Of that line."""
+    column: str
+
+
 @dataclass
 class Table:
     path: Path
@@ -71,6 +84,14 @@ class Table:
     numeric: Collection[str] = ()
     decimal_mark: DecimalMark = None
     """Of a CSV file, set from the first rows of the `numeric` columns."""
+    names: Collection[str] = ()
+    """The columns whose few values repeat, so that one that was cut short stands out."""
+    classifier: str | None = None
+    """The one among them that names the classifier."""
+    open_end: OpenEnd | None = None
+    """Set when that row is reached."""
+    _unbroken: str | None = None
+    """The last line, once it has been read, if it has no line break."""
 
     def __iter__(self) -> Iterator[Row]:
         readers = {
@@ -86,6 +107,9 @@ class Table:
     def lines(self) -> Iterator[str]:
         with self._errors(), self.open_text() as file:
             yield from self._lines(file)
+
+    def is_csv(self) -> bool:
+        return FORMATS.get(self._suffix()) == "csv"
 
     def first_lines_of_log(self) -> list[str]:
         """Nothing if the name promises a table. Logs go by any name, and rotation adds to it."""
@@ -117,7 +141,8 @@ class Table:
         except UnicodeError:
             raise DataError(
                 f"{self.path} is not {self.encoding or 'UTF-8'} text. Save it as UTF-8, or name "
-                "its encoding, as in --encoding cp1252 or --encoding utf-16."
+                "its encoding, as in --encoding cp1252 or --encoding utf-16. A file that is still "
+                "being written may also end inside a character."
             ) from None
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
             cause = getattr(error, "strerror", None) or error
@@ -140,6 +165,8 @@ class Table:
             if len(line) >= MAX_LINE_CHARS:
                 raise DataError(f"{self.path} has a line of over {MAX_LINE_CHARS:,} characters.")
             yield line
+            if line[-1] not in "\r\n":
+                return  # What a writer adds now is the rest of this line, not a new one.
 
     def _csv(self) -> Iterator[Row]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_CHARS + 1))
@@ -158,12 +185,14 @@ class Table:
             if found is None:
                 return
             start, way = found
-            body = chain(top[start + 1 :], lines)
-            padded = f"{separators[way]} " in top[start]
-            reader = csv.reader(
-                body, delimiter=separators[way], strict=True, skipinitialspace=padded
+            header, padded = splits[start][way], f"{separators[way]} " in top[start]
+            split = partial(csv.reader, delimiter=separators[way], skipinitialspace=padded)
+            reader = split(self._noting_the_end(chain(top[start + 1 :], lines)), strict=True)
+            keys = [column_key(name) for name in header]
+            numbered = self._numbered(
+                reader, start + 2, keys, lambda after: split(islice(self.lines(), after, None))
             )
-            rows = self._under_header(splits[start][way], self._numbered(reader, start + 2))
+            rows = self._under_header(header, numbered)
             first = list(islice(rows, _ROWS_TO_TELL_BY))
             cells = (
                 row.get(it) for _, row in first if isinstance(row, dict) for it in self.numeric
@@ -173,17 +202,51 @@ class Table:
             self.decimal_mark = decimal_mark(filter(None, cells)) or by_default
             yield from chain(first, rows)
 
-    def _numbered(self, reader: Any, first: int) -> Iterator[tuple[int, Sequence[Any]]]:
-        line = first
+    def _noting_the_end(self, lines: Iterable[str]) -> Iterator[str]:
+        self._unbroken = self.open_end = None
+        for line in lines:
+            if line[-1] not in "\r\n":
+                self._unbroken = line
+            yield line
+
+    def _numbered(
+        self,
+        reader: Any,
+        first: int,
+        keys: Sequence[str],
+        rows_after: Callable[[int], Iterable[list[str]]],
+    ) -> Iterator[tuple[int, Sequence[Any] | str]]:
+        line, width = first, len(keys)
+        cut_rows = CutRows(keys, self.names, self.classifier, partial(rows_after, first - 1))
         try:
             for cells in reader:
-                yield line, [(restore(it) if it[0] == "'" else it) if it else None for it in cells]
+                problem, end = None, self._unbroken
+                if (len(cells) < width or end) and "".join(cells).strip() not in ("", _FENCE):
+                    problem = cut_rows.problem(cells, has_line_break=end is None)
+                    if end and not problem and len(cells) <= width:
+                        last_line = first + reader.line_num - 1
+                        self.open_end = OpenEnd(line, last_line, end, keys[len(cells) - 1])
+                row = [(restore(it) if it[0] == "'" else it) if it else None for it in cells]
+                yield line, problem or row
                 line = first + reader.line_num
         except csv.Error as error:
+            if self._unbroken and self._ends_inside_quotes(line, width, rows_after):
+                yield line, unfinished("it ends inside a quoted cell")
+                return
             raise DataError(
                 f"{self.path}:{line}: this row is not valid CSV ({error}). A quote inside a "
                 "quoted cell must be doubled, and each opening quote needs a closing one."
             ) from None
+
+    def _ends_inside_quotes(
+        self, line: int, width: int, rows_after: Callable[[int], Iterable[list[str]]]
+    ) -> bool:
+        """A quote that is never closed may instead have swallowed whole rows."""
+        is_open = sum(text.count('"') for text in islice(self.lines(), line - 1, None)) % 2
+        try:
+            return bool(is_open) and all(len(cells) != width for cells in rows_after(line))
+        except csv.Error:
+            return False
 
     def _find_header(self, splits: Sequence[Sequence[Sequence[str]]]) -> tuple[int, int] | None:
         """The line, and the way of splitting it, that look most like a header."""
@@ -213,7 +276,7 @@ class Table:
         return len({column_key(cell) for cell in cells if len(cell) < 200} & set(self.wanted))
 
     def _under_header(
-        self, header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any]]]
+        self, header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any] | str]]
     ) -> Iterator[Row]:
         keys = [column_key(name) for name in header]
         for key, count in Counter(keys).items():
@@ -222,6 +285,9 @@ class Table:
         named = max((index + 1 for index, key in enumerate(keys) if key), default=0)
         first_name = header[0] if header else None
         for line, cells in rows:
+            if isinstance(cells, str):
+                yield line, cells
+                continue
             if all(map(_is_blank, cells)):
                 continue
             if len(keys) > 1 and cells[0] == _FENCE and len(cells) == 1:
@@ -244,7 +310,11 @@ class Table:
                 try:
                     yield line, cells_of(_parse_line(text))
                 except json.JSONDecodeError as error:
-                    yield line, f"this line is not valid JSON ({error.msg}, column {error.colno})"
+                    problem = f"not valid JSON ({error.msg}, column {error.colno})"
+                    if line > 1 and text[-1] not in "\r\n" and text.lstrip().startswith("{"):
+                        yield line, unfinished(f"it is {problem}")
+                    else:
+                        yield line, f"this line is {problem}"
                 except (RecursionError, ValueError):
                     yield line, "this line is nested too deeply, or holds too long a number"
 

@@ -138,6 +138,10 @@ class IdWriter:
                 held = tuple(stored[name][1:])
                 if file is not None and text_id and held[0] not in (None, text_id) and not held[1]:
                     raise _two_texts(file, offer.line, name)
+                if (
+                    file is not None and text_id == held[0]
+                ):  # A preview that comes back is one still.
+                    details = (*held[:3], *details[3:])
                 if (filled := _filled_in(held, details)) == held:
                     continue
                 changed.append(dict(zip(("item", *_DETAILS), (offer.id, *filled), strict=True)))
