@@ -218,6 +218,49 @@ def test_the_copy_guard(description, copies):
     assert CopyGuard([*prompts, "请帮我把这段话翻译成英文"]).copies(description) is copies
 
 
+@pytest.mark.parametrize(
+    ("description", "copies"),
+    [
+        ("Refunds, such as the one for Maria Gonzalez.", True),
+        ("Refunds for gonzalez.", True),
+        ("Refunds for Okafor.", True),
+        ("Tomasz's kind of complaint.", True),
+        ("Messages from Priya.", True),
+        ("Messages from priya raman.", True),
+        ("Files of jsmith.", True),
+        ("About JOHN DOE.", True),
+        ("Жалобы, как у Ивана.", True),
+        ("Asks to write or fix SQL or Python, or for a refund.", False),
+        ("Questions about Stripe, Rust or a late parcel.", False),
+    ],
+)
+def test_the_copy_guard_knows_names(description, copies):
+    prompts = [
+        "Please refund Maria Gonzalez, and tell Dr. Okafor.",
+        "Tomasz says the parcel is late",
+        "hi, this is priya raman from accounts",
+        "open /home/jsmith/notes and bill JOHN DOE",
+        "Это письмо от Ивана",
+        "Write the SQL in Python for Stripe",
+        *(f"{verb} my python" for verb in ("fix", "run", "test")),
+    ]
+    assert CopyGuard(prompts, allowed=["Payments by Stripe."]).copies(description) is copies
+
+
+def test_a_name_from_the_prompts_reaches_no_diff(tmp_path, config):
+    rows = labelled()
+    for row in rows:
+        row["text"] += ", to Li Wu of Acme" * (row["label"] == "code")
+    provider = model("Mentions zpython, as Wu does.")
+    with Workbench(tmp_path / "names.db", progress=False) as lab:
+        lab.import_(write_rows(tmp_path / "names.jsonl", rows))
+        result = lab.tune_rubric(config, "llm", writer="writer", rounds=1, transport=provider)
+        keywords = lab.boundaries().snippet
+
+    assert (result.rejected, "Wu" in result.snippet) == (1, False)
+    assert "keywords" in keywords and "acme" not in keywords
+
+
 def test_variants_race_and_a_clear_loser_is_dropped(lab, config, tmp_path):
     development = parts_of(lab)["development"]
     path = write_config(tmp_path, {"good": GOOD, "bad": BAD}, "variants.yaml")

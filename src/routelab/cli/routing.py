@@ -14,6 +14,7 @@ from typer import Argument, Option
 
 from routelab.cli.common import SETTINGS, ConfigOption, Json, app, print_json, print_prose
 from routelab.core.errors import ConfigError, DataError
+from routelab.core.nesting import TOO_DEEP
 from routelab.core.request import MAX_BODY_BYTES
 from routelab.core.wording import count, printable
 
@@ -79,7 +80,9 @@ def _request_on_stdin() -> dict[str, object]:
         raise DataError("Give a prompt as an argument, or a chat request as JSON on stdin.")
     try:
         body = json.loads(given)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise DataError(f"The request is {TOO_DEEP}.") from None
+    except ValueError as error:
         raise DataError(f"The request on stdin is not valid JSON: {error}.") from None
     if not isinstance(body, dict):
         raise DataError('The request on stdin must be a JSON object with "messages".')

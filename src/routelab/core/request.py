@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from routelab.core.errors import DataError
+from routelab.core.nesting import TOO_DEEP, is_too_deep
 
 if TYPE_CHECKING:
     from functools import cached_property
@@ -53,7 +54,14 @@ class Request:
     as_sent: "Request | None" = None
     """The request before guardrails rewrote it, if any did."""
 
-    def __init__(self, body: Mapping[str, Any], headers: Mapping[str, str] = _NO_HEADERS) -> None:
+    def __init__(
+        self,
+        body: Mapping[str, Any],
+        headers: Mapping[str, str] = _NO_HEADERS,
+        *,
+        checked: bool = False,
+    ) -> None:
+        """`checked` says that the body is known to be within the limit on nesting."""
         turns = body.get("messages") if isinstance(body, (dict, Mapping)) else None
         if not isinstance(turns, list):
             raise DataError('A chat request needs "messages", a list.')
@@ -61,6 +69,8 @@ class Request:
             model = ""
         elif not isinstance(model, str):
             raise DataError('"model" must be a string.')
+        if not checked and is_too_deep(body):
+            raise DataError(f"The request is {TOO_DEEP}.")
         self.body, self.headers, self.model = body, headers, model
         self.turns: list[Any] = turns
 
@@ -71,7 +81,7 @@ class Request:
             for key, it in {**self.body, **fields}.items()
             if key not in fields or it not in (None, "")
         }
-        rewritten = Request(body, self.headers)
+        rewritten = Request(body, self.headers, checked=True)
         rewritten.format, rewritten.client = self.format, self.client
         rewritten.as_sent = sent = self.as_sent or self
         rewritten.effort, rewritten.has_tools = sent.effort, sent.has_tools
@@ -80,7 +90,9 @@ class Request:
 
     @classmethod
     def from_text(cls, text: str, system: str = "") -> Self:
-        request = cls({"messages": [{"role": "user", "content": text}], "system": system})
+        request = cls(
+            {"messages": [{"role": "user", "content": text}], "system": system}, checked=True
+        )
         request.text, request.system = text, system
         return request
 
@@ -97,7 +109,7 @@ class Request:
             for role, texts in (json.loads(conversation) if conversation else [("user", [text])])
         ]
         body = {"model": known.get("model"), "system": system, "messages": turns}
-        request = cls(body, known.get("headers", _NO_HEADERS))
+        request = cls(body, known.get("headers", _NO_HEADERS), checked=True)
         request.client = known.get("client", "")
         request.effort = known.get("effort")
         request.has_tools = known.get("tools", False)

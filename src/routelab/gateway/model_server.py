@@ -13,6 +13,7 @@ import orjson
 
 from routelab.config.loader import MODEL_FILE
 from routelab.core.errors import DataError, ModelError, suggest
+from routelab.core.nesting import TOO_DEEP
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
 from routelab.core.verdict import UNFAMILIAR, WEAK_CORRECT, label_key
@@ -94,9 +95,7 @@ class ModelServer(ReloadingApp[Served]):
             except DataError as error:
                 await exchange.refuse(HttpError(400, str(error)), _request_id())
             except (RecursionError, orjson.JSONEncodeError):
-                await exchange.refuse(
-                    HttpError(400, "the body is nested too deeply"), _request_id()
-                )
+                await exchange.refuse(HttpError(400, f"the body is {TOO_DEEP}"), _request_id())
             self.metrics.add("requests", exchange.status, exchange.path, "", "")
             self.metrics.observe(time.perf_counter() - exchange.started)
 

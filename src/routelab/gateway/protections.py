@@ -40,7 +40,7 @@ class SharedAcceptedConfig(AcceptedConfig):
     """The same for several workers. It may hold keys, so it is kept in shared memory."""
 
     def __init__(self) -> None:
-        self._memory = multiprocessing.get_context("spawn").Array("c", MAX_BYTES + 1)
+        self._memory: Any = multiprocessing.get_context("spawn").Array("c", MAX_BYTES + 1)
 
     @property
     def text(self) -> str:

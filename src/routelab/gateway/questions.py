@@ -11,6 +11,7 @@ from routelab.core.verdict import NOTHING_FITS, denial_of, label_key
 from routelab.learn.model import LocalModel, Prediction
 
 _ESCAPE_NAMES = frozenset({*NOTHING_FITS, "unknown", "none of the above"})
+_YES_OR_NO = frozenset({"yes", "no", "true", "false", "0", "1", *_ESCAPE_NAMES})
 _LISTED = re.compile(r"^- (.+?)(?:: (.*))?$", re.MULTILINE)
 _STANDS_FOR = re.compile(rf"{ESCAPE_DESCRIPTION} \(this means (.+)\)\.")
 
@@ -43,9 +44,30 @@ class Matcher:
             for name, axis in model.axes.items()
         }
 
-    def choice(self, name: str, options: Mapping[str, Any]) -> Match | None:
+    def choice(self, name: str, options: Mapping[str, Any], wording: str = "") -> Match | None:
         """The same options, whatever their order and case, give or take an escape."""
-        return self._only(name, [self._fit_choice(axis, options) for axis in self._axes])
+        axes = [
+            axis
+            for axis, labels in self._labels.items()
+            if not labels.keys() <= _YES_OR_NO or self._is_about(axis, name, options, wording)
+        ]
+        return self._only(name, [self._fit_choice(axis, options) for axis in axes])
+
+    def _is_about(self, axis: str, name: str, options: Mapping[str, Any], wording: str) -> bool:
+        """Any question may offer yes and no, so its name or its wording must tell which it is."""
+        taught = {
+            label_key(label): text for label, text in self._rubrics.get(axis, {}).items() if text
+        }
+        offered = {label_key(option): text for option, text in options.items()}
+        return (
+            label_key(name) == axis
+            or re.search(rf"(?<!\w){re.escape(axis)}(?!\w)", wording, re.IGNORECASE) is not None
+            or any(
+                offered.get(label) == text
+                for label, text in taught.items()
+                if label not in _ESCAPE_NAMES
+            )
+        )
 
     def score(self, name: str, levels: Sequence[Any]) -> Match | None:
         """A level is sent as its description, or as its name if it has none."""
@@ -99,16 +121,18 @@ class Matcher:
     def prompt(self, system: str) -> Match | None:
         """The options that an `llm` classifier lists, one to a line, after any list of its own."""
         lists = [found for part in system.split("\n\n") if (found := _LISTED.findall(part))]
-        return self._listed(lists[-1] if lists else []) or self._listed(_LISTED.findall(system))
+        return self._listed(lists[-1] if lists else [], system) or self._listed(
+            _LISTED.findall(system), system
+        )
 
-    def _listed(self, lines: Sequence[tuple[str, str]]) -> Match | None:
+    def _listed(self, lines: Sequence[tuple[str, str]], system: str) -> Match | None:
         options: dict[str, str] = {}
         for name, description in lines:
             if stands_for := _STANDS_FOR.fullmatch(description):
                 options[stands_for[1]] = ESCAPE_DESCRIPTION
             else:
                 options.setdefault(name, description)
-        return self.choice("", options)
+        return self.choice("", options, system)
 
     def _fit_choice(self, axis: str, options: Mapping[str, Any]) -> Match | None:
         labels, keys = self._labels[axis], {option: label_key(option) for option in options}

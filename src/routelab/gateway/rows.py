@@ -120,7 +120,9 @@ class RowMaker:
 def _facts(request: Request, headers: dict[str, str]) -> str:
     if not headers:
         return request.facts()
-    known = Request(request.body, {name: it[:MAX_NAME_CHARS] for name, it in headers.items()})
+    known = Request(
+        request.body, {name: it[:MAX_NAME_CHARS] for name, it in headers.items()}, checked=True
+    )
     known.client = request.client
     return known.facts(sorted(headers))
 

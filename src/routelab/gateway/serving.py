@@ -47,8 +47,8 @@ def serve_config(path: Path, store: str | None, host: str, port: int, workers: i
     opened = Store(gateway.store)
     # Reading takes no lock, so another program's long write cannot hold up the start.
     check = opened.read() if opened.path and opened.exists() else opened.write(create=True)
-    with closing(opened), check:
-        pass
+    with closing(opened), check as connection:
+        opened.require_utf8(connection)
     settings = {"config": str(path), "store": gateway.store, "host": host}
     _serve(gateway, settings, port, workers, f"{path}, recording to {opened.name}", accepted)
 

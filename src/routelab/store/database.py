@@ -104,6 +104,13 @@ class Store:
             with self._errors(), closing(self._open(create=False).raw_connection()) as connection:
                 connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    def require_utf8(self, connection: Connection) -> None:
+        """Raises StoreError unless the database can hold any prompt."""
+        if self.path is None:
+            from routelab.store.postgres import require_utf8
+
+            require_utf8(connection, self.name)
+
     def close(self) -> None:
         if self._engine is not None:
             self._engine.dispose()
@@ -198,6 +205,7 @@ class Store:
                 "PostgreSQL needs its driver. Install routelab with the extra [postgres]."
             ) from None
         url = self._url.set(drivername="postgresql+psycopg")
+        url = url.update_query_dict({"client_encoding": "utf8"})
         engine = create_engine(
             url, paramstyle="format", pool_pre_ping=True, isolation_level="REPEATABLE READ"
         )
@@ -220,6 +228,8 @@ class Store:
         revision = connection.scalar(query) if VERSION_TABLE in tables else None
         if revision is None and (tables or not may_create):
             raise StoreError(f"{self.name} is not a routelab store, so it was left untouched.")
+        if revision is None:
+            self.require_utf8(connection)
         if revision is not None and revision > REVISION:
             raise StoreError(
                 f"{self.name} has format {revision}, and this routelab reads up to {REVISION}. "

@@ -15,6 +15,7 @@ from routelab.config.editing import Verbatim, set_value, to_yaml
 from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
 from routelab.evaluation.intervals import Estimate, proportion
 from routelab.tuning.patches import extend_list, patch, without_threshold, written_at
+from routelab.tuning.proper_names import ProperNames
 from routelab.tuning.splits import Part
 
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|[^\W\d_]{3,}")
@@ -57,6 +58,10 @@ def suggest_keywords(evidence: Evidence, train: Part, check: Part) -> Iterator[K
     texts, others = lowered(train), lowered(check)
     terms = [terms_of(text) for text in texts]
     everywhere = Counter(term for held in terms for term in held)
+    names = ProperNames(
+        (item.request.text[:_CHARS_READ] for item in train.items),
+        allowed=map(evidence.vocabulary.name, set(train.truth.tolist())),
+    )
     for code in sorted(set(train.truth.tolist()) - {evidence.vocabulary.escape}):
         if label_key(label := evidence.vocabulary.name(code)) == UNMATCHED:
             continue
@@ -66,6 +71,7 @@ def suggest_keywords(evidence: Evidence, train: Part, check: Part) -> Iterator[K
             term
             for term, n in sorted(own.items(), key=lambda it: (-it[1], len(it[0]), it[0]))
             if n >= max(_FEWEST_HITS, _LEAST_PRECISION * everywhere[term])
+            and not names.found_in(term)
         ]
         covered, kept = np.zeros(len(texts), dtype=bool), 0
         for term in likely[: 5 * _MOST_KEYWORDS]:

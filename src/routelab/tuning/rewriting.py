@@ -14,6 +14,7 @@ from routelab.core.request import Request
 from routelab.core.verdict import Verdict
 from routelab.core.wording import printable, shorten
 from routelab.store.runs import StoredItem
+from routelab.tuning.proper_names import ProperNames
 from routelab.tuning.variants import Scorer, Variant
 
 _BRIEF = (
@@ -42,7 +43,10 @@ class Writer(FreeText):
 class CopyGuard:
     """A rubric goes into version control and to a provider with every call, so it may hold no one's words."""
 
-    def __init__(self, prompts: Iterable[str]) -> None:
+    def __init__(self, prompts: Iterable[str], allowed: Iterable[str] = ()) -> None:
+        """The words of `allowed`, which is the rubric as it stands, are not taken for names."""
+        prompts = list(prompts)
+        self._names = ProperNames(prompts, allowed)
         self._runs: set[int] = set()
         self._rare: set[str] = set()
         for prompt in prompts:
@@ -51,6 +55,8 @@ class CopyGuard:
             self._rare |= rare
 
     def copies(self, description: str) -> bool:
+        if self._names.found_in(description) or self._names.has_rare_pair(description):
+            return True
         runs, rare = _marks_of(description)
         return not (self._runs.isdisjoint(runs) and self._rare.isdisjoint(rare))
 

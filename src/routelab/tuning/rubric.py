@@ -49,7 +49,10 @@ class RubricTrial(Result):
         """The writer sees errors on the train part, and the development part decides what is kept."""
         scorer, read = self._scorer, self._current.classifier.read
         requests = [item.request for part in scorer.parts.values() for item in part.items]
-        guard = CopyGuard(text for it in requests for text in {it.text, read(it)})
+        guard = CopyGuard(
+            (text for request in requests for text in {request.text, read(request)}),
+            allowed=(f"{label} {text or ''}" for label, text in self.best.descriptions.items()),
+        )
         tried: Counter[str] = Counter()
         for number in range(1, rounds + 1):
             if scorer.trial.stopped or not await scorer.ask(self.best, "train"):
