@@ -7,7 +7,9 @@ from contextlib import closing
 import pytest
 
 from routelab.classifiers.stack import ClassifierStack
+from routelab.config.loader import load_config
 from routelab.core.errors import DataError
+from routelab.importers.arbiter.profiles import declared_in
 from routelab.store import queries
 from tests.importers import arbiter_store as go
 from tests.importers.arbiter_store import CONFIG, ArbiterStore, write_traffic
@@ -170,3 +172,20 @@ def test_the_command_line_imports_and_compares(tmp_path):
     assert {pair["a"], pair["b"]} == {"topic", "questions"}
     refused = cli("import", tmp_path / "lab.db", "--store", tmp_path / "second.db")
     assert refused.code == 2 and "is a routelab store" in refused.err
+
+
+def test_a_partly_recorded_set_of_tags_is_left_for_run_to_complete(lab, tmp_path):
+    config = write_config(
+        tmp_path, CONFIG + "        vague: {axis: tags, type: noul, value: vague}\n"
+    )
+    prompt = declared_in(load_config(config))[-1]["prompt"]
+    with ArbiterStore(path := tmp_path / "a.db") as store:
+        parts = go.answered({"domain": ("code", 0.5), "tags": ("vague", 0.9)})
+        store.classifier(store.arrival(), parts, "b", go.DECIDER, prompt)
+    lab.import_(path, config=config)
+
+    assert "tags" in set(lab.verdicts(classifiers="questions")["axis"])
+    assert ClassifierStack.from_config(config).classifiers["questions"].version not in set(
+        lab.verdicts()["version"]
+    )
+    assert lab.run(config, "questions", dry_run=True).planned_calls == 1

@@ -10,7 +10,7 @@ from routelab.classifiers.llm import Llm
 from routelab.config.classifiers import DecisionsEntry, LlmEntry
 from routelab.config.loader import Config
 from routelab.core.hashing import version_hash
-from routelab.core.verdict import DEFAULT_AXIS, label_key
+from routelab.core.verdict import DEFAULT_AXIS, SET_AXES, label_key
 from routelab.importers.arbiter import prompts
 from routelab.importers.arbiter.content import PREVIEW_BYTES
 from routelab.importers.arbiter.prompts import Rubric
@@ -134,8 +134,12 @@ class Profiles:
         aimed = [it for it in of_kind if list(target) in it["targets"] or not any(target)]
         if proven := [it for it in aimed if it["prompt"].strip() == prompt.strip()]:
             return [
-                _named(it, (any(target) and it["version"]) or version, it["definition"]["rubrics"])
-                for it in proven
+                _named(
+                    declared,
+                    (any(target) and _own_version(declared)) or version,
+                    declared["definition"]["rubrics"],
+                )
+                for declared in proven
             ]
         if kind == DECISIONS:
             rubrics = prompts.decisions_rubrics(prompt) or {DEFAULT_AXIS: {}}
@@ -178,6 +182,20 @@ class Profiles:
             Profile(name, kind, version, {it: {"escape": answer} if it in unmatched else {}}, None)
             for it in dict.fromkeys(known) or [DEFAULT_AXIS]
         ]
+
+
+def partly_recorded(rubrics: dict[str, Rubric]) -> list[str]:
+    """Set axes with several yes-or-no questions, of which a rationale keeps only one."""
+    return [
+        axis
+        for axis, rubric in rubrics.items()
+        if axis in SET_AXES and rubric.get("kind") == "yes_no" and len(rubric["labels"]) > 1
+    ]
+
+
+def _own_version(declared: Declared) -> str | None:
+    """A part of an answer must not pass for the whole, or `run` would never ask for the rest."""
+    return None if partly_recorded(declared["definition"]["rubrics"]) else declared["version"]
 
 
 def _unnamed(kind: str, target: Target) -> str:

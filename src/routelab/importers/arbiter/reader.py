@@ -12,10 +12,9 @@ import orjson
 from routelab.core.progress import Progress
 from routelab.core.record import MAX_TEXT_CHARS, Record, Served
 from routelab.core.times import parse_time
-from routelab.core.verdict import SET_AXES
 from routelab.importers.arbiter import verdicts
 from routelab.importers.arbiter.content import Captured, is_cut, prompt_and_input
-from routelab.importers.arbiter.profiles import Profile, Profiles
+from routelab.importers.arbiter.profiles import Profile, Profiles, partly_recorded
 from routelab.importers.arbiter.rationale import DECISIONS, LLM, read_route, read_said
 from routelab.importers.arbiter.source import Ref, Row, Source
 from routelab.importers.cells import fast_time
@@ -189,15 +188,7 @@ class Reader:
 
     @property
     def partly_recorded_axes(self) -> list[str]:
-        """Set axes with several yes-or-no questions, of which a rationale keeps only one."""
-        return sorted(
-            {
-                axis
-                for profile in self.used
-                for axis, rubric in profile.rubrics.items()
-                if axis in SET_AXES and rubric.get("kind") == "yes_no" and len(rubric["labels"]) > 1
-            }
-        )
+        return sorted({axis for profile in self.used for axis in partly_recorded(profile.rubrics)})
 
 
 def _served(row: Row, captured: Captured | None) -> Served:
