@@ -21,6 +21,8 @@ def cost_of(usage: Usage, row: CatalogRow | None) -> float | None:
         return usage.reported_cost
     if row is None:
         return None
+    if row.long_context:
+        row = _priced_for(usage, row)
     plain = row.input_cost_per_mtok
     read, write = row.cache_read_cost_per_mtok, row.cache_write_cost_per_mtok
     total = 0.0
@@ -36,3 +38,13 @@ def cost_of(usage: Usage, row: CatalogRow | None) -> float | None:
             return None
         total += tokens * price
     return total / 1e6
+
+
+def _priced_for(usage: Usage, row: CatalogRow) -> CatalogRow:
+    """The row with the prices of a prompt this long. One that a step leaves out stays as it was."""
+    prompt = (usage.input_tokens or 0) + usage.cache_read_tokens + usage.cache_write_tokens
+    for step in sorted(row.long_context, key=lambda step: step.above_tokens):
+        if prompt > step.above_tokens:
+            prices = step.model_dump(exclude={"above_tokens"}, exclude_none=True)
+            row = row.model_copy(update=prices)
+    return row

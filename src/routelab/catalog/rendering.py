@@ -34,6 +34,8 @@ def _flow(value: Any) -> str:
     """JSON that every YAML reader takes the same way."""
     if isinstance(value, dict):
         return "{" + ", ".join(f'"{key}": {_flow(inner)}' for key, inner in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
     if isinstance(value, float):  # YAML 1.1 reads 1e-05 as text.
         return format(Decimal(repr(value)), "f").removesuffix(".0")
     # A downloaded list must not get to name an environment variable for the loader to fill in.

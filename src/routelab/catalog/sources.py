@@ -1,6 +1,7 @@
 """Upstream price lists, read into the catalog's units and vocabulary."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ _LITELLM_PRICES = {
     "cache_read_cost_per_mtok": "cache_read_input_token_cost",
     "cache_write_cost_per_mtok": "cache_creation_input_token_cost",
 }
+_LITELLM_LONG_CONTEXT = re.compile(r"\w+_above_([1-9]\d{0,5})k_tokens")
 _LITELLM_MODALITIES = {
     "image": ("supports_vision", "supports_image_input"),
     "file": ("supports_pdf_input",),
@@ -150,6 +152,7 @@ def _read_litellm(source: Source, entries: Fields, key: str) -> None:
     ]
     fields: Fields = {
         **{ours: _price(entry, theirs, per=10**6) for ours, theirs in _LITELLM_PRICES.items()},
+        "long_context": _litellm_long_context(entry) or None,
         # The list names only some modalities, so their absence does not mean text alone.
         "input_modalities": ["text", *beside_text] if beside_text else None,
         "max_input_tokens": _limit(entry, "max_input_tokens"),
@@ -159,12 +162,47 @@ def _read_litellm(source: Source, entries: Fields, key: str) -> None:
     _add(source, provider, key, fields)
 
 
+def _litellm_long_context(entry: Fields) -> list[Fields]:
+    sizes = {int(found[1]) for key in entry if (found := _LITELLM_LONG_CONTEXT.fullmatch(key))}
+    return _steps(
+        {
+            size * 1000: {
+                ours: _price(entry, f"{theirs}_above_{size}k_tokens", per=10**6)
+                for ours, theirs in _LITELLM_PRICES.items()
+            }
+            for size in sizes
+        }
+    )
+
+
+def _models_dev_long_context(cost: Fields) -> list[Fields]:
+    """`tiers` gives each step's real size, so it comes before the older `context_over_200k`."""
+    by_size = {}
+    for prices in map(_object, _typed(cost, "tiers", list) or []):
+        tier = _typed(prices, "tier", dict) or {}
+        if tier.get("type", "context") == "context" and (size := _limit(tier, "size")):
+            by_size[size] = prices
+    by_size = by_size or {200_000: _typed(cost, "context_over_200k", dict) or {}}
+    return _steps(
+        {
+            size: {ours: _price(prices, theirs) for ours, theirs in _MODELS_DEV_PRICES.items()}
+            for size, prices in by_size.items()
+        }
+    )
+
+
+def _steps(prices_by_size: dict[int, Fields]) -> list[Fields]:
+    stated = {size: _stated(prices) for size, prices in sorted(prices_by_size.items())}
+    return [{"above_tokens": size} | prices for size, prices in stated.items() if prices]
+
+
 def _read_models_dev_provider(source: Source, entries: Fields, provider: str) -> None:
     for key, entry in (_typed(_object(entries[provider]), "models", dict) or {}).items():
         try:
             cost = _typed(_object(entry), "cost", dict) or {}
             prices = {ours: _price(cost, theirs) for ours, theirs in _MODELS_DEV_PRICES.items()}
-            _add(source, provider, key, prices | _models_dev_capabilities(entry))
+            steps = {"long_context": _models_dev_long_context(cost) or None}
+            _add(source, provider, key, prices | steps | _models_dev_capabilities(entry))
         except _Undecodable as problem:
             _report(source, f"{provider}/{key}", problem)
 

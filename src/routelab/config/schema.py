@@ -101,6 +101,16 @@ class Alias(Section):
         return self
 
 
+class LongContextPrices(Section):
+    """For a whole call whose prompt, cached or not, has more than `above_tokens`."""
+
+    above_tokens: Annotated[int, Field(gt=0)]
+    input_cost_per_mtok: NonNegativeFloat | None = None
+    output_cost_per_mtok: NonNegativeFloat | None = None
+    cache_read_cost_per_mtok: NonNegativeFloat | None = None
+    cache_write_cost_per_mtok: NonNegativeFloat | None = None
+
+
 class CatalogRow(Section):
     provider: Name
     model: Name
@@ -108,6 +118,7 @@ class CatalogRow(Section):
     output_cost_per_mtok: NonNegativeFloat | None = None
     cache_read_cost_per_mtok: NonNegativeFloat | None = None
     cache_write_cost_per_mtok: NonNegativeFloat | None = None
+    long_context: list[LongContextPrices] = []
     latency_ms_p50: NonNegativeFloat | None = None
     input_modalities: list[Text] | None = None
     max_input_tokens: int | None = None

@@ -151,8 +151,9 @@ def _mentioned_models(config: Config) -> set[str | None]:
 
 
 def price_of(target: Target) -> float | None:
-    """Of a million tokens in and a million out."""
-    return cost_of(Usage(10**6, 10**6), target.catalog_row)
+    """Of a million tokens in and a million out, at the prices of a short prompt."""
+    price = cost_of(Usage(1, 1), target.catalog_row)
+    return None if price is None else round(price * 10**6, 10)
 
 
 def accepts(target: Target, modalities: frozenset[str]) -> bool:
