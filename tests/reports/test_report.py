@@ -83,26 +83,49 @@ def draft_of(folder, *names):
     folder.mkdir()
     for name in names:
         (folder / name).write_text(json.dumps({"cells": [], "metadata": {"routelab_report": True}}))
+    (folder / report.PAGE).write_text(page.document("Report", "", ""))
     sections = [{"notebook": name} for name in names]
     (folder / report.SUMMARY).write_text(json.dumps({"made_at": "", "sections": sections}))
     return folder
 
 
-def test_publishing_drops_the_last_reports_notebooks_and_nothing_else(tmp_path):
-    out = draft_of(tmp_path / "out", "a.ipynb", "quotes.ipynb")
+@pytest.fixture
+def publish(lab, tmp_path):
+    lab.import_(write_rows(tmp_path / "rows.jsonl", [{"text": "x", "label": "code"}]))
+    plan = report.ReportPlan([], Window(), {}, {}, False, 60)
+    return lambda draft, out: report.publish(lab.store, plan, draft, out)
+
+
+def test_publishing_drops_the_last_reports_notebooks_and_nothing_else(publish, tmp_path):
+    out = draft_of(tmp_path / "out", "a.ipynb", "quotes.ipynb", "mine.ipynb")
     write_notebook(out / "mine.ipynb")
-    report.publish(draft_of(tmp_path / "draft", "a.ipynb"), out)
-    assert sorted(it.name for it in out.iterdir()) == ["a.ipynb", "mine.ipynb", "summary.json"]
+    publish(draft_of(tmp_path / "draft", "a.ipynb"), out)
+    assert {file.name for file in out.iterdir()} == {
+        "a.ipynb",
+        "mine.ipynb",
+        "report.html",
+        "summary.json",
+    }
 
 
-@pytest.mark.parametrize("name", ["a.ipynb", "summary.json"])
-def test_a_users_file_is_not_overwritten(tmp_path, name):
+@pytest.mark.parametrize("name", ["a.ipynb", "summary.json", "report.html"])
+def test_a_users_file_is_not_overwritten(publish, tmp_path, name):
     (out := tmp_path / "out").mkdir()
     write_notebook(out / name)
     before = files_in(out)
     with pytest.raises(ReportError, match="left alone"):
-        report.publish(draft_of(tmp_path / "draft", "a.ipynb"), out)
+        publish(draft_of(tmp_path / "draft", "a.ipynb"), out)
     assert files_in(out) == before
+
+
+def test_the_nightly_job_leaves_a_users_index_alone(lab, tmp_path):
+    lab.import_(write_rows(tmp_path / "rows.jsonl", [{"text": "x", "label": "code"}]))
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/index.html").write_text("mine")
+    (job := tmp_path / "job.yaml").write_text("{out: site, notebooks: []}")
+    notes = lab.nightly(job).notes
+    assert (tmp_path / "site/index.html").read_text() == "mine"
+    assert "index.html is not routelab's" in " ".join(notes)
 
 
 def test_a_page_keeps_names_as_text_and_leaves_out_interactive_cells():

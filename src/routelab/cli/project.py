@@ -59,12 +59,9 @@ def demo(
 
 def _copy_missing(pairs: dict[Path, Path]) -> list[Path]:
     missing = [target for target in pairs if not target.exists()]
-    try:
-        for target in missing:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(pairs[target], target)
-    except OSError as error:
-        raise DataError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    for target in missing:
+        with replacing(target, private=False) as draft:
+            shutil.copyfile(pairs[target], draft)
     return missing
 
 

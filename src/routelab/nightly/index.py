@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from routelab.analysis.result import interval_of
+from routelab.core.errors import DataError
 from routelab.core.files import replacing
 from routelab.reports import page
 from routelab.reports.report import PAGE, read_summary
@@ -29,6 +30,8 @@ Points = list[tuple[date, float, float, float]]
 
 
 def write_index(folder: Path, last_run: dict[str, Any]) -> None:
+    if page.is_foreign(folder / INDEX):
+        raise DataError(f"{folder / INDEX} is not routelab's, so it was left alone.")
     nights = []
     for dated in sorted(folder.glob("????-??-??")):
         with suppress(ValueError, KeyError):  # A folder that is not a night's.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from html import escape
+from pathlib import Path
 from typing import Any
 
 from markdown_it import MarkdownIt
@@ -36,6 +37,11 @@ def document(title: str, about: str, body: str) -> str:
         f"<title>{escape(title)}</title><style>{_STYLE}</style></head><body>"
         f'<h1>{escape(title)}</h1><p class="about">{escape(about)}</p>\n{body}</body></html>\n'
     )
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether there is a file at `path` that `document` did not make."""
+    return path.exists() and f'content="{_POLICY}"'.encode() not in path.read_bytes()
 
 
 def finding(heading_html: str, text: str, alarm: bool = False) -> str:

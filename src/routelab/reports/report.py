@@ -158,19 +158,26 @@ def read_summary(folder: Path) -> dict[str, Any]:
     )
 
 
+def _is_ours(path: Path) -> bool:
+    if path.name == PAGE:
+        return not page.is_foreign(path)
+    return bool(read_summary(path.parent)) if path.name == SUMMARY else is_from_a_report(path)
+
+
 def publish(store: Store, plan: ReportPlan, draft: Path, folder: Path) -> list[str]:
     """Replace the report in `folder`, and nothing else that is there. Returns notes for the user."""
     folder.mkdir(0o700 if plan.include_text else 0o777, exist_ok=True)
     earlier = read_summary(folder)
     files = sorted(draft.iterdir(), key=lambda it: it.suffix != ".ipynb")
-    for held in (folder / it.name for it in files if it.name != PAGE):
-        if held.exists() and not (earlier if held.name == SUMMARY else is_from_a_report(held)):
+    for held in (folder / file.name for file in files):
+        if held.exists() and not _is_ours(held):
             raise ReportError(
                 f"{held} is not from a report, so it was left alone. Name another --out."
             )
     stale = {Path(it["notebook"]).name for it in earlier.get("sections", ())}
     for name in stale - {it.name for it in files}:  # One may quote prompts that this does not.
-        (folder / name).unlink(missing_ok=True)
+        if is_from_a_report(folder / name):
+            (folder / name).unlink()
     for file in files:
         target = folder / file.name
         if plan.include_text and not earlier.get("include_text") and target.exists():
