@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -14,6 +13,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.pool import StaticPool
 
 from routelab.core.errors import StoreError
+from routelab.core.files import scratch_folder
 from routelab.core.locations import user_path
 from routelab.store import read_only
 from routelab.store.schema import REVISION, VERSION_TABLE
@@ -293,12 +293,12 @@ def _has_our_header(path: Path) -> bool:
 @contextmanager
 def _draft_of(path: Path) -> Iterator[Store]:
     """A new, private store beside `path`, so that no one ever opens a half-made one."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.")
-    except OSError as error:
-        raise StoreError(f"Cannot create {path}: {error.strerror}.") from None
-    with folder, closing(Store(Path(folder.name, path.name))) as draft:
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(scratch_folder(path.parent))
+        except OSError as error:
+            raise StoreError(f"Cannot create {path}: {error.strerror}.") from None
+        draft = stack.enter_context(closing(Store(folder / path.name)))
         Path(draft.location).touch(mode=0o600)
         with closing(sqlite3.connect(draft.location)) as connection:
             connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")

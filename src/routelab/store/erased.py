@@ -87,9 +87,14 @@ class Erasures:
             if row.timestamp is None or row.timestamp < latest
         }
         by_text = self._cutoffs_by_text(filter(None, suspects.values()))
-        copies = {}
+        if not suspects:
+            return {}
+        copies, forgotten = {}, self._sessions
         for index, fingerprint in suspects.items():
             row = rows[index]
+            # Nearly every row of an import ends here.
+            if fingerprint not in by_text and row.session not in forgotten and row.served is None:
+                continue
             cutoffs = self._cutoffs_of_session(row)
             if by_session := by_text.get(fingerprint):
                 sessions = by_session if row.session is None else (row.session, None)
