@@ -26,7 +26,7 @@ def test_a_request_that_is_nested_too_deeply_is_refused(gateway):
     assert (ended.returncode, "250 levels" in ended.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("count", [1e200, 10**19, -5, "12", True, [1]])
+@pytest.mark.parametrize("count", [1e200, 10**19, float("nan"), float("inf"), -5, "12", True, [1]])
 def test_a_count_that_cannot_be_true_is_unknown(gateway, provider, monkeypatch, count):
     details = {"reasoning_tokens": count, "thinking_tokens": count}
     more = {"cost": count, "completion_tokens_details": details, "output_tokens_details": details}

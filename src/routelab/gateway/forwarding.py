@@ -27,8 +27,9 @@ from routelab.providers.translate import (
     translate_reply,
     translate_request,
 )
+from routelab.providers.translate.fields import loads
 from routelab.providers.transport import Reply, TransportError
-from routelab.providers.wire import error_text, headers_for, read_usage
+from routelab.providers.wire import dumps, error_text, headers_for, read_usage
 from routelab.routing.budgets import Budgets
 from routelab.routing.callers import ROUTING_FIELDS
 from routelab.routing.decision import Decision, RefusedError
@@ -213,10 +214,7 @@ class Forwarder:
     def _accept(
         self, reply: Reply, source: Format, client: Format, target: Target, answer: Answer
     ) -> None:
-        try:
-            parsed = orjson.loads(reply.body or b"")
-        except orjson.JSONDecodeError:
-            parsed = None
+        parsed = loads(reply.body or b"")
         name, status = target.provider_name, reply.status
         if (
             status < 300
@@ -227,9 +225,9 @@ class Forwarder:
                 answer.body = (
                     reply.body
                     if source == client
-                    else orjson.dumps(translate_reply(parsed, source, client))
+                    else dumps(translate_reply(parsed, source, client))
                 )
-            except BadReplyError as error:
+            except (BadReplyError, DataError) as error:
                 raise AttemptError(
                     502,
                     f'provider "{name}" sent a reply that cannot be read: {redact(target, str(error))}',
@@ -371,7 +369,7 @@ async def deliver(exchange: Exchange, body: bytes, request: Any, headers: Header
         await exchange.reply(200, body, headers)
         return
     try:
-        events = reply_as_stream(orjson.loads(body), exchange.format, request)
+        events = reply_as_stream(loads(body), exchange.format, request)
     except BadReplyError:
         raise HttpError(
             502, "the provider's reply cannot be turned into a stream", "provider_error"

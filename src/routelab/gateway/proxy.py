@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from routelab.classifiers.base import Classifier
 from routelab.config.classifiers import LocalEntry
 from routelab.config.loader import MODEL_FILE, Config, load_config, model_folder, parse_config
@@ -35,6 +33,7 @@ from routelab.gateway.upstream import Upstream
 from routelab.providers.client import Client
 from routelab.providers.targets import Target
 from routelab.providers.translate import BadReplyError, reply_message
+from routelab.providers.translate.fields import loads
 from routelab.routing.automatic import policy_path
 from routelab.routing.decision import Decision, RefusedError
 from routelab.routing.router import Router
@@ -250,7 +249,7 @@ class Gateway(ReloadingApp[Engine]):
         if not escalation.is_weak(answer.target):
             return
         try:
-            message = reply_message(orjson.loads(answer.body or b""), exchange.format)
+            message = reply_message(loads(answer.body or b""), exchange.format)
             escalates = await escalation.review(decision, message, engine.asker)
         except (BadReplyError, DataError):  # What the judge cannot be shown, it cannot fault.
             return

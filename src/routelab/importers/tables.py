@@ -18,6 +18,7 @@ from typing import IO, Any
 import orjson
 
 from routelab.core.errors import DataError
+from routelab.core.nesting import MAX_NESTING, TOO_DEEP, is_too_deep
 from routelab.core.record import MAX_TEXT_CHARS
 from routelab.importers.cells import DecimalMark, decimal_mark, restore
 from routelab.importers.delimited import CutRows, unfinished
@@ -308,15 +309,19 @@ class Table:
                 if text.isspace():
                     continue
                 try:
-                    yield line, cells_of(_parse_line(text))
+                    row = _parse_line(text)
+                    # A level takes two characters, so most lines are too short to need the check.
+                    yield line, _checked(row) if len(text) > 2 * MAX_NESTING else cells_of(row)
                 except json.JSONDecodeError as error:
                     problem = f"not valid JSON ({error.msg}, column {error.colno})"
                     if line > 1 and text[-1] not in "\r\n" and text.lstrip().startswith("{"):
                         yield line, unfinished(f"it is {problem}")
                     else:
                         yield line, f"this line is {problem}"
-                except (RecursionError, ValueError):
-                    yield line, "this line is nested too deeply, or holds too long a number"
+                except RecursionError:
+                    yield line, f"this row is {TOO_DEEP}"
+                except ValueError:
+                    yield line, "this line holds too long a number"
 
     def _json(self) -> Iterator[Row]:
         with self.open_text() as file:
@@ -332,9 +337,9 @@ class Table:
                 return
             raise DataError(f"{self.path}:{error.lineno}: not valid JSON ({error.msg}).") from None
         except (RecursionError, ValueError):
-            raise DataError(f"{self.path} is nested too deeply.") from None
+            raise DataError(f"{self.path} holds too long a number, or is {TOO_DEEP}.") from None
         for number, row in enumerate(document if isinstance(document, list) else [document], 1):
-            yield number, cells_of(row)
+            yield number, _checked(row)
 
     def _documents(self, text: str) -> Iterator[Row]:
         """Pages that were saved one after another into one file."""
@@ -347,7 +352,7 @@ class Table:
                 yield line, "from here to its end, the file is not valid JSON"
                 return
             for row in document if isinstance(document, list) else [document]:
-                yield line, cells_of(row)
+                yield line, _checked(row)
             line += text.count("\n", start.start(), position)
 
     def _parquet(self) -> Iterator[Row]:
@@ -418,6 +423,10 @@ def _parse_line(text: str) -> Any:
         pass
     # Slower, but it takes NaN and half an emoji, and keeps every digit of a very long number.
     return json.loads(text)
+
+
+def _checked(row: Any) -> dict[str, Any] | str:
+    return f"this row is {TOO_DEEP}" if is_too_deep(row) else cells_of(row)
 
 
 def cells_of(row: Any) -> dict[str, Any] | str:
