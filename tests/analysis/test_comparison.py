@@ -128,7 +128,8 @@ def test_a_merge_reaches_verdicts_and_their_probabilities(lab):
     lab.rename_label("bug", "code")
     lab.rename_label("code", "software")
     row = by_name(lab.calibration())["a"]
-    assert (row["accuracy"], row["mean_confidence"]) == pytest.approx((0.5, 0.8))
+    # The confidence is what a threshold would act on, and a router knows of no merge.
+    assert (row["accuracy"], row["mean_confidence"]) == pytest.approx((0.5, 0.5))
     assert row["nll"] == pytest.approx(-np.log([0.8, 0.2]).mean())
     assert row["brier"] == pytest.approx((0.08 + 1.28) / 2)
     assert list(lab.compare().confusion().columns) == ["chat", "software"]

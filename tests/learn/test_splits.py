@@ -1,6 +1,7 @@
 import numpy as np
 
-from routelab.learn.splits import assign_folds, find_groups, hold_out
+from routelab.learn.related import find_groups
+from routelab.learn.splits import assign_folds, hold_out
 from tests.learn.traffic import traffic
 
 LONG = (

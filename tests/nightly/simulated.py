@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.special import expit, ndtri
 
 from routelab.analysis.evidence import Evidence, Judged
+from routelab.analysis.related import RelatedItems
 from routelab.analysis.vocabulary import build_vocabulary
 from routelab.core.times import to_datetime
 from routelab.nightly.job import Baseline, Night
@@ -121,9 +122,10 @@ class World:
         chance = np.where(self.queued & (label != 0), self.chance[part], np.nan)
         vocabulary = build_vocabulary(LABELS, {}, LABELS, [], [])
         reach = np.full(n, self.queued)
-        evidence = Evidence(
-            Axis(1, "domain"), items, label, chance, reach, vocabulary, classifiers, None, []
-        )
+        related = RelatedItems(items["session"].to_numpy(), items["text_id"].to_numpy(), None)
+        contested = np.ptp([judged.answer for judged in classifiers.values()], axis=0) > 0
+        known = items, label, chance, reach, vocabulary, classifiers
+        evidence = Evidence(Axis(1, "domain"), *known, None, [], contested, lambda _: related)
         forwarded = pd.DataFrame({"at": np.arange(0), "troubled": np.zeros(0, dtype=bool)})
         age = number - self.night[part]
         traffic = Traffic([evidence], age, {}, MODELS, forwarded, lambda _: self._words)

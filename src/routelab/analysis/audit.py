@@ -16,7 +16,7 @@ from routelab.analysis.texts import Texts
 from routelab.config.editing import to_yaml
 from routelab.core import wording as say
 from routelab.core.preparation import Preparation
-from routelab.learn.splits import find_groups
+from routelab.learn.related import find_groups
 from routelab.store.runs import StoredItem
 
 if TYPE_CHECKING:

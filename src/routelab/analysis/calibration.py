@@ -45,9 +45,8 @@ class Scored:
 
 
 def scored_rows(evidence: Evidence, judged: Judged, sure: Sureness) -> Scored:
-    rows = np.flatnonzero(~np.isnan(sure.score))
-    has_label, design = evidence.labelled(judged.at[rows], judged.weight[rows])
-    rows = rows[has_label]
+    rows = np.flatnonzero(~np.isnan(sure.score) & (evidence.label[judged.at] != 0))
+    design = evidence.design_of_labels(judged.at[rows], judged)
     return Scored(
         judged,
         sure.source,

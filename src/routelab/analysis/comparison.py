@@ -15,14 +15,13 @@ from routelab.analysis.slices import slice_accuracy
 from routelab.analysis.texts import Texts
 from routelab.core import wording as say
 from routelab.evaluation.confusion import confusion
-from routelab.evaluation.intervals import holm, more_rows_needed
+from routelab.evaluation.intervals import Finding, finding, holm, more_rows_needed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 DEFAULT_TOLERANCE = 0.02
 VERDICT_COLUMNS = ("latency_ms", "cost_usd", "model_version_id")
-_SIGNIFICANCE = 0.05
 _MOST_RIVALS = 4
 _MOST_DISAGREEMENTS = 10_000
 
@@ -156,7 +155,7 @@ class Comparison(Result):
         if gap < 0:
             a, b, gap, low, high = b, a, -gap, -high, -low
         size = f"{say.points(gap)} points ({say.points(low)} to {say.points(high)}, n = {n:,})"
-        if row["p_value"] < _SIGNIFICANCE and low > 0:
+        if finding((gap, low, high), row["p_value"]) is Finding.BETTER:
             return f"{a} is better than {b} by {size}."
         if -tolerance < low and high < tolerance:
             return f"{a} and {b} are within {say.points(tolerance)} points of each other: {size}."

@@ -48,14 +48,14 @@ def load_sureness(connection: Connection, evidence: Evidence, judged: Judged) ->
     for places, blobs in queries.distributions(connection, judged.column("id")[stored]):
         rows, given = stored[places], unpack_many(blobs)
         p, row, code = given.probability, given.row, vocabulary.code_of[given.label_id]
+        # As `Verdict.sureness` has it. A router knows of no merge of labels, so none is made here.
+        top = np.maximum.reduceat(p, np.searchsorted(row, np.arange(len(rows))))
+        own = np.bincount(row, p * (given.label_id == judged.column("value_id")[rows][row]))
+        score[rows] = np.minimum(np.where(own > 0, own, top), 1)
         if vocabulary.has_synonyms:
             span = len(vocabulary.denied)
             cells, cell = np.unique(row * span + code, return_inverse=True)
             p, row, code = np.bincount(cell, p).astype(float), cells // span, cells % span
-        top = np.maximum.reduceat(p, np.searchsorted(row, np.arange(len(rows))))
-        # A score is rounded to a level, which need not be the likeliest one.
-        own = np.bincount(row, p * (code == judged.guess[rows][row]))
-        score[rows] = np.minimum(np.where(own > 0, own, top), 1)
         fits = vocabulary.is_right(code, truth[rows][row])
         of_truth[rows] = np.minimum(np.bincount(row, p * fits), 1)
         squared_error[rows] = np.maximum(np.bincount(row, p**2) - 2 * of_truth[rows] + 1, 0)

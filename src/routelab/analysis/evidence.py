@@ -1,8 +1,8 @@
 """All that a store knows about one axis, as arrays: items, their labels, and who said what."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sqlalchemy import Connection
 
+from routelab.analysis.related import RelatedItems, find_related
 from routelab.analysis.sampled import verdict_weights
 from routelab.analysis.vocabulary import Vocabulary, build_vocabulary
 from routelab.core.errors import DataError, suggest
@@ -60,6 +61,12 @@ class Evidence:
     classifiers: dict[str, Judged]
     merged: Judged | None
     notes: list[str]
+    contested: Flags
+    """The items on which any two classifiers disagree, whichever ones were asked for.
+
+    Label weights are fitted to these, so that a classifier has one accuracy in every command.
+    """
+    find_related: Callable[..., RelatedItems]
 
     @cached_property
     def item_ids(self) -> Ints:
@@ -67,14 +74,24 @@ class Evidence:
 
     @cached_property
     def disagree(self) -> Flags:
-        """The items on which two classifiers gave different answers."""
-        first = np.full(len(self.items), -1)
-        differs = np.zeros(len(self.items), dtype=bool)
-        for judged in self.classifiers.values():
-            held = first[judged.at]
-            differs[judged.at] |= (held >= 0) & (held != judged.answer)
-            first[judged.at] = np.where(held >= 0, held, judged.answer)
-        return differs
+        """The items on which two of `classifiers` gave different answers."""
+        answers = ((judged.at, judged.answer) for judged in self.classifiers.values())
+        return _disagreements(answers, len(self.items))
+
+    @cached_property
+    def related_labels(self) -> RelatedItems:
+        return self.find_related(np.flatnonzero(self.label))
+
+    @cached_property
+    def _related_traffic(self) -> RelatedItems:
+        return self.find_related(np.arange(len(self.items)))
+
+    def groups(self, at: Ints) -> Ints:
+        """A number for each of these labelled items, shared by those that a split keeps together."""
+        related = self.related_labels
+        if related.sample is not None:
+            related = self.find_related(at, all_texts=True)
+        return related.design(at, np.ones(len(at))).groups
 
     @cached_property
     def repeats_note(self) -> str | None:
@@ -99,8 +116,18 @@ class Evidence:
         return known[name or ""]
 
     def design(self, at: Ints, weight: Floats, strata: Ints | None = None) -> Design:
-        sessions, texts = (self.items[name].to_numpy()[at] for name in ("session", "text_id"))
-        return Design.of(weight, sessions, texts, strata=strata)
+        related = self.related_labels if self.label[at].all() else self._related_traffic
+        return related.design(at, weight, strata)
+
+    def design_of_labels(self, at: Ints, among: Judged | None = None) -> Design:
+        """For some of the labelled items, in the order given, each with its usual weight.
+
+        They speak for all items, or for those that the classifier `among` saw.
+        """
+        seen = among.at if among else np.arange(len(self.label))
+        has_label, design = self.labelled(seen, among.weight if among else np.ones(len(seen)))
+        labelled = seen[has_label]
+        return design if np.array_equal(at, labelled) else design.take(labelled.searchsorted(at))
 
     def labelled(self, at: Ints, weight: Floats) -> tuple[Flags, Design]:
         """Which of these items have labels, weighted so that they speak for all of them.
@@ -114,7 +141,7 @@ class Evidence:
         weights = (weight / np.where(drawn, chance, 1))[has_label]
         pool = self.in_reach[at] & (drawn | ~has_label)
         if (pool & drawn).any():
-            strata = np.where(pool, 1 + self.disagree[at], 0)
+            strata = np.where(pool, 1 + self.contested[at], 0)
             sizes = np.bincount(strata, weight * pool, 3).astype(float)
             sizes[0] = weights[strata[has_label] == 0].sum()
             if (fitted := fit_to_strata(weights, strata[has_label], sizes)) is not None:
@@ -151,17 +178,22 @@ def load_evidence(
     present = known.loc[np.unique(verdicts["classifier_id"])]
     picks = {name: list(ids) for name, ids in present.groupby("name", sort=False).groups.items()}
     styles = {name: index for index, name in enumerate(dict.fromkeys(known["name"]))}
-    if wanted:
-        picks = {name: queries.pick_classifiers(known, name) for name in wanted}
+    everyone = {str(name): _latest(verdicts, ids) for name, ids in picks.items()}
     vocabulary = _vocabulary(connection, axis, verdicts, labels, known)
     label, chance = np.zeros(len(items), dtype=np.int64), np.full(len(items), np.nan)
     at = items.index.get_indexer(pd.Index(labels["item_id"]))
     label[at], chance[at] = vocabulary.code_of[labels["value_id"]], labels["chance"]
 
+    contested = _contested(everyone, vocabulary, len(items))
+    if wanted:
+        chosen = {name: queries.pick_classifiers(known, name) for name in wanted}
+        everyone = {
+            name: everyone[name] if name in everyone else _latest(verdicts, ids)
+            for name, ids in chosen.items()
+        }
     gated = {name: it.get("gated", False) for name, it in queries.definitions(connection)}
     classifiers = {}
-    for position, (name, ids) in enumerate((str(name), ids) for name, ids in picks.items()):
-        rows = _latest(verdicts, ids)
+    for position, (name, rows) in enumerate(everyone.items()):
         if rows.empty:
             span = " in that time window" if window else ""
             raise DataError(f'"{name}" has no verdicts on {axis.name}{span}.')
@@ -171,6 +203,8 @@ def load_evidence(
                 int(trained_on.sum()), f"verdict of {name} is", f"verdicts of {name} are"
             )
             notes.append(f"{left_out} left out, since it was trained on those texts.")
+            at = rows["at"].to_numpy()
+            weight = _make_up_for(trained_on & ~np.isnan(chance[at]), weight, contested[at])
             rows, weight = rows[~trained_on].reset_index(drop=True), weight[~trained_on]
             if rows.empty:
                 continue
@@ -197,7 +231,45 @@ def load_evidence(
     skipped = items.index.intersection(pd.Index(skipped_items(connection, axis.id)))
     first = [vocabulary.note, _sampling_note(label, chance, in_reach), _skip_note(len(skipped))]
     notes = [*filter(None, first), *notes]
-    return Evidence(axis, items, label, chance, in_reach, vocabulary, classifiers, merged, notes)
+    return Evidence(
+        axis,
+        items,
+        label,
+        chance,
+        in_reach,
+        vocabulary,
+        classifiers,
+        merged,
+        notes,
+        contested,
+        partial(find_related, connection.engine, items),
+    )
+
+
+def _disagreements(answers: Iterable[tuple[Ints, Ints]], count: int) -> Flags:
+    """`answers` has, for each classifier, the positions of its items and what it said."""
+    first, differs = np.full(count, -1), np.zeros(count, dtype=bool)
+    for at, answer in answers:
+        held = first[at]
+        differs[at] |= (held >= 0) & (held != answer)
+        first[at] = np.where(held >= 0, held, answer)
+    return differs
+
+
+def _contested(latest: dict[str, pd.DataFrame], vocabulary: Vocabulary, count: int) -> Flags:
+    def answers(rows: pd.DataFrame) -> tuple[Ints, Ints]:
+        codes = np.where(rows["outcome"] <= ESCAPED, vocabulary.code_of[rows["value_id"]], 0)
+        fair = ~rows["in_sample"].to_numpy()
+        return rows["at"].to_numpy()[fair], codes[fair]
+
+    return _disagreements((answers(rows) for name, rows in latest.items() if name != MERGED), count)
+
+
+def _make_up_for(left_out: Flags, weight: Floats, contested: Flags) -> Floats:
+    """The queue favours contested items, so those that a model was not trained on are easier."""
+    strata = contested.astype(np.intp)
+    remaining = np.bincount(strata, weight * ~left_out, 2)
+    return weight * (np.bincount(strata, weight, 2) / np.where(remaining, remaining, 1))[strata]
 
 
 def _vocabulary(

@@ -11,8 +11,34 @@ from routelab.analysis.evidence import Evidence, Judged, both_saw
 from routelab.analysis.result import with_interval
 from routelab.evaluation.confusion import NO_ANSWER, macro_f1
 from routelab.evaluation.design import Design, Flags, Floats, Ints
-from routelab.evaluation.intervals import Paired, paired, proportion
+from routelab.evaluation.intervals import Estimate, Paired, paired, proportion
 from routelab.store.schema import DECLINED, ESCAPED, FAILED
+
+
+def accuracy(
+    evidence: Evidence, judged: Judged, within: Flags | None = None
+) -> tuple[Estimate, int]:
+    """A classifier's accuracy and its number of labels, on all items or on those `within`."""
+    rows = slice(None) if within is None else within[judged.at]
+    has_label, design = evidence.labelled(judged.at[rows], judged.weight[rows])
+    return proportion(judged.right[rows][has_label], design), len(design)
+
+
+def agreement(
+    evidence: Evidence, first: Judged, second: Judged, within: Flags | None = None
+) -> tuple[Estimate, int]:
+    """How often two classifiers gave the same answer, and on how many items that both saw."""
+    ours, theirs, weight = both_saw(first, second)
+    at = first.at[ours]
+    rows = slice(None) if within is None else within[at]
+    same = agree(first.answer[ours], second.answer[theirs])[rows]
+    return proportion(same, evidence.design(at[rows], weight[rows])), len(same)
+
+
+def agree(first: Ints, second: Ints) -> Flags:
+    """Two classifiers that both gave no answer do not agree."""
+    same: Flags = (first == second) & (first != 0)
+    return same
 
 
 def labelled_answers(evidence: Evidence, judged: Judged) -> tuple[Flags, Ints, Ints, Design]:
@@ -78,13 +104,12 @@ def score_pair(evidence: Evidence, first: Judged, second: Judged) -> tuple[dict[
     same = first.answer[ours] == second.answer[theirs]
     rows, design = evidence.labelled(at, weight)
     test = paired(first.right[ours][rows], second.right[theirs][rows], design, ~same[rows])
-    agreement = proportion(same & (first.answer[ours] != 0), evidence.design(at, weight))
     return {
         "a": first.name,
         "b": second.name,
         "n": len(design) if evidence.label.any() else len(at),
         "n_both": len(at),
-        **with_interval("agreement", agreement),
+        **with_interval("agreement", agreement(evidence, first, second)[0]),
         **dict(zip(("difference", "low", "high"), test.difference, strict=True)),
         "p_value": test.p_value,
         "p_value_uncorrected": test.p_value,

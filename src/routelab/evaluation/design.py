@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,29 @@ Flags = NDArray[np.bool_]
 
 TAIL = 0.025
 """Every interval is a 95% interval."""
+_MOST_SESSIONS_PER_TEXT = 10
+
+
+class DuplicateSample(NamedTuple):
+    """The near-duplicates among a random sample of the texts, where all are too many to search."""
+
+    families: Ints
+    """For each row, or 0 if its text is not in the sample."""
+    texts: Ints
+    share_of_pairs: float
+    """The probability that two given texts are both in the sample."""
+
+    def take(self, rows: Flags | Ints) -> "DuplicateSample":
+        return DuplicateSample(self.families[rows], self.texts[rows], self.share_of_pairs)
+
+    def products(self, terms: Floats) -> float:
+        """An estimate of the sum of products of `terms` over all pairs of near-duplicates."""
+        rows = np.flatnonzero(self.families)
+        within_families, within_texts = (
+            _square_of_sums(_renumber(groups[rows]), terms[rows])
+            for groups in (self.families, self.texts)
+        )
+        return max(within_families - within_texts, 0.0) / self.share_of_pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +49,20 @@ class Design:
     """Classes whose weights add up to their known size in the traffic."""
     unseen: float = 0.0
     """The size of a part of the traffic from which no row happened to be drawn."""
+    sample: DuplicateSample | None = None
 
     @classmethod
-    def of(cls, weights: Floats | int, *groupings: Ints, strata: Ints | None = None) -> Self:
+    def of(
+        cls,
+        weights: Floats | int,
+        *groupings: Ints,
+        strata: Ints | None = None,
+        sample: DuplicateSample | None = None,
+    ) -> Self:
         """`weights` may be a number of equal rows. A group numbered 0 is unknown, so stands alone."""
         held = np.ones(weights) if isinstance(weights, int) else weights
         numbered = (_renumber(_separate_unknown(groups)) for groups in groupings)
-        return cls(held, tuple(it for it in numbered if _has_repeats(it)), strata)
+        return cls(held, tuple(it for it in numbered if _has_repeats(it)), strata, 0.0, sample)
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -40,7 +70,12 @@ class Design:
     def take(self, rows: Flags | Ints) -> "Design":
         """Part of the sample. Its size in each stratum is not known, so it has none."""
         numbered = (_renumber(groups[rows]) for groups in self.groupings)
-        return Design(self.weights[rows], tuple(it for it in numbered if _has_repeats(it)))
+        groupings = tuple(groups for groups in numbered if _has_repeats(groups))
+        return Design(self.weights[rows], groupings, sample=self.sample and self.sample.take(rows))
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool(self.groupings or self.sample)
 
     @cached_property
     def total(self) -> float:
@@ -59,7 +94,7 @@ class Design:
         within = self.weights * (values - means[self.strata])
         # Stratum sizes are known for this traffic, but tomorrow's traffic will have others.
         alone = float(within @ within + sizes @ (means - mean) ** 2)
-        if not self.groupings:
+        if not self.has_repeats:
             return alone
         terms = self.weights * (values - mean)
         return (alone + self._repetition(terms)) * self._few_groups_factor
@@ -71,7 +106,7 @@ class Design:
         """Over groups, with the two-way correction of Cameron, Gelbach and Miller (2011)."""
         terms = self.weights * residuals
         alone = float(terms @ terms)
-        if not self.groupings:
+        if not self.has_repeats:
             return alone
         return (alone + self._repetition(terms)) * self._few_groups_factor
 
@@ -80,33 +115,29 @@ class Design:
         sums = [_square_of_sums(groups, terms) for groups in self.groupings]
         if len(sums) == 2:
             sums.append(sums[0] + sums[1] - _square_of_sums(self._cells, terms))
-        return max(max(sums) - float(terms @ terms), 0.0)
+        return max(max(sums, default=0) - float(terms @ terms), 0.0) + self._sampled_products(terms)
+
+    def _sampled_products(self, terms: Floats) -> float:
+        return self.sample.products(terms) if self.sample else 0.0
 
     def inflation(self, values: NDArray[Any]) -> float:
         """How many times larger repeats make the variance of the mean of `values`."""
-        alone = Design(self.weights, strata=self.strata).spread(values) if self.groupings else 0
+        alone = Design(self.weights, strata=self.strata).spread(values) if self.has_repeats else 0
         return max(self.spread(values) / alone, 1.0) if alone > 1e-12 else 1.0
 
     @cached_property
     def unit(self) -> float:
         """The weight of the group that a typical item is in: what one more surprise would weigh."""
         squares = [_square_of_sums(groups, self.weights) for groups in self.groupings]
-        return max(max([float(self.weights @ self.weights), *squares]) / self.total, self.unseen)
+        largest = max([float(self.weights @ self.weights), *squares])
+        return max((largest + self._sampled_products(self.weights)) / self.total, self.unseen)
 
     @cached_property
     def groups(self) -> Ints:
         """One number for each row, shared by all rows that a session or a text links."""
-        if len(self.groupings) < 2:
-            return self.groupings[0] if self.groupings else np.arange(len(self))
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
-        first, second = self.groupings
-        second = second + first.max() + 1
-        size = int(second.max()) + 1
-        links = coo_array((np.ones(len(self)), (first, second)), shape=(size, size))
-        components: Ints = connected_components(links, directed=False)[1]
-        return components[first]
+        if len(self.groupings) == 2:
+            return related_groups(*self.groupings)
+        return self.groupings[0] if self.groupings else np.arange(len(self))
 
     @cached_property
     def _cells(self) -> Ints:
@@ -123,6 +154,26 @@ class Design:
 
         rows = self.total**2 / float(self.weights @ self.weights)
         return penalty(self.total / self.unit) / penalty(rows)
+
+
+def related_groups(sessions: Ints, texts: Ints) -> Ints:
+    """A number for each row, shared by all rows that a session or a text links."""
+    sessions, texts = (np.unique(numbers, return_inverse=True)[1] for numbers in (sessions, texts))
+    count = len(texts)
+    # A stock text such as "continue" is in every session, and would chain them all into one.
+    sessions_of_text = np.bincount(np.unique(texts * count + sessions) // max(count, 1))
+    links = sessions_of_text[texts] <= _MOST_SESSIONS_PER_TEXT
+    return connected(texts[links], count + sessions[links], 2 * count)[texts]
+
+
+def connected(left: Ints, right: Ints, count: int) -> Ints:
+    """The component of each of `count` nodes, in the graph that has these edges."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    edges = coo_array((np.ones(len(left)), (left, right)), shape=(count, count))
+    components: Ints = connected_components(edges, directed=False)[1]
+    return components
 
 
 def _square_of_sums(groups: Ints, terms: Floats) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from routelab.evaluation.design import TAIL, Design, Flags
 
 Z = float(ndtri(1 - TAIL))
 POWER = 0.8
+SIGNIFICANCE = 2 * TAIL
 
 
 class Estimate(NamedTuple):
@@ -88,6 +90,23 @@ class Paired(NamedTuple):
     only_first: int
     only_second: int
     variance_per_row: float
+
+
+class Finding(StrEnum):
+    BETTER = "better"
+    WORSE = "worse"
+    UNCLEAR = "too close to call"
+
+
+def finding(difference: Sequence[float], p_value: float = 0.0) -> Finding:
+    """The one test of "better": the p-value and the interval of the difference must both say so.
+
+    `p_value` comes corrected for the number of comparisons. A mean of costs has none.
+    """
+    _, low, high = difference
+    if p_value < SIGNIFICANCE and (low > 0 or high < 0):
+        return Finding.BETTER if low > 0 else Finding.WORSE
+    return Finding.UNCLEAR
 
 
 def paired(first: Flags, second: Flags, design: Design, disagree: Flags | None = None) -> Paired:

@@ -24,7 +24,8 @@ from routelab.learn.corpus import Corpus
 from routelab.learn.features import Features, build_features
 from routelab.learn.model import LocalModel, fingerprints
 from routelab.learn.reading import BODY, CLOSING, read
-from routelab.learn.splits import assign_folds, find_groups
+from routelab.learn.related import find_groups
+from routelab.learn.splits import assign_folds
 
 FOLDS = 5
 FEWEST_GROUPS = 50

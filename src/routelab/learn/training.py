@@ -23,7 +23,8 @@ from routelab.learn.encoder import DEFAULT_ENCODER, Encoder
 from routelab.learn.fitting import Fit, fit_axis
 from routelab.learn.model import LocalModel, fingerprints
 from routelab.learn.reading import read
-from routelab.learn.splits import find_groups, hold_out
+from routelab.learn.related import find_groups
+from routelab.learn.splits import hold_out
 from routelab.learn.targets import AxisData, as_values, check_data, truth_of
 
 __all__ = ["AxisData", "AxisReport", "Training", "learning_curve", "train_model"]
@@ -237,7 +238,7 @@ def _train_axis(
         coverage = float(np.average(answered, weights=plan.weights[held]))
         model.facts |= {"n_certify": n_certify, "error_bound": error_bound, "coverage": coverage}
 
-    rows_needed = _rows_needed(certificate, plan, max_error)
+    rows_needed = 0 if model.certified else _rows_needed(certificate, fit, plan, corpus, max_error)
     rows = np.concatenate([fit.rows, checked.rows])
     order = np.argsort(rows)
     values = fit.values + checked.values
@@ -293,12 +294,22 @@ def _estimate_threshold(fit: Fit, plan: _Plan, max_error: float) -> float:
     return threshold
 
 
-def _rows_needed(certificate: Certificate | None, plan: _Plan, max_error: float) -> int | None:
-    if certificate is None:
-        return max(int(np.ceil(fewest_rows(max_error) / plan.share)) - plan.n_groups, 1)
-    if certificate.rows_needed is None:
+def _rows_needed(
+    certificate: Certificate | None, fit: Fit, plan: _Plan, corpus: Corpus, max_error: float
+) -> int | None:
+    """Cross-validation saw more rows than any held-out part, so it tells whether more would help."""
+    rows, confidences, wrong = _judge(fit, plan)
+    validated = certify_threshold(
+        confidences, wrong, max_error, weights=plan.weights[rows], groups=corpus.groups[rows]
+    )
+    needed = (certificate or validated).rows_needed
+    if needed is None or (len(rows) and validated.rows_needed is None):
         return None
-    return int(np.ceil(certificate.rows_needed / plan.share))
+    if certificate is not None:
+        return int(np.ceil(needed / plan.share))
+    rows_per_group = sum(value is not None for value in plan.reference) / plan.n_groups
+    groups = fewest_rows(max_error) / plan.share - plan.n_groups
+    return max(int(np.ceil(groups * rows_per_group)), 1)
 
 
 def _notes(model: AxisModel, targets: Sequence[Any], corpus: Corpus) -> list[str]:

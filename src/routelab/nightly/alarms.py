@@ -10,6 +10,7 @@ from routelab.analysis.evidence import Judged
 from routelab.core import wording as say
 from routelab.evaluation.changes import NIGHTLY_LEVEL, p_of_excess, p_of_rise, rate
 from routelab.evaluation.design import Flags, Ints
+from routelab.evaluation.intervals import Estimate, proportion
 from routelab.nightly.gauges import ACCURACY, COVERAGE, NEW_INPUTS, Gauge
 from routelab.nightly.traffic import Traffic
 
@@ -28,7 +29,7 @@ class Series:
     """A gauge, summed by night. Nights are counted back from the watched one, which is 0."""
 
     def __init__(self, gauge: Gauge, age: Ints) -> None:
-        self.gauge, self._age = gauge, age[gauge.at]
+        self.gauge, self._item_age, self._age = gauge, age, age[gauge.at]
         values = gauge.hits ^ gauge.kind.inverted if gauge.amounts is None else gauge.amounts
         self._weights = np.bincount(self._age, gauge.design.weights)
         self._sums = np.bincount(self._age, gauge.design.weights * values)
@@ -41,6 +42,16 @@ class Series:
         total = self._weights[among].sum()
         return float(self._sums[among].sum() / total) if total else float("nan")
 
+    def figure(self, nights: range) -> tuple[Estimate, int]:
+        """What is quoted for those nights, and its n."""
+        gauge, rows = self.gauge, self.rows(nights)
+        if gauge.figure is not None:
+            return gauge.figure((self._item_age >= nights.start) & (self._item_age < nights.stop))
+        if gauge.amounts is not None:
+            return Estimate(self.mean(nights), np.nan, np.nan), int(rows.sum())
+        hits = gauge.hits[rows] ^ gauge.kind.inverted
+        return proportion(hits, gauge.design.take(rows)), len(hits)
+
     def alarm(self, nights: int, baseline: range, level: float) -> Alarm | None:
         gauge, kind = self.gauge, self.gauge.kind
         before = self.mean(baseline) if gauge.bound is None else gauge.bound
@@ -51,12 +62,16 @@ class Series:
         lately = rate(gauge.hits[recent], gauge.design.take(recent))
         if gauge.bound is None:
             p_value = p_of_rise(rate(gauge.hits[earlier], gauge.design.take(earlier)), lately)
-            change = f"went from {kind.shown(before)} to {kind.shown(now)}"
         else:
             p_value = p_of_excess(lately, gauge.bound)
-            change = f"was {kind.shown(now)}, against a bound of {kind.shown(before)},"
         if p_value > level:
             return None
+        (now, _, _), n = self.figure(range(nights))
+        if gauge.bound is None:
+            before = self.figure(baseline)[0].value
+            change = f"went from {kind.shown(before)} to {kind.shown(now)}"
+        else:
+            change = f"was {kind.shown(now)}, against a bound of {kind.shown(before)},"
         when = "last night" if nights == 1 else f"over the last {nights} nights"
         return {
             "kind": kind.name,
@@ -65,9 +80,9 @@ class Series:
             "nights": nights,
             "before": before,
             "now": now,
-            "n": lately.rows,
+            "n": n,
             "p_value": p_value,
-            "message": f"{gauge.subject}: {gauge.what} {change} {when} (n = {lately.rows:,}).",
+            "message": f"{gauge.subject}: {gauge.what} {change} {when} (n = {n:,}).",
             "advice": gauge.remark + kind.advice,
         }
 

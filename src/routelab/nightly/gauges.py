@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from routelab.analysis import scores
 from routelab.analysis.evidence import Evidence, Judged, both_saw
 from routelab.core import wording as say
 from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.design import Design, Flags, Floats, Ints
+from routelab.evaluation.intervals import Estimate
 from routelab.nightly.traffic import Traffic
 from routelab.store.schema import DECLINED
 
@@ -108,6 +111,8 @@ class Gauge:
     bound: float | None = None
     """If set, the share is held to this and not to the baseline's."""
     remark: str = ""
+    figure: Callable[[Flags], tuple[Estimate, int]] | None = None
+    """If set, it gives the figure to quote for some of the items, as `compare` would give it."""
 
 
 def gauges_of(traffic: Traffic) -> list[Gauge]:
@@ -130,7 +135,10 @@ def _on_axis(traffic: Traffic, evidence: Evidence) -> Iterator[Gauge]:
     busiest = sorted(evidence.classifiers.values(), key=lambda it: -len(it.at))
     for first, second in list(combinations(busiest, 2))[:_MOST_PAIRS]:
         subject = f"{first.name} and {_subject(evidence, second)}"
-        yield Gauge(AGREEMENT, subject, "agreement", *_differences(evidence, first, second))
+        # Failures and declines have gauges of their own, so only different answers are tested.
+        differences = _differences(evidence, first, second)
+        figure = partial(scores.agreement, evidence, first, second)
+        yield Gauge(AGREEMENT, subject, "agreement", *differences, figure=figure)
     # The merged answer is the one that routes.
     for judged in [evidence.merged] if evidence.merged else busiest[:1]:
         yield from _label_mix(evidence, judged)
@@ -143,7 +151,8 @@ def _subject(evidence: Evidence, judged: Judged) -> str:
 def _quality(evidence: Evidence, judged: Judged) -> Iterator[Gauge]:
     has_label, design = evidence.labelled(judged.at, judged.weight)
     subject, at, wrong = _subject(evidence, judged), judged.at[has_label], ~judged.right[has_label]
-    yield Gauge(ACCURACY, subject, "accuracy", at, wrong, design)
+    figure = partial(scores.accuracy, evidence, judged)
+    yield Gauge(ACCURACY, subject, "accuracy", at, wrong, design, figure=figure)
     if judged is evidence.merged:
         return
     score = judged.column("sureness")[has_label]

@@ -9,7 +9,6 @@ import pandas as pd
 from routelab.analysis.result import MOST_LINES, Result, interval_of, with_interval
 from routelab.core import times
 from routelab.core import wording as say
-from routelab.evaluation.intervals import proportion
 from routelab.nightly.alarms import LONGEST_SPAN, Series, changes, swapped_models
 from routelab.nightly.gauges import (
     ACCURACY,
@@ -67,18 +66,12 @@ class Watch(Result):
     def _readings(self) -> list[tuple[Gauge, dict[str, Any]]]:
         readings = []
         for series in self._series:
-            gauge, tonight = series.gauge, series.rows(_TONIGHT)
-            if not tonight.any():
+            gauge, (value, n) = series.gauge, series.figure(_TONIGHT)
+            if not n:
                 continue
-            value = (
-                proportion(gauge.hits[tonight] ^ gauge.kind.inverted, gauge.design.take(tonight))
-                if gauge.amounts is None
-                else (series.mean(_TONIGHT), np.nan, np.nan)
-            )
             named = {"kind": gauge.kind.name, "subject": gauge.subject, "what": gauge.what}
-            row = named | {"n": int(tonight.sum())} | with_interval("value", value)
-            row["baseline"] = series.mean(self._baseline)
-            row["n_baseline"] = int(series.rows(self._baseline).sum())
+            row = named | {"n": n} | with_interval("value", value)
+            (row["baseline"], _, _), row["n_baseline"] = series.figure(self._baseline)
             readings.append((gauge, row))
         return readings
 

@@ -118,6 +118,12 @@ def label_names(connection: Connection, axis: Axis | None = None) -> dict[int, s
     }
 
 
+def names_as_given(connection: Connection) -> dict[int, str]:
+    """The name under which each id came, which is the one that a router's rules saw."""
+    table = schema.label_names
+    return {id_: name for id_, name in connection.execute(select(table.c.id, table.c.name))}  # noqa: C416
+
+
 def model_versions(connection: Connection) -> dict[int, str]:
     return {id_: name for id_, name in connection.execute(select(schema.model_versions))}  # noqa: C416
 

@@ -55,6 +55,9 @@ class Passage:
     verdicts: dict[str, dict[str, Verdict]] = field(default_factory=dict)
     """By the key of their classifier, and by axis: those that the gateway got, else the latest."""
     labels: dict[str, str] = field(default_factory=dict)
+    """Under today's names. Verdicts keep the names that they came with."""
+    label_weight: float = 1.0
+    """One over the probability that it was labelled, where that is known."""
     asked: dict[int, float] = field(default_factory=dict)
     """By stored classifier, what the gateway paid to route it."""
     knows_system: bool = True
@@ -71,13 +74,20 @@ def has_pinned_requests(connection: Connection) -> bool:
 
 
 def passages(
-    connection: Connection, item_ids: Sequence[int], wanted: Mapping[int, str]
+    connection: Connection,
+    item_ids: Sequence[int],
+    wanted: Mapping[int, str],
+    *,
+    latest: bool = False,
 ) -> Iterator[Passage]:
-    """`wanted` gives a key to each stored classifier whose verdicts are needed."""
+    """`wanted` gives a key to each stored classifier whose verdicts are needed.
+
+    With `latest`, a verdict that a later run retried gives way, as it does in `compare`.
+    """
     reader = _Reader(connection, wanted)
     for batch in batches(item_ids, _ITEMS_AT_ONCE):
         found = reader.requests(batch)
-        reader.add_verdicts(found)
+        reader.add_verdicts(found, latest)
         reader.add_labels(found)
         yield from map(found.__getitem__, batch)
 
@@ -87,6 +97,7 @@ class _Reader:
         self._connection, self._wanted = connection, wanted
         self._axes = {axis.id: axis.name for axis in queries.list_axes(connection)}
         self._names = queries.label_names(connection)
+        self._given_names = queries.names_as_given(connection)
         self._models = queries.model_versions(connection)
         known = queries.classifiers(connection)
         self._merges = set(known.index[known["name"] == MERGED].tolist())
@@ -116,11 +127,11 @@ class _Reader:
             passage.knows_system = captured or system is not None
         return found
 
-    def add_verdicts(self, found: Mapping[int, Passage]) -> None:
-        names, live = self._names, set()
+    def add_verdicts(self, found: Mapping[int, Passage], latest: bool) -> None:
+        names, live = self._given_names, set()
         for row in rows_among(self._connection, _VERDICTS, verdicts.c.item_id, found):
             item, classifier, axis_id, judged_at, sampled, cost = row[:6]
-            if (slot := row[:3]) in live:
+            if (slot := row[:3]) in live and not latest:
                 continue
             passage = found[item]
             soon = (judged_at or 0) / 1e6 <= passage.at + _LIVE_SECONDS
@@ -150,6 +161,9 @@ class _Reader:
 
     def add_labels(self, found: Mapping[int, Passage]) -> None:
         if len(history := fetch_among(self._connection, HISTORY, labels.c.item_id, found)):
-            latest = current(history)[["item_id", "axis_id", "value_id"]]
-            for item, axis, value in latest.to_numpy().tolist():
+            latest = current(history)
+            for item, axis, value in latest[["item_id", "axis_id", "value_id"]].to_numpy().tolist():
                 found[item].labels[self._axes[axis]] = self._names[value]
+            drawn = latest.groupby("item_id")["chance"].max().dropna()
+            for item, probability in zip(drawn.index.tolist(), drawn.tolist(), strict=True):
+                found[item].label_weight = 1 / probability

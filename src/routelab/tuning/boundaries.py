@@ -82,8 +82,7 @@ class Boundaries(Result):
         )
         for (label, verdict), n in Counter(pairs).most_common(_MOST_BOUNDARIES):
             among = rows[truth == label]
-            weights = judged.weight[among] / np.nan_to_num(evidence.chance[judged.at[among]], nan=1)
-            design = evidence.design(judged.at[among], weights)
+            design = evidence.design_of_labels(judged.at[among], judged)
             share = proportion(judged.answer[among] == verdict, design)
             words = {
                 "words_for_label": self._separating(label, verdict),

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from routelab.analysis.result import with_interval
+from routelab.analysis.result import interval_of, with_interval
 from routelab.core import wording as say
 from routelab.core.errors import ModelError
 from routelab.core.preparation import Preparation
-from routelab.evaluation.intervals import paired, proportion
+from routelab.evaluation.intervals import finding, paired, proportion
 from routelab.learn.folder import check_destination
 from routelab.learn.model import LocalModel, fingerprints
 from routelab.store.database import Store
@@ -39,7 +39,7 @@ def beside_serving(store: Store, trained: "Trained", serving: LocalModel) -> lis
         )[axis]
         at = predicted.at[ours[fresh]]
         truth, vocabulary = evidence.label[at], evidence.vocabulary
-        design = evidence.design(at, 1 / np.nan_to_num(evidence.chance[at], nan=1))
+        design = evidence.design_of_labels(at)
         codes = np.array([vocabulary.find(str(it.value)) or 0 for it in said], dtype=np.int64)
         old = vocabulary.is_right(codes, truth)
         new = vocabulary.is_right(predicted.guess[ours[fresh]], truth)
@@ -56,14 +56,8 @@ def beside_serving(store: Store, trained: "Trained", serving: LocalModel) -> lis
 def describe(row: dict[str, Any]) -> str:
     if not row["n"]:
         return f"On {row['axis']} the two cannot be compared: no label is new to the serving model."
-    gap = say.points_range([row[f"difference{end}"] for end in ("", "_low", "_high")])
-    verdict = (
-        "too close to call"
-        if row["p_value"] >= 0.05
-        else "better"
-        if row["difference"] > 0
-        else "worse"
-    )
+    gap = say.points_range(interval_of(row, "difference"))
+    verdict = finding(interval_of(row, "difference"), row["p_value"])
     return (
         f"On {row['axis']} the candidate is {verdict}: {say.percent(row['candidate'])} against "
         f"{say.percent(row['serving'])}, a difference of {gap} points, "

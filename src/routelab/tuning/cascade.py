@@ -14,8 +14,7 @@ from routelab.config.editing import Verbatim, to_yaml
 from routelab.core import wording as say
 from routelab.evaluation import cascades
 from routelab.tuning.cascade_search import Goal, Search
-from routelab.tuning.patches import Step, as_cascade, patch, threshold_entry
-from routelab.tuning.threshold import changed_since
+from routelab.tuning.patches import as_cascade, patch
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,6 +38,7 @@ class Cascade(Result):
         self._judged, self.minimise = search.judged, search.minimise
         self._chosen, self._best, self.target = search.choose()
         self._held_out = search.cross_validate()
+        self._recommended, self._best_alone = map(self._as_served, (self._chosen, self._best))
         self.notes = [
             *evidence.notes,
             "A cascade's thresholds carry no bound on the error. `routelab tune threshold` certifies one.",
@@ -90,19 +90,7 @@ class Cascade(Result):
         return self._snippet
 
     def _change(self) -> str:
-        plan, stack = self._search.plans[self._chosen], self._stack
-        steps: list[Step] = []
-        stale: list[str] = []
-        for index, at in zip(plan.order, [*plan.thresholds, None], strict=True):
-            name = self._judged[index].name.partition("@")[0]
-            version, model_version = self._search.versions[index]
-            if stack is not None:
-                stale += filter(None, [changed_since(stack, name, version)])
-                version = stack.named(name).version
-            entry = threshold_entry(at, version, model_version) if at else None
-            if entry is None and self._judged[index].type == "local":
-                entry = {"at_least": 0.0}  # Else the model's own threshold would apply.
-            steps.append((name, entry))
+        steps, stack = self._search.steps(self._chosen), self._stack
         if stack is None:
             listed = [
                 {"name": Verbatim(name)}
@@ -112,23 +100,20 @@ class Cascade(Result):
             ]
             advice = "# Add these keys to the classifiers, in this order. --config gives a diff.\n"
             return advice + to_yaml(listed)
-        self.notes = [*self.notes, *(stale or self._caveats(stack, [name for name, _ in steps]))]
-        return "" if stale else patch(stack.config, as_cascade(stack, self._axis, steps))
+        if stale := self._search.stale(self._chosen):
+            self.notes = [*self.notes, *stale]
+            return ""
+        if self._search.needs_merge(self._chosen):
+            note = (
+                "This config has fallbacks, decisive matches or classifiers with several axes. The "
+                "recommendation's figures allow for them; the frontier shows plain chains."
+            )
+            self.notes = [*self.notes, note]
+        return patch(stack.config, as_cascade(stack, self._axis, steps))
 
-    def _caveats(self, stack: ClassifierStack, names: list[str]) -> list[str]:
-        """Where the merge may do other than the cascade that was measured."""
-        caveats = [
-            f"{it.name} has other axes too, so it may still run for those and overrule the cascade. "
-            "`routelab replay` shows what that does."
-            for it in stack.classifiers.values()
-            if (it in stack.merged or it.name in names) and it.name != names[0]
-            if self._axis in it.axes and len(it.all_axes) > 1
-        ]
-        return caveats + [
-            f"When {name} fails, {fallback} answers in its place, which these figures leave out."
-            for name in names
-            if (fallback := stack.named(name).fallback) and name in self._search.failing
-        ]
+    def _as_served(self, index: int) -> dict[str, Any]:
+        row: dict[Any, Any] = self.plans.iloc[index].to_dict()
+        return row | self._search.summary(index)
 
     def _spell(self, row: Any) -> str:
         steps = [
@@ -146,11 +131,7 @@ class Cascade(Result):
         return shown[self.minimise]
 
     def _conclude(self) -> str:
-        chosen, best, held = (
-            self.plans.iloc[self._chosen],
-            self.plans.iloc[self._best],
-            self._held_out,
-        )
+        chosen, best, held = self._recommended, self._best_alone, self._held_out
         aim = (
             ""
             if chosen["accuracy"] >= self.target - 1e-9
@@ -173,8 +154,7 @@ class Cascade(Result):
             "n": self._held_out["n"],
             "minimise": self.minimise,
             "target": self.target,
-            "recommendation": self.plans.iloc[self._chosen].to_dict()
-            | {"held_out": self._held_out},
+            "recommendation": self._recommended | {"held_out": self._held_out},
             "alone": self.plans[: len(self._judged)],
             "least_escalated": self.least_escalated(),
             "frontier": self.frame,

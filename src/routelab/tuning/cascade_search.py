@@ -11,6 +11,7 @@ from routelab.analysis.evidence import Evidence, Judged
 from routelab.analysis.result import with_interval
 from routelab.analysis.scores import mean_cost
 from routelab.classifiers.stack import ClassifierStack
+from routelab.config.loader import parse_config
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
 from routelab.core.verdict import FREE_TYPES, KEYWORD_TYPES, SET_AXES, denial_of
@@ -20,8 +21,10 @@ from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.evaluation.intervals import mean, paired, proportion
 from routelab.store import queries
-from routelab.store.schema import ESCAPED, FAILED
-from routelab.tuning.threshold import latest_version, usable_sureness
+from routelab.store.schema import ESCAPED
+from routelab.tuning.cascade_merge import is_plain_chain, run_merge
+from routelab.tuning.patches import Step, as_cascade, threshold_entry
+from routelab.tuning.threshold import changed_since, latest_version, usable_sureness
 
 MAX_CLASSIFIERS = 6
 _MOST_ROWS = 20_000
@@ -35,16 +38,25 @@ class Goal(NamedTuple):
     minimise: str | None
 
 
+class Run(NamedTuple):
+    """What one plan does with each item."""
+
+    right: Flags
+    escalated: Flags
+    prices: dict[str, Floats]
+
+
 class Search:
     def __init__(
         self, connection: Connection, evidence: Evidence, goal: Goal, stack: ClassifierStack | None
     ) -> None:
         self.judged, self._goal = list(evidence.classifiers.values()), goal
         _check(evidence, goal)
-        at = self._shared_rows(connection, evidence)
-        self._folds = folds_of(self._design.groups)
+        self._connection, self._evidence, self._stack = connection, evidence, stack
+        self._at = at = self._shared_rows(connection, evidence)
+        self._folds = folds_of(evidence.groups(at))
+        self._runs: dict[int, Run] = {}
         self._stages = [_stage(connection, evidence, it, at, stack) for it in self.judged]
-        self.failing = {it.name for it in self.judged if (it.column("outcome") == FAILED).any()}
         paid = np.array([it.type not in FREE_TYPES for it in self.judged])
         self.prices: dict[str, Floats] = {
             "cost": np.where(paid, [mean_cost(it) * 1000 for it in self.judged], 0.0),
@@ -109,7 +121,90 @@ class Search:
         # Of plans that cost the same, the shorter is easier to run.
         lengths = np.array([len(it.order) for it in self.plans])
         price = reached @ self.prices[self.minimise] + 1e-9 * lengths
-        return cascades.cheapest_reaching(accuracy, price, target), best, target
+        chosen = cascades.cheapest_reaching(accuracy, price, target)
+        if self.needs_merge(chosen) and self.needs_merge(best):
+            # In this config the chain may save nothing, so it must beat the best one alone there.
+            both = [self.summary(index, self._folds != without_fold) for index in (best, chosen)]
+            served = (np.array([row[key] for row in both]) for key in ("accuracy", self.minimise))
+            accuracy, price = served
+            chosen = (best, chosen)[cascades.cheapest_reaching(accuracy, price, target)]
+        return chosen, best, target
+
+    def steps(self, index: int) -> list[Step]:
+        """A plan's classifiers, each with the threshold to write into a config."""
+        plan, steps = self.plans[index], []
+        for position, at_least in zip(plan.order, [*plan.thresholds, None], strict=True):
+            name = self.judged[position].name.partition("@")[0]
+            version, model_version = self.versions[position]
+            if self._stack is not None:
+                version = self._stack.named(name).version
+            entry = threshold_entry(at_least, version, model_version) if at_least else None
+            if entry is None and self.judged[position].type == "local":
+                entry = {"at_least": 0.0}  # Else the model's own threshold would apply.
+            steps.append((name, entry))
+        return steps
+
+    def stale(self, index: int) -> list[str]:
+        """Why a plan's verdicts say nothing about the config's classifiers, if they do not."""
+        if self._stack is None:
+            return []
+        reasons = (
+            changed_since(self._stack, name, self.versions[position][0])
+            for position, (name, _) in zip(self.plans[index].order, self.steps(index), strict=True)
+        )
+        return list(filter(None, reasons))
+
+    def needs_merge(self, index: int) -> bool:
+        stack, axis = self._stack, self._evidence.axis.name
+        if stack is None or is_plain_chain(stack, axis):
+            return False
+        names = (self.judged[position].name for position in self.plans[index].order)
+        configured = all(name.partition("@")[0] in stack.classifiers for name in names)
+        return configured and not self.stale(index)
+
+    def run(self, index: int) -> Run:
+        """What a plan does once it is written into the config."""
+        if index not in self._runs:
+            plan = self.plans[index]
+            self._runs[index] = (
+                self._merged(index) if self.needs_merge(index) else self._chained(plan)
+            )
+        return self._runs[index]
+
+    def summary(self, index: int, rows: Flags | slice = slice(None)) -> dict[str, float]:
+        run, weights = self.run(index), self._design.weights[rows]
+        columns: dict[str, Any] = {"accuracy": run.right, "escalated": run.escalated, **run.prices}
+        return {
+            key: float(np.average(column[rows], weights=weights)) for key, column in columns.items()
+        }
+
+    def _chained(self, plan: cascades.Plan) -> Run:
+        right, reached = cascades.run_plan(plan, self._stages)
+        escalated = reached[1] if plan.thresholds else np.zeros(len(right), dtype=bool)
+        prices = {
+            key: np.where(reached, prices[list(plan.order), None], 0).sum(axis=0)
+            for key, prices in self.prices.items()
+        }
+        return Run(right, escalated, prices)
+
+    def _merged(self, index: int) -> Run:
+        assert self._stack is not None
+        steps, config = self.steps(index), self._stack.config
+        text = as_cascade(self._stack, self._evidence.axis.name, steps)
+        stack = ClassifierStack(parse_config(text, config.path))
+        merged = run_merge(self._connection, self._evidence, stack, self._at)
+        for position, judged in enumerate(self.judged):
+            if (name := judged.name.partition("@")[0]) in merged.asked:
+                merged.prices[name] = {
+                    key: np.where(merged.asked[name], prices[position], 0)
+                    for key, prices in self.prices.items()
+                }
+        others = [asked for name, asked in merged.asked.items() if name != steps[0][0]]
+        escalated = np.any([np.zeros(len(self._at), dtype=bool), *others], axis=0)
+        prices = {
+            key: np.sum([own[key] for own in merged.prices.values()], axis=0) for key in self.prices
+        }
+        return Run(merged.right, escalated, prices)
 
     def cross_validate(self) -> dict[str, Any]:
         """What choosing this way is worth on rows that had no say in the choice."""
@@ -117,11 +212,9 @@ class Search:
         right, alone, price = np.zeros(n, dtype=bool), np.zeros(n, dtype=bool), np.zeros(n)
         for fold in np.unique(self._folds).tolist():
             chosen, best, _ = self.choose(without_fold=fold)
-            plan, mine = self.plans[chosen], self._folds == fold
-            ends_right, reached = cascades.run_plan(plan, self._stages)
-            right[mine] = ends_right[mine]
-            alone[mine] = cascades.run_plan(self.plans[best], self._stages)[0][mine]
-            price[mine] = (self.prices[self.minimise][list(plan.order)] @ np.array(reached))[mine]
+            run, mine = self.run(chosen), self._folds == fold
+            right[mine], alone[mine] = run.right[mine], self.run(best).right[mine]
+            price[mine] = run.prices[self.minimise][mine]
         return {
             "n": n,
             **with_interval("accuracy", proportion(right, self._design)),
@@ -155,7 +248,7 @@ def _stage(
 ) -> cascades.Stage:
     sure, rows = usable_sureness(connection, evidence, judged), np.searchsorted(judged.at, at)
     score = np.where(np.isnan(sure.score), np.where(judged.answer != 0, 0.0, -np.inf), sure.score)
-    score[judged.column("confidence") <= 0] = -np.inf  # The merge takes no such answer.
+    score[judged.column("confidence") <= 0] = -np.inf
     # By value, since a local model's decline becomes an escape under a lower threshold.
     open_ended = {*judged.guess[judged.column("outcome") == ESCAPED].tolist()}
     open_ended.update(map(evidence.vocabulary.find, _denials(connection, evidence, judged, stack)))

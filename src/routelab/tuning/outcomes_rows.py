@@ -98,11 +98,14 @@ def stored_forecast(
     current, version, _ = latest_version(connection, judged)
     both, design = _labelled(outcomes, judged.at[current], judged.weight[current])
     at = judged.at[current][both]
-    yes = evidence.vocabulary.name(evidence.vocabulary.find("yes") or 0)
+    find = evidence.vocabulary.find
     wanted = {int(judged.column("classifier_id")[current][0]): judged.name}
     p_solve, steps = np.full(len(at), np.nan), np.zeros(len(at), dtype=np.int64)
-    for row, passage in enumerate(passages(connection, evidence.item_ids[at].tolist(), wanted)):
+    ids = evidence.item_ids[at].tolist()
+    for row, passage in enumerate(passages(connection, ids, wanted, latest=True)):
         said = passage.verdicts[judged.name]
+        options = said[WEAK_CORRECT].probabilities or [said[WEAK_CORRECT].value or ""]
+        yes = next((name for name in options if find(name) == find("yes")), "yes")
         p_solve[row] = said[WEAK_CORRECT].score_for(yes)
         if boundary := said.get(BOUNDARY):
             escaped = boundary.outcome is Outcome.ESCAPED

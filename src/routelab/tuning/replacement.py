@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from routelab.analysis import scores
 from routelab.analysis.evidence import Evidence, Judged
 from routelab.analysis.result import interval_of, with_interval
-from routelab.analysis.scores import mean_cost
 from routelab.core import wording as say
 from routelab.core.verdict import FREE_TYPES
 from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.certify import point_threshold
-from routelab.evaluation.design import Flags, Floats, Ints
-from routelab.evaluation.intervals import paired, proportion
+from routelab.evaluation.design import Design, Flags, Floats, Ints
+from routelab.evaluation.intervals import finding, paired, proportion
 from routelab.learn.training import AxisReport
 from routelab.tuning.training_set import AxisRows
 
@@ -44,7 +44,8 @@ def out_of_sample(rows: AxisRows, report: AxisReport, at: Ints, max_error: float
         wrong = ~evidence.vocabulary.is_right(guess, evidence.label[at])
         unfamiliar = report.declined & (report.confidences >= report.threshold)
         folds = folds_of(evidence.design(at, np.ones(len(at))).groups)
-        weights = 1 / np.nan_to_num(evidence.chance[at], nan=1)
+        weights = np.ones(len(at))
+        weights[has_label] = evidence.design_of_labels(at[has_label]).weights
         for fold in np.unique(folds):
             others = (folds != fold) & has_label & ~unfamiliar
             found = point_threshold(
@@ -61,8 +62,7 @@ def the_call(rows: AxisRows) -> Judged | None:
     paid = [it for it in evidence.classifiers.values() if it.type not in FREE_TYPES]
 
     def accuracy(judged: Judged) -> float:
-        has_label, design = evidence.labelled(judged.at, judged.weight)
-        return design.mean(judged.right[has_label]) if len(design) else 0.0
+        return float(np.nan_to_num(scores.accuracy(evidence, judged)[0].value))
 
     return rows.teacher or max(paid, key=accuracy, default=None)
 
@@ -70,9 +70,8 @@ def the_call(rows: AxisRows) -> Judged | None:
 def measure(rows: AxisRows, report: AxisReport, predicted: Predicted) -> dict[str, Any]:
     evidence, at = rows.evidence, predicted.at
     right = evidence.vocabulary.is_right(predicted.guess, evidence.label[at])
-    has_label, design = _labelled(evidence, at)
-    # With a teacher, the rows are the traffic. Labels alone may have been drawn unevenly.
-    traffic = evidence.design(at, np.ones(len(at))) if not has_label.all() else design
+    has_label = evidence.label[at] != 0
+    design = evidence.design_of_labels(at[has_label])
     row: dict[str, Any] = {
         "axis": evidence.axis.name,
         "teacher": rows.teacher and rows.teacher.name,
@@ -87,14 +86,19 @@ def measure(rows: AxisRows, report: AxisReport, predicted: Predicted) -> dict[st
         "n": len(design),
         **with_interval("accuracy", proportion(right[has_label], design)),
         "n_coverage": len(at),
-        **with_interval("coverage", proportion(predicted.answered, traffic)),
+        **with_interval("coverage", proportion(predicted.answered, _traffic(evidence, at))),
     }
     call = the_call(rows)
     return row | {"call": call and _beside(evidence, call, predicted, right, row["coverage"])}
 
 
-def _labelled(evidence: Evidence, at: Ints) -> tuple[Flags, Any]:
-    return evidence.labelled(at, np.ones(len(at)))
+def _traffic(evidence: Evidence, at: Ints, among: Judged | None = None) -> Design:
+    """With a teacher, the rows are the traffic. Labels alone may have been drawn unevenly."""
+    if evidence.label[at].all():
+        return evidence.design_of_labels(at, among)
+    return evidence.design(
+        at, among.weight[among.at.searchsorted(at)] if among else np.ones(len(at))
+    )
 
 
 def _beside(
@@ -102,25 +106,29 @@ def _beside(
 ) -> dict[str, Any]:
     _, ours, theirs = np.intersect1d(predicted.at, call.at, return_indices=True)
     at, call_right = predicted.at[ours], call.right[theirs]
-    spoke = call.answer[theirs] != 0
-    same = (predicted.guess[ours] == call.answer[theirs])[spoke]
-    has_label, design = _labelled(evidence, at)
-    fair = predicted.fair[ours]
+    same = scores.agree(predicted.guess[ours], call.answer[theirs])
+    fair = predicted.fair[ours] & (evidence.label[at] != 0)
     chained = np.where(predicted.answered[ours], right[ours], call_right)[fair]
-    fair_label, fair_design = _labelled(evidence, at[fair])
-    chained, alone = chained[fair_label], call_right[fair][fair_label]
-    latency, cost = call.rows["latency_ms"].mean(), mean_cost(call)
+    fair_design = evidence.design_of_labels(at[fair], call)
+    gain = paired(chained, call_right[fair], fair_design)
+    has_label = evidence.label[at] != 0
+    alone = paired(
+        right[ours][has_label],
+        call_right[has_label],
+        evidence.design_of_labels(at[has_label], call),
+    )
+    accuracy, n = scores.accuracy(evidence, call)
+    latency, cost = call.rows["latency_ms"].mean(), scores.mean_cost(call)
     return {
         "classifier": call.name,
-        "n": len(design),
-        **with_interval("accuracy", proportion(call_right[has_label], design)),
+        "n": n,
+        **with_interval("accuracy", accuracy),
+        "model_is": finding(alone.difference, alone.p_value),
         "n_agreement": len(same),
-        **with_interval(
-            "agreement", proportion(same, evidence.design(at[spoke], np.ones(len(same))))
-        ),
+        **with_interval("agreement", proportion(same, _traffic(evidence, at, call))),
         "n_chained": len(fair_design),
         **with_interval("chained_accuracy", proportion(chained, fair_design)),
-        **with_interval("chained_gain", paired(chained, alone, fair_design).difference),
+        **with_interval("chained_gain", gain.difference),
         "saved_ms_per_request": coverage * latency,
         "saved_usd_per_1000": coverage * cost * 1000,
     }
@@ -172,7 +180,7 @@ def describe(row: dict[str, Any], max_error: float, tolerance: float) -> str:
         remedy = (
             f"about {needed:,} more rows would certify it"
             if needed
-            else "more rows alone would not certify it"
+            else "more labels will not help"
         )
         sentences.append(
             f"Its threshold aims at {say.percent(max_error)} {what} but is uncertified; {remedy}."

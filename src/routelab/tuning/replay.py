@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Collection
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sqlalchemy import Connection
 
+from routelab.analysis.related import find_related
 from routelab.analysis.result import Result, interval_of, with_interval
 from routelab.analysis.texts import Texts
 from routelab.catalog.prices import cost_of
@@ -21,20 +22,29 @@ from routelab.core import wording as say
 from routelab.core.errors import TooLittleDataError
 from routelab.core.garbage import fewer_collections
 from routelab.core.progress import Progress
-from routelab.evaluation.design import Design
-from routelab.evaluation.intervals import paired, proportion
+from routelab.evaluation.intervals import finding, paired, proportion
 from routelab.routing.rules import Policy
-from routelab.store.queries import Window
+from routelab.store.queries import Window, item_numbers
 from routelab.store.runs import StoredItem
 from routelab.store.traffic import Passage, has_pinned_requests, items_in_time_order, passages
 from routelab.tuning.replayer import ASSUMED_OUTPUT_TOKENS, Outcome, Replayer, route_name, usage_of
-from routelab.tuning.stored_answers import StoredAsker, reusable
+from routelab.tuning.stored_answers import StoredAsker, recorded_answers, reusable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_FLIPS_LISTED = 10_000
 _MOST_BARS = 12
+
+
+class _Flip(NamedTuple):
+    item: int
+    before: str
+    after: str
+    decided_by: str
+    was_right: bool | None
+    is_right: bool | None
+    weight: float
 
 
 class Replay(Result):
@@ -61,9 +71,9 @@ class Replay(Result):
         self._routes: Counter[str] = Counter()
         self._stages: Counter[str] = Counter()
         self._costs = [0.0, 0.0]
-        self._compared: list[tuple[int, int, bool]] = []
-        self._flips: list[tuple[int, str, str, str, bool | None, bool | None]] = []
-        self._sessions: dict[str, int] = {}
+        self._compared: list[int] = []
+        self._flips: list[_Flip] = []
+        self._trained_on = self._changed_rule = 0
 
         if not (ids := items_in_time_order(connection, window)):
             raise TooLittleDataError(
@@ -73,13 +83,13 @@ class Replay(Result):
         self._use_up_budgets_before(connection, window)
         trusted = self.old.router.stack.classifiers if self.old and trust_names else {}
         asker = StoredAsker(connection, {name: it.version for name, it in trusted.items()})
-        wanted = reusable(connection, [it.router for it in self.replayers], trust_names)
+        wanted = reusable(connection, [it.router.stack for it in self.replayers], trust_names)
         with fewer_collections():
             for passage in passages(connection, ids, wanted):
                 asker.passage = passage
                 self._take(passage, asker)
                 progress.advance()
-        self._facts = self._measure()
+        self._facts = self._measure(connection, window)
         self.notes = self._notes()
 
     @property
@@ -119,14 +129,11 @@ class Replay(Result):
             return
         self._routes[after.route] += 1
         self._stages[after.stage] += 1
+        trained_on = after.trained_on or bool(before and before.trained_on)
+        self._trained_on += trained_on
         if before is None:
             return
-        session = (
-            self._sessions.setdefault(passage.session, len(self._sessions) + 1)
-            if passage.session
-            else 0
-        )
-        self._compared.append((session, passage.text_id, before.route != after.route))
+        self._compared.append(passage.id)
         if before.cost is None or after.cost is None:
             self._unpriced += 1
         else:
@@ -135,10 +142,26 @@ class Replay(Result):
                 before.cost or after.cost
             )
         if before.route != after.route:
-            ideal = self.new.ideal(passage, asker) if passage.labels else None
-            old_ideal = self.old.ideal(passage, asker) or ideal if self.old and ideal else ideal
-            was, now = (before.route == old_ideal, after.route == ideal) if ideal else (None, None)
-            self._flips.append((passage.id, before.route, after.route, after.stage, was, now))
+            was, now = None, None
+            if passage.labels and not trained_on:
+                was, now = self._grade(passage, asker, before.route, after.route)
+            flip = before.route, after.route, after.stage, was, now, passage.label_weight
+            self._flips.append(_Flip(passage.id, *flip))
+
+    def _grade(
+        self, passage: Passage, asker: StoredAsker, before: str, after: str
+    ) -> tuple[bool, bool] | tuple[None, None]:
+        """Whether each route is the one that its rules give for the request's labels."""
+        if (right := self.new.route_for(passage, asker, passage.labels)) is None:
+            return None, None
+        if self.old:
+            was_right = self.old.route_for(passage, asker, passage.labels) or right
+            return before == was_right, after == right
+        # The old rules are unknown, so the new ones can grade only where they act as those did.
+        if self.new.route_for(passage, asker, recorded_answers(passage)) != before:
+            self._changed_rule += 1
+            return None, None
+        return before == right, after == right
 
     def _as_recorded(self, passage: Passage) -> Outcome | None:
         """Priced from the same catalog as the replay, so that a new price list does not show."""
@@ -152,19 +175,21 @@ class Replay(Result):
         asking = sum(passage.asked.values())
         return Outcome(route, None if cost is None else cost + asking, was.decided_by or "")
 
-    def _measure(self) -> dict[str, Any]:
-        sessions, texts, flipped = np.array(self._compared, dtype=np.int64).reshape(-1, 3).T
-        design = Design.of(len(flipped), sessions, texts)
-        labelled = (
-            np.flatnonzero(flipped)[[it[4] is not None for it in self._flips]]
-            if self._flips
-            else flipped[:0]
+    def _measure(self, connection: Connection, window: Window) -> dict[str, Any]:
+        items = item_numbers(connection, window)
+        at = items.index.get_indexer(pd.Index(self._compared))
+        flipped = np.isin(self._compared, [flip.item for flip in self._flips])
+        related = find_related(connection.engine, items, at)
+        design = related.design(at, np.ones(len(at)))
+        labelled = [flip for flip in self._flips if flip.was_right is not None]
+        test = paired(
+            np.array([flip.is_right for flip in labelled], dtype=bool),
+            np.array([flip.was_right for flip in labelled], dtype=bool),
+            related.design(
+                items.index.get_indexer(pd.Index([flip.item for flip in labelled])),
+                np.array([flip.weight for flip in labelled]),
+            ),
         )
-        was, now = (
-            np.array([it[side] for it in self._flips if it[4] is not None], dtype=bool)
-            for side in (4, 5)
-        )
-        test = paired(now, was, design.take(labelled))
         priced = len(flipped) > self._unpriced
         rules = [
             rule
@@ -177,11 +202,13 @@ class Replay(Result):
             "undecided": self.undecided,
             "compared": len(flipped),
             "flipped": len(self._flips),
-            **with_interval("flip_rate", proportion(flipped.astype(bool), design)),
+            **with_interval("flip_rate", proportion(flipped, design)),
             "labelled_flips": len(labelled),
             "fixed": test.only_first,
             "broken": test.only_second,
             "p_value": test.p_value,
+            "finding": finding(test.difference, test.p_value),
+            "trained_on": self._trained_on,
             "cost_before_usd": self._costs[0] if priced else None,
             "cost_after_usd": self._costs[1] if priced else None,
             "routes": dict(self._routes.most_common()),
@@ -230,19 +257,18 @@ class Replay(Result):
             )
         if self._facts["labelled_flips"]:
             whose = "its config's rules" if self.old else "the new rules"
-            caveat = (
-                "" if self.old else " So a changed rule counts as a fix, unless you give --against."
-            )
+            notes.append(f"A route counts as right if {whose} would give it for the item's labels.")
+        if self._changed_rule:
             notes.append(
-                f"A route counts as right if {whose} would give it for the item's labels.{caveat}"
+                f"{say.count(self._changed_rule, 'labelled flip is', 'labelled flips are')} not "
+                "graded, since the rules may have changed. --against OLD.yaml grades them."
             )
         return list(dict.fromkeys(notes))
 
     @cached_property
     def _flip_table(self) -> pd.DataFrame:
-        table = pd.DataFrame(
-            self._flips, columns=["item", "from", "to", "decided_by", "was_right", "is_right"]
-        )
+        table = pd.DataFrame(self._flips, columns=_Flip._fields).drop(columns="weight")
+        table = table.rename(columns={"before": "from", "after": "to"})
         was, now = table.pop("was_right"), table.pop("is_right")
         return table.assign(fixed=was.eq(False) & now.eq(True), broken=was.eq(True) & now.eq(False))
 
@@ -282,7 +308,12 @@ class Replay(Result):
         if facts["labelled_flips"]:
             sentences.append(
                 f"Of the {facts['labelled_flips']:,} that have labels, {facts['fixed']:,} are fixed and "
-                f"{facts['broken']:,} broken (p = {facts['p_value']:.2g})."
+                f"{facts['broken']:,} broken (p = {facts['p_value']:.2g}), so the new config is {facts['finding']}."
+            )
+        if self._trained_on:
+            sentences.append(
+                f"A local model was trained on {say.count(self._trained_on, 'request')} of these, "
+                "so they count as neither fixed nor broken, and it will be less sure of new ones."
             )
         before, after = facts["cost_before_usd"], facts["cost_after_usd"]
         if before and not math.isclose(before, after):

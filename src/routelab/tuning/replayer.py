@@ -2,6 +2,7 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -37,6 +38,8 @@ class Outcome(NamedTuple):
     """`provider/model`, or `refused 429`."""
     cost: float | None
     stage: str
+    trained_on: bool = False
+    """A local model that was asked had been trained on the request's text."""
 
 
 class _InFlight(NamedTuple):
@@ -95,7 +98,9 @@ class Replayer:
         route = targets[0].name if targets else f"refused {decision.status}"
         cost = self._serve(passage, decision, asker) if targets else 0.0
         asked = {it.classifier: it.cost_usd or 0.0 for it in decision.classified.verdicts}
-        return Outcome(route, None if cost is None else cost + sum(asked.values()), stage)
+        trained_on = any(verdict.in_sample for verdict in decision.classified.verdicts)
+        total = None if cost is None else cost + sum(asked.values())
+        return Outcome(route, total, stage, trained_on)
 
     def charge_as_recorded(self, passage: Passage) -> None:
         """A request that is not replayed still used up its part of the budgets."""
@@ -104,13 +109,15 @@ class Replayer:
         if target := declared_target(self.config, was.served_provider, was.served_model):
             self.router.served(decision, target, was.cost_usd)
 
-    def ideal(self, passage: Passage, asker: StoredAsker) -> str | None:
-        """The route that this config would give if its classifiers knew the item's labels."""
+    def route_for(
+        self, passage: Passage, asker: StoredAsker, answers: Mapping[str, str | None]
+    ) -> str | None:
+        """The route that this config would give if its classifiers were sure of these answers."""
         router = self._ideal = self._ideal or ReplayedRouter(without_memory(self.config))
         router.passage, classifiers = passage, router.stack.classifiers.values()
-        if not any(axis in passage.labels for it in classifiers for axis in it.axes):
+        if not any(axis in answers for it in classifiers for axis in it.axes):
             return None
-        knowing = KnowingAsker(asker, passage.labels)
+        knowing = KnowingAsker(asker, answers)
         try:
             decision = finish(router.decide(passage.request, knowing, passage.at))
         except UndecidedError:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import Connection
 
+from routelab.analysis import scores
 from routelab.analysis.evidence import Evidence
 from routelab.analysis.result import MOST_LINES, Result, interval_of, with_interval
 from routelab.config.editing import set_value
@@ -18,7 +19,7 @@ from routelab.core.progress import Progress
 from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.design import Design, Flags, Floats
 from routelab.evaluation.gaps import roundest_between
-from routelab.evaluation.intervals import mean, mean_loss, proportion
+from routelab.evaluation.intervals import Finding, finding, mean, mean_loss, proportion
 from routelab.tuning.patches import patch
 from routelab.tuning.replayer import ASSUMED_OUTPUT_TOKENS
 from routelab.tuning.routes_trips import SAME, UNDER, Contender, Errors, Sweep, Trips
@@ -147,9 +148,13 @@ class Routes(Result):
 
     def _measure(self, it: Contender) -> dict[str, Any]:
         design = self._design(it.seen, [it])
+        if it.judged:
+            accuracy = scores.accuracy(self._evidence, it.judged)[0]
+        else:
+            accuracy = proportion(self._right(it)[it.seen], design)
         return {
             "classifier": it.name,
-            **with_interval("accuracy", proportion(self._right(it)[it.seen], design)),
+            **with_interval("accuracy", accuracy),
             **self._figures(it.errors, self._loss(_Option(it)), it.seen, design),
             "asking_per_1000": 1000 * design.mean(it.cost[it.seen]),
         }
@@ -302,7 +307,8 @@ class Routes(Result):
             f"{_dollars(held, 'loss_per_1000')} per 1,000 requests."
         ]
         if (contender.judged or sweep) and not math.isnan(held["saving_per_1000"]):
-            doubt = "" if held["saving_per_1000_low"] > 0 else ", so it is not shown to be better"
+            is_better = finding(interval_of(held, "saving_per_1000")) is Finding.BETTER
+            doubt = "" if is_better else ", so it is not shown to be better"
             sentences.append(
                 f"Against the config as it stands it saves {_dollars(held, 'saving_per_1000')}{doubt}."
             )

@@ -156,8 +156,10 @@ class Trips:
             for alone in (False, True)
         }
         self._bounds, self._asker = bounds, _Lenient(connection)
-        wanted = reusable(connection, [self._own], trust_names=True)
-        self._passages = list(passages(connection, evidence.item_ids[at].tolist(), wanted))
+        wanted = reusable(connection, [self.stack], trust_names=True)
+        self._passages = list(
+            passages(connection, evidence.item_ids[at].tolist(), wanted, latest=True)
+        )
         self.unpriced: set[str] = set()
         self.due: list[Trip] = []
         self.incomplete = self.named_model = 0
@@ -197,7 +199,7 @@ class Trips:
         wanted = dict.fromkeys(np.unique(judged.column("classifier_id")).tolist(), judged.name)
         own = self.stack.classifiers.get(judged.name.partition("@")[0])
         said = {}
-        for passage in passages(self._connection, ids, wanted):
+        for passage in passages(self._connection, ids, wanted, latest=True):
             verdict = passage.verdicts[judged.name][self._axis]
             said[passage.id] = own.under_threshold(verdict) if own else verdict
         decisions = []

@@ -36,7 +36,7 @@ class Part:
 
 
 def split(connection: Connection, evidence: Evidence, most: int | None = None) -> dict[str, Part]:
-    """No session or text is in two parts, and no item moves, whatever is stored or labelled later.
+    """No session or near-duplicate is in two parts, and no item moves, whatever is stored or labelled later.
 
     Each part is in a random order, so its first rows are a fair sample of it.
     """
@@ -44,6 +44,7 @@ def split(connection: Connection, evidence: Evidence, most: int | None = None) -
     has_label, design = evidence.labelled(whole, np.ones(len(whole)))
     at = whole[has_label]
     part = _part_numbers(evidence)[at]
+    part = _where_first_seen(part, evidence.related_labels.texts[at])
     order = np.argsort(lots(evidence.item_ids[at], SPLIT_STREAM + 1))
     parts = {}
     for number, name in enumerate(_ENDS):
@@ -69,7 +70,10 @@ def _part_numbers(evidence: Evidence) -> Ints:
     sessions, texts = (evidence.items[name].to_numpy() for name in ("session", "text_id"))
     opener = pd.Series(evidence.item_ids).groupby(sessions).transform("first").to_numpy()
     lot = np.where(sessions != 0, lots(opener, SPLIT_STREAM), lots(texts, SPLIT_STREAM + 2))
-    part = np.searchsorted(list(_ENDS.values()), lot)
+    return _where_first_seen(np.searchsorted(list(_ENDS.values()), lot), texts)
+
+
+def _where_first_seen(part: Ints, texts: Ints) -> Ints:
     return np.where(part == pd.Series(part).groupby(texts).transform("first"), part, -1)
 
 

@@ -11,6 +11,7 @@ from routelab.classifiers.askers import Asker
 from routelab.classifiers.base import Classifier, Judgement
 from routelab.classifiers.heuristic import Heuristic
 from routelab.classifiers.remote import Remote, all_failed
+from routelab.classifiers.stack import ClassifierStack
 from routelab.config.loader import Config
 from routelab.core.request import Request
 from routelab.core.verdict import (
@@ -21,12 +22,12 @@ from routelab.core.verdict import (
     Verdict,
     label_key,
 )
-from routelab.routing.router import Router
 from routelab.store import queries, runs
 from routelab.store.schema import calls
 from routelab.store.traffic import Passage
 
 _BY_NAME = "named "
+_ON_RECORD = "on record"
 _MOST_REMEMBERED = 20_000
 
 
@@ -38,19 +39,28 @@ class UndecidedError(Exception):
 
 
 def reusable(
-    connection: Connection, routers: Iterable[Router], trust_names: bool = False
+    connection: Connection, stacks: Iterable[ClassifierStack], trust_names: bool = False
 ) -> dict[int, str]:
     """By stored classifier: the key under which a `StoredAsker` looks for its verdicts."""
-    configured = [it for router in routers for it in router.stack.classifiers.values()]
+    configured = [it for stack in stacks for it in stack.classifiers.values()]
     versions = {it.version for it in configured}
     names = [MERGED, *(it.name for it in configured)]
-    by_name = {name: _BY_NAME + name for name in names} if trust_names else {}
+    by_name = {name: _BY_NAME + name for name in names} if trust_names else {MERGED: _ON_RECORD}
     known = queries.classifiers(connection)
     keys = (
         version if version in versions else by_name.get(name)
         for name, version in zip(known["name"], known["version"], strict=True)
     )
     return {id_: key for id_, key in zip(known.index.tolist(), keys, strict=True) if key}
+
+
+def recorded_answers(passage: Passage) -> dict[str, str | None]:
+    """By axis, the merged answer that the gateway routed by."""
+    merged = passage.verdicts.get(_ON_RECORD) or passage.verdicts.get(_BY_NAME + MERGED, {})
+    return {
+        axis: verdict.value if verdict.outcome in (Outcome.ANSWERED, Outcome.ESCAPED) else None
+        for axis, verdict in merged.items()
+    }
 
 
 def without_memory(config: Config) -> Config:
@@ -79,6 +89,9 @@ class StoredAsker(Asker):
         """`stand_ins` gives, by name, another version whose verdicts a classifier may reuse."""
         self._connection, self._stand_ins = connection, stand_ins or {}
         self._has_replies = connection.execute(calls.select().limit(1)).first() is not None
+        self._renamed = {
+            axis.name: queries.renamings(connection, axis) for axis in queries.list_axes(connection)
+        }
         self._spellings: dict[tuple[str, str], dict[str, str]] = {}
         self._recent: OrderedDict[tuple[str, int], tuple[Request, list[Verdict]]] = OrderedDict()
 
@@ -149,11 +162,15 @@ class StoredAsker(Asker):
         return [await self.ask(it, request) for it in classifiers]
 
     def spelled(self, classifier: Classifier, axis: str, name: str) -> str:
-        """The store keeps the first spelling that it saw, and rules match the config's exactly."""
-        if (known := self._spellings.get((classifier.name, axis))) is None:
-            known = self._spellings[classifier.name, axis] = {
-                label_key(it): it for it in classifier.offers.get(axis) or ()
-            }
+        """The classifier's own name for a stored label, since rules match the config's exactly."""
+        if (known := self._spellings.get((classifier.version, axis))) is None:
+            offered = {label_key(name): name for name in classifier.offers.get(axis) or ()}
+            today = self._renamed.get(axis, {})
+            by_today = {label_key(today.get(key, key)): name for key, name in offered.items()}
+            by_today |= offered
+            renamed = {key: by_today.get(label_key(name)) for key, name in today.items()}
+            known = {key: name for key, name in renamed.items() if name} | offered
+            self._spellings[classifier.version, axis] = known
         return known.get(name) or known.get(label_key(name), name)
 
     def as_own(self, classifier: Classifier, stored: Verdict) -> Verdict:
@@ -165,10 +182,11 @@ class StoredAsker(Asker):
         if stored.value is not None:
             stored.value = self.spelled(classifier, stored.axis, stored.value)
         if stored.probabilities:
-            stored.probabilities = {
-                self.spelled(classifier, stored.axis, it): p
-                for it, p in stored.probabilities.items()
-            }
+            probabilities: dict[str, float] = {}
+            for name, probability in stored.probabilities.items():
+                own = self.spelled(classifier, stored.axis, name)
+                probabilities[own] = probabilities.get(own, 0.0) + probability
+            stored.probabilities = probabilities
         return stored
 
 

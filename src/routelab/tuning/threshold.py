@@ -40,6 +40,7 @@ def usable_sureness(connection: Connection, evidence: Evidence, judged: Judged) 
         query = select(verdicts.c.id).where(verdicts.c.rationale == UNFAMILIAR)
         declined = np.isin(ids, fetch_among(connection, query, verdicts.c.id, ids[declined])["id"])
     sure.score[declined] = np.nan
+    sure.score[judged.column("confidence") <= 0] = np.nan  # The merge takes no such answer.
     return sure
 
 
@@ -118,8 +119,9 @@ class Threshold(Result):
             )
 
         weights, wrong = scored.design.weights, ~scored.right
+        labelled = judged.at[~np.isnan(sure.score) & (evidence.label[judged.at] != 0)]
         certificate = certify_threshold(
-            scored.score, wrong, max_error, weights=weights, groups=scored.design.groups
+            scored.score, wrong, max_error, weights=weights, groups=evidence.groups(labelled)
         )
         self.threshold = certificate.threshold
         traffic = evidence.design(judged.at[current], judged.weight[current])

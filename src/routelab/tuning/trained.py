@@ -16,7 +16,7 @@ from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
 from routelab.core.preparation import Preparation
 from routelab.core.progress import Progress
-from routelab.evaluation.intervals import share_from_size
+from routelab.evaluation.intervals import Finding, share_from_size
 from routelab.learn.encoder import Encoder
 from routelab.learn.training import learning_curve, train_model
 from routelab.tuning import replacement
@@ -73,7 +73,7 @@ class Trained(Result):
             f"On {it['axis']}, the model alone beats {it['call']['classifier']}, so declining costs "
             "accuracy. With `threshold: 0` in its config it answers all that is familiar, with no bound."
             for it in self._axes
-            if it["call"] and it["accuracy_low"] > it["call"]["accuracy_high"]
+            if it["call"] and it["call"]["model_is"] is Finding.BETTER
         ]
         if any(it.teacher for it in rows.axes.values()):
             self.notes.append("Check that the teacher's provider allows training on its answers.")

@@ -1,0 +1,69 @@
+"""Which stored requests are not independent evidence: those of one session, and near-duplicates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from sqlalchemy import Engine
+
+from routelab.evaluation.design import Design, DuplicateSample, Floats, Ints
+from routelab.learn.related import near_duplicates
+from routelab.store import queries
+from routelab.store.bulk import batches
+
+MOST_TEXTS_SEARCHED = 10_000
+_SAMPLED_TEXTS = 3000
+_TEXTS_AT_ONCE = 500
+_TEMPLATE_SHARE = 1 / 8
+"""A family with more of the distinct texts than this is a template, which is sure to come again."""
+
+
+@dataclass(frozen=True, eq=False)
+class RelatedItems:
+    """Each array has a number for every item, or 0 where it is related to no other in that way."""
+
+    sessions: Ints
+    texts: Ints
+    """Shared by near-duplicates or, if only a sample was searched, by identical texts."""
+    sample: DuplicateSample | None
+
+    def design(self, at: Ints, weights: Floats, strata: Ints | None = None) -> Design:
+        sample = self.sample and self.sample.take(at)
+        return Design.of(weights, self.sessions[at], self.texts[at], strata=strata, sample=sample)
+
+
+def find_related(
+    engine: Engine, items: pd.DataFrame, at: Ints, *, all_texts: bool = False
+) -> RelatedItems:
+    """Search the items at `at`. Unless `all_texts` is set, very many are judged by a sample."""
+    sessions, text_ids = (items[name].to_numpy() for name in ("session", "text_id"))
+    distinct = np.setdiff1d(text_ids[at], [0])
+    searched = distinct
+    if not all_texts and len(distinct) > MOST_TEXTS_SEARCHED:
+        searched = np.sort(np.random.default_rng(0).choice(distinct, _SAMPLED_TEXTS, replace=False))
+    family_of = np.zeros(text_ids.max(initial=0) + 1, dtype=np.int64)
+    family_of[searched] = _families(engine, searched)
+    if searched is distinct:
+        return RelatedItems(sessions, family_of[text_ids], None)
+    if len(np.unique(family_of[searched])) == len(searched):
+        return RelatedItems(sessions, text_ids, None)
+    share_of_pairs = (len(searched) / len(distinct)) ** 2
+    sample = DuplicateSample(family_of[text_ids], text_ids, share_of_pairs)
+    return RelatedItems(sessions, text_ids, sample)
+
+
+def _families(engine: Engine, text_ids: Ints) -> Ints:
+    """For each text, the id of the first text in its family."""
+    same_words, family = near_duplicates(_bodies(engine, text_ids))
+    is_template = np.bincount(family)[family] > _TEMPLATE_SHARE * len(family)
+    first = np.unique(family, return_index=True)[1]
+    return text_ids[np.where(is_template, same_words, first[family])]
+
+
+def _bodies(engine: Engine, text_ids: Ints) -> Iterator[str]:
+    for batch in batches(text_ids.tolist(), _TEXTS_AT_ONCE):
+        with engine.connect() as connection:
+            found = queries.text_bodies(connection, batch)
+        # A text that was forgotten meanwhile resembles no other.
+        yield from (found.get(text_id, f"#{text_id}") for text_id in batch)
