@@ -19,6 +19,7 @@ from routelab.core.progress import Progress
 from routelab.evaluation.intervals import Finding, share_from_size
 from routelab.learn.encoder import Encoder
 from routelab.learn.training import learning_curve, train_model
+from routelab.store.copies import Kind, record_copy
 from routelab.tuning import replacement
 from routelab.tuning.training_set import TrainingSet
 
@@ -79,8 +80,12 @@ class Trained(Result):
             self.notes.append("Check that the teacher's provider allows training on its answers.")
 
     def save(self, folder: Any) -> None:
-        self.model.save(folder)
+        saved = self.model.save(folder).folder
         self.path = str(folder)
+        unrecorded = record_copy(
+            self._texts.store, Kind.MODEL, saved, self._rows.item_ids, self.model.version
+        )
+        self.notes = [*self.notes, *unrecorded]
 
     @property
     def frame(self) -> pd.DataFrame:

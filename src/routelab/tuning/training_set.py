@@ -39,6 +39,10 @@ class TrainingSet:
     preparation: dict[str, Any]
     notes: list[str]
 
+    @property
+    def item_ids(self) -> Ints:
+        return next(iter(self.axes.values())).evidence.item_ids[self.at]
+
 
 def load_training_set(
     connection: Connection,

@@ -82,8 +82,9 @@ class TrainingMethods(Base):
     ) -> list[str]:
         """So that `forget` can name the model. Returns a note if the store took no record."""
         path = None if model is None or folder is None else user_path(folder)
-        item_ids = next(iter(rows.axes.values())).evidence.item_ids[rows.at]
-        return record_copy(self.store, Kind.MODEL, path, item_ids, model.version if model else None)
+        return record_copy(
+            self.store, Kind.MODEL, path, rows.item_ids, model.version if model else None
+        )
 
     def _save_model(
         self, model: "LocalModel", out: StrPath, replace: bool | None
