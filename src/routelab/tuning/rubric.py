@@ -11,7 +11,7 @@ from routelab.analysis.result import Result, interval_of, with_interval
 from routelab.analysis.texts import Texts
 from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
-from routelab.evaluation.intervals import holm, proportion
+from routelab.evaluation.intervals import finding, holm, proportion
 from routelab.tuning.patches import patch
 from routelab.tuning.rewriting import CopyGuard, Writer, as_description, propose
 from routelab.tuning.splits import count_look
@@ -219,13 +219,7 @@ class RubricTrial(Result):
     def _conclude(self) -> str:
         sentences = []
         if test := self.test:
-            verdict = (
-                "too close to call"
-                if test["p_value"] >= 0.05
-                else "better"
-                if test["difference"] > 0
-                else "worse"
-            )
+            verdict = finding(interval_of(test, "difference"), test["p_value"])
             sentences.append(
                 f'On the locked test split, "{self.best.name}" is {verdict}: {say.percent(test["accuracy"])} against '
                 f"{say.percent(test['current'])} for the current rubric, "
