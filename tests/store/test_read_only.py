@@ -42,6 +42,7 @@ WRITE = {
     "rename": COMMANDS["rename"],
     "forget": COMMANDS["forget"],
     "import": "import rows.jsonl",
+    "serve": "serve --config router.yaml --port 0",
 }
 
 

@@ -46,6 +46,7 @@ def serve_config(path: Path, store: str | None, host: str, port: int, workers: i
         log.warning(line)
     opened = Store(gateway.store)
     opened.check_writable()
+    opened.check_writable()
     # Reading takes no lock, so another program's long write cannot hold up the start.
     check = opened.read() if opened.path and opened.exists() else opened.write(create=True)
     with closing(opened), check as connection:

@@ -141,9 +141,10 @@ def _as_texts(X: Any) -> list[str]:
     if issparse(X) or not isinstance(X, Iterable):
         raise DataError(f"Expected a list of texts, not {type(X).__name__}.")
     if getattr(X, "ndim", 1) == 2:
-        if (columns := np.shape(X)[1]) != 1:
-            raise DataError(f"Expected one column of texts, not {columns}.")
-        X = np.asarray(X, dtype=object)[:, 0]
+        table = np.asarray(X, dtype=object)
+        if table.shape[1] != 1:
+            raise DataError(f"Expected one column of texts, not {table.shape[1]}.")
+        X = table[:, 0]
     texts = list(X)
     for row, text in enumerate(texts):
         if not isinstance(text, str):

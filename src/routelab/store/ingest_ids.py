@@ -122,7 +122,7 @@ class IdWriter:
         for (name, offer), text_id, system_id in zip(
             offers.items(), text_ids, system_ids, strict=True
         ):
-            details = (
+            details: tuple[Any, ...] = (
                 text_id or None,
                 offer.cut,
                 None if offer.text is None else len(offer.text),
