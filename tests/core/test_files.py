@@ -21,6 +21,10 @@ def mode(path):
     return path.stat().st_mode & 0o777
 
 
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
 def write(path, text, **options):
     with replacing(path, **options) as draft:
         draft.write_text(text)
@@ -61,7 +65,7 @@ def test_a_folder_is_private_when_new_and_keeps_its_modes(tmp_path):
     write_folder(path, ["a", "c"], keep_old_as=tmp_path / "old")
     assert mode(path) == 0o750
     assert {file.name: mode(file) for file in path.iterdir()} == {"a": 0o644, "c": 0o640}
-    assert sorted(os.listdir(tmp_path / "old")) == ["a", "b"]
+    assert names_in(tmp_path / "old") == ["a", "b"]
 
 
 def test_a_failed_write_changes_nothing(tmp_path):
@@ -69,16 +73,16 @@ def test_a_failed_write_changes_nothing(tmp_path):
     with pytest.raises(DataError, match=r"Cannot write .*a: No space"), replacing(path) as draft:
         draft.write_text("half")
         raise OSError(28, "No space left on device")
-    assert (os.listdir(tmp_path), path.read_text()) == (["a"], "old")
+    assert (names_in(tmp_path), path.read_text()) == (["a"], "old")
 
 
 def test_the_next_write_removes_a_killed_draft_but_not_one_in_use(tmp_path):
     with replacing(tmp_path / "slow") as draft:
         draft.write_text("in use")
         run_until_killed("with replacing(P('a')) as d: d.write_text('x'); os._exit(9)", tmp_path)
-        assert len(os.listdir(tmp_path)) == 2
+        assert len(names_in(tmp_path)) == 2
         write(tmp_path / "b", "x")
-    assert sorted(os.listdir(tmp_path)) == ["b", "slow"]
+    assert names_in(tmp_path) == ["b", "slow"]
 
 
 def test_a_folder_that_had_stepped_aside_is_put_back(tmp_path):
@@ -86,4 +90,4 @@ def test_a_folder_that_had_stepped_aside_is_put_back(tmp_path):
     code = "P.rename = lambda a, b: (os.rename(a, b), os._exit(9))\n"
     run_until_killed(code + "with replacing_folder(P('model')): pass", tmp_path)
     remove_abandoned_drafts(tmp_path)
-    assert (os.listdir(tmp_path), os.listdir(tmp_path / "model")) == (["model"], ["old"])
+    assert (names_in(tmp_path), names_in(tmp_path / "model")) == (["model"], ["old"])
