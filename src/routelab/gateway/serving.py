@@ -5,7 +5,8 @@ import logging
 import os
 import signal
 import socket
-from contextlib import closing
+import tempfile
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from routelab.core.errors import ConfigError, DataError
 from routelab.core.redaction import Redactor, secrets_in_environment
 from routelab.gateway.http import App, log
 from routelab.gateway.protections import AcceptedConfig, SharedAcceptedConfig
+from routelab.gateway.worker_ledger import WorkerLedger
 
 MAX_WORKERS = 64
 _SETTINGS_VARIABLE = "ROUTELAB_SERVING"
@@ -29,7 +31,8 @@ def make_app(accepted: AcceptedConfig | None) -> App:
     if "config" in settings:
         from routelab.gateway.proxy import Gateway
 
-        return Gateway(Path(settings["config"]), settings["store"], settings["host"], accepted)
+        config, ledger = Path(settings["config"]), WorkerLedger(Path(settings["ledger"]))
+        return Gateway(config, settings["store"], settings["host"], accepted, ledger)
     from routelab.gateway.model_server import ModelServer
 
     return ModelServer(Path(settings.pop("model")), **settings)
@@ -46,13 +49,15 @@ def serve_config(path: Path, store: str | None, host: str, port: int, workers: i
         log.warning(line)
     opened = Store(gateway.store)
     opened.check_writable()
-    opened.check_writable()
     # Reading takes no lock, so another program's long write cannot hold up the start.
     check = opened.read() if opened.path and opened.exists() else opened.write(create=True)
     with closing(opened), check as connection:
         opened.require_utf8(connection)
     settings = {"config": str(path), "store": gateway.store, "host": host}
-    _serve(gateway, settings, port, workers, f"{path}, recording to {opened.name}", accepted)
+    with ExitStack() as ending:
+        if workers > 1:
+            settings["ledger"] = ending.enter_context(tempfile.TemporaryDirectory("-routelab"))
+        _serve(gateway, settings, port, workers, f"{path}, recording to {opened.name}", accepted)
 
 
 def serve_model(
