@@ -19,6 +19,7 @@ from routelab.core.wording import count, percent
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.queue import fit_to_strata
 from routelab.store import queries
+from routelab.store.database import store_of
 from routelab.store.draws import rounds_of, skipped_items
 from routelab.store.queries import Axis, Window
 from routelab.store.schema import ANSWERED, ESCAPED
@@ -242,7 +243,7 @@ def load_evidence(
         merged,
         notes,
         contested,
-        partial(find_related, connection.engine, items),
+        partial(find_related, store_of(connection), items),
     )
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import Engine
 
 from routelab.evaluation.design import Design, DuplicateSample, Floats, Ints
 from routelab.learn.related import near_duplicates
 from routelab.store import queries
 from routelab.store.bulk import batches
+from routelab.store.database import Store
 
 MOST_TEXTS_SEARCHED = 10_000
 _SAMPLED_TEXTS = 3000
@@ -34,7 +34,7 @@ class RelatedItems:
 
 
 def find_related(
-    engine: Engine, items: pd.DataFrame, at: Ints, *, all_texts: bool = False
+    store: Store, items: pd.DataFrame, at: Ints, *, all_texts: bool = False
 ) -> RelatedItems:
     """Search the items at `at`. Unless `all_texts` is set, very many are judged by a sample."""
     sessions, text_ids = (items[name].to_numpy() for name in ("session", "text_id"))
@@ -43,7 +43,7 @@ def find_related(
     if not all_texts and len(distinct) > MOST_TEXTS_SEARCHED:
         searched = np.sort(np.random.default_rng(0).choice(distinct, _SAMPLED_TEXTS, replace=False))
     family_of = np.zeros(text_ids.max(initial=0) + 1, dtype=np.int64)
-    family_of[searched] = _families(engine, searched)
+    family_of[searched] = _families(store, searched)
     if searched is distinct:
         return RelatedItems(sessions, family_of[text_ids], None)
     if len(np.unique(family_of[searched])) == len(searched):
@@ -53,17 +53,17 @@ def find_related(
     return RelatedItems(sessions, text_ids, sample)
 
 
-def _families(engine: Engine, text_ids: Ints) -> Ints:
+def _families(store: Store, text_ids: Ints) -> Ints:
     """For each text, the id of the first text in its family."""
-    same_words, family = near_duplicates(_bodies(engine, text_ids))
+    same_words, family = near_duplicates(_bodies(store, text_ids))
     is_template = np.bincount(family)[family] > _TEMPLATE_SHARE * len(family)
     first = np.unique(family, return_index=True)[1]
     return text_ids[np.where(is_template, same_words, first[family])]
 
 
-def _bodies(engine: Engine, text_ids: Ints) -> Iterator[str]:
+def _bodies(store: Store, text_ids: Ints) -> Iterator[str]:
     for batch in batches(text_ids.tolist(), _TEXTS_AT_ONCE):
-        with engine.connect() as connection:
+        with store.read() as connection:
             found = queries.text_bodies(connection, batch)
         # A text that was forgotten meanwhile resembles no other.
         yield from (found.get(text_id, f"#{text_id}") for text_id in batch)

@@ -74,14 +74,14 @@ class Store:
             path = self._read_only_path()
             view = self._open(create=False).begin() if path is None else self._view_of(path)
             with view as connection:
-                yield connection
+                yield connection.execution_options(store=self)
 
     @contextmanager
     def write(self, *, create: bool = False) -> Iterator[Connection]:
         """All or nothing, with one writer at a time."""
         self.check_writable()
         with self._errors(), _writing(self._open(create)) as connection:
-            yield connection
+            yield connection.execution_options(store=self)
 
     @contextmanager
     def write_or_create(self) -> Iterator[Connection]:
@@ -245,6 +245,12 @@ class Store:
             # SQLAlchemy's own message quotes the statement's parameters, which are prompts.
             cause = str(getattr(error, "orig", error)).splitlines()[0]
             raise StoreError(f"The store {self.name} cannot be used: {cause}.") from None
+
+
+def store_of(connection: Connection) -> Store:
+    """For reading again later. The engine of a read-only store does not outlast one read."""
+    store: Store = connection.get_execution_options()["store"]
+    return store
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from routelab.core.garbage import fewer_collections
 from routelab.core.progress import Progress
 from routelab.evaluation.intervals import finding, paired, proportion
 from routelab.routing.rules import Policy
+from routelab.store.database import store_of
 from routelab.store.queries import Window, item_numbers
 from routelab.store.runs import StoredItem
 from routelab.store.traffic import Passage, has_pinned_requests, items_in_time_order, passages
@@ -179,7 +180,7 @@ class Replay(Result):
         items = item_numbers(connection, window)
         at = items.index.get_indexer(pd.Index(self._compared))
         flipped = np.isin(self._compared, [flip.item for flip in self._flips])
-        related = find_related(connection.engine, items, at)
+        related = find_related(store_of(connection), items, at)
         design = related.design(at, np.ones(len(at)))
         labelled = [flip for flip in self._flips if flip.was_right is not None]
         test = paired(
