@@ -152,13 +152,13 @@ def save_calls(connection: Connection, replies: Mapping[bytes, tuple[int | None,
     connection.execute(_FORGET_CALLS, {"keys": list(replies)})
     now = times.now()
     # A request may have been erased while its call was in flight, though others keep its text.
-    asked = {text_id for text_id, _ in replies.values()}
+    asked = {text_id for text_id, _ in replies.values() if text_id is not None}
     kept = dict(rows_among(connection, select(texts.c.id, texts.c.hash), texts.c.id, asked))
     erased = erased_hashes(connection, kept.values())
     rows = [
-        (key, text_id, now, without_rationales(encoded) if kept[text_id] in erased else encoded)
+        (key, text_id, now, without_rationales(encoded) if kept.get(text_id) in erased else encoded)
         for key, (text_id, encoded) in replies.items()
-        if text_id in kept
+        if text_id is None or text_id in kept
     ]
     insert_rows(connection, calls, ("key", "text_id", "called_at", "verdicts"), rows)
 
