@@ -3,8 +3,8 @@ import random
 import pandas as pd
 import pytest
 
-from routelab.analysis.boilerplate import find_boilerplate
 from routelab.core.preparation import Preparation
+from routelab.lab.audit.boilerplate import find_boilerplate
 
 REMINDER = "The task list is empty. Do not mention this reminder to the user, who knows of it."
 PREAMBLE = (

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from matplotlib.text import Text
 
-from routelab.analysis.figures import brief
-from routelab.analysis.slices import SLICES
+from routelab.lab.compare.slices import SLICES
+from routelab.lab.results.figures import brief
 from tests.analysis.verdict_rows import rows_of, store_rows
 from tests.support import cli
 

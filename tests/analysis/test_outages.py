@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from routelab.analysis.outages import stretches
+from routelab.lab.audit.outages import stretches
 from tests.support import write_rows
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from routelab import Workbench
-from routelab.evaluation.queue import lots
+from routelab.evaluation.queue import random_keys
 from tests.analysis.traffic import Traffic, estimates, synthetic, true_figures
 from tests.benchmarks import queue_sampling
 
@@ -47,7 +47,7 @@ def test_a_chance_is_the_lot_below_which_the_item_would_have_been_labelled(traff
     traffic.add(300)
     traffic.work(60, stop=45)
     evidence, held = traffic.evidence(), chances(traffic)
-    lot = lots(evidence.item_ids, 1)
+    lot = random_keys(evidence.item_ids, 1)
     for disagree in (True, False):
         alike = (evidence.disagree == disagree) & (evidence.item_ids <= 400)
         (chance,) = {held[it] for it in evidence.item_ids[alike] if it in held}

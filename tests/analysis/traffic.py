@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 
-from routelab.analysis import scores
-from routelab.analysis.evidence import load_evidence
 from routelab.core.hashing import text_hash
 from routelab.evaluation.intervals import proportion
+from routelab.lab.evidence import scores
+from routelab.lab.evidence.evidence import load_evidence
 from routelab.store import draws, schema
 from routelab.store.bulk import insert_frame
 from routelab.store.queries import Window

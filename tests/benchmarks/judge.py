@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from routelab import Workbench
-from routelab.analysis.result import interval_of
 from routelab.core import wording as say
+from routelab.lab.results.result import interval_of
 
 
 def main():

@@ -18,7 +18,7 @@ import numpy as np
 from routelab import Workbench
 from routelab.evaluation.design import Design
 from routelab.evaluation.intervals import paired, proportion
-from routelab.evaluation.queue import chances, lots, pulls
+from routelab.evaluation.queue import chances, pulls, random_keys
 from tests.analysis.traffic import Traffic, estimates, recorded, synthetic, true_figures
 
 JEV, NANO, TERRA = "jev", "gpt-5.4-nano", "gpt-5.6-terra"
@@ -94,7 +94,10 @@ def replay(traffic, history, draws):
     for stream in range(1, draws + 1):
         traffic.clear()
         # Each draw reuses the item ids, and so would reuse one sample of lots.
-        with patch("routelab.labelling.queue.lots", lambda ids, _, own=stream: lots(ids, own)):
+        with patch(
+            "routelab.lab.labelling.queue.random_keys",
+            lambda ids, _, own=stream: random_keys(ids, own),
+        ):
             found.append(estimates(history(traffic) or traffic.evidence()))
         truths.append(true_figures(traffic.rows))
     return summarise(np.array(found), np.array(truths))

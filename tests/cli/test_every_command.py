@@ -18,10 +18,10 @@ from matplotlib.figure import Figure
 from typer.main import get_command
 
 from routelab import Workbench
-from routelab.analysis.result import Result
 from routelab.cli import app
 from routelab.core.locations import shipped
 from routelab.core.wording import printable
+from routelab.lab.results.result import Result
 from tests.support import cli, write_config, write_rows
 
 pytestmark = pytest.mark.filterwarnings("error")

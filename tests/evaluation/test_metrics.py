@@ -10,7 +10,7 @@ from sklearn.metrics import confusion_matrix, f1_score, roc_auc_score
 from routelab.evaluation import calibration
 from routelab.evaluation.confusion import confusion, macro_f1
 from routelab.evaluation.design import Design
-from routelab.evaluation.queue import lots
+from routelab.evaluation.queue import random_keys
 
 
 def sample(seed, n=300, shift=1.0):
@@ -104,6 +104,6 @@ def test_a_text_in_every_session_does_not_prevent_recalibration():
 
 
 def test_lots_are_uniform_and_streams_unrelated():
-    first, second = (lots(np.arange(1, 50_001), stream) for stream in (0, 1))
+    first, second = (random_keys(np.arange(1, 50_001), stream) for stream in (0, 1))
     assert kstest(first, "uniform").pvalue > 0.01
     assert abs(np.corrcoef([first[1:], first[:-1], second[1:]]) - np.eye(3)).max() < 0.015

@@ -9,7 +9,7 @@ import pytest
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.loader import load_config
 from routelab.core.errors import DataError
-from routelab.importers.arbiter.profiles import declared_in
+from routelab.lab.importing.arbiter.profiles import declared_in
 from routelab.store import queries
 from tests.importers import arbiter_store as go
 from tests.importers.arbiter_store import CONFIG, ArbiterStore, write_traffic

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from routelab.importers.arbiter.prompts import decisions_rubrics, llm_rubric
-from routelab.importers.arbiter.rationale import read_route, read_said, unquote
+from routelab.lab.importing.arbiter.prompts import decisions_rubrics, llm_rubric
+from routelab.lab.importing.arbiter.rationale import read_route, read_said, unquote
 from tests.importers import arbiter_store as go
 
 PHRASES = [

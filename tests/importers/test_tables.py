@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from routelab.core.errors import DataError
-from routelab.importers import cells
-from routelab.importers.rows import Findings, ImportOptions, RowReader
+from routelab.lab.importing import cells
+from routelab.lab.importing.rows import Findings, ImportOptions, RowReader
 from tests.support import write_rows
 
 CLEAN = '''\

@@ -10,7 +10,7 @@ import pytest
 from routelab import Workbench
 from routelab.core import times
 from routelab.core.errors import DataError
-from routelab.labelling.widget import LabelWidget
+from routelab.lab.labelling.widget import LabelWidget
 from tests.labelling.test_widget import stored
 from tests.support import write_rows
 

@@ -4,7 +4,7 @@ import pytest
 
 from routelab import Workbench
 from routelab.core.errors import DataError, StoreError
-from routelab.labelling.widget import LabelWidget
+from routelab.lab.labelling.widget import LabelWidget
 
 
 def stored(lab):

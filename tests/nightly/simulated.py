@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtri
 
-from routelab.analysis.evidence import Evidence, Judged
-from routelab.analysis.related import RelatedItems
-from routelab.analysis.vocabulary import build_vocabulary
 from routelab.core.times import to_datetime
-from routelab.nightly.job import Baseline, Night
-from routelab.nightly.traffic import Traffic, words_of
-from routelab.nightly.watch import Watch, nights_to_read
+from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
+from routelab.lab.evidence.related import RelatedItems
+from routelab.lab.evidence.vocabulary import build_vocabulary
+from routelab.lab.nightly.job import Baseline, Night
+from routelab.lab.nightly.traffic import Traffic, words_of
+from routelab.lab.nightly.watch import Watch, nights_to_read
 from routelab.store.queries import Axis
 from routelab.store.schema import ANSWERED, FAILED
 from tests.support import write_rows
@@ -116,7 +116,7 @@ class World:
             rows = pd.DataFrame({key: it[part] for key, it in columns.items()}, copy=False)
             said = columns["value"][part]
             right = (said == label) & (label != 0)
-            classifiers[name] = Judged(
+            classifiers[name] = ClassifierVerdicts(
                 name, "llm", 0, np.arange(n), rows, said, said, right, np.ones(n), [], False
             )
         chance = np.where(self.queued & (label != 0), self.chance[part], np.nan)

@@ -4,8 +4,8 @@ import pytest
 from filelock import FileLock
 
 from routelab.core.locations import shipped
+from routelab.lab.nightly.job import load_job
 from routelab.learn.model import LocalModel
-from routelab.nightly.job import load_job
 from tests.classifiers.fakes import KEY, config_of, keywords, labelled_prompts, llm
 from tests.nightly.simulated import World, day
 from tests.reports.notebooks import files_in
@@ -23,7 +23,7 @@ def traffic(lab, tmp_path):
 @pytest.fixture(autouse=True)
 def no_trends(request, monkeypatch):
     if "trends" not in request.node.name:  # Drawing them takes a second each time.
-        monkeypatch.setattr("routelab.nightly.index._trends", lambda nights: "")
+        monkeypatch.setattr("routelab.lab.nightly.index._trends", lambda nights: "")
 
 
 def test_each_ending_has_its_exit_code_and_the_index_shows_trends(traffic, nightly, tmp_path):

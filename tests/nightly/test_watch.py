@@ -4,7 +4,7 @@ import pytest
 
 from routelab.core.errors import DataError
 from routelab.core.times import to_datetime
-from routelab.nightly.job import Baseline, Night
+from routelab.lab.nightly.job import Baseline, Night
 from routelab.store import schema
 from routelab.store.runs import save_definitions
 from tests.nightly.simulated import World, day
@@ -184,7 +184,7 @@ def test_a_night_runs_from_midnight_to_midnight_in_its_zone(lab, stock, zone, na
 
 
 def test_the_default_night_is_the_last_that_has_ended_there(monkeypatch):
-    monkeypatch.setattr("routelab.nightly.job.now", Night(date(2026, 5, 10)).start)
+    monkeypatch.setattr("routelab.lab.nightly.job.now", Night(date(2026, 5, 10)).start)
     assert Night.named(None, "Asia/Tokyo").day == date(2026, 5, 9)
     assert Night.named(None, "America/New_York").day == date(2026, 5, 8)
 

@@ -6,9 +6,9 @@ import pytest
 from routelab import Workbench
 from routelab.core.errors import ReportError
 from routelab.core.locations import shipped
-from routelab.reports import page, report
-from routelab.reports.notebooks import Section
-from routelab.reports.secrets import redactor
+from routelab.lab.reports import page, report
+from routelab.lab.reports.notebooks import Section
+from routelab.lab.reports.secrets import redactor
 from routelab.store.database import Store
 from routelab.store.queries import Window
 from tests.reports.notebooks import files_in, write_notebook

@@ -11,10 +11,10 @@ from routelab import Workbench
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core.errors import DataError
 from routelab.core.progress import Progress
+from routelab.lab.running import cluster
+from routelab.lab.running.runner import Run, RunOptions
 from routelab.learn.encoder import Encoder
 from routelab.learn.model import LocalModel
-from routelab.runs import cluster
-from routelab.runs.runner import Run, RunOptions
 from tests.classifiers.fakes import config_of, labelled_prompts, local
 from tests.runs.tiny_encoder import write_encoder
 from tests.support import write_config, write_rows

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from routelab.runs import spending
+from routelab.lab.running import spending
 from tests.classifiers.fakes import Provider, completion, llm, refusal
 
 CONCURRENCY = 32

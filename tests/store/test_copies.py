@@ -51,7 +51,7 @@ def test_exports_sheets_and_models_are_private_until_the_user_says_otherwise(lab
 
 
 def test_a_report_turns_private_when_it_starts_to_quote_prompts(lab, tmp_path, monkeypatch):
-    monkeypatch.setattr("routelab.reports.report.plan_jobs", lambda *_: [])
+    monkeypatch.setattr("routelab.lab.reports.report.plan_jobs", lambda *_: [])
     lab.import_("rows.jsonl")
     lab.report("reports")
     assert {mode(file) for file in (tmp_path / "reports").iterdir()} == {0o644}

@@ -11,8 +11,8 @@ from alembic.script import ScriptDirectory
 from routelab import Workbench
 from routelab.core.errors import DataError, StoreError
 from routelab.core.progress import Progress
-from routelab.importers.importing import import_files
-from routelab.importers.rows import ImportOptions
+from routelab.lab.importing.importing import import_files
+from routelab.lab.importing.rows import ImportOptions
 from routelab.store import schema
 from routelab.store.bulk import insert_rows
 from routelab.store.migrations import alembic_config

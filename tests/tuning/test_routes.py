@@ -3,7 +3,14 @@ import pytest
 
 from routelab import Router
 from routelab.core.errors import ConfigError, DataError, TooLittleDataError
-from routelab.tuning.routes_trips import DEARER, LEVEL, SAME, UNDER, Trip, compare
+from routelab.lab.tuning.routes.priced_routes import (
+    DEARER,
+    LEVEL,
+    SAME,
+    UNDER,
+    PricedRoute,
+    compare,
+)
 from tests.support import cli, write_config, write_rows
 from tests.tuning import patching
 
@@ -151,7 +158,7 @@ def test_a_classifier_that_saw_a_few_easy_items_is_not_chosen(lab, tmp_path):
     ],
 )
 def test_tiers_outrank_prices(given, due, expected):
-    assert compare(Trip("given", *given), Trip("due", *due)) == expected
+    assert compare(PricedRoute("given", *given), PricedRoute("due", *due)) == expected
 
 
 def test_mistakes_are_named(lab, tmp_path):

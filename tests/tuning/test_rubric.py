@@ -8,13 +8,13 @@ import httpx
 import pytest
 
 from routelab import Workbench
-from routelab.analysis.evidence import load_evidence
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core.errors import ConfigError, DataError, TooLittleDataError
+from routelab.lab.evidence.evidence import load_evidence
+from routelab.lab.tuning.rubrics.rewriting import CopyGuard, as_description
+from routelab.lab.tuning.rubrics.splits import split
+from routelab.lab.tuning.rubrics.variants import Rubric
 from routelab.store.queries import Window
-from routelab.tuning.rewriting import CopyGuard, as_description
-from routelab.tuning.splits import split
-from routelab.tuning.variants import Rubric
 from tests.classifiers.fakes import Provider, answers, choice, text_of
 from tests.support import cli, write_config, write_rows
 from tests.tuning.patching import apply

@@ -10,8 +10,8 @@ import yaml
 
 from routelab import Router, Workbench
 from routelab.core.errors import DataError, TooLittleDataError
+from routelab.lab.training.training_set import load_training_set
 from routelab.store.queries import Window
-from routelab.tuning.training_set import load_training_set
 from tests.classifiers import fakes
 from tests.classifiers.fakes import Provider, config_of, labelled_prompts, refusal, text_of
 from tests.support import cli, write_config, write_rows

@@ -115,7 +115,7 @@ class Classifier(ABC):
             return verdict
         if verdict.model_version and threshold.model_version not in (None, verdict.model_version):
             why = f"its threshold was measured on {threshold.model_version}, not {verdict.model_version}"
-        elif (verdict.sureness or 0.0) < threshold.at_least:
+        elif (verdict.threshold_score or 0.0) < threshold.at_least:
             why = f"below its threshold of {threshold.at_least:g}"
         else:
             return verdict

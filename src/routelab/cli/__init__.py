@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 from routelab.cli.common import app
+from routelab.core import interface
 from routelab.core.errors import RoutelabError
 from routelab.core.wording import printable
 
@@ -15,6 +16,7 @@ for _commands in _MODULES.split():
 
 
 def main() -> None:
+    interface.in_shell = True
     try:
         app(prog_name="routelab")
     except RoutelabError as error:
@@ -22,3 +24,5 @@ def main() -> None:
         sys.exit(2)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        interface.in_shell = False

@@ -13,7 +13,7 @@ from typer import Option
 from routelab.core.wording import printable
 
 if TYPE_CHECKING:
-    from routelab.analysis.result import Result
+    from routelab.lab.results.result import Result
     from routelab.workbench import Workbench
 
 SETTINGS: dict[str, Any] = {

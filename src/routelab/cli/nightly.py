@@ -26,7 +26,7 @@ def nightly(
     as_json: Json = False,
 ) -> None:
     """Import, run, check and publish one night. Exits 0 if fine, 2 if broken, 3 if worse, 4 with no data."""
-    from routelab.nightly.job import load_job
+    from routelab.lab.nightly.job import load_job
 
     job = user_path(job)
     named = load_job(job).store

@@ -59,7 +59,7 @@ def predict(
     as_json: Annotated[bool, Option("--json", hidden=True)] = False,
 ) -> None:
     """Print a model's answer for each row of a file, as JSONL."""
-    from routelab.tuning.predicting import predictions
+    from routelab.lab.training.predicting import predictions
 
     for row in predictions(model, file, axis, column_map(columns), encoding):
         print(json.dumps(row))

@@ -72,7 +72,7 @@ class Verdict:
     """It failed for want of a reply, not because of one. This is not stored."""
 
     @property
-    def sureness(self) -> float | None:
+    def threshold_score(self) -> float | None:
         """What thresholds act on: the value's probability if there is one, else the confidence."""
         if self.probabilities and self.axis not in SET_AXES:
             return self.probabilities.get(self.value or "") or max(self.probabilities.values())

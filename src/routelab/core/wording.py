@@ -6,10 +6,16 @@ from collections.abc import Iterable, Sequence
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 UNKNOWN = "–"
+_MOST_NAME_CHARS = 80
 
 
 def _is_unknown(value: float | None) -> bool:
     return value is None or math.isnan(value)
+
+
+def name(given: str) -> str:
+    """A classifier's, label's or axis's name, marked so that it is not read as a word."""
+    return f"`{shorten(given, _MOST_NAME_CHARS).replace('`', '‘')}`"
 
 
 def count(number: int, singular: str, plural: str | None = None) -> str:

@@ -18,7 +18,7 @@ _UNJUDGED_PULL = 1 / 3
 SAMPLE_STREAM, TRAINING_STREAM, SPLIT_STREAM = 0, 2**22, 2**22 + 1
 
 
-def lots(item_ids: Ints, stream: int) -> Floats:
+def random_keys(item_ids: Ints, stream: int) -> Floats:
     """Uniform on (0, 1) and fixed for each item: SplitMix64's output at that position."""
     with np.errstate(over="ignore"):
         state = (item_ids.astype(np.uint64) + np.uint64(stream << 40)) * np.uint64(

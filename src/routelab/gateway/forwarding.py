@@ -81,7 +81,7 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
-class _Door:
+class _Endpoint:
     """What is the same for every call to one provider and model."""
 
     format: Format
@@ -99,7 +99,7 @@ class Forwarder:
     ) -> None:
         self._budgets = budgets if budgets else None
         self._upstream, self._cooling_until = upstream, cooling_until
-        self._doors: dict[str, _Door] = {}
+        self._doors: dict[str, _Endpoint] = {}
 
     async def forward(
         self,
@@ -186,7 +186,7 @@ class Forwarder:
         target: Target,
         answer: Answer,
         describe: Callable[[Target], Headers] | None,
-        door: _Door,
+        door: _Endpoint,
         headers: dict[str, str],
         content: bytes,
     ) -> None:
@@ -248,13 +248,13 @@ class Forwarder:
             raise AttemptError(status, message, final=True)
         raise AttemptError(status if status >= 500 else 502, message, again=True)
 
-    def _door(self, target: Target) -> _Door:
+    def _door(self, target: Target) -> _Endpoint:
         provider = target.provider
         kind: Format = "anthropic" if provider.type == "anthropic" else "openai"
         seconds = provider.timeout if provider.timeout > 0 else DEFAULT_PROVIDER_TIMEOUT
         # The model is left out of the check, since a client may have named it.
         problem = unusable_credentials(Target(target.provider_name, provider, "", None, {}))
-        door = self._doors[target.provider_name] = _Door(
+        door = self._doors[target.provider_name] = _Endpoint(
             kind, provider.endpoint + _PATHS[kind], headers_for(provider), seconds, problem
         )
         return door

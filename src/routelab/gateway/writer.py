@@ -29,7 +29,7 @@ from routelab.store import shared_state
 from routelab.store.database import Store
 from routelab.store.erasing import expire_text
 from routelab.store.ingest import Ingest
-from routelab.store.ingest_ids import Judged
+from routelab.store.ingest_ids import OfferedVerdict
 from routelab.store.runs import save_definitions
 
 _MOST_SECONDS_BETWEEN_SWEEPS = 3600.0
@@ -159,7 +159,7 @@ def _pin(encoded: str) -> Pin | None:
 
 def _records(rows: Iterable[Row]) -> Iterator[Record]:
     for id_, moment, session, text, system, served, verdicts in rows:
-        record = Judged(0, id_, ID_SOURCE, text, system, session, moment)
+        record = OfferedVerdict(0, id_, ID_SOURCE, text, system, session, moment)
         record.served = Served(*served) if served else None
         record.verdicts = list(starmap(Verdict, verdicts))
         yield record

@@ -14,7 +14,7 @@ from routelab.providers.client import unusable_credentials
 from routelab.providers.targets import reachable_targets, target_at
 from routelab.routing.automatic import DIFFICULTY, policy_path
 from routelab.routing.destinations import accepts
-from routelab.routing.judged import Judged
+from routelab.routing.judges import JudgeRouter
 from routelab.routing.policy_file import PolicyFile
 from routelab.routing.router import Router
 from routelab.routing.rules import CompiledRule, Policy
@@ -94,8 +94,8 @@ def _unreachable(router: Router) -> Iterator[Problem]:
             yield ("routing", "automatic"), "moves nothing: there is no simple router to act on"
 
 
-def _always_routes(router: Router, link: Judged | SimpleRouter) -> bool:
-    if isinstance(link, Judged):
+def _always_routes(router: Router, link: JudgeRouter | SimpleRouter) -> bool:
+    if isinstance(link, JudgeRouter):
         return not link.subagents_only
     named = {link.config.default_provider, link.config.fallback_provider}
     return not named.isdisjoint(router.destinations.providers)

@@ -118,7 +118,7 @@ class AutomaticStage:
         if not self._settings.adjust_for_difficulty or not decision.classified.is_set(DIFFICULTY):
             return None
         verdict = decision.classified.winners[DIFFICULTY]
-        confidence = verdict.sureness if verdict.confidence is None else verdict.confidence
+        confidence = verdict.threshold_score if verdict.confidence is None else verdict.confidence
         if confidence is not None and confidence < self._settings.confidence_floor:
             return None
         return tier_of(verdict.value or "")

@@ -12,7 +12,7 @@ from routelab.core.verdict import Outcome, Verdict
 from routelab.providers.targets import Target
 
 if TYPE_CHECKING:
-    from routelab.routing.judged import Escalation
+    from routelab.routing.judges import Escalation
     from routelab.routing.rules import CompiledRule
     from routelab.routing.sessions import PinSlot
 
@@ -174,7 +174,7 @@ class Decision(Keyed):
 
 
 def _source(verdict: Verdict) -> str:
-    sureness = verdict.sureness
+    sureness = verdict.threshold_score
     return verdict.classifier + ("" if sureness is None else f", {sureness:.2f}")
 
 
@@ -189,7 +189,7 @@ def _described(verdict: Verdict) -> dict[str, Any]:
         "outcome": verdict.outcome.value,
         "value": verdict.value,
         "confidence": verdict.confidence,
-        "sureness": verdict.sureness,
+        "sureness": verdict.threshold_score,
         "probabilities": verdict.probabilities and dict(verdict.probabilities),
         "rationale": verdict.rationale,
     }

@@ -63,7 +63,7 @@ def look_up(leaf: Score, signals: Signals) -> tuple[Verdict | None, float | None
         verdict = signals.said_by(leaf.classifier, leaf.axis)
     if verdict is None:
         return None, None
-    return verdict, verdict.score_for(leaf.label) if leaf.label else verdict.sureness
+    return verdict, verdict.score_for(leaf.label) if leaf.label else verdict.threshold_score
 
 
 def _score_test(leaf: Score, if_failed: bool | None) -> Test:

@@ -33,7 +33,7 @@ from routelab.routing.decision import Decision, RefusedError
 from routelab.routing.destinations import Destinations
 from routelab.routing.evaluator import Values
 from routelab.routing.guardrails import Guardrails
-from routelab.routing.judged import Capability, Custom, Escalation, Judged
+from routelab.routing.judges import Capability, Custom, Escalation, JudgeRouter
 from routelab.routing.rules import Policy
 from routelab.routing.sessions import Pin, pin_seconds, pin_slot
 from routelab.routing.state import State
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from routelab.routing.automatic import AutomaticStage
     from routelab.routing.cache import ReplyCache
 
-Link = Policy | Judged | SimpleRouter
+Link = Policy | JudgeRouter | SimpleRouter
 Body = str | Mapping[str, Any]
 
 

@@ -35,7 +35,7 @@ _WHOLE_ANSWER = itemgetter(0, *range(_VERDICT.index("axis_id"), len(_VERDICT)))
 
 
 @dataclass(slots=True)
-class Judged(Record):
+class OfferedVerdict(Record):
     """A record with an id and several verdicts, which costs less than a record for each.
 
     Its source must not repeat itself: the verdicts are checked against stored ones only.
@@ -201,10 +201,16 @@ class IdWriter:
         new: list[tuple[Any, ...]] = []
         completed = []
         for it, item_id in zip(batch, item_ids, strict=True):
-            given = it.verdicts if isinstance(it, Judged) else (it.verdict,) if it.verdict else ()
+            given = (
+                it.verdicts
+                if isinstance(it, OfferedVerdict)
+                else (it.verdict,)
+                if it.verdict
+                else ()
+            )
             label = names.label(it.axis, it.label) if it.label is not None and it.axis else None
             start = (item_id, label, it.timestamp if it.judged_at is None else it.judged_at)
-            if item_id >= first_new and isinstance(it, Judged):
+            if item_id >= first_new and isinstance(it, OfferedVerdict):
                 for verdict in given:
                     new.append(start + axis_and_verdict_row(names, verdict))
                 if given:
@@ -263,7 +269,7 @@ def _strip(offer: _Offer) -> None:
 
 
 def _without_rationales(record: Record) -> Record:
-    if isinstance(record, Judged):
+    if isinstance(record, OfferedVerdict):
         return replace(record, verdicts=[replace(one, rationale=None) for one in record.verdicts])
     return replace(record, verdict=record.verdict and replace(record.verdict, rationale=None))
 

@@ -13,7 +13,7 @@ from routelab.core import times
 from routelab.core.hashing import text_hash
 from routelab.core.request import Request
 from routelab.core.verdict import MERGED, Outcome, Verdict
-from routelab.evaluation.queue import SAMPLE_STREAM, lots
+from routelab.evaluation.queue import SAMPLE_STREAM, random_keys
 from routelab.store import schema
 from routelab.store.bulk import batches, fetch, fetch_among, insert_rows, rows_among
 from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
@@ -46,7 +46,7 @@ def runnable_items(connection: Connection, window: Window) -> NDArray[np.int64]:
 
 def in_random_order(item_ids: NDArray[np.int64]) -> NDArray[np.int64]:
     """Always the same order, so that the samples of different classifiers overlap and pair up."""
-    return item_ids[np.argsort(lots(item_ids, SAMPLE_STREAM))]
+    return item_ids[np.argsort(random_keys(item_ids, SAMPLE_STREAM))]
 
 
 def sample_items(connection: Connection, window: Window, most: int) -> list[StoredItem]:

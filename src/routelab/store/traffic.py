@@ -43,7 +43,7 @@ class Recorded(NamedTuple):
 
 
 @dataclass(slots=True)
-class Passage:
+class StoredRequest:
     id: int
     text_id: int
     request: Request
@@ -73,13 +73,13 @@ def has_pinned_requests(connection: Connection) -> bool:
     return bool(connection.scalar(select(exists().where(requests.c.decided_by == "pin"))))
 
 
-def passages(
+def stored_requests(
     connection: Connection,
     item_ids: Sequence[int],
     wanted: Mapping[int, str],
     *,
     latest: bool = False,
-) -> Iterator[Passage]:
+) -> Iterator[StoredRequest]:
     """`wanted` gives a key to each stored classifier whose verdicts are needed.
 
     With `latest`, a verdict that a later run retried gives way, as it does in `compare`.
@@ -113,36 +113,36 @@ class _Reader:
             .outerjoin(turns, turns.c.id == requests.c.conversation_id)
         )
 
-    def requests(self, batch: list[int]) -> dict[int, Passage]:
+    def requests(self, batch: list[int]) -> dict[int, StoredRequest]:
         found = {}
         for row in rows_among(self._connection, self._requests, items.c.id, batch):
             id_, text_id, cut, session, seen_at, text, system, facts, turns = row[:9]
             request = Request.from_stored(text or "", system, facts, turns)
             whole, recorded = text is not None and not cut, Recorded._make(row[9:])
-            found[id_] = passage = Passage(
+            found[id_] = stored_request = StoredRequest(
                 id_, text_id or 0, request, whole, session, seen_at / 1e6, recorded
             )
             # A gateway that captured the messages also counted their tokens.
             captured = whole and (facts is None or '"tokens":' in facts)
-            passage.knows_system = captured or system is not None
+            stored_request.knows_system = captured or system is not None
         return found
 
-    def add_verdicts(self, found: Mapping[int, Passage], latest: bool) -> None:
+    def add_verdicts(self, found: Mapping[int, StoredRequest], latest: bool) -> None:
         names, live = self._given_names, set()
         for row in rows_among(self._connection, _VERDICTS, verdicts.c.item_id, found):
             item, classifier, axis_id, judged_at, sampled, cost = row[:6]
             if (slot := row[:3]) in live and not latest:
                 continue
-            passage = found[item]
-            soon = (judged_at or 0) / 1e6 <= passage.at + _LIVE_SECONDS
-            if soon and not sampled and passage.recorded.status is not None:
+            stored_request = found[item]
+            soon = (judged_at or 0) / 1e6 <= stored_request.at + _LIVE_SECONDS
+            if soon and not sampled and stored_request.recorded.status is not None:
                 live.add(slot)
                 if classifier not in self._merges:
-                    passage.asked[classifier] = cost or 0.0
+                    stored_request.asked[classifier] = cost or 0.0
             if (key := self._wanted.get(classifier)) is not None:
                 outcome, value, confidence, packed, score, model, latency, why, in_sample = row[6:]
                 axis = self._axes[axis_id]
-                passage.verdicts.setdefault(key, {})[axis] = Verdict(
+                stored_request.verdicts.setdefault(key, {})[axis] = Verdict(
                     axis,
                     "",
                     None,
@@ -159,7 +159,7 @@ class _Reader:
                     bool(in_sample),
                 )
 
-    def add_labels(self, found: Mapping[int, Passage]) -> None:
+    def add_labels(self, found: Mapping[int, StoredRequest]) -> None:
         if len(history := fetch_among(self._connection, HISTORY, labels.c.item_id, found)):
             latest = current(history)
             for item, axis, value in latest[["item_id", "axis_id", "value_id"]].to_numpy().tolist():

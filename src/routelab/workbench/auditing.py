@@ -16,13 +16,13 @@ from routelab.workbench.base import Base, Names, as_list, window
 if TYPE_CHECKING:
     import httpx
 
-    from routelab.analysis.audit import Audit
-    from routelab.analysis.patterns import PatternTest
     from routelab.classifiers.stack import ClassifierStack
     from routelab.core.preparation import Block
-    from routelab.runs.trial import Allowance
+    from routelab.lab.audit.audit import Audit
+    from routelab.lab.audit.patterns import PatternTest
+    from routelab.lab.audit.stripping import Stripping
+    from routelab.lab.running.trial import Allowance
     from routelab.store.runs import StoredItem
-    from routelab.tuning.stripping import Stripping
 
 
 class AuditingMethods(Base):
@@ -44,11 +44,11 @@ class AuditingMethods(Base):
         With a config it also prices a `sample` of what each classifier never saw, and tries
         stripping the boilerplate. It makes paid calls only if `max_calls` or `max_cost` is given.
         """
-        from routelab.analysis.audit import Audit
-        from routelab.analysis.boilerplate import find_boilerplate
-        from routelab.analysis.evidence import load_evidence
         from routelab.classifiers.stack import ClassifierStack
-        from routelab.runs.trial import Allowance
+        from routelab.lab.audit.audit import Audit
+        from routelab.lab.audit.boilerplate import find_boilerplate
+        from routelab.lab.evidence.evidence import load_evidence
+        from routelab.lab.running.trial import Allowance
         from routelab.store.runs import sample_items
 
         if min(max_items, sample) < 1:
@@ -86,7 +86,7 @@ class AuditingMethods(Base):
     ) -> pd.DataFrame:
         """What `run --sample` would plan for each classifier."""
         from routelab.core.sync import run_sync
-        from routelab.runs.runner import Run, RunOptions
+        from routelab.lab.running.runner import Run, RunOptions
 
         rows = []
         for name in names:
@@ -116,8 +116,8 @@ class AuditingMethods(Base):
         allowance: "Allowance",
     ) -> "Stripping":
         from routelab.core.sync import run_sync
-        from routelab.runs.trial import trial
-        from routelab.tuning.stripping import try_stripping
+        from routelab.lab.audit.stripping import try_stripping
+        from routelab.lab.running.trial import trial
 
         async def strip() -> "Stripping":
             with self._progress() as progress:
@@ -135,7 +135,7 @@ class AuditingMethods(Base):
         until: Moment | None = None,
     ) -> "PatternTest":
         """Which of the distinct stored system prompts each candidate `match` pattern hits."""
-        from routelab.analysis.patterns import PatternTest
+        from routelab.lab.audit.patterns import PatternTest
 
         with self.store.read() as connection:
             return PatternTest(

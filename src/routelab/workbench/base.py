@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import pandas as pd
 
-from routelab.analysis.texts import Texts
 from routelab.core.errors import DataError
 from routelab.core.locations import (
     REPORT_VARIABLE,
@@ -22,9 +21,10 @@ from routelab.core.locations import (
 )
 from routelab.core.progress import Progress
 from routelab.core.times import Moment, parse_bound
+from routelab.lab.evidence.texts import Texts
+from routelab.lab.results.progress import showing_progress
 from routelab.store.database import Store
 from routelab.store.queries import Window
-from routelab.workbench.progress import showing_progress
 
 Names = str | Sequence[str] | None
 

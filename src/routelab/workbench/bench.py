@@ -5,6 +5,7 @@ from routelab.workbench.evaluating import EvaluatingMethods
 from routelab.workbench.labelling import LabellingMethods
 from routelab.workbench.nightly import NightlyMethods
 from routelab.workbench.policy import PolicyMethods
+from routelab.workbench.replaying import ReplayMethods
 from routelab.workbench.routes import RouteMethods
 from routelab.workbench.rubrics import RubricMethods
 from routelab.workbench.tuning import TuningMethods
@@ -15,6 +16,7 @@ class Workbench(
     AuditingMethods,
     LabellingMethods,
     TuningMethods,
+    ReplayMethods,
     RouteMethods,
     RubricMethods,
     PolicyMethods,

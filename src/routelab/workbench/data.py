@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Literal
 import pandas as pd
 from sqlalchemy import Connection
 
-from routelab.analysis.overview import Overview
-from routelab.analysis.summaries import Summary
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.garbage import fewer_collections
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import DateOrder, Moment
 from routelab.core.verdict import Outcome
+from routelab.lab.explore.overview import Overview
+from routelab.lab.results.summaries import Summary
 from routelab.store import queries
 from routelab.store.copies import Kind, items_with_text, record_copy, record_folder
 from routelab.store.listing import Selection, label_pages, verdict_pages
@@ -23,9 +23,9 @@ from routelab.workbench.base import Base, Names, as_list, window
 if TYPE_CHECKING:
     import httpx
 
-    from routelab.importers.rows import Findings
-    from routelab.runs.options import RunOptions, Tally
-    from routelab.runs.spending import Spending
+    from routelab.lab.importing.rows import Findings
+    from routelab.lab.running.options import RunOptions, Tally
+    from routelab.lab.running.spending import Spending
 
 
 class DataMethods(Base):
@@ -43,8 +43,8 @@ class DataMethods(Base):
         skip_bad_rows: bool = False,
     ) -> Summary:
         """Add verdicts, labels, texts or a gateway's logs. `columns` maps our names to the file's."""
-        from routelab.importers.importing import import_files
-        from routelab.importers.rows import ImportOptions
+        from routelab.lab.importing.importing import import_files
+        from routelab.lab.importing.rows import ImportOptions
 
         groups = [
             it if isinstance(it, Iterable) and not isinstance(it, str) else [it] for it in files
@@ -78,7 +78,7 @@ class DataMethods(Base):
         include_text: bool = True,
     ) -> Summary:
         """Write CSV, JSONL or Parquet in the columns that `import_` reads."""
-        from routelab.importers.export import write_table
+        from routelab.lab.importing.export import write_table
 
         if what not in ("verdicts", "labels"):
             raise DataError(f'There is no "{what}" to export. Give verdicts or labels.')
@@ -156,7 +156,7 @@ class DataMethods(Base):
         transport: "httpx.AsyncBaseTransport | None" = None,
     ) -> Summary:
         """Ask a config's classifiers about the stored items that they have not judged."""
-        from routelab.runs.options import RunOptions
+        from routelab.lab.running.options import RunOptions
 
         options = RunOptions(
             as_list(classifiers),
@@ -182,7 +182,7 @@ class DataMethods(Base):
     ) -> Summary:
         from routelab.classifiers.stack import ClassifierStack
         from routelab.core.sync import run_sync
-        from routelab.runs.runner import Run
+        from routelab.lab.running.runner import Run
 
         stack = ClassifierStack.from_config(config)
         with self._progress() as progress, fewer_collections():
@@ -203,7 +203,7 @@ class DataMethods(Base):
         Importing the same requests again does not bring the text back. The result's `models` and
         `files` name what was made from the text, which is yours to delete or make again.
         """
-        from routelab.workbench.forgetting import forget
+        from routelab.lab.forgetting.forget import forget
 
         if session is None and since is None and until is None:
             raise DataError(

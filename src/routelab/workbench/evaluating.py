@@ -7,8 +7,8 @@ from routelab.store import queries
 from routelab.workbench.base import Base, Names, as_list, window
 
 if TYPE_CHECKING:
-    from routelab.analysis.calibration import Calibration
-    from routelab.analysis.comparison import Comparison
+    from routelab.lab.calibration.calibration import Calibration
+    from routelab.lab.compare.comparison import Comparison
 
 
 class EvaluatingMethods(Base):
@@ -22,8 +22,8 @@ class EvaluatingMethods(Base):
         by: str | None = None,
     ) -> "Comparison":
         """Accuracy and paired differences. A classifier is `NAME` or `NAME@VERSION`."""
-        from routelab.analysis.comparison import VERDICT_COLUMNS, Comparison
-        from routelab.analysis.evidence import load_evidence
+        from routelab.lab.compare.comparison import VERDICT_COLUMNS, Comparison
+        from routelab.lab.evidence.evidence import load_evidence
 
         named = as_list(classifiers)
         with self.store.read() as connection:
@@ -42,15 +42,15 @@ class EvaluatingMethods(Base):
         until: Moment | None = None,
     ) -> "Calibration":
         """Whether confidences mean what they say, and whether they tell right from wrong."""
-        from routelab.analysis.calibration import Calibration
-        from routelab.analysis.confidence import VERDICT_COLUMNS, load_sureness
-        from routelab.analysis.evidence import load_evidence
+        from routelab.lab.calibration.calibration import Calibration
+        from routelab.lab.evidence.confidence import VERDICT_COLUMNS, load_confidences
+        from routelab.lab.evidence.evidence import load_evidence
 
         with self.store.read() as connection:
             span, named = window(since, until), as_list(classifiers)
             evidence = load_evidence(connection, axis, span, named, VERDICT_COLUMNS)
             sureness = {
-                name: load_sureness(connection, evidence, judged)
+                name: load_confidences(connection, evidence, judged)
                 for name, judged in evidence.classifiers.items()
             }
         return Calibration(evidence, sureness, bins)

@@ -4,17 +4,17 @@ import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from routelab.analysis.summaries import Summary
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import Moment
+from routelab.lab.results.summaries import Summary
 from routelab.store import queries
 from routelab.store.copies import Kind, record_copy
 from routelab.workbench.base import Base, Names, as_list, window
 
 if TYPE_CHECKING:
-    from routelab.labelling.queue import LabelQueue
+    from routelab.lab.labelling.queue import LabelQueue
 
 
 class LabellingMethods(Base):
@@ -33,7 +33,7 @@ class LabellingMethods(Base):
         A notebook shows it as a widget. `source` records who is labelling. Several may be open at
         once: each gets items of its own.
         """
-        from routelab.labelling.queue import LabelQueue
+        from routelab.lab.labelling.queue import LabelQueue
 
         self._check_text_is_shown()
         return LabelQueue(
@@ -55,8 +55,8 @@ class LabellingMethods(Base):
         until: Moment | None = None,
     ) -> Summary:
         """Write a round of the queue as a .csv or .xlsx sheet, to be filled in from the top."""
-        from routelab.labelling.rounds import draw_round
-        from routelab.labelling.sheet import check_new_sheet, write_sheet
+        from routelab.lab.labelling.rounds import draw_round
+        from routelab.lab.labelling.sheet import check_new_sheet, write_sheet
 
         check_new_sheet(path := user_path(file))
         self._check_text_is_shown()
@@ -94,7 +94,7 @@ class LabellingMethods(Base):
         encoding: str | None = None,
     ) -> Summary:
         """Read a filled-in sheet back. A blank above the last label counts as a skip."""
-        from routelab.labelling.sheet import read_sheet
+        from routelab.lab.labelling.sheet import read_sheet
 
         with self.store.write() as connection:
             done = read_sheet(connection, user_path(file), source, new_labels, encoding)

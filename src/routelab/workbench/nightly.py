@@ -8,8 +8,6 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from routelab.analysis.result import jsonable
-from routelab.analysis.summaries import Summary
 from routelab.core import wording as say
 from routelab.core.errors import (
     CredentialError,
@@ -19,13 +17,15 @@ from routelab.core.errors import (
 )
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import to_datetime
+from routelab.lab.results.result import jsonable
+from routelab.lab.results.summaries import Summary
 from routelab.workbench.base import Names
 from routelab.workbench.reporting import ReportingMethods
 from routelab.workbench.training import TrainingMethods
 
 if TYPE_CHECKING:
-    from routelab.nightly.job import Baseline, Job, Night, RetrainStep, RunStep
-    from routelab.nightly.watch import Watch
+    from routelab.lab.nightly.job import Baseline, Job, Night, RetrainStep, RunStep
+    from routelab.lab.nightly.watch import Watch
 
 
 class NightlyMethods(ReportingMethods, TrainingMethods):
@@ -41,8 +41,8 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
 
         The day "latest" is the last one that had traffic, and today only if no other had any.
         """
-        from routelab.nightly.job import MOST_BASELINE_NIGHTS, Baseline, Night
-        from routelab.nightly.traffic import latest_night
+        from routelab.lab.nightly.job import MOST_BASELINE_NIGHTS, Baseline, Night
+        from routelab.lab.nightly.traffic import latest_night
 
         if not 1 <= baseline_nights <= MOST_BASELINE_NIGHTS:
             raise DataError(
@@ -55,8 +55,8 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         return self._watch(night, axis, Baseline(nights=baseline_nights))
 
     def _watch(self, night: "Night", axis: Names, baseline: "Baseline") -> "Watch":
-        from routelab.nightly.traffic import load_traffic
-        from routelab.nightly.watch import Watch, nights_to_read
+        from routelab.lab.nightly.traffic import load_traffic
+        from routelab.lab.nightly.watch import Watch, nights_to_read
 
         axes, nights = self._axes_to_report(axis), nights_to_read(night, baseline)
         with self.store.read() as connection:
@@ -69,8 +69,8 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
 
         `rebuild` makes the night's report from what is stored, with no import, call or webhook.
         """
-        from routelab.nightly import outcome as ending
-        from routelab.nightly.job import Night, load_job
+        from routelab.lab.nightly import outcome as ending
+        from routelab.lab.nightly.job import Night, load_job
 
         path = user_path(job)
         steps, root = load_job(path), path.parent
@@ -104,8 +104,8 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         notes: list[str],
     ) -> None:
         """Fills `outcome` and `notes` as it goes, so that a late failure loses no early finding."""
-        from routelab.nightly.outcome import DROPPED, FINE, NO_DATA
-        from routelab.reports import page, report
+        from routelab.lab.nightly.outcome import DROPPED, FINE, NO_DATA
+        from routelab.lab.reports import page, report
 
         dated = user_path(job.out, start=root) / str(night.day)
         notebooks = {
@@ -150,8 +150,8 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
         outcome["report"] = str(dated / report.PAGE)
 
     def _import_new(self, job: "Job", root: Path) -> Iterator[str]:
-        from routelab.nightly.job import matching_files
-        from routelab.nightly.outcome import withholding
+        from routelab.lab.nightly.job import matching_files
+        from routelab.lab.nightly.outcome import withholding
 
         for step in job.imports:
             if not (files := matching_files(step, root)):
@@ -165,11 +165,11 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
     def _sample(self, step: "RunStep", root: Path, night: "Night") -> Iterator[str]:
         """Bring each classifier's sample up to its size, so that a rerun pays for no second one."""
         from routelab.classifiers.stack import ClassifierStack
-        from routelab.nightly.outcome import withholding
-        from routelab.nightly.traffic import sampled_already
-        from routelab.runs.options import RunOptions
-        from routelab.runs.plan import choose_classifiers
-        from routelab.runs.spending import Spending
+        from routelab.lab.nightly.outcome import withholding
+        from routelab.lab.nightly.traffic import sampled_already
+        from routelab.lab.running.options import RunOptions
+        from routelab.lab.running.plan import choose_classifiers
+        from routelab.lab.running.spending import Spending
 
         config = user_path(step.config, start=root)
         stack, wanted = ClassifierStack.from_config(config), RunOptions(step.classifiers)
@@ -187,8 +187,8 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
             yield f"{name}: {done.conclusion()}"
 
     def _retrain(self, step: "RetrainStep", root: Path, night: "Night") -> dict[str, Any]:
+        from routelab.lab.training.candidate import beside_serving, describe
         from routelab.learn.model import LocalModel
-        from routelab.tuning.candidate import beside_serving, describe
 
         folder, out = (user_path(it, start=root) for it in (step.model, step.candidates))
         serving, out = LocalModel.load(folder), out / str(night.day)
@@ -214,7 +214,7 @@ class NightlyMethods(ReportingMethods, TrainingMethods):
 
     def promote(self, candidate: StrPath, to: StrPath) -> Summary:
         """Put a candidate in the serving model's place. A gateway picks it up by itself."""
-        from routelab.tuning.candidate import promote
+        from routelab.lab.training.candidate import promote
 
         kept = promote(user_path(candidate), user_path(to))
         sentence = f"{to} is now the model from {candidate}." + (

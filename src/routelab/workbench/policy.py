@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     import httpx
 
     from routelab.config.loader import Config
+    from routelab.lab.policy.policy import PolicyView
     from routelab.routing.policy_file import PolicyFile
-    from routelab.tuning.policy import PolicyView
 
 RECENT = "14d"
 
@@ -39,11 +39,11 @@ class PolicyMethods(Base):
         `axis` is where the store keeps task types, if not on the config's `task_axis`.
         """
         from routelab.config.routers import Automatic
+        from routelab.lab.policy.policy import PolicyView, ask_llm, task_types
         from routelab.routing.automatic import policy_path
         from routelab.routing.destinations import Destinations
         from routelab.routing.policy_file import PolicyFile
         from routelab.routing.proposals import from_catalog
-        from routelab.tuning.policy import PolicyView, ask_llm, task_types
 
         loaded, _ = _open(config)
         traffic = self._recent(loaded, axis, since, until, application)
@@ -73,7 +73,7 @@ class PolicyMethods(Base):
         until: Moment | None = None,
     ) -> "PolicyView":
         """A version; by default the one in force, else the newest."""
-        from routelab.tuning.policy import PolicyView
+        from routelab.lab.policy.policy import PolicyView
 
         loaded, file = _open(config)
         if version is None:
@@ -88,8 +88,8 @@ class PolicyMethods(Base):
         self, config: StrPath, version: int | None = None, *, by: str | None = None
     ) -> "PolicyView":
         """Put a version, by default the newest, in force. A running gateway follows in a second."""
+        from routelab.lab.policy.policy import PolicyView, check_routable
         from routelab.routing.automatic import policy_path
-        from routelab.tuning.policy import PolicyView, check_routable
 
         loaded, file = _open(config)
         if not file.versions:
@@ -106,8 +106,8 @@ class PolicyMethods(Base):
         self, config: StrPath, *, application: str | None = None, by: str | None = None
     ) -> "PolicyView":
         """Go back to the policy that was in force before, or to none."""
+        from routelab.lab.policy.policy import PolicyView
         from routelab.routing.automatic import policy_path
-        from routelab.tuning.policy import PolicyView
 
         loaded, file = _open(config)
         news = f"Policy {file.revert(_person(by), application)} is reverted."
@@ -122,7 +122,7 @@ class PolicyMethods(Base):
         until: Moment | None,
         application: str | None,
     ) -> pd.DataFrame | None:
-        from routelab.tuning.policy import recent_traffic
+        from routelab.lab.policy.policy import recent_traffic
 
         span = window(since, until)
         if not self.store.exists():

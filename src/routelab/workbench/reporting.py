@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from routelab.analysis.summaries import Summary
 from routelab.core.locations import (
     DEMO_STORE,
     REPORT_VARIABLE,
@@ -17,6 +16,7 @@ from routelab.core.locations import (
     user_path,
 )
 from routelab.core.times import Moment
+from routelab.lab.results.summaries import Summary
 from routelab.store import queries
 from routelab.store.queries import Window
 from routelab.workbench.base import Names, as_list, window
@@ -74,7 +74,7 @@ class ReportingMethods(DataMethods):
         cell_timeout: int = 1800,
     ) -> Summary:
         """Run notebooks, on every axis unless some are named, into one page and `summary.json`."""
-        from routelab.reports import report
+        from routelab.lab.reports import report
 
         span = window(since, until)
         plan = report.ReportPlan(

@@ -15,8 +15,8 @@ from routelab.workbench.training import TrainingMethods, encoder_named
 if TYPE_CHECKING:
     from routelab.config.loader import Config
     from routelab.evaluation.gaps import Goal
-    from routelab.tuning.outcomes import OutcomeRoutes
-    from routelab.tuning.routes import Routes
+    from routelab.lab.tuning.routes.outcomes import OutcomeRoutes
+    from routelab.lab.tuning.routes.routes import Routes
 
 
 class RouteMethods(TrainingMethods):
@@ -38,11 +38,11 @@ class RouteMethods(TrainingMethods):
 
         Another `axis`, or a `miss_cost`, asks for labels. It makes no paid call.
         """
-        from routelab.analysis.evidence import load_evidence
         from routelab.config.loader import load_config
-        from routelab.tuning.outcomes import goal_of
-        from routelab.tuning.outcomes_rows import has_outcomes
-        from routelab.tuning.routes import Routes
+        from routelab.lab.evidence.evidence import load_evidence
+        from routelab.lab.tuning.routes.outcomes import goal_of
+        from routelab.lab.tuning.routes.outcomes_rows import has_outcomes
+        from routelab.lab.tuning.routes.routes import Routes
 
         other_axis = axis is not None and label_key(axis) not in (WEAK_CORRECT, STRONG_CORRECT)
         for_labels = other_axis or miss_cost is not None
@@ -76,11 +76,11 @@ class RouteMethods(TrainingMethods):
         encoder: str | None,
         span: Window,
     ) -> "OutcomeRoutes":
+        from routelab.lab.training.training_set import load_training_set
+        from routelab.lab.tuning.routes import outcomes_rows as load
+        from routelab.lab.tuning.routes.outcomes import OutcomeRoutes
+        from routelab.lab.tuning.routes.outcomes_config import find_switches
         from routelab.learn.folder import check_destination
-        from routelab.tuning import outcomes_rows as load
-        from routelab.tuning.outcomes import OutcomeRoutes
-        from routelab.tuning.outcomes_config import find_switches
-        from routelab.tuning.training_set import load_training_set
 
         if folder is not None:
             check_destination(folder)

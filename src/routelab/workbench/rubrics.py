@@ -12,8 +12,8 @@ from routelab.workbench.base import Base
 if TYPE_CHECKING:
     import httpx
 
-    from routelab.tuning.boundaries import Boundaries
-    from routelab.tuning.rubric import RubricTrial
+    from routelab.lab.tuning.rubrics.boundaries import Boundaries
+    from routelab.lab.tuning.rubrics.rubric import RubricTrial
 
 _MOST_ROWS_READ = 10_000
 
@@ -27,10 +27,10 @@ class RubricMethods(Base):
         axis: str | None = None,
     ) -> "Boundaries":
         """The label boundaries that a classifier gets wrong, and keywords from the labels. It makes no call."""
-        from routelab.analysis.evidence import load_evidence
         from routelab.classifiers.stack import ClassifierStack
-        from routelab.tuning.boundaries import Boundaries
-        from routelab.tuning.splits import split
+        from routelab.lab.evidence.evidence import load_evidence
+        from routelab.lab.tuning.rubrics.boundaries import Boundaries
+        from routelab.lab.tuning.rubrics.splits import split
 
         stack = None if config is None else ClassifierStack.from_config(config)
         with self.store.read() as connection:
@@ -64,15 +64,15 @@ class RubricMethods(Base):
 
         A variant is a name with `labels` (label: description), `instructions` or both.
         """
-        from routelab.analysis.evidence import load_evidence
         from routelab.classifiers.stack import ClassifierStack
         from routelab.config.document import read_document
         from routelab.core.sync import run_sync
-        from routelab.runs.trial import Allowance, trial
-        from routelab.tuning.rewriting import Writer
-        from routelab.tuning.rubric import RubricTrial
-        from routelab.tuning.splits import FEWEST_ROWS, split
-        from routelab.tuning.variants import Rubric, Scorer
+        from routelab.lab.evidence.evidence import load_evidence
+        from routelab.lab.running.trial import Allowance, trial
+        from routelab.lab.tuning.rubrics.rewriting import Writer
+        from routelab.lab.tuning.rubrics.rubric import RubricTrial
+        from routelab.lab.tuning.rubrics.splits import FEWEST_ROWS, split
+        from routelab.lab.tuning.rubrics.variants import Rubric, Scorer
 
         changes = (
             variants

@@ -13,9 +13,9 @@ from routelab.store.copies import Kind, record_copy
 from routelab.workbench.base import Base, Names, as_list, window
 
 if TYPE_CHECKING:
+    from routelab.lab.training.trained import Trained
+    from routelab.lab.training.training_set import TrainingSet
     from routelab.learn.model import LocalModel
-    from routelab.tuning.trained import Trained
-    from routelab.tuning.training_set import TrainingSet
 
 
 def encoder_named(given: str | None) -> str | None:
@@ -54,10 +54,10 @@ class TrainingMethods(Base):
         the new one is saved under such a name. The default is false in a workbench from
         `in_notebook`, so that Run All changes nothing that serves, and otherwise true.
         """
+        from routelab.lab.running.cluster import spread_encoder
+        from routelab.lab.training.trained import Trained, TrainOptions
+        from routelab.lab.training.training_set import load_training_set
         from routelab.learn.folder import check_destination
-        from routelab.runs.cluster import spread_encoder
-        from routelab.tuning.trained import Trained, TrainOptions
-        from routelab.tuning.training_set import load_training_set
 
         if max_rows is not None and max_rows < 1:
             raise DataError(f"--max-rows is {max_rows}. Give 1 or more.")
@@ -114,6 +114,6 @@ class TrainingMethods(Base):
         encoding: str | None = None,
     ) -> pd.DataFrame:
         """A saved model's answer for each row of a file."""
-        from routelab.tuning.predicting import predictions
+        from routelab.lab.training.predicting import predictions
 
         return pd.DataFrame(predictions(model, file, axis, columns or {}, encoding))

@@ -12,7 +12,7 @@ from routelab.config.dialects.switchyard_schema import (
     Custom,
     Escalation,
     File,
-    Judged,
+    JudgeRoute,
     Passthrough,
     Route,
     name_problem,
@@ -23,7 +23,7 @@ from routelab.core.errors import not_a
 
 AUTO = "auto"
 _TYPES = ("llm_classifier", "passthrough")
-_MODES: dict[str, type[Judged]] = {
+_MODES: dict[str, type[JudgeRoute]] = {
     "capability": Capability,
     "custom": Custom,
     "escalation": Escalation,
@@ -91,9 +91,9 @@ class _RouteReader:
 
         at = (*place, "subagents")
         inner, inner_plan = self._plan(route.subagents, at) or (None, None)
-        if not isinstance(inner, Judged) or inner_plan is None or inner_plan.type == "policy":
+        if not isinstance(inner, JudgeRoute) or inner_plan is None or inner_plan.type == "policy":
             why = "its subagents table is not a judge that can be carried over"
-        elif isinstance(route, Judged) and _force_alias(route) != _force_alias(inner):
+        elif isinstance(route, JudgeRoute) and _force_alias(route) != _force_alias(inner):
             why = "it and its subagents table keep sessions in different ways"
         else:
             first = Plan(inner_plan.type, inner_plan.options | {"subagents_only": True})
@@ -111,7 +111,7 @@ class _RouteReader:
             return None
         advertised = ("context_window", "tool_calling", "reasoning", "vision")
         draft.not_carried(route, place, (*advertised, "infra"))
-        if isinstance(route, Judged):
+        if isinstance(route, JudgeRoute):
             plan = ModeReader(draft, self._targets, place).plan(route)
             return (route, plan) if plan else None
         assert isinstance(route, Passthrough)

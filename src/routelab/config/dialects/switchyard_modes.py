@@ -9,7 +9,7 @@ from routelab.config.dialects.switchyard_schema import (
     Decision,
     Escalation,
     EscalationSettings,
-    Judged,
+    JudgeRoute,
     Policy,
 )
 from routelab.config.dialects.switchyard_targets import Target, Targets
@@ -45,7 +45,7 @@ class ModeReader:
         self._draft, self._targets, self._place = draft, targets, place
         self._name = "-".join(map(str, place[1:]))
 
-    def plan(self, route: Judged) -> Plan | None:
+    def plan(self, route: JudgeRoute) -> Plan | None:
         if route.session_affinity is not None and route.classify_trigger is not None:
             self._error(
                 "session_affinity", 'is the old form of "classify_trigger". Keep one of them'
@@ -201,7 +201,7 @@ class ModeReader:
         }
         return Plan("escalation", options)
 
-    def _judge(self, kind: str, route: Judged, target: Target, more: Json) -> str:
+    def _judge(self, kind: str, route: JudgeRoute, target: Target, more: Json) -> str:
         options = {
             **self._call(route, target),
             "max_output_tokens": route.max_output_tokens,
@@ -211,12 +211,12 @@ class ModeReader:
         }
         return self._draft.add_classifier(f"{self._name}-judge", {"type": kind}, options)
 
-    def _call(self, route: Judged, target: Target) -> Json:
+    def _call(self, route: JudgeRoute, target: Target) -> Json:
         limit_ms = route.judge_deadline_ms or target.timeout_ms
         timeout = seconds(limit_ms / 1000 if limit_ms else DEFAULT_PROVIDER_TIMEOUT)
         return {"alias": target.alias, "timeout": timeout, "max_input_chars": -1}
 
-    def _window(self, route: Judged) -> Json:
+    def _window(self, route: JudgeRoute) -> Json:
         if len(self._place) > 2 and route.recent_turn_window is None:
             return {"turn": "last"}  # A sub-agent is judged on the task that it was just handed.
         return present({"recent_turn_window": route.recent_turn_window})

@@ -108,7 +108,7 @@ class Passthrough(Route):
     target: Id
 
 
-class Judged(Route):
+class JudgeRoute(Route):
     mode: Literal["capability", "custom", "escalation", "direct"] | None = None
     prompt: Prompt | None = None
     max_output_tokens: PositiveInt | None = None
@@ -126,7 +126,7 @@ class Judged(Route):
         return self.classify_trigger or by_old_key
 
 
-class Capability(Judged):
+class Capability(JudgeRoute):
     classifier_target: Id
     strong_target: Id
     weak_target: Id
@@ -143,7 +143,7 @@ class Decision(Table):
     evidence: Any = None
 
 
-class Custom(Judged):
+class Custom(JudgeRoute):
     classifier_target: Id | None = None
     targets: list[Id] | None = Field(default=None, min_length=2)
     models: dict[str, list[Id]] | None = None
@@ -158,7 +158,7 @@ class Policy(Table):
     selector: Pointer
 
 
-class Escalation(Judged):
+class Escalation(JudgeRoute):
     classifier_target: Id
     strong_target: Id
     weak_target: Id

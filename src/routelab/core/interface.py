@@ -1,0 +1,51 @@
+"""Options and commands as the reader of a message would type them: in a shell, or in Python."""
+
+import os
+from shlex import quote
+
+from routelab.core.locations import REPORT_VARIABLE
+
+_ARGUMENTS = {"map": "columns"}
+"""Where an argument's name is not its flag's."""
+_METHODS = {
+    "import": "import_",
+    "status": "overview",
+    "policy propose": "propose_policy",
+    "policy show": "show_policy",
+    "policy approve": "approve_policy",
+    "policy revert": "revert_policy",
+}
+_SHELL_ONLY = ("init", "demo", "lab", "serve", "route", "check", "config", "catalog")
+
+in_shell = False
+"""Set by the command line while it runs."""
+
+
+def _for_shell() -> bool:
+    """A report is made by notebooks, but read by someone who ran a command."""
+    return in_shell or REPORT_VARIABLE in os.environ
+
+
+def option(name: str, value: object = None, *, argument: str | None = None) -> str:
+    """`--max-error 0.1` or `max_error=0.1`. `name` is the flag's, with underscores."""
+    if _for_shell():
+        flag = f"--{name.replace('_', '-')}"
+        return f"`{flag}`" if value is None or value is True else f"`{flag} {value}`"
+    argument = argument or _ARGUMENTS.get(name, name)
+    return f"`{argument}`" if value is None else f"`{argument}={value!r}`"
+
+
+def command(name: str, *arguments: object, **options: object) -> str:
+    """`routelab label 300 --teacher llm` or `lab.label(300, teacher='llm')`."""
+    if _for_shell() or name.split()[0] in _SHELL_ONLY:
+        flags = [
+            f"--{key.replace('_', '-')}" + ("" if value is True else f" {_quoted(value)}")
+            for key, value in options.items()
+        ]
+        return f"`{' '.join(['routelab', name, *map(_quoted, arguments), *flags])}`"
+    given = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in options.items())]
+    return f"`lab.{_METHODS.get(name, name.replace(' ', '_'))}({', '.join(given)})`"
+
+
+def _quoted(value: object) -> str:
+    return quote(str(value))

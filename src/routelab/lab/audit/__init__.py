@@ -1,0 +1,1 @@
+"""`audit`: what each classifier really read."""

@@ -1,0 +1,109 @@
+"""Candidate `match` patterns, tried on the system prompts that really came."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, get_args
+
+import pandas as pd
+from sqlalchemy import Connection
+
+from routelab.core import wording as say
+from routelab.core.errors import DataError, suggest
+from routelab.core.matching import Mode, compile_finder
+from routelab.lab.evidence.texts import Texts
+from routelab.lab.results.result import Result
+from routelab.store import counts
+from routelab.store.queries import Window
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHOWN_CHARS = 300
+_CHARS_AROUND = 30
+
+
+class PatternTest(Result):
+    """`frame` has a row for each pattern, and `prompts` one for each distinct system prompt."""
+
+    title = "Patterns against the stored system prompts"
+
+    def __init__(
+        self,
+        connection: Connection,
+        window: Window,
+        patterns: Sequence[str],
+        mode: Mode,
+        texts: Texts,
+    ) -> None:
+        if mode not in get_args(Mode):
+            raise DataError(f'There is no mode "{mode}". {suggest(mode, get_args(Mode), "modes")}')
+        if not patterns:
+            raise DataError("Give at least one pattern to try.")
+        finders = {}
+        for pattern in patterns:
+            try:
+                finders[pattern] = compile_finder(mode, pattern)
+            except ValueError as error:
+                raise DataError(f'The pattern "{pattern}" {error}.') from None
+        rows = []
+        for body, requests in counts.system_prompts(connection, window):
+            spans = {it: span for it, find in finders.items() if (span := find(body)) is not None}
+            # The start of a prompt seldom shows why a loose pattern hit it.
+            around = next((texts.quote(_around(body, *span)) for span in spans.values()), None)
+            start = texts.quote(say.shorten(body, _SHOWN_CHARS))
+            rows.append((start, len(body), requests, list(spans), around))
+        columns = ["system", "characters", "requests", "hit_by", "matched"]
+        self.prompts = pd.DataFrame(rows, columns=columns)
+        self._rows: list[dict[str, Any]] = []
+        for pattern in patterns:
+            hits = [requests for _, _, requests, hit_by, _ in rows if pattern in hit_by]
+            self._rows.append(
+                {
+                    "pattern": pattern,
+                    "mode": mode,
+                    "hits": len(hits),
+                    "misses": len(rows) - len(hits),
+                    "requests": sum(hits),
+                }
+            )
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self._rows)
+
+    @property
+    def hits(self) -> pd.DataFrame:
+        return self.prompts[self.prompts["hit_by"].map(len) > 0]
+
+    @property
+    def misses(self) -> pd.DataFrame:
+        return self.prompts.drop(self.hits.index).drop(columns=["hit_by", "matched"])
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        hits = self.hits.assign(hit_by=self.hits["hit_by"].map(" | ".join))
+        return {"Patterns": self.frame, "Hit": hits, "Missed": self.misses}
+
+    def _conclude(self) -> str:
+        if self.prompts.empty:
+            return "The store holds no system prompts. They come with a gateway's captured content."
+        return " ".join(
+            f'"{row["pattern"]}" hits {row["hits"]:,} of {say.count(len(self.prompts), "distinct system prompt")} '
+            f"({say.count(row['requests'], 'request')})."
+            for row in self._rows
+        )
+
+    def _data(self) -> dict[str, Any]:
+        return {"patterns": self._rows, "prompts": self.prompts}
+
+    def _draw(self, ax: "Axes") -> None:
+        from routelab.lab.results import figures as draw
+
+        ranked = sorted(self._rows, key=lambda row: -row["hits"])
+        draw.bars(ax, [row["pattern"] for row in ranked], [row["hits"] for row in ranked])
+        draw.label(
+            ax, f"Hits among {len(self.prompts):,} distinct system prompts", "System prompts"
+        )
+
+
+def _around(text: str, start: int, end: int) -> str:
+    before, after = text[max(start - _CHARS_AROUND, 0) : start], text[end : end + _CHARS_AROUND]
+    return say.shorten(f"{before}«{text[start:end]}»{after}", _SHOWN_CHARS)

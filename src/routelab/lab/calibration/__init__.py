@@ -1,0 +1,1 @@
+"""`calibration`: whether a confidence can be trusted."""

@@ -1,0 +1,1 @@
+"""`compare`: which classifier is right most often."""

@@ -1,0 +1,1 @@
+"""Verdicts, labels and their weights, read from the store in one way."""

@@ -1,0 +1,66 @@
+"""The number that says how sure a verdict was, with the losses that its distribution implies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Connection
+
+from routelab.core.verdict import SET_AXES
+from routelab.evaluation.design import Flags, Floats
+from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
+from routelab.store import queries
+from routelab.store.encoding import unpack_many
+from routelab.store.schema import FAILED
+
+VERDICT_COLUMNS = ("confidence",)
+
+
+@dataclass(frozen=True, eq=False)
+class Confidences:
+    """One entry for each of a classifier's verdicts. A score is NaN where it gave none."""
+
+    score: Floats
+    right: Flags
+    """Whether its value was right, even where it declined to stand by it."""
+    has_distribution: Flags
+    of_truth: Floats
+    """The probability given to what happened: the label, else being right or wrong."""
+    squared_error: Floats
+
+    @property
+    def source(self) -> str:
+        kinds = self.has_distribution[~np.isnan(self.score)]
+        if kinds.any() and not kinds.all():
+            return "top probability, else confidence"
+        return "top probability" if kinds.any() else "confidence"
+
+
+def load_confidences(
+    connection: Connection, evidence: Evidence, judged: ClassifierVerdicts
+) -> Confidences:
+    truth, vocabulary = evidence.label[judged.at], evidence.vocabulary
+    right = vocabulary.is_right(judged.guess, truth)
+    score = judged.column("confidence").copy()
+    of_truth, squared_error = np.where(right, score, 1 - score), (score - right) ** 2
+    has_distribution = np.zeros(len(score), dtype=bool)
+    # On a set axis the probabilities are of separate questions, and no distribution.
+    stored = np.flatnonzero(
+        judged.column("has_probabilities") & (evidence.axis.name not in SET_AXES)
+    )
+    for places, blobs in queries.distributions(connection, judged.column("id")[stored]):
+        rows, given = stored[places], unpack_many(blobs)
+        p, row, code = given.probability, given.row, vocabulary.code_of[given.label_id]
+        # As `Verdict.threshold_score` has it. A router knows of no merge of labels, so none is made here.
+        top = np.maximum.reduceat(p, np.searchsorted(row, np.arange(len(rows))))
+        own = np.bincount(row, p * (given.label_id == judged.column("value_id")[rows][row]))
+        score[rows] = np.minimum(np.where(own > 0, own, top), 1)
+        if vocabulary.has_synonyms:
+            span = len(vocabulary.denied)
+            cells, cell = np.unique(row * span + code, return_inverse=True)
+            p, row, code = np.bincount(cell, p).astype(float), cells // span, cells % span
+        fits = vocabulary.is_right(code, truth[rows][row])
+        of_truth[rows] = np.minimum(np.bincount(row, p * fits), 1)
+        squared_error[rows] = np.maximum(np.bincount(row, p**2) - 2 * of_truth[rows] + 1, 0)
+        has_distribution[rows] = True
+    score[(judged.guess == 0) | (judged.column("outcome") == FAILED)] = np.nan
+    return Confidences(score, right, has_distribution, of_truth, squared_error)

@@ -1,0 +1,360 @@
+"""All that a store knows about one axis, as arrays: items, their labels, and who said what."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sqlalchemy import Connection
+
+from routelab.core.errors import DataError, suggest
+from routelab.core.verdict import MERGED
+from routelab.core.wording import count, percent
+from routelab.evaluation.design import Design, Flags, Floats, Ints
+from routelab.evaluation.queue import fit_to_strata
+from routelab.lab.evidence.related import RelatedItems, find_related
+from routelab.lab.evidence.sampled import verdict_weights
+from routelab.lab.evidence.vocabulary import Vocabulary, build_vocabulary
+from routelab.store import queries
+from routelab.store.database import store_of
+from routelab.store.draws import rounds_of, skipped_items
+from routelab.store.queries import Axis, Window
+from routelab.store.schema import ANSWERED, ESCAPED
+
+
+@dataclass(frozen=True, eq=False)
+class ClassifierVerdicts:
+    """One classifier's latest verdict on each item that it saw, in the order of the items."""
+
+    name: str
+    type: str | None
+    style: int
+    at: Ints
+    """The position of each verdict's item."""
+    rows: pd.DataFrame
+    guess: Ints
+    """The code of its value, kept even where it declined."""
+    answer: Ints
+    """The same, but 0 where it declined or failed."""
+    right: Flags
+    weight: Floats
+    """Above 1 where a random sample stands for the items that it did not see."""
+    versions: list[str]
+    gated: bool
+
+    def column(self, name: str) -> NDArray[Any]:
+        return self.rows[name].to_numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    axis: Axis
+    items: pd.DataFrame
+    label: Ints
+    chance: Floats
+    """Of being labelled, or NaN where that is not known."""
+    in_reach: Flags
+    """The items that the labelling queue could have drawn."""
+    vocabulary: Vocabulary
+    classifiers: dict[str, ClassifierVerdicts]
+    merged: ClassifierVerdicts | None
+    notes: list[str]
+    contested: Flags
+    """The items on which any two classifiers disagree, whichever ones were asked for.
+
+    Label weights are fitted to these, so that a classifier has one accuracy in every command.
+    """
+    find_related: Callable[..., RelatedItems]
+
+    @cached_property
+    def item_ids(self) -> Ints:
+        return self.items.index.to_numpy()
+
+    @cached_property
+    def disagree(self) -> Flags:
+        """The items on which two of `classifiers` gave different answers."""
+        answers = ((judged.at, judged.answer) for judged in self.classifiers.values())
+        return _disagreements(answers, len(self.items))
+
+    @cached_property
+    def related_labels(self) -> RelatedItems:
+        return self.find_related(np.flatnonzero(self.label))
+
+    @cached_property
+    def _related_traffic(self) -> RelatedItems:
+        return self.find_related(np.arange(len(self.items)))
+
+    def groups(self, at: Ints) -> Ints:
+        """A number for each of these labelled items, shared by those that a split keeps together."""
+        related = self.related_labels
+        if related.sample is not None:
+            related = self.find_related(at, all_texts=True)
+        return related.design(at, np.ones(len(at))).groups
+
+    @cached_property
+    def repeats_note(self) -> str | None:
+        """Why intervals are wider than the number of labels suggests, where they are."""
+        at = np.flatnonzero(self.label)
+        design = self.design(at, np.ones(len(at)))
+        if not len(at) or design.unit < 2:
+            return None
+        return (
+            f"The {len(at):,} labelled items repeat sessions or texts, so they may be worth as few "
+            f"as {design.total / design.unit:,.0f} independent ones. The intervals allow for that."
+        )
+
+    def only(self, name: str | None) -> ClassifierVerdicts:
+        """The named classifier, or the only one."""
+        known = self.classifiers | ({MERGED: self.merged} if self.merged else {})
+        if name is None and len(self.classifiers) == 1:
+            return next(iter(self.classifiers.values()))
+        if name not in known:
+            hint = suggest(name or "", known, f"classifiers on {self.axis.name}")
+            raise DataError(f"Name one classifier. {hint}")
+        return known[name or ""]
+
+    def design(self, at: Ints, weight: Floats, strata: Ints | None = None) -> Design:
+        related = self.related_labels if self.label[at].all() else self._related_traffic
+        return related.design(at, weight, strata)
+
+    def design_of_labels(self, at: Ints, among: ClassifierVerdicts | None = None) -> Design:
+        """For some of the labelled items, in the order given, each with its usual weight.
+
+        They speak for all items, or for those that the classifier `among` saw.
+        """
+        seen = among.at if among else np.arange(len(self.label))
+        has_label, design = self.labelled(seen, among.weight if among else np.ones(len(seen)))
+        labelled = seen[has_label]
+        return design if np.array_equal(at, labelled) else design.take(labelled.searchsorted(at))
+
+    def labelled(self, at: Ints, weight: Floats) -> tuple[Flags, Design]:
+        """Which of these items have labels, weighted so that they speak for all of them.
+
+        A label of unknown sampling speaks for its own item. Drawn labels speak for the rest, and
+        since verdicts tell how many of the rest are disagreements, weights are fitted to that.
+        """
+        has_label = self.label[at] != 0
+        chance = self.chance[at]
+        drawn = ~np.isnan(chance)
+        weights = (weight / np.where(drawn, chance, 1))[has_label]
+        pool = self.in_reach[at] & (drawn | ~has_label)
+        if (pool & drawn).any():
+            strata = np.where(pool, 1 + self.contested[at], 0)
+            sizes = np.bincount(strata, weight * pool, 3).astype(float)
+            sizes[0] = weights[strata[has_label] == 0].sum()
+            if (fitted := fit_to_strata(weights, strata[has_label], sizes)) is not None:
+                return has_label, self.design(at[has_label], fitted, strata[has_label])
+            unseen = float(np.delete(sizes, strata[has_label]).sum())
+            return has_label, replace(self.design(at[has_label], weights), unseen=unseen)
+        return has_label, self.design(at[has_label], weights)
+
+
+def both_saw(first: ClassifierVerdicts, second: ClassifierVerdicts) -> tuple[Ints, Ints, Floats]:
+    """The rows of each on the items that they share, and those items' weights."""
+    theirs = np.minimum(np.searchsorted(second.at, first.at), len(second.at) - 1)
+    ours = np.flatnonzero(second.at[theirs] == first.at)
+    theirs = theirs[ours]
+    # Samples are drawn in one order, so the smaller lies inside the larger.
+    return ours, theirs, np.maximum(first.weight[ours], second.weight[theirs])
+
+
+def load_evidence(
+    connection: Connection,
+    axis_name: str | None,
+    window: Window,
+    wanted: Sequence[str] | None = None,
+    columns: Sequence[str] = (),
+) -> Evidence:
+    axis = queries.find_axis(connection, axis_name)
+    items = queries.item_numbers(connection, window)
+    verdicts = queries.verdict_numbers(connection, axis, window, columns)
+    labels = queries.current_labels(connection, axis, window)
+    known = queries.classifiers(connection)
+    verdicts["at"] = items.index.get_indexer(pd.Index(verdicts["item_id"]))
+    notes: list[str] = []
+
+    present = known.loc[np.unique(verdicts["classifier_id"])]
+    picks = {name: list(ids) for name, ids in present.groupby("name", sort=False).groups.items()}
+    styles = {name: index for index, name in enumerate(dict.fromkeys(known["name"]))}
+    everyone = {str(name): _latest(verdicts, ids) for name, ids in picks.items()}
+    vocabulary = _vocabulary(connection, axis, verdicts, labels, known)
+    label, chance = np.zeros(len(items), dtype=np.int64), np.full(len(items), np.nan)
+    at = items.index.get_indexer(pd.Index(labels["item_id"]))
+    label[at], chance[at] = vocabulary.code_of[labels["value_id"]], labels["chance"]
+
+    contested = _contested(everyone, vocabulary, len(items))
+    if wanted:
+        chosen = {name: queries.pick_classifiers(known, name) for name in wanted}
+        everyone = {
+            name: everyone[name] if name in everyone else _latest(verdicts, ids)
+            for name, ids in chosen.items()
+        }
+    gated = {name: it.get("gated", False) for name, it in queries.definitions(connection)}
+    classifiers = {}
+    for position, (name, rows) in enumerate(everyone.items()):
+        if rows.empty:
+            span = " in that time window" if window else ""
+            raise DataError(f'"{name}" has no verdicts on {axis.name}{span}.')
+        weight = verdict_weights(connection, rows, items)
+        if (trained_on := rows["in_sample"].to_numpy()).any():
+            left_out = count(
+                int(trained_on.sum()), f"verdict of {name} is", f"verdicts of {name} are"
+            )
+            notes.append(f"{left_out} left out, since it was trained on those texts.")
+            at = rows["at"].to_numpy()
+            weight = _make_up_for(trained_on & ~np.isnan(chance[at]), weight, contested[at])
+            rows, weight = rows[~trained_on].reset_index(drop=True), weight[~trained_on]
+            if rows.empty:
+                continue
+        used = known.loc[np.unique(rows["classifier_id"])]
+        guess = vocabulary.code_of[rows["value_id"]]
+        answer = np.where(rows["outcome"] <= ESCAPED, guess, 0)
+        classifiers[name] = judged = ClassifierVerdicts(
+            name,
+            used["type"].iloc[-1] or None,
+            styles.get(name, len(styles) + position),
+            rows["at"].to_numpy(),
+            rows,
+            guess,
+            answer,
+            vocabulary.is_right(answer, label[rows["at"]]),
+            weight,
+            [version for version in used["version"] if version],
+            gated.get(used["name"].iloc[-1], False),
+        )
+        if name != MERGED or wanted:
+            notes += _coverage_notes(judged, len(items) - int(trained_on.sum()))
+    merged = None if wanted and MERGED in wanted else classifiers.pop(MERGED, None)
+    in_reach = _in_reach(items, rounds_of(connection, axis.id))
+    skipped = items.index.intersection(pd.Index(skipped_items(connection, axis.id)))
+    first = [vocabulary.note, _sampling_note(label, chance, in_reach), _skip_note(len(skipped))]
+    notes = [*filter(None, first), *notes]
+    return Evidence(
+        axis,
+        items,
+        label,
+        chance,
+        in_reach,
+        vocabulary,
+        classifiers,
+        merged,
+        notes,
+        contested,
+        partial(find_related, store_of(connection), items),
+    )
+
+
+def _disagreements(answers: Iterable[tuple[Ints, Ints]], count: int) -> Flags:
+    """`answers` has, for each classifier, the positions of its items and what it said."""
+    first, differs = np.full(count, -1), np.zeros(count, dtype=bool)
+    for at, answer in answers:
+        held = first[at]
+        differs[at] |= (held >= 0) & (held != answer)
+        first[at] = np.where(held >= 0, held, answer)
+    return differs
+
+
+def _contested(latest: dict[str, pd.DataFrame], vocabulary: Vocabulary, count: int) -> Flags:
+    def answers(rows: pd.DataFrame) -> tuple[Ints, Ints]:
+        codes = np.where(rows["outcome"] <= ESCAPED, vocabulary.code_of[rows["value_id"]], 0)
+        fair = ~rows["in_sample"].to_numpy()
+        return rows["at"].to_numpy()[fair], codes[fair]
+
+    return _disagreements((answers(rows) for name, rows in latest.items() if name != MERGED), count)
+
+
+def _make_up_for(left_out: Flags, weight: Floats, contested: Flags) -> Floats:
+    """The queue favours contested items, so those that a model was not trained on are easier."""
+    strata = contested.astype(np.intp)
+    remaining = np.bincount(strata, weight * ~left_out, 2)
+    return weight * (np.bincount(strata, weight, 2) / np.where(remaining, remaining, 1))[strata]
+
+
+def _vocabulary(
+    connection: Connection,
+    axis: Axis,
+    verdicts: pd.DataFrame,
+    labels: pd.DataFrame,
+    known: pd.DataFrame,
+) -> Vocabulary:
+    """From every classifier, so that an answer is right or wrong whichever ones are compared."""
+    said = verdicts[["classifier_id", "outcome", "value_id"]].drop_duplicates()
+    name = said["classifier_id"].map(known["name"])
+    answers = said["value_id"][(said["outcome"] == ANSWERED) & (name != MERGED)]
+    return build_vocabulary(
+        queries.label_names(connection, axis),
+        queries.renamings(connection, axis),
+        labels["value_id"].unique().tolist(),
+        [ids.tolist() for _, ids in answers.groupby(name)],
+        said["value_id"][said["outcome"] == ESCAPED].tolist(),
+    )
+
+
+def _latest(verdicts: pd.DataFrame, ids: list[Any]) -> pd.DataFrame:
+    newest_first = np.flatnonzero(verdicts["classifier_id"].isin(ids))[::-1]
+    first = np.unique(verdicts["at"].to_numpy()[newest_first], return_index=True)[1]
+    return verdicts.take(newest_first[first]).reset_index(drop=True)
+
+
+def _in_reach(items: pd.DataFrame, rounds: pd.DataFrame) -> Flags:
+    reached = np.zeros(len(items), dtype=bool)
+    spans = rounds.fillna({"since": -np.inf, "until": np.inf}).groupby(["since", "until"])
+    for since, until, last in spans["last_item"].max().reset_index().to_numpy():
+        reached |= (items.index <= last) & items["seen_at"].between(since, until, "left").to_numpy()
+    return reached & (items["text_id"] != 0).to_numpy()
+
+
+def _sampling_note(label: Ints, chance: Floats, in_reach: Flags) -> str | None:
+    drawn = int((~np.isnan(chance)).sum())
+    unknown = int((label != 0).sum()) - drawn
+    if not drawn:
+        return (
+            f"How the {count(unknown, 'labelled item was', 'labelled items were')} picked is "
+            "unknown, so the figures hold for other traffic only if that was at random."
+            if 0 < unknown < len(label)
+            else None
+        )
+    note = (
+        f"{count(drawn, 'label was', 'labels were')} drawn with known chances and weighted by them"
+    )
+    if in_reach.any():
+        note += f", to speak for {int(in_reach.sum()):,} of the {len(label):,} items"
+    if unknown:
+        note += (
+            f". The sampling of {unknown:,} more is unknown, so each speaks for its own item only"
+        )
+    return note + "."
+
+
+def _skip_note(skipped: int) -> str | None:
+    if not skipped:
+        return None
+    return (
+        f"{count(skipped, 'drawn item was', 'drawn items were')} skipped. If hard items get "
+        "skipped, accuracy is overstated."
+    )
+
+
+def _coverage_notes(judged: ClassifierVerdicts, items: int) -> list[str]:
+    name, seen, notes = judged.name, len(judged.at), []
+    sampled = judged.column("sampled")
+    if sampled.any() and seen < items:
+        notes.append(
+            f"{name} saw {seen:,} of {items:,} items. A random {sampled.sum():,} of them are "
+            f"weighted to speak for {judged.weight[sampled].sum():,.0f}."
+        )
+    elif seen < items:
+        why = ", and it is gated: it saw what earlier classifiers missed" if judged.gated else ""
+        notes.append(
+            f"{name} speaks for {seen:,} of {items:,} items ({percent(seen / items)}){why}. "
+            "`routelab run --sample N` covers the rest."
+        )
+    if len(judged.versions) > 1:
+        notes.append(
+            f"{name} has {len(judged.versions)} versions here; each item counts under its "
+            f"latest. {name}@{judged.versions[-1][:6]} names one."
+        )
+    return notes

@@ -1,0 +1,1 @@
+"""`forget`: deleting prompt text."""

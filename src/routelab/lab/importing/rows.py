@@ -1,0 +1,344 @@
+"""routelab's own columns: one row is an item, with a label or a verdict if it has one."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from routelab.core.errors import DataError, suggest
+from routelab.core.locations import StrPath
+from routelab.core.record import Record
+from routelab.core.times import DateOrder
+from routelab.core.verdict import SET_AXES, UNMATCHED, Outcome, Verdict, label_key
+from routelab.lab.importing import cells
+from routelab.lab.importing.delimited import Unfinished, unfinished
+from routelab.lab.importing.tables import Row, Table, column_key
+
+_ITEM_COLUMNS = ("id", "id_source", "text", "system", "session", "timestamp", "axis", "text_cut")
+_LABEL_COLUMNS = ("label", "label_source", "labelled_at", "chance")
+_VERDICT_COLUMNS = (
+    *("classifier", "type", "version", "model_version", "outcome", "verdict", "confidence"),
+    *("probabilities", "score", "latency_ms", "cost_usd", "rationale", "in_sample", "judged_at"),
+    "sampled",
+)
+COLUMNS = (*_ITEM_COLUMNS, *_LABEL_COLUMNS, *_VERDICT_COLUMNS)
+OUTCOME_AXES = ("weak_correct", "strong_correct")
+_NUMBER_COLUMNS = ("confidence", "latency_ms", "cost_usd", "score", "chance")
+_NAME_COLUMNS = ("classifier", "type", "verdict", "label", "axis", "outcome")
+_MAKE_A_VERDICT = frozenset({"classifier", "verdict", "probabilities"})
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+_MOST_SHOWN_CHARS = 60
+_MOST_REMEMBERED = 50_000
+
+Reader = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Our column names to the file's. An empty name leaves that column of the file unread."""
+    axis: str | None = None
+    classifier: str | None = None
+    source: str | None = None
+    label_source: str | None = None
+    encoding: str | None = None
+    date_order: DateOrder | None = None
+    skip_bad_rows: bool = False
+    config: StrPath | None = None
+    """The config of the gateway that wrote the file."""
+
+    def __post_init__(self) -> None:
+        for ours in self.columns:
+            if column_key(ours) not in (*COLUMNS, *OUTCOME_AXES):
+                hint = suggest(ours, COLUMNS, "columns")
+                raise DataError(f'--map names "{ours}", which routelab does not read. {hint}')
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise DataError(f'--date-order is "{self.date_order}". Give dmy or mdy.')
+
+
+@dataclass
+class Findings:
+    """What the user should hear about a file besides its counts."""
+
+    skipped: Counter[str] = field(default_factory=Counter)
+    """How many rows could not be read, by file."""
+    problems: list[str] = field(default_factory=list)
+    """The place and reason for each of the first skipped rows."""
+    notes: list[str] = field(default_factory=list)
+
+    MOST_PROBLEMS = 1000
+
+    def skip(self, file: str, line: int, problem: str) -> None:
+        self.skipped[file] += 1
+        if len(self.problems) < self.MOST_PROBLEMS:
+            self.problems.append(f"{file}:{line}: {problem}.")
+
+    def note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+
+class RowReader:
+    def __init__(
+        self,
+        path: Path,
+        options: ImportOptions,
+        default_axis: Callable[[], str],
+        findings: Findings,
+        other_columns: Iterable[str] = (),
+        *,
+        skip_unfinished: bool = False,
+    ) -> None:
+        """`other_columns` help to find the header of a table in another format.
+
+        With `skip_unfinished`, a half-written last row is listed in `findings` and is no error.
+        """
+        self._skip_unfinished = skip_unfinished
+        self._path = path
+        self._options = options
+        self._default_axis = default_axis
+        self._findings = findings
+        mapped = {column_key(ours): column_key(theirs) for ours, theirs in options.columns.items()}
+        unmapped = {name: name for name in COLUMNS if name not in {*mapped, *mapped.values()}}
+        self._sources = {ours: theirs for ours, theirs in (unmapped | mapped).items() if theirs}
+        self._id_source = self._sources.get("id_source")
+        self._mapped = {theirs for theirs in mapped.values() if theirs}
+        numeric = [self._sources[it] for it in _NUMBER_COLUMNS if it in self._sources]
+        self.table = Table(
+            path, {*self._sources.values(), *other_columns}, options.encoding, numeric
+        )
+        self.table.names = [self._sources[name] for name in _NAME_COLUMNS if name in self._sources]
+        self.table.classifier = self._sources.get("classifier")
+        self.our_names = {theirs: ours for ours, theirs in self._sources.items()}
+        self.label_source = options.label_source or path.name
+        self._also_read: Mapping[str, Reader] = {}
+        self._plans: dict[tuple[str, ...], list[tuple[str, str, Reader]]] = {}
+        self._seen_columns: dict[str, None] = {}
+
+    def records(self, rows: Iterable[Row] | None = None) -> Iterator[Record]:
+        return (record for record, _ in self.records_with(self.table if rows is None else rows, {}))
+
+    def records_with(
+        self, rows: Iterable[Row], readers: Mapping[str, Reader]
+    ) -> Iterator[tuple[Record, dict[str, Any]]]:
+        """Each record, with the values of some more columns of its row."""
+        self._also_read, has_rows = readers, False
+        for line, row in rows:
+            try:
+                if isinstance(row, str):
+                    raise _BadRowError(row)
+                more = {}
+                for name, read in readers.items():
+                    try:
+                        more[name] = read(row.get(name))
+                    except ValueError as error:
+                        raise _bad_cell(name, name, row[name], error) from None
+                yield self._record(line, row), more
+            except _BadRowError as error:
+                problem = row if isinstance(row, str) else self._explain(line, error, has_rows)
+                is_excused = self._skip_unfinished and isinstance(problem, Unfinished)
+                if not (is_excused or self._options.skip_bad_rows):
+                    raise DataError(f"{self._path}:{line}: {problem}.") from None
+                self._findings.skip(str(self._path), line, problem)
+            has_rows = True
+        self._review_columns()
+
+    def _explain(self, line: int, error: "_BadRowError", follows_rows: bool) -> str:
+        """A bad cell at the very end of a file may be the start of a good one."""
+        end = self.table.open_end
+        if follows_rows and end and end.row_line == line and error.column in (None, end.column):
+            return unfinished(str(error))
+        return str(error)
+
+    def _record(self, line: int, row: dict[str, Any]) -> Record:
+        plan = self._plans.get(shape := tuple(row)) or self._plan(shape)
+        values = {}
+        for ours, theirs, read in plan:
+            if (cell := row[theirs]) is not None:
+                try:
+                    values[ours] = read(cell)
+                except ValueError as error:
+                    raise _bad_cell(ours, theirs, cell, error) from None
+        get = values.get
+        record = Record(
+            line,
+            get("id"),
+            get("id_source") or self._options.source or "",
+            get("text"),
+            get("system") or None,
+            get("session"),
+            get("timestamp"),
+            cut=get("text_cut", False),
+        )
+        if record.id is None and record.text is None:
+            raise _BadRowError("this row has neither a text nor an id")
+        record.any_source = self._options.source is None and self._id_source not in row
+        label, value = get("label"), get("verdict")
+        has_verdict = get("classifier") or value is not None or get("probabilities")
+        if label is None and not has_verdict:
+            return record
+
+        axis = record.axis = get("axis") or label_key(self._options.axis or self._default_axis())
+        record.label = self._label("label", label, axis)
+        record.label_source = get("label_source") or self.label_source
+        record.labelled_at, record.chance = get("labelled_at"), get("chance")
+        if record.chance == 0:
+            raise _BadRowError("the chance is 0, yet the item was picked")
+        if has_verdict:
+            record.verdict = self._verdict(values, axis, self._label("verdict", value, axis))
+            record.judged_at = get("judged_at")
+        return record
+
+    def _label(self, ours: str, cell: Any, axis: str) -> str | None:
+        if cell is None:
+            return None
+        try:
+            return cells.read_set(cell) if axis in SET_AXES else cells.read_name(cell)
+        except ValueError as error:
+            raise _bad_cell(ours, self._sources[ours], cell, error) from None
+
+    def _verdict(self, values: dict[str, Any], axis: str, value: str | None) -> Verdict:
+        get = values.get
+        probabilities, outcome = get("probabilities"), get("outcome")
+        if probabilities and axis not in SET_AXES:
+            total = sum(probabilities.values())
+            if total > 1.02 + 0.005 * len(probabilities):  # Hosts round to two decimals.
+                raise _BadRowError(f"the probabilities add up to {total:.3g}, which is more than 1")
+            if value is None and outcome in (None, Outcome.ANSWERED):
+                value = max(probabilities, key=probabilities.__getitem__)
+        if outcome is None:
+            escaped = value is not None and value.lower() == UNMATCHED
+            outcome = Outcome.ESCAPED if escaped else Outcome.ANSWERED if value else Outcome.FAILED
+        elif outcome is Outcome.ESCAPED:
+            value = value or UNMATCHED
+        elif outcome is Outcome.ANSWERED and value is None:
+            raise _BadRowError('the outcome is "answered", but the verdict is empty')
+        return Verdict(
+            axis,
+            get("classifier") or self._options.classifier or self._name_after_file(),
+            get("type"),
+            get("version"),
+            outcome,
+            value,
+            get("confidence"),
+            probabilities,
+            get("score"),
+            get("model_version"),
+            get("latency_ms"),
+            get("cost_usd"),
+            get("rationale") or None,
+            get("in_sample", False),
+            get("sampled", False),
+        )
+
+    def _name_after_file(self) -> str:
+        name = self._path.name.partition(".")[0] or "unnamed"
+        self._findings.note(
+            f'{self._path} has verdicts with no classifier, so they are filed under "{name}". '
+            "--classifier gives another name."
+        )
+        return name
+
+    def _plan(self, shape: tuple[str, ...]) -> list[tuple[str, str, Reader]]:
+        """Which cells to read in rows that have these columns, and how."""
+        present = {
+            ours: theirs
+            for ours, theirs in self._sources.items()
+            if theirs in shape and ours in COLUMNS
+        }
+        if not self._seen_columns and not {"id", "text"} & present.keys():
+            wanted = self._sources.get("text", "text")
+            raise DataError(
+                f'{self._path} has no column "{wanted}" and no id. Its columns are: '
+                f"{', '.join(name[:30] for name in shape[:30] if name)}. "
+                "Name the one that holds the prompt with --map text=COLUMN."
+            )
+        if not _MAKE_A_VERDICT & present.keys():
+            # In a file of labels, a column called `score` or `type` means something else.
+            present = {ours: it for ours, it in present.items() if ours not in _VERDICT_COLUMNS}
+        self._seen_columns |= dict.fromkeys(shape[:100])
+        plan = [(ours, theirs, self._reader(ours)) for ours, theirs in present.items()]
+        if len(self._plans) < _MOST_REMEMBERED:
+            self._plans[shape] = plan
+        return plan
+
+    def _reader(self, ours: str) -> Reader:
+        mark = self.table.decimal_mark
+        if ours in ("label", "verdict"):
+            return lambda cell: cell  # How to read these depends on the row's axis.
+        if ours in ("timestamp", "labelled_at", "judged_at"):
+            return _remembering(partial(cells.read_time, order=self._options.date_order))
+        if ours in ("latency_ms", "cost_usd"):
+            return lambda cell: cells.read_amount(cell, mark)
+        readers: dict[str, Reader] = {
+            "text": cells.read_text,
+            "system": cells.read_text,
+            "rationale": cells.read_text,
+            "axis": _remembering(_read_key),
+            "type": _remembering(_read_key),
+            "outcome": _remembering(_read_outcome),
+            "confidence": cells.read_probability,
+            "probabilities": cells.read_distribution,
+            "score": lambda cell: cells.read_number(cell, mark),
+            "chance": cells.read_probability,
+            "in_sample": _remembering(cells.read_flag),
+            "sampled": _remembering(cells.read_flag),
+            "text_cut": _remembering(cells.read_flag),
+        }
+        return readers.get(ours, cells.read_name)
+
+    def _review_columns(self) -> None:
+        seen = [name for name in self._seen_columns if name]
+        if not seen:
+            self._findings.note(f"{self._path} has no rows.")
+        elif missing := sorted(self._mapped - set(seen)):
+            hint = suggest(missing[0], seen, "columns")
+            raise DataError(f'{self._path} has no column "{missing[0]}". {hint}')
+        read = {theirs for plan in self._plans.values() for _, theirs, _ in plan}
+        if unread := [name for name in seen if name not in read and name not in self._also_read]:
+            self._findings.note(
+                f"{self._path}: not read: {', '.join(unread[:20])}. "
+                f"To read a column, map it, as in --map label={unread[0]}."
+            )
+
+
+class _BadRowError(Exception):
+    def __init__(self, problem: str, column: str | None = None) -> None:
+        super().__init__(problem)
+        self.column = column
+
+
+def _bad_cell(ours: str, theirs: str, cell: Any, error: ValueError) -> _BadRowError:
+    if ours in ("text", "system", "rationale"):
+        return _BadRowError(f"{theirs} {error}", theirs)
+    shown = str(cell)
+    shown = shown if len(shown) <= _MOST_SHOWN_CHARS else shown[:_MOST_SHOWN_CHARS] + "…"
+    return _BadRowError(f'{theirs} "{shown}" {error}', theirs)
+
+
+def _read_key(cell: Any) -> str | None:
+    return (name := cells.read_name(cell)) and label_key(name)
+
+
+def _read_outcome(cell: Any) -> Outcome | None:
+    if (name := _read_key(cell)) is not None and name not in _OUTCOMES:
+        raise ValueError(f"is none of {', '.join(_OUTCOMES)}. --map outcome= leaves it unread")
+    return _OUTCOMES.get(name or "")
+
+
+def _remembering(read: Reader) -> Reader:
+    """For columns whose few values repeat down the file."""
+    known: dict[str, Any] = {}
+
+    def read_once(cell: Any) -> Any:
+        if type(cell) is not str:
+            return read(cell)
+        if cell not in known:
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            known[cell] = read(cell)
+        return known[cell]
+
+    return read_once

@@ -1,0 +1,238 @@
+"""The items most worth labelling, one after another. Each answer is stored at once."""
+
+import atexit
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Connection
+
+from routelab.core import times
+from routelab.core.errors import DataError, StoreError
+from routelab.core.verdict import encode_set
+from routelab.lab.labelling.rounds import Card, Round, as_known, draw_round
+from routelab.store import draws, tabs
+from routelab.store.database import Store
+from routelab.store.names import Names
+from routelab.store.queries import Window
+from routelab.store.renaming import check_name
+from routelab.store.schema import LABELLED, SKIPPED, WAITING, labels
+
+if TYPE_CHECKING:
+    from routelab.lab.labelling.widget import LabelWidget
+
+
+@dataclass(frozen=True)
+class Answer:
+    item: int
+    labels: list[str] | None
+    """None for a skip."""
+    round: Round
+    """The round that drew the item."""
+    label_id: int | None = None
+
+
+class LabelQueue:
+    """One tab's share of the queue. Stop wherever you like: the weights are right for any length.
+
+    Several may be open at once, in any number of processes. Each holds the item that it shows,
+    and the others pass over that one.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        axis: str | None,
+        size: int,
+        classifiers: Sequence[str],
+        window: Window,
+        source: str = "queue",
+    ) -> None:
+        self._store, self._size, self._source = store, size, source
+        self._classifiers, self._window = classifiers, window
+        self._round = draw_round(store, axis, size, classifiers, window, for_tab=True)
+        self._waiting = dict.fromkeys(self._round.ranks, self._round)
+        """The items to come, in order, each with the round that drew it."""
+        self._answered: list[Answer] = []
+        self._is_short = False
+        """Whether items went to other tabs, so that another draw may have to make up for them."""
+        self.shown: int | None = None
+        """The item that `label` and `skip` answer."""
+        self.axis, self.takes_several = self._round.axis.name, self._round.takes_several
+        self.choices = dict(self._round.choices)
+        """Each known label, with its description."""
+        self.earlier = self._round.earlier
+        """Labels that the axis had before this round."""
+        self._advance()
+
+    def __len__(self) -> int:
+        has_all_left = len(self._round.ranks) < self._size
+        if self._is_short and not has_all_left:
+            return self._size
+        return min(self._size, self.done + len(self._waiting))
+
+    def __repr__(self) -> str:
+        return f"LabelQueue({self.axis}: {self.done:,} of {len(self):,} done)"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        data, metadata = self._widget._repr_mimebundle_(**options) or ({}, {})
+        return data | {"text/plain": repr(self)}, metadata
+
+    @cached_property
+    def _widget(self) -> "LabelWidget":
+        from routelab.lab.labelling.widget import LabelWidget
+
+        return LabelWidget(self)
+
+    @property
+    def done(self) -> int:
+        """Items labelled or skipped."""
+        return len(self._answered)
+
+    @property
+    def skipped(self) -> int:
+        return sum(answer.labels is None for answer in self._answered)
+
+    @property
+    def last(self) -> Answer | None:
+        """What `undo` would take back."""
+        return self._answered[-1] if self._answered else None
+
+    @property
+    def current(self) -> Card | None:
+        """The item to answer. It changes by itself only if another tab has taken it."""
+        if self.shown is not None:
+            with self._store.read() as connection:
+                if not self._is_free(connection, self.shown):
+                    self.shown = None
+        if self.shown is None:
+            self._advance()
+        return None if self.shown is None else self._round.cards(self._store, [self.shown])[0]
+
+    def cards(self, most: int | None = None) -> list[Card]:
+        """The items to come, in order, unless another tab gets to them first."""
+        return self._round.cards(self._store, list(self._waiting)[: self._size - self.done][:most])
+
+    def label(self, value: str | Sequence[str]) -> None:
+        """Label the current item: with one name, or on a set axis with any number."""
+        written = [value] if isinstance(value, str) else value
+        given = [check_name(name, self.axis) for name in written]
+        if len(given) != 1 and not self.takes_several:
+            raise DataError(f"An item has one label on {self.axis}, not {len(given)}.")
+        names = as_known(given, self.choices, self._round.renamed)
+        self._answer(names)
+        self.choices |= {name: "" for name in names if name not in self.choices}
+
+    def skip(self) -> None:
+        self._answer(None)
+
+    def undo(self) -> bool:
+        """Take back this tab's last label or skip, and say whether that was done.
+
+        If someone has labelled the item since, their label stays.
+        """
+        if (last := self.last) is None:
+            return False
+        with self._store.write() as connection:
+            standing = tabs.standing_labels(connection, last.round.axis.id, [last.item])
+            is_own = next(iter(standing["id"].tolist()), None) == last.label_id
+            if is_own:
+                if last.labels is not None:
+                    self._append(connection, last, None)
+                self._settle(connection, last, WAITING, self._answered[:-1])
+                tabs.hold(connection, self._round.id, last.item)
+        self._answered.pop()
+        if is_own:
+            self._waiting = {last.item: last.round} | self._waiting
+            self._show(last.item)
+        else:
+            self._is_short = True
+        return is_own
+
+    def release(self) -> None:
+        """Let other tabs have the item on show. The queue can still be used afterwards."""
+        if self.shown is not None:
+            with suppress(StoreError), self._store.write() as connection:  # The hold also expires.
+                tabs.hold(connection, self._round.id, None)
+            self._show(None)
+
+    def another(self) -> "LabelQueue":
+        """A queue like this one, with items and an undo history of its own."""
+        return LabelQueue(
+            self._store, self.axis, self._size, self._classifiers, self._window, self._source
+        )
+
+    def _answer(self, names: list[str] | None) -> None:
+        if self.shown is None:
+            self._advance()
+        if (item := self.shown) is None:
+            raise DataError("This round is finished.")
+        answer = Answer(item, names, self._waiting[item])
+        with self._store.write() as connection:
+            if not tabs.standing_labels(connection, answer.round.axis.id, [item]).empty:
+                raise DataError("Someone else has labelled this item meanwhile. Their label stays.")
+            if names is not None:
+                value = encode_set(names) if self.takes_several else names[0]
+                answer = replace(answer, label_id=self._append(connection, answer, value))
+            state = SKIPPED if names is None else LABELLED
+            self._settle(connection, answer, state, [*self._answered, answer])
+            tabs.hold(connection, self._round.id, None)
+        self._answered.append(answer)
+        del self._waiting[item]
+        self._show(None)
+
+    def _append(self, connection: Connection, answer: Answer, value: str | None) -> int:
+        """Add a label to the history, or with None the taking back of one."""
+        insert = labels.insert().values(
+            item_id=answer.item,
+            axis_id=answer.round.axis.id,
+            value_id=value and Names(connection).label(self.axis, value),
+            round_id=answer.round.id,
+            source=self._source,
+            labelled_at=times.now(),
+        )
+        label_id: int = connection.execute(insert.returning(labels.c.id)).scalar_one()
+        return label_id
+
+    def _settle(
+        self, connection: Connection, changed: Answer, state: int, answers: list[Answer]
+    ) -> None:
+        drawn = changed.round
+        ranks = (drawn.ranks[answer.item] for answer in answers if answer.round is drawn)
+        tabs.set_reached(connection, drawn.id, ranks)
+        draws.set_state(connection, drawn.axis.id, [changed.item], state)
+
+    def _advance(self) -> None:
+        """Hold the next free item, and draw more if other tabs have used up this round."""
+        if self.done == self._size:
+            return
+        self._hold_next()
+        if self.shown is None and self._is_short:
+            self._round = draw_round(
+                self._store, self.axis, self._size, self._classifiers, self._window, for_tab=True
+            )
+            self._waiting = dict.fromkeys(self._round.ranks, self._round)
+            self._hold_next()
+            self._is_short = self.shown is not None
+
+    def _hold_next(self) -> None:
+        with self._store.write() as connection:
+            while (item := next(iter(self._waiting), None)) is not None:
+                if self._is_free(connection, item):
+                    break
+                del self._waiting[item]
+                self._is_short = True
+            tabs.hold(connection, self._round.id, item)
+        self._show(item)
+
+    def _is_free(self, connection: Connection, item: int) -> bool:
+        return tabs.is_free(connection, self._round.axis.id, self._round.id, item)
+
+    def _show(self, item: int | None) -> None:
+        self.shown = item
+        # A kernel that restarts should find its item again, and not wait for the hold to expire.
+        atexit.unregister(self.release)
+        if item is not None:
+            atexit.register(self.release)

@@ -1,0 +1,226 @@
+"""The queue as a spreadsheet, out and back."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sqlalchemy import Connection
+
+from routelab.core import times
+from routelab.core.errors import DataError, suggest
+from routelab.core.files import replacing
+from routelab.core.hashing import text_hash
+from routelab.core.verdict import SET_AXES, decode_set, encode_set, label_key
+from routelab.core.wording import count, listing
+from routelab.lab.importing import cells
+from routelab.lab.importing.tables import Table
+from routelab.lab.labelling.display import for_reading
+from routelab.lab.labelling.rounds import Card, Round, as_known, choices_of
+from routelab.store import queries, tabs
+from routelab.store.draws import draws_of, note_imported_labels
+from routelab.store.labels import append_new_labels
+from routelab.store.names import Names
+from routelab.store.queries import Axis
+from routelab.store.renaming import check_name
+from routelab.store.schema import SKIPPED
+
+_COLUMNS = ("label", "text", "axis", "item")
+_KEY = re.compile(r"(item-(\d{1,18})-[0-9a-f]{6})(?:-r(\d{1,9}))?")
+"""The item, then the round that the sheet was made from. Sheets of release 0.1.0 name no round."""
+_MOST_CELL_CHARS = 16_000  # Excel holds 32,767, and counts an emoji as two.
+_CUT_MARK = "\n[Only this preview was stored.]"
+_MOST_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Imported:
+    labels: int = 0
+    corrected: int = 0
+    """New labels that replaced a different one."""
+    superseded: int = 0
+    """Rows whose item keeps another label, which it was given after the sheet was made."""
+    blank: int = 0
+    skipped: int = 0
+    """Items now passed over, because one later in the queue has a label."""
+    conflicts: tuple[int, ...] = ()
+    """The lines of the superseded rows whose item was last labelled outside this sheet."""
+
+
+@dataclass(frozen=True)
+class _Filled:
+    line: int
+    item: int
+    key: str
+    axis: Axis
+    names: list[str]
+    round_id: int
+
+
+def _key(item: int, public_id: str) -> str:
+    """No spreadsheet takes it for a number or a date, and another store will not accept it."""
+    return f"item-{item}-{text_hash(public_id).hex()[:6]}"
+
+
+def check_new_sheet(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".xlsx"):
+        raise DataError(f"{path}: a labelling sheet is a .csv or an .xlsx file.")
+    if path.exists():
+        raise DataError(f"{path} exists, and may hold labels. Import it, or name another file.")
+
+
+def write_sheet(drawn: Round, cards: Sequence[Card], path: Path) -> None:
+    rows = [
+        ("", _shown(card), drawn.axis.name, f"{_key(card.item, card.id)}-r{drawn.id}")
+        for card in cards
+    ]
+    with replacing(path) as draft:
+        if path.suffix.lower() == ".xlsx":
+            _write_workbook(rows, drawn, draft)
+        else:  # Without the mark at its start, Excel would not read the file as UTF-8.
+            with draft.open("w", encoding="utf-8-sig", newline="") as file:
+                writer = csv.writer(file, quoting=csv.QUOTE_ALL)
+                writer.writerows([_COLUMNS, *(map(cells.defuse, row) for row in rows)])
+
+
+def _shown(card: Card) -> str:
+    return for_reading(card.text, _MOST_CELL_CHARS) + _CUT_MARK * card.cut
+
+
+def _write_workbook(rows: Sequence[tuple[str, ...]], drawn: Round, path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.styles import Alignment
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    book = Workbook()
+    sheet, rubric = book.active, book.create_sheet("Rubric")
+    sheet.title, sheet.freeze_panes = "Queue", "A2"
+    choices = [("choice", "meaning"), *drawn.choices.items()]
+    for page, lines in ((sheet, [_COLUMNS, *rows]), (rubric, choices)):
+        page.column_dimensions["A"].width, page.column_dimensions["B"].width = 24, 110
+        for number, line in enumerate(lines, 1):
+            for column, value in enumerate(line, 1):
+                cell = page.cell(number, column, for_reading(value, 2 * _MOST_CELL_CHARS) or None)
+                cell.data_type, cell.number_format = "s", "@"  # Text, even if it begins with "=".
+                cell.alignment = Alignment(wrap_text=True, vertical="top")
+    if drawn.choices and rows and not drawn.takes_several:
+        menu = DataValidation(
+            type="list", formula1=f"Rubric!$A$2:$A${len(choices)}", allow_blank=True
+        )
+        sheet.add_data_validation(menu)
+        menu.add(f"A2:A{len(rows) + 1}")
+    book.save(path)
+
+
+def read_sheet(
+    connection: Connection, path: Path, source: str, new_labels: bool, encoding: str | None
+) -> Imported:
+    """Store a sheet's labels, all or none."""
+    filled, blank = _filled_rows(connection, path, encoding)
+    if not filled and not blank:
+        raise DataError(f"{path} holds no rows of a labelling sheet.")
+    if not filled:
+        return Imported(blank=blank)
+    rows, now = _offered(connection, path, filled, new_labels), times.now()
+    axes = {row.axis for row in filled}
+    standing = pd.concat(
+        tabs.standing_labels(connection, axis.id, rows["item_id"].unique()) for axis in axes
+    )
+    held = rows[["item_id", "axis_id"]].merge(standing, how="left")
+    # A sheet may correct its own labels, but not one that was given elsewhere while it was out.
+    is_others = held["id"].notna() & (held["round_id"] != rows["round_id"])
+    conflicts = tuple(rows["line"][is_others & (held["value_id"] != rows["value_id"])].tolist())
+    # A label with no time cannot repeat one that was taken back, so an item with none gets a time.
+    labelled_at = np.where(held["id"].isna(), now, np.nan)
+    own = rows.assign(source=source, labelled_at=labelled_at, chance=np.nan)[~is_others]
+    appended = append_new_labels(connection, own, now)
+    skipped_before = _skipped(connection, axes)
+    is_new = rows.index.isin(own.index[appended.is_new])
+    note_imported_labels(connection, rows.assign(is_new=is_new), is_sheet=True)
+    skipped = len(_skipped(connection, axes) - skipped_before)
+    superseded = appended.superseded + len(conflicts)
+    return Imported(int(is_new.sum()), appended.corrected, superseded, blank, skipped, conflicts)
+
+
+def _skipped(connection: Connection, axes: set[Axis]) -> set[tuple[int, int]]:
+    drawn = {axis.id: draws_of(connection, axis.id) for axis in axes}
+    return {
+        (id_, item) for id_, it in drawn.items() for item in it["item_id"][it["state"] == SKIPPED]
+    }
+
+
+def _filled_rows(
+    connection: Connection, path: Path, encoding: str | None
+) -> tuple[list[_Filled], int]:
+    """The rows that have a label, and the number of those that have none."""
+    filled, blank = [], 0
+    axes = {axis.name: axis for axis in queries.list_axes(connection)}
+    for line, row in Table(path, _COLUMNS, encoding):
+        if isinstance(row, str):
+            raise DataError(f"{path}:{line}: {row}.")
+        if missing := [it for it in ("label", "axis", "item") if it not in row]:
+            raise DataError(
+                f"{path} is not a labelling sheet: it has no column {listing(missing)}. "
+                "`routelab import` reads other files of labels."
+            )
+        axis, key = (label_key(str(row[name] or "")) for name in ("axis", "item"))
+        try:
+            value = (cells.read_set if axis in SET_AXES else cells.read_name)(row["label"])
+        except ValueError as error:
+            raise DataError(f"{path}:{line}: the label {error}.") from None
+        if value is None:
+            blank += bool(key)
+        elif not (found := _KEY.fullmatch(key)):
+            raise DataError(
+                f"{path}:{line}: the row has a label, but its item is not as it was exported."
+            )
+        elif axis not in axes:
+            hint = suggest(axis, axes, "axes")
+            raise DataError(f'{path}:{line}: the store has no axis "{axis}". {hint}')
+        else:
+            names = decode_set(value) if axis in SET_AXES else [value]
+            names = [check_name(it, axis) for it in names]
+            filled.append(
+                _Filled(line, int(found[2]), found[1], axes[axis], names, int(found[3] or 0))
+            )
+    return filled, blank
+
+
+def _offered(
+    connection: Connection, path: Path, filled: Sequence[_Filled], new_labels: bool
+) -> pd.DataFrame:
+    """The ids of each item, axis and label, once every row has been checked."""
+    ids = queries.item_texts(connection, [row.item for row in filled], texts=False)["external_id"]
+    choices = {axis: choices_of(connection, axis) for axis in {row.axis for row in filled}}
+    renamed = {axis: queries.renamings(connection, axis) for axis in choices}
+    stored, typos = Names(connection), []
+    offered: dict[tuple[int, int], tuple[int, int, int]] = {}
+    for row in filled:
+        axis, known = row.axis, choices[row.axis]
+        if row.key != _key(row.item, ids.get(row.item, "")):
+            raise DataError(
+                f"{path}:{row.line}: {row.key} is not in this store. Was the sheet made from another?"
+            )
+        names = as_known(row.names, known, renamed[axis])
+        if known and not new_labels:
+            typos += [(row, name) for name in names if name not in known]
+        # A former name stays, so that the same sheet is still a repeat after a rename.
+        written = as_known(row.names, known, {})
+        value = stored.label(
+            axis.name, encode_set(written) if axis.name in SET_AXES else written[0]
+        )
+        line, first, _ = offered.setdefault((row.item, axis.id), (row.line, value, row.round_id))
+        if first != value:
+            raise DataError(f"{path}:{row.line}: line {line} gives the same item another label.")
+    if typos:
+        lines = [
+            f'{path}:{row.line}: "{name}" is not a label. {suggest(name, choices[row.axis], "labels")}'
+            for row, name in typos[:_MOST_PROBLEMS_SHOWN]
+        ]
+        ending = f"Nothing was stored. Correct {count(len(typos), 'label')}, or give --new-labels."
+        raise DataError("\n".join([*lines, ending]))
+    rows = [(*slot, *answer) for slot, answer in offered.items()]
+    return pd.DataFrame(rows, columns=["item_id", "axis_id", "line", "value_id", "round_id"])

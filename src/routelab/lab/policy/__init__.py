@@ -1,0 +1,1 @@
+"""`policy`: the task-to-model policy."""

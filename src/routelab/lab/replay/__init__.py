@@ -1,0 +1,1 @@
+"""`replay`: stored traffic through another config."""

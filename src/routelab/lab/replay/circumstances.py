@@ -1,0 +1,199 @@
+"""What a stored request no longer tells a router, and its record does: sessions, luck and cache hits."""
+
+import json
+from collections.abc import Sequence
+
+from routelab.config.loader import Config
+from routelab.config.routers import AliasAffinity
+from routelab.config.schema import Member
+from routelab.core.hashing import text_hash
+from routelab.core.request import Request
+from routelab.providers.targets import Target, reachable_targets, target_at
+from routelab.routing.cache import Entry, ReplyCache
+from routelab.routing.decision import Decision
+from routelab.routing.router import Router
+from routelab.routing.sessions import Pin, PinSlot, pin_slot
+from routelab.store.traffic import Recorded, StoredRequest
+
+_SWITCHYARD_HEADER = "x-session-id"
+
+
+def declared_target(config: Config, provider: str | None, model: str | None) -> Target | None:
+    known = provider is not None and model and provider in config.settings.providers
+    return target_at(config, provider or "", model) if known else None
+
+
+def _capped(config: Config) -> set[str | None]:
+    return {it.value for it in config.settings.budgets if it.action == "block"}
+
+
+def _led_to(was: Recorded, route: tuple[str, str], capped: set[str | None]) -> bool:
+    """Whether a budget could have made the record of `route`: a light model, or a refusal."""
+    return route[0] == was.provider if was.provider else not capped.isdisjoint(route)
+
+
+class RecordedCache(ReplyCache):
+    """A stored request lacks fields that a cache key has, so the record says which were hits."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._hit: Target | None = None
+        self._answered: dict[tuple[int, str, str | None, str | None], Target] = {}
+
+    def expect(self, stored_request: StoredRequest) -> None:
+        was, self._hit = stored_request.recorded, None
+        if was.decided_by == "cache":
+            first = (stored_request.text_id, stored_request.request.model, was.provider, was.model)
+            self._hit = self._answered.get(first) or declared_target(self._config, *first[2:])
+
+    def note(self, stored_request: StoredRequest, target: Target) -> None:
+        """Whoever answers a request in the replay also answers its repeats."""
+        was = stored_request.recorded
+        if stored_request.text_id and was.served_model and was.decided_by != "cache":
+            key = (
+                stored_request.text_id,
+                stored_request.request.model,
+                was.served_provider,
+                was.served_model,
+            )
+            self._answered[key] = target
+
+    @staticmethod
+    def key(request: Request) -> bytes:
+        return b"any"
+
+    def get(self, key: bytes, now: float) -> Entry | None:
+        return None if self._hit is None else Entry(self._hit, b"", now)
+
+
+class ReplayedRouter(Router):
+    """The real router, with its random picks and its cache hits as they were for `stored_request`."""
+
+    stored_request: StoredRequest
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._cache = self.recorded_cache = RecordedCache(config) if self._cache else None
+        self.destinations.pick = self._pick
+        self._capped = _capped(config)
+
+    def names_its_model(self, request: Request) -> bool:
+        return request.model not in self._settings.aliases and not self._defers(request.model)
+
+    def _pick(self, members: Sequence[Member]) -> int:
+        """The member that chance picked at the time; else one that is the same for every config."""
+        was = self.stored_request.recorded
+        reached = [(n, pair) for n, member in enumerate(members) for pair in self._reached(member)]
+        picks = [n for n, pair in reached if pair == (was.provider, was.model)]
+        if not picks and was.decided_by == "budget":
+            picks = [n for n, pair in reached if _led_to(was, pair, self._capped)]
+        if picks:
+            return picks[0]
+        lot = text_hash(f"{self.stored_request.id} {reached[0][1]}")
+        return int.from_bytes(lot[:4]) % len(members)
+
+    def _reached(self, member: Member) -> list[tuple[str, str]]:
+        if member.provider in self._settings.aliases:
+            targets = reachable_targets(self.config, member.provider)
+            return [(it.provider_name, member.model or it.model) for it in targets]
+        declared = self._settings.providers[member.provider].models
+        return [(member.provider, member.model or next(iter(declared), ""))]
+
+
+def cooling_providers(recorded: Recorded) -> list[str]:
+    """Those that were rate limited when the request came. The record was made when it ended."""
+    if not recorded.details or '"cooling"' not in recorded.details:
+        return []
+    details = json.loads(recorded.details)
+    tried = {name.partition("/")[0] for name, _ in details.get("failures", ())}
+    if recorded.decided_by == "pin":
+        tried.add(recorded.provider)
+    return [name for name in details.get("cooling", ()) if name not in tried]
+
+
+class Conversations:
+    """Puts each request in the conversation that it was in, so that it finds the same pin."""
+
+    def __init__(self, router: Router, pins_on_record: bool) -> None:
+        self._settings, self._pins = router.config.settings, router.state.pins
+        self._header = self._settings.session_affinity.header.lower()
+        self._follows_record = pins_on_record and self._settings.session_affinity.enabled
+        self._seen: set[str] = set()
+        self._served: dict[str, dict[tuple[str, str], None]] = {}
+        self._capped = _capped(router.config)
+
+    def place(self, stored_request: StoredRequest) -> Request:
+        """The request to decide on."""
+        request = stored_request.request
+        if stored_request.session is None:
+            return request
+        own = self._own_affinity(request)
+        # A session that was told from the opener's hash cannot be told again without the text.
+        if (header := _SWITCHYARD_HEADER if own else self._header) not in request.headers:
+            request = _like(request, headers={header: stored_request.session, **request.headers})
+        if own and stored_request.recorded.decided_by == "pin" and not stored_request.has_text:
+            return _like(request, turns=[*request.turns, {"role": "assistant"}])
+        if self._guesses_thread(stored_request):
+            return _like(request, system=self._thread(stored_request))
+        return request
+
+    def slot_of(self, request: Request) -> PinSlot | None:
+        return pin_slot(request, self._settings.session_affinity, self._own_affinity(request))
+
+    def resume(self, stored_request: StoredRequest, slot: PinSlot) -> None:
+        """Give a conversation that began before the stored traffic the pin that it had."""
+        was = stored_request.recorded
+        if slot.key not in self._seen and was.provider and was.model:
+            route = ((was.provider, was.model, dict[str, object]()),)
+            self._pins.put(
+                slot.key, Pin(stored_request.request.model, route, stored_request.at + 1)
+            )
+
+    def carry_on(
+        self, stored_request: StoredRequest, request: Request, decision: Decision | None
+    ) -> None:
+        """Have the pin kept where the next turn will look for it."""
+        was, slot = stored_request.recorded, decision.pin_slot if decision else None
+        if own_slot := slot or self.slot_of(request):
+            self._seen.add(own_slot.key)
+        if not (
+            stored_request.session and was.served_model and self._guesses_thread(stored_request)
+        ):
+            return
+        route = was.served_provider or "", was.served_model
+        moved = self.slot_of(_like(request, system="/".join(route)))
+        if moved is not None and was.decided_by != "budget":
+            self._seen.add(moved.key)
+            self._served.setdefault(stored_request.session, {})[route] = None
+            if decision is not None and slot is not None:
+                decision.pin_slot = moved
+
+    def _own_affinity(self, request: Request) -> AliasAffinity | None:
+        alias = self._settings.aliases.get(request.model)
+        return alias.affinity if alias else None
+
+    def _guesses_thread(self, stored_request: StoredRequest) -> bool:
+        if (
+            not self._follows_record
+            or stored_request.knows_system
+            or stored_request.recorded.status is None
+        ):
+            return False
+        return self._own_affinity(stored_request.request) is None
+
+    def _thread(self, stored_request: StoredRequest) -> str:
+        """System prompts tell a session's threads apart. Without them, their recorded routes do."""
+        was = stored_request.recorded
+        if was.decided_by == "pin":
+            return f"{was.provider}/{was.model}"
+        if was.decided_by == "budget" and not stored_request.asked:
+            for route in self._served.get(stored_request.session or "", ()):
+                if _led_to(was, route, self._capped):
+                    return "/".join(route)
+        return str(stored_request.id)
+
+
+def _like(request: Request, **changes: object) -> Request:
+    twin = object.__new__(Request)
+    twin.__dict__.update(vars(request), **changes)
+    return twin

@@ -1,0 +1,244 @@
+"""Judgements for the real router that come from the store, or from the labels, and cost nothing."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from routelab.classifiers.askers import Asker
+from routelab.classifiers.base import Classifier, Judgement
+from routelab.classifiers.heuristic import Heuristic
+from routelab.classifiers.remote import Remote, all_failed
+from routelab.classifiers.stack import ClassifierStack
+from routelab.config.loader import Config
+from routelab.core.request import Request
+from routelab.core.verdict import (
+    MERGED,
+    NOTHING_FITS,
+    SET_AXES,
+    Outcome,
+    Verdict,
+    label_key,
+)
+from routelab.store import queries, runs
+from routelab.store.schema import calls
+from routelab.store.traffic import StoredRequest
+
+_BY_NAME = "named "
+_ON_RECORD = "on record"
+_MOST_REMEMBERED = 20_000
+
+
+class UndecidedError(Exception):
+    """The route depends on a verdict that is not stored."""
+
+    def __init__(self, classifier: Classifier, request: Request) -> None:
+        self.classifier, self.request = classifier, request
+
+
+def reusable(
+    connection: Connection, stacks: Iterable[ClassifierStack], trust_names: bool = False
+) -> dict[int, str]:
+    """By stored classifier: the key under which a `StoredAsker` looks for its verdicts."""
+    configured = [it for stack in stacks for it in stack.classifiers.values()]
+    versions = {it.version for it in configured}
+    names = [MERGED, *(it.name for it in configured)]
+    by_name = {name: _BY_NAME + name for name in names} if trust_names else {MERGED: _ON_RECORD}
+    known = queries.classifiers(connection)
+    keys = (
+        version if version in versions else by_name.get(name)
+        for name, version in zip(known["name"], known["version"], strict=True)
+    )
+    return {id_: key for id_, key in zip(known.index.tolist(), keys, strict=True) if key}
+
+
+def recorded_answers(stored_request: StoredRequest) -> dict[str, str | None]:
+    """By axis, the merged answer that the gateway routed by."""
+    merged = stored_request.verdicts.get(_ON_RECORD) or stored_request.verdicts.get(
+        _BY_NAME + MERGED, {}
+    )
+    return {
+        axis: verdict.value if verdict.outcome in (Outcome.ANSWERED, Outcome.ESCAPED) else None
+        for axis, verdict in merged.items()
+    }
+
+
+def without_memory(config: Config) -> Config:
+    """The config with no pins, budgets, cache or rate limit, so that each request stands alone."""
+    settings = config.settings
+    changes: dict[str, Any] = {
+        "budgets": [],
+        "routing": settings.routing.model_copy(update={"cache": None}),
+        "session_affinity": settings.session_affinity.model_copy(update={"enabled": False}),
+        "aliases": {
+            name: it.model_copy(update={"affinity": None}) for name, it in settings.aliases.items()
+        },
+        "guardrails": settings.guardrails.model_copy(
+            update={"pre": [it for it in settings.guardrails.pre if it.type != "rate_limit"]}
+        ),
+    }
+    return replace(config, settings=settings.model_copy(update=changes))
+
+
+class StoredAsker(Asker):
+    """Set `stored_request` before each request. It never waits, so `core.sync.finish` can drive it."""
+
+    stored_request: StoredRequest
+
+    def __init__(self, connection: Connection, stand_ins: Mapping[str, str] | None = None) -> None:
+        """`stand_ins` gives, by name, another version whose verdicts a classifier may reuse."""
+        self._connection, self._stand_ins = connection, stand_ins or {}
+        self._has_replies = connection.execute(calls.select().limit(1)).first() is not None
+        self._renamed = {
+            axis.name: queries.renamings(connection, axis) for axis in queries.list_axes(connection)
+        }
+        self._spellings: dict[tuple[str, str], dict[str, str]] = {}
+        self._recent: OrderedDict[tuple[str, int], tuple[Request, list[Verdict]]] = OrderedDict()
+
+    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
+        if verdicts := self._stored(classifier):
+            return self._judgement(classifier, request, verdicts)
+        if not self.stored_request.has_text:
+            if (
+                isinstance(classifier, Heuristic)
+                and _BY_NAME + MERGED in self.stored_request.verdicts
+            ):
+                return self._left_in_the_merge(classifier)
+            raise UndecidedError(classifier, request)
+        if (judgement := classifier.judge(request)) is not None:
+            return judgement
+        assert isinstance(classifier, Remote)
+        text = classifier.read(request)
+        # A pinned or cached request was not classified, but an earlier one with its text was.
+        earlier = self._recent.get((classifier.version, self.stored_request.text_id))
+        if earlier and classifier.read(earlier[0]) == text:
+            free = [replace(it, classifier=classifier.name, cost_usd=0.0) for it in earlier[1]]
+            return classifier.conclude(free)
+        key = runs.call_key(classifier.version, text)
+        if self._has_replies and (reply := runs.cached_calls(self._connection, [key]).get(key)):
+            return classifier.conclude(runs.decode_call(reply, classifier.name))
+        raise UndecidedError(classifier, request)
+
+    def _stored(self, classifier: Classifier) -> list[Verdict]:
+        held = self.stored_request.verdicts
+        stored = (
+            held.get(classifier.version)
+            or held.get(self._stand_ins.get(classifier.name, ""))
+            or held.get(_BY_NAME + classifier.name, {})
+        )
+        return [self.as_own(classifier, stored[it]) for it in classifier.all_axes if it in stored]
+
+    def _left_in_the_merge(self, classifier: Heuristic) -> Judgement:
+        """Arbiter records no keyword hit, but a merged answer that no model gave must be one."""
+        held = dict(self.stored_request.verdicts)
+        merged, verdicts = held.pop(_BY_NAME + MERGED), []
+        for axis in filter(merged.__contains__, classifier.all_axes):
+            by_models = {it[axis].value for it in held.values() if axis in it}
+            if merged[axis].outcome is Outcome.ANSWERED and merged[axis].value not in by_models:
+                own = replace(merged[axis], confidence=1.0, cost_usd=0.0)
+                verdicts.append(self.as_own(classifier, own))
+        return Judgement(verdicts)
+
+    def _judgement(
+        self, classifier: Classifier, request: Request, verdicts: list[Verdict]
+    ) -> Judgement:
+        """All that the store does not keep about a judgement follows from its verdicts."""
+        why, was = [it.rationale for it in verdicts], self.stored_request.recorded
+        if "match" in why:
+            return Judgement(verdicts, classifier.decisive)
+        if "no text" in why:
+            return Judgement(verdicts, falls_back=True)
+        if not isinstance(classifier, Remote):
+            return Judgement(verdicts)
+        asked = [it for it in verdicts if it.axis in classifier.axes]
+        if asked and all_failed(asked):
+            for verdict in asked:
+                verdict.unreached = was.decided_by == "judge" and was.provider is None
+            return Judgement(verdicts, falls_back=True)
+        if self.stored_request.has_text:
+            self._recent[classifier.version, self.stored_request.text_id] = request, verdicts
+            if len(self._recent) > _MOST_REMEMBERED:
+                self._recent.popitem(last=False)
+        return Judgement(verdicts)
+
+    async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
+        return [await self.ask(it, request) for it in classifiers]
+
+    def spelled(self, classifier: Classifier, axis: str, name: str) -> str:
+        """The classifier's own name for a stored label, since rules match the config's exactly."""
+        if (known := self._spellings.get((classifier.version, axis))) is None:
+            offered = {label_key(name): name for name in classifier.offers.get(axis) or ()}
+            today = self._renamed.get(axis, {})
+            by_today = {label_key(today.get(key, key)): name for key, name in offered.items()}
+            by_today |= offered
+            renamed = {key: by_today.get(label_key(name)) for key, name in today.items()}
+            known = {key: name for key, name in renamed.items() if name} | offered
+            self._spellings[classifier.version, axis] = known
+        return known.get(name) or known.get(label_key(name), name)
+
+    def as_own(self, classifier: Classifier, stored: Verdict) -> Verdict:
+        stored.classifier, stored.type, stored.version = (
+            classifier.name,
+            classifier.type,
+            classifier.version,
+        )
+        if stored.value is not None:
+            stored.value = self.spelled(classifier, stored.axis, stored.value)
+        if stored.probabilities:
+            probabilities: dict[str, float] = {}
+            for name, probability in stored.probabilities.items():
+                own = self.spelled(classifier, stored.axis, name)
+                probabilities[own] = probabilities.get(own, 0.0) + probability
+            stored.probabilities = probabilities
+        return stored
+
+
+class LenientAsker(Asker):
+    """For verdicts that cannot change the route, and so are not worth a call."""
+
+    def __init__(self, stored: StoredAsker) -> None:
+        self._stored = stored
+
+    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
+        try:
+            return await self._stored.ask(classifier, request)
+        except UndecidedError:
+            return Judgement([])
+
+
+class KnowingAsker(Asker):
+    """Classifiers that are sure of the given answers. On other axes they say what they said."""
+
+    def __init__(self, stored: StoredAsker, answers: Mapping[str, str | None]) -> None:
+        self._stored, self._answers = stored, answers
+
+    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
+        known = [axis for axis in classifier.axes if axis in self._answers]
+        if len(known) == len(classifier.all_axes):
+            return Judgement([self.sure(classifier, axis) for axis in known])
+        said = await self._stored.ask(classifier, request)
+        verdicts = [
+            self.sure(classifier, it.axis) if it.axis in known else it for it in said.verdicts
+        ]
+        return Judgement(verdicts, said.decisive, said.falls_back and all_failed(verdicts))
+
+    async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
+        return [await self.ask(it, request) for it in classifiers]
+
+    def sure(self, classifier: Classifier, axis: str) -> Verdict:
+        if (answer := self._answers[axis]) is None:
+            return classifier.verdict(axis, Outcome.DECLINED)
+        value, offered = (
+            self._stored.spelled(classifier, axis, answer),
+            classifier.offers.get(axis) or (),
+        )
+        escapes = value == classifier.rubrics.get(axis, {}).get("escape") or (
+            value not in offered and label_key(value) in NOTHING_FITS
+        )
+        probabilities = None if axis in SET_AXES else dict.fromkeys(offered, 0.0) | {value: 1.0}
+        outcome = Outcome.ESCAPED if escapes else Outcome.ANSWERED
+        return classifier.verdict(
+            axis, outcome, value=value, confidence=1.0, probabilities=probabilities
+        )

@@ -1,0 +1,1 @@
+"""The result protocol, and the tables and figures that results share."""

@@ -1,0 +1,52 @@
+"""Results that are a sentence and some counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from routelab.lab.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(repr=False, eq=False)
+class Summary(Result):
+    """What a command did. Each key of `facts` is also an attribute."""
+
+    title: str
+    sentence: str
+    facts: dict[str, Any]
+    notes: Sequence[str] = ()
+    details: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__dict__.get("facts", ()):
+            raise AttributeError(name)
+        return self.facts[name]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.facts[name] if name in self.facts else super().__getitem__(name)
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return next(iter(self.details.values()), pd.DataFrame([self.facts]))
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return self.details
+
+    def _conclude(self) -> str:
+        return self.sentence
+
+    def _data(self) -> dict[str, Any]:
+        return self.facts
+
+    def _draw(self, ax: "Axes") -> None:
+        from routelab.lab.results import figures as draw
+
+        counts = {name: value for name, value in self.facts.items() if type(value) is int}
+        ranked = sorted(counts, key=lambda name: -counts[name])
+        draw.bars(ax, ranked, [counts[name] for name in ranked])
+        draw.label(ax, self.title, "Count")

@@ -1,0 +1,191 @@
+"""One run: find what is missing, price it, ask for it and store it."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AsyncExitStack, ExitStack, closing
+from dataclasses import asdict
+from importlib.metadata import version as package_version
+from typing import TYPE_CHECKING, Any
+
+from routelab.classifiers.askers import Asker
+from routelab.classifiers.base import Judgement
+from routelab.classifiers.local import Local, predict_here
+from routelab.classifiers.remote import Remote
+from routelab.classifiers.stack import ClassifierStack
+from routelab.core.progress import Progress
+from routelab.core.verdict import MERGED, Outcome, Verdict
+from routelab.lab.running.calls import PaidCalls, for_each
+from routelab.lab.running.options import RunOptions, Tally
+from routelab.lab.running.plan import Planner, Task, choose_classifiers
+from routelab.lab.running.saving import Saver
+from routelab.lab.running.spending import Spending
+from routelab.providers.client import Client
+from routelab.providers.transport import HttpxTransport
+from routelab.store import runs as stored
+from routelab.store.bulk import batches
+from routelab.store.database import Store
+
+if TYPE_CHECKING:
+    import httpx
+
+    from routelab.lab.running.cluster import Cluster
+
+__all__ = ["Run", "RunOptions", "Tally"]
+
+_ITEMS_AHEAD = 2000
+_MOST_ITEMS_AHEAD = 50_000
+_ITEMS_BETWEEN_PAUSES = 250
+_SECONDS_BETWEEN_SAVES = 1.0
+
+
+class Run:
+    def __init__(
+        self,
+        store: Store,
+        stack: ClassifierStack,
+        options: RunOptions,
+        progress: Progress,
+        spending: Spending | None = None,
+    ) -> None:
+        """`spending` takes the place of the caps in `options`, for runs that share theirs."""
+        self._store, self._stack, self._options, self._progress = store, stack, options, progress
+        self._chosen = choose_classifiers(stack, options)
+        self._local = [it for it in self._chosen if isinstance(it, Local)]
+        self._sampled = self._given_a_random_sample()
+        self._spending = spending or Spending(options.max_cost, options.max_calls)
+        self._cluster: Cluster | None = None
+        self._ahead: dict[int, dict[str, Judgement]] = {}
+        self._verdicts = Saver(self._write)
+        self._saved_at = time.monotonic()
+        self._run_id: int | None = None
+        self.tally = Tally(is_upper_bound=options.as_routed)
+
+    async def execute(self, transport: "httpx.AsyncBaseTransport | None" = None) -> Tally:
+        spending, tally = self._spending, self.tally
+        calls, estimated = spending.calls, spending.estimated_calls
+        spent, unpriced = spending.spent, spending.unpriced_calls
+        client = Client(HttpxTransport(transport), retries=self._options.retries, patient=True)
+        self._calls = PaidCalls(self._store, client, spending)
+        remote = [classifier for classifier in self._chosen if isinstance(classifier, Remote)]
+        async with client, AsyncExitStack() as turn:
+            if remote and not self._options.dry_run and self._store.exists():
+                await turn.enter_async_context(self._calls.turn(remote, self._progress))
+            await self._plan_and_work()
+        tally.calls, tally.reused = spending.calls - calls, self._calls.reused
+        tally.spent = spending.spent - spent
+        tally.unpriced_calls = spending.unpriced_calls - unpriced
+        tally.estimated_calls = spending.estimated_calls - estimated
+        return tally
+
+    async def _plan_and_work(self) -> None:
+        options, tally = self._options, self.tally
+        planner = Planner(self._store, self._stack, self._chosen, options, self._calls)
+        item_ids = await planner.plan(tally)
+        if options.dry_run:
+            tally.items = len(item_ids)
+            return
+        planner.check_keys()
+        if calls := tally.planned_calls:
+            bound = "Up to " if options.as_routed else ""
+            self._progress.say(f"{bound}{calls:,} calls to make: {tally.price}.")
+        with ExitStack() as ending:
+            if options.scheduler is not None and self._local and item_ids:
+                from routelab.lab.running.cluster import Cluster
+
+                self._cluster = ending.enter_context(closing(Cluster(options.scheduler)))
+            ending.callback(self._verdicts.save_now)
+            self._progress.start("Classifying", len(item_ids))
+            tally.stopped = await self._work_through(planner.tasks(item_ids))
+
+    def _given_a_random_sample(self) -> set[str]:
+        """What a gate or a decisive match lets through is not random, so it speaks for no more."""
+        if self._options.sample is None:
+            return set()
+        if not self._options.as_routed:
+            return {it.name for it in self._chosen}
+        names = {MERGED}
+        for classifier in self._stack.merged:
+            if not classifier.gated:
+                names.add(classifier.name)
+            if classifier.decisive:
+                break
+        return names
+
+    async def _work_through(self, tasks: Iterator[Task]) -> str | None:
+        work = self._route if self._options.as_routed else self._classify
+        if not self._local:
+            return await for_each(tasks, work, self._options.concurrency)
+        # Models and calls take turns, or a model's time would count as the calls' latency.
+        size = _ITEMS_AHEAD * (self._cluster.threads if self._cluster else 1)
+        for batch in batches(tasks, min(size, _MOST_ITEMS_AHEAD)):
+            await self._judge_ahead(batch)
+            if stopped := await for_each(batch, work, self._options.concurrency):
+                return stopped
+        return None
+
+    async def _judge_ahead(self, tasks: list[Task]) -> None:
+        self._ahead = {task.item.id: {} for task in tasks}
+        for classifier in self._local:
+            items = [it.item for it in tasks if self._options.as_routed or classifier in it.missing]
+            for part in batches(items, len(tasks) if self._cluster else _ITEMS_BETWEEN_PAUSES):
+                requests = [item.request for item in part]
+                if self._cluster:
+                    spread = self._cluster.predict
+                    judgements = await asyncio.to_thread(classifier.judge_all, requests, spread)
+                else:
+                    judgements = classifier.judge_all(requests, predict_here)
+                    await asyncio.sleep(0)
+                for item, judgement in zip(part, judgements, strict=True):
+                    self._ahead[item.id][classifier.name] = judgement
+
+    def _asker(self, task: Task) -> Asker:
+        return self._calls.asker(task.item.text_id, judged=self._ahead.get(task.item.id))
+
+    async def _classify(self, task: Task) -> None:
+        asker = self._asker(task)
+        for classifier in task.missing:
+            self._keep(task, (await asker.ask(classifier, task.item.request)).verdicts)
+        await self._finish()
+
+    async def _route(self, task: Task) -> None:
+        signals = await self._stack.merge(task.item.request, self._asker(task))
+        missing = {classifier.name for classifier in task.missing}
+        new = [verdict for verdict in signals.verdicts if verdict.classifier in missing]
+        # A failure that a gate now hides is not retried, and so changes nothing.
+        if new or not task.is_retry:
+            self._keep(task, [*new, *self._stack.merged_verdicts(signals)])
+        await self._finish()
+
+    def _keep(self, task: Task, verdicts: Iterable[Verdict]) -> None:
+        for verdict in verdicts:
+            verdict.sampled = verdict.classifier in self._sampled
+            self._verdicts.add([(task.item.id, verdict)])
+            self.tally.outcomes[verdict.classifier][verdict.outcome] += 1
+            if verdict.outcome is Outcome.FAILED:
+                self.tally.first_failures.setdefault(verdict.classifier, verdict.rationale or "")
+
+    async def _finish(self) -> None:
+        self.tally.items += 1
+        self._progress.advance()
+        if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            self._saved_at = time.monotonic()
+            # Also a pause, without which work that needs no call would never see an interrupt.
+            await self._verdicts.save()
+
+    def _write(self, verdicts: list[tuple[int, Verdict]]) -> None:
+        """Replies are stored as they arrive, so verdicts lost to a kill cost nothing to redo."""
+        with self._store.write() as connection:
+            if (run_id := self._run_id) is None:
+                run_id = stored.start_run(connection, self._details())
+                stored.save_definitions(connection, self._stack.definitions(self._chosen))
+            stored.save_verdicts(connection, run_id, verdicts)
+        self._run_id = run_id
+
+    def _details(self) -> dict[str, Any]:
+        return {
+            "routelab": package_version("routelab"),
+            "config": self._stack.config.path.name,
+            "options": asdict(self._options),
+            "classifiers": {it.name: it.version for it in self._chosen},
+        }

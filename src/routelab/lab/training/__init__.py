@@ -1,0 +1,1 @@
+"""`train`, `predict` and `promote`: a local model from the store."""

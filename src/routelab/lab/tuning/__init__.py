@@ -1,0 +1,1 @@
+"""`tune`: config changes, chosen on evidence."""

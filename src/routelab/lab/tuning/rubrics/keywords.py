@@ -1,0 +1,114 @@
+"""Keywords for a heuristic, chosen on one part of the labels and measured on another."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from routelab.classifiers.stack import ClassifierStack
+from routelab.config.classifiers import HeuristicEntry
+from routelab.config.editing import Verbatim, set_value, to_yaml
+from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
+from routelab.evaluation.intervals import Estimate, proportion
+from routelab.lab.evidence.evidence import Evidence
+from routelab.lab.tuning.patches import extend_list, patch, without_threshold, written_at
+from routelab.lab.tuning.rubrics.proper_names import ProperNames
+from routelab.lab.tuning.rubrics.splits import Part
+
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|[^\W\d_]{3,}")
+_CHARS_READ = 4000
+_MOST_KEYWORDS = 8
+_FEWEST_HITS = 3
+_LEAST_PRECISION = 0.8
+
+
+class Keyword(NamedTuple):
+    label: str
+    word: str
+    hits: int
+    precision: Estimate
+    """On the development split, which had no say in choosing it."""
+
+    @property
+    def held_up(self) -> bool:
+        return self.precision.value >= _LEAST_PRECISION
+
+
+def lowered(part: Part) -> list[str]:
+    return [item.request.text[:_CHARS_READ].lower() for item in part.items]
+
+
+def terms_of(text: str) -> set[str]:
+    """Words, and pairs of them as they stand in the text."""
+    words = list(_WORD.finditer(text))
+    pairs = (
+        text[a.start() : b.end()]
+        for a, b in pairwise(words)
+        if text[a.end() : b.start()] in ("", " ")
+    )
+    return {*(it[0] for it in words), *pairs}
+
+
+def suggest_keywords(evidence: Evidence, train: Part, check: Part) -> Iterator[Keyword]:
+    if evidence.axis.name in SET_AXES:
+        return
+    texts, others = lowered(train), lowered(check)
+    terms = [terms_of(text) for text in texts]
+    everywhere = Counter(term for held in terms for term in held)
+    names = ProperNames(
+        (item.request.text[:_CHARS_READ] for item in train.items),
+        allowed=map(evidence.vocabulary.name, set(train.truth.tolist())),
+    )
+    for code in sorted(set(train.truth.tolist()) - {evidence.vocabulary.escape}):
+        if label_key(label := evidence.vocabulary.name(code)) == UNMATCHED:
+            continue
+        is_ours = train.truth == code
+        own = Counter(term for row in np.flatnonzero(is_ours).tolist() for term in terms[row])
+        likely = [
+            term
+            for term, n in sorted(own.items(), key=lambda it: (-it[1], len(it[0]), it[0]))
+            if n >= max(_FEWEST_HITS, _LEAST_PRECISION * everywhere[term])
+            and not names.found_in(term)
+        ]
+        covered, kept = np.zeros(len(texts), dtype=bool), 0
+        for term in likely[: 5 * _MOST_KEYWORDS]:
+            hits = np.array([term in text for text in texts])  # A heuristic matches inside words.
+            is_precise = train.design.take(hits).mean(is_ours[hits]) >= _LEAST_PRECISION
+            if kept < _MOST_KEYWORDS and is_precise and (hits & is_ours & ~covered).sum() > 1:
+                covered, kept = covered | hits, kept + 1
+                fired = np.array([term in text for text in others])
+                precision = proportion(check.truth[fired] == code, check.design.take(fired))
+                yield Keyword(label, term, int(fired.sum()), precision)
+
+
+def keywords_change(
+    evidence: Evidence, keywords: Sequence[Keyword], stack: ClassifierStack | None
+) -> str:
+    """A diff of the config's heuristic on this axis, or a new one to paste."""
+    groups: dict[str, list[str]] = {}
+    for it in keywords:
+        if it.held_up:
+            groups.setdefault(Verbatim(it.label), []).append(Verbatim(it.word))
+    if not groups:
+        return ""
+    axis, find = evidence.axis.name, evidence.vocabulary.find
+    for entry in stack.config.settings.classifiers if stack else ():
+        if stack and isinstance(entry, HeuristicEntry) and entry.own_axis == axis:
+            if not entry.config.keywords:
+                continue
+            config, text, held = stack.config, stack.config.text, entry.config.groups
+            place = (*config.place_of(entry.name), "config", "keywords")
+            for label, words in groups.items():
+                group = next((it for it in held if find(it) == find(label)), label)
+                known = {it.lower() for it in held.get(group, ())}
+                if group not in written_at(text, config, place):
+                    text = set_value(text, (*place, group), words)
+                elif new := [it for it in words if it not in known]:
+                    text = extend_list(text, config, (*place, group), new)
+            changed = text != config.text
+            return patch(config, without_threshold(text, stack, entry.name)) if changed else ""
+    named = {"name": Verbatim(f"{axis}-keywords"), "type": "heuristic", "axis": Verbatim(axis)}
+    return to_yaml([named | {"config": {"keywords": groups}}])

@@ -1,1 +1,0 @@
-"""Changing classifiers on evidence: training, thresholds, cascades, rubrics and replay."""
