@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from routelab.core.errors import DataError
-from routelab.core.locations import StrPath, short_path, user_path
+from routelab.core.locations import StrPath, user_path
 from routelab.core.times import Moment
-from routelab.store.copies import Kind, record_copy
 from routelab.workbench.base import Base, Names, as_list, window
 
 if TYPE_CHECKING:
@@ -45,64 +43,69 @@ class TrainingMethods(Base):
         scheduler: str | None = None,
         replace: bool | None = None,
     ) -> "Trained":
-        """Fit, evaluate and, given `out`, save a model. Labels override the teacher.
+        """Train a local model, and find out whether it can replace a paid classifier.
 
-        `encoder` is a hub name or a folder; None needs no download.
+        Parameters
+        ----------
+        out : path, optional
+            The folder to save the model in. Without it, nothing is saved.
+        axis : str or list of str, optional
+            The questions to learn, such as "domain". By default, the store's main axis.
+        teacher : str or list of str, optional
+            A classifier, or one for each axis, whose stored verdicts teach the model.
+        max_error : float
+            The most error allowed among the requests that the model answers.
+        encoder : str or None
+            A Hugging Face name or a folder. None needs no download.
+        since, until : str or datetime, optional
+            An age such as "7d", or a time.
+        max_rows : int, optional
+            The most requests to learn from. Labelled ones are kept first.
+        seed : int
+            Chooses the requests that are held out.
+        scheduler : str, optional
+            The address of a Dask cluster to encode texts on.
+        replace : bool, optional
+            Whether to replace another model in `out`, which is then kept as `OUT-VERSION`. If not,
+            the new model gets such a name. By default, a notebook does not and a script does.
 
-        `replace` says what to do if `out` holds another model, which a gateway may be serving.
-        If true, the new model takes its place and the old one is kept as `OUT-VERSION`. If false,
-        the new one is saved under such a name. The default is false in a workbench from
-        `in_notebook`, so that Run All changes nothing that serves, and otherwise true.
+        Examples
+        --------
+        >>> trained = lab.train("models/domain", encoder=None, max_rows=200)
+        >>> trained.path
+        'models/domain'
         """
-        from routelab.lab.running.cluster import spread_encoder
-        from routelab.lab.training.trained import Trained, TrainOptions
-        from routelab.lab.training.training_set import load_training_set
-        from routelab.learn.folder import check_destination
+        from routelab.lab.training.train import train
 
-        if max_rows is not None and max_rows < 1:
-            raise DataError(f"--max-rows is {max_rows}. Give 1 or more.")
-        if out is not None:
-            check_destination(user_path(out))
-        with self.store.read() as connection:
-            axes: list[str | None] = [*as_list(axis)] or [None]
-            rows = load_training_set(
-                connection, axes, as_list(teacher), window(since, until), max_rows
+        with self._progress() as progress:
+            return train(
+                self._texts,
+                progress,
+                out,
+                axes=as_list(axis),
+                teachers=as_list(teacher),
+                window=window(since, until),
+                max_error=max_error,
+                encoder=encoder,
+                max_rows=max_rows,
+                seed=seed,
+                scheduler=scheduler,
+                replace=self._project is None if replace is None else replace,
             )
-        name = encoder_named(encoder)
-        with self._progress() as progress, spread_encoder(name, scheduler) as spread:
-            trained = Trained(rows, TrainOptions(max_error, spread, seed), self._texts, progress)
-        if out is not None:
-            folder, notes = self._save_model(trained.model, out, replace)
-            trained.path, trained.notes = str(folder), [*notes, *trained.notes]
-        trained.notes = [*trained.notes, *self._record_training(rows, trained.model, trained.path)]
-        return trained
 
     def _record_training(
         self, rows: "TrainingSet", model: "LocalModel | None", folder: StrPath | None
     ) -> list[str]:
-        """So that `forget` can name the model. Returns a note if the store took no record."""
-        path = None if model is None or folder is None else user_path(folder)
-        return record_copy(
-            self.store, Kind.MODEL, path, rows.item_ids, model.version if model else None
-        )
+        from routelab.lab.training.saving import record_training
+
+        return record_training(self.store, rows.item_ids, model, folder)
 
     def _save_model(
         self, model: "LocalModel", out: StrPath, replace: bool | None
     ) -> tuple[Path, list[str]]:
-        """Returns the folder as the user would name it, and what to tell them about it."""
-        wanted = user_path(out)
-        saved = model.save(wanted, replace=self._project is None if replace is None else replace)
-        if saved.folder != wanted.resolve():
-            beside = short_path(saved.folder)
-            return Path(beside), [
-                f"{out} holds another model, which may be serving, so this one is in {beside}. "
-                f"To put it in that one's place: lab.promote({beside!r}, {str(out)!r})"
-            ]
-        if saved.previous is not None:
-            return Path(out), [
-                f"The model that was in {out} is kept at {short_path(saved.previous)}."
-            ]
-        return Path(out), []
+        from routelab.lab.training.saving import save_model
+
+        return save_model(model, out, self._project is None if replace is None else replace)
 
     def predict(
         self,
@@ -113,7 +116,28 @@ class TrainingMethods(Base):
         columns: Mapping[str, str] | None = None,
         encoding: str | None = None,
     ) -> pd.DataFrame:
-        """A saved model's answer for each row of a file."""
+        """Classify each row of a file with a saved model.
+
+        Parameters
+        ----------
+        model : path
+            The model's folder.
+        file : path
+            Any table that `import_` reads. Only its ids and texts are used.
+        axis : str, optional
+            One of the model's axes. By default, all of them.
+        columns : dict, optional
+            The file's own names for columns, such as `{"text": "prompt"}`.
+        encoding : str, optional
+            The file's encoding, if it is not UTF-8.
+
+        Examples
+        --------
+        >>> _ = lab.train("models/domain", encoder=None, max_rows=200)
+        >>> lab.verdicts(limit=5)[["text"]].to_csv("prompts.csv", index=False)
+        >>> list(lab.predict("models/domain", "prompts.csv").columns)
+        ['text', 'axis', 'verdict', 'confidence', 'declined']
+        """
         from routelab.lab.training.predicting import predictions
 
         return pd.DataFrame(predictions(model, file, axis, columns or {}, encoding))
