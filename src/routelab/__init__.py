@@ -4,13 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from routelab.core.errors import RoutelabError
+from routelab.core.locations import paths_from, project_root, shipped
 
 if TYPE_CHECKING:
     from routelab.learn.estimator import LocalClassifier
     from routelab.routing.router import Router
     from routelab.workbench import Workbench
 
-__all__ = ["LocalClassifier", "RoutelabError", "Router", "Workbench"]
+__all__ = [
+    "LocalClassifier",
+    "RoutelabError",
+    "Router",
+    "Workbench",
+    "paths_from",
+    "project_root",
+    "shipped",
+]
 
 # Loaded on first use, so that routing never waits for pandas or scikit-learn.
 _HOMES = {

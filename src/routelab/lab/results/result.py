@@ -11,23 +11,21 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from routelab.core import lazy
 from routelab.core.keyed import Keyed
 from routelab.core.wording import printable, shorten
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 CONCLUSION_TYPE = "application/vnd.routelab.conclusion+json"
 """The notebook output from which a report takes its first page and its summary."""
 MOST_ROWS_SHOWN = 25
 MOST_LINES = 15
-"""In a figure with a line for each thing."""
+"""The most bars or lines that a figure shows."""
 _MOST_CELL_CHARS = 160
 _MARKED = re.compile(r"`([^`]+)`")
 
 
 def as_text_html(inner: str) -> str:
-    """Notebooks would typeset whatever stands between two dollar signs."""
+    """Wrap HTML so that a notebook does not typeset text between dollar signs as a formula."""
     return f'<div class="routelab tex2jax_ignore mathjax_ignore">{inner}</div>'
 
 
@@ -56,13 +54,43 @@ class Conclusion(str):
 
 
 class Result(Keyed):
-    title: str
-    notes: Sequence[str] = ()
+    """The answer to one question. It shows itself as tables in a notebook and in a terminal.
 
-    @property
-    @abstractmethod
-    def frame(self) -> pd.DataFrame:
-        """The main numbers."""
+    A result can also be read like the dictionary that `to_dict` returns: `result["conclusion"]`.
+
+    Attributes
+    ----------
+    title : str
+        What the result is about.
+    frame : DataFrame
+        The main numbers.
+    notes : sequence of str
+        Caveats, and what was left out.
+    snippet : str
+        Config text or a diff to paste. It is empty if the result proposes no change.
+
+    Examples
+    --------
+    >>> result = lab.overview()
+    >>> result["conclusion"] == result.conclusion()
+    True
+    """
+
+    # Read-only to the type checker, so that a subclass may supply each as a frozen field,
+    # a class attribute or a property.
+    if TYPE_CHECKING:
+
+        @property
+        def title(self) -> str: ...
+        @property
+        def frame(self) -> pd.DataFrame: ...
+        @property
+        def notes(self) -> Sequence[str]: ...
+        @property
+        def snippet(self) -> str: ...
+
+    else:
+        notes, snippet = (), ""
 
     @abstractmethod
     def _conclude(self) -> str: ...
@@ -71,27 +99,30 @@ class Result(Keyed):
     def _data(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _draw(self, ax: "Axes") -> None: ...
+    def _draw(self, ax: "lazy.Axes") -> None: ...
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
-        """The numbers as they are shown, by caption."""
+        """Return the tables as they are shown, by caption."""
         return {"": self.frame}
 
-    @property
-    def snippet(self) -> str:
-        """Config text or a diff to paste, where the result ends in one."""
-        return ""
-
     def conclusion(self) -> Conclusion:
+        """Return the answer in a few sentences, as a string that a notebook shows as prose."""
         return Conclusion(self._conclude(), self.to_dict)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return the numbers as plain lists and dictionaries. This is what `--json` prints."""
         data = self._data() | {"conclusion": self._conclude(), "notes": list(self.notes)}
         plain: dict[str, Any] = jsonable(data)
         return plain
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
+        """Draw the result's main figure, and return its axes.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+        """
         from routelab.lab.results.figures import canvas
         from routelab.lab.results.fonts import fit_fonts
 
@@ -102,11 +133,11 @@ class Result(Keyed):
 
     @property
     def _figure_rows(self) -> int | None:
-        """For a figure with a line for each thing, how many lines it has."""
+        """How many bars the figure has, if its height should follow from that."""
         return None
 
     def shown_tables(self) -> dict[str, pd.DataFrame]:
-        """The tables that have rows, cut to a size that can be read."""
+        """Return the tables that are not empty, as text and cut to a readable size."""
         shown = {}
         for caption, table in self.tables().items():
             if len(table) > MOST_ROWS_SHOWN:
@@ -117,7 +148,8 @@ class Result(Keyed):
 
     def __repr__(self) -> str:
         tables = (
-            f"{it}\n{table.to_string(index=False)}" for it, table in self.shown_tables().items()
+            f"{caption}\n{table.to_string(index=False)}"
+            for caption, table in self.shown_tables().items()
         )
         parts = [self.title, self._conclude(), *map(str.strip, tables), self.snippet, *self.notes]
         return printable("\n\n".join(filter(None, parts)))

@@ -2,19 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from routelab.core import lazy
 from routelab.lab.results.result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(repr=False, eq=False)
 class Summary(Result):
-    """What a command did. Each key of `facts` is also an attribute."""
+    """What a command did, such as an import or a run.
+
+    Attributes
+    ----------
+    facts : dict
+        The counts and names that `--json` prints. Each key is also an attribute.
+    details : dict of DataFrame
+        Tables that go with them, by caption.
+
+    Examples
+    --------
+    >>> summary = lab.export("requests.jsonl")
+    >>> summary.facts.keys() <= summary.to_dict().keys()
+    True
+    """
 
     title: str
     sentence: str
@@ -43,7 +55,7 @@ class Summary(Result):
     def _data(self) -> dict[str, Any]:
         return self.facts
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
 
         counts = {name: value for name, value in self.facts.items() if type(value) is int}
