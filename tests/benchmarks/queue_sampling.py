@@ -18,7 +18,7 @@ import numpy as np
 from routelab import Workbench
 from routelab.evaluation.design import Design
 from routelab.evaluation.intervals import paired, proportion
-from routelab.evaluation.queue import chances, pulls, random_keys
+from routelab.evaluation.queue import inclusion_probabilities, random_keys, sampling_weights
 from tests.analysis.traffic import Traffic, estimates, recorded, synthetic, true_figures
 
 JEV, NANO, TERRA = "jev", "gpt-5.4-nano", "gpt-5.6-terra"
@@ -93,7 +93,7 @@ def replay(traffic, history, draws):
     found, truths = [], []
     for stream in range(1, draws + 1):
         traffic.clear()
-        # Each draw reuses the item ids, and so would reuse one sample of lots.
+        # Each draw reuses the item ids, and so would reuse one sample of random keys.
         with patch(
             "routelab.lab.labelling.queue.random_keys",
             lambda ids, _, own=stream: random_keys(ids, own),
@@ -104,7 +104,7 @@ def replay(traffic, history, draws):
 
 
 def beside_uniform(lab, population, draws, labels=LABELS, items=5000):
-    """One store, with new lots for each draw: the queue, then uniform samples of 3 and 1 times its size."""
+    """One store, with new random keys for each draw: the queue, then uniform samples of 3 and 1 times its size."""
     traffic = Traffic(lab, population, rng := np.random.default_rng(1), items)
     traffic.add(items)
     traffic.lab.label(1)
@@ -114,12 +114,12 @@ def beside_uniform(lab, population, draws, labels=LABELS, items=5000):
         name: replace(it, right=it.answer == truth) for name, it in evidence.classifiers.items()
     }
     evidence = replace(evidence, classifiers=judged)
-    pull = pulls(evidence.disagree, everything)
+    weight = sampling_weights(evidence.disagree, everything)
 
     def queue():
-        rank = rng.random(items) / pull
+        rank = rng.random(items) / weight
         stop = np.partition(rank, labels)[labels]
-        chance = np.where(rank < stop, chances(pull, stop), np.nan)
+        chance = np.where(rank < stop, inclusion_probabilities(weight, stop), np.nan)
         return estimates(replace(evidence, label=truth * (rank < stop), chance=chance))
 
     def uniform(size):

@@ -10,14 +10,14 @@ from sqlalchemy import Connection, select
 from routelab.store.bulk import fetch_among, insert_frame
 from routelab.store.schema import labels
 
-_SLOT = ["item_id", "axis_id"]
+_ITEM_AND_AXIS = ["item_id", "axis_id"]
 HISTORY = select(*labels.c["id", "item_id", "axis_id", "value_id", "labelled_at", "chance"])
 
 
 @dataclass(frozen=True)
 class Appended:
     is_new: NDArray[np.bool_]
-    """For each offered row, whether it entered the history."""
+    """For each offered label, whether it was added to the history."""
     corrected: int
     """Labels that replaced a different one."""
     superseded: int
@@ -25,10 +25,10 @@ class Appended:
 
 
 def current(history: pd.DataFrame) -> pd.DataFrame:
-    """The label that counts for each item and axis. One that was taken back leaves none."""
+    """Pick the latest label of each item and axis. An undone label leaves the item with none."""
     if history["chance"].notna().any():  # A correction does not change how the item was picked.
-        history = history.assign(chance=history.groupby(_SLOT)["chance"].transform("max"))
-    latest = history.sort_values(["labelled_at", "id"]).drop_duplicates(_SLOT, keep="last")
+        history = history.assign(chance=history.groupby(_ITEM_AND_AXIS)["chance"].transform("max"))
+    latest = history.sort_values(["labelled_at", "id"]).drop_duplicates(_ITEM_AND_AXIS, keep="last")
     return latest[latest["value_id"] != 0]
 
 
@@ -40,23 +40,23 @@ def append_new_labels(connection: Connection, offered: pd.DataFrame, now: int) -
     """
     offered = offered.reset_index(drop=True)
     history = fetch_among(connection, HISTORY, labels.c.item_id, offered["item_id"].unique())
-    same = [*_SLOT, "value_id"]
+    same = [*_ITEM_AND_AXIS, "value_id"]
     both = pd.concat([history, offered], ignore_index=True)
     seen = both.duplicated(same).to_numpy()[len(history) :]
-    seen_then = both.duplicated([*same, "labelled_at"]).to_numpy()[len(history) :]
-    held = offered[_SLOT].merge(current(history), how="left", on=_SLOT)
-    is_held = (held["value_id"] == offered["value_id"]) & (
-        held["labelled_at"] >= offered["labelled_at"]
+    seen_with_time = both.duplicated([*same, "labelled_at"]).to_numpy()[len(history) :]
+    in_force = offered[_ITEM_AND_AXIS].merge(current(history), how="left", on=_ITEM_AND_AXIS)
+    is_in_force = (in_force["value_id"] == offered["value_id"]) & (
+        in_force["labelled_at"] >= offered["labelled_at"]
     )
-    is_new = np.where(offered["labelled_at"].isna(), ~seen, ~seen_then & ~is_held.to_numpy())
+    is_new = np.where(offered["labelled_at"].isna(), ~seen, ~seen_with_time & ~is_in_force.to_numpy())
 
     new = offered[is_new].fillna({"labelled_at": now, "source": "import"})
     insert_frame(connection, labels, new)
 
     numbered = new.assign(id=np.arange(len(new)) + (history["id"].max() if len(history) else 0) + 1)
     after = pd.concat([history, numbered], ignore_index=True).sort_values(["labelled_at", "id"])
-    previous = after.groupby(_SLOT)["value_id"].shift()
+    previous = after.groupby(_ITEM_AND_AXIS)["value_id"].shift()
     changed = previous.notna() & (previous != after["value_id"]) & (after.index >= len(history))
-    last_offered = offered.drop_duplicates(_SLOT, keep="last")[same]
+    last_offered = offered.drop_duplicates(_ITEM_AND_AXIS, keep="last")[same]
     standing = last_offered.merge(current(after)[same], on=same)
     return Appended(is_new, int(changed.sum()), len(last_offered) - len(standing))

@@ -1,20 +1,11 @@
 """Making labels, and renaming them."""
 
-import shlex
-from dataclasses import asdict
-from typing import TYPE_CHECKING
-
-from routelab.core import wording as say
-from routelab.core.errors import DataError
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import Moment
+from routelab.lab.labelling.queue import LabelQueue, open_queue
+from routelab.lab.labelling.rounds import RoundOptions
 from routelab.lab.results.summaries import Summary
-from routelab.store import queries
-from routelab.store.copies import Kind, record_copy
 from routelab.workbench.base import Base, Names, as_list, window
-
-if TYPE_CHECKING:
-    from routelab.lab.labelling.queue import LabelQueue
 
 
 class LabellingMethods(Base):
@@ -27,22 +18,29 @@ class LabellingMethods(Base):
         since: Moment | None = None,
         until: Moment | None = None,
         source: str = "queue",
-    ) -> "LabelQueue":
-        """A round of the labelling queue, favouring items on which `classifiers` disagree.
+    ) -> LabelQueue:
+        """Label the requests that tell you most. A notebook shows the queue as a widget.
 
-        A notebook shows it as a widget. `source` records who is labelling. Several may be open at
-        once: each gets items of its own.
+        Parameters
+        ----------
+        size : int
+            How many requests to offer. You may stop sooner.
+        axis : str, optional
+            The question, such as "domain". Needed only if the store has several.
+        classifiers : str or list of str, optional
+            Favour requests on which these disagree. By default, all that judged the axis.
+        since, until : str or datetime, optional
+            An age such as "7d", or a time.
+        source : str
+            Who is labelling. It is stored with each label.
+
+        Examples
+        --------
+        >>> queue = lab.label(20, axis="domain")
         """
-        from routelab.lab.labelling.queue import LabelQueue
-
-        self._check_text_is_shown()
-        return LabelQueue(
-            self.store, axis, size, as_list(classifiers), window(since, until), source
-        )
-
-    def _check_text_is_shown(self) -> None:
-        if not self._texts.shown:
-            raise DataError("Labelling shows prompts, and this workbench has include_text off.")
+        span = window(since, until)
+        options = RoundOptions(axis, size, as_list(classifiers), span, self._texts.shown)
+        return open_queue(self.store, options, source)
 
     def export_queue(
         self,
@@ -54,36 +52,24 @@ class LabellingMethods(Base):
         since: Moment | None = None,
         until: Moment | None = None,
     ) -> Summary:
-        """Write a round of the queue as a .csv or .xlsx sheet, to be filled in from the top."""
-        from routelab.lab.labelling.rounds import draw_round
-        from routelab.lab.labelling.sheet import check_new_sheet, write_sheet
+        """Write the requests to label as a spreadsheet, to be filled in from the top.
 
-        check_new_sheet(path := user_path(file))
-        self._check_text_is_shown()
-        drawn = draw_round(self.store, axis, size, as_list(classifiers), window(since, until))
-        items = list(drawn.ranks)
-        facts = {
-            "axis": drawn.axis.name,
-            "items": len(items),
-            "file": str(path),
-            "choices": list(drawn.choices),
-        }
-        if not items:
-            return Summary(
-                "Queue",
-                f"No item with a text is left to label on {drawn.axis.name}.",
-                facts | {"file": None},
-            )
-        write_sheet(drawn, drawn.cards(self.store, items), path)
-        unrecorded = record_copy(self.store, Kind.SHEET, path, items)
-        sentence = (
-            f"Wrote {say.count(len(items), 'item')} to {path}. Fill in the label column from the "
-            f"top, as far as you like, then run `routelab label --import {shlex.quote(str(path))}`."
-        )
-        notes = [f"The labels so far: {say.listing(drawn.choices, 20)}."] if drawn.choices else []
-        if drawn.takes_several:
-            notes.append("Put commas between an item's labels, and write [] for none.")
-        return Summary("Queue", sentence, facts, [*notes, *unrecorded])
+        Parameters
+        ----------
+        file : path
+            A new .csv or .xlsx file.
+        size, axis, classifiers, since, until
+            As for `label`.
+
+        Examples
+        --------
+        >>> sheet = lab.export_queue("queue.csv", 20, axis="domain")
+        """
+        from routelab.lab.labelling.sheet import export_sheet
+
+        span = window(since, until)
+        options = RoundOptions(axis, size, as_list(classifiers), span, self._texts.shown)
+        return export_sheet(self.store, options, user_path(file))
 
     def import_queue(
         self,
@@ -93,35 +79,47 @@ class LabellingMethods(Base):
         new_labels: bool = False,
         encoding: str | None = None,
     ) -> Summary:
-        """Read a filled-in sheet back. A blank above the last label counts as a skip."""
-        from routelab.lab.labelling.sheet import read_sheet
+        """Store the labels of a filled-in sheet. A blank above the last label counts as a skip.
 
-        with self.store.write() as connection:
-            done = read_sheet(connection, user_path(file), source, new_labels, encoding)
-        sentence = f"Added {say.count(done.labels, 'label')}. Rows left blank: {done.blank:,}."
-        remarks = {
-            "Labels that replaced an earlier one: {:,}.": done.corrected,
-            "Items that keep a later label than the sheet's: {:,}.": done.superseded,
-            "Items passed over, which count as skipped: {:,}. The figures do not speak for such "
-            "items, so label in the order of the export and pass over few.": done.skipped,
-        }
-        notes = [remark.format(number) for remark, number in remarks.items() if number]
-        if done.conflicts:
-            notes.append(
-                "Someone else's label stays on these lines of the sheet: "
-                f"{say.listing(map(str, done.conflicts), 20)}. To change one, import a file with "
-                "the item's id and the label."
-            )
-        return Summary("Queue", sentence, asdict(done), notes)
+        Parameters
+        ----------
+        file : path
+            A sheet from `export_queue`.
+        source : str
+            Who made the labels.
+        new_labels : bool
+            Accept labels that the axis does not have yet. Otherwise they are taken for typos.
+        encoding : str, optional
+            The file's encoding, if it is not UTF-8.
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> _ = Path("new.csv").write_text("text\\nSort this list\\n")
+        >>> _ = lab.import_("new.csv")
+        >>> sheet = lab.export_queue("blank.csv", 1, axis="domain")
+        >>> lab.import_queue(sheet.file, source="me").blank
+        1
+        """
+        from routelab.lab.labelling.sheet import import_sheet
+
+        return import_sheet(self.store, user_path(file), source, new_labels, encoding)
 
     def rename_label(self, old: str, new: str, *, axis: str | None = None) -> Summary:
-        """Rename a label, or merge it into another, in all labels and verdicts, past and future."""
-        from routelab.store.renaming import rename_label
+        """Rename a label, or merge it into another, in all labels and verdicts, past and future.
 
-        with self.store.write() as connection:
-            found = queries.find_axis(connection, axis)
-            merged = rename_label(connection, found, old, new)
-        sentence = f'On {found.name}, "{old}" is now {"part of " * merged}"{new}".'
-        return Summary(
-            "Rename", sentence, {"axis": found.name, "old": old, "new": new, "merged": merged}
-        )
+        Parameters
+        ----------
+        old, new : str
+            The label's name now, and afterwards. If `new` is in use, the two are merged.
+        axis : str, optional
+            The question, such as "domain". Needed only if the store has several.
+
+        Examples
+        --------
+        >>> lab.rename_label("code", "software", axis="domain").merged
+        False
+        """
+        from routelab.lab.labelling.renaming import rename_label
+
+        return rename_label(self.store, old, new, axis)

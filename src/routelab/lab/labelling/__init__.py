@@ -1,1 +1,1 @@
-"""The labelling queue, and its ways to a person: a widget and a spreadsheet."""
+"""The labelling queue, which is filled in through a widget or a spreadsheet."""

@@ -1,4 +1,4 @@
-"""A prompt as a person gets to read it."""
+"""Prepares a prompt for display in the widget or a spreadsheet."""
 
 import re
 
@@ -7,9 +7,9 @@ from routelab.core.wording import printable
 _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
-def for_reading(text: str, most_chars: int) -> str:
-    """A long text keeps both ends, since the question is at one or the other."""
-    if (left_out := len(text) - most_chars) > 0:
-        half = most_chars // 2
+def for_reading(text: str, max_chars: int) -> str:
+    """Make a text safe to show. A long one keeps both ends, since the question is at one of them."""
+    if (left_out := len(text) - max_chars) > 0:
+        half = max_chars // 2
         text = f"{text[:half]}\n[… {left_out:,} characters left out …]\n{text[-half:]}"
     return _NOT_IN_XML.sub("\ufffd", printable(text.replace("\r\n", "\n")))

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import Connection
 
 from routelab.core import times
 from routelab.core.errors import DataError, StoreError
+from routelab.core import wording as say
 from routelab.core.verdict import encode_set
-from routelab.lab.labelling.rounds import Card, Round, as_known, draw_round
+from routelab.lab.labelling.display import for_reading
+from routelab.lab.labelling.rounds import Card, Round, RoundOptions, as_known, draw_round
 from routelab.store import draws, tabs
 from routelab.store.database import Store
 from routelab.store.names import Names
-from routelab.store.queries import Window
 from routelab.store.renaming import check_name
 from routelab.store.schema import LABELLED, SKIPPED, WAITING, labels
 
-if TYPE_CHECKING:
-    from routelab.lab.labelling.widget import LabelWidget
+_MAX_CHARS_SHOWN = 200_000
 
 
 @dataclass(frozen=True)
@@ -35,41 +35,45 @@ class Answer:
 
 
 class LabelQueue:
-    """One tab's share of the queue. Stop wherever you like: the weights are right for any length.
+    """Requests to label, one after another. A notebook shows the queue as a widget.
 
-    Several may be open at once, in any number of processes. Each holds the item that it shows,
-    and the others pass over that one.
+    Stop wherever you like: results are weighted correctly for any number of labels. Several queues
+    ("tabs") may be open at once, in any processes. Each reserves the request that it shows.
+
+    Attributes
+    ----------
+    axis : str
+        The question that the labels answer.
+    takes_several : bool
+        Whether a request can have several labels, as on `tags`.
+    choices : dict
+        Each known label, with its description.
+    earlier : int
+        How many labels the axis had before this round.
+
+    Examples
+    --------
+    >>> queue = lab.label(10, axis="domain")
+    >>> if queue.current:
+    ...     queue.label("code")
     """
 
-    def __init__(
-        self,
-        store: Store,
-        axis: str | None,
-        size: int,
-        classifiers: Sequence[str],
-        window: Window,
-        source: str = "queue",
-    ) -> None:
-        self._store, self._size, self._source = store, size, source
-        self._classifiers, self._window = classifiers, window
-        self._round = draw_round(store, axis, size, classifiers, window, for_tab=True)
-        self._waiting = dict.fromkeys(self._round.ranks, self._round)
+    def __init__(self, store: Store, options: RoundOptions, drawn: Round, source: str) -> None:
+        self._store, self._round, self._source = store, drawn, source
+        self._options, self._size = replace(options, axis=drawn.axis.name), options.size
+        self._waiting = dict.fromkeys(drawn.ranks, drawn)
         """The items to come, in order, each with the round that drew it."""
         self._answered: list[Answer] = []
-        self._is_short = False
+        self._lost_items = False
         """Whether items went to other tabs, so that another draw may have to make up for them."""
         self.shown: int | None = None
         """The item that `label` and `skip` answer."""
-        self.axis, self.takes_several = self._round.axis.name, self._round.takes_several
-        self.choices = dict(self._round.choices)
-        """Each known label, with its description."""
-        self.earlier = self._round.earlier
-        """Labels that the axis had before this round."""
-        self._advance()
+        self.axis, self.takes_several = drawn.axis.name, drawn.takes_several
+        self.choices, self.earlier = dict(drawn.choices), drawn.earlier
 
     def __len__(self) -> int:
-        has_all_left = len(self._round.ranks) < self._size
-        if self._is_short and not has_all_left:
+        drew_all_remaining = len(self._round.ranks) < self._size
+        if self._lost_items and not drew_all_remaining:
             return self._size
         return min(self._size, self.done + len(self._waiting))
 
@@ -81,28 +85,29 @@ class LabelQueue:
         return data | {"text/plain": repr(self)}, metadata
 
     @cached_property
-    def _widget(self) -> "LabelWidget":
+    def _widget(self) -> Any:
         from routelab.lab.labelling.widget import LabelWidget
 
         return LabelWidget(self)
 
     @property
     def done(self) -> int:
-        """Items labelled or skipped."""
+        """How many requests were labelled or skipped."""
         return len(self._answered)
 
     @property
     def skipped(self) -> int:
+        """How many requests were skipped."""
         return sum(answer.labels is None for answer in self._answered)
 
     @property
     def last(self) -> Answer | None:
-        """What `undo` would take back."""
+        """The answer that `undo` would take back."""
         return self._answered[-1] if self._answered else None
 
     @property
     def current(self) -> Card | None:
-        """The item to answer. It changes by itself only if another tab has taken it."""
+        """The request to answer, or None at the end. It also changes if another tab takes it."""
         if self.shown is not None:
             with self._store.read() as connection:
                 if not self._is_free(connection, self.shown):
@@ -112,20 +117,21 @@ class LabelQueue:
         return None if self.shown is None else self._round.cards(self._store, [self.shown])[0]
 
     def cards(self, most: int | None = None) -> list[Card]:
-        """The items to come, in order, unless another tab gets to them first."""
+        """List the requests to come, up to `most`. Another tab may get to them first."""
         return self._round.cards(self._store, list(self._waiting)[: self._size - self.done][:most])
 
     def label(self, value: str | Sequence[str]) -> None:
-        """Label the current item: with one name, or on a set axis with any number."""
+        """Label the current request. `value` is one name, or on a set axis any number of names."""
         written = [value] if isinstance(value, str) else value
         given = [check_name(name, self.axis) for name in written]
         if len(given) != 1 and not self.takes_several:
-            raise DataError(f"An item has one label on {self.axis}, not {len(given)}.")
+            raise DataError(f"Give one label on {say.name(self.axis)}, not {len(given)}.")
         names = as_known(given, self.choices, self._round.renamed)
         self._answer(names)
         self.choices |= {name: "" for name in names if name not in self.choices}
 
     def skip(self) -> None:
+        """Pass over the current request. It does not come again."""
         self._answer(None)
 
     def undo(self) -> bool:
@@ -141,28 +147,55 @@ class LabelQueue:
             if is_own:
                 if last.labels is not None:
                     self._append(connection, last, None)
-                self._settle(connection, last, WAITING, self._answered[:-1])
+                self._set_state(connection, last, WAITING, self._answered[:-1])
                 tabs.hold(connection, self._round.id, last.item)
         self._answered.pop()
         if is_own:
             self._waiting = {last.item: last.round} | self._waiting
             self._show(last.item)
         else:
-            self._is_short = True
+            self._lost_items = True
         return is_own
 
     def release(self) -> None:
-        """Let other tabs have the item on show. The queue can still be used afterwards."""
+        """Let other tabs have the current request. The queue can still be used afterwards."""
         if self.shown is not None:
             with suppress(StoreError), self._store.write() as connection:  # The hold also expires.
                 tabs.hold(connection, self._round.id, None)
             self._show(None)
 
     def another(self) -> "LabelQueue":
-        """A queue like this one, with items and an undo history of its own."""
-        return LabelQueue(
-            self._store, self.axis, self._size, self._classifiers, self._window, self._source
-        )
+        """Open a queue like this one, with its own requests and undo history."""
+        return open_queue(self._store, self._options, self._source)
+
+    def _apply(self, message: dict[str, Any]) -> None:
+        """Carry out a message from the widget, unless it is about an item no longer shown."""
+        if (action := message["action"]) == "show":
+            return
+        expected = (self.last and self.last.item) if action == "undo" else self.shown
+        if message["item"] != expected:
+            raise DataError("The queue had moved on. This is where it stands now.")
+        if action == "label":
+            self.label(message["labels"])
+        elif action == "skip":
+            self.skip()
+        elif action == "undo" and not self.undo():
+            raise DataError("Someone else has labelled that request since. Their label stays.")
+
+    def _view_state(self) -> dict[str, Any]:
+        card, last = self.current, self.last
+        text = card and for_reading(card.text, _MAX_CHARS_SHOWN)
+        return {
+            "axis": self.axis,
+            "several": self.takes_several,
+            "choices": list(self.choices.items()),
+            "size": len(self),
+            "done": self.done,
+            "skipped": self.skipped,
+            "earlier": self.earlier,
+            "last": last and {"item": last.item, "labels": last.labels},
+            "card": card and {"item": card.item, "text": text, "cut": card.cut},
+        }
 
     def _answer(self, names: list[str] | None) -> None:
         if self.shown is None:
@@ -172,19 +205,19 @@ class LabelQueue:
         answer = Answer(item, names, self._waiting[item])
         with self._store.write() as connection:
             if not tabs.standing_labels(connection, answer.round.axis.id, [item]).empty:
-                raise DataError("Someone else has labelled this item meanwhile. Their label stays.")
+                raise DataError("Someone else has labelled this request meanwhile. Their label stays.")
             if names is not None:
                 value = encode_set(names) if self.takes_several else names[0]
                 answer = replace(answer, label_id=self._append(connection, answer, value))
             state = SKIPPED if names is None else LABELLED
-            self._settle(connection, answer, state, [*self._answered, answer])
+            self._set_state(connection, answer, state, [*self._answered, answer])
             tabs.hold(connection, self._round.id, None)
         self._answered.append(answer)
         del self._waiting[item]
         self._show(None)
 
     def _append(self, connection: Connection, answer: Answer, value: str | None) -> int:
-        """Add a label to the history, or with None the taking back of one."""
+        """Add a label to the history. A value of None records that the label was undone."""
         insert = labels.insert().values(
             item_id=answer.item,
             axis_id=answer.round.axis.id,
@@ -196,7 +229,7 @@ class LabelQueue:
         label_id: int = connection.execute(insert.returning(labels.c.id)).scalar_one()
         return label_id
 
-    def _settle(
+    def _set_state(
         self, connection: Connection, changed: Answer, state: int, answers: list[Answer]
     ) -> None:
         drawn = changed.round
@@ -209,13 +242,11 @@ class LabelQueue:
         if self.done == self._size:
             return
         self._hold_next()
-        if self.shown is None and self._is_short:
-            self._round = draw_round(
-                self._store, self.axis, self._size, self._classifiers, self._window, for_tab=True
-            )
+        if self.shown is None and self._lost_items:
+            self._round = draw_round(self._store, self._options, for_tab=True)
             self._waiting = dict.fromkeys(self._round.ranks, self._round)
             self._hold_next()
-            self._is_short = self.shown is not None
+            self._lost_items = self.shown is not None
 
     def _hold_next(self) -> None:
         with self._store.write() as connection:
@@ -223,7 +254,7 @@ class LabelQueue:
                 if self._is_free(connection, item):
                     break
                 del self._waiting[item]
-                self._is_short = True
+                self._lost_items = True
             tabs.hold(connection, self._round.id, item)
         self._show(item)
 
@@ -236,3 +267,10 @@ class LabelQueue:
         atexit.unregister(self.release)
         if item is not None:
             atexit.register(self.release)
+
+
+def open_queue(store: Store, options: RoundOptions, source: str) -> LabelQueue:
+    """Draw a round, and reserve its first free item."""
+    queue = LabelQueue(store, options, draw_round(store, options, for_tab=True), source)
+    queue._advance()
+    return queue

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from routelab.core.errors import DataError
 from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
-from routelab.evaluation.queue import pulls, random_keys
+from routelab.evaluation.queue import random_keys, sampling_weights
 from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.store import draws, queries, tabs
 from routelab.store.database import Store
@@ -22,13 +22,25 @@ MAX_ROUND = 100_000
 
 
 @dataclass(frozen=True)
+class RoundOptions:
+    """Which requests to draw from, and how many."""
+
+    axis: str | None
+    size: int
+    classifiers: Sequence[str]
+    window: Window
+    shows_text: bool
+
+
+@dataclass(frozen=True)
 class Card:
-    """What a person sees. It holds no verdict, since seeing one would sway the label."""
+    """A request to label. It holds no verdict, since seeing one would sway the label."""
 
     item: int
     id: str
     text: str
     cut: bool
+    """Whether only a preview of the text is stored."""
 
 
 @dataclass(frozen=True)
@@ -57,51 +69,40 @@ class Round:
         return [Card(item, id_, text or "", item in self.cut) for item, id_, text in rows]
 
 
-def draw_round(
-    store: Store,
-    axis: str | None,
-    size: int,
-    classifiers: Sequence[str],
-    window: Window,
-    *,
-    for_tab: bool = False,
-) -> Round:
-    """The next `size` items. A tab gets one more for each that another tab is showing."""
-    if not 1 <= size <= MAX_ROUND:
-        raise DataError(f"A round of {size:,} is not possible. Give 1 to {MAX_ROUND:,}.")
+def draw_round(store: Store, options: RoundOptions, *, for_tab: bool = False) -> Round:
+    """Draw the next items to label. A tab gets one more for each that another tab is showing."""
+    if not options.shows_text:
+        raise DataError("Labelling shows prompts, and this workbench has `include_text=False`.")
+    if not 1 <= options.size <= MAX_ROUND:
+        raise DataError(f"A round of {options.size:,} is not possible. Give 1 to {MAX_ROUND:,}.")
     with store.read() as connection:
-        evidence = load_evidence(connection, axis, window, classifiers)
+        evidence = load_evidence(connection, options.axis, options.window, options.classifiers)
         choices = choices_of(connection, evidence.axis)
         renamed = queries.renamings(connection, evidence.axis)
     with store.write() as connection:
-        found = Axis(Names(connection).axis(evidence.axis.name), evidence.axis.name)
-        spare = len(tabs.held_items(connection, found.id)) if for_tab else 0
-        round_id, ranks = _draw(connection, found, evidence, size + spare, window)
-    cut = frozenset(
-        item
-        for item, is_cut in zip(ranks, evidence.items.loc[list(ranks), "cut"], strict=True)
-        if is_cut
-    )
-    return Round(round_id, found, ranks, cut, choices, renamed, int((evidence.label != 0).sum()))
+        axis = Axis(Names(connection).axis(evidence.axis.name), evidence.axis.name)
+        spare = len(tabs.held_items(connection, axis.id)) if for_tab else 0
+        round_id, ranks = _draw(connection, axis, evidence, options.size + spare, options.window)
+    is_cut = evidence.items.loc[list(ranks), "cut"].astype(bool)
+    cut = frozenset(is_cut.index[is_cut].tolist())
+    return Round(round_id, axis, ranks, cut, choices, renamed, int((evidence.label != 0).sum()))
 
 
 def as_known(names: Iterable[str], choices: Iterable[str], renamed: Mapping[str, str]) -> list[str]:
-    """Each name once, as name is spelled today."""
-    today = {**renamed, **{label_key(name): name for name in choices}}
-    return list(dict.fromkeys(today.setdefault(label_key(name), name) for name in names))
+    """Return each name once, in its current spelling."""
+    current = {**renamed, **{label_key(name): name for name in choices}}
+    return list(dict.fromkeys(current.setdefault(label_key(name), name) for name in names))
 
 
 def choices_of(connection: Connection, axis: Axis) -> dict[str, str]:
-    """The rubric's labels under today's names, then any other label in use."""
-    today = queries.renamings(connection, axis)
+    """List the rubric's labels under their current names, then any other label in use."""
+    current = queries.renamings(connection, axis)
     rubric = queries.rubric_of(connection, axis.name).get("labels", {})
     used = labels_in_use(connection, axis) - {UNMATCHED}
     choices: dict[str, tuple[str, str]] = {}
-    for written, description in [
-        *rubric.items(),
-        *((name, "") for name in sorted(used, key=label_key)),
-    ]:
-        name = today.get(label_key(written), written)
+    undescribed = [(name, "") for name in sorted(used, key=label_key)]
+    for written, description in [*rubric.items(), *undescribed]:
+        name = current.get(label_key(written), written)
         choices.setdefault(label_key(name), (name, description))
     return dict(choices.values())
 
@@ -109,10 +110,10 @@ def choices_of(connection: Connection, axis: Axis) -> dict[str, str]:
 def _draw(
     connection: Connection, axis: Axis, evidence: Evidence, size: int, window: Window
 ) -> tuple[int, dict[int, float]]:
-    """The id of a new round, and the ranks of its first `size` waiting items."""
+    """Store a new round. Return its id, and the ranks of its first `size` waiting items."""
     earlier = draws.draws_of(connection, axis.id).groupby("item_id")["state"].last()
     state = earlier.reindex(evidence.item_ids, fill_value=WAITING).to_numpy()
-    # An item whose label did not come from the queue is known already, and stands for itself.
+    # An item whose label did not come from the queue is not drawn, and represents only itself.
     known = ((evidence.label != 0) & (state != LABELLED)) | (state == LABELLED_ELSEWHERE)
     pool = (evidence.items["text_id"] != 0).to_numpy() & ~known
     if not pool.any():
@@ -120,15 +121,9 @@ def _draw(
     judged = np.zeros(len(pool), dtype=bool)
     for classifier in evidence.classifiers.values():
         judged[classifier.at] = True
-    ids, pull = evidence.item_ids[pool], pulls(evidence.disagree[pool], judged[pool])
-    drawn = pd.DataFrame(
-        {
-            "item_id": ids,
-            "pull": pull,
-            "rank": random_keys(ids, axis.id) / pull,
-            "state": state[pool],
-        }
-    )
+    ids, weights = evidence.item_ids[pool], sampling_weights(evidence.disagree[pool], judged[pool])
+    ranks = random_keys(ids, axis.id) / weights
+    drawn = pd.DataFrame({"item_id": ids, "pull": weights, "rank": ranks, "state": state[pool]})
     drawn = drawn.sort_values("rank", ignore_index=True)
     waiting = np.flatnonzero(drawn["state"] == WAITING)
     end = int(waiting[size]) if len(waiting) > size else len(drawn)
@@ -141,6 +136,6 @@ def _draw(
         until=window.until,
         next_rank=float(drawn["rank"][end]) if end < len(drawn) else None,
     )
-    draws.set_state(connection, axis.id, [], WAITING)  # Earlier labels may have gained in chance.
+    draws.refresh_probabilities(connection, axis.id)  # Those of earlier labels may have risen.
     first = drawn.iloc[waiting[:size]]
     return round_id, dict(zip(first["item_id"].tolist(), first["rank"].tolist(), strict=True))

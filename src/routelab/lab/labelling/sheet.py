@@ -1,9 +1,9 @@
-"""The queue as a spreadsheet, out and back."""
+"""Exports the queue as a spreadsheet, and imports the filled-in sheet."""
 
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,25 +15,28 @@ from routelab.core.errors import DataError, suggest
 from routelab.core.files import replacing
 from routelab.core.hashing import text_hash
 from routelab.core.verdict import SET_AXES, decode_set, encode_set, label_key
-from routelab.core.wording import count, listing
+from routelab.core import wording as say
+from routelab.core.interface import command, option
+from routelab.lab.results.summaries import Summary
+from routelab.store.copies import Kind, record_copy
+from routelab.store.database import Store
 from routelab.lab.importing import cells
 from routelab.lab.importing.tables import Table
 from routelab.lab.labelling.display import for_reading
-from routelab.lab.labelling.rounds import Card, Round, as_known, choices_of
+from routelab.lab.labelling.rounds import Card, Round, RoundOptions, as_known, choices_of, draw_round
 from routelab.store import queries, tabs
-from routelab.store.draws import draws_of, note_imported_labels
+from routelab.store.draws import note_imported_labels, skipped_items
 from routelab.store.labels import append_new_labels
 from routelab.store.names import Names
 from routelab.store.queries import Axis
 from routelab.store.renaming import check_name
-from routelab.store.schema import SKIPPED
 
 _COLUMNS = ("label", "text", "axis", "item")
 _KEY = re.compile(r"(item-(\d{1,18})-[0-9a-f]{6})(?:-r(\d{1,9}))?")
 """The item, then the round that the sheet was made from. Sheets of release 0.1.0 name no round."""
-_MOST_CELL_CHARS = 16_000  # Excel holds 32,767, and counts an emoji as two.
+_MAX_CELL_CHARS = 16_000  # Excel holds 32,767, and counts an emoji as two.
 _CUT_MARK = "\n[Only this preview was stored.]"
-_MOST_PROBLEMS_SHOWN = 10
+_MAX_PROBLEMS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -61,18 +64,36 @@ class _Filled:
 
 
 def _key(item: int, public_id: str) -> str:
-    """No spreadsheet takes it for a number or a date, and another store will not accept it."""
+    """Make a key that no spreadsheet reads as a number or date, and no other store accepts."""
     return f"item-{item}-{text_hash(public_id).hex()[:6]}"
 
 
-def check_new_sheet(path: Path) -> None:
+def export_sheet(store: Store, options: RoundOptions, path: Path) -> Summary:
+    """Draw a round and write it to a new file."""
     if path.suffix.lower() not in (".csv", ".xlsx"):
         raise DataError(f"{path}: a labelling sheet is a .csv or an .xlsx file.")
     if path.exists():
         raise DataError(f"{path} exists, and may hold labels. Import it, or name another file.")
+    drawn = draw_round(store, options)
+    items, axis = list(drawn.ranks), drawn.axis.name
+    file = str(path) if items else None
+    facts = {"axis": axis, "items": len(items), "file": file, "choices": list(drawn.choices)}
+    if not items:
+        sentence = f"No request with a text is left to label on {say.name(axis)}."
+        return Summary("Queue", sentence, facts)
+    _write_sheet(drawn, drawn.cards(store, items), path)
+    sentence = (
+        f"Wrote {say.count(len(items), 'request')} to {path}. Fill in the label column from the "
+        f"top, as far as you like, then run {command('label --import', file)}."
+    )
+    known = say.listing(map(say.name, drawn.choices), 20)
+    notes = [f"The labels so far: {known}."] if known else []
+    if drawn.takes_several:
+        notes.append("Put commas between a request's labels, and write [] for none.")
+    return Summary("Queue", sentence, facts, notes + record_copy(store, Kind.SHEET, path, items))
 
 
-def write_sheet(drawn: Round, cards: Sequence[Card], path: Path) -> None:
+def _write_sheet(drawn: Round, cards: Sequence[Card], path: Path) -> None:
     rows = [
         ("", _shown(card), drawn.axis.name, f"{_key(card.item, card.id)}-r{drawn.id}")
         for card in cards
@@ -80,14 +101,14 @@ def write_sheet(drawn: Round, cards: Sequence[Card], path: Path) -> None:
     with replacing(path) as draft:
         if path.suffix.lower() == ".xlsx":
             _write_workbook(rows, drawn, draft)
-        else:  # Without the mark at its start, Excel would not read the file as UTF-8.
+        else:  # Without a byte order mark, Excel would not read the file as UTF-8.
             with draft.open("w", encoding="utf-8-sig", newline="") as file:
                 writer = csv.writer(file, quoting=csv.QUOTE_ALL)
                 writer.writerows([_COLUMNS, *(map(cells.defuse, row) for row in rows)])
 
 
 def _shown(card: Card) -> str:
-    return for_reading(card.text, _MOST_CELL_CHARS) + _CUT_MARK * card.cut
+    return for_reading(card.text, _MAX_CELL_CHARS) + (_CUT_MARK if card.cut else "")
 
 
 def _write_workbook(rows: Sequence[tuple[str, ...]], drawn: Round, path: Path) -> None:
@@ -103,7 +124,7 @@ def _write_workbook(rows: Sequence[tuple[str, ...]], drawn: Round, path: Path) -
         page.column_dimensions["A"].width, page.column_dimensions["B"].width = 24, 110
         for number, line in enumerate(lines, 1):
             for column, value in enumerate(line, 1):
-                cell = page.cell(number, column, for_reading(value, 2 * _MOST_CELL_CHARS) or None)
+                cell = page.cell(number, column, for_reading(value, 2 * _MAX_CELL_CHARS) or None)
                 cell.data_type, cell.number_format = "s", "@"  # Text, even if it begins with "=".
                 cell.alignment = Alignment(wrap_text=True, vertical="top")
     if drawn.choices and rows and not drawn.takes_several:
@@ -115,7 +136,31 @@ def _write_workbook(rows: Sequence[tuple[str, ...]], drawn: Round, path: Path) -
     book.save(path)
 
 
-def read_sheet(
+def import_sheet(
+    store: Store, path: Path, source: str, new_labels: bool, encoding: str | None
+) -> Summary:
+    with store.write() as connection:
+        done = _read_sheet(connection, path, source, new_labels, encoding)
+    sentence = f"Added {say.count(done.labels, 'label')}, with {done.blank:,} left blank."
+    if done.labels:
+        sentence += f" See which classifier is right most often with {command('compare')}."
+    remarks = {
+        "Labels that replaced an earlier one: {:,}.": done.corrected,
+        "Requests that keep a later label than the sheet's: {:,}.": done.superseded,
+        "Blanks above the last label, which count as skipped: {:,}. Results do not cover such "
+        "requests, so label in the order of the export and skip few.": done.skipped,
+    }
+    notes = [remark.format(number) for remark, number in remarks.items() if number]
+    if done.conflicts:
+        notes.append(
+            "Someone else's label stays on these lines of the sheet: "
+            f"{say.listing(map(str, done.conflicts), 20)}. To change one, import a file with "
+            "the request's id and the label."
+        )
+    return Summary("Queue", sentence, asdict(done), notes)
+
+
+def _read_sheet(
     connection: Connection, path: Path, source: str, new_labels: bool, encoding: str | None
 ) -> Imported:
     """Store a sheet's labels, all or none."""
@@ -129,12 +174,12 @@ def read_sheet(
     standing = pd.concat(
         tabs.standing_labels(connection, axis.id, rows["item_id"].unique()) for axis in axes
     )
-    held = rows[["item_id", "axis_id"]].merge(standing, how="left")
+    in_force = rows[["item_id", "axis_id"]].merge(standing, how="left")
     # A sheet may correct its own labels, but not one that was given elsewhere while it was out.
-    is_others = held["id"].notna() & (held["round_id"] != rows["round_id"])
-    conflicts = tuple(rows["line"][is_others & (held["value_id"] != rows["value_id"])].tolist())
+    is_others = in_force["id"].notna() & (in_force["round_id"] != rows["round_id"])
+    conflicts = tuple(rows["line"][is_others & (in_force["value_id"] != rows["value_id"])].tolist())
     # A label with no time cannot repeat one that was taken back, so an item with none gets a time.
-    labelled_at = np.where(held["id"].isna(), now, np.nan)
+    labelled_at = np.where(in_force["id"].isna(), now, np.nan)
     own = rows.assign(source=source, labelled_at=labelled_at, chance=np.nan)[~is_others]
     appended = append_new_labels(connection, own, now)
     skipped_before = _skipped(connection, axes)
@@ -146,25 +191,22 @@ def read_sheet(
 
 
 def _skipped(connection: Connection, axes: set[Axis]) -> set[tuple[int, int]]:
-    drawn = {axis.id: draws_of(connection, axis.id) for axis in axes}
-    return {
-        (id_, item) for id_, it in drawn.items() for item in it["item_id"][it["state"] == SKIPPED]
-    }
+    return {(axis.id, item) for axis in axes for item in skipped_items(connection, axis.id)}
 
 
 def _filled_rows(
     connection: Connection, path: Path, encoding: str | None
 ) -> tuple[list[_Filled], int]:
-    """The rows that have a label, and the number of those that have none."""
+    """Return the rows that have a label, and the number of those that have none."""
     filled, blank = [], 0
     axes = {axis.name: axis for axis in queries.list_axes(connection)}
     for line, row in Table(path, _COLUMNS, encoding):
         if isinstance(row, str):
             raise DataError(f"{path}:{line}: {row}.")
-        if missing := [it for it in ("label", "axis", "item") if it not in row]:
+        if missing := [column for column in ("label", "axis", "item") if column not in row]:
             raise DataError(
-                f"{path} is not a labelling sheet: it has no column {listing(missing)}. "
-                "`routelab import` reads other files of labels."
+                f"{path} is not a labelling sheet: it has no column {say.listing(missing)}. "
+                f"{command('import')} reads other files of labels."
             )
         axis, key = (label_key(str(row[name] or "")) for name in ("axis", "item"))
         try:
@@ -182,7 +224,7 @@ def _filled_rows(
             raise DataError(f'{path}:{line}: the store has no axis "{axis}". {hint}')
         else:
             names = decode_set(value) if axis in SET_AXES else [value]
-            names = [check_name(it, axis) for it in names]
+            names = [check_name(name, axis) for name in names]
             filled.append(
                 _Filled(line, int(found[2]), found[1], axes[axis], names, int(found[3] or 0))
             )
@@ -192,7 +234,7 @@ def _filled_rows(
 def _offered(
     connection: Connection, path: Path, filled: Sequence[_Filled], new_labels: bool
 ) -> pd.DataFrame:
-    """The ids of each item, axis and label, once every row has been checked."""
+    """Check every row, and return the ids of each item, axis and label."""
     ids = queries.item_texts(connection, [row.item for row in filled], texts=False)["external_id"]
     choices = {axis: choices_of(connection, axis) for axis in {row.axis for row in filled}}
     renamed = {axis: queries.renamings(connection, axis) for axis in choices}
@@ -218,9 +260,9 @@ def _offered(
     if typos:
         lines = [
             f'{path}:{row.line}: "{name}" is not a label. {suggest(name, choices[row.axis], "labels")}'
-            for row, name in typos[:_MOST_PROBLEMS_SHOWN]
+            for row, name in typos[:_MAX_PROBLEMS_SHOWN]
         ]
-        ending = f"Nothing was stored. Correct {count(len(typos), 'label')}, or give --new-labels."
+        ending = f"Nothing was stored. Correct {say.count(len(typos), 'label')}, or give {option('new_labels', True)}."
         raise DataError("\n".join([*lines, ending]))
     rows = [(*slot, *answer) for slot, answer in offered.items()]
     return pd.DataFrame(rows, columns=["item_id", "axis_id", "line", "value_id", "round_id"])

@@ -171,7 +171,7 @@ class Labeller {
       .filter(Boolean)
       .join(" · ");
     Object.assign(this.bar, { max: size || 1, value: done });
-    const ending = size ? "This round is finished. Run the cell again for another." : "No item is left to label.";
+    const ending = size ? "This round is finished. Run the cell again for another." : "No request is left to label.";
     const blank = !card?.text.trim();
     this.prompt.textContent = blank ? (card ? "(an empty prompt)" : ending) : card.text;
     this.prompt.classList.toggle("rl-blank", blank);
