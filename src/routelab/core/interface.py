@@ -10,6 +10,8 @@ _ARGUMENTS = {"map": "columns"}
 _METHODS = {
     "import": "import_",
     "status": "overview",
+    "label --import": "import_queue",
+    "label --export": "export_queue",
     "policy propose": "propose_policy",
     "policy show": "show_policy",
     "policy approve": "approve_policy",

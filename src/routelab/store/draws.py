@@ -126,4 +126,6 @@ def _follows_the_queue(
     same_text = fetch_among(connection, select(items.c.id), items.c.text_id, own["text_id"])
     unqueued = len(np.setdiff1d(rows["item_id"][rows["is_new"]], same_text["id"]))
     answered = named["item_id"][named["state"] != LABELLED].nunique()
-    return blank <= _MAX_BLANK_SHARE * (blank + answered) and unqueued <= _MAX_UNQUEUED_SHARE * len(own)
+    return blank <= _MAX_BLANK_SHARE * (blank + answered) and unqueued <= _MAX_UNQUEUED_SHARE * len(
+        own
+    )

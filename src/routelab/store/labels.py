@@ -48,7 +48,9 @@ def append_new_labels(connection: Connection, offered: pd.DataFrame, now: int) -
     is_in_force = (in_force["value_id"] == offered["value_id"]) & (
         in_force["labelled_at"] >= offered["labelled_at"]
     )
-    is_new = np.where(offered["labelled_at"].isna(), ~seen, ~seen_with_time & ~is_in_force.to_numpy())
+    is_new = np.where(
+        offered["labelled_at"].isna(), ~seen, ~seen_with_time & ~is_in_force.to_numpy()
+    )
 
     new = offered[is_new].fillna({"labelled_at": now, "source": "import"})
     insert_frame(connection, labels, new)

@@ -1,11 +1,14 @@
 """Making labels, and renaming them."""
 
+from typing import TYPE_CHECKING
+
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import Moment
-from routelab.lab.labelling.queue import LabelQueue, open_queue
-from routelab.lab.labelling.rounds import RoundOptions
 from routelab.lab.results.summaries import Summary
 from routelab.workbench.base import Base, Names, as_list, window
+
+if TYPE_CHECKING:
+    from routelab.lab.labelling.queue import LabelQueue
 
 
 class LabellingMethods(Base):
@@ -18,7 +21,7 @@ class LabellingMethods(Base):
         since: Moment | None = None,
         until: Moment | None = None,
         source: str = "queue",
-    ) -> LabelQueue:
+    ) -> "LabelQueue":
         """Label the requests that tell you most. A notebook shows the queue as a widget.
 
         Parameters
@@ -38,6 +41,9 @@ class LabellingMethods(Base):
         --------
         >>> queue = lab.label(20, axis="domain")
         """
+        from routelab.lab.labelling.queue import open_queue
+        from routelab.lab.labelling.rounds import RoundOptions
+
         span = window(since, until)
         options = RoundOptions(axis, size, as_list(classifiers), span, self._texts.shown)
         return open_queue(self.store, options, source)
@@ -65,6 +71,7 @@ class LabellingMethods(Base):
         --------
         >>> sheet = lab.export_queue("queue.csv", 20, axis="domain")
         """
+        from routelab.lab.labelling.rounds import RoundOptions
         from routelab.lab.labelling.sheet import export_sheet
 
         span = window(since, until)
@@ -94,9 +101,8 @@ class LabellingMethods(Base):
 
         Examples
         --------
-        >>> from pathlib import Path
-        >>> _ = Path("new.csv").write_text("text\\nSort this list\\n")
-        >>> _ = lab.import_("new.csv")
+        >>> pd.DataFrame({"text": ["Sort this list"]}).to_csv("new.csv", index=False)
+        >>> lab.import_("new.csv")
         >>> sheet = lab.export_queue("blank.csv", 1, axis="domain")
         >>> lab.import_queue(sheet.file, source="me").blank
         1

@@ -10,8 +10,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from routelab.core import times
-from routelab.core.errors import DataError, StoreError
 from routelab.core import wording as say
+from routelab.core.errors import DataError, StoreError
 from routelab.core.verdict import encode_set
 from routelab.lab.labelling.display import for_reading
 from routelab.lab.labelling.rounds import Card, Round, RoundOptions, as_known, draw_round
@@ -205,7 +205,9 @@ class LabelQueue:
         answer = Answer(item, names, self._waiting[item])
         with self._store.write() as connection:
             if not tabs.standing_labels(connection, answer.round.axis.id, [item]).empty:
-                raise DataError("Someone else has labelled this request meanwhile. Their label stays.")
+                raise DataError(
+                    "Someone else has labelled this request meanwhile. Their label stays."
+                )
             if names is not None:
                 value = encode_set(names) if self.takes_several else names[0]
                 answer = replace(answer, label_id=self._append(connection, answer, value))

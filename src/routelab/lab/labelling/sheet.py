@@ -11,20 +11,27 @@ import pandas as pd
 from sqlalchemy import Connection
 
 from routelab.core import times
+from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
 from routelab.core.files import replacing
 from routelab.core.hashing import text_hash
-from routelab.core.verdict import SET_AXES, decode_set, encode_set, label_key
-from routelab.core import wording as say
 from routelab.core.interface import command, option
-from routelab.lab.results.summaries import Summary
-from routelab.store.copies import Kind, record_copy
-from routelab.store.database import Store
+from routelab.core.verdict import SET_AXES, decode_set, encode_set, label_key
 from routelab.lab.importing import cells
 from routelab.lab.importing.tables import Table
 from routelab.lab.labelling.display import for_reading
-from routelab.lab.labelling.rounds import Card, Round, RoundOptions, as_known, choices_of, draw_round
+from routelab.lab.labelling.rounds import (
+    Card,
+    Round,
+    RoundOptions,
+    as_known,
+    choices_of,
+    draw_round,
+)
+from routelab.lab.results.summaries import Summary
 from routelab.store import queries, tabs
+from routelab.store.copies import Kind, record_copy
+from routelab.store.database import Store
 from routelab.store.draws import note_imported_labels, skipped_items
 from routelab.store.labels import append_new_labels
 from routelab.store.names import Names
