@@ -4,7 +4,7 @@ import json
 
 import httpx
 
-from routelab.classifiers.askers import BlockingAsker
+from routelab.classifiers.askers import blocking_asker
 from routelab.config.loader import parse_config
 from routelab.core.locations import shipped
 from routelab.core.request import Request
@@ -131,7 +131,7 @@ def at(router, now, body, cost=None, reply=None, headers=None, **about):
     """Decide at a given time and report the answer, as the gateway does."""
     request = Request(body, headers or {})
     vars(request).update(about)
-    asker = BlockingAsker(Client(HttpxTransport(Models().transport)), 0)
+    asker = blocking_asker(Client(HttpxTransport(Models().transport)), 0)
     decision = finish(router.decide(request, asker, now))
     if decision.targets:
         router.served(decision, decision.targets[0], cost, reply)

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from routelab import Router
 from routelab.catalog.prices import Usage
-from routelab.classifiers.askers import LiveAsker
+from routelab.classifiers.askers import live_asker
 from routelab.core.request import Request
 from routelab.core.sync import run_sync
 from routelab.gateway.batches import Batch
@@ -105,7 +105,7 @@ def serve(store, config, traffic, *, failing=0.0, reply=classify, seconds=4.0, s
 
     async def run():
         async with Client(HttpxTransport(Provider(reply))) as client:
-            asker = LiveAsker(client, router.config.settings.routing.classifier_cache)
+            asker = live_asker(client, router.config.settings.routing.classifier_cache)
             for number, (body, headers) in enumerate(traffic):
                 end(now := START + number * seconds)
                 request = Request(json.loads(json.dumps(body)), headers)

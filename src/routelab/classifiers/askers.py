@@ -1,12 +1,12 @@
-"""Where judgements come from. The merge and the ladder ask; they never call a provider themselves."""
+"""How the router gets judgements: from providers, from a cache or from the store."""
 
 import asyncio
 import weakref
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -27,80 +27,96 @@ Caller = Callable[[Remote, str], Awaitable[list[Verdict]]]
 """Gets a remote classifier's verdicts on a prepared text: from the network, or from a cache."""
 Meter = Callable[[Remote, Target, Call], Awaitable[Reservation]]
 """Reserves the cost of one attempt at a classifier's call."""
+Ask = Callable[[Classifier, Request], Awaitable[Judgement]]
+Gather = Callable[[Ask, Sequence[Classifier], Request], Awaitable[list[Judgement]]]
 
 
+async def in_turn(ask: Ask, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
+    return [await ask(classifier, request) for classifier in classifiers]
+
+
+async def at_once(ask: Ask, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
+    return await asyncio.gather(*(ask(classifier, request) for classifier in classifiers))
+
+
+@dataclass(frozen=True, slots=True)
 class Asker:
-    _judged: Mapping[str, Judgement] | None = None
+    """The router's only source of judgements. The router never calls a provider itself."""
+
+    ask: Ask
+    """Gets one classifier's own judgement, with no gate, threshold or fallback."""
+    gather: Gather = in_turn
+    """How several remote classifiers are asked. `in_turn` needs no event loop."""
     meter: Meter | None = None
-    """If it is set, calls are charged as they are made, and not by the verdicts that they give."""
-
-    def __init__(self, call: Caller, judged: Mapping[str, Judgement] | None = None) -> None:
-        """`judged` holds, by name, what classifiers already said about the one request to come."""
-        self._call, self._judged = call, judged
-
-    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
-        """One classifier's own judgement, with no gate, threshold or fallback."""
-        if self._judged and classifier.name in self._judged:
-            return self._judged[classifier.name]
-        return classifier.judge(request) or await self._ask_remote(classifier, request)
+    """If set, calls are charged as they are made, and not by the cost in their verdicts."""
 
     async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
-        if sum(isinstance(it, Remote) for it in classifiers) < 2:
-            return [await self.ask(it, request) for it in classifiers]
-        return await asyncio.gather(*(self.ask(it, request) for it in classifiers))
+        remote = sum(isinstance(classifier, Remote) for classifier in classifiers)
+        return await (self.gather if remote > 1 else in_turn)(self.ask, classifiers, request)
 
-    async def _ask_remote(self, classifier: Classifier, request: Request) -> Judgement:
+
+def calling_asker(
+    call: Caller, judged: Mapping[str, Judgement] | None = None, meter: Meter | None = None
+) -> Asker:
+    """Use `call` where a classifier needs one. `judged` holds known judgements, by name."""
+
+    async def ask(classifier: Classifier, request: Request) -> Judgement:
+        if judgement := (judged and judged.get(classifier.name)) or classifier.judge(request):
+            return judgement
         assert isinstance(classifier, Remote)
-        return classifier.conclude(await self._call(classifier, classifier.read(request)))
+        return classifier.conclude(await call(classifier, classifier.read(request)))
+
+    return Asker(ask, at_once, meter)
 
 
-class LiveAsker(Asker):
-    """For a request that someone waits for: no retries, and recent answers kept in memory."""
+def live_asker(client: Client, cache_size: int, meter: Meter | None = None) -> Asker:
+    """Ask for a request that someone waits for: no retries, and recent answers kept in memory."""
+    recent: OrderedDict[bytes, list[Verdict]] = OrderedDict()
 
-    def __init__(self, client: Client, remembered: int, meter: Meter | None = None) -> None:
-        super().__init__(self._call_live)
-        self._client, self._remembered, self.meter = client, remembered, meter
-        self._recent: OrderedDict[bytes, list[Verdict]] = OrderedDict()
-
-    async def _call_live(self, classifier: Remote, text: str) -> list[Verdict]:
+    async def call(classifier: Remote, text: str) -> list[Verdict]:
         key = text_hash(f"{classifier.name}\0{classifier.version}\0{text}")
-        if (held := self._recent.get(key)) is not None:
-            return [replace(it, latency_ms=0.0, cost_usd=0.0) for it in held]
-        reserve = partial(self.meter, classifier) if self.meter else None
-        verdicts = (await classifier.call(text, self._client, reserve)).verdicts
-        if self._remembered and not all_failed(verdicts):
-            self._recent[key] = [replace(it) for it in verdicts]
-            if len(self._recent) > self._remembered:
-                self._recent.popitem(last=False)
+        if (cached := recent.get(key)) is not None:
+            return [replace(verdict, latency_ms=0.0, cost_usd=0.0) for verdict in cached]
+        reserve = partial(meter, classifier) if meter else None
+        verdicts = (await classifier.call(text, client, reserve)).verdicts
+        if cache_size and not all_failed(verdicts):
+            recent[key] = [replace(verdict) for verdict in verdicts]
+            if len(recent) > cache_size:
+                recent.popitem(last=False)
         return verdicts
 
+    return calling_asker(call, meter=meter)
 
-class BlockingAsker(Asker):
-    """For synchronous callers. It never yields to a loop, so `core.sync.finish` can drive it."""
 
-    def __init__(self, client: Client, remembered: int, meter: Meter | None = None) -> None:
-        self._client, self._live, self.meter = client, LiveAsker(client, remembered, meter), meter
-        self._starting = Lock()
+def blocking_asker(client: Client, cache_size: int, meter: Meter | None = None) -> Asker:
+    """Ask live for a synchronous caller. It never yields, so `core.sync.finish` can drive it."""
+    live, loop = live_asker(client, cache_size, meter), _BackgroundLoop(client)
 
-    @cached_property
-    def _portal(self) -> "BlockingPortal":
-        """A loop on a thread of its own, which keeps connections open between requests."""
+    async def ask(classifier: Classifier, request: Request) -> Judgement:
+        return classifier.judge(request) or loop.portal().call(live.ask, classifier, request)
+
+    async def gather(
+        _: Ask, classifiers: Sequence[Classifier], request: Request
+    ) -> list[Judgement]:
+        return loop.portal().call(live.ask_all, classifiers, request)
+
+    return Asker(ask, gather, meter)
+
+
+class _BackgroundLoop:
+    """An event loop on its own thread, started at first use, that keeps connections open."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._starting = client, Lock()
+        self._portal: BlockingPortal | None = None
+
+    def portal(self) -> "BlockingPortal":
         from anyio.from_thread import start_blocking_portal
 
-        stack = ExitStack()
-        portal = stack.enter_context(start_blocking_portal())
-        stack.enter_context(portal.wrap_async_context_manager(self._client))
-        weakref.finalize(self, stack.close)
-        return portal
-
-    async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
-        if sum(isinstance(it, Remote) for it in classifiers) < 2:
-            return await super().ask_all(classifiers, request)
-        return self._started().call(self._live.ask_all, classifiers, request)
-
-    async def _ask_remote(self, classifier: Classifier, request: Request) -> Judgement:
-        return self._started().call(self._live.ask, classifier, request)
-
-    def _started(self) -> "BlockingPortal":
         with self._starting:
+            if self._portal is None:
+                stack = ExitStack()
+                self._portal = stack.enter_context(start_blocking_portal())
+                stack.enter_context(self._portal.wrap_async_context_manager(self._client))
+                weakref.finalize(self, stack.close)
             return self._portal

@@ -12,7 +12,7 @@ from routelab.core.hashing import version_hash
 from routelab.core.matching import compile_matcher
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
-from routelab.core.verdict import REQUEST_KIND, SET_AXES, Outcome, Verdict, encode_set
+from routelab.core.verdict import REQUEST_KIND, SET_AXES, Outcome, Reason, Verdict, encode_set
 
 
 @dataclass(slots=True)
@@ -30,6 +30,8 @@ class Classifier(ABC):
     fallback: str | None = None
     denials: frozenset[tuple[str, str]] = frozenset()
     """Pairs of axis and value that stand for "no", and so leave their axis as it was."""
+    has_main_axis = False
+    """A rule that names none of its several axes reads the first."""
     rewrites: Sequence[Any] = ()
     """The guardrails that edit messages before it reads them."""
 
@@ -132,9 +134,13 @@ class Classifier(ABC):
     def verdict(self, axis: str, outcome: Outcome, **fields: Any) -> Verdict:
         return Verdict(axis, self.name, self.type, self.version, outcome, **fields)
 
+    def declined(self, **fields: Any) -> Judgement:
+        """Decline on every axis."""
+        return Judgement([self.verdict(axis, Outcome.DECLINED, **fields) for axis in self.axes])
+
     def _nothing_to_read(self) -> Judgement:
-        verdicts = [self.verdict(axis, Outcome.DECLINED, rationale="no text") for axis in self.axes]
-        return Judgement(verdicts, falls_back=True)
+        judgement = self.declined(rationale="no text", reason_code=Reason.NO_TEXT)
+        return replace(judgement, falls_back=True)
 
     def _matches(self, request: Request) -> bool:
         where = self._options.where or ["system"]
@@ -153,8 +159,16 @@ class Classifier(ABC):
             found[axis] = encode_set([options.value]) if axis in SET_AXES else options.value
         if options.request_kind is not None:
             found[REQUEST_KIND] = options.request_kind
+        why = {"rationale": "match", "reason_code": Reason.MATCH}
         verdicts = [
-            self.verdict(axis, Outcome.ANSWERED, value=value, confidence=1.0, rationale="match")
+            self.verdict(
+                axis,
+                Outcome.ANSWERED,
+                value=value,
+                confidence=1.0,
+                rationale="match",
+                reason_code=Reason.MATCH,
+            )
             for axis, value in found.items()
         ]
         return Judgement(verdicts, decisive=options.decisive)

@@ -104,6 +104,8 @@ class WindowJudge(Judge):
 
 
 class CapabilityJudge(WindowJudge):
+    has_main_axis = True
+
     def __init__(self, entry: CapabilityJudgeEntry, config: Config) -> None:
         schema = NamedSchema(capability_card.SCHEMA_NAME, capability_card.SCHEMA)
         super().__init__(entry, config, schema, judge_prompts.CAPABILITY)

@@ -14,7 +14,7 @@ from routelab.core.errors import ConfigError, ModelError, suggest
 from routelab.core.hashing import text_hash
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
-from routelab.core.verdict import DEFAULT_AXIS, UNFAMILIAR, Outcome, Verdict, label_key
+from routelab.core.verdict import DEFAULT_AXIS, UNFAMILIAR, Outcome, Reason, Verdict, label_key
 
 if TYPE_CHECKING:
     from routelab.learn.model import LocalModel, Prediction
@@ -97,7 +97,7 @@ class Local(Classifier):
         if (
             verdict.axis in self.thresholds
             and verdict.value is not None
-            and verdict.rationale != UNFAMILIAR
+            and verdict.reason_code is not Reason.UNFAMILIAR
         ):
             verdict = replace(
                 verdict,
@@ -175,6 +175,7 @@ class Local(Classifier):
                     probabilities={str(it): p for it, p in prediction.probabilities.items()},
                     model_version=self._model.version,
                     rationale=prediction.reason,
+                    reason_code=Reason.UNFAMILIAR if prediction.reason == UNFAMILIAR else None,
                     in_sample=fingerprint in self._seen[model_axis],
                 )
             )

@@ -128,7 +128,7 @@ class ClassifierStack:
                 verdict = replace(
                     winner, classifier=MERGED, type=MERGED, version=self.version, probabilities=None
                 )
-                verdict.rationale = f"from {winner.classifier}"
+                verdict.rationale, verdict.reason_code = f"from {winner.classifier}", None
             verdict.latency_ms = sum(it.latency_ms or 0.0 for it in asked)
             verdict.cost_usd = None if None in costs else sum(filter(None, costs), 0.0)
             merged.append(verdict)

@@ -1,7 +1,7 @@
-"""From a config's `type` to its classifier."""
+"""The registry of classifier types: how each is built, and what other code may know about it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from routelab.classifiers.base import Classifier
 from routelab.classifiers.decisions import Decisions
@@ -25,21 +25,47 @@ def _local(entry: LocalEntry, config: Config) -> Classifier:
     return (OnnxClassifier if is_onnx(entry, config) else Local)(entry, config)
 
 
-TYPES: dict[str, Callable[[Any, Config], Classifier]] = {
-    "heuristic": Heuristic,
-    "capability_detector": Heuristic,
-    "llm": _llm,
-    "decisions": Decisions,
-    "local": _local,
-    "sequence_classifier": SequenceClassifier,
-    "capability_judge": CapabilityJudge,
-    "custom_judge": CustomJudge,
-    "escalation_judge": EscalationJudge,
+class Traits(NamedTuple):
+    """What code outside this package may know about a type. The defaults describe a paid call."""
+
+    is_free: bool = False
+    """It makes no call."""
+    uses_keywords: bool = False
+    is_trained: bool = False
+    """It runs a trained model in this process, which may have a threshold of its own."""
+    can_strip: bool = True
+    """`strip` in its config changes what it reads of a prompt."""
+    classified_by: str = "ai"
+    """What a decision calls it."""
+
+
+_PAID = Traits()
+_KEYWORDS = Traits(is_free=True, uses_keywords=True)
+
+TYPES: dict[str, tuple[Callable[[Any, Config], Classifier], Traits]] = {
+    "heuristic": (Heuristic, _KEYWORDS._replace(classified_by="keyword")),
+    "capability_detector": (Heuristic, _KEYWORDS),
+    "llm": (_llm, _PAID),
+    "decisions": (Decisions, _PAID),
+    "local": (
+        _local,
+        Traits(is_free=True, is_trained=True, can_strip=False, classified_by="local"),
+    ),
+    "sequence_classifier": (SequenceClassifier, _PAID),
+    "capability_judge": (CapabilityJudge, _PAID),
+    "custom_judge": (CustomJudge, _PAID),
+    "escalation_judge": (EscalationJudge, Traits(can_strip=False)),
 }
 
 
+def traits_of(type_name: str | None) -> Traits:
+    """Look up a type's traits. An unknown type, as in an imported log, counts as a paid call."""
+    return TYPES[type_name][1] if type_name in TYPES else _PAID
+
+
 def build_classifier(entry: Entry, config: Config) -> Classifier:
-    classifier = TYPES[entry.type](entry, config)
+    build, _ = TYPES[entry.type]
+    classifier = build(entry, config)
     classifier.rewrites = [
         it.config.model_dump(exclude_defaults=True)
         for it in config.settings.guardrails.pre

@@ -1,7 +1,7 @@
 """The schema of a config's `classifiers` list."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -286,6 +286,9 @@ class LocalOptions(Options):
 
 
 class Entry(Section):
+    provider_type: ClassVar[str | None] = None
+    """The type of provider that it calls, if that is no chat provider."""
+
     name: Name
     axis: Axis | None = None
     type: str
@@ -346,6 +349,8 @@ class LlmEntry(Entry):
 
 
 class DecisionsEntry(Entry):
+    provider_type = "decisions"
+
     type: Literal["decisions"]
     config: DecisionsOptions
 

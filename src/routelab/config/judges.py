@@ -152,6 +152,8 @@ class EscalationJudgeEntry(Entry):
 
 
 class SequenceEntry(Entry):
+    provider_type = "classify"
+
     type: Literal["sequence_classifier"]
     config: SequenceOptions
 

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from routelab.config.classifiers import LlmOptions, LocalOptions, RemoteOptions
+from routelab.config.classifiers import Entry, LlmOptions, LocalOptions, RemoteOptions
 from routelab.config.document import Place, Problem
 from routelab.config.schema import Settings
 from routelab.core.errors import not_a
-from routelab.core.verdict import FREE_TYPES, MERGED
-
-_PROVIDER_TYPES = {"decisions": "decisions", "sequence_classifier": "classify"}
+from routelab.core.verdict import MERGED
 
 MAX_ALIAS_DEPTH = 5
 """An alias and four nested steps, as in Arbiter."""
@@ -75,6 +73,7 @@ def _catalog_problems(settings: Settings) -> Iterator[Problem]:
 
 def _classifier_problems(settings: Settings, aliases_resolve: bool) -> Iterator[Problem]:
     types = {entry.name: entry.type for entry in settings.classifiers}
+    paid = [entry.name for entry in settings.classifiers if isinstance(entry.config, RemoteOptions)]
     seen = set()
     for index, entry in enumerate(settings.classifiers):
         if entry.name in seen:
@@ -86,8 +85,7 @@ def _classifier_problems(settings: Settings, aliases_resolve: bool) -> Iterator[
         if (
             isinstance(options, LocalOptions)
             and options.audit
-            and options.audit.teacher
-            not in (paid := [name for name, kind in types.items() if kind not in FREE_TYPES])
+            and options.audit.teacher not in paid
         ):
             yield (
                 ("classifiers", index, "config", "audit", "teacher"),
@@ -96,14 +94,14 @@ def _classifier_problems(settings: Settings, aliases_resolve: bool) -> Iterator[
         if not isinstance(options, RemoteOptions):
             continue
         place = ("classifiers", index, "config")
-        if aliases_resolve and (problem := _target_problem(settings, entry.type, options)):
+        if aliases_resolve and (problem := _target_problem(settings, entry, options)):
             yield (*place, "alias" if options.alias else "model"), problem
         if options.fallback is None:
             continue
         if options.fallback not in types:
             problem = not_a(options.fallback, "a classifier", list(types), "classifiers")
             yield (*place, "fallback"), problem
-        elif types[options.fallback] not in FREE_TYPES and (
+        elif options.fallback in paid and (
             entry.type,
             types[options.fallback],
         ) != ("decisions", "llm"):
@@ -114,7 +112,7 @@ def _classifier_problems(settings: Settings, aliases_resolve: bool) -> Iterator[
             )
 
 
-def _target_problem(settings: Settings, kind: str, options: RemoteOptions) -> str | None:
+def _target_problem(settings: Settings, entry: Entry, options: RemoteOptions) -> str | None:
     if options.alias is not None:
         routable = [name for name, alias in settings.aliases.items() if alias.type]
         if options.alias not in routable:
@@ -128,11 +126,11 @@ def _target_problem(settings: Settings, kind: str, options: RemoteOptions) -> st
     for name, names_a_model in sorted(reached):
         provider = settings.providers[name]
         leads = f'leads to "{name}", a provider of type {provider.type}'
-        if (None if provider.chats else provider.type) != _PROVIDER_TYPES.get(kind):
-            return f"{leads}, which a classifier of type {kind} cannot call"
+        if (None if provider.chats else provider.type) != entry.provider_type:
+            return f"{leads}, which a classifier of type {entry.type} cannot call"
         if isinstance(options, LlmOptions) and options.logprobs and provider.type == "anthropic":
             return f"{leads}, which gives no logprobs"
-        if kind != "sequence_classifier" and not names_a_model and not provider.models:
+        if entry.provider_type != "classify" and not names_a_model and not provider.models:
             return f"{leads}, but names no model, and the provider declares none"
     return None
 

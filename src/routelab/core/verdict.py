@@ -43,6 +43,17 @@ class Outcome(StrEnum):
     """The call broke, or its reply could not be used."""
 
 
+class Reason(StrEnum):
+    """Why a verdict came about, where code must know. It quotes no prompt, so it is always kept."""
+
+    MATCH = "match"
+    """A `match` pattern gave the answer."""
+    NO_TEXT = "no_text"
+    """The request had nothing for the classifier to read."""
+    UNFAMILIAR = "unfamiliar"
+    """The text is unlike a local model's training texts, so its probabilities mean nothing."""
+
+
 @dataclass(slots=True)
 class Verdict:
     """What one classifier said about one request on one axis. Unknown is None, never 0.
@@ -68,6 +79,7 @@ class Verdict:
     """The classifier was trained on this text, so the verdict proves nothing about it."""
     sampled: bool = False
     """The item was picked at random from those that the classifier would not have seen."""
+    reason_code: Reason | None = None
     unreached: bool = False
     """It failed for want of a reply, not because of one. This is not stored."""
 
@@ -80,7 +92,7 @@ class Verdict:
 
     def score_for(self, label: str) -> float | None:
         """The probability of a label, whether or not it won. None if the verdict does not tell."""
-        if self.outcome is Outcome.FAILED or self.rationale == UNFAMILIAR:
+        if self.outcome is Outcome.FAILED or self.reason_code is Reason.UNFAMILIAR:
             return None
         if self.probabilities and label in self.probabilities:
             return self.probabilities[label]

@@ -28,7 +28,7 @@ from routelab.gateway.protections import AcceptedConfig, require_no_weaker
 from routelab.gateway.recorder import Recorder
 from routelab.gateway.reloading import ReloadingApp
 from routelab.gateway.rows import RowMaker
-from routelab.gateway.shadows import Audit, ServingAsker, Shadows
+from routelab.gateway.shadows import Audit, Shadows
 from routelab.gateway.upstream import Upstream
 from routelab.providers.client import Client
 from routelab.providers.targets import Target
@@ -53,11 +53,9 @@ class Engine:
         admin, keys = config.settings.admin, config.settings.server.client_keys
         self.access = Access(host, keys, admin.key, admin.forward_auth_header)
         self.router = Router(config, state)
-        self.asker = ServingAsker(
-            Client(upstream), config.settings.routing.classifier_cache, self.router.meter
-        )
         self.forwarder = Forwarder(upstream, state.cooling_until, self.router.budgets)
-        self.shadows = Shadows(self.router, self.asker)
+        self.shadows = Shadows(self.router, Client(upstream))
+        self.asker = self.shadows.asker
         self.has_shadows = bool(self.shadows)
         self.rows = RowMaker(self.router)
         stack = self.router.stack
@@ -155,13 +153,13 @@ class Gateway(ReloadingApp[Engine]):
         engine = self.loaded
         self._state.pins.drop_expired(time.time())
         engine.shadows.review()
-        for name in engine.asker.retired - self._retired:
+        for name in engine.shadows.retired - self._retired:
             log.warning(
                 f"{name} broke its bound in the audit, and is out of service until it is trained again."
             )
-        self._retired = set(engine.asker.retired)
+        self._retired = set(engine.shadows.retired)
         self.metrics.gauges |= {
-            "models_out_of_service": len(engine.asker.retired),
+            "models_out_of_service": len(engine.shadows.retired),
             "rows_waiting": self._recorder.waiting,
         }
         if (asked := self._state.ledger.totals.get(_RELOADS, 0.0)) > self._reloads_seen:
@@ -184,7 +182,7 @@ class Gateway(ReloadingApp[Engine]):
             "rows_waiting": self._recorder.waiting,
             "rows_lost": self.metrics.total("rows_lost"),
             "audits": self.loaded.shadows.review(),
-            "out_of_service": sorted(self.loaded.asker.retired),
+            "out_of_service": sorted(self.loaded.shadows.retired),
         }
 
     async def _models(self, exchange: Exchange) -> None:

@@ -12,7 +12,7 @@ from routelab.config.headers import SESSION_HEADERS, SWITCHYARD_HEADERS
 from routelab.core.errors import DataError
 from routelab.core.record import MAX_NAME_CHARS, MAX_TEXT_CHARS, well_formed
 from routelab.core.request import Request
-from routelab.core.verdict import UNFAMILIAR, Outcome, Verdict
+from routelab.core.verdict import Outcome, Verdict
 from routelab.gateway.batches import Row, verdict_as_tuple
 from routelab.gateway.forwarding import Answer
 from routelab.routing.callers import as_headers
@@ -138,7 +138,7 @@ def _tokens(usage: Usage | None) -> tuple[int | None, int | None]:
 
 def _without_text(verdict: Verdict) -> Verdict:
     """A model's reasoning, its reply and a provider's error may each quote the prompt."""
-    if verdict.rationale in (None, UNFAMILIAR, "match", "no text"):  # A replay needs these.
+    if verdict.rationale is None or verdict.reason_code:  # With a code, the words are ours.
         return verdict
     kind = None
     if verdict.unreached and verdict.outcome is Outcome.FAILED:

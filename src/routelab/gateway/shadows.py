@@ -2,11 +2,12 @@
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
-from routelab.classifiers.askers import LiveAsker, Meter
+from routelab.classifiers.askers import Asker, live_asker
 from routelab.classifiers.base import Classifier, Judgement
+from routelab.classifiers.types import traits_of
 from routelab.config.classifiers import LocalEntry
 from routelab.core.request import Request
 from routelab.core.verdict import Outcome, Verdict, label_key
@@ -22,28 +23,21 @@ _SPOKE = (Outcome.ANSWERED, Outcome.ESCAPED)
 _NOT_CLASSIFIED = ("pin", "cache", "guardrail", "request")
 
 
-class ServingAsker(LiveAsker):
-    """Keeps encoders off the event loop, and models that failed their audit out of the merge."""
+def serving_asker(live: Asker, retired: Container[str]) -> Asker:
+    """Keep encoders off the event loop, and models that failed their audit out of the merge."""
 
-    def __init__(self, client: Client, remembered: int, meter: Meter | None) -> None:
-        super().__init__(client, remembered, meter)
-        self.retired: set[str] = set()
-
-    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
-        if classifier.type != "local":
-            return await super().ask(classifier, request)
-        if classifier.name in self.retired:
-            return Judgement(
-                [
-                    classifier.verdict(axis, Outcome.DECLINED, rationale=OUT_OF_SERVICE)
-                    for axis in classifier.axes
-                ]
-            )
+    async def ask(classifier: Classifier, request: Request) -> Judgement:
+        if not traits_of(classifier.type).is_trained:
+            return await live.ask(classifier, request)
+        if classifier.name in retired:
+            return classifier.declined(rationale=OUT_OF_SERVICE)
         judgement = classifier.judge_quickly(request) or await asyncio.to_thread(
             classifier.judge, request
         )
         assert judgement is not None
         return judgement
+
+    return replace(live, ask=ask)
 
 
 @dataclass(frozen=True)
@@ -56,8 +50,10 @@ class Audit:
 
 
 class Shadows:
-    def __init__(self, router: Router, asker: ServingAsker) -> None:
-        self._asker, self._ledger = asker, router.state.ledger
+    def __init__(self, router: Router, client: Client) -> None:
+        self.retired: set[str] = set()
+        live = live_asker(client, router.config.settings.routing.classifier_cache, router.meter)
+        self.asker, self._ledger = serving_asker(live, self.retired), router.state.ledger
         entries, named = router.config.settings.classifiers, router.stack.classifiers
         self._shadows = [(named[it.name], it.shadow) for it in entries if it.shadow]
         self.audits, self.warnings = [], []
@@ -101,7 +97,7 @@ class Shadows:
     async def run(
         self, decision: Decision, classifiers: Sequence[Classifier], audits: Sequence[Audit]
     ) -> list[Verdict]:
-        judgements = await self._asker.ask_all(classifiers, decision.request)
+        judgements = await self.asker.ask_all(classifiers, decision.request)
         fresh = [replace(verdict, sampled=True) for it in judgements for verdict in it.verdicts]
         said = {(it.classifier, it.axis): it for it in [*decision.classified.verdicts, *fresh]}
         for audit in audits:
@@ -128,7 +124,7 @@ class Shadows:
                     if not totals.get(broken) and provably_above(bound, wrong, n, level):
                         self._ledger.add(broken, 1)
                     if totals.get(broken):
-                        self._asker.retired.add(audit.model.name)
+                        self.retired.add(audit.model.name)
                 report[f"{audit.model.name}/{axis}"] = {
                     "audited": int(n),
                     "disagreed": int(wrong),

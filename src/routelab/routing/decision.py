@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from routelab.classifiers.types import traits_of
 from routelab.core.errors import RoutelabError
 from routelab.core.keyed import Keyed
 from routelab.core.request import Request
@@ -16,12 +17,8 @@ if TYPE_CHECKING:
     from routelab.routing.rules import CompiledRule
     from routelab.routing.sessions import PinSlot
 
-_CLASSIFIED_BY = {
-    "provided": "provided",
-    "heuristic": "keyword",
-    "local": "local",
-    "force": "alias",
-}
+_SET_BY = {"provided": "provided", "force": "alias"}
+"""The types of the verdicts that a caller or an alias gave, and what a decision calls them."""
 _RESULTS: dict[bool | str | None, bool | str | None] = {
     True: "matched",
     False: "did not match",
@@ -92,7 +89,9 @@ class Decision(Keyed):
         """How the task type, or failing that the first axis, got its value."""
         winners = self.classified.winners
         winner = winners.get(self.task_axis) or next(iter(winners.values()), None)
-        return _CLASSIFIED_BY.get(winner.type or "", "ai") if winner else None
+        if winner is None:
+            return None
+        return _SET_BY.get(winner.type or "") or traits_of(winner.type).classified_by
 
     @property
     def explanation(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
-from routelab.classifiers.askers import Asker, BlockingAsker
+from routelab.classifiers.askers import Asker, blocking_asker
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.conditions import OLD_SPELLINGS
 from routelab.config.loader import Config, load_config
@@ -69,7 +69,7 @@ class Router:
         routing = settings.routing
         self._task_axis = routing.task_axis
         self._cache, self._automatic = _reply_cache(config), _automatic(config, self.destinations)
-        self._asker = BlockingAsker(
+        self._asker = blocking_asker(
             Client(HttpxTransport(transport)), routing.classifier_cache, self.meter
         )
         policies = [it for it in self.links if isinstance(it, Policy)]

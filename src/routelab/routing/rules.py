@@ -145,7 +145,7 @@ def check_label(
     elif (
         axis is None
         and len(stack.classifiers[name].axes) > 1
-        and stack.classifiers[name].type != "capability_judge"
+        and not stack.classifiers[name].has_main_axis
     ):
         problem = place, f'needs an "axis", since {name} has several: {", ".join(offers)}'
     elif label is not None and label not in (labels := offers[axis or next(iter(offers))] or ()):

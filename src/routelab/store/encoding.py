@@ -29,6 +29,7 @@ VERDICT_COLUMNS = {
     "sampled": bool,
     "probabilities": object,
     "rationale": object,
+    "reason_code": object,
 }
 
 
@@ -56,6 +57,7 @@ def axis_and_verdict_row(names: Names, verdict: Verdict) -> tuple[Any, ...]:
         verdict.sampled,
         _pack(names, axis, verdict.probabilities) if verdict.probabilities else None,
         verdict.rationale,
+        verdict.reason_code and verdict.reason_code.value,
     )
 
 

@@ -52,7 +52,8 @@ _LABEL_COLUMNS = {"item_id": np.int64} | {
     for name in ("axis_id", "row_label_id", "source", "labelled_at", "chance")
 }
 _NO_VERDICT = (None,) * len(VERDICT_COLUMNS)
-_SAME_VERDICT = ["axis_id", *VERDICT_COLUMNS]
+# A verdict that format 0001 forgot has no reason code, and must still be known as a repeat.
+_SAME_VERDICT = ["axis_id", *(name for name in VERDICT_COLUMNS if name != "reason_code")]
 _STORED_VERDICTS = select(*verdicts.c["item_id", "row_label_id", "judged_at", *_SAME_VERDICT])
 
 

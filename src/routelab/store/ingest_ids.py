@@ -31,7 +31,7 @@ _DETAILS = ("text_id", "cut", "length", "system_id", "session", "timestamp", "se
 _VERDICT = ("item_id", "row_label_id", "judged_at", "axis_id", *VERDICT_COLUMNS)
 _CONFIDENCE = _VERDICT.index("confidence")
 _MOMENT_AND_ANSWER = itemgetter(slice(_CONFIDENCE))
-_WHOLE_ANSWER = itemgetter(0, *range(_VERDICT.index("axis_id"), len(_VERDICT)))
+_WHOLE_ANSWER = itemgetter(0, *range(_VERDICT.index("axis_id"), _VERDICT.index("reason_code")))
 
 
 @dataclass(slots=True)

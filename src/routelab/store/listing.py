@@ -70,6 +70,7 @@ def verdict_pages(
             "sampled": rows["sampled"],
             "judged_at": as_times(rows["judged_at"]),
             "rationale": rows["rationale"].astype("str"),
+            "reason_code": rows["reason_code"].astype("str"),
         }
         yield _with_items(connection, rows, own, selection)
 

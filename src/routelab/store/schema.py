@@ -131,6 +131,7 @@ verdicts = Table(
     # Packed pairs of label_names.id and probability: see store/encoding.py.
     Column("probabilities", LargeBinary),
     Column("rationale", Text),
+    Column("reason_code", Text),
     Index("verdicts_by_item", "item_id", "axis_id", "classifier_id"),
 )
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, exists, select
 
 from routelab.core.request import Request
-from routelab.core.verdict import MERGED, Verdict
+from routelab.core.verdict import MERGED, Reason, Verdict
 from routelab.store import queries
 from routelab.store.bulk import batches, fetch, fetch_among, rows_among
 from routelab.store.encoding import unpack
@@ -22,7 +22,7 @@ _LIVE_SECONDS = 60
 _VERDICTS = select(
     *verdicts.c["item_id", "classifier_id", "axis_id", "judged_at", "sampled", "cost_usd"],
     *verdicts.c["outcome", "value_id", "confidence", "probabilities", "score"],
-    *verdicts.c["model_version_id", "latency_ms", "rationale", "in_sample"],
+    *verdicts.c["model_version_id", "latency_ms", "rationale", "in_sample", "reason_code"],
 ).order_by(verdicts.c.judged_at.nulls_first(), verdicts.c.id)
 
 
@@ -140,7 +140,9 @@ class _Reader:
                 if classifier not in self._merges:
                     stored_request.asked[classifier] = cost or 0.0
             if (key := self._wanted.get(classifier)) is not None:
-                outcome, value, confidence, packed, score, model, latency, why, in_sample = row[6:]
+                outcome, value, confidence, packed, score, model, latency, why, in_sample = row[
+                    6:-1
+                ]
                 axis = self._axes[axis_id]
                 stored_request.verdicts.setdefault(key, {})[axis] = Verdict(
                     axis,
@@ -157,6 +159,7 @@ class _Reader:
                     cost,
                     why,
                     bool(in_sample),
+                    reason_code=row[-1] and Reason(row[-1]),
                 )
 
     def add_labels(self, found: Mapping[int, StoredRequest]) -> None:

@@ -11,7 +11,15 @@ from routelab.core.errors import DataError, suggest
 from routelab.core.locations import StrPath
 from routelab.core.record import Record
 from routelab.core.times import DateOrder
-from routelab.core.verdict import SET_AXES, UNMATCHED, Outcome, Verdict, label_key
+from routelab.core.verdict import (
+    SET_AXES,
+    UNFAMILIAR,
+    UNMATCHED,
+    Outcome,
+    Reason,
+    Verdict,
+    label_key,
+)
 from routelab.lab.importing import cells
 from routelab.lab.importing.delimited import Unfinished, unfinished
 from routelab.lab.importing.tables import Row, Table, column_key
@@ -21,8 +29,15 @@ _LABEL_COLUMNS = ("label", "label_source", "labelled_at", "chance")
 _VERDICT_COLUMNS = (
     *("classifier", "type", "version", "model_version", "outcome", "verdict", "confidence"),
     *("probabilities", "score", "latency_ms", "cost_usd", "rationale", "in_sample", "judged_at"),
-    "sampled",
+    *("sampled", "reason_code"),
 )
+_REASONS = {reason.value: reason for reason in Reason}
+_REASONS_BY_RATIONALE = {
+    (Outcome.ANSWERED, "match"): Reason.MATCH,
+    (Outcome.DECLINED, "no text"): Reason.NO_TEXT,
+    (Outcome.DECLINED, UNFAMILIAR): Reason.UNFAMILIAR,
+}
+"""For the exports of 0.1.0, which have no `reason_code` column."""
 COLUMNS = (*_ITEM_COLUMNS, *_LABEL_COLUMNS, *_VERDICT_COLUMNS)
 OUTCOME_AXES = ("weak_correct", "strong_correct")
 _NUMBER_COLUMNS = ("confidence", "latency_ms", "cost_usd", "score", "chance")
@@ -231,6 +246,9 @@ class RowReader:
             get("rationale") or None,
             get("in_sample", False),
             get("sampled", False),
+            get("reason_code")
+            if "reason_code" in self._seen_columns
+            else _REASONS_BY_RATIONALE.get((outcome, get("rationale", ""))),
         )
 
     def _name_after_file(self) -> str:
@@ -276,6 +294,8 @@ class RowReader:
             "text": cells.read_text,
             "system": cells.read_text,
             "rationale": cells.read_text,
+            # Another tool's column of this name holds codes that mean nothing here.
+            "reason_code": lambda cell: _REASONS.get(str(cell)),
             "axis": _remembering(_read_key),
             "type": _remembering(_read_key),
             "outcome": _remembering(_read_outcome),

@@ -29,7 +29,7 @@ from routelab.lab.replay.replayer import (
     route_name,
     usage_of,
 )
-from routelab.lab.replay.stored_answers import StoredAsker, recorded_answers, reusable
+from routelab.lab.replay.stored_answers import StoredAnswers, recorded_answers, reusable
 from routelab.lab.results.result import Result, interval_of, with_interval
 from routelab.routing.rules import Policy
 from routelab.store.database import store_of
@@ -94,11 +94,11 @@ class Replay(Result):
         progress.start("Replaying", len(ids))
         self._use_up_budgets_before(connection, window)
         trusted = self.old.router.stack.classifiers if self.old and trust_names else {}
-        asker = StoredAsker(connection, {name: it.version for name, it in trusted.items()})
+        asker = StoredAnswers(connection, {name: it.version for name, it in trusted.items()})
         wanted = reusable(connection, [it.router.stack for it in self.replayers], trust_names)
         with fewer_collections():
             for stored_request in stored_requests(connection, ids, wanted):
-                asker.stored_request = stored_request
+                asker.turn_to(stored_request)
                 self._take(stored_request, asker)
                 progress.advance()
         self._facts = self._measure(connection, window)
@@ -129,7 +129,7 @@ class Replay(Result):
             for replayer in budgeted:
                 replayer.charge_as_recorded(stored_request)
 
-    def _take(self, stored_request: StoredRequest, asker: StoredAsker) -> None:
+    def _take(self, stored_request: StoredRequest, asker: StoredAnswers) -> None:
         if stored_request.recorded.decided_by == "request":  # It was too malformed to be routed.
             return
         self.requests += 1
@@ -165,7 +165,7 @@ class Replay(Result):
             self._flips.append(_Flip(stored_request.id, *flip))
 
     def _grade(
-        self, stored_request: StoredRequest, asker: StoredAsker, before: str, after: str
+        self, stored_request: StoredRequest, asker: StoredAnswers, before: str, after: str
     ) -> tuple[bool, bool] | tuple[None, None]:
         """Whether each route is the one that its rules give for the request's labels."""
         if (right := self.new.route_for(stored_request, asker, stored_request.labels)) is None:

@@ -17,9 +17,7 @@ from routelab.lab.replay.circumstances import (
     declared_target,
 )
 from routelab.lab.replay.stored_answers import (
-    KnowingAsker,
-    LenientAsker,
-    StoredAsker,
+    StoredAnswers,
     UndecidedError,
     without_memory,
 )
@@ -75,12 +73,12 @@ class Replayer:
         self.missing: dict[str, list[StoredItem]] = {}
         """By classifier, the requests that a paid call would decide."""
 
-    def replay(self, stored_request: StoredRequest, asker: StoredAsker) -> Outcome | None:
+    def replay(self, stored_request: StoredRequest, asker: StoredAnswers) -> Outcome | None:
         """None if the route depends on a verdict or a text that is not stored."""
         request = self._conversations.place(stored_request)
         self._catch_up(stored_request, request)
         # A request that names its model is classified for the record alone.
-        source = LenientAsker(asker) if self.router.names_its_model(request) else asker
+        source = asker.lenient if self.router.names_its_model(request) else asker.strict
         decision = None
         try:
             decision = finish(self.router.decide(request, source, stored_request.at))
@@ -110,14 +108,14 @@ class Replayer:
             self.router.served(decision, target, was.cost_usd)
 
     def route_for(
-        self, stored_request: StoredRequest, asker: StoredAsker, answers: Mapping[str, str | None]
+        self, stored_request: StoredRequest, asker: StoredAnswers, answers: Mapping[str, str | None]
     ) -> str | None:
         """The route that this config would give if its classifiers were sure of these answers."""
         router = self._ideal = self._ideal or ReplayedRouter(without_memory(self.config))
         router.stored_request, classifiers = stored_request, router.stack.classifiers.values()
         if not any(axis in answers for it in classifiers for axis in it.axes):
             return None
-        knowing = KnowingAsker(asker, answers)
+        knowing = asker.knowing(answers, asker.strict)
         try:
             decision = finish(router.decide(stored_request.request, knowing, stored_request.at))
         except UndecidedError:
@@ -164,7 +162,7 @@ class Replayer:
         )
 
     def _serve(
-        self, stored_request: StoredRequest, decision: Decision, asker: StoredAsker
+        self, stored_request: StoredRequest, decision: Decision, asker: StoredAnswers
     ) -> float | None:
         """Pins and budgets hear of a request when it ended, and of the fallback if one served it."""
         was, target = stored_request.recorded, decision.targets[0]
@@ -181,7 +179,7 @@ class Replayer:
                 reply = {"role": "assistant", "content": ""}
                 judged = len(decision.classified.verdicts)
                 with suppress(UndecidedError, RefusedError):
-                    finish(decision.escalation.review(decision, reply, asker))
+                    finish(decision.escalation.review(decision, reply, asker.strict))
                 fresh = decision.classified.verdicts[judged:]
                 self.router.charge(decision, [it.cost_usd for it in fresh])
         if self.router.recorded_cache is not None:

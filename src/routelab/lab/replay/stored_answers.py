@@ -1,7 +1,7 @@
 """Judgements for the real router that come from the store, or from the labels, and cost nothing."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,9 @@ from sqlalchemy import Connection
 
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.base import Classifier, Judgement
-from routelab.classifiers.heuristic import Heuristic
 from routelab.classifiers.remote import Remote, all_failed
 from routelab.classifiers.stack import ClassifierStack
+from routelab.classifiers.types import traits_of
 from routelab.config.loader import Config
 from routelab.core.request import Request
 from routelab.core.verdict import (
@@ -19,6 +19,7 @@ from routelab.core.verdict import (
     NOTHING_FITS,
     SET_AXES,
     Outcome,
+    Reason,
     Verdict,
     label_key,
 )
@@ -41,7 +42,7 @@ class UndecidedError(Exception):
 def reusable(
     connection: Connection, stacks: Iterable[ClassifierStack], trust_names: bool = False
 ) -> dict[int, str]:
-    """By stored classifier: the key under which a `StoredAsker` looks for its verdicts."""
+    """By stored classifier: the key under which `StoredAnswers` looks for its verdicts."""
     configured = [it for stack in stacks for it in stack.classifiers.values()]
     versions = {it.version for it in configured}
     names = [MERGED, *(it.name for it in configured)]
@@ -82,8 +83,11 @@ def without_memory(config: Config) -> Config:
     return replace(config, settings=settings.model_copy(update=changes))
 
 
-class StoredAsker(Asker):
-    """Set `stored_request` before each request. It never waits, so `core.sync.finish` can drive it."""
+class StoredAnswers:
+    """Stored verdicts as askers. None of them waits, so `core.sync.finish` can drive them.
+
+    Call `turn_to` before each request.
+    """
 
     stored_request: StoredRequest
 
@@ -96,13 +100,54 @@ class StoredAsker(Asker):
         }
         self._spellings: dict[tuple[str, str], dict[str, str]] = {}
         self._recent: OrderedDict[tuple[str, int], tuple[Request, list[Verdict]]] = OrderedDict()
+        self.strict = Asker(self._ask)
+        """Raises UndecidedError where a verdict would take a paid call."""
+        self.lenient = Asker(self._ask_or_decline)
+        """Takes such a verdict for a decline, and adds its classifier to `lacking`."""
 
-    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
+    def turn_to(self, stored_request: StoredRequest) -> None:
+        self.stored_request = stored_request
+        self.lacking: list[Classifier] = []
+
+    def knowing(
+        self, answers: Mapping[str, str | None], others: Asker, verdict: Verdict | None = None
+    ) -> Asker:
+        """Make every classifier sure of `answers`, by axis. `others` is asked about other axes.
+
+        With `verdict`, every classifier repeats that in place of the answer on its axis.
+        """
+
+        def answer(classifier: Classifier, axis: str) -> Verdict:
+            if verdict is not None and axis == verdict.axis:
+                return self._as_own(classifier, replace(verdict))
+            return self._certain(classifier, axis, answers[axis])
+
+        async def ask(classifier: Classifier, request: Request) -> Judgement:
+            known = [axis for axis in classifier.axes if axis in answers]
+            if len(known) == len(classifier.all_axes):
+                return Judgement([answer(classifier, axis) for axis in known])
+            own = await others.ask(classifier, request)
+            verdicts = [
+                answer(classifier, given.axis) if given.axis in known else given
+                for given in own.verdicts
+            ]
+            return Judgement(verdicts, own.decisive, own.falls_back and all_failed(verdicts))
+
+        return Asker(ask)
+
+    async def _ask_or_decline(self, classifier: Classifier, request: Request) -> Judgement:
+        try:
+            return await self._ask(classifier, request)
+        except UndecidedError:
+            self.lacking.append(classifier)
+            return classifier.declined()
+
+    async def _ask(self, classifier: Classifier, request: Request) -> Judgement:
         if verdicts := self._stored(classifier):
             return self._judgement(classifier, request, verdicts)
         if not self.stored_request.has_text:
             if (
-                isinstance(classifier, Heuristic)
+                traits_of(classifier.type).uses_keywords
                 and _BY_NAME + MERGED in self.stored_request.verdicts
             ):
                 return self._left_in_the_merge(classifier)
@@ -128,9 +173,9 @@ class StoredAsker(Asker):
             or held.get(self._stand_ins.get(classifier.name, ""))
             or held.get(_BY_NAME + classifier.name, {})
         )
-        return [self.as_own(classifier, stored[it]) for it in classifier.all_axes if it in stored]
+        return [self._as_own(classifier, stored[it]) for it in classifier.all_axes if it in stored]
 
-    def _left_in_the_merge(self, classifier: Heuristic) -> Judgement:
+    def _left_in_the_merge(self, classifier: Classifier) -> Judgement:
         """Arbiter records no keyword hit, but a merged answer that no model gave must be one."""
         held = dict(self.stored_request.verdicts)
         merged, verdicts = held.pop(_BY_NAME + MERGED), []
@@ -138,17 +183,17 @@ class StoredAsker(Asker):
             by_models = {it[axis].value for it in held.values() if axis in it}
             if merged[axis].outcome is Outcome.ANSWERED and merged[axis].value not in by_models:
                 own = replace(merged[axis], confidence=1.0, cost_usd=0.0)
-                verdicts.append(self.as_own(classifier, own))
+                verdicts.append(self._as_own(classifier, own))
         return Judgement(verdicts)
 
     def _judgement(
         self, classifier: Classifier, request: Request, verdicts: list[Verdict]
     ) -> Judgement:
         """All that the store does not keep about a judgement follows from its verdicts."""
-        why, was = [it.rationale for it in verdicts], self.stored_request.recorded
-        if "match" in why:
+        reasons, was = [verdict.reason_code for verdict in verdicts], self.stored_request.recorded
+        if Reason.MATCH in reasons:
             return Judgement(verdicts, classifier.decisive)
-        if "no text" in why:
+        if Reason.NO_TEXT in reasons:
             return Judgement(verdicts, falls_back=True)
         if not isinstance(classifier, Remote):
             return Judgement(verdicts)
@@ -163,10 +208,7 @@ class StoredAsker(Asker):
                 self._recent.popitem(last=False)
         return Judgement(verdicts)
 
-    async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
-        return [await self.ask(it, request) for it in classifiers]
-
-    def spelled(self, classifier: Classifier, axis: str, name: str) -> str:
+    def _spelled(self, classifier: Classifier, axis: str, name: str) -> str:
         """The classifier's own name for a stored label, since rules match the config's exactly."""
         if (known := self._spellings.get((classifier.version, axis))) is None:
             offered = {label_key(name): name for name in classifier.offers.get(axis) or ()}
@@ -178,60 +220,27 @@ class StoredAsker(Asker):
             self._spellings[classifier.version, axis] = known
         return known.get(name) or known.get(label_key(name), name)
 
-    def as_own(self, classifier: Classifier, stored: Verdict) -> Verdict:
+    def _as_own(self, classifier: Classifier, stored: Verdict) -> Verdict:
         stored.classifier, stored.type, stored.version = (
             classifier.name,
             classifier.type,
             classifier.version,
         )
         if stored.value is not None:
-            stored.value = self.spelled(classifier, stored.axis, stored.value)
+            stored.value = self._spelled(classifier, stored.axis, stored.value)
         if stored.probabilities:
             probabilities: dict[str, float] = {}
             for name, probability in stored.probabilities.items():
-                own = self.spelled(classifier, stored.axis, name)
+                own = self._spelled(classifier, stored.axis, name)
                 probabilities[own] = probabilities.get(own, 0.0) + probability
             stored.probabilities = probabilities
         return stored
 
-
-class LenientAsker(Asker):
-    """For verdicts that cannot change the route, and so are not worth a call."""
-
-    def __init__(self, stored: StoredAsker) -> None:
-        self._stored = stored
-
-    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
-        try:
-            return await self._stored.ask(classifier, request)
-        except UndecidedError:
-            return Judgement([])
-
-
-class KnowingAsker(Asker):
-    """Classifiers that are sure of the given answers. On other axes they say what they said."""
-
-    def __init__(self, stored: StoredAsker, answers: Mapping[str, str | None]) -> None:
-        self._stored, self._answers = stored, answers
-
-    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
-        known = [axis for axis in classifier.axes if axis in self._answers]
-        if len(known) == len(classifier.all_axes):
-            return Judgement([self.sure(classifier, axis) for axis in known])
-        said = await self._stored.ask(classifier, request)
-        verdicts = [
-            self.sure(classifier, it.axis) if it.axis in known else it for it in said.verdicts
-        ]
-        return Judgement(verdicts, said.decisive, said.falls_back and all_failed(verdicts))
-
-    async def ask_all(self, classifiers: Sequence[Classifier], request: Request) -> list[Judgement]:
-        return [await self.ask(it, request) for it in classifiers]
-
-    def sure(self, classifier: Classifier, axis: str) -> Verdict:
-        if (answer := self._answers[axis]) is None:
+    def _certain(self, classifier: Classifier, axis: str, answer: str | None) -> Verdict:
+        if answer is None:
             return classifier.verdict(axis, Outcome.DECLINED)
         value, offered = (
-            self._stored.spelled(classifier, axis, answer),
+            self._spelled(classifier, axis, answer),
             classifier.offers.get(axis) or (),
         )
         escapes = value == classifier.rubrics.get(axis, {}).get("escape") or (

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
-from routelab.classifiers.askers import Asker
+from routelab.classifiers.askers import Asker, calling_asker
 from routelab.classifiers.base import Judgement
 from routelab.classifiers.remote import Remote
 from routelab.core.ledger import Reservation
@@ -80,7 +80,7 @@ class PaidCalls:
     def asker(
         self, text_id: int | None, repeat: int = 0, judged: Mapping[str, Judgement] | None = None
     ) -> Asker:
-        return Asker(partial(self.verdicts, text_id=text_id, repeat=repeat), judged)
+        return calling_asker(partial(self.verdicts, text_id=text_id, repeat=repeat), judged)
 
     async def verdicts(
         self, classifier: Remote, text: str, text_id: int | None, repeat: int = 0

@@ -6,12 +6,13 @@ import numpy as np
 from sqlalchemy import Connection
 
 from routelab.classifiers.stack import ClassifierStack
+from routelab.classifiers.types import traits_of
 from routelab.core.signals import Signals
 from routelab.core.sync import finish
-from routelab.core.verdict import FREE_TYPES, Outcome, Verdict
+from routelab.core.verdict import Outcome, Verdict
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.evidence import Evidence
-from routelab.lab.replay.stored_answers import LenientAsker, StoredAsker, reusable
+from routelab.lab.replay.stored_answers import StoredAnswers, reusable
 from routelab.store.traffic import stored_requests
 
 
@@ -45,17 +46,16 @@ def run_merge(
         name: {key: np.zeros(count) for key in ("cost", "latency", "calls")} for name in names
     }
     answers = np.zeros(count, dtype=np.int64)
-    stored, wanted = StoredAsker(connection), reusable(connection, [stack], trust_names=True)
+    stored, wanted = StoredAnswers(connection), reusable(connection, [stack], trust_names=True)
     ids = evidence.item_ids[at].tolist()
-    for row, stored.stored_request in enumerate(
-        stored_requests(connection, ids, wanted, latest=True)
-    ):
-        signals = finish(stack.merge(stored.stored_request.request, LenientAsker(stored)))
+    for row, stored_request in enumerate(stored_requests(connection, ids, wanted, latest=True)):
+        stored.turn_to(stored_request)
+        signals = finish(stack.merge(stored_request.request, stored.lenient))
         if answer := _answer(signals, stack, axis):
             answers[row] = evidence.vocabulary.find(answer.value or "") or 0
         for name in signals.standing.keys() & asked.keys():
             asked[name][row] = True
-            prices[name]["calls"][row] = stack.classifiers[name].type not in FREE_TYPES
+            prices[name]["calls"][row] = not traits_of(stack.classifiers[name].type).is_free
             if verdict := signals.said_by(name, axis):
                 prices[name]["cost"][row] = 1000 * (verdict.cost_usd or 0)
                 prices[name]["latency"][row] = verdict.latency_ms or 0

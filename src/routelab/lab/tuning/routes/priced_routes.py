@@ -1,7 +1,7 @@
 """Where the real router sends each labelled item: for its label, and for a classifier's verdict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,26 +10,22 @@ from sqlalchemy import Connection
 
 from routelab.catalog.prices import cost_of
 from routelab.classifiers.askers import Asker
-from routelab.classifiers.base import Classifier, Judgement
 from routelab.config.loader import Config
 from routelab.core.errors import ConfigError
-from routelab.core.request import Request
 from routelab.core.sync import finish
 from routelab.core.verdict import Outcome, Verdict
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
 from routelab.lab.replay.replayer import route_name, usage_of
 from routelab.lab.replay.stored_answers import (
-    KnowingAsker,
-    StoredAsker,
-    UndecidedError,
+    StoredAnswers,
     reusable,
     without_memory,
 )
 from routelab.lab.tuning.routes.bounds import Bound, bounds_on
 from routelab.routing.decision import Decision
 from routelab.routing.router import Router
-from routelab.store.traffic import StoredRequest, stored_requests
+from routelab.store.traffic import stored_requests
 
 AS_CONFIGURED = "(as configured)"
 SAME, DEARER, LEVEL, UNDER = "same model", "dearer", "same price", "under-routed"
@@ -96,34 +92,6 @@ class Contender:
     sweeps: list[Sweep]
 
 
-class _Lenient(StoredAsker):
-    """A verdict that would take a paid call counts as a decline, and is noted."""
-
-    def turn_to(self, stored_request: StoredRequest) -> None:
-        self.stored_request = stored_request
-        self.lacking: list[Classifier] = []
-
-    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
-        try:
-            return await super().ask(classifier, request)
-        except UndecidedError:
-            self.lacking.append(classifier)
-            return Judgement([classifier.verdict(it, Outcome.DECLINED) for it in classifier.axes])
-
-
-class _Echo(KnowingAsker):
-    """On one axis, every classifier gives the same verdict."""
-
-    def __init__(self, stored: StoredAsker, said: Verdict) -> None:
-        super().__init__(stored, stored.stored_request.labels)
-        self._said = said
-
-    def sure(self, classifier: Classifier, axis: str) -> Verdict:
-        if axis != self._said.axis:
-            return super().sure(classifier, axis)
-        return self._stored.as_own(classifier, replace(self._said))
-
-
 class RoutePricer:
     """On other axes an item has its label if there is one, so only this axis's errors show."""
 
@@ -155,7 +123,7 @@ class RoutePricer:
             ]
             for alone in (False, True)
         }
-        self._bounds, self._asker = bounds, _Lenient(connection)
+        self._bounds, self._asker = bounds, StoredAnswers(connection)
         wanted = reusable(connection, [self.stack], trust_names=True)
         self._passages = list(
             stored_requests(connection, evidence.item_ids[at].tolist(), wanted, latest=True)
@@ -166,7 +134,9 @@ class RoutePricer:
         self.guessed = sum(it.recorded.input_tokens is None for it in self._passages)
         for stored_request in self._passages:
             self._asker.turn_to(stored_request)
-            decision = self._decide(self._own, KnowingAsker(self._asker, stored_request.labels))
+            decision = self._decide(
+                self._own, self._asker.knowing(stored_request.labels, self._asker.lenient)
+            )
             self.due.append(self._trip(decision))
             self.incomplete += bool(self._asker.lacking)
             self.named_model += decision.decided_by in ("literal", "alias", "passthrough")
@@ -206,7 +176,8 @@ class RoutePricer:
         for stored_request in self._passages:
             self._asker.turn_to(stored_request)
             given = said.get(stored_request.id)
-            decisions.append(self._all(True, _Echo(self._asker, given)) if given else None)
+            asker = self._asker.knowing(stored_request.labels, self._asker.lenient, given)
+            decisions.append(self._all(True, asker) if given else None)
         answer = np.zeros(len(self.at), dtype=np.int64)
         answer[seen] = [self._code(it) for it in said.values()]
         cost = np.full(len(self.at), np.nan)
@@ -220,7 +191,7 @@ class RoutePricer:
         for row, stored_request in enumerate(self._passages):
             self._asker.turn_to(stored_request)
             others = {key: it for key, it in stored_request.labels.items() if key != self._axis}
-            asker = KnowingAsker(self._asker, others)
+            asker = self._asker.knowing(others, self._asker.lenient)
             signals = self._decide(self._own, asker).classified
             heard = [it for it in signals.verdicts if it.axis == self._axis]
             lacking = any(self._axis in it.axes for it in self._asker.lacking)

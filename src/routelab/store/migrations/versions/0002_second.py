@@ -13,6 +13,7 @@ def upgrade() -> None:
     _remember_erased_text()
     _clear_cached_quotes()
     _share_the_labelling_queue()
+    _add_reason_codes()
 
 
 def _remember_erased_text() -> None:
@@ -66,6 +67,20 @@ def _share_the_labelling_queue() -> None:
     op.add_column("rounds", sa.Column("held_item", sa.Integer()))
     op.add_column("rounds", sa.Column("held_at", sa.BigInteger()))
     op.add_column("labels", sa.Column("round_id", sa.Integer()))
+
+
+def _add_reason_codes() -> None:
+    """Format 0001 told these three cases by their rationale. Outcome 0 answered, and 2 declined."""
+    op.add_column("verdicts", sa.Column("reason_code", sa.Text()))
+    op.execute(
+        """
+        UPDATE verdicts SET reason_code =
+            CASE rationale WHEN 'match' THEN 'match' WHEN 'no text' THEN 'no_text'
+                           ELSE 'unfamiliar' END
+        WHERE (outcome = 0 AND rationale = 'match' AND confidence = 1)
+           OR (outcome = 2 AND rationale IN ('no text', 'unlike the training texts'))
+        """
+    )
 
 
 def _clear_cached_quotes() -> None:
