@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from routelab.cli.common import SETTINGS, Json, app, print_json
+from routelab.cli import options
+from routelab.cli.common import SETTINGS, app, print_error, print_json
 from routelab.core.errors import DataError
 from routelab.core.locations import user_path
 from routelab.core.wording import count, printable
@@ -23,7 +24,7 @@ app.add_typer(catalog, name="catalog", help="Build the model catalog from public
 
 @catalog.command()
 def convert(
-    mapping: Annotated[Path, Option(help="Says where each provider's models are filed.")],
+    mapping: Annotated[Path, Option(help="The file that maps your providers to the price lists.")],
     sources: Annotated[
         list[str] | None,
         Argument(help="Price lists, for a mapping that lists none. - is standard input."),
@@ -34,7 +35,7 @@ def convert(
     out: Annotated[Path | None, Option(help="The catalog to write. Default: print it.")] = None,
     coverage: Annotated[
         Literal["text", "json", "none"] | None,
-        Option(help="Report which declared models got a row. Needs --config. Default: text."),
+        Option(help="Report which declared models got a price. Needs --config. Default: text."),
     ] = None,
     coverage_out: Annotated[
         Path | None, Option(help="Write that report to a file instead of standard error.")
@@ -45,7 +46,7 @@ def convert(
             "--strict", help="Exit 1 and keep the old catalog on a bad entry or a missed model."
         ),
     ] = False,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Turn LiteLLM's and models.dev's price lists into a model_catalog_file."""
     from routelab.catalog.convert import StrictError, convert_catalog, input_files, refuse_overwrite
@@ -55,10 +56,7 @@ def convert(
     if coverage_out:
         if coverage == "none":
             raise DataError("--coverage none leaves --coverage-out nothing to write. Drop one.")
-        in_use = [
-            *input_files(mapping, config, sources or ()),
-            *([user_path(out)] if out else []),
-        ]
+        in_use = [*input_files(mapping, config, sources or ()), *([user_path(out)] if out else [])]
         refuse_overwrite(coverage_out := user_path(coverage_out), in_use)
         if coverage_out.is_dir():
             raise DataError(f"{coverage_out} is a folder. Give --coverage-out a file.")
@@ -69,11 +67,11 @@ def convert(
     except StrictError as error:
         result, refusal = error.conversion, error
     for reason in (*result.undecodable, *result.skipped):
-        _tell(f"skipped {reason}")
+        print_error(f"skipped {reason}")
     for note in result.notes:
-        _tell(f"note: {note}")
+        print_error(f"note: {note}")
     if refusal:
-        _tell(f"--strict: {refusal}")
+        print_error(f"--strict: {refusal}")
     _print_result(result, as_json, refused=refusal is not None)
     # The report comes last, so that a script can take it from the end of standard error.
     if result.coverage and coverage != "none":
@@ -102,11 +100,7 @@ def _report(coverage: "Coverage", as_json: bool, path: Path | None) -> None:
 
     text = json.dumps(coverage.to_dict(), indent=2) if as_json else printable(str(coverage))
     if path is None:
-        _tell(text)
+        print_error(text)
         return
     with replacing(path, private=False) as draft:
         draft.write_text(text + "\n", encoding="utf-8")
-
-
-def _tell(line: str) -> None:
-    print(printable(line), file=sys.stderr)

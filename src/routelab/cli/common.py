@@ -1,20 +1,20 @@
-"""The options that commands share, and how results are printed."""
+"""The application, its help page, and how a command calls the workbench and prints."""
 
 import json
 import shutil
 import sys
 import textwrap
-from pathlib import Path
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperGroup
 
 from routelab.core.wording import printable
 
 if TYPE_CHECKING:
     from routelab.lab.results.result import Result
-    from routelab.workbench import Workbench
 
 SETTINGS: dict[str, Any] = {
     "no_args_is_help": True,
@@ -23,31 +23,35 @@ SETTINGS: dict[str, Any] = {
     "rich_markup_mode": None,
     "context_settings": {"help_option_names": ["-h", "--help"]},
 }
-app = typer.Typer(**SETTINGS)
-
-StoreOption = Annotated[
-    str | None,
-    Option(
-        metavar="PATH_OR_URL", help="The store. Default: $ROUTELAB_STORE, else data/routelab.db."
-    ),
-]
-Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
-Axis = Annotated[str | None, Option(help="Default: the store's only axis, else domain.")]
-Since = Annotated[str | None, Option(help="From this time on: an age such as 7d, or a date (UTC).")]
-Until = Annotated[str | None, Option(help="Up to, but not at, this time.")]
-ConfigOption = Annotated[Path, Option(help="The router's config.")]
-Classifiers = Annotated[
-    list[str] | None, Option("--classifier", help="Only this classifier. May be repeated.")
-]
-MaxCost = Annotated[
-    float | None, Option(help="Stop before spending more USD than this. Default: 5.")
-]
-MaxCalls = Annotated[int | None, Option(help="Stop after this many paid calls.")]
-Scheduler = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Spread local models' work over this Dask cluster.")
-]
-
+JOBS = {
+    "Get started": ("demo", "init", "lab"),
+    "Collect and label requests": ("import", "run", "label", "status", "export", "forget"),
+    "Evaluate classifiers": ("compare", "calibration", "audit", "report"),
+    "Improve them": ("tune", "train", "predict", "replay"),
+    "Route and serve": ("check", "route", "serve", "config", "catalog", "policy"),
+    "Monitor": ("nightly", "watch", "promote"),
+}
+"""The headings of `routelab --help`, with the commands under each."""
 _MOST_LINE_CHARS = 100
+
+
+class _GroupedByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, names in JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [
+                        (
+                            name.ljust(width),
+                            self.commands[name].get_short_help_str(_MOST_LINE_CHARS),
+                        )
+                        for name in names
+                    ]
+                )
+
+
+app = typer.Typer(**SETTINGS, cls=_GroupedByJob)
 
 
 def _print_version(wanted: bool) -> None:
@@ -67,10 +71,24 @@ def _root(
     """A workbench for the classifiers inside LLM routers."""
 
 
-def bench(store: str | None) -> "Workbench":
+def call(method: str, given: dict[str, Any], /, *arguments: Any, skip: Collection[str] = ()) -> Any:
+    """Call a workbench method with a command's options, then print and return its result.
+
+    `given` is the command's `locals()`. All but `store`, `as_json` and the names in `skip` are
+    passed on by name, so a command lists its options only once, in its signature.
+    """
     from routelab.workbench import Workbench
 
-    return Workbench(store)
+    options = {key: given[key] for key in given.keys() - {"store", "as_json", *skip}}
+    with Workbench(given.get("store")) as lab:
+        result = getattr(lab, method)(*arguments, **options)
+        show(result, given["as_json"])
+    return result
+
+
+def only(given: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Pick the options for `call`, where a command stands for several methods."""
+    return {name: given[name] for name in ("store", "as_json", *names)}
 
 
 def print_json(document: Any) -> None:
@@ -84,6 +102,10 @@ def print_prose(text: str, indent: str = "") -> None:
             text, width, subsequent_indent=indent, break_on_hyphens=False, break_long_words=False
         )
     print(printable(text))
+
+
+def print_error(line: str) -> None:
+    print(printable(line), file=sys.stderr)
 
 
 def show(result: "Result", as_json: bool) -> None:
@@ -100,7 +122,8 @@ def show(result: "Result", as_json: bool) -> None:
         print(f"\n{printable(caption)}".rstrip())
         for line in lines:
             cells = (
-                it + " " * (width - cell_len(it)) for it, width in zip(line, widths, strict=True)
+                cell + " " * (width - cell_len(cell))
+                for cell, width in zip(line, widths, strict=True)
             )
             print(printable("  ".join(cells).rstrip()))
     if result.snippet:

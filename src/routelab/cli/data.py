@@ -1,75 +1,45 @@
-"""import, export, status, run and forget."""
+"""import, export, status, run, forget and label."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from routelab.cli.common import (
-    Classifiers,
-    ConfigOption,
-    Json,
-    MaxCalls,
-    MaxCost,
-    Scheduler,
-    Since,
-    StoreOption,
-    Until,
-    app,
-    bench,
-    show,
-)
+from routelab.cli import options
+from routelab.cli.common import app, call, only
 from routelab.core.errors import DataError
-
-
-def column_map(pairs: list[str] | None) -> dict[str, str]:
-    for pair in pairs or ():
-        if "=" not in pair:
-            raise DataError(f'--map is "{pair}". Write OURS=THEIRS, as in --map text=prompt.')
-    return dict(pair.split("=", 1) for pair in pairs or ())
-
-
-ColumnMap = Annotated[
-    list[str] | None,
-    Option("--map", metavar="OURS=THEIRS", help="Read a column under another name: text=prompt."),
-]
-Encoding = Annotated[str | None, Option(help="For text files that are not UTF-8.")]
 
 
 @app.command("import")
 def import_(
     files: Annotated[list[Path], Argument(help="Tables, or a gateway's store or logs.")],
-    columns: ColumnMap = None,
-    axis: Annotated[str | None, Option(help="For rows that name no axis.")] = None,
-    classifier: Annotated[str | None, Option(help="For verdicts that name no classifier.")] = None,
-    source: Annotated[str | None, Option(help="Give the files' ids a scope of their own.")] = None,
+    columns: options.Columns = None,
+    axis: Annotated[str | None, Option(help="The axis of rows that name none.")] = None,
+    classifier: Annotated[
+        str | None, Option(help="The classifier of verdicts that name none.")
+    ] = None,
+    source: Annotated[
+        str | None, Option(help="Keep these files' ids apart, under this name.")
+    ] = None,
     label_source: Annotated[str | None, Option(help="Who or what made the labels.")] = None,
-    config: Annotated[Path | None, Option(help="The gateway's config, for names and axes.")] = None,
-    encoding: Encoding = None,
+    config: Annotated[
+        Path | None, Option(help="The gateway's config, to name its classifiers and axes.")
+    ] = None,
+    encoding: options.Encoding = None,
     date_order: Annotated[
-        Literal["dmy", "mdy"] | None, Option(help="For dates like 3/4/2026.")
+        Literal["dmy", "mdy"] | None, Option(help="How to read dates such as 3/4/2026.")
     ] = None,
     skip_bad_rows: Annotated[
-        bool, Option("--skip-bad-rows", help="List the rows that cannot be read, and go on.")
+        bool, Option("--skip-bad-rows", help="List unreadable rows, and import the rest.")
     ] = False,
-    store: StoreOption = None,
-    as_json: Json = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Add verdicts, labels, texts or gateway logs. Importing twice adds nothing."""
-    with bench(store) as lab:
-        summary = lab.import_(
-            files,
-            columns=column_map(columns),
-            axis=axis,
-            classifier=classifier,
-            source=source,
-            label_source=label_source,
-            config=config,
-            encoding=encoding,
-            date_order=date_order,
-            skip_bad_rows=skip_bad_rows,
-        )
-    show(summary, as_json)
+    """Add requests, verdicts, labels or gateway logs to the store.
+
+    Importing the same file twice adds nothing.
+    """
+    call("import_", locals() | {"columns": options.column_map(columns)}, files, skip=["files"])
 
 
 @app.command()
@@ -77,88 +47,109 @@ def export(
     what: Annotated[Literal["verdicts", "labels"], Argument()],
     file: Annotated[Path, Argument(help=".csv, .tsv, .jsonl (each may end in .gz) or .parquet.")],
     axis: Annotated[str | None, Option(help="Default: all.")] = None,
-    classifiers: Classifiers = None,
-    since: Since = None,
-    until: Until = None,
-    no_text: Annotated[
-        bool, Option("--no-text", help="Leave out all that holds a prompt.")
-    ] = False,
-    store: StoreOption = None,
-    as_json: Json = False,
+    classifiers: options.Classifiers = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    no_text: Annotated[bool, Option("--no-text", help="Leave out prompt text.")] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Write verdicts or labels in the columns that import reads."""
-    with bench(store) as lab:
-        summary = lab.export(
-            what,
-            file,
-            axis=axis,
-            classifiers=classifiers,
-            since=since,
-            until=until,
-            include_text=not no_text,
-        )
-    show(summary, as_json)
+    """Write verdicts or labels to a file that import can read."""
+    call("export", locals() | {"include_text": not no_text}, skip=["no_text"])
 
 
 @app.command()
 def status(
-    since: Since = None, until: Until = None, store: StoreOption = None, as_json: Json = False
+    since: options.Since = None,
+    until: options.Until = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
     """Count what the store holds."""
-    with bench(store) as lab:
-        show(lab.overview(since=since, until=until), as_json)
+    call("overview", locals())
 
 
 @app.command()
 def run(
-    config: ConfigOption,
-    classifiers: Classifiers = None,
-    since: Since = None,
-    until: Until = None,
-    limit: Annotated[int | None, Option(help="Only the first N items that lack a verdict.")] = None,
+    config: options.Config,
+    classifiers: options.Classifiers = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    limit: Annotated[
+        int | None, Option(help="Only the first N requests without a verdict.")
+    ] = None,
     sample: Annotated[
-        int | None, Option(help="A random N of them, weighted to speak for the rest.")
+        int | None, Option(help="Only a random N, weighted to represent all.")
     ] = None,
     as_routed: Annotated[
         bool, Option("--as-routed", help="Apply gates and fallbacks, as a gateway would.")
     ] = False,
-    concurrency: Annotated[int, Option(help="Calls in flight at once.")] = 8,
-    retries: Annotated[int, Option(help="Retries after a rate limit or a passing fault.")] = 4,
-    max_cost: MaxCost = None,
-    max_calls: MaxCalls = None,
+    concurrency: Annotated[int, Option(help="How many calls to make at once.")] = 8,
+    retries: Annotated[int, Option(help="Retries after a rate limit or a transient error.")] = 4,
+    max_cost: options.MaxCost = None,
+    max_calls: options.MaxCalls = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count and price the calls.")] = False,
-    scheduler: Scheduler = None,
-    store: StoreOption = None,
-    as_json: Json = False,
+    scheduler: options.Scheduler = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Send stored items through a config's classifiers. A rerun repeats no call."""
-    with bench(store) as lab:
-        summary = lab.run(
-            config,
-            classifiers,
-            since=since,
-            until=until,
-            limit=limit,
-            sample=sample,
-            as_routed=as_routed,
-            concurrency=concurrency,
-            retries=retries,
-            max_cost=max_cost,
-            max_calls=max_calls,
-            dry_run=dry_run,
-            scheduler=scheduler,
-        )
-    show(summary, as_json)
+    """Classify stored requests with a config's classifiers.
+
+    Running it again repeats no paid call.
+    """
+    call("run", locals())
 
 
 @app.command()
 def forget(
     session: Annotated[str | None, Option(help="Only this session.")] = None,
-    since: Since = None,
-    until: Until = None,
-    store: StoreOption = None,
-    as_json: Json = False,
+    since: options.Since = None,
+    until: options.Until = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Delete the prompt text of a session or a period, for good. Verdicts and labels stay."""
-    with bench(store) as lab:
-        show(lab.forget(session=session, since=since, until=until), as_json)
+    """Permanently delete the prompts of a session or a period.
+
+    Verdicts and labels stay.
+    """
+    call("forget", locals())
+
+
+@app.command()
+def label(
+    export: Annotated[
+        Path | None,
+        Option("--export", "--out", help="Write the requests to label as .csv or .xlsx."),
+    ] = None,
+    import_: Annotated[Path | None, Option("--import", help="Read a filled-in sheet back.")] = None,
+    rename: Annotated[
+        str | None, Option(metavar="OLD=NEW", help="Rename or merge a label.")
+    ] = None,
+    size: Annotated[int, Option("--size", "-n", help="Requests in the sheet.")] = 100,
+    axis: options.Axis = None,
+    classifiers: options.Classifiers = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    source: Annotated[str, Option(help="Who or what made the labels.")] = "queue",
+    new_labels: Annotated[
+        bool, Option("--new-labels", help="Accept labels not seen before.")
+    ] = False,
+    encoding: options.Encoding = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Label requests in a spreadsheet, or rename a label."""
+    given = locals()
+    if [export, import_, rename].count(None) != 2:
+        raise DataError(
+            "Give one of --export SHEET, --import SHEET and --rename OLD=NEW. "
+            "To label with the keyboard, open the labelling notebook in `routelab lab`."
+        )
+    if export is not None:
+        call("export_queue", only(given, "axis", "classifiers", "since", "until"), export, size)
+    elif import_ is not None:
+        call("import_queue", only(given, "source", "new_labels", "encoding"), import_)
+    elif rename is not None and "=" in rename:
+        call("rename_label", only(given, "axis"), *rename.split("=", 1))
+    else:
+        raise DataError(f'--rename is "{rename}". Write OLD=NEW.')

@@ -1,39 +1,72 @@
-"""compare and calibration."""
+"""compare, calibration and audit."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Option
 
-from routelab.cli.common import Axis, Classifiers, Json, Since, StoreOption, Until, app, bench, show
+from routelab.cli import options
+from routelab.cli.common import app, call, only
+from routelab.core.matching import Mode
 
 
 @app.command()
 def compare(
-    classifiers: Classifiers = None,
-    axis: Axis = None,
-    since: Since = None,
-    until: Until = None,
+    classifiers: options.Classifiers = None,
+    axis: options.Axis = None,
+    since: options.Since = None,
+    until: options.Until = None,
     by: Annotated[
-        Literal["time", "label", "length", "version"] | None, Option(help="Also slice accuracy.")
+        Literal["time", "label", "length", "version"] | None, Option(help="Break accuracy down.")
     ] = None,
-    store: StoreOption = None,
-    as_json: Json = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Say which classifier is right more often, and how sure that is."""
-    with bench(store) as lab:
-        show(lab.compare(classifiers, axis=axis, since=since, until=until, by=by), as_json)
+    """Find out which classifier is right most often."""
+    call("compare", locals())
 
 
 @app.command()
 def calibration(
-    classifiers: Classifiers = None,
-    axis: Axis = None,
-    bins: Annotated[int, Option(help="Equal bins (lo, hi] for the ECE.")] = 10,
-    since: Since = None,
-    until: Until = None,
-    store: StoreOption = None,
-    as_json: Json = False,
+    classifiers: options.Classifiers = None,
+    axis: options.Axis = None,
+    bins: Annotated[int, Option(help="Bins for the expected calibration error.")] = 10,
+    since: options.Since = None,
+    until: options.Until = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Say whether each classifier's confidence can be trusted."""
-    with bench(store) as lab:
-        show(lab.calibration(classifiers, axis=axis, bins=bins, since=since, until=until), as_json)
+    """Find out whether each classifier's confidence can be trusted."""
+    call("calibration", locals())
+
+
+@app.command()
+def audit(
+    config: Annotated[
+        Path | None, Option(help="Also price missing verdicts, and try removing boilerplate.")
+    ] = None,
+    axis: options.Axis = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    pattern: Annotated[
+        list[str] | None, Option(help="Instead, try this match pattern on the system prompts.")
+    ] = None,
+    mode: Annotated[Mode, Option(help="How --pattern matches.", metavar="MODE")] = "regex",
+    max_items: Annotated[
+        int, Option(min=1, help="Read a random sample of this many texts.")
+    ] = 20_000,
+    sample: Annotated[
+        int, Option(min=1, help="Estimate that price from this many requests.")
+    ] = 400,
+    max_calls: Annotated[
+        int | None, Option(help="Paid calls allowed, to try removing it. Default: none.")
+    ] = None,
+    max_cost: options.MaxCost = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what each classifier read, and which requests it missed."""
+    if pattern:
+        call("try_patterns", only(locals(), "mode", "since", "until"), pattern)
+    else:
+        call("audit", locals(), skip=["pattern", "mode"])

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from routelab.cli.common import Json, StoreOption, app, bench, show
+from routelab.cli import options
+from routelab.cli.common import app, call, only
 from routelab.core.locations import DEFAULT_STORE, STORE_VARIABLE, user_path
 
 Day = Annotated[
@@ -22,10 +23,13 @@ def nightly(
     rebuild: Annotated[
         bool, Option("--rebuild", help="Only remake the report from what is stored.")
     ] = False,
-    store: StoreOption = None,
-    as_json: Json = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Import, run, check and publish one night. Exits 0 if fine, 2 if broken, 3 if worse, 4 with no data."""
+    """Import, classify, check and report on one day of traffic.
+
+    Exits 0 if all is well, 2 if the job failed, 3 if something got worse, 4 with no data.
+    """
     from routelab.lab.nightly.job import load_job
 
     job = user_path(job)
@@ -33,30 +37,27 @@ def nightly(
     if store is None and (named or not os.environ.get(STORE_VARIABLE)):
         named = named or DEFAULT_STORE
         store = named if "://" in named else str(job.parent / user_path(named))
-    with bench(store) as lab:
-        outcome = lab.nightly(job, day, rebuild=rebuild)
-    show(outcome, as_json)
+    outcome = call("nightly", only(locals(), "job", "day", "rebuild"))
     raise typer.Exit(outcome.exit_code)
 
 
 @app.command()
 def watch(
     day: Day = None,
-    axis: Annotated[list[str] | None, Option(help="May be repeated. Default: every axis.")] = None,
-    timezone: Annotated[str, Option(help="Where a day begins and ends.")] = "UTC",
-    store: StoreOption = None,
-    as_json: Json = False,
+    axis: options.Axes = None,
+    timezone: Annotated[str, Option(help="The time zone in which a day begins and ends.")] = "UTC",
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Say what got worse on one day, with no job file and no report."""
-    with bench(store) as lab:
-        show(lab.watch(day, axis=axis, timezone=timezone), as_json)
+    """Show what got worse on one day, without a job file."""
+    call("watch", locals())
 
 
 @app.command()
 def promote(
     candidate: Annotated[Path, Argument(help="A model folder.")],
     to: Annotated[Path, Option(help="The folder that the config names.")],
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Put a retrained model in service, keeping a copy of the one before."""
-    show(bench(None).promote(candidate, to), as_json)
+    """Put a retrained model in service, and keep a copy of the old one."""
+    call("promote", locals())

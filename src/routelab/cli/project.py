@@ -2,40 +2,29 @@
 
 import json
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from routelab.cli.common import (
-    Json,
-    Since,
-    StoreOption,
-    Until,
-    app,
-    bench,
-    print_json,
-    print_prose,
-    show,
-)
+from routelab.cli import options
+from routelab.cli.common import app, call, print_json, print_prose
 from routelab.core.errors import DataError
-from routelab.core.files import replacing
-from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, shipped, user_path
+from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, user_path
+from routelab.core.starter import copy_notebooks, start_project
 from routelab.core.wording import count
 
 _KEYWORDS = {"None": None, "True": True, "False": False}
-_IGNORED = "# Stores and models hold prompts and words from them.\n/data/\n/models/\n/reports/\n.ipynb_checkpoints/\n"
 
 
 @app.command()
 def demo(
     out: Annotated[Path, Option(help="Where the report goes.")] = Path("reports/demo"),
     store: Annotated[str, Option(help="The demo's own store.")] = DEMO_STORE,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Run the whole loop on the sample. It needs no API key."""
+    """Try routelab on the sample, with no API key."""
     from routelab.workbench import Workbench
 
     print(
@@ -57,33 +46,10 @@ def demo(
     print(f"\n{report.conclusion()}")
 
 
-def _copy_missing(pairs: dict[Path, Path]) -> list[Path]:
-    missing = [target for target in pairs if not target.exists()]
-    for target in missing:
-        with replacing(target, private=False) as draft:
-            shutil.copyfile(pairs[target], draft)
-    return missing
-
-
-def _notebooks_in(folder: Path) -> dict[Path, Path]:
-    return {
-        folder / "notebooks" / it.name: it for it in sorted(shipped("notebooks").glob("*.ipynb"))
-    }
-
-
 @app.command()
-def init(folder: Annotated[Path, Argument()] = Path(), as_json: Json = False) -> None:
+def init(folder: Annotated[Path, Argument()] = Path(), as_json: options.Json = False) -> None:
     """Start a project: the notebooks, a config and a nightly job. No file is overwritten."""
-    folder, examples = user_path(folder), shipped("data/examples")
-    starters = {
-        folder / "router.yaml": examples / "starter.yaml",
-        folder / "nightly.yaml": examples / "nightly-job.yaml",
-    }
-    written = _copy_missing(_notebooks_in(folder) | starters)
-    if not (ignore := folder / ".gitignore").exists():
-        with replacing(ignore, private=False) as draft:
-            draft.write_text(_IGNORED, encoding="utf-8")
-        written.append(ignore)
+    written = start_project(folder := user_path(folder))
     if as_json:
         print_json({"written": [str(path) for path in written]})
     else:
@@ -92,18 +58,18 @@ def init(folder: Annotated[Path, Argument()] = Path(), as_json: Json = False) ->
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
-def lab(context: Context, store: StoreOption = None) -> None:
-    """Open the notebooks in JupyterLab, which gets any further options."""
+def lab(context: Context, store: options.Store = None) -> None:
+    """Open the notebooks in JupyterLab. Further options are passed on to it."""
     if not Path("notebooks").is_dir():
-        _copy_missing(_notebooks_in(Path()))
+        copy_notebooks(Path())
     environment = (
         os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"} | ({STORE_VARIABLE: store} if store else {})
     )
-    options = ["--LabApp.default_url=/lab/tree/notebooks", *context.args]
-    # As in a container, where there is no one else.
+    arguments = ["--LabApp.default_url=/lab/tree/notebooks", *context.args]
+    # Containers often have no other user than root.
     if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.append("--allow-root")
-    os.execve(sys.executable, [sys.executable, "-m", "jupyterlab", *options], environment)
+        arguments.append("--allow-root")
+    os.execve(sys.executable, [sys.executable, "-m", "jupyterlab", *arguments], environment)
 
 
 def _parameters(pairs: list[str] | None) -> dict[str, Any]:
@@ -123,36 +89,30 @@ def _parameters(pairs: list[str] | None) -> dict[str, Any]:
 @app.command()
 def report(
     out: Annotated[Path, Option(help="The folder to write.")] = Path("reports"),
-    axis: Annotated[list[str] | None, Option(help="May be repeated. Default: every axis.")] = None,
-    since: Since = None,
-    until: Until = None,
-    notebook: Annotated[
-        list[str] | None,
-        Option(help="Run this one: a name such as compare, or a path. May be repeated."),
-    ] = None,
-    parameter: Annotated[
+    axis: options.Axes = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    notebooks: Annotated[
         list[str] | None,
         Option(
-            "--parameter", "-p", metavar="NAME=VALUE", help="For the notebooks. JSON, else text."
+            "--notebook", help="Run this one: a name such as compare, or a path. May be repeated."
+        ),
+    ] = None,
+    parameters: Annotated[
+        list[str] | None,
+        Option(
+            "--parameter",
+            "-p",
+            metavar="NAME=VALUE",
+            help="Set a notebook parameter, as JSON or text.",
         ),
     ] = None,
     include_text: Annotated[
         bool, Option("--include-text", help="Let the report quote prompts.")
     ] = False,
     cell_timeout: Annotated[int, Option(min=1, help="Seconds that one cell may take.")] = 1800,
-    store: StoreOption = None,
-    as_json: Json = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Run the notebooks into one HTML page that opens offline, conclusions first."""
-    with bench(store) as workbench:
-        summary = workbench.report(
-            out,
-            axis=axis,
-            since=since,
-            until=until,
-            notebooks=notebook,
-            parameters=_parameters(parameter),
-            include_text=include_text,
-            cell_timeout=cell_timeout,
-        )
-    show(summary, as_json)
+    """Run the notebooks into one HTML page that opens offline."""
+    call("report", locals() | {"parameters": _parameters(parameters)})

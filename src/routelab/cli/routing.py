@@ -12,39 +12,42 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from routelab.cli.common import SETTINGS, ConfigOption, Json, app, print_json, print_prose
+from routelab.cli import options
+from routelab.cli.common import SETTINGS, app, print_error, print_json, print_prose
 from routelab.core.errors import ConfigError, DataError
 from routelab.core.nesting import TOO_DEEP
 from routelab.core.request import MAX_BODY_BYTES
-from routelab.core.wording import count, printable
+from routelab.core.wording import count
 
 config_app = typer.Typer(**SETTINGS, help="Convert a config, or print the schema of the format.")
 app.add_typer(config_app, name="config")
 
-Unused = Annotated[str | None, Option("--store", hidden=True)]
-
 
 @app.command()
 def route(
-    config: ConfigOption,
+    config: options.Config,
     text: Annotated[
         str | None, Argument(help="A prompt. Default: a chat request as JSON on stdin.")
     ] = None,
-    header: Annotated[list[str] | None, Option("--header", "-H", metavar="'NAME: VALUE'")] = None,
-    as_json: Json = False,
-    store: Unused = None,
+    header: Annotated[
+        list[str] | None,
+        Option("--header", "-H", metavar="'NAME: VALUE'", help="A request header."),
+    ] = None,
+    as_json: options.Json = False,
+    store: options.UnusedStore = None,
 ) -> None:
     """Show where a request would go, and why. Only classifiers are called."""
-    with _without_collections():
+    with _without_garbage_collection():
         from routelab.routing.router import Router
 
         router = Router.from_config(config)
     for fault in router.config.faults:
-        print(printable(fault), file=sys.stderr)
-    if any(":" not in it for it in header or ()):
+        print_error(fault)
+    if any(":" not in line for line in header or ()):
         raise DataError("A --header has no colon. Write 'NAME: VALUE'.")
     headers = {
-        name.strip(): value.strip() for name, _, value in (it.partition(":") for it in header or ())
+        name.strip(): value.strip()
+        for name, _, value in (line.partition(":") for line in header or ())
     }
     decision = router.route(_request_on_stdin() if text is None else text, headers)
     if decision.decided_by == "request":
@@ -54,7 +57,7 @@ def route(
         return
     print_prose(decision.explanation)
     if decision.fallbacks:
-        print_prose(f"Fallbacks: {', '.join(it.name for it in decision.targets[1:])}.")
+        print_prose(f"Fallbacks: {', '.join(target.name for target in decision.targets[1:])}.")
     for rule in decision.to_dict()["rules"]:
         print_prose(
             f"- {rule['router']}, rule {rule['rule']} ({rule['when']}): {rule['result']}", "  "
@@ -62,8 +65,8 @@ def route(
 
 
 @contextmanager
-def _without_collections() -> Iterator[None]:
-    """Starting makes little garbage, and looking for it, then and at exit, is a tenth of the run."""
+def _without_garbage_collection() -> Iterator[None]:
+    """Skip garbage collection at start and exit, where it takes a tenth of the command's time."""
     atexit.register(gc.freeze)
     gc.disable()
     try:
@@ -90,8 +93,13 @@ def _request_on_stdin() -> dict[str, object]:
 
 
 @app.command()
-def check(config: ConfigOption, as_json: Json = False, store: Unused = None) -> None:
-    """Validate a config without calling anything, and point out dead rules and unused labels."""
+def check(
+    config: options.Config, as_json: options.Json = False, store: options.UnusedStore = None
+) -> None:
+    """Validate a config, and point out dead rules and unused labels.
+
+    It makes no calls.
+    """
     from routelab.routing.advice import advise
     from routelab.routing.router import Router
 
@@ -101,8 +109,8 @@ def check(config: ConfigOption, as_json: Json = False, store: Unused = None) -> 
     advice, settings = advise(router), router.config.settings
     if as_json:
         versions = [
-            {"classifier": it.name, "type": it.type, "version": it.version}
-            for it in router.stack.classifiers.values()
+            {"classifier": classifier.name, "type": classifier.type, "version": classifier.version}
+            for classifier in router.stack.classifiers.values()
         ]
         print_json({"ok": True, "advice": advice, "classifiers": versions})
         return
@@ -120,7 +128,7 @@ def check(config: ConfigOption, as_json: Json = False, store: Unused = None) -> 
 def convert(
     file: Annotated[Path | None, Argument(help="Switchyard TOML or Semantic Router YAML.")] = None,
     config: Annotated[Path | None, Option(help="The same, as an option.")] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Print a config in the native format. What cannot be carried over is listed on stderr."""
     from routelab.config.loader import load_config
@@ -133,7 +141,7 @@ def convert(
         return
     print(loaded.text, end="")
     for line in loaded.advice:
-        print(printable(line), file=sys.stderr)
+        print_error(line)
 
 
 @config_app.command()

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from routelab.cli.common import StoreOption, app
+from routelab.cli import options
+from routelab.cli.common import app
 from routelab.core.errors import DataError
 
 
@@ -13,9 +14,11 @@ from routelab.core.errors import DataError
 def serve(
     config: Annotated[Path | None, Option(help="Serve this router as a gateway.")] = None,
     model: Annotated[Path | None, Option(help="Serve this trained model alone.")] = None,
-    host: Annotated[str, Option(help="Any address but loopback needs client keys.")] = "127.0.0.1",
-    port: int = 8080,
-    workers: Annotated[int, Option(help="Processes that serve.")] = 1,
+    host: Annotated[
+        str, Option(help="Any but a loopback address needs client keys.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(help="The port to listen on.")] = 8080,
+    workers: Annotated[int, Option(help="How many processes to start.")] = 1,
     axis: Annotated[
         str | None,
         Option(help="With --model: the axis that /classify answers, or a name for an unnamed one."),
@@ -23,15 +26,15 @@ def serve(
     upstream: Annotated[
         str | None,
         Option(
-            help="With --model: the URL that gets what it declines. Key: $ROUTELAB_UPSTREAM_KEY."
+            help="With --model: where to send requests that it is unsure of. Key: $ROUTELAB_UPSTREAM_KEY."
         ),
     ] = None,
     upstream_model: Annotated[
-        str | None, Option(help="The model to name there. Default: the caller's.")
+        str | None, Option(help="The model to ask for upstream. Default: the caller's.")
     ] = None,
-    store: StoreOption = None,
+    store: options.Store = None,
 ) -> None:
-    """Run the gateway, or a trained model in place of the service that it replaces."""
+    """Run the gateway, or serve a local model on its own."""
     from routelab.gateway.serving import serve_config, serve_model
 
     if config is not None and model is None:

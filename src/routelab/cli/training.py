@@ -6,46 +6,31 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from routelab.cli.common import Json, Scheduler, Since, StoreOption, Until, app, bench, show
-from routelab.cli.data import ColumnMap, Encoding, column_map
-
-Encoder = Annotated[str, Option(help="A hub name, a folder, or none for no download.")]
+from routelab.cli import options
+from routelab.cli.common import app, call
 
 
 @app.command()
 def train(
     out: Annotated[Path, Option(help="The model folder to write.")],
     axis: Annotated[
-        list[str] | None, Option(help="May be repeated, for one model of several.")
+        list[str] | None, Option(help="Repeat it to train one model for several.")
     ] = None,
     teacher: Annotated[
         list[str] | None, Option(help="Learn from this classifier where there is no label.")
     ] = None,
-    max_error: Annotated[float, Option(help="The most error allowed among its answers.")] = 0.05,
-    encoder: Encoder = "default",
-    since: Since = None,
-    until: Until = None,
-    max_rows: Annotated[int | None, Option(help="Use at most this many rows.")] = None,
-    seed: int = 0,
-    scheduler: Scheduler = None,
-    store: StoreOption = None,
-    as_json: Json = False,
+    max_error: options.MaxError = 0.05,
+    encoder: options.Encoder = "default",
+    since: options.Since = None,
+    until: options.Until = None,
+    max_rows: Annotated[int | None, Option(help="Use at most this many requests.")] = None,
+    seed: Annotated[int, Option(help="The seed of the random splits.")] = 0,
+    scheduler: options.Scheduler = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Fit, evaluate and save a local model."""
-    with bench(store) as lab:
-        trained = lab.train(
-            out,
-            axis=axis,
-            teacher=teacher,
-            max_error=max_error,
-            encoder=encoder,
-            since=since,
-            until=until,
-            max_rows=max_rows,
-            seed=seed,
-            scheduler=scheduler,
-        )
-        show(trained, as_json)
+    """Train, evaluate and save a local model."""
+    call("train", locals())
 
 
 @app.command()
@@ -53,13 +38,13 @@ def predict(
     model: Annotated[Path, Argument(help="A model folder.")],
     file: Annotated[Path, Argument(help="A table with a text column.")],
     axis: Annotated[str | None, Option(help="Default: each of the model's axes.")] = None,
-    columns: ColumnMap = None,
-    encoding: Encoding = None,
-    store: Annotated[str | None, Option(hidden=True)] = None,
+    columns: options.Columns = None,
+    encoding: options.Encoding = None,
+    store: options.UnusedStore = None,
     as_json: Annotated[bool, Option("--json", hidden=True)] = False,
 ) -> None:
-    """Print a model's answer for each row of a file, as JSONL."""
+    """Print a local model's answer for each row of a file, as JSONL."""
     from routelab.lab.training.predicting import predictions
 
-    for row in predictions(model, file, axis, column_map(columns), encoding):
+    for row in predictions(model, file, axis, options.column_map(columns), encoding):
         print(json.dumps(row))

@@ -1,4 +1,4 @@
-"""tune threshold, tune cascade and replay."""
+"""tune and replay."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -6,23 +6,13 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from routelab.cli.common import (
-    SETTINGS,
-    Axis,
-    Classifiers,
-    ConfigOption,
-    Json,
-    MaxCalls,
-    MaxCost,
-    Since,
-    StoreOption,
-    Until,
-    app,
-    bench,
-    show,
-)
+from routelab.cli import options
+from routelab.cli.common import SETTINGS, app, call, only
+from routelab.core.errors import DataError
 
-tune = typer.Typer(**SETTINGS, help="Choose thresholds, cascades, routes and rubrics on evidence.")
+tune = typer.Typer(
+    **SETTINGS, help="Choose thresholds, cascades, routes and rubrics from your labels."
+)
 app.add_typer(tune, name="tune")
 
 ConfigToPatch = Annotated[Path | None, Option(help="Give the change as a diff of this config.")]
@@ -31,87 +21,129 @@ ConfigToPatch = Annotated[Path | None, Option(help="Give the change as a diff of
 @tune.command()
 def threshold(
     classifier: Annotated[
-        str | None, Option(help="Default: the one whose confidence takes most values.")
+        str | None, Option(help="Default: the one with the most distinct confidences.")
     ] = None,
-    max_error: Annotated[float, Option(help="The most error allowed among its answers.")] = 0.05,
+    max_error: options.MaxError = 0.05,
     config: ConfigToPatch = None,
-    axis: Axis = None,
-    since: Since = None,
-    until: Until = None,
-    store: StoreOption = None,
-    as_json: Json = False,
+    axis: options.Axis = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Certify the threshold at which a classifier answers most, at a stated error."""
-    with bench(store) as lab:
-        show(
-            lab.tune_threshold(
-                classifier, max_error, config=config, axis=axis, since=since, until=until
-            ),
-            as_json,
-        )
+    """Find the confidence threshold that keeps a classifier's errors under a limit."""
+    call("tune_threshold", locals())
 
 
 @tune.command()
 def cascade(
-    classifiers: Classifiers = None,
+    classifiers: options.Classifiers = None,
     accuracy: Annotated[float | None, Option(help="The accuracy to reach.")] = None,
     tolerance: Annotated[
-        float, Option(help="Or else: how far below the best classifier it may be.")
+        float, Option(help="Without --accuracy: the accuracy that may be lost.")
     ] = 0.01,
     minimise: Annotated[
         Literal["cost", "latency", "calls"] | None,
-        Option(help="Default: the first that is known for all."),
+        Option(help="Default: the first of these that is known for every classifier."),
     ] = None,
     config: ConfigToPatch = None,
-    axis: Axis = None,
-    since: Since = None,
-    until: Until = None,
-    store: StoreOption = None,
-    as_json: Json = False,
+    axis: options.Axis = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Find the order and thresholds that are accurate enough at least cost. It makes no calls."""
-    with bench(store) as lab:
-        result = lab.tune_cascade(
-            classifiers,
-            accuracy=accuracy,
-            tolerance=tolerance,
-            minimise=minimise,
-            config=config,
-            axis=axis,
-            since=since,
-            until=until,
-        )
-        show(result, as_json)
+    """Find the cheapest order and thresholds that are accurate enough.
+
+    It makes no calls.
+    """
+    call("tune_cascade", locals())
 
 
 @app.command()
 def replay(
-    config: ConfigOption,
+    config: options.Config,
     against: Annotated[
         Path | None, Option(help="The old config. Default: the routes on record.")
     ] = None,
-    since: Since = None,
-    until: Until = None,
+    since: options.Since = None,
+    until: options.Until = None,
     trust_names: Annotated[
         bool,
         Option("--trust-names", help="Reuse verdicts by classifier name, whatever their version."),
     ] = False,
     call: Annotated[bool, Option("--call", help="Pay for the verdicts that are missing.")] = False,
-    max_cost: MaxCost = None,
-    max_calls: MaxCalls = None,
-    store: StoreOption = None,
-    as_json: Json = False,
+    max_cost: options.MaxCost = None,
+    max_calls: options.MaxCalls = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Send stored traffic through a config, and show the routes that flip."""
-    with bench(store) as lab:
-        result = lab.replay(
-            config,
-            against,
-            since=since,
-            until=until,
-            trust_names=trust_names,
-            call=call,
-            max_cost=max_cost,
-            max_calls=max_calls,
-        )
-        show(result, as_json)
+    """Show which stored requests a new config would route differently."""
+    call("replay", locals())
+
+
+@tune.command()
+def routes(
+    config: Annotated[
+        Path | None, Option(help="The config whose rules and prices weigh the errors.")
+    ] = None,
+    classifiers: options.Classifiers = None,
+    miss_cost: Annotated[
+        float | None,
+        Option(
+            help="The penalty in USD for too weak a model. Default: 10 requests on the costliest route."
+        ),
+    ] = None,
+    gap: Annotated[
+        float | None, Option(help="The share of the strong model's lead to keep. Default: 0.5.")
+    ] = None,
+    max_strong: Annotated[
+        float | None,
+        Option(help="Instead of --gap: the largest share to send to the strong model."),
+    ] = None,
+    train: Annotated[
+        Path | None, Option(help="Train a local judge from the outcomes, into this folder.")
+    ] = None,
+    encoder: options.Encoder = "default",
+    axis: options.Axis = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Weigh errors by the routes that they change, or tune a weak-or-strong router."""
+    call("tune_routes", locals())
+
+
+@tune.command()
+def rubric(
+    config: Annotated[Path | None, Option(help="The router's config.")] = None,
+    classifier: Annotated[str | None, Option(help="An llm or a decisions classifier.")] = None,
+    variants: Annotated[
+        Path | None, Option(help="A YAML file of rubrics to try side by side.")
+    ] = None,
+    writer: Annotated[
+        str | None, Option(help="A model or alias of the config that rewrites descriptions.")
+    ] = None,
+    rounds: Annotated[int, Option(min=1, help="Rewrites to try.")] = 6,
+    sensitivity: Annotated[
+        bool, Option("--sensitivity", help="Also test a repeat, and the labels reversed.")
+    ] = False,
+    axis: options.Axis = None,
+    max_rows: Annotated[int, Option(min=5, help="Labels in each of the three splits.")] = 200,
+    max_cost: options.MaxCost = None,
+    max_calls: options.MaxCalls = None,
+    concurrency: Annotated[int, Option(min=1, help="How many calls to make at once.")] = 8,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show where a rubric fails, or try other wordings.
+
+    Only --variants, --writer and --sensitivity make paid calls.
+    """
+    if not (variants or writer or sensitivity):
+        call("boundaries", only(locals(), "classifier", "config", "axis"))
+    elif config is None or classifier is None:
+        raise DataError("Trying rubrics needs --config and --classifier.")
+    else:
+        call("tune_rubric", locals())
