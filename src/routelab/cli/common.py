@@ -71,7 +71,9 @@ def _root(
     """A workbench for the classifiers inside LLM routers."""
 
 
-def call(method: str, given: dict[str, Any], /, *arguments: Any, skip: Collection[str] = ()) -> Any:
+def call_workbench(
+    method: str, given: dict[str, Any], /, *arguments: Any, skip: Collection[str] = ()
+) -> Any:
     """Call a workbench method with a command's options, then print and return its result.
 
     `given` is the command's `locals()`. All but `store`, `as_json` and the names in `skip` are
@@ -87,7 +89,7 @@ def call(method: str, given: dict[str, Any], /, *arguments: Any, skip: Collectio
 
 
 def only(given: dict[str, Any], *names: str) -> dict[str, Any]:
-    """Pick the options for `call`, where a command stands for several methods."""
+    """Pick the options for `call_workbench`, where a command stands for several methods."""
     return {name: given[name] for name in ("store", "as_json", *names)}
 
 

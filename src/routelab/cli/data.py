@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from routelab.cli import options
-from routelab.cli.common import app, call, only
+from routelab.cli.common import app, call_workbench, only
 from routelab.core.errors import DataError
 
 
@@ -39,7 +39,9 @@ def import_(
 
     Importing the same file twice adds nothing.
     """
-    call("import_", locals() | {"columns": options.column_map(columns)}, files, skip=["files"])
+    call_workbench(
+        "import_", locals() | {"columns": options.column_map(columns)}, files, skip=["files"]
+    )
 
 
 @app.command()
@@ -55,7 +57,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write verdicts or labels to a file that import can read."""
-    call("export", locals() | {"include_text": not no_text}, skip=["no_text"])
+    call_workbench("export", locals() | {"include_text": not no_text}, skip=["no_text"])
 
 
 @app.command()
@@ -66,7 +68,7 @@ def status(
     as_json: options.Json = False,
 ) -> None:
     """Count what the store holds."""
-    call("overview", locals())
+    call_workbench("overview", locals())
 
 
 @app.command()
@@ -97,7 +99,7 @@ def run(
 
     Running it again repeats no paid call.
     """
-    call("run", locals())
+    call_workbench("run", locals())
 
 
 @app.command()
@@ -112,7 +114,7 @@ def forget(
 
     Verdicts and labels stay.
     """
-    call("forget", locals())
+    call_workbench("forget", locals())
 
 
 @app.command()
@@ -146,10 +148,12 @@ def label(
             "To label with the keyboard, open the labelling notebook in `routelab lab`."
         )
     if export is not None:
-        call("export_queue", only(given, "axis", "classifiers", "since", "until"), export, size)
+        call_workbench(
+            "export_queue", only(given, "axis", "classifiers", "since", "until"), export, size
+        )
     elif import_ is not None:
-        call("import_queue", only(given, "source", "new_labels", "encoding"), import_)
+        call_workbench("import_queue", only(given, "source", "new_labels", "encoding"), import_)
     elif rename is not None and "=" in rename:
-        call("rename_label", only(given, "axis"), *rename.split("=", 1))
+        call_workbench("rename_label", only(given, "axis"), *rename.split("=", 1))
     else:
         raise DataError(f'--rename is "{rename}". Write OLD=NEW.')

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from routelab.cli import options
-from routelab.cli.common import app, call, only
+from routelab.cli.common import app, call_workbench, only
 from routelab.core.matching import Mode
 
 
@@ -23,7 +23,7 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Find out which classifier is right most often."""
-    call("compare", locals())
+    call_workbench("compare", locals())
 
 
 @app.command()
@@ -37,7 +37,7 @@ def calibration(
     as_json: options.Json = False,
 ) -> None:
     """Find out whether each classifier's confidence can be trusted."""
-    call("calibration", locals())
+    call_workbench("calibration", locals())
 
 
 @app.command()
@@ -67,6 +67,6 @@ def audit(
 ) -> None:
     """Show what each classifier read, and which requests it missed."""
     if pattern:
-        call("try_patterns", only(locals(), "mode", "since", "until"), pattern)
+        call_workbench("try_patterns", only(locals(), "mode", "since", "until"), pattern)
     else:
-        call("audit", locals(), skip=["pattern", "mode"])
+        call_workbench("audit", locals(), skip=["pattern", "mode"])

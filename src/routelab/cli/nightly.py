@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from routelab.cli import options
-from routelab.cli.common import app, call, only
+from routelab.cli.common import app, call_workbench, only
 from routelab.core.locations import DEFAULT_STORE, STORE_VARIABLE, user_path
 
 Day = Annotated[
@@ -37,7 +37,7 @@ def nightly(
     if store is None and (named or not os.environ.get(STORE_VARIABLE)):
         named = named or DEFAULT_STORE
         store = named if "://" in named else str(job.parent / user_path(named))
-    outcome = call("nightly", only(locals(), "job", "day", "rebuild"))
+    outcome = call_workbench("nightly", only(locals(), "job", "day", "rebuild"))
     raise typer.Exit(outcome.exit_code)
 
 
@@ -50,7 +50,7 @@ def watch(
     as_json: options.Json = False,
 ) -> None:
     """Show what got worse on one day, without a job file."""
-    call("watch", locals())
+    call_workbench("watch", locals())
 
 
 @app.command()
@@ -60,4 +60,4 @@ def promote(
     as_json: options.Json = False,
 ) -> None:
     """Put a retrained model in service, and keep a copy of the old one."""
-    call("promote", locals())
+    call_workbench("promote", locals())

@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from routelab.cli import options
-from routelab.cli.common import SETTINGS, app, call
+from routelab.cli.common import SETTINGS, app, call_workbench
 
 policy_app = typer.Typer(**SETTINGS, help="Draft, approve or revert a task-to-model policy.")
 app.add_typer(policy_app, name="policy")
@@ -33,7 +33,7 @@ def propose(
     as_json: options.Json = False,
 ) -> None:
     """Save a draft, which routes nothing until it is approved."""
-    call("propose_policy", locals())
+    call_workbench("propose_policy", locals())
 
 
 @policy_app.command("show")
@@ -48,7 +48,7 @@ def show_policy(
     as_json: options.Json = False,
 ) -> None:
     """Show a policy, what recent traffic would cost under it, and all versions."""
-    call("show_policy", locals())
+    call_workbench("show_policy", locals())
 
 
 @policy_app.command()
@@ -60,7 +60,7 @@ def approve(
     as_json: options.Json = False,
 ) -> None:
     """Put a policy in force."""
-    call("approve_policy", locals())
+    call_workbench("approve_policy", locals())
 
 
 @policy_app.command()
@@ -72,4 +72,4 @@ def revert(
     as_json: options.Json = False,
 ) -> None:
     """Go back to the policy that was in force before, or to none."""
-    call("revert_policy", locals())
+    call_workbench("revert_policy", locals())

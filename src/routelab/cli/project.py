@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from routelab.cli import options
-from routelab.cli.common import app, call, print_json, print_prose
+from routelab.cli.common import app, call_workbench, print_json, print_prose
 from routelab.core.errors import DataError
 from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, user_path
 from routelab.core.starter import copy_notebooks, start_project
@@ -115,4 +115,4 @@ def report(
     as_json: options.Json = False,
 ) -> None:
     """Run the notebooks into one HTML page that opens offline."""
-    call("report", locals() | {"parameters": _parameters(parameters)})
+    call_workbench("report", locals() | {"parameters": _parameters(parameters)})

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from routelab.cli import options
-from routelab.cli.common import app, call
+from routelab.cli.common import app, call_workbench
 
 
 @app.command()
@@ -30,7 +30,7 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train, evaluate and save a local model."""
-    call("train", locals())
+    call_workbench("train", locals())
 
 
 @app.command()

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from routelab.cli import options
-from routelab.cli.common import SETTINGS, app, call, only
+from routelab.cli.common import SETTINGS, app, call_workbench, only
 from routelab.core.errors import DataError
 
 tune = typer.Typer(
@@ -32,7 +32,7 @@ def threshold(
     as_json: options.Json = False,
 ) -> None:
     """Find the confidence threshold that keeps a classifier's errors under a limit."""
-    call("tune_threshold", locals())
+    call_workbench("tune_threshold", locals())
 
 
 @tune.command()
@@ -57,7 +57,7 @@ def cascade(
 
     It makes no calls.
     """
-    call("tune_cascade", locals())
+    call_workbench("tune_cascade", locals())
 
 
 @app.command()
@@ -79,7 +79,7 @@ def replay(
     as_json: options.Json = False,
 ) -> None:
     """Show which stored requests a new config would route differently."""
-    call("replay", locals())
+    call_workbench("replay", locals())
 
 
 @tune.command()
@@ -112,7 +112,7 @@ def routes(
     as_json: options.Json = False,
 ) -> None:
     """Weigh errors by the routes that they change, or tune a weak-or-strong router."""
-    call("tune_routes", locals())
+    call_workbench("tune_routes", locals())
 
 
 @tune.command()
@@ -142,8 +142,8 @@ def rubric(
     Only --variants, --writer and --sensitivity make paid calls.
     """
     if not (variants or writer or sensitivity):
-        call("boundaries", only(locals(), "classifier", "config", "axis"))
+        call_workbench("boundaries", only(locals(), "classifier", "config", "axis"))
     elif config is None or classifier is None:
         raise DataError("Trying rubrics needs --config and --classifier.")
     else:
-        call("tune_rubric", locals())
+        call_workbench("tune_rubric", locals())
