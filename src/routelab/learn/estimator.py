@@ -24,10 +24,24 @@ from routelab.learn.training import AxisData, train_model
 class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Classifies texts by their words, and asks a sentence encoder when those leave it unsure.
 
-    `fit` uses every row and `predict` never declines. `classify` declines below a
-    cross-validated threshold that aims at `max_error`; `routelab train` certifies one.
+    It is a scikit-learn classifier: `fit` uses every text, and `predict` always answers.
 
-    `encoder` is a Hugging Face name, a folder, or None for a model that downloads nothing.
+    Parameters
+    ----------
+    encoder : str, path or None
+        A Hugging Face name or a folder. With None, nothing is downloaded.
+    max_error : float
+        The error rate that `classify` aims at, by declining when its confidence is low. The
+        threshold is cross-validated. Use `Workbench.train` for a certified one.
+    random_state : int, RandomState or None
+        Seeds the cross-validation. None is the same as 0.
+
+    Examples
+    --------
+    >>> texts = [f"{words} {n}" for n in range(20) for words in ("fix this bug", "write a poem")]
+    >>> model = routelab.LocalClassifier(encoder=None).fit(texts, ["code", "writing"] * 20)
+    >>> model.predict(["please fix the bug"]).tolist()
+    ['code']
     """
 
     def __init__(
@@ -42,7 +56,15 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Iterable[str], y: Any, groups: Iterable[Hashable] | None = None) -> Self:
-        """Rows that share a value of `groups`, such as a session, are validated together."""
+        """Train on texts and their labels.
+
+        Parameters
+        ----------
+        X, y : list, array or Series
+            The texts, and the label of each.
+        groups : list, optional
+            A key for each text, such as its session. Cross-validation never splits a group.
+        """
         if not isinstance(self.max_error, Real):
             raise DataError(f"max_error is {self.max_error!r}. Give a number, such as 0.05.")
         if not isinstance(self.encoder, str | os.PathLike | Encoder | None):
@@ -66,6 +88,13 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._adopt(training.model, DEFAULT_AXIS, labels.dtype)
 
     def predict_proba(self, X: Iterable[str]) -> Floats:
+        """Return each text's probability of each label, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : list of str
+            The texts.
+        """
         check_is_fitted(self)
         answers = self.model_.classify_batch(_as_texts(X), [self.axis_])[self.axis_]
         labels = self.classes_.tolist()
@@ -73,27 +102,64 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.array(shares, dtype=float).reshape(len(answers), len(labels))
 
     def predict(self, X: Iterable[str]) -> NDArray[Any]:
+        """Return the most probable label of each text.
+
+        Parameters
+        ----------
+        X : list of str
+            The texts.
+        """
         best = self.predict_proba(X).argmax(axis=1)
         labels: NDArray[Any] = self.classes_[best]
         return labels
 
     def classify(self, text: str) -> Prediction:
-        """One text, without scikit-learn's checks on the way."""
+        """Classify one text quickly, and decline if the confidence is below the threshold.
+
+        Parameters
+        ----------
+        text : str
+            The text.
+        """
         if not hasattr(self, "model_"):
             check_is_fitted(self)
         return self.model_.classify(text, self.axis_)
 
     def explain(self, text: str, top: int = 8) -> list[tuple[str, float]]:
+        """Return the terms that count most towards the answer, each with its weight.
+
+        Parameters
+        ----------
+        text : str
+            The text.
+        top : int
+            How many terms to return.
+        """
         check_is_fitted(self)
         return self.model_.explain(text, self.axis_, top)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as a folder that a `local` classifier can use.
+
+        Parameters
+        ----------
+        path : str or path
+            The folder.
+        """
         check_is_fitted(self)
         self.model_.save(path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], axis: str | None = None) -> Self:
-        """Loads any model folder. One with several axes needs `axis`, unless it has "domain"."""
+        """Load a model that `save` or `Workbench.train` wrote.
+
+        Parameters
+        ----------
+        path : str or path
+            The folder.
+        axis : str, optional
+            Needed only if the model has several axes and none is "domain".
+        """
         model = LocalModel.load(path)
         if axis is None:
             axis = next(iter(model.axes)) if len(model.axes) == 1 else DEFAULT_AXIS
@@ -121,7 +187,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def _seed(random_state: Any) -> int:
-    """None is the default seed, so that the same rows always give the same model."""
+    """None is the default seed, so that the same texts always give the same model."""
     if random_state is None:
         return 0
     if isinstance(random_state, int | np.integer) and random_state >= 0:
