@@ -157,10 +157,10 @@ def test_an_unknown_cap_is_null_and_a_sample_says_so(lab, tmp_path):
     lab.import_(write_rows(tmp_path / "rows.jsonl", rows))
     facts = cli("audit", "--max-items", 4, "--store", lab.store.name, "--json").json
     assert facts["classifiers"][0]["question_cut_off"] is None
-    assert "Texts were read for a random 4 of 9 items." in facts["notes"]
+    assert "Texts were read for a random 4 of 9 requests." in facts["notes"]
     assert lab.audit().cut_off.empty
 
 
 def test_a_window_with_no_items(lab, config):
     audit = lab.audit(config, until="2001-01-01")
-    assert "No item has a whole text" in audit.conclusion() and audit._repr_html_()
+    assert "No request has a whole text" in audit.conclusion() and audit._repr_html_()

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from routelab.core.preparation import Preparation
-from routelab.lab.audit.boilerplate import find_boilerplate
+from routelab.learn.boilerplate import find_blocks
 
 REMINDER = "The task list is empty. Do not mention this reminder to the user, who knows of it."
 PREAMBLE = (
@@ -21,7 +21,7 @@ def questions(number, seed=0):
 
 
 def blocks(texts):
-    return [it.block for it in find_boilerplate(texts)]
+    return [it.block for it in find_blocks(texts)]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -35,7 +35,7 @@ def test_stripping_what_is_found_leaves_exactly_the_questions(seed):
         + f"\n\n{FOOTER}" * (rng.random() < 0.05)
         for number, question in enumerate(asked)
     ]
-    found = find_boilerplate(texts)
+    found = find_blocks(texts)
     assert {it.block: it.texts for it in found} == {
         ("tag", "reminder"): sum(REMINDER in it for it in texts),
         ("text", PREAMBLE): sum(PREAMBLE in it for it in texts),
@@ -73,7 +73,7 @@ def test_degenerate_text_around_a_block_does_not_hide_it(unit):
 
 def test_prompts_that_people_wrote_hold_next_to_none(shared):
     texts = pd.read_csv(shared / "data/dolly-15k/test.csv.gz")["text"]
-    assert sum(it.texts for it in find_boilerplate(texts)) < 0.005 * len(texts)
+    assert sum(it.texts for it in find_blocks(texts)) < 0.005 * len(texts)
 
 
 def test_templated_tickets_hold_none(shared):

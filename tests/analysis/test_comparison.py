@@ -34,8 +34,10 @@ def test_a_lucky_gated_classifier_does_not_lead_and_pairs_use_shared_items(lab):
     store_rows(lab, rows_of("x" * 20, rules=["x"] * 2 + [None] * 18, llm=["x"] * 18 + ["y"] * 2))
     result = lab.compare()
     assert result.pairs[["n", "difference"]].to_numpy().tolist() == [[2, 0]]
-    assert result.conclusion().startswith("On domain, llm is right on 90.0%")
-    assert any("rules speaks for 2 of 20" in note for note in result.notes)
+    assert result.conclusion().startswith(
+        "There is no clear winner on `domain`. `llm` is right on 90.0%"
+    )
+    assert any("`rules` saw 2 of 20" in note for note in result.notes)
 
 
 def test_without_labels_there_is_only_agreement(lab):
@@ -85,7 +87,7 @@ def test_verdicts_on_training_texts_are_left_out(lab):
     assert {name: (it["n"], it["accuracy"]) for name, it in by_name(result).items()} == {
         "a": (2, 0.5)
     }
-    assert result.notes[0].startswith("1 verdict of a is left out")
+    assert result.notes[0].startswith("Left out: 1 verdict of `a`")
 
 
 def test_escape_names_are_one_label(lab):
@@ -139,12 +141,10 @@ def test_a_constant_confidence_carries_no_information(lab):
     said = [{"verdict": it, "confidence": 1.0} for it in "xxy"]
     store_rows(lab, rows_of("xxxx", a=[*said, FAILED], b="xxxx"))
     result = lab.calibration()
-    assert (
-        "a always reports 1 (n = 3), so its confidence carries no information"
-        in result.conclusion()
-    )
+    assert "`a` always reports 1, so its confidence carries no information" in result.conclusion()
+    assert by_name(result)["a"]["n"] == 3
     assert by_name(result)["a"]["auroc"] is None
-    assert "No labelled verdict of b has a confidence." in result.notes
+    assert "No labelled verdict of `b` has a confidence." in result.notes
 
 
 class TestSampledVerdicts:

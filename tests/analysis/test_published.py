@@ -38,7 +38,8 @@ def test_clinc(lab, shared):
         for a, b in result.pairs[["a", "b"]].to_numpy()
     ]
     assert result.pairs["p_value"].tolist() == pytest.approx(multipletests(raw, method="holm")[1])
-    assert "gpt-5.6-terra is better than jev by 4.5 points (1.3 to 7.6" in result.conclusion()
+    assert "`gpt-5.6-terra` is better than `jev` by 4.5 points" in result.conclusion()
+    assert "4.5 (1.3 to 7.6)" in repr(result)
 
 
 def test_support_tickets(lab, shared):

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from routelab.core.times import Moment
-from routelab.store import queries
 from routelab.workbench.base import Base, Names, as_list, window
 
 if TYPE_CHECKING:
@@ -21,16 +20,26 @@ class EvaluatingMethods(Base):
         until: Moment | None = None,
         by: str | None = None,
     ) -> "Comparison":
-        """Accuracy and paired differences. A classifier is `NAME` or `NAME@VERSION`."""
-        from routelab.lab.compare.comparison import VERDICT_COLUMNS, Comparison
-        from routelab.lab.evidence.evidence import load_evidence
+        """Find out which classifier is right most often.
 
-        named = as_list(classifiers)
-        with self.store.read() as connection:
-            evidence = load_evidence(connection, axis, window(since, until), named, VERDICT_COLUMNS)
-            versions = queries.classifiers(connection)["version"].to_dict()
-            models = queries.model_versions(connection)
-        return Comparison(evidence, self._texts, versions, models, bool(named), by)  # type: ignore[arg-type]
+        Parameters
+        ----------
+        classifiers : str or list of str, optional
+            Names, or `NAME@VERSION`. By default, all that judged the axis.
+        axis : str, optional
+            The question, such as "domain". Needed only if the store has several.
+        since, until : str or datetime, optional
+            An age such as "7d", or a time.
+        by : {"time", "label", "length", "version"}, optional
+            Also break accuracy down this way.
+
+        Examples
+        --------
+        >>> best = lab.compare(axis="domain").frame.iloc[0]
+        """
+        from routelab.lab.compare.comparison import compare
+
+        return compare(self._texts, axis, window(since, until), as_list(classifiers), by)
 
     def calibration(
         self,
@@ -41,16 +50,20 @@ class EvaluatingMethods(Base):
         since: Moment | None = None,
         until: Moment | None = None,
     ) -> "Calibration":
-        """Whether confidences mean what they say, and whether they tell right from wrong."""
-        from routelab.lab.calibration.calibration import Calibration
-        from routelab.lab.evidence.confidence import VERDICT_COLUMNS, load_confidences
-        from routelab.lab.evidence.evidence import load_evidence
+        """Find out whether a classifier's confidence can be taken at face value.
 
-        with self.store.read() as connection:
-            span, named = window(since, until), as_list(classifiers)
-            evidence = load_evidence(connection, axis, span, named, VERDICT_COLUMNS)
-            sureness = {
-                name: load_confidences(connection, evidence, judged)
-                for name, judged in evidence.classifiers.items()
-            }
-        return Calibration(evidence, sureness, bins)
+        Parameters
+        ----------
+        classifiers, axis, since, until : optional
+            Which verdicts to use, as in `compare`.
+        bins : int, default 10
+            The number of equal ranges into which confidences are sorted.
+
+        Examples
+        --------
+        >>> errors = lab.calibration(axis="domain").frame[["classifier", "ece"]]
+        """
+        from routelab.lab.calibration.calibration import measure_calibration
+
+        span = window(since, until)
+        return measure_calibration(self.store, axis, span, as_list(classifiers), bins)

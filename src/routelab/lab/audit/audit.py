@@ -1,243 +1,170 @@
 """What did each classifier really read, and what did it never see?"""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from shlex import join
 
 import numpy as np
 import pandas as pd
 
+from routelab.classifiers.stack import ClassifierStack
 from routelab.config.editing import to_yaml
 from routelab.core import wording as say
+from routelab.core.errors import DataError
+from routelab.core.interface import option
+from routelab.core.locations import StrPath
 from routelab.core.preparation import Preparation
-from routelab.lab.audit.boilerplate import Boilerplate, as_option
+from routelab.core.progress import Progress
+from routelab.core.sync import run_sync
 from routelab.lab.audit.inputs import readings
 from routelab.lab.audit.outages import outages
-from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
+from routelab.lab.audit.result import Audit
+from routelab.lab.audit.stripping import Stripping, as_option, try_stripping
+from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.evidence.texts import Texts
-from routelab.lab.results.result import Result
+from routelab.lab.results.tables import Row
+from routelab.lab.running.runner import Run, RunOptions
+from routelab.lab.running.trial import Allowance, trial
+from routelab.learn.boilerplate import RepeatedBlock, find_blocks, stripper
 from routelab.learn.related import find_groups
-from routelab.store.runs import StoredItem
+from routelab.store import queries
+from routelab.store.runs import StoredItem, sample_items
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_MOST_NAMED = 5
 _EXCERPT_CHARS = 250
 
 
-class Audit(Result):
-    """`frame` has a row for each classifier. Counts about text are of the items that were read."""
+def audit(
+    texts: Texts,
+    config: StrPath | None,
+    axis: str | None,
+    window: queries.Window,
+    max_items: int,
+    sample: int,
+    allowance: Allowance,
+    progress: Progress,
+) -> Audit:
+    for argument, given in (("max_items", max_items), ("sample", sample)):
+        if given < 1:
+            raise DataError(f"{option(argument)} is {given}. Give 1 or more.")
+    stack = None if config is None else ClassifierStack.from_config(config)
+    with texts.store.read() as connection:
+        evidence = load_evidence(connection, axis, window)
+        items = sample_items(connection, window, max_items)
+        stored = dict(queries.definitions(connection))
+    found = find_blocks(item.request.text for item in items)
+    if stack is None:
+        return _inspect(evidence, items, found, stored, texts)
+    # What was stored with the verdicts outranks today's config.
+    configured = stack.definitions(stack.classifiers.values())
+    definitions = {name: definition for (name, _, _), definition in configured.items()} | stored
+    result = _inspect(evidence, items, found, definitions, texts)
 
-    def __init__(
-        self,
-        evidence: Evidence,
-        items: Sequence[StoredItem],
-        found: Sequence[Boilerplate],
-        definitions: Mapping[str, dict[str, Any]],
-        texts: Texts,
-    ) -> None:
-        self._evidence, self._found, self._texts = evidence, found, texts
-        self.title = f"What classifiers read on {evidence.axis.name}"
-        self._bare = Preparation(strip=tuple(it.block for it in found))
-        self._counts = self._count([item.request.text for item in items])
-        self._cut_off: set[int] = set()
-        self._rows, self._outages = [], []
-        ids, requests = np.array([it.id for it in items], np.int64), [it.request for it in items]
-        read = cache(lambda prepare: readings(requests, prepare, self._bare.strip).set_index(ids))
-        for judged in evidence.classifiers.values():
-            definition = definitions.get(judged.name, {})
-            prepare = Preparation.from_json(definition.get("preparation", {}))
-            inputs = read(prepare)[np.isin(ids, evidence.item_ids[judged.at])]
-            self._cut_off.update(inputs.index[inputs["question_cut_off"].astype(bool)])
-            self._rows.append(self._row(judged, inputs, prepare, "preparation" in definition))
-            self._outages += outages(evidence, judged, definition.get("fallback"))
-        self.stripping = pd.DataFrame()
-        """With a config: what stripping the boilerplate would change, for each classifier."""
-        self.patch = ""
-        """With a config: that change, for `patch -p0`."""
-        self.gaps = pd.DataFrame()
-        """With a config: the price of asking each classifier about a sample of what it missed."""
-        self.notes: list[str] = self._notes()
+    gaps = []
+    for name, judged in evidence.classifiers.items():
+        if name in stack.classifiers and len(judged.at) < len(evidence.items):
+            options = RunOptions([name], window, sample=sample, dry_run=True)
+            plan = run_sync(Run(texts.store, stack, options, progress).execute)
+            if plan.items:
+                words = ["--config", str(stack.config.path), "--classifier", name, "--sample"]
+                size = {"classifier": name, "items": plan.items, "calls": plan.planned_calls}
+                price = {"usd": None if plan.unpriced else plan.estimate}
+                gaps.append(
+                    size | price | {"command": join(["routelab", "run", *words, str(sample)])}
+                )
+    result = replace(result, gaps=pd.DataFrame(gaps, dtype=object))
+    if not (blocks := stripper(found).strip):
+        return result
+    if allowance.max_calls is None and allowance.max_cost is None:
+        allowance = replace(allowance, max_calls=0)
 
-    def _row(
-        self,
-        judged: ClassifierVerdicts,
-        inputs: pd.DataFrame,
-        prepare: Preparation,
-        cap_known: bool,
-    ) -> dict[str, Any]:
+    async def strip() -> Stripping:
+        async with trial(texts.store, allowance, progress) as asking:
+            return await try_stripping(asking, stack, evidence.axis.name, blocks, items)
+
+    frame, patch, notes = run_sync(strip)
+    notes = [*result.notes, *notes]
+    return replace(result, stripping=frame, patch=patch if texts.shown else "", notes=notes)
+
+
+def _inspect(
+    evidence: Evidence,
+    items: Sequence[StoredItem],
+    found: Sequence[RepeatedBlock],
+    definitions: Mapping[str, Row],
+    texts: Texts,
+) -> Audit:
+    """The part of an audit that needs no config and makes no call."""
+    ids, requests = (
+        np.array([item.id for item in items], np.int64),
+        [item.request for item in items],
+    )
+    bare = stripper(found)
+    read = cache(lambda prepare: readings(requests, prepare, bare).set_index(ids))
+    rows, failures, cut_off = [], [], set[int]()
+    for judged in evidence.classifiers.values():
+        definition = definitions.get(judged.name, {})
+        prepare = Preparation.from_json(definition.get("preparation", {}))
+        inputs = read(prepare)[np.isin(ids, evidence.item_ids[judged.at])]
+        cut_off.update(inputs.index[inputs["question_cut_off"].astype(bool)])
+        failures += outages(evidence, judged, definition.get("fallback"))
         total = {name: int(inputs[name].sum()) for name in inputs}
-        return {
-            "classifier": judged.name,
-            "seen": len(judged.at),
-            "never_seen": len(self._evidence.items) - len(judged.at),
-            "gated": judged.gated,
-            "read": len(inputs),
-            "max_input_chars": prepare.max_input_chars,
-            "with_boilerplate": total["with_boilerplate"],
-            "boilerplate_share": 1 - total["own_chars"] / total["chars"]
-            if total["chars"]
-            else None,
-            "capped": total["capped"] if cap_known else None,
-            "question_cut_off": total["question_cut_off"] if cap_known else None,
-            "empty": total["empty"],
-        }
-
-    def _notes(self) -> list[str]:
-        n, names = self._counts, self._evidence.classifiers
-        coverage = tuple(f"{name} {verb} " for name in names for verb in ("saw", "speaks for"))
-        notes = [it for it in self._evidence.notes if it.startswith(coverage)]
-        if unknown := [row["classifier"] for row in self._rows if row["capped"] is None]:
-            notes.append(
-                f"The input cap of {say.listing(unknown)} is not known. --config gives it."
-            )
-        if partial := n["no_text"] + n["preview_only"]:
-            notes.append(f"Items with no text or only a preview, which were not read: {partial:,}.")
-        if n["read"] < (whole := n["items"] - partial):
-            notes.append(f"Texts were read for a random {n['read']:,} of {whole:,} items.")
-        return notes
-
-    def _count(self, texts: Sequence[str]) -> dict[str, int]:
-        items = self._evidence.items
-        stripped = list(map(self._bare, texts))
-        own = [_excerpt(text) for text in stripped if text.strip()]
-        empty = sum(not text.strip() for text in texts)
-        return {
-            "items": len(items),
-            "read": len(texts),
-            "no_text": int((items["text_id"] == 0).sum()),
-            "preview_only": int((items["cut"] & (items["text_id"] != 0)).sum()),
-            "empty": empty,
-            "with_boilerplate": sum(a != b for a, b in zip(stripped, texts, strict=True)),
-            "only_boilerplate": len(texts) - len(own) - empty,
-            "near_duplicates": len(own) - len(np.unique(find_groups(own))) if own else 0,
-        }
-
-    @property
-    def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self._rows)
-
-    @property
-    def boilerplate(self) -> pd.DataFrame:
-        """Each repeated block, with the number of distinct texts that hold it."""
-        rows = [
-            (it.block[0], self._texts.quote(it.block[1]), it.texts, round(it.mean_chars))
-            for it in self._found
-        ]
-        return pd.DataFrame(rows, columns=["kind", "block", "texts", "characters"])
-
-    @property
-    def outages(self) -> pd.DataFrame:
-        return pd.DataFrame(self._outages)
-
-    @property
-    def cut_off(self) -> pd.DataFrame:
-        """The items whose question a classifier's cap left out, with that question."""
-        table = self._texts.of(np.array(sorted(self._cut_off), dtype=np.int64))
-        if self._texts.shown:
-            table["text"] = list(map(self._bare, table["text"]))
-        return table
-
-    @property
-    def snippet(self) -> str:
-        if not self._found or not self._texts.shown:
-            return ""
-        advice = "# In a classifier's `config:`. Keep only what says nothing about the request."
-        return self.patch or f"{advice}\n{to_yaml({'strip': as_option(self._bare.strip)})}"
-
-    def _conclude(self) -> str:
-        n = self._counts
-        if not n["read"]:
-            sentences = ["No item has a whole text, so what classifiers read cannot be checked."]
-        elif self._found:
-            sentences = [
-                f"{n['with_boilerplate']:,} of {n['read']:,} prompts hold boilerplate "
-                f"({say.count(len(self._found), 'repeated block')})."
-            ]
-        else:
-            sentences = [f"No boilerplate was found in {say.count(n['read'], 'prompt')}."]
-        if cut := [row for row in self._rows if row["question_cut_off"]]:
-            worst = max(cut, key=lambda row: row["question_cut_off"])
-            sentences.append(
-                f"The cap of {worst['classifier']} cut off the question in "
-                f"{worst['question_cut_off']:,} of the {worst['read']:,} that it read."
-            )
-        if n["empty"]:
-            sentences.append(f"{say.count(n['empty'], 'prompt is', 'prompts are')} empty.")
-        if n["near_duplicates"]:
-            repeat = say.count(n["near_duplicates"], "prompt repeats", "prompts repeat")
-            sentences.append(f"{repeat} another, or nearly so.")
-        if self._outages:
-            failed = sum(it["failed"] for it in self._outages)
-            sentences.append(
-                f"{failed:,} calls failed in {say.count(len(self._outages), 'stretch', 'stretches')}."
-            )
-        partial = [row for row in self._rows if row["never_seen"] > 0.01 * n["items"]]
-        sentences += [
-            f"{row['classifier']} never saw {say.percent(row['never_seen'] / n['items'])} of the traffic."
-            for row in partial[:_MOST_NAMED]
-        ]
-        return " ".join(sentences)
-
-    def _data(self) -> dict[str, Any]:
-        return {
-            "axis": self._evidence.axis.name,
-            **self._counts,
-            "boilerplate": self.boilerplate,
-            "classifiers": self._rows,
-            "outages": self._outages,
-            "stripping": self.stripping,
-            "patch": self.patch,
-            "gaps": self.gaps,
-        }
-
-    def tables(self) -> dict[str, pd.DataFrame]:
-        reading = pd.DataFrame(
+        chars, cap_known = total["chars"], "preparation" in definition
+        rows.append(
             {
-                "classifier": row["classifier"],
-                "saw": row["seen"],
-                "never saw": row["never_seen"],
-                "cap": say.decimal(row["max_input_chars"], 0),
-                "capped": say.decimal(row["capped"], 0),
-                "question cut off": say.decimal(row["question_cut_off"], 0),
-                "boilerplate in its input": say.percent(row["boilerplate_share"]),
-                "empty": row["empty"],
+                "classifier": judged.name,
+                "seen": len(judged.at),
+                "never_seen": len(evidence.items) - len(judged.at),
+                "gated": judged.gated,
+                "read": len(inputs),
+                "max_input_chars": prepare.max_input_chars,
+                "with_boilerplate": total["with_boilerplate"],
+                "boilerplate_share": 1 - total["own_chars"] / chars if chars else None,
+                "capped": total["capped"] if cap_known else None,
+                "question_cut_off": total["question_cut_off"] if cap_known else None,
+                "empty": total["empty"],
             }
-            for row in self._rows
         )
-        blocks = self.boilerplate
-        return {
-            "What each classifier read": reading,
-            "Boilerplate": blocks.assign(block=[say.shorten(it, 60) for it in blocks["block"]]),
-            "If the boilerplate were stripped": self.stripping.rename(columns=_in_words),
-            "To fill each gap on a random sample": self.gaps.rename(columns=_in_words),
-            "Stretches of failed calls": self.outages,
-        }
+    counts = _count(evidence.items, [request.text for request in requests], bare)
+    axis, strip_option = evidence.axis.name, to_yaml({"strip": as_option(bare.strip)})
+    title, notes = f"What classifiers read on {axis}", _notes(evidence, counts, rows)
+    stretches = pd.DataFrame(failures)
+    return Audit(axis, counts, rows, found, cut_off, texts, strip_option, stretches, title, notes)
 
-    @property
-    def _figure_rows(self) -> int:
-        return 6
 
-    def _draw(self, ax: "Axes") -> None:
-        from routelab.lab.results import figures as draw
-
-        names = ("with_boilerplate", "only_boilerplate", "near_duplicates", "empty")
-        counts = {name.replace("_", " "): self._counts[name] for name in names}
-        counts["question cut off"] = len(self._cut_off)
-        ranked = sorted(counts, key=lambda name: -counts[name])
-        draw.bars(ax, ranked, [counts[name] for name in ranked])
-        draw.label(
-            ax, f"Inputs that can mislead a classifier (n = {self._counts['read']:,})", "Prompts"
+def _notes(evidence: Evidence, counts: Mapping[str, int], rows: Sequence[Row]) -> list[str]:
+    notes = [judged.coverage for judged in evidence.classifiers.values() if judged.coverage]
+    if unknown := [say.name(row["classifier"]) for row in rows if row["capped"] is None]:
+        notes.append(
+            f"The input cap of {say.listing(unknown)} is unknown. Give {option('config')}."
         )
+    if repeats := counts["near_duplicates"]:
+        notes.append(f"Prompts that repeat another, or nearly so: {repeats:,}.")
+    if unread := counts["no_text"] + counts["preview_only"]:
+        notes.append(f"Requests with no text or only a preview, which were not read: {unread:,}.")
+    if counts["read"] < (readable := counts["items"] - unread):
+        notes.append(f"Texts were read for a random {counts['read']:,} of {readable:,} requests.")
+    return notes
+
+
+def _count(items: pd.DataFrame, texts: Sequence[str], bare: Preparation) -> dict[str, int]:
+    stripped = list(map(bare, texts))
+    own = [_excerpt(text) for text in stripped if text.strip()]
+    empty = sum(not text.strip() for text in texts)
+    return {
+        "items": len(items),
+        "read": len(texts),
+        "no_text": int((items["text_id"] == 0).sum()),
+        "preview_only": int((items["cut"] & (items["text_id"] != 0)).sum()),
+        "empty": empty,
+        "with_boilerplate": sum(a != b for a, b in zip(stripped, texts, strict=True)),
+        "only_boilerplate": len(texts) - len(own) - empty,
+        "near_duplicates": len(own) - len(np.unique(find_groups(own))) if own else 0,
+    }
 
 
 def _excerpt(text: str) -> str:
-    """The start, middle and end tell a repeat, at a fraction of the cost of the whole."""
+    """The start, middle and end are enough to spot a repeat, and far cheaper than the whole."""
     if (spare := len(text) - _EXCERPT_CHARS) <= 2 * _EXCERPT_CHARS:
         return text
     return "\n".join(text[at : at + _EXCERPT_CHARS] for at in (0, spare // 2, spare))
-
-
-def _in_words(column: str) -> str:
-    return column.replace("_", " ")

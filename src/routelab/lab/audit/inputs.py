@@ -2,19 +2,19 @@
 
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import pandas as pd
 
-from routelab.core.preparation import Block, Preparation
+from routelab.core.preparation import Preparation
 from routelab.core.request import Request
 
 _CLOSING_CHARS = 200
 _QUESTION_MARKS = "?？؟"
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(NamedTuple):
     chars: int
     own_chars: int
     with_boilerplate: bool
@@ -23,20 +23,18 @@ class Reading:
     empty: bool
 
 
-def readings(
-    requests: Sequence[Request], prepare: Preparation, boilerplate: tuple[Block, ...]
-) -> pd.DataFrame:
-    """A row for each request, with the fields of a `Reading`."""
-    uncapped, bare = replace(prepare, max_input_chars=None), Preparation(strip=boilerplate)
-    rows = [_reading(uncapped.read(it), prepare.max_input_chars, bare) for it in requests]
-    return pd.DataFrame({name: [getattr(it, name) for it in rows] for name in Reading.__slots__})
+def readings(requests: Sequence[Request], prepare: Preparation, bare: Preparation) -> pd.DataFrame:
+    """A `Reading` of each request as `prepare` presents it. `bare` strips the boilerplate."""
+    uncapped, cap = replace(prepare, max_input_chars=None), prepare.max_input_chars
+    rows = [_reading(uncapped.read(request), cap, bare) for request in requests]
+    return pd.DataFrame(rows, columns=Reading._fields)
 
 
 def _reading(whole: str, cap: int | None, bare: Preparation) -> Reading:
     read, own = whole[:cap], bare(whole)
     capped, with_boilerplate = len(read) < len(whole), len(own) < len(whole)
     if capped and with_boilerplate:
-        # A block that the cap cuts in two is not stripped, and there the two texts part.
+        # A block that the cap cuts in two is not stripped, so count up to where the texts differ.
         start = bare(read).strip()
         own_chars = bisect(
             range(len(start)), False, key=lambda n: not own.startswith(start[: n + 1])

@@ -1,8 +1,8 @@
 """What stripping boilerplate from their input would do to a config's classifiers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,16 +10,16 @@ import pandas as pd
 from routelab.classifiers.base import Classifier
 from routelab.classifiers.remote import Remote
 from routelab.classifiers.stack import ClassifierStack
-from routelab.classifiers.types import build_classifier
+from routelab.classifiers.types import build_classifier, traits_of
 from routelab.config.classifiers import Strip
 from routelab.config.document import read_text
-from routelab.config.editing import diff, set_value
+from routelab.config.editing import Verbatim, diff, set_value
 from routelab.config.loader import Config
+from routelab.core import wording as say
 from routelab.core.errors import ConfigError
+from routelab.core.interface import command
 from routelab.core.preparation import Block
 from routelab.core.verdict import Outcome, Verdict
-from routelab.core.wording import listing
-from routelab.lab.audit.boilerplate import as_option
 from routelab.lab.running.inputs import as_classified
 from routelab.lab.running.trial import Trial
 from routelab.store.runs import StoredItem, in_random_order
@@ -27,8 +27,7 @@ from routelab.store.runs import StoredItem, in_random_order
 _FIRST_BATCH = 2
 
 
-@dataclass(frozen=True, eq=False)
-class Stripping:
+class Stripping(NamedTuple):
     frame: pd.DataFrame
     """A row for each classifier on the axis that does not strip all the blocks yet."""
     patch: str
@@ -40,14 +39,16 @@ class _Change:
     old: Classifier
     new: Classifier
     items: list[StoredItem]
-    """Those on which the two read different texts."""
+    """The requests on which the two versions read different texts."""
     compared: int = 0
     differing: int = 0
 
     async def compare(self, trial: Trial, axis: str, batch: slice) -> None:
         if items := self.items[batch]:
             before = await trial.ask(self.old, items)
-            known = [(it, old) for it, old in zip(items, before, strict=True) if _answer(old, axis)]
+            known = [
+                (item, old) for item, old in zip(items, before, strict=True) if _answer(old, axis)
+            ]
             after = await trial.ask(self.new, [item for item, _ in known])
             for (_, old), new in zip(known, after, strict=True):
                 if answer := _answer(new, axis):
@@ -57,7 +58,7 @@ class _Change:
     def row(self) -> dict[str, Any]:
         costs = []
         if isinstance(new := self.new, Remote):
-            texts = {new.read(it.request) for it in self.items}
+            texts = {new.read(item.request) for item in self.items}
             costs = [new.estimate_cost(text) for text in texts if text]
         return {
             "classifier": self.old.name,
@@ -80,15 +81,14 @@ async def try_stripping(
     # In random order, so that a cap on calls leaves a fair sample.
     guarded = [by_id[id_] for id_ in in_random_order(np.fromiter(by_id, np.int64)).tolist()]
     for old in stack.classifiers.values():
-        # A local model reads as it was trained to, and a judge of escalation reads replies.
-        if axis not in old.axes or old.type in ("local", "escalation_judge"):
+        if axis not in old.axes or not traits_of(old.type).can_strip:
             continue
         if (new := _also_stripping(config, old, blocks)).prepare != old.prepare:
-            changed = [it for it in guarded if old.read(it.request) != new.read(it.request)]
+            changed = [item for item in guarded if old.read(item.request) != new.read(item.request)]
             changes.append(_Change(old, new, changed))
-    # Taking turns in growing batches, each classifier gets a share of the calls, and in pairs.
+    # Classifiers take turns in growing batches, so that each gets a share of a capped budget.
     start, size = 0, _FIRST_BATCH
-    while any(start < len(it.items) for it in changes):
+    while any(start < len(change.items) for change in changes):
         for change in changes:
             await change.compare(trial, axis, slice(start, start + size))
         start += size
@@ -97,15 +97,21 @@ async def try_stripping(
     patch, notes = _patch(config, changes)
     if trial.stopped:
         notes.append(f"Not every changed input was compared, because {trial.stopped}.")
-    if tuned := [
-        it.old.name for it in changes if any(t.version for t in it.old.thresholds.values())
-    ]:
-        notes.append(f"After stripping, the threshold of {listing(tuned)} must be tuned again.")
-    return Stripping(pd.DataFrame([it.row() for it in changes], dtype=object), patch, notes)
+    before = [change.old for change in changes]
+    if tuned := [old.name for old in before if any(t.version for t in old.thresholds.values())]:
+        notes.append(
+            f"After stripping, the threshold of {say.listing(map(say.name, tuned))} must be tuned again."
+        )
+    return Stripping(pd.DataFrame([change.row() for change in changes], dtype=object), patch, notes)
+
+
+def as_option(blocks: Iterable[Block]) -> list[dict[str, str]]:
+    """The value of a classifier's `strip` option."""
+    return [{kind: Verbatim(pattern)} for kind, pattern in dict.fromkeys(blocks)]
 
 
 def _also_stripping(config: Config, old: Classifier, blocks: Sequence[Block]) -> Classifier:
-    entry = next(it for it in config.settings.classifiers if it.name == old.name)
+    entry = next(entry for entry in config.settings.classifiers if entry.name == old.name)
     strip = list(map(Strip.model_validate, as_option([*old.prepare.strip, *blocks])))
     # A threshold holds only for the version that it was measured on.
     options = entry.config.model_copy(update={"strip": strip, "threshold": None})
@@ -115,7 +121,7 @@ def _also_stripping(config: Config, old: Classifier, blocks: Sequence[Block]) ->
 def _patch(config: Config, changes: Sequence[_Change]) -> tuple[str, list[str]]:
     """The change as a diff, or the reason that there is none."""
     if (text := config.text) != read_text(config.path):
-        return "", ["For a patch, first run `routelab config convert` on the config."]
+        return "", [f"For a patch, first run {command('config convert')} on the config."]
     try:
         for change in changes:
             place = (*config.place_of(change.old.name), "config", "strip")
@@ -127,5 +133,9 @@ def _patch(config: Config, changes: Sequence[_Change]) -> tuple[str, list[str]]:
 
 def _answer(verdicts: list[Verdict] | None, axis: str) -> tuple[str, str | None] | None:
     """None where the call was not made or failed, which says nothing about the input."""
-    given = (it for it in verdicts or () if it.axis == axis and it.outcome is not Outcome.FAILED)
-    return next(((it.outcome, it.value) for it in given), None)
+    given = (
+        verdict
+        for verdict in verdicts or ()
+        if verdict.axis == axis and verdict.outcome is not Outcome.FAILED
+    )
+    return next(((verdict.outcome, verdict.value) for verdict in given), None)

@@ -1,25 +1,27 @@
 """Can a classifier's confidence be trusted?"""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError
+from routelab.core.interface import command, option
 from routelab.evaluation import calibration as maths
-from routelab.evaluation.design import Design, Flags, Floats
+from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.intervals import UNKNOWN, mean, proportion
-from routelab.lab.evidence.confidence import Confidences
-from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
+from routelab.lab.evidence.confidence import VERDICT_COLUMNS, Confidences, load_confidences
+from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.scores import split_by
-from routelab.lab.results.result import Result, interval_of, with_interval
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from routelab.lab.results.result import Result, with_interval
+from routelab.lab.results.tables import Column, Row, display_table
+from routelab.store.database import Store
+from routelab.store.queries import Window
 
 MAX_BINS = 1000
 _MOST_IN_CONCLUSION = 5
@@ -32,72 +34,45 @@ class Scored:
     """A classifier's verdicts that have both a label and a score."""
 
     judged: ClassifierVerdicts
-    source: str
     score: Floats
     right: Flags
     design: Design
-    of_truth: Floats
-    squared_error: Floats
+    rows: Ints
+    """Their positions among the classifier's verdicts."""
 
     @property
     def is_constant(self) -> bool:
         return len(self.score) > 1 and float(np.ptp(self.score)) < 1e-9
 
 
-def scored_rows(evidence: Evidence, judged: ClassifierVerdicts, sure: Confidences) -> Scored:
-    rows = np.flatnonzero(~np.isnan(sure.score) & (evidence.label[judged.at] != 0))
+def scored_rows(evidence: Evidence, judged: ClassifierVerdicts, given: Confidences) -> Scored:
+    rows = np.flatnonzero(~np.isnan(given.score) & (evidence.label[judged.at] != 0))
     design = evidence.design_of_labels(judged.at[rows], judged)
-    return Scored(
-        judged,
-        sure.source,
-        sure.score[rows],
-        sure.right[rows],
-        design,
-        sure.of_truth[rows],
-        sure.squared_error[rows],
-    )
+    return Scored(judged, given.score[rows], given.right[rows], design, rows)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Calibration(Result):
-    def __init__(self, evidence: Evidence, sureness: Mapping[str, Confidences], bins: int) -> None:
-        if not 1 <= bins <= MAX_BINS:
-            raise DataError(f"--bins is {bins}. Give 1 to {MAX_BINS}.")
-        self.evidence, self.bins = evidence, bins
-        self.title = f"Confidence on {evidence.axis.name}"
-        everyone = [
-            scored_rows(evidence, it, sureness[name]) for name, it in evidence.classifiers.items()
-        ]
-        self._scored = [it for it in everyone if len(it.score)]
-        self._rows = [self._measure(it) for it in everyone]
-        self._measured = [row for row in self._rows if row["n"]]
-        self.notes = list(filter(None, [*evidence.notes, evidence.repeats_note]))
-        if self._scored and (silent := [it.judged.name for it in everyone if not len(it.score)]):
-            self.notes.append(f"No labelled verdict of {say.listing(silent)} has a confidence.")
+    """Whether each classifier's confidence means what it says, and singles out its mistakes.
 
-    def _measure(self, scored: Scored) -> dict[str, Any]:
-        score, right, design = scored.score, scored.right, scored.design
-        row: dict[str, Any] = {
-            "classifier": scored.judged.name,
-            "type": scored.judged.type,
-            "n": len(score),
-            "source": scored.source if len(score) else None,
-            "informative": bool(len(score)) and not scored.is_constant,
-        }
-        error = maths.CalibrationError(UNKNOWN, np.nan, np.nan)
-        if len(score):
-            error = maths.calibration_error(score, right, design, self.bins)
-        return row | {
-            "mean_confidence": mean(score, design).value,
-            **with_interval("accuracy", proportion(right, design)),
-            **with_interval("ece", error.ece),
-            "ece_if_perfect": error.if_perfect,
-            "ece_if_perfect_high": error.if_perfect_high,
-            **with_interval(
-                "auroc", maths.auroc(score, right, design) if row["informative"] else UNKNOWN
-            ),
-            **with_interval("brier", maths.brier(scored.squared_error, design)),
-            **with_interval("nll", maths.nll(scored.of_truth, score, design)),
-        }
+    Attributes
+    ----------
+    frame : DataFrame
+        Each classifier's expected calibration error (ECE), AUROC, Brier score and log loss.
+    bins : int
+        The number of equal ranges into which confidences were sorted.
+
+    Examples
+    --------
+    >>> by_confidence = lab.calibration(axis="domain").reliability
+    """
+
+    evidence: Evidence
+    bins: int
+    _scored: list[Scored]
+    _rows: list[Row]
+    title: str
+    notes: Sequence[str] = ()
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -105,58 +80,69 @@ class Calibration(Result):
 
     @cached_property
     def reliability(self) -> pd.DataFrame:
-        """Each bin (low, high] that holds a verdict: how sure it was, and how often right."""
+        """Each bin (low, high] that holds a verdict: its mean confidence and its accuracy."""
         return pd.DataFrame(
             {
-                "classifier": it.judged.name,
+                "classifier": scored.judged.name,
                 "low": index / self.bins,
                 "high": (index + 1) / self.bins,
                 "n": len(rows),
-                "share": (part := it.design.take(rows)).total / it.design.total,
-                "confidence": part.mean(it.score[rows]),
-                **with_interval("accuracy", proportion(it.right[rows], part)),
+                "share": (part := scored.design.take(rows)).total / scored.design.total,
+                "confidence": part.mean(scored.score[rows]),
+                **with_interval("accuracy", proportion(scored.right[rows], part)),
             }
-            for it in self._scored
-            for index, rows in split_by(maths.bin_of(it.score, self.bins))
+            for scored in self._scored
+            for index, rows in split_by(maths.bin_of(scored.score, self.bins))
         )
 
     @cached_property
     def risk_coverage(self) -> pd.DataFrame:
         """The error among answers kept at each threshold. It is measured, not guaranteed."""
         tables = []
-        for it in self._scored:
-            curve = maths.risk_coverage(it.score, it.right, it.design.weights)
+        for scored in self._scored:
+            curve = maths.risk_coverage(scored.score, scored.right, scored.design.weights)
             kept = np.unique(
                 np.linspace(0, len(curve.risk) - 1, _MOST_CURVE_POINTS).round().astype(int)
             )
             columns = {name: values[kept] for name, values in vars(curve).items()}
-            tables.append(pd.DataFrame({"classifier": it.judged.name, **columns}))
+            tables.append(pd.DataFrame({"classifier": scored.judged.name, **columns}))
         return pd.concat(tables or [pd.DataFrame()], ignore_index=True)
 
     @cached_property
     def recalibration(self) -> pd.DataFrame:
-        """ECE and the Brier score of being right, before and after a map fitted on other folds."""
+        """ECE and the Brier score of being right, before and after a cross-validated recalibration."""
         table = []
-        for it in self._scored:
-            if it.is_constant or not (fitted := maths.recalibrate(it.score, it.right, it.design)):
+        for scored in self._scored:
+            if scored.is_constant or not (
+                fitted := maths.recalibrate(scored.score, scored.right, scored.design)
+            ):
                 continue
-            row = {"classifier": it.judged.name, "n": len(it.score), "method": fitted[1]}
-            for when, score in (("before", it.score), ("after", fitted[0])):
-                error = maths.calibration_error(score, it.right, it.design, self.bins)
+            row = {"classifier": scored.judged.name, "n": len(scored.score), "method": fitted[1]}
+            for when, score in (("before", scored.score), ("after", fitted[0])):
+                error = maths.calibration_error(score, scored.right, scored.design, self.bins)
                 row |= with_interval(f"ece_{when}", error.ece)
                 row |= with_interval(
-                    f"brier_{when}", maths.brier((score - it.right) ** 2, it.design)
+                    f"brier_{when}", maths.brier((score - scored.right) ** 2, scored.design)
                 )
             table.append(row)
         return pd.DataFrame(table)
 
     def _conclude(self) -> str:
-        if not self._measured:
+        if not self._scored:
             return (
-                f"No verdict on {self.evidence.axis.name} has both a label and a confidence, so "
-                "there is nothing to calibrate."
+                f"No verdict on {say.name(self.evidence.axis.name)} has both a label and a "
+                f"confidence, so there is nothing to calibrate. Add labels with {command('label')}."
             )
-        return " ".join(map(_describe, self._measured[:_MOST_IN_CONCLUSION]))
+        measured = [row for row in self._rows if row["n"]]
+        sentences = [_describe(row) for row in measured[:_MOST_IN_CONCLUSION]]
+        if useful := [say.name(row["classifier"]) for row in measured if row["auroc_low"] > 0.5]:
+            sentences.append(
+                f"Low confidence points to the mistakes of {say.listing(useful)}, so a threshold "
+                f"can help: choose one with {command('tune threshold')}."
+            )
+        elif any(row["informative"] for row in measured):
+            sentences.append("These labels do not show that a confidence threshold would help.")
+        return " ".join(sentences)
 
     def _data(self) -> dict[str, Any]:
         return {
@@ -167,66 +153,113 @@ class Calibration(Result):
         }
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        def ranges(row: Any, **columns: str) -> dict[str, str]:
-            return {
-                shown: say.decimal_range(interval_of(row, key)) for key, shown in columns.items()
-            }
-
+        """The numbers as they are shown, by caption."""
+        measured = [row for row in self._rows if row["n"]]
+        level: dict[str, Column] = {
+            "classifier": "classifier",
+            "labels": "n",
+            "measured on": "source",
+            "calibration error (ECE)": ("ece", say.decimal_range),
+            "ECE from noise alone": ("ece_if_perfect", say.decimal),
+        }
+        ranking: dict[str, Column] = {
+            "classifier": "classifier",
+            "AUROC (0.5 is chance)": ("auroc", say.decimal_range),
+            "Brier score": ("brier", say.decimal_range),
+            "log loss": ("nll", say.decimal_range),
+        }
+        refitted: dict[str, Column] = {
+            "classifier": "classifier",
+            "method": "method",
+            "ECE before": ("ece_before", say.decimal_range),
+            "ECE after": ("ece_after", say.decimal_range),
+        }
         return {
-            f"Does it mean what it says? ({self.bins} bins, 95% intervals)": pd.DataFrame(
-                {"classifier": row["classifier"], "n": row["n"], "measured on": row["source"]}
-                | ranges(row, ece="ECE")
-                | {"ECE if perfect": say.decimal(row["ece_if_perfect"])}
-                for row in self._measured
+            f"Does confidence match accuracy? ({self.bins} bins, 95% intervals)": display_table(
+                measured, level
             ),
-            "Does it tell right from wrong?": pd.DataFrame(
-                {"classifier": row["classifier"]}
-                | ranges(row, auroc="AUROC", brier="Brier", nll="NLL")
-                for row in self._measured
-            ),
-            "Recalibrated, out of fold": pd.DataFrame(
-                {"classifier": row["classifier"], "method": row["method"]}
-                | ranges(row, ece_before="ECE before", ece_after="ECE after")
-                for row in self.recalibration.to_dict("records")
+            "Does confidence tell right from wrong?": display_table(measured, ranking),
+            "Would recalibrating help? (cross-validated)": display_table(
+                self.recalibration.to_dict("records"), refitted
             ),
         }
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.calibration.figures import draw_reliability
 
         draw_reliability(ax, self.evidence, self.reliability)
 
-    def plot_risk_coverage(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_risk_coverage(self, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
+        """Draw the error left at each confidence threshold, on `ax` or a new figure."""
         from routelab.lab.calibration.figures import plot_risk_coverage
 
-        return plot_risk_coverage(ax, self._scored, self.risk_coverage)
+        return plot_risk_coverage(ax, self.evidence, self._rows, self.risk_coverage)
 
-    def plot_recalibration(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_recalibration(self, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
+        """Draw the ECE before and after recalibration, on `ax` or a new figure."""
         from routelab.lab.calibration.figures import plot_recalibration
 
         return plot_recalibration(ax, self.evidence, self.recalibration)
 
 
-def _describe(row: dict[str, Any]) -> str:
-    name, sure, right = row["classifier"], row["mean_confidence"], row["accuracy"]
+def measure_calibration(
+    store: Store, axis: str | None, window: Window, names: Sequence[str], bins: int
+) -> Calibration:
+    if not 1 <= bins <= MAX_BINS:
+        raise DataError(f"{option('bins')} is {bins}. Give 1 to {MAX_BINS}.")
+    with store.read() as connection:
+        evidence = load_evidence(connection, axis, window, names, VERDICT_COLUMNS)
+        classifiers = evidence.classifiers.values()
+        loaded = {judged: load_confidences(connection, evidence, judged) for judged in classifiers}
+    everyone = [scored_rows(evidence, judged, given) for judged, given in loaded.items()]
+    rows = [_measure(scored, loaded[scored.judged], bins) for scored in everyone]
+    usable = [scored for scored in everyone if len(scored.score)]
+    notes = list(filter(None, [*evidence.notes, evidence.repeats_note]))
+    if usable and (silent := [say.name(row["classifier"]) for row in rows if not row["n"]]):
+        notes.append(f"No labelled verdict of {say.listing(silent)} has a confidence.")
+    return Calibration(evidence, bins, usable, rows, f"Confidence on {evidence.axis.name}", notes)
+
+
+def _measure(scored: Scored, given: Confidences, bins: int) -> Row:
+    score, right, design = scored.score, scored.right, scored.design
+    row: dict[str, Any] = {
+        "classifier": scored.judged.name,
+        "type": scored.judged.type,
+        "n": len(score),
+        "source": given.source if len(score) else None,
+        "informative": bool(len(score)) and not scored.is_constant,
+    }
+    error = maths.CalibrationError(UNKNOWN, np.nan, np.nan)
+    if len(score):
+        error = maths.calibration_error(score, right, design, bins)
+    return row | {
+        "mean_confidence": mean(score, design).value,
+        **with_interval("accuracy", proportion(right, design)),
+        **with_interval("ece", error.ece),
+        "ece_if_perfect": error.if_perfect,
+        "ece_if_perfect_high": error.if_perfect_high,
+        **with_interval(
+            "auroc", maths.auroc(score, right, design) if row["informative"] else UNKNOWN
+        ),
+        **with_interval("brier", maths.brier(given.squared_error[scored.rows], design)),
+        **with_interval("nll", maths.nll(given.of_truth[scored.rows], score, design)),
+    }
+
+
+def _describe(row: Row) -> str:
+    name, stated, actual = say.name(row["classifier"]), row["mean_confidence"], row["accuracy"]
     if not row["informative"]:
-        return f"{name} always reports {sure:.3g} (n = {row['n']:,}), so its confidence carries no information."
-    ece = f"ECE {row['ece']:.3f} against {row['ece_if_perfect']:.3f} if perfect, n = {row['n']:,}"
+        return f"{name} always reports {stated:.3g}, so its confidence carries no information."
+    on_average = f"on average it says {stated:.0%}, and it is right {actual:.0%} of the time"
     if row["ece"] > row["ece_if_perfect_high"]:
-        way, how = "miscalibrated", ""
-        if abs(sure - right) > row["ece"] / 2:
-            way = "overconfident" if sure > right else "underconfident"
-            how = f": {say.percent(sure)} sure, {say.percent(right)} right"
-        level = (
-            f"{name} is {'slightly ' if row['ece_high'] < _SLIGHT_ECE else ''}{way}{how} ({ece})"
+        degree = "slightly " if row["ece_high"] < _SLIGHT_ECE else ""
+        if abs(stated - actual) > row["ece"] / 2:
+            direction = "overconfident" if stated > actual else "underconfident"
+            return f"{name} is {degree}{direction}: {on_average}."
+        return (
+            f"The confidence of {name} is {degree}off, too high in some ranges and too low in "
+            f"others: by {say.points(row['ece'])} points on average."
         )
-    elif row["ece_high"] > _GROSS_ECE:
-        level = f"{name} has too few labels to judge its calibration ({ece})"
-    else:
-        level = f"{name} shows no miscalibration ({ece})"
-    if np.isnan(row["auroc"]):
-        return f"{level}."
-    ranks = "helps" if row["auroc_low"] > 0.5 else "is not shown"
-    auroc = f"{row['auroc']:.2f}, {row['auroc_low']:.2f} to {row['auroc_high']:.2f}"
-    source = "top probability" if row["source"] == "top probability" else "confidence"
-    return f"{level}; its {source} {ranks} to spot errors (AUROC {auroc})."
+    if row["ece_high"] > _GROSS_ECE:
+        return f"With {say.count(row['n'], 'label')}, it is too early to judge the confidence of {name}."
+    return f"You can take the confidence of {name} at face value: {on_average}."

@@ -1,7 +1,6 @@
 """The figures of a calibration."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,9 +9,7 @@ from matplotlib.axes import Axes
 from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.results import figures as draw
 from routelab.lab.results.result import interval_of
-
-if TYPE_CHECKING:
-    from routelab.lab.calibration.calibration import Scored
+from routelab.lab.results.tables import Row
 
 _NO_CONFIDENCE = "This figure needs labelled verdicts that have a confidence."
 _FEWEST_ON_THE_LINE = 5
@@ -31,7 +28,7 @@ def draw_reliability(ax: Axes, evidence: Evidence, bins: pd.DataFrame) -> None:
         style = evidence.classifiers[str(name)].style
         colour = draw.colour(style)
         title = draw.plain(draw.counted(str(name), rows["n"].sum()), 60)
-        # A bin with a row or two would swing the line and its band across the whole figure.
+        # A bin with a label or two would swing the line and its band across the whole figure.
         full = rows["n"] >= min(_FEWEST_ON_THE_LINE, rows["n"].max())
         x, (y, low, high) = rows["confidence"][full], interval_of(rows[full], "accuracy")
         ax.plot(x, y, label=title, **draw.pen(style))
@@ -48,39 +45,31 @@ def draw_reliability(ax: Axes, evidence: Evidence, bins: pd.DataFrame) -> None:
         name = f"under {_FEWEST_ON_THE_LINE} in the bin"
         ax.plot([], [], "o", fillstyle="none", color=draw.GREY, markersize=5, label=name)
     ax.axhline(-0.02, color="#dddddd", linewidth=1)
-    ax.text(
-        0.01,
-        -0.09,
-        f"Share of verdicts in each bin (tallest: {bins['share'].max():.0%})",
-        color=draw.GREY,
-        fontsize=8,
-    )
+    caption = f"Share of verdicts in each bin (tallest: {bins['share'].max():.0%})"
+    ax.text(0.01, -0.09, caption, color=draw.GREY, fontsize=8)
     ax.set(xlim=(0, 1.01), ylim=(_HISTOGRAM_FLOOR, 1.02), yticks=np.linspace(0, 1, 6))
-    title = f"Below the diagonal, a classifier is too sure ({draw.brief(evidence.axis.name)})"
-    draw.label(ax, title, "Stated confidence", "Right, with 95% bands", percent="xy")
+    title = f"Below the diagonal, a classifier is overconfident ({draw.brief(evidence.axis.name)})"
+    draw.label(ax, title, "Stated confidence", "Accuracy, with 95% bands", percent="xy")
     draw.legend(ax, "beside")
 
 
-def plot_risk_coverage(ax: Axes | None, scored: Sequence["Scored"], curves: pd.DataFrame) -> Axes:
+def plot_risk_coverage(
+    ax: Axes | None, evidence: Evidence, scores: Sequence[Row], curves: pd.DataFrame
+) -> Axes:
     ax = draw.canvas(ax)
-    if not scored:
+    if curves.empty:
         draw.nothing(ax, _NO_CONFIDENCE)
         return ax
-    for it in scored:
-        rows = curves[curves["classifier"] == it.judged.name]
-        title = draw.plain(draw.counted(it.judged.name, len(it.score)), 60)
+    labels = {row["classifier"]: row["n"] for row in scores}
+    for name, rows in curves.groupby("classifier", sort=False):
+        title = draw.plain(draw.counted(str(name), labels[name]), 60)
+        pen = draw.pen(evidence.classifiers[str(name)].style)
         every = max(len(rows) // 12, 1)
-        ax.plot(
-            rows["coverage"],
-            rows["risk"],
-            label=title,
-            markevery=every,
-            **draw.pen(it.judged.style),
-        )
+        ax.plot(rows["coverage"], rows["risk"], label=title, markevery=every, **pen)
         ax.axhline(rows["risk"].iloc[-1], color=draw.GREY, linestyle=":", linewidth=1)
     ax.plot([], [], color=draw.GREY, linestyle=":", label="dropping at random")
     ax.set(xlim=(0, 1.01), ylim=(0, None))
-    title = "Errors left when only the surest answers are kept"
+    title = "Errors left when only the most confident answers are kept"
     draw.label(ax, title, "Share of answers kept", "Wrong among those kept", percent="xy")
     draw.legend(ax, "beside")
     return ax
@@ -99,5 +88,9 @@ def plot_recalibration(ax: Axes | None, evidence: Evidence, table: pd.DataFrame)
         [evidence.classifiers[row["classifier"]].style for row, _ in lines],
     )
     ax.set_xlim(left=0)
-    draw.label(ax, "ECE before and after recalibration", "ECE out of fold, with its 95% interval")
+    draw.label(
+        ax,
+        "ECE before and after recalibration",
+        "Cross-validated ECE, with its 95% interval",
+    )
     return ax

@@ -1,60 +1,97 @@
 """Which classifier is right on this traffic?"""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from routelab.core import lazy
 from routelab.core import wording as say
+from routelab.core.interface import command
 from routelab.evaluation.confusion import confusion
-from routelab.evaluation.intervals import Finding, finding, holm, more_rows_needed
+from routelab.evaluation.intervals import Finding, Paired, finding, holm, more_rows_needed
 from routelab.lab.compare.slices import slice_accuracy
 from routelab.lab.evidence import scores
-from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
+from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.texts import Texts
-from routelab.lab.results.result import MOST_LINES, Conclusion, Result, interval_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from routelab.lab.results.result import MOST_LINES, Conclusion, Result
+from routelab.lab.results.tables import Column, Row, display_table
+from routelab.store import queries
 
 DEFAULT_TOLERANCE = 0.02
-VERDICT_COLUMNS = ("latency_ms", "cost_usd", "model_version_id")
+_VERDICT_COLUMNS = ("latency_ms", "cost_usd", "model_version_id")
 _MOST_RIVALS = 4
 _MOST_DISAGREEMENTS = 10_000
 
+_ACCURACY: dict[str, Column] = {
+    "classifier": "classifier",
+    "labels": "n",
+    "accuracy": ("accuracy", say.percent_range),
+}
+_AGREEMENT: dict[str, Column] = {
+    "first": "a",
+    "second": "b",
+    "requests": "n_both",
+    "same answer": ("agreement", say.percent_range),
+}
+_GAP: dict[str, Column] = {
+    "labels": "n",
+    "first's lead, points": ("difference", say.points_range),
+    "p-value": ("p_value", lambda p: say.decimal(p).replace("0.000", "<0.001")),
+}
+_CALLS: dict[str, Column] = {
+    "classifier": "classifier",
+    "verdicts": "judged",
+    "failed": ("failure_rate", say.percent),
+    "no label fits": ("escape_rate", say.percent),
+    "declined": ("decline_rate", say.percent),
+    "median time": ("latency_ms_p50", say.duration),
+    "p95 time": ("latency_ms_p95", say.duration),
+    "cost per 1,000": ("cost_usd_per_1000", say.dollars),
+}
 
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
-    """`frame` has a row for each classifier, and `pairs` one for each two (a minus b)."""
+    """The accuracy of each classifier on one axis, and the gap between each two.
 
-    def __init__(
-        self,
-        evidence: Evidence,
-        texts: Texts,
-        versions: Mapping[int, str],
-        models: Mapping[int, str],
-        keep_order: bool = False,
-        by: str | None = None,
-    ) -> None:
-        self.evidence = evidence
-        self.title = f"Classifiers on {evidence.axis.name}"
-        self._texts, self._versions, self._models, self._by = texts, versions, models, by
-        self._scores = [scores.score(evidence, it) for it in evidence.classifiers.values()]
-        if not keep_order:
-            self._scores.sort(key=lambda row: -np.nan_to_num(row["accuracy"], nan=-1))
-        self._judged = [evidence.classifiers[row["classifier"]] for row in self._scores]
-        tested = [scores.score_pair(evidence, *pair) for pair in combinations(self._judged, 2)]
-        self._pairs = [row for row, _ in tested]
-        self._tests = {(row["a"], row["b"]): test for row, test in tested}
-        for row, p in zip(self._pairs, holm([it["p_value"] for it in self._pairs]), strict=True):
-            row["p_value"] = p
-        self.baseline = scores.majority_baseline(evidence)
-        self.merged = evidence.merged and scores.score(evidence, evidence.merged)
-        self.notes = list(filter(None, [*evidence.notes, evidence.repeats_note]))
-        self._labelled = [row for row in self._scores if row["n"]]
-        self._sliced = None if by is None else self.slices(by)
+    Attributes
+    ----------
+    frame : DataFrame
+        Each classifier's accuracy, macro-F1, outcomes, latency and cost.
+    pairs : DataFrame
+        For each two, their agreement and the difference in accuracy (`a` minus `b`).
+    baseline, merged : dict or None
+        The scores of always giving the commonest label, and of the router's merged answer.
+
+    Examples
+    --------
+    >>> most_missed = lab.compare(axis="domain").per_label.head(3)
+    """
+
+    evidence: Evidence
+    baseline: Row | None
+    merged: Row | None
+    _scores: list[Row]
+    _pairs: list[Row]
+    _tests: Mapping[tuple[str, str], Paired]
+    _texts: Texts
+    _slices_by: Callable[[str], pd.DataFrame]
+    _by: str | None
+    title: str
+    notes: Sequence[str] = ()
+
+    @property
+    def _labelled(self) -> list[Row]:
+        return [row for row in self._scores if row["n"]]
+
+    @property
+    def _judged(self) -> list[ClassifierVerdicts]:
+        return [self.evidence.classifiers[row["classifier"]] for row in self._scores]
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -67,14 +104,14 @@ class Comparison(Result):
     @cached_property
     def per_label(self) -> pd.DataFrame:
         """Precision and recall of each classifier on each label, the most missed first."""
-        tables = [scores.per_label(self.evidence, it) for it in self._judged]
+        tables = [scores.per_label(self.evidence, judged) for judged in self._judged]
         table = pd.concat(tables or [pd.DataFrame()], ignore_index=True)
         if table.empty:
             return table
         return table.sort_values("missed", ascending=False, kind="stable", ignore_index=True)
 
     def confusions(self, classifier: str | None = None) -> pd.DataFrame:
-        """The cells of a confusion matrix that are not empty: `label`, `verdict` and `count`."""
+        """How often `classifier` (by default the first) gave each `verdict` for each `label`."""
         _, truth, predicted, design = scores.labelled_answers(self.evidence, self._one(classifier))
         cells = confusion(truth, predicted, design.weights)
         name = self.evidence.vocabulary.name
@@ -89,7 +126,7 @@ class Comparison(Result):
         return table.sort_values("count", ascending=False, kind="stable", ignore_index=True)
 
     def confusion(self, classifier: str | None = None) -> pd.DataFrame:
-        """Counts, with a row for each label and a column for each verdict."""
+        """The confusion matrix of `classifier`: labels down the side, verdicts across the top."""
         cells = self.confusions(classifier)
         labels = sorted(set(cells["label"]))
         verdicts = labels + sorted(set(cells["verdict"]) - set(labels))
@@ -97,17 +134,19 @@ class Comparison(Result):
         return matrix.reindex(index=labels, columns=verdicts).fillna(0).astype(int)
 
     def slices(self, by: str) -> pd.DataFrame:
-        """Accuracy by `time`, `label`, `length` or `version`."""
-        return slice_accuracy(self.evidence, by, self._versions, self._models)
+        """Accuracy broken down `by` "time", "label", "length" or "version"."""
+        return self._slices_by(by).copy()
 
     @cached_property
     def disagreements(self) -> pd.DataFrame:
-        """Up to 10,000 items on which classifiers differ: labelled ones first, then the newest."""
+        """Up to 10,000 requests on which classifiers differ: labelled ones first, then the newest."""
         evidence = self.evidence
         at = np.flatnonzero(evidence.disagree)[::-1]
         at = at[np.argsort(evidence.label[at] == 0, kind="stable")][:_MOST_DISAGREEMENTS]
         table = self._texts.of(evidence.item_ids[at])
-        table["label"] = [evidence.vocabulary.names.get(it) for it in evidence.label[at].tolist()]
+        table["label"] = [
+            evidence.vocabulary.names.get(code) for code in evidence.label[at].tolist()
+        ]
         for judged in self._judged:
             answers = pd.Series(judged.answer, judged.at).reindex(at)
             column = f"{judged.name} (verdict)" if judged.name in table else judged.name
@@ -120,65 +159,66 @@ class Comparison(Result):
         return self.evidence.only(classifier)
 
     def conclusion(self, tolerance: float = DEFAULT_TOLERANCE) -> Conclusion:
-        """`tolerance` is the smallest gap in accuracy that matters to you."""
+        """The answer in words. `tolerance` is the smallest gap in accuracy that matters to you."""
         return Conclusion(self._conclude(tolerance), self.to_dict)
 
     def _conclude(self, tolerance: float = DEFAULT_TOLERANCE) -> str:
-        axis = self.evidence.axis.name
+        axis = say.name(self.evidence.axis.name)
         if not self._scores:
-            return f"There are no verdicts on {axis} to compare. `routelab run` or `routelab import` adds some."
+            ways = f"{command('run')} or {command('import')}"
+            return f"There are no verdicts on {axis} to compare. Add some with {ways}."
         if not self._labelled:
-            return self._about_agreement()
-        # A gated classifier that is right on its few easy items is not the one to lead with.
+            return self._about_agreement(axis)
+        # A gated classifier that is right on its few easy requests is not the one to lead with.
         enough = max(row["n"] for row in self._labelled) / 2
         best = max(self._labelled, key=lambda row: (row["n"] >= enough, row["accuracy"]))
-        name, (accuracy, low, high) = best["classifier"], interval_of(best, "accuracy")
-        sentences = [
-            f"On {axis}, {name} is right on {say.percent(accuracy)} (95% interval "
-            f"{say.points(low)} to {say.points(high)}, n = {best['n']:,})."
-        ]
-        rivals = [row for row in self._pairs if name in (row["a"], row["b"])]
-        sentences += [self._about_pair(row, tolerance) for row in rivals[:_MOST_RIVALS]]
-        if self.baseline and low <= self.baseline["accuracy"]:
-            sentences.append(
-                f'Always answering "{self.baseline["label"]}" would get '
-                f"{say.percent(self.baseline['accuracy'])}."
-            )
+        name = say.name(best["classifier"])
+        right = f"right on {say.percent(best['accuracy'])} of {say.count(best['n'], 'label')}"
+        rivals = [row for row in self._pairs if best["classifier"] in (row["a"], row["b"])]
+        about_rivals = [self._about_pair(row, tolerance) for row in rivals[:_MOST_RIVALS]]
+        if not rivals:
+            sentences = [f"On {axis}, {name} is {right}."]
+        elif all(_winner(row) == best["classifier"] for row in rivals):
+            closest = min(rivals, key=lambda row: abs(row["difference"]))
+            sentences = [
+                f"{name} is the most accurate on {axis}: it is {right}.",
+                self._about_pair(closest, tolerance),
+                f"To see whether a mix of them would cost less, use {command('tune cascade')}.",
+            ]
+        else:
+            sentences = [f"There is no clear winner on {axis}. {name} is {right}.", *about_rivals]
+        if self.baseline and best["accuracy_low"] <= self.baseline["accuracy"]:
+            label, share = say.name(self.baseline["label"]), say.percent(self.baseline["accuracy"])
+            sentences.append(f"Always answering {label} would get {share}.")
         return " ".join(sentences)
 
-    def _about_pair(self, row: dict[str, Any], tolerance: float) -> str:
-        a, b, n = row["a"], row["b"], row["n"]
-        if not n:
-            return f"{a} and {b} share no labelled item, so they cannot be compared."
-        gap, low, high = row["difference"], row["low"], row["high"]
-        test = self._tests[a, b]
-        if gap < 0:
-            a, b, gap, low, high = b, a, -gap, -high, -low
-        size = f"{say.points(gap)} points ({say.points(low)} to {say.points(high)}, n = {n:,})"
-        if finding((gap, low, high), row["p_value"]) is Finding.BETTER:
-            return f"{a} is better than {b} by {size}."
-        if -tolerance < low and high < tolerance:
-            return f"{a} and {b} are within {say.points(tolerance)} points of each other: {size}."
-        more = more_rows_needed(test, n, tolerance, len(self._pairs))
-        lead = f"{a} leads {b} by {size}" if gap > 1e-9 else f"{a} and {b} differ by {size}"
-        among = f"among {len(self._pairs)} pairs " if low > 0 and len(self._pairs) > 1 else ""
-        return f"{lead}, which {among}is too close to call: about {more:,} more labels."
+    def _about_pair(self, row: Row, tolerance: float) -> str:
+        leader, other = say.name(row["a"]), say.name(row["b"])
+        if not row["n"]:
+            return f"{leader} and {other} share no labelled request, so they cannot be compared."
+        if row["difference"] < 0:
+            leader, other = other, leader
+        gap = f"{say.points(abs(row['difference']))} points"
+        if _winner(row):
+            return f"{leader} is better than {other} by {gap}."
+        if -tolerance < row["low"] and row["high"] < tolerance:
+            return f"{leader} and {other} are within {say.points(tolerance)} points of each other."
+        test = self._tests[row["a"], row["b"]]
+        more = more_rows_needed(test, row["n"], tolerance, len(self._pairs))
+        is_tie = abs(row["difference"]) <= 1e-9
+        lead = f"{leader} ties with {other}" if is_tie else f"{leader} leads {other} by {gap}"
+        return f"{lead}, which is too close to call: about {more:,} more labels should settle it."
 
-    def _about_agreement(self) -> str:
-        shared = sorted((row for row in self._pairs if row["n_both"]), key=lambda it: -it["n_both"])
-        sentences = [
-            f"{row['a']} and {row['b']} agree on {say.percent_range(interval_of(row, 'agreement'))} "
-            f"of {say.count(row['n_both'], 'item')}."
-            for row in shared[:_MOST_RIVALS]
+    def _about_agreement(self, axis: str) -> str:
+        shared = [row for row in self._pairs if row["n_both"]]
+        agreements = [
+            f"{say.name(row['a'])} and {say.name(row['b'])} agree on "
+            f"{say.percent(row['agreement'])} of {say.count(row['n_both'], 'request')}."
+            for row in sorted(shared, key=lambda row: -row["n_both"])[:_MOST_RIVALS]
         ]
         limit = "this is only agreement, not accuracy" if shared else "accuracy is unknown"
-        return " ".join(
-            [
-                f"No judged item has a label on {self.evidence.axis.name}, so {limit}.",
-                *sentences,
-                "`routelab label` picks the items worth labelling.",
-            ]
-        )
+        opening = f"No classified request has a label on {axis}, so {limit}."
+        return " ".join([opening, *agreements, f"Label some with {command('label')}."])
 
     def _data(self) -> dict[str, Any]:
         data = {
@@ -190,92 +230,52 @@ class Comparison(Result):
             "baseline": self.baseline,
             "merged": self.merged,
         }
-        return data if self._sliced is None else data | {"slices": self._sliced}
+        return data if self._by is None else data | {"slices": self.slices(self._by)}
 
     def tables(self) -> dict[str, pd.DataFrame]:
+        """The numbers as they are shown, by caption."""
         rows = self._scores + ([self.merged] if self.merged else [])
-        quality = [
-            {
-                "classifier": row["classifier"],
-                "n": row["n"],
-                "accuracy": say.percent_range(interval_of(row, "accuracy")),
-                "macro-F1": say.decimal_range(interval_of(row, "macro_f1")),
-                "when it answers": say.percent_range(interval_of(row, "accuracy_when_answered")),
-            }
-            for row in rows
-            if row["n"]
-        ]
-        if quality and self.baseline:
-            accuracy = say.percent_range(interval_of(self.baseline, "accuracy"))
-            name = f'always "{self.baseline["label"]}"'
-            quality.append({"classifier": name, "n": self.baseline["n"], "accuracy": accuracy})
-        hidden = ["when it answers"] * all(row["n"] == row["n_answered"] for row in rows)
-        pairs = pd.DataFrame(
-            {
-                "a": row["a"],
-                "b": row["b"],
-                "items": row["n_both"],
-                "agreement": say.percent_range(interval_of(row, "agreement")),
-            }
-            | (
-                {
-                    "labelled": row["n"],
-                    "a minus b, points": say.points_range(
-                        [row[it] for it in ("difference", "low", "high")]
-                    ),
-                    "p": say.decimal(row["p_value"]).replace("0.000", "<0.001"),
-                }
-                if self._labelled
-                else {}
-            )
+        labelled = [row for row in rows if row["n"]]
+        if labelled and self.baseline:
+            labelled.append(self.baseline | {"classifier": f'always "{self.baseline["label"]}"'})
+        quality = _ACCURACY | {"macro-F1": ("macro_f1", say.decimal_range)}
+        if any(row["n"] != row["n_answered"] for row in rows):
+            quality["accuracy when it answers"] = ("accuracy_when_answered", say.percent_range)
+        pairs = (
+            row | {"difference_low": row["low"], "difference_high": row["high"]}
             for row in self._pairs
         )
-        calls = pd.DataFrame(
-            {
-                "classifier": row["classifier"],
-                "verdicts": row["judged"],
-                "failed": say.percent(row["failure_rate"]),
-                "escaped": say.percent(row["escape_rate"]),
-                "declined": say.percent(row["decline_rate"]),
-                "median": say.duration(row["latency_ms_p50"]),
-                "p95": say.duration(row["latency_ms_p95"]),
-                "per 1,000": say.dollars(row["cost_usd_per_1000"]),
-            }
-            for row in rows
-        )
         tables = {
-            "Against the labels, with 95% intervals": pd.DataFrame(quality).drop(
-                columns=hidden, errors="ignore"
+            "Accuracy, with 95% intervals": display_table(labelled, quality),
+            "Each pair, on the requests that both saw": display_table(
+                pairs, _AGREEMENT | _GAP if self._labelled else _AGREEMENT
             ),
-            "Pairs, on the items that both saw": pairs,
-            "Outcomes, latency and cost": calls,
+            "Outcomes, latency and cost": display_table(rows, _CALLS),
         }
-        if self._sliced is not None:
-            shown = [
-                say.percent_range(interval_of(it, "accuracy"))
-                for it in self._sliced.to_dict("records")
-            ]
-            tables[f"By {self._by}"] = self._sliced[["slice", "classifier", "n"]].assign(
-                accuracy=shown
-            )
+        if self._by is not None:
+            slices, columns = self.slices(self._by), {self._by: "slice", **_ACCURACY}
+            tables[f"By {self._by}"] = display_table(slices.to_dict("records"), columns)
         return tables
 
     @property
     def _figure_rows(self) -> int:
         return len(self._labelled) + 2 if self._labelled else min(len(self._pairs), MOST_LINES)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.compare.figures import draw_accuracy
 
         draw_accuracy(ax, self.evidence, self._labelled, self._pairs, self.baseline)
 
-    def plot_differences(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_differences(self, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
+        """Draw the gap in accuracy between each two classifiers, on `ax` or a new figure."""
         from routelab.lab.compare.figures import plot_differences
 
         return plot_differences(ax, self.evidence, self._pairs)
 
-    def plot_confusion(self, classifier: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """The matrix of one classifier (the first, unless named), or its worst cells if it is large."""
+    def plot_confusion(
+        self, classifier: str | None = None, ax: "lazy.Axes | None" = None
+    ) -> "lazy.Axes":
+        """Draw the confusion matrix of `classifier` on `ax`, or its worst cells if it is large."""
         from routelab.lab.compare.figures import plot_confusion
 
         if not self._labelled:
@@ -285,7 +285,45 @@ class Comparison(Result):
         uneven = len(weights) > 0 and bool(np.ptp(weights) > 1e-9)
         return plot_confusion(ax, judged, self.confusion(classifier), uneven)
 
-    def plot_slices(self, by: str, ax: "Axes | None" = None) -> "Axes":
+    def plot_slices(self, by: str, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
+        """Draw `slices(by)`, on `ax` or a new figure."""
         from routelab.lab.compare.figures import plot_slices
 
         return plot_slices(ax, self.evidence, by, self.slices(by))
+
+
+def compare(
+    texts: Texts, axis: str | None, window: queries.Window, names: Sequence[str], by: str | None
+) -> Comparison:
+    """Score the named classifiers in the order given, or else all of them, the best first."""
+    with texts.store.read() as connection:
+        evidence = load_evidence(connection, axis, window, names, _VERDICT_COLUMNS)
+        versions = dict(queries.classifiers(connection)["version"])
+        models = queries.model_versions(connection)
+    slices_by = cache(partial(slice_accuracy, evidence, versions=versions, models=models))
+    if by is not None:
+        slices_by(by)  # A wrong name is refused now, and not when the result is first shown.
+    rows = [scores.score(evidence, judged) for judged in evidence.classifiers.values()]
+    if not names:
+        rows.sort(key=lambda row: -np.nan_to_num(row["accuracy"], nan=-1))
+    ranked = [evidence.classifiers[row["classifier"]] for row in rows]
+    tested = [scores.score_pair(evidence, *pair) for pair in combinations(ranked, 2)]
+    corrected = holm([test.p_value for _, test in tested])
+    return Comparison(
+        evidence,
+        scores.majority_baseline(evidence),
+        evidence.merged and scores.score(evidence, evidence.merged),
+        rows,
+        [row | {"p_value": p} for (row, _), p in zip(tested, corrected, strict=True)],
+        {(row["a"], row["b"]): test for row, test in tested},
+        texts,
+        slices_by,
+        by,
+        f"Classifiers on {evidence.axis.name}",
+        list(filter(None, [*evidence.notes, evidence.repeats_note])),
+    )
+
+
+def _winner(pair: Row) -> str | None:
+    found = finding((pair["difference"], pair["low"], pair["high"]), pair["p_value"])
+    return {Finding.BETTER: pair["a"], Finding.WORSE: pair["b"]}.get(found)

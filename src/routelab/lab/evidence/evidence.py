@@ -10,11 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from sqlalchemy import Connection
 
+from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
 from routelab.core.verdict import MERGED
-from routelab.core.wording import count, percent
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.queue import fit_to_strata
+from routelab.lab.evidence.notes import coverage_note, sampling_note, skip_note, versions_note
 from routelab.lab.evidence.related import RelatedItems, find_related
 from routelab.lab.evidence.sampled import verdict_weights
 from routelab.lab.evidence.vocabulary import Vocabulary, build_vocabulary
@@ -44,6 +45,8 @@ class ClassifierVerdicts:
     """Above 1 where a random sample stands for the items that it did not see."""
     versions: list[str]
     gated: bool
+    coverage: str | None = None
+    """A note on how much of the traffic it saw, if that was not all."""
 
     def column(self, name: str) -> NDArray[Any]:
         return self.rows[name].to_numpy()
@@ -174,7 +177,7 @@ def load_evidence(
     labels = queries.current_labels(connection, axis, window)
     known = queries.classifiers(connection)
     verdicts["at"] = items.index.get_indexer(pd.Index(verdicts["item_id"]))
-    notes: list[str] = []
+    notes: list[str | None] = []
 
     present = known.loc[np.unique(verdicts["classifier_id"])]
     picks = {name: list(ids) for name, ids in present.groupby("name", sort=False).groups.items()}
@@ -192,7 +195,7 @@ def load_evidence(
             name: everyone[name] if name in everyone else _latest(verdicts, ids)
             for name, ids in chosen.items()
         }
-    gated = {name: it.get("gated", False) for name, it in queries.definitions(connection)}
+    definitions = dict(queries.definitions(connection))
     classifiers = {}
     for position, (name, rows) in enumerate(everyone.items()):
         if rows.empty:
@@ -200,10 +203,10 @@ def load_evidence(
             raise DataError(f'"{name}" has no verdicts on {axis.name}{span}.')
         weight = verdict_weights(connection, rows, items)
         if (trained_on := rows["in_sample"].to_numpy()).any():
-            left_out = count(
-                int(trained_on.sum()), f"verdict of {name} is", f"verdicts of {name} are"
+            left_out = say.count(int(trained_on.sum()), "verdict")
+            notes.append(
+                f"Left out: {left_out} of {say.name(name)} on texts that it was trained on."
             )
-            notes.append(f"{left_out} left out, since it was trained on those texts.")
             at = rows["at"].to_numpy()
             weight = _make_up_for(trained_on & ~np.isnan(chance[at]), weight, contested[at])
             rows, weight = rows[~trained_on].reset_index(drop=True), weight[~trained_on]
@@ -212,6 +215,8 @@ def load_evidence(
         used = known.loc[np.unique(rows["classifier_id"])]
         guess = vocabulary.code_of[rows["value_id"]]
         answer = np.where(rows["outcome"] <= ESCAPED, guess, 0)
+        gated = definitions.get(used["name"].iloc[-1], {}).get("gated", False)
+        total = len(items) - int(trained_on.sum())
         classifiers[name] = judged = ClassifierVerdicts(
             name,
             used["type"].iloc[-1] or None,
@@ -223,15 +228,20 @@ def load_evidence(
             vocabulary.is_right(answer, label[rows["at"]]),
             weight,
             [version for version in used["version"] if version],
-            gated.get(used["name"].iloc[-1], False),
+            gated,
+            coverage_note(name, rows["sampled"].to_numpy(), weight, total, gated),
         )
         if name != MERGED or wanted:
-            notes += _coverage_notes(judged, len(items) - int(trained_on.sum()))
+            notes += [judged.coverage, versions_note(name, judged.versions)]
     merged = None if wanted and MERGED in wanted else classifiers.pop(MERGED, None)
     in_reach = _in_reach(items, rounds_of(connection, axis.id))
     skipped = items.index.intersection(pd.Index(skipped_items(connection, axis.id)))
-    first = [vocabulary.note, _sampling_note(label, chance, in_reach), _skip_note(len(skipped))]
-    notes = [*filter(None, first), *notes]
+    notes = [
+        vocabulary.note,
+        sampling_note(label, chance, in_reach),
+        skip_note(len(skipped)),
+        *notes,
+    ]
     return Evidence(
         axis,
         items,
@@ -241,7 +251,7 @@ def load_evidence(
         vocabulary,
         classifiers,
         merged,
-        notes,
+        list(filter(None, notes)),
         contested,
         partial(find_related, store_of(connection), items),
     )
@@ -305,56 +315,3 @@ def _in_reach(items: pd.DataFrame, rounds: pd.DataFrame) -> Flags:
     for since, until, last in spans["last_item"].max().reset_index().to_numpy():
         reached |= (items.index <= last) & items["seen_at"].between(since, until, "left").to_numpy()
     return reached & (items["text_id"] != 0).to_numpy()
-
-
-def _sampling_note(label: Ints, chance: Floats, in_reach: Flags) -> str | None:
-    drawn = int((~np.isnan(chance)).sum())
-    unknown = int((label != 0).sum()) - drawn
-    if not drawn:
-        return (
-            f"How the {count(unknown, 'labelled item was', 'labelled items were')} picked is "
-            "unknown, so the figures hold for other traffic only if that was at random."
-            if 0 < unknown < len(label)
-            else None
-        )
-    note = (
-        f"{count(drawn, 'label was', 'labels were')} drawn with known chances and weighted by them"
-    )
-    if in_reach.any():
-        note += f", to speak for {int(in_reach.sum()):,} of the {len(label):,} items"
-    if unknown:
-        note += (
-            f". The sampling of {unknown:,} more is unknown, so each speaks for its own item only"
-        )
-    return note + "."
-
-
-def _skip_note(skipped: int) -> str | None:
-    if not skipped:
-        return None
-    return (
-        f"{count(skipped, 'drawn item was', 'drawn items were')} skipped. If hard items get "
-        "skipped, accuracy is overstated."
-    )
-
-
-def _coverage_notes(judged: ClassifierVerdicts, items: int) -> list[str]:
-    name, seen, notes = judged.name, len(judged.at), []
-    sampled = judged.column("sampled")
-    if sampled.any() and seen < items:
-        notes.append(
-            f"{name} saw {seen:,} of {items:,} items. A random {sampled.sum():,} of them are "
-            f"weighted to speak for {judged.weight[sampled].sum():,.0f}."
-        )
-    elif seen < items:
-        why = ", and it is gated: it saw what earlier classifiers missed" if judged.gated else ""
-        notes.append(
-            f"{name} speaks for {seen:,} of {items:,} items ({percent(seen / items)}){why}. "
-            "`routelab run --sample N` covers the rest."
-        )
-    if len(judged.versions) > 1:
-        notes.append(
-            f"{name} has {len(judged.versions)} versions here; each item counts under its "
-            f"latest. {name}@{judged.versions[-1][:6]} names one."
-        )
-    return notes

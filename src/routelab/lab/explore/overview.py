@@ -1,18 +1,16 @@
 """What does the store hold?"""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from sqlalchemy import Connection
 
+from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.times import to_datetime
 from routelab.lab.results.result import Result
 from routelab.store import counts
 from routelab.store.queries import Window
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Overview(Result):
@@ -55,7 +53,7 @@ class Overview(Result):
     def _figure_rows(self) -> int:
         return min(len(self._verdicts), 20)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
 
         rows = self._verdicts.nlargest(20, "verdicts")

@@ -1,6 +1,6 @@
 """The marks that figures share. Only this module and its callers' `plot` load matplotlib."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from unicodedata import east_asian_width
 
@@ -101,6 +101,11 @@ def bars(ax: Axes, names: Sequence[str], values: Sequence[float], style: int = 0
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     ax.margins(x=0.1)
     _name_rows(ax, names)
+
+
+def ranked_bars(ax: Axes, counts: Mapping[str, float]) -> None:
+    names = sorted(counts, key=lambda name: -counts[name])
+    bars(ax, names, [counts[name] for name in names])
 
 
 def _name_rows(ax: Axes, names: Sequence[str]) -> None:

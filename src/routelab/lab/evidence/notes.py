@@ -1,0 +1,52 @@
+"""Notes on how far the stored labels and verdicts represent the traffic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from routelab.core import wording as say
+from routelab.core.interface import command, option
+from routelab.evaluation.design import Flags, Floats, Ints
+
+
+def sampling_note(label: Ints, probability: Floats, in_reach: Flags) -> str | None:
+    drawn = int((~np.isnan(probability)).sum())
+    unknown = int((label != 0).sum()) - drawn
+    if not drawn:
+        note = (
+            f"It is unknown how the {say.count(unknown, 'labelled request was', 'labelled requests were')} "
+            "picked. The figures hold for other traffic only if that was at random."
+        )
+        return note if 0 < unknown < len(label) else None
+    note = f"{say.count(drawn, 'label was', 'labels were')} drawn at random and weighted"
+    if in_reach.any():
+        note += f" to represent {int(in_reach.sum()):,} of the {len(label):,} requests"
+    if unknown:
+        note += f". It is unknown how {unknown:,} more were picked, so each counts only for itself"
+    return note + "."
+
+
+def skip_note(skipped: int) -> str | None:
+    note = f"{say.count(skipped, 'request was', 'requests were')} skipped in labelling."
+    return f"{note} If the hard ones get skipped, accuracy is overstated." if skipped else None
+
+
+def coverage_note(name: str, sampled: Flags, weight: Floats, total: int, gated: bool) -> str | None:
+    if len(sampled) >= total:
+        return None
+    saw = f"{say.name(name)} saw {len(sampled):,} of {total:,} requests"
+    if sampled.any():
+        represented = f"{weight[sampled].sum():,.0f}"
+        return f"{saw}. A random {sampled.sum():,} of them are weighted to represent {represented}."
+    why = " (it is gated: it gets only what earlier classifiers missed)" if gated else ""
+    remedy = f"{command('run')} with {option('sample', 400)}"
+    return f"{saw}{why}, and its figures hold for those alone. To cover the rest, use {remedy}."
+
+
+def versions_note(name: str, versions: Sequence[str]) -> str | None:
+    if len(versions) < 2:
+        return None
+    return (
+        f"{say.name(name)} has {len(versions)} versions here, and each request counts under the "
+        f"latest that judged it. To pick one, name it as {say.name(f'{name}@{versions[-1][:6]}')}."
+    )
