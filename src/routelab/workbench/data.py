@@ -13,7 +13,7 @@ from routelab.core.garbage import fewer_collections
 from routelab.core.locations import StrPath, user_path
 from routelab.core.times import DateOrder, Moment
 from routelab.core.verdict import Outcome
-from routelab.lab.explore.overview import Overview
+from routelab.lab.explore.overview import Overview, overview
 from routelab.lab.results.summaries import Summary
 from routelab.store import queries
 from routelab.store.copies import Kind, items_with_text, record_copy, record_folder
@@ -134,8 +134,7 @@ class DataMethods(Base):
 
     def overview(self, *, since: Moment | None = None, until: Moment | None = None) -> Overview:
         """Counts of what the store holds."""
-        with self.store.read() as connection:
-            return Overview(connection, window(since, until))
+        return overview(self.store, window(since, until))
 
     def run(
         self,
