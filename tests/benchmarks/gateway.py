@@ -1,7 +1,9 @@
 """The gateway beside Switchyard and LiteLLM, on loopback, in front of an instant upstream.
 
     ROUTELAB_PEERS_PYTHON=peers/bin/python python -m tests.benchmarks.gateway
+    ROUTELAB_PEERS_PYTHON=peers/bin/python python -m tests.benchmarks.gateway --quick
 
+routelab runs the default local model, with its encoder, unless a name says "n-grams".
 Servers take turns within each round, and each figure is the median of the rounds. CPU time is
 that of a server's whole process tree, counted until its last row is in the store.
 """
@@ -19,6 +21,7 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import httptools
@@ -64,7 +67,7 @@ CASES = {
             "litellm",
             "routelab, 2 workers",
             "routelab, pins",
-            "routelab, encoder",
+            "routelab, n-grams",
         ],
     ),
     "later turns": (16, ["direct", "routelab", "routelab, 2 workers", "switchyard"]),
@@ -72,6 +75,7 @@ CASES = {
     "200 KB": (16, ["direct", "routelab", "switchyard", "litellm"]),
     "400 ms judge": (256, ["routelab, slow judge", "switchyard, slow judge"]),
 }
+QUICK = ("direct", "routelab", "routelab, n-grams", "switchyard")
 
 
 class Instant(asyncio.Protocol):
@@ -197,9 +201,15 @@ def litellm(folder, upstream):
     )
 
 
-def start(name, folder, upstream, training):
+@cache
+def fitted_model(has_encoder, texts, labels):
     from routelab import LocalClassifier
 
+    model = LocalClassifier() if has_encoder else LocalClassifier(None)
+    return model.fit(list(texts), list(labels))
+
+
+def start(name, folder, upstream, training):
     if name == "litellm":
         return litellm(folder, upstream)
     if name.startswith("switchyard"):
@@ -207,7 +217,7 @@ def start(name, folder, upstream, training):
         return switchyard(folder, switchyard_config(upstream, judge))
     if "judge" in name:
         return Gateway(folder, routelab_config(upstream))
-    model = (LocalClassifier() if "encoder" in name else LocalClassifier(None)).fit(*training)
+    model = fitted_model("n-grams" not in name, *training)
     model.save(folder / "model")
     config = routelab_config(upstream, folder / "model", model.classes_.tolist(), "pins" in name)
     return Gateway(folder, config, "--workers", 2 if "workers" in name else 1)
@@ -271,9 +281,8 @@ def load(server, script, connections, seconds):
 
 def measure(case, servers, script, options):
     connections, rounds = CASES[case][0], defaultdict(list)
-    stretch = {
-        name: 3 if name == "litellm" else 1 for name in servers
-    }  # To finish enough requests.
+    # LiteLLM needs longer to finish enough requests.
+    stretch = {name: 3 if name == "litellm" else 1 for name in servers}
     for name, server in servers.items():
         load(server, script, 4, stretch[name])
     for _ in range(options.rounds):
@@ -311,13 +320,19 @@ def main():
         default=[],
         help="Leave out servers with these words in their names.",
     )
+    parser.add_argument(
+        "--quick", action="store_true", help="Only new prompts, and only beside Switchyard."
+    )
     parser.add_argument("--upstream", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.upstream:
         return uvloop.run(serve_upstream())
+    if options.quick:
+        options.cases, options.seconds = ["plain"], 2
+        options.without += [name for name in CASES["plain"][1] if name not in QUICK]
     rows = [it for it in map(json.loads, SAMPLE.read_text().splitlines()) if it["axis"] == "domain"]
     held_out, fitted = rows[::4], [it for n, it in enumerate(rows) if n % 4]
-    training = [it["text"] for it in fitted], [it["label"] for it in fitted]
+    training = tuple(it["text"] for it in fitted), tuple(it["label"] for it in fitted)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder = Path(scratch)
         command = [sys.executable, "-m", "tests.benchmarks.gateway", "--upstream"]

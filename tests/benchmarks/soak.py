@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import wreq
+import aiohttp
 
 from tests.gateway.configs import base_config
 from tests.gateway.provider import Provider
@@ -57,15 +57,15 @@ def read(status, body, streamed):
 
 
 async def drive(gateway, config, total):
-    client, numbers = wreq.Client(no_proxy=True), iter(range(total))
+    client, numbers = aiohttp.ClientSession(), iter(range(total))
     statuses, counts, memory, reloaded = {}, Counter(), [], False
 
     async def one(n):
         path, text, streamed = request(n)
         old_model = "small" if reloaded else None
         reply = await client.post(gateway.url + path, json=chat_body(text, stream=streamed))
-        headers = {str(name, "ascii"): str(it, "ascii") for name, it in reply.headers}
-        status, said = read(reply.status.as_int(), await reply.text(), streamed)
+        headers = reply.headers
+        status, said = read(reply.status, await reply.text(), streamed)
         model, fell_back = headers.get("x-routelab-model"), "x-routelab-fallback-from" in headers
         statuses[headers["x-routelab-request-id"]] = (status, text)
         if status != 200:
@@ -90,7 +90,8 @@ async def drive(gateway, config, total):
                 memory.append([round(it.memory_info().rss / 2**20) for it in gateway.tree()])
             await one(n)
 
-    await asyncio.gather(*(keep_asking() for _ in range(CLIENTS)))
+    async with client:
+        await asyncio.gather(*(keep_asking() for _ in range(CLIENTS)))
     return statuses, counts, memory
 
 

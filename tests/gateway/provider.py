@@ -39,7 +39,7 @@ class Call:
 
 
 class Provider:
-    def __init__(self, remembers=True):
+    def __init__(self, remembers=True, tls=None):
         self.calls = deque(maxlen=None if remembers else 0)
         self.script = defaultdict(deque)
         self.says = {}
@@ -48,9 +48,12 @@ class Provider:
         self.connections = 0
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(
-            self._loop.create_server(lambda: _Connection(self), "127.0.0.1", 0, backlog=1024)
+            self._loop.create_server(
+                lambda: _Connection(self), "127.0.0.1", 0, backlog=1024, ssl=tls
+            )
         )
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        scheme = "https" if tls else "http"
+        self.url = f"{scheme}://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     def to(self, name):

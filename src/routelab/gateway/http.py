@@ -6,6 +6,7 @@ import logging
 import time
 import zlib
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -31,12 +32,15 @@ _PRINTABLE = "".join(chr(code) for code in range(32, 127) if chr(code) != "%")
 log = logging.getLogger("routelab")
 
 
+@dataclass(eq=False)
 class HttpError(Exception):
-    def __init__(
-        self, status: int, message: str, code: str | None = None, headers: Headers = ()
-    ) -> None:
-        super().__init__(message)
-        self.status, self.code, self.headers = status, code, headers
+    status: int
+    message: str
+    code: str | None = None
+    headers: Headers = ()
+
+    def __str__(self) -> str:
+        return self.message
 
 
 @lru_cache(maxsize=4096)

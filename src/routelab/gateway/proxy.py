@@ -21,7 +21,7 @@ from routelab.core.record import MAX_NAME_CHARS
 from routelab.core.request import Request
 from routelab.core.verdict import Verdict
 from routelab.gateway.access import Access
-from routelab.gateway.forwarding import Answer, Forwarder, deliver
+from routelab.gateway.forwarding import Answer, Forwarder, Forwarding, deliver
 from routelab.gateway.http import CLIENT_LEFT, Exchange, Headers, HttpError, header_value, log
 from routelab.gateway.listing import routed_models
 from routelab.gateway.protections import AcceptedConfig, require_no_weaker
@@ -215,7 +215,7 @@ class Gateway(ReloadingApp[Engine]):
             decision = decision or _unreadable(_UNROUTED)
             if not decision.decided_by:
                 decision.decided_by, decision.reason = "request", _UNROUTED
-            status = cut_short or (502 if answer.broke else exchange.status or 500)
+            status = cut_short or (502 if answer.stream_broke else exchange.status or 500)
             self._record(engine, id_, decision, route, answer, status, exchange.started)
 
     async def _answer(
@@ -229,7 +229,7 @@ class Gateway(ReloadingApp[Engine]):
                 await self._answer_under_review(engine, exchange, decision, answer)
             else:
                 describe = partial(_describe, id_, decision) if body.get("stream") else None
-                await engine.forwarder.forward(exchange, decision, answer, describe)
+                await engine.forwarder.forward(Forwarding(exchange, decision, answer, describe))
             reply = answer.body
         finally:
             if answer.target is not None:  # A reply counts even if it is cut or never sent.
@@ -242,7 +242,7 @@ class Gateway(ReloadingApp[Engine]):
     ) -> None:
         """The weak reply is held back, even from a streaming client, until the judge has read it."""
         escalation = decision.escalation
-        await engine.forwarder.forward(exchange, decision, answer, None)
+        await engine.forwarder.forward(Forwarding(exchange, decision, answer))
         assert escalation is not None and answer.target is not None
         if not escalation.is_weak(answer.target):
             return
@@ -254,9 +254,9 @@ class Gateway(ReloadingApp[Engine]):
         except RefusedError as refusal:
             raise HttpError(refusal.status, str(refusal), refusal.code) from None
         if escalates and decision.targets:
-            answer.wasted = answer.cost or 0.0
+            answer.discarded_cost = answer.cost or 0.0
             answer.target = answer.body = answer.usage = answer.cost = None
-            await engine.forwarder.forward(exchange, decision, answer, None)
+            await engine.forwarder.forward(Forwarding(exchange, decision, answer))
 
     def _record(
         self,
@@ -275,8 +275,10 @@ class Gateway(ReloadingApp[Engine]):
             # A client may name any model under pass-through, and each name would be a new series.
             if target.catalog_row or target.model in target.provider.models:
                 model = target.model
-            if answer.cost or answer.wasted:
-                metrics.add("cost_usd", provider, amount=(answer.cost or 0.0) + answer.wasted)
+            if answer.cost or answer.discarded_cost:
+                metrics.add(
+                    "cost_usd", provider, amount=(answer.cost or 0.0) + answer.discarded_cost
+                )
         metrics.add("requests", status, decision.decided_by, provider, model)
         metrics.observe(time.perf_counter() - started)
         for name, code in answer.failures:

@@ -57,8 +57,8 @@ class RowMaker:
         except DataError:  # It is malformed, as its status will show.
             pass
         target, cost = answer.target, answer.cost
-        if answer.wasted and (cost is not None or target is None):
-            cost = (cost or 0.0) + answer.wasted
+        if answer.discarded_cost and (cost is not None or target is None):
+            cost = (cost or 0.0) + answer.discarded_cost
         served = (
             facts,
             conversation,
@@ -109,8 +109,8 @@ class RowMaker:
             details["overrides"] = overrides
         if answer.failures:
             details["failures"] = answer.failures
-        if answer.broke:
-            details["error"] = answer.broke
+        if answer.stream_broke:
+            details["error"] = "the stream broke"
         return orjson.dumps(details).decode()
 
     def _verdicts(self, verdicts: Iterable[Verdict]) -> list[tuple[Any, ...]]:

@@ -1,70 +1,67 @@
-"""The hop to providers, on wreq.
-
-httpx would cost ten times what routing does, and pyreqwest cannot abort a call that is still
-waiting for its reply, so a client who left would go on paying.
-"""
+"""The gateway's HTTP client, on aiohttp. httpx would cost several times what routing does."""
 
 import asyncio
+import math
 import os
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
-from datetime import timedelta
+import re
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
+from ipaddress import ip_address, ip_network
+from urllib.request import getproxies, proxy_bypass
 
-from wreq import Client, Response, exceptions, redirect
-from wreq.runtime import Runtime
+import aiohttp
+import certifi
+from aiohttp import ClientResponse
+from yarl import URL
 
 from routelab.core.errors import ConfigError
-from routelab.providers.transport import Reply, TransportError
+from routelab.providers.transport import Reply, TransportError, TransportTimeoutError
 
 MAX_REPLY_BYTES = 64 * 2**20
-TIMED_OUT = "timed out"
-_PASSING = (
-    exceptions.BodyError,
-    exceptions.ConnectionError,
-    exceptions.ConnectionResetError,
-    exceptions.DecodingError,
-    exceptions.ProxyConnectionError,
-    exceptions.RequestError,
+_MAX_HEADER_BYTES = 64 * 2**10
+_IDLE_CONNECTION_SECONDS = 55.0
+"""Just under the minute after which many load balancers close a connection."""
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_FAULTS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
+_NOT_SENT = (
+    (aiohttp.ClientConnectorCertificateError, "its certificate is not trusted", False),
+    (aiohttp.ClientHttpProxyError, "the proxy refused the connection", True),
+    (aiohttp.ClientConnectorError, "no connection", True),
+    (aiohttp.NonHttpUrlClientError | ValueError, "its endpoint or a header is not valid", False),
 )
-_INVALID = (exceptions.BuilderError, RuntimeError)
-_FAULTS = (*_PASSING, *_INVALID, exceptions.TimeoutError, exceptions.TlsError)
-
-_duration = lru_cache(maxsize=64)(lambda seconds: timedelta(seconds=seconds))
+"""Faults that come before a request is sent: the type, the cause, and whether it is transient."""
 
 
 class Upstream:
-    """Also the transport of the gateway's classifier calls. Every fault is a TransportError."""
+    """Calls providers, for answers and for classifiers. Every fault is a TransportError."""
 
     def __init__(self) -> None:
-        self._client: Client | None = None
-        named = os.environ.get("SSL_CERT_FILE")
-        self._authorities = Path(named) if named else None
-        if self._authorities and not self._authorities.is_file():
-            raise ConfigError(f"SSL_CERT_FILE is {named}, which is not a file.")
+        self._session: aiohttp.ClientSession | None = None
+        self._tls = _tls_context()
 
-    def open(self) -> Client:
-        if self._client is None:
-            self._client = Client(
-                runtime=Runtime(workers=1, work_steal=False),
-                # A redirect would carry the provider's key to wherever it points.
-                redirect=redirect.Policy.none(),
-                user_agent="routelab",
-                tls_verify=self._authorities or True,
+    def open(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(
+                    ssl=self._tls, limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS
+                ),
+                cookie_jar=aiohttp.DummyCookieJar(),  # Clients must not share a provider's cookies.
+                headers={"user-agent": "routelab"},
+                max_field_size=_MAX_HEADER_BYTES,
             )
-        return self._client
+        return self._session
 
     async def stream(
-        self, url: str, headers: Mapping[str, str], content: bytes, pause: float
-    ) -> Response:
-        """`pause` is the longest silence allowed. Read the body with `chunks` or `whole`."""
+        self, url: str, headers: Mapping[str, str], content: bytes, silence: float
+    ) -> ClientResponse:
+        """Start a call whose reply may pause for `silence` seconds. The caller must release it."""
         try:
-            return await self.open().post(
-                url, headers=headers, body=content, read_timeout=_duration(pause)
-            )
+            async with asyncio.timeout(silence):  # aiohttp's clock starts once all is sent.
+                return await self._start(url, headers, content, _timeout(None, silence))
         except _FAULTS as error:
-            raise _failure(error) from None
+            raise _transport_error(error) from None
 
     async def post(
         self,
@@ -74,72 +71,97 @@ class Upstream:
         limit: int = MAX_REPLY_BYTES,
         seconds: float | None = None,
     ) -> Reply:
-        # Requests that came together are then routed together and sent together, which keeps
-        # the processor's caches warm and wakes the sending thread once.
-        await asyncio.sleep(0)
         try:
-            send = self.open().post
-            if seconds is None:
-                response = await send(url, headers=headers, body=content)
-            else:
-                response = await send(
-                    url, headers=headers, body=content, timeout=_duration(seconds)
-                )
+            response = await self._start(url, headers, content, _timeout(seconds, None))
         except _FAULTS as error:
-            raise _failure(error) from None
-        return await whole(response, limit)
+            raise _transport_error(error) from None
+        return await read_reply(response, limit)
+
+    async def _start(
+        self, url: str, headers: Mapping[str, str], content: bytes, timeout: aiohttp.ClientTimeout
+    ) -> ClientResponse:
+        address, proxy = _address_and_proxy(url, tuple(headers))
+        return await self.open().post(
+            address,
+            data=content,
+            headers=headers,
+            proxy=proxy,
+            timeout=timeout,
+            allow_redirects=False,  # A redirect would carry the key to wherever it points.
+        )
 
     async def close(self) -> None:
-        if self._client is not None:
-            self._client.close()
-            self._client = None
+        if self._session is not None:
+            await self._session.close()
+            self._session = None
 
 
-def is_events(response: Response) -> bool:
-    kind = bytes(response.headers.get("content-type") or b"")
-    return response.status.as_int() == 200 and b"json" not in kind
-
-
-async def chunks(response: Response) -> AsyncGenerator[bytes]:
-    """Closing this before its end drops the connection, which stops the provider's work."""
+async def read_chunk(response: ClientResponse) -> bytes:
+    """Return all of the body that has arrived since the last read, or nothing at its end."""
     try:
-        async with response.stream() as parts:
-            async for part in parts:
-                if isinstance(part, memoryview):  # Else it is a trailer.
-                    yield bytes(part)
+        return await response.content.readany()
     except _FAULTS as error:
-        raise _failure(error) from None
+        raise _transport_error(error) from None
 
 
-async def whole(response: Response, limit: int = MAX_REPLY_BYTES) -> Reply:
-    headers = {}
-    if (status := response.status.as_int()) != 200:
-        headers = {str(name, "latin-1"): str(it, "latin-1") for name, it in response.headers}
-    if (declared := response.content_length) is not None and declared <= limit:
-        try:
-            return Reply(status, headers, bytes(await response.bytes()))
-        except _FAULTS as error:
-            raise _failure(error) from None
-    body = bytearray()
-    async with aclosing(chunks(response)) as parts:
-        async for part in parts:
-            body += part
-            if len(body) > limit:
-                return Reply(status, headers, None)
-    return Reply(status, headers, bytes(body))
+async def read_reply(response: ClientResponse, limit: int = MAX_REPLY_BYTES) -> Reply:
+    parts, size = [], 0
+    try:
+        while chunk := await read_chunk(response):
+            parts.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                return Reply(response.status, response.headers, None)
+        return Reply(response.status, response.headers, b"".join(parts))
+    finally:
+        response.release()  # Before the body's end, this hangs up and stops the provider's work.
 
 
-def _failure(error: Exception) -> TransportError:
-    """The kind of fault alone: the library's own message quotes the URL, which may hold a key."""
-    if isinstance(error, exceptions.TimeoutError) or "TimedOut" in str(error):
-        return TransportError(TIMED_OUT, passing=False)
-    if isinstance(error, _INVALID):
-        return TransportError("its endpoint or a header is not valid", passing=False, sent=False)
-    if "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return TransportError("its certificate is not trusted", passing=False, sent=False)
-    unreached = isinstance(error, exceptions.ConnectionError | exceptions.ProxyConnectionError)
-    return TransportError(
-        "no connection" if unreached else "connection lost",
-        isinstance(error, _PASSING),
-        not unreached,
-    )
+def _tls_context() -> ssl.SSLContext:
+    """Trust the same authorities as httpx does, so that `serve` and `run` reach the same hosts."""
+    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+    if folder and not file:
+        return ssl.create_default_context(capath=folder)
+    try:
+        return ssl.create_default_context(cafile=file or certifi.where())
+    except OSError:
+        raise ConfigError(
+            f"SSL_CERT_FILE is {file}, which is not a file of certificates."
+        ) from None
+
+
+@lru_cache(maxsize=64)
+def _timeout(total: float | None, silence: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=total, sock_read=silence, ceil_threshold=math.inf)
+
+
+@lru_cache(maxsize=256)
+def _address_and_proxy(url: str, header_names: tuple[str, ...]) -> tuple[URL, URL | None]:
+    """aiohttp's `trust_env` would use two threads on each call, and send passwords from .netrc."""
+    if not all(map(_HEADER_NAME.fullmatch, header_names)):
+        raise ValueError("aiohttp would send a malformed header name as it is")
+    address, proxies = URL(url), getproxies()
+    if (
+        "authorization" in header_names
+    ):  # A password in the URL needs that header too. The key wins.
+        address = address.with_user(None)
+    proxy = proxies.get(address.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(f"{address.host}:{address.port}"):
+        return address, None
+    for exempt in proxies.get("no", "").split(","):  # urllib knows names, but not 10.0.0.0/8.
+        with suppress(ValueError):
+            if ip_address(address.host or "") in ip_network(exempt.strip(), strict=False):
+                return address, None
+    parsed = URL(proxy if "://" in proxy else f"http://{proxy}")
+    if parsed.scheme not in ("http", "https"):
+        raise TransportError("the proxy must be http:// or https://", transient=False, sent=False)
+    return address, parsed
+
+
+def _transport_error(error: Exception) -> TransportError:
+    """Name only the kind of fault, since aiohttp's message quotes the URL, which may hold a key."""
+    if isinstance(error, TimeoutError):
+        return TransportTimeoutError("timed out", transient=False)
+    for kind, cause, transient in _NOT_SENT:
+        if isinstance(error, kind):
+            return TransportError(cause, transient, sent=False)
+    return TransportError("connection lost", transient=True)

@@ -8,7 +8,7 @@ from typing import Any
 from routelab.catalog.prices import Usage
 from routelab.providers.wire import as_number
 
-# English runs nearer to 4. An estimate that guards a cap should err on the dear side.
+# English runs nearer to 4. An estimate that guards a cap should err on the high side.
 BYTES_PER_TOKEN = 3.5
 _TOKENS_PER_ATTACHMENT = 3000
 _ATTACHMENT = re.compile(rb'(?:;base64,|"data": ?")[A-Za-z0-9+/=]{10000,}')
@@ -30,7 +30,7 @@ def estimate_usage(content: bytes, body: Mapping[str, Any], default_output: int)
     return Usage(sent, round(output * choices))
 
 
-def completed(reported: Usage, estimated: Usage) -> Usage:
+def fill_in_usage(reported: Usage, estimated: Usage) -> Usage:
     """The counts that a provider reported, with estimates for those that it did not."""
     if reported.input_tokens is None:
         reported = replace(reported, input_tokens=estimated.input_tokens)

@@ -40,7 +40,7 @@ class Attempt:
     error: str | None = None
     replied: bool = False
     """The provider did the work and may charge for it, whether or not the reply is usable."""
-    passing: bool = False
+    transient: bool = False
     """The fault may be gone in a moment."""
     unbilled: bool = False
     """It surely cost nothing: it was never sent, or the provider refused it."""
@@ -110,7 +110,7 @@ class Client:
                 )
                 if usable(attempt):
                     return attempts
-                if attempt.passing:
+                if attempt.transient:
                     again.append(target)
             targets = again
         return attempts
@@ -164,7 +164,7 @@ class Client:
             seconds = time.perf_counter() - started
             said = redact(target, str(error))
             return Attempt(
-                target, seconds, error=said, passing=error.passing, unbilled=not error.sent
+                target, seconds, error=said, transient=error.transient, unbilled=not error.sent
             )
         return self._judge(target, time.perf_counter() - started, call, response)
 
@@ -195,8 +195,8 @@ class Client:
         if _is_about_the_account(status, reply, said):
             problem = f'Provider "{target.provider_name}" refused the key or the account ({error}).'
             return self._refuse(target, seconds, problem)
-        passing = status in (408, 429) or (status >= 500 and status != 501)
-        if passing and self._patient and (wait := retry_after(response.headers)):
+        transient = status in (408, 429) or (status >= 500 and status != 501)
+        if transient and self._patient and (wait := retry_after(response.headers)):
             if wait > MAX_RETRY_AFTER:
                 self._ended = WaitTooLongError(
                     f'provider "{target.provider_name}" asked for a pause of {wait:,.0f} seconds'
@@ -206,7 +206,7 @@ class Client:
             resume_at = time.monotonic() + wait
             self._resume_at[endpoint] = max(self._resume_at.get(endpoint, 0), resume_at)
         return Attempt(
-            target, seconds, error=error, passing=passing, unbilled=not may_be_billed(status)
+            target, seconds, error=error, transient=transient, unbilled=not may_be_billed(status)
         )
 
     def _refuse(self, target: Target, seconds: float, problem: str) -> Attempt:

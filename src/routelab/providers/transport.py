@@ -1,4 +1,4 @@
-"""The one thing that a classifier's call needs from an HTTP library, and httpx's way to do it."""
+"""What a model call needs from an HTTP library, and its implementation on httpx."""
 
 from collections.abc import Mapping
 from contextlib import aclosing
@@ -19,12 +19,16 @@ class Reply(NamedTuple):
 
 
 class TransportError(Exception):
-    def __init__(self, cause: str, passing: bool, sent: bool = True) -> None:
+    def __init__(self, cause: str, transient: bool, sent: bool = True) -> None:
         super().__init__(cause)
-        self.passing = passing
+        self.transient = transient
         """The fault may be gone in a moment."""
         self.sent = sent
         """False if the request surely never reached the provider, which then cannot bill it."""
+
+
+class TransportTimeoutError(TransportError):
+    """The provider took too long."""
 
 
 class Transport(Protocol):
@@ -80,7 +84,7 @@ class HttpxTransport:
                         return Reply(response.status_code, response.headers, None)
                 return Reply(response.status_code, response.headers, bytes(body))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            passing = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
+            transient = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
             unsent = (
                 httpx.ConnectError,
                 httpx.ConnectTimeout,
@@ -90,7 +94,7 @@ class HttpxTransport:
                 httpx.LocalProtocolError,
             )
             cause = f"{type(error).__name__}: {error}"
-            raise TransportError(cause, passing, sent=not isinstance(error, unsent)) from None
+            raise TransportError(cause, transient, sent=not isinstance(error, unsent)) from None
         finally:
             self._idle.append(client)
 

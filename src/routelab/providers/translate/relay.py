@@ -33,7 +33,7 @@ class StreamRelay:
         self._redact = redact
         self.model: str | None = None
         self.error: str | None = None
-        self.ended = False
+        self.ended = self.has_relayed = False
         self._source, self._target = source, target
         self._wants_usage = sse.wants_usage(request_body)
         self._splitter = sse.EventSplitter()
@@ -59,11 +59,15 @@ class StreamRelay:
         """The whole events that these bytes complete, in the client's format."""
         if self.ended:
             return b""
-        relayed = b"".join([self._relay(event) for event in self._splitter.split(chunk)])
+        relayed = bytearray()
+        for event in self._splitter.split(chunk):
+            relayed += self._relay(event)
+            if relayed and self.error is None:
+                self.has_relayed = True
         if len(self._splitter.pending) > sse.MAX_EVENT_BYTES and not self.ended:
             limit = sse.MAX_EVENT_BYTES // 2**20
             relayed += self._fail(f"An event in the provider's stream exceeds {limit} MiB.")
-        return relayed
+        return bytes(relayed)
 
     def finish(self, problem: str | None = None) -> bytes:
         """The last bytes for the client. `problem` says why the provider's body broke, if it did."""
