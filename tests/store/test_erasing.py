@@ -88,7 +88,7 @@ def test_a_reader_that_pins_the_log_is_reported_and_a_second_try_finishes(full, 
     monkeypatch.setattr("routelab.store.erasing.compact", lambda store: compact(store, 0.05))
     with full.store.read() as reader:
         reader.exec_driver_sql("SELECT count(*) FROM texts").all()
-        with pytest.raises(StoreError, match=r"20 items. Traces may remain.*Run this again"):
+        with pytest.raises(StoreError, match=r"20 requests. Traces may remain.*Run this again"):
             full.forget(session="s1")
     assert full.forget(session="s1")["items"] == 0
     assert mark(1).encode() not in on_disk(full)

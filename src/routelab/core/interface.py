@@ -32,6 +32,8 @@ def option(name: str, value: object = None, *, argument: str | None = None) -> s
     """`--max-error 0.1` or `max_error=0.1`. `name` is the flag's, with underscores."""
     if _for_shell():
         flag = f"--{name.replace('_', '-')}"
+        if isinstance(value, dict):
+            value = f" {flag} ".join(f"{key}={given}" for key, given in value.items())
         return f"`{flag}`" if value is None or value is True else f"`{flag} {value}`"
     argument = argument or _ARGUMENTS.get(name, name)
     return f"`{argument}`" if value is None else f"`{argument}={value!r}`"

@@ -1,6 +1,6 @@
 """Stored rows with their names and texts put back, in the columns that import reads."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import Connection, Table, select
 
+from routelab.core.garbage import fewer_collections
 from routelab.core.verdict import MERGED
 from routelab.store import queries
 from routelab.store.bulk import fetch, fetch_among
+from routelab.store.database import Store
 from routelab.store.encoding import unpack
 from routelab.store.labels import HISTORY, current
-from routelab.store.queries import Axis, Window
+from routelab.store.queries import Window
 from routelab.store.schema import OUTCOMES, items, labels, verdicts
 
 TEXT_COLUMNS = ("text", "system", "rationale")
@@ -24,22 +26,30 @@ _PAGE_ROWS = 20_000
 
 @dataclass(frozen=True)
 class Selection:
-    axis: Axis | None
+    axis: str | None
     window: Window
     include_text: bool
     limit: int | None = None
     """Keep only this many rows, the latest stored."""
+    classifiers: Sequence[str] = ()
 
 
-def verdict_pages(
-    connection: Connection, selection: Selection, classifiers: Sequence[str] | None = None
-) -> Iterator[pd.DataFrame]:
-    """At least one frame. The merged answer is no classifier's, so it comes only when named."""
+def as_frame(
+    store: Store,
+    pages: Callable[[Connection, Selection], Iterator[pd.DataFrame]],
+    selection: Selection,
+) -> pd.DataFrame:
+    with store.read() as connection, fewer_collections():
+        return pd.concat(pages(connection, selection), ignore_index=True)
+
+
+def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.DataFrame]:
+    """Yield at least one frame. The gateway's merged answer is included only when it is named."""
+    query = _narrowed(connection, select(verdicts.c.id), verdicts, selection)
     known = queries.classifiers(connection)
     wanted = known.index[known["type"] != MERGED].tolist()
-    if classifiers:
+    if classifiers := selection.classifiers:
         wanted = [id_ for name in classifiers for id_ in queries.pick_classifiers(known, name)]
-    query = _narrowed(select(verdicts.c.id), verdicts, selection)
     query = query.where(verdicts.c.classifier_id.in_(wanted)).order_by(verdicts.c.id.desc())
     ids = fetch(connection, query.limit(selection.limit))["id"].to_numpy()[::-1]
 
@@ -76,8 +86,10 @@ def verdict_pages(
 
 
 def label_pages(connection: Connection, selection: Selection) -> Iterator[pd.DataFrame]:
-    """At least one frame, of the labels that count now."""
-    counting = current(fetch(connection, _narrowed(HISTORY, labels, selection))).set_index("id")
+    """Yield at least one frame of the current labels."""
+    counting = current(
+        fetch(connection, _narrowed(connection, HISTORY, labels, selection))
+    ).set_index("id")
     ids = np.sort(counting.index)
     if selection.limit is not None:
         ids = ids[max(len(ids) - selection.limit, 0) :]
@@ -92,9 +104,11 @@ def label_pages(connection: Connection, selection: Selection) -> Iterator[pd.Dat
         yield _with_items(connection, rows, own, selection)
 
 
-def _narrowed(query: queries.Query, table: Table, selection: Selection) -> queries.Query:
+def _narrowed(
+    connection: Connection, query: queries.Query, table: Table, selection: Selection
+) -> queries.Query:
     if selection.axis is not None:
-        query = query.where(table.c.axis_id == selection.axis.id)
+        query = query.where(table.c.axis_id == queries.find_axis(connection, selection.axis).id)
     return selection.window.narrow(query, table)
 
 

@@ -1,31 +1,18 @@
-"""Getting rows in and out, and running classifiers over them."""
+"""Importing, listing, exporting, classifying and forgetting requests."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable, Mapping
+from typing import Literal
 
 import pandas as pd
-from sqlalchemy import Connection
 
-from routelab.core import wording as say
-from routelab.core.errors import DataError
-from routelab.core.garbage import fewer_collections
-from routelab.core.locations import StrPath, user_path
+from routelab.core import lazy
+from routelab.core.locations import StrPath
 from routelab.core.times import DateOrder, Moment
-from routelab.core.verdict import Outcome
 from routelab.lab.explore.overview import Overview, overview
 from routelab.lab.results.summaries import Summary
-from routelab.store import queries
-from routelab.store.copies import Kind, items_with_text, record_copy, record_folder
-from routelab.store.listing import Selection, label_pages, verdict_pages
+from routelab.store import listing, queries
+from routelab.store.listing import Selection
 from routelab.workbench.base import Base, Names, as_list, window
-
-if TYPE_CHECKING:
-    import httpx
-
-    from routelab.lab.importing.rows import Findings
-    from routelab.lab.running.options import RunOptions, Tally
-    from routelab.lab.running.spending import Spending
 
 
 class DataMethods(Base):
@@ -42,14 +29,36 @@ class DataMethods(Base):
         date_order: DateOrder | None = None,
         skip_bad_rows: bool = False,
     ) -> Summary:
-        """Add verdicts, labels, texts or a gateway's logs. `columns` maps our names to the file's."""
+        """Add verdicts, labels, prompts or a gateway's logs to the store, all or nothing.
+
+        Parameters
+        ----------
+        *files : path or list of paths
+            Tables or logs. The format is recognised from each file.
+        columns : dict, optional
+            routelab's column names to the file's, as in `{"text": "Prompt"}`. "" skips a column.
+        axis, classifier, label_source : str, optional
+            The value to use where a file has no such column.
+        source : str, optional
+            A name that keeps these files' ids apart from those of other files.
+        config : path, optional
+            The config of the gateway that wrote the log, which names its classifiers.
+        encoding : str, optional
+            By default, UTF-8.
+        date_order : {"dmy", "mdy"}, optional
+            How to read a date such as 3/9/2026.
+        skip_bad_rows : bool
+            List the rows that cannot be read and go on, instead of stopping.
+
+        Examples
+        --------
+        >>> pd.DataFrame({"Prompt": ["Fix my loop"], "label": ["code"]}).to_csv("new.csv")
+        >>> lab.import_("new.csv", columns={"text": "Prompt"}, axis="domain").labels
+        1
+        """
         from routelab.lab.importing.importing import import_files
         from routelab.lab.importing.rows import ImportOptions
 
-        groups = [
-            it if isinstance(it, Iterable) and not isinstance(it, str) else [it] for it in files
-        ]
-        paths = [user_path(path) for group in groups for path in group]
         options = ImportOptions(
             columns or {},
             axis,
@@ -61,10 +70,8 @@ class DataMethods(Base):
             skip_bad_rows,
             config,
         )
-        if config is not None and not user_path(config).is_file():
-            raise DataError(f"The gateway's config, {config}, is not a file.")
         with self._leaving_the_sample(), self._progress() as progress:
-            return _import_summary(*import_files(self.store, paths, options, progress))
+            return import_files(self.store, files, options, progress)
 
     def export(
         self,
@@ -77,27 +84,29 @@ class DataMethods(Base):
         until: Moment | None = None,
         include_text: bool = True,
     ) -> Summary:
-        """Write CSV, JSONL or Parquet in the columns that `import_` reads."""
-        from routelab.lab.importing.export import write_table
+        """Write verdicts or labels to a file that `import_` reads back unchanged.
 
-        if what not in ("verdicts", "labels"):
-            raise DataError(f'There is no "{what}" to export. Give verdicts or labels.')
-        path = user_path(file)
-        if self.store.path is not None and path.resolve() == self.store.path.resolve():
-            raise DataError(f"{path} is the store itself.")
-        if quotes := include_text and self._texts.shown:
-            record_folder(self.store, path.resolve().parent)
-        with self.store.read() as connection, fewer_collections():
-            selection = self._select(connection, axis, since, until, None, include_text)
-            rows = write_table(_pages(connection, what, selection, classifiers), path)
-            quoted = (
-                items_with_text(connection, selection.window, what == "labels")
-                if quotes and rows
-                else []
-            )
-        notes = record_copy(self.store, Kind.EXPORT, path, quoted)
-        sentence = f"Wrote {say.count(rows, what[:-1])} to {path}."
-        return Summary("Export", sentence, {"rows": rows, "file": str(path)}, notes)
+        Parameters
+        ----------
+        what : {"verdicts", "labels"}
+            Which of the two to write.
+        file : path
+            Ends in .csv, .tsv or .jsonl (each may be gzipped), or .parquet.
+        axis, classifiers, since, until : optional
+            What to include, as in `verdicts`.
+        include_text : bool
+            If false, leave out the prompts and the rationales that may quote them.
+
+        Examples
+        --------
+        >>> lab.export("labels", "labels.csv").conclusion()
+        'Wrote ... labels to ...labels.csv.'
+        """
+        from routelab.lab.importing.export import export
+
+        include_text = include_text and self._texts.shown
+        selection = Selection(axis, window(since, until), include_text, None, as_list(classifiers))
+        return export(self.store, what, file, selection)
 
     def verdicts(
         self,
@@ -108,12 +117,27 @@ class DataMethods(Base):
         until: Moment | None = None,
         limit: int | None = None,
     ) -> pd.DataFrame:
-        """A row for each stored verdict, on every axis unless one is named; `limit` keeps the latest."""
-        with self.store.read() as connection, fewer_collections():
-            selection = self._select(connection, axis, since, until, limit)
-            return pd.concat(
-                _pages(connection, "verdicts", selection, classifiers), ignore_index=True
-            )
+        """List the stored verdicts, each with its request's id, text and label.
+
+        Parameters
+        ----------
+        axis : str, optional
+            The question, such as "domain". By default, all.
+        classifiers : str or list of str, optional
+            Names, or `NAME@VERSION`. By default, all but "merged".
+        since, until : str or datetime, optional
+            An age such as "7d", or a time.
+        limit : int, optional
+            Keep only this many, the latest.
+
+        Examples
+        --------
+        >>> len(lab.verdicts("domain", limit=5))
+        5
+        """
+        span = window(since, until)
+        selection = Selection(axis, span, self._texts.shown, limit, as_list(classifiers))
+        return listing.as_frame(self.store, listing.verdict_pages, selection)
 
     def labels(
         self,
@@ -123,17 +147,43 @@ class DataMethods(Base):
         until: Moment | None = None,
         limit: int | None = None,
     ) -> pd.DataFrame:
-        """A row for each label that counts now."""
-        with self.store.read() as connection:
-            selection = self._select(connection, axis, since, until, limit)
-            return pd.concat(label_pages(connection, selection), ignore_index=True)
+        """List the current labels, without those that were later corrected.
+
+        Parameters
+        ----------
+        axis, since, until, limit : optional
+            What to include, as in `verdicts`.
+
+        Examples
+        --------
+        >>> lab.labels("domain")["label"].value_counts()
+        """
+        selection = Selection(axis, window(since, until), self._texts.shown, limit)
+        return listing.as_frame(self.store, listing.label_pages, selection)
 
     def axes(self) -> list[str]:
+        """List the questions on which the store has verdicts or labels.
+
+        Examples
+        --------
+        >>> "domain" in lab.axes()
+        True
+        """
         with self.store.read() as connection:
             return [axis.name for axis in queries.list_axes(connection)]
 
     def overview(self, *, since: Moment | None = None, until: Moment | None = None) -> Overview:
-        """Counts of what the store holds."""
+        """Count the requests, verdicts and labels in the store, as `routelab status` does.
+
+        Parameters
+        ----------
+        since, until : str or datetime, optional
+            An age such as "7d", or a time.
+
+        Examples
+        --------
+        >>> lab.overview().conclusion()
+        """
         return overview(self.store, window(since, until))
 
     def run(
@@ -152,10 +202,39 @@ class DataMethods(Base):
         max_calls: int | None = None,
         dry_run: bool = False,
         scheduler: str | None = None,
-        transport: "httpx.AsyncBaseTransport | None" = None,
+        transport: "lazy.AsyncBaseTransport | None" = None,
     ) -> Summary:
-        """Ask a config's classifiers about the stored items that they have not judged."""
+        """Ask a config's classifiers about the stored requests that they have not judged.
+
+        Parameters
+        ----------
+        config : path
+            The router's config.
+        classifiers : str or list of str, optional
+            By default, all in the config.
+        since, until : str or datetime, optional
+            An age such as "7d", or a time.
+        limit, sample : int, optional
+            Classify at most this many requests: the first stored, or a random sample.
+        as_routed : bool
+            Ask only the classifiers that the gateway would ask, and store the merged answer too.
+        concurrency, retries : int
+            How many calls are in flight at once, and how often a failed one is tried again.
+        max_cost, max_calls : optional
+            Stop at this many dollars (5 by default) or calls. Another run goes on from there.
+        dry_run : bool
+            Only count the calls and estimate their cost.
+        scheduler : str, optional
+            The address of a Dask scheduler, whose workers then run the local models.
+        transport : httpx.AsyncBaseTransport, optional
+            Takes the place of the network, for tests.
+
+        Examples
+        --------
+        >>> lab.run("router.yaml", sample=20, dry_run=True).conclusion()
+        """
         from routelab.lab.running.options import RunOptions
+        from routelab.lab.running.run import run_classifiers
 
         options = RunOptions(
             as_list(classifiers),
@@ -170,25 +249,8 @@ class DataMethods(Base):
             dry_run,
             scheduler,
         )
-        return self._run(config, options, transport)
-
-    def _run(
-        self,
-        config: StrPath,
-        options: "RunOptions",
-        transport: "httpx.AsyncBaseTransport | None" = None,
-        spending: "Spending | None" = None,
-    ) -> Summary:
-        from routelab.classifiers.stack import ClassifierStack
-        from routelab.core.sync import run_sync
-        from routelab.lab.running.runner import Run
-
-        stack = ClassifierStack.from_config(config)
-        with self._progress() as progress, fewer_collections():
-            run = Run(self.store, stack, options, progress, spending)
-            return _run_summary(
-                run_sync(lambda: run.execute(transport)), options.dry_run, stack.config.advice
-            )
+        with self._progress() as progress:
+            return run_classifiers(self.store, config, options, progress, transport)
 
     def forget(
         self,
@@ -201,101 +263,19 @@ class DataMethods(Base):
 
         Importing the same requests again does not bring the text back. The result's `models` and
         `files` name what was made from the text, which is yours to delete or make again.
+
+        Parameters
+        ----------
+        session : str, optional
+            As tables show it, or as the client sent it to the gateway.
+        since, until : str or datetime, optional
+            An age such as "90d", or a time.
+
+        Examples
+        --------
+        >>> lab.forget(session="s-1842").conclusion()
+        'Deleted the text of 0 requests.'
         """
         from routelab.lab.forgetting.forget import forget
 
-        if session is None and since is None and until is None:
-            raise DataError(
-                "Say whose text to delete: --session ID, or a period with --since and --until."
-            )
-        return forget(self.store, window(since, until), session, user_path(".").absolute())
-
-    def _select(
-        self,
-        connection: Connection,
-        axis: str | None,
-        since: Moment | None,
-        until: Moment | None,
-        limit: int | None,
-        include_text: bool = True,
-    ) -> Selection:
-        found = None if axis is None else queries.find_axis(connection, axis)
-        return Selection(found, window(since, until), include_text and self._texts.shown, limit)
-
-
-def _pages(
-    connection: Connection, what: str, selection: Selection, classifiers: Names
-) -> Iterator[pd.DataFrame]:
-    if what == "labels":
-        return label_pages(connection, selection)
-    return verdict_pages(connection, selection, as_list(classifiers))
-
-
-def _import_summary(counts: Counter[str], findings: "Findings") -> Summary:
-    facts = {name: counts[name] for name in ("items", "verdicts", "labels")}
-    added = say.listing(say.count(number, name[:-1]) for name, number in facts.items())
-    sentence = f"Added {added} from {say.count(counts['rows'], 'row')}."
-    if counts["repeats"]:
-        sentence += f" {say.count(counts['repeats'], 'row was', 'rows were')} already stored."
-    if skipped := findings.skipped.total():
-        sentence += f" {say.count(skipped, 'row')} could not be read."
-    remarks = {
-        "corrected": "Labels that replaced an earlier one: {:,}.",
-        "superseded": "Items that keep a later label than the file's: {:,}.",
-        "kept_erased": "Items that get no text, because it was forgotten or expired: {:,}.",
-        "same_verdict_other_label": (
-            "Rows that repeat a stored verdict with another label, and so were added as new: {:,}. "
-            "To correct labels, import a file of ids or texts with labels alone."
-        ),
-    }
-    notes = [
-        *findings.notes,
-        *(it.format(counts[key]) for key, it in remarks.items() if counts[key]),
-    ]
-    rest = {"skipped": skipped, "repeats": counts["repeats"], "rows": counts["rows"]}
-    problems = {
-        "Rows that could not be read": pd.DataFrame({"place and reason": findings.problems})
-    }
-    facts_and_problems = facts | rest | {"problems": findings.problems}
-    return Summary("Import", sentence, facts_and_problems, notes, problems if skipped else {})
-
-
-def _run_summary(tally: "Tally", dry_run: bool, advice: list[str]) -> Summary:
-    rows = [
-        {"classifier": name} | {it.value: counts[it] for it in Outcome}
-        for name, counts in tally.outcomes.items()
-    ]
-    items = say.count(tally.items, "item")
-    if dry_run:
-        sentence = (
-            f"{items} to classify, with {say.count(tally.planned_calls, 'call')}: {tally.price}."
-        )
-    elif tally.items or tally.stopped:
-        cost = "cost unknown" if tally.unpriced_calls else say.dollars(tally.spent)
-        sentence = f"Classified {items} with {say.count(tally.calls, 'call')} ({cost})."
-        sentence += f" {say.count(tally.reused, 'answer')} came from the cache." * bool(
-            tally.reused
-        )
-    else:
-        sentence = "No stored item with a whole text lacks these classifiers' verdicts."
-    if tally.stopped:
-        sentence += f" The run stopped because {tally.stopped}. Run it again to go on."
-    facts = {
-        "items": tally.items,
-        "verdicts": sum(counts.total() for counts in tally.outcomes.values()),
-        "calls": tally.calls,
-        "cached": tally.reused,
-        "failed": sum(counts[Outcome.FAILED] for counts in tally.outcomes.values()),
-        "cost_usd": None if tally.unpriced_calls else tally.spent,
-        "planned_calls": tally.planned_calls,
-        "estimated_cost_usd": None if tally.unpriced else tally.estimate,
-        "stopped": tally.stopped,
-        "classifiers": rows,
-    }
-    failures = [f"The first failure of {name}: {why}" for name, why in tally.first_failures.items()]
-    if tally.estimated_calls:
-        failures.append(
-            f"The cost includes an estimate for {say.count(tally.estimated_calls, 'attempt')} "
-            "that gave no bill, but may have been charged for."
-        )
-    return Summary("Run", sentence, facts, [*failures, *advice], {"Verdicts": pd.DataFrame(rows)})
+        return forget(self.store, window(since, until), session)

@@ -7,6 +7,8 @@ from pathlib import Path
 from routelab.core import wording as say
 from routelab.core.errors import DataError, StoreError
 from routelab.core.files import remove_abandoned_drafts
+from routelab.core.interface import option
+from routelab.core.locations import user_path
 from routelab.lab.results.summaries import Summary
 from routelab.learn.cache import clear_cache
 from routelab.learn.folder import saved_version
@@ -16,12 +18,16 @@ from routelab.store.database import Store
 from routelab.store.queries import Window
 
 
-def forget(store: Store, window: Window, session: str | None, root: Path) -> Summary:
-    """`root` is the project's folder, where models are by default."""
+def forget(store: Store, window: Window, session: str | None) -> Summary:
+    if session is None and window.since is None and window.until is None:
+        raise DataError(
+            f"Say whose text to delete: a session with {option('session')}, or a period with "
+            f"{option('since')} or {option('until')}."
+        )
     with store.write() as connection:
         forgotten = erasing.forget_text(connection, window, session)
         affected, known = copies_of(connection, forgotten.item_ids), all_copies(connection)
-    sentence = f"Deleted the text of {say.count(forgotten.lost_text, 'item')}."
+    sentence = f"Deleted the text of {say.count(forgotten.lost_text, 'request')}."
     written_to = {
         Path(copy.path) if copy.kind == Kind.FOLDER else Path(copy.path).parent
         for copy in known
@@ -37,7 +43,7 @@ def forget(store: Store, window: Window, session: str | None, root: Path) -> Sum
     except (DataError, StoreError) as error:
         raise StoreError(f"{sentence} {error} Run this again to finish.") from None
 
-    on_disk = _models_on_disk(known, root) if forgotten.item_ids else {}
+    on_disk = _models_on_disk(known) if forgotten.item_ids else {}
     versions = {copy.version for copy in affected}
     files = [copy.path for copy in affected if copy.kind != Kind.MODEL and copy.path]
     saved = {copy.version: copy.path for copy in affected if copy.kind == Kind.MODEL and copy.path}
@@ -54,7 +60,7 @@ def forget(store: Store, window: Window, session: str | None, root: Path) -> Sum
     notes = [f"{_ADVICE[key]}: {', '.join(paths)}" for key, paths in left.items() if paths]
     if forgotten.lost_text:
         notes.append(
-            "A text that other items have too stays for them. The files that you imported still "
+            "A text that other requests also have stays for them. The files that you imported still "
             "hold the text, but importing them again will not bring it back."
         )
     return Summary("Forget", sentence, {"items": forgotten.lost_text} | left, notes)
@@ -68,13 +74,13 @@ _ADVICE = {
 }
 
 
-def _models_on_disk(known: Iterable[Copy], root: Path) -> dict[str, str]:
-    """The version in each model folder under `models`, or beside one that was trained here.
+def _models_on_disk(known: Iterable[Copy]) -> dict[str, str]:
+    """Find the version of each model under `models`, or beside one that was trained here.
 
     Promoting a model copies it, and replacing one keeps the old folder under another name.
     """
     parents = {Path(copy.path).parent for copy in known if copy.kind == Kind.MODEL and copy.path}
     folders = {folder for parent in parents for folder in parent.glob("*/")}
-    folders.update((root / "models").glob("**/"))
+    folders.update(user_path("models").glob("**/"))
     versions = {str(folder.resolve()): saved_version(folder) for folder in sorted(folders)}
     return {folder: version for folder, version in versions.items() if version}

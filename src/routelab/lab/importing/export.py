@@ -1,4 +1,4 @@
-"""Frames to CSV, JSONL or Parquet, a page at a time, in a form that imports back unchanged."""
+"""Writes verdicts or labels as CSV, JSONL or Parquet, in a form that imports back unchanged."""
 
 import csv
 import gzip
@@ -9,10 +9,36 @@ from typing import IO, Any
 import orjson
 import pandas as pd
 
+from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.files import replacing
+from routelab.core.garbage import fewer_collections
+from routelab.core.locations import StrPath, user_path
 from routelab.lab.importing.cells import defuse
 from routelab.lab.importing.tables import format_of
+from routelab.lab.results.summaries import Summary
+from routelab.store.copies import Kind, items_with_text, record_copy, record_folder
+from routelab.store.database import Store
+from routelab.store.listing import Selection, label_pages, verdict_pages
+
+_PAGES = {"verdicts": verdict_pages, "labels": label_pages}
+
+
+def export(store: Store, what: str, file: StrPath, selection: Selection) -> Summary:
+    if what not in _PAGES:
+        raise DataError(f'There is no "{what}" to export. Give verdicts or labels.')
+    path = user_path(file)
+    if store.path is not None and path.resolve() == store.path.resolve():
+        raise DataError(f"{path} is the store itself.")
+    if selection.include_text:
+        record_folder(store, path.resolve().parent)
+    with store.read() as connection, fewer_collections():
+        rows, quoted = write_table(_PAGES[what](connection, selection), path), []
+        if selection.include_text and rows:
+            quoted = items_with_text(connection, selection.window, labelled=what == "labels")
+    notes = record_copy(store, Kind.EXPORT, path, quoted)
+    sentence = f"Wrote {say.count(rows, what.removesuffix('s'))} to {path}."
+    return Summary("Export", sentence, {"rows": rows, "file": str(path)}, notes)
 
 
 def write_table(pages: Iterable[pd.DataFrame], path: Path) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from routelab.core.errors import ConfigError
+from routelab.core.errors import ConfigError, DataError
 from routelab.core.hashing import version_hash
 from routelab.core.locations import user_path
 from routelab.core.record import Record, Served
@@ -42,8 +42,12 @@ def recognises(row: Cells) -> bool:
     return {"ts", "model"} <= row.keys() and bool({"tier", "total_tokens"} & row.keys())
 
 
-def is_stats(row: Cells) -> bool:
-    return {"total_requests", "models", "routing_overhead"} <= row.keys()
+def refuse_stats(path: Path, row: Cells) -> None:
+    if {"total_requests", "models", "routing_overhead"} <= row.keys():
+        raise DataError(
+            f"{path} is Switchyard's /v1/stats, which holds totals and no requests. "
+            "Import the file that its --routing-log-file writes."
+        )
 
 
 def is_stderr(top: Iterable[str]) -> bool:
