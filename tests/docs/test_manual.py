@@ -121,5 +121,5 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     before, after = said["compare"]
     assert "accuracy is unknown" in before
     assert re.search(r"`topic` is (the most accurate on `\w+`: it is )?right on 100.0%", after)
-    assert "0 of 450 routes flip" in said["replay"][0]
+    assert "changes 0 of 450 routes" in said["replay"][0]
     assert (tmp_path / "reports/report.html").exists()

@@ -1,4 +1,5 @@
 import copy
+import re
 
 import pytest
 
@@ -28,11 +29,11 @@ def block(text, **more):
         ({"match": "you are x."}, "  You are X. Be kind.", "   Be kind."),
         ({"match": "be kind"}, "You are X. Be kind.", "You are X. Be kind."),
         ({"match": "all of it", "mode": "exact"}, " All of it\n", ""),
-        ({"match": "note:", "mode": "line_prefix"}, "a\nNote: b\nNote: c", "a\n b\nNote: c"),
+        ({"match": "note:", "mode": "line_prefix"}, "a\nNote: b\nNote: c", "a\n b\n c"),
         (
             {"match": r"\d+", "mode": "regex", "action": "replace", "replacement": "$1"},
             "é 12 34",
-            "é $1 34",
+            "é $1 $1",
         ),
         (
             {"match": "two", "mode": "regex", "action": "strip_paragraph"},
@@ -48,7 +49,7 @@ def block(text, **more):
         ({"match": "c", "mode": "line_exact", "action": "strip_paragraph"}, "a\n\nc", "a"),
     ],
 )
-def test_a_rewrite_edits_the_first_match_in_either_format(options, system, expected):
+def test_a_rewrite_edits_every_match_in_either_format(options, system, expected):
     router, parts = guarded("prompt_rewrite", **options), system.split("\n\n")
     bodies = [
         ask(system=system),
@@ -60,6 +61,26 @@ def test_a_rewrite_edits_the_first_match_in_either_format(options, system, expec
         sent = copy.deepcopy(body)
         assert router.route(body).request.system == expected
         assert body == sent
+
+
+SECRETS = ["é sk-1 日本 sk-22\nsafe\nsk-3", "sk-4", "sk-5 sk-6\n\nlast sk-7\nend"]
+
+
+@pytest.mark.parametrize("action", ["strip", "replace", "strip_paragraph"])
+def test_no_copy_of_a_repeated_secret_is_left(action):
+    options = {"match": r"sk-\d+", "mode": "regex", "where": ["all"], "replacement": "[key]"}
+    router, whole = guarded("prompt_rewrite", action=action, **options), "\n\n".join(SECRETS)
+    expected = {
+        "strip": re.sub(r"sk-\d+", "", whole),
+        "replace": re.sub(r"sk-\d+", "[key]", whole),
+        "strip_paragraph": "safe\n\nend",
+    }[action]
+    request = router.route(ask(whole, system=whole)).request
+    assert (request.system, request.text) == (expected, expected)
+    blocks = [block(text) for text in SECRETS]
+    request = router.route(ask(blocks) | {"system": blocks}).request
+    assert "sk-" not in str(request.body)
+    assert request.system.split() == expected.split()
 
 
 def test_system_blocks_are_matched_as_one_text_and_keep_their_cache_marks():

@@ -99,7 +99,7 @@ def test_the_catalog_gives_each_task_the_cheapest_model_of_its_tier(bench, tmp_p
     }
     # 600 tokens in and 300 out, at $3 a million each.
     assert "$2.70 per 1,000 requests" in draft.frame.set_index("task").loc["coding", "reason"]
-    assert "Left out for want of a price: c-1 and b-2." in draft.notes
+    assert "Left out, since they have no price: c-1 and b-2." in draft.notes
     assert draft.plot().texts
 
 

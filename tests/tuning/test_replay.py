@@ -188,7 +188,7 @@ def test_no_call_is_paid_for_unless_asked(lab, tmp_path):
 
     free = lab.replay(new, transport=provider)
     assert (free.undecided, provider.bodies) == (4, [])
-    assert "--call would make 3 calls" in free.notes[0]
+    assert "`call=True` would make 3 calls" in free.notes[0]
     for against in (None, old):
         trusting = lab.replay(new, against, trust_names=True, transport=provider).to_dict()
         assert (trusting["undecided"], trusting["flipped"], provider.bodies) == (0, 0, [])

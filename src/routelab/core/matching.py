@@ -11,37 +11,43 @@ Mode = Literal[
 
 Span = tuple[int, int]
 Finder = Callable[[str], Span | None]
+Scanner = Callable[[str], Iterator[Span]]
 
 _GAPS = {"line": re.compile(r"\n"), "paragraph": re.compile(r"\n(?:[^\S\n]*+\n)++")}
 
 
 def compile_matcher(mode: Mode, pattern: str) -> Callable[[str], bool]:
     """A test for one pattern. Raises ValueError, with the reason, if it is unusable."""
-    find = compile_finder(mode, pattern)
-    return lambda text: find(text) is not None
+    scan = compile_scanner(mode, pattern)
+    return lambda text: next(scan(text), None) is not None
 
 
 def compile_finder(mode: Mode, pattern: str) -> Finder:
-    """The first match: a prefix itself, or in an exact mode the whole text, line or paragraph."""
+    """Compile a search for the first match."""
+    scan = compile_scanner(mode, pattern)
+    return lambda text: next(scan(text), None)
+
+
+def compile_scanner(mode: Mode, pattern: str) -> Scanner:
+    """Compile a search for every match: a prefix, or an exact text, line or paragraph whole."""
     if not pattern.strip():
         raise ValueError("is empty")
     if mode == "regex":
-        return _regex_finder(pattern)
+        return _regex_scanner(pattern)
     unit, _, comparison = mode.rpartition("_")
     gap, is_exact = _GAPS.get(unit), comparison == "exact"
     wanted = (pattern.strip() if is_exact else pattern).lower()
 
-    def find(text: str) -> Span | None:
+    def scan(text: str) -> Iterator[Span]:
         for start, part in _parts(text, gap) if gap else ((0, text),):
             if is_exact:
                 if len(whole := part.strip()) <= len(wanted) and whole.lower() == wanted:
-                    return start, start + len(part)
+                    yield start, start + len(part)
             elif (rest := part.lstrip())[: len(pattern)].lower() == wanted:
                 start += len(part) - len(rest)
-                return start, start + len(pattern)
-        return None
+                yield start, start + len(pattern)
 
-    return find
+    return scan
 
 
 def _parts(text: str, gap: re.Pattern[str]) -> Iterator[tuple[int, str]]:
@@ -52,16 +58,20 @@ def _parts(text: str, gap: re.Pattern[str]) -> Iterator[tuple[int, str]]:
     yield start, text[start:]
 
 
-def _regex_finder(pattern: str) -> Finder:
-    search = compile_regex(pattern).search
+def _regex_scanner(pattern: str) -> Scanner:
+    regex = compile_regex(pattern)
 
-    def find(text: str) -> Span | None:
-        if not text or (found := search(encoded := text.encode("utf-8", "replace"))) is None:
-            return None
-        start, end = (len(encoded[:edge].decode("utf-8", "ignore")) for edge in found.span())
-        return start, end
+    def scan(text: str) -> Iterator[Span]:
+        encoded, bytes_read, end = text.encode("utf-8", "replace"), 0, 0
+        for number, found in enumerate(regex.finditer(encoded) if text else ()):
+            first, last = found.span()
+            # A pattern such as `x*` matches nothing between any two bytes. That counts only once.
+            if last > first or number == 0:
+                start = end + len(encoded[bytes_read:first].decode("utf-8", "ignore"))
+                bytes_read, end = last, start + len(encoded[first:last].decode("utf-8", "ignore"))
+                yield start, end
 
-    return find
+    return scan
 
 
 @lru_cache(maxsize=1024)

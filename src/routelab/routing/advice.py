@@ -14,10 +14,11 @@ from routelab.providers.client import unusable_credentials
 from routelab.providers.targets import reachable_targets, target_at
 from routelab.routing.automatic import DIFFICULTY, policy_path
 from routelab.routing.destinations import accepts
+from routelab.routing.evaluator import CompiledRule
 from routelab.routing.judges import JudgeRouter
 from routelab.routing.policy_file import PolicyFile
 from routelab.routing.router import Router
-from routelab.routing.rules import CompiledRule, Policy
+from routelab.routing.rules import Policy
 
 Needs = set[tuple[str, str]]
 

@@ -23,8 +23,12 @@ _TIERS = {
 _SECONDS_BETWEEN_LOOKS = 1.0
 
 
+def automatic_settings(config: Config) -> Automatic:
+    return config.settings.routing.automatic or Automatic()
+
+
 def policy_path(config: Config) -> Path:
-    return config.path.parent / (config.settings.routing.automatic or Automatic()).policy_file
+    return config.path.parent / automatic_settings(config).policy_file
 
 
 def tier_of(difficulty: str) -> str | None:

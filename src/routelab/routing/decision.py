@@ -1,9 +1,11 @@
 """Where a request goes, and why: as data and as a sentence."""
 
+import html
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from routelab.classifiers.askers import Asker
 from routelab.classifiers.types import traits_of
 from routelab.core.errors import RoutelabError
 from routelab.core.keyed import Keyed
@@ -11,11 +13,8 @@ from routelab.core.request import Request
 from routelab.core.signals import Signals
 from routelab.core.verdict import Outcome, Verdict
 from routelab.providers.targets import Target
-
-if TYPE_CHECKING:
-    from routelab.routing.judges import Escalation
-    from routelab.routing.rules import CompiledRule
-    from routelab.routing.sessions import PinSlot
+from routelab.routing.evaluator import CompiledRule
+from routelab.routing.sessions import PinSlot
 
 _SET_BY = {"provided": "provided", "force": "alias"}
 """The types of the verdicts that a caller or an alias gave, and what a decision calls them."""
@@ -36,8 +35,35 @@ class RefusedError(RoutelabError):
         self.status, self.stage, self.code, self.reason = status, stage, code, reason or message
 
 
+class Reviewer(Protocol):
+    """A router that has a weak model's reply judged before the client gets it."""
+
+    async def review(self, decision: "Decision", reply: dict[str, Any], asker: Asker) -> bool: ...
+
+    def is_weak(self, target: Target) -> bool: ...
+
+
 @dataclass(slots=True)
 class Decision(Keyed):
+    """Where one request goes, and why. It can also be read like the dictionary of `to_dict`.
+
+    Attributes
+    ----------
+    provider, model, fallbacks
+        The route, and what to try if it fails. A refused request has none.
+    status, error, code
+        200, or the HTTP status of a refusal with its message and its code.
+    decided_by, explanation : str
+        The stage that chose, such as "rule" or "pin", and the whole reasoning in words.
+    signals : dict
+        The classifiers' merged answer on each axis.
+
+    Examples
+    --------
+    >>> routelab.Router.from_config("router.yaml").route("Quick: debug my Python").signals["domain"]
+    'code'
+    """
+
     request: Request
     """As the guardrails left it, which is what goes upstream."""
     now: float
@@ -49,16 +75,16 @@ class Decision(Keyed):
     error: str | None = None
     code: str | None = None
     classified: Signals = field(default_factory=Signals)
-    tried: list[tuple["CompiledRule", bool | str | None]] = field(default_factory=list)
+    tried: list[tuple[CompiledRule, bool | str | None]] = field(default_factory=list)
     overrides: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    rule: "CompiledRule | None" = None
+    rule: CompiledRule | None = None
     task_axis: str = ""
-    pin_slot: "PinSlot | None" = None
+    pin_slot: PinSlot | None = None
     cache_key: bytes | None = None
     cached: Any = None
     """The stored reply, if the cache has one for this request."""
-    escalation: "Escalation | None" = None
+    escalation: Reviewer | None = None
     """Set when the reply must be judged before the client gets it."""
     basis: str | None = None
     """The stage that chose first, if a budget then had the last word."""
@@ -135,6 +161,7 @@ class Decision(Keyed):
         self.targets, self.cached, self.escalation = (), None, None
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the route, the verdicts and the rules that were tried, as plain data."""
         standing = [
             verdict for verdicts in self.classified.standing.values() for verdict in verdicts
         ]
@@ -149,14 +176,14 @@ class Decision(Keyed):
             "error": self.error,
             "code": self.code,
             "basis": self.basis or self.decided_by,
-            "rule": self.rule and _named(self.rule) | {"note": self.rule.rule.note},
+            "rule": self.rule and self.rule.to_dict() | {"note": self.rule.rule.note},
             "policy": self.policy,
             "default_scope": self.default_scope,
             "classified_by": self.classified_by,
             "sources": {axis: _described(it) for axis, it in self.classified.winners.items()},
             "verdicts": [_described(it) for it in standing],
             "rules": [
-                _named(rule) | {"result": _RESULTS.get(result, result)}
+                rule.to_dict() | {"result": _RESULTS.get(result, result)}
                 for rule, result in self.tried
             ],
             "overrides": self.overrides,
@@ -167,18 +194,12 @@ class Decision(Keyed):
         return f"Decision({self.explanation!r})"
 
     def _repr_html_(self) -> str:
-        import html
-
         return f'<p class="tex2jax_ignore mathjax_ignore"><strong>{html.escape(self.explanation)}</strong></p>'
 
 
 def _source(verdict: Verdict) -> str:
-    sureness = verdict.threshold_score
-    return verdict.classifier + ("" if sureness is None else f", {sureness:.2f}")
-
-
-def _named(rule: "CompiledRule") -> dict[str, Any]:
-    return {"router": rule.router, "rule": rule.name, "when": rule.spelled}
+    score = verdict.threshold_score
+    return verdict.classifier + ("" if score is None else f", {score:.2f}")
 
 
 def _described(verdict: Verdict) -> dict[str, Any]:

@@ -2,8 +2,11 @@
 
 import operator
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
-from routelab.config.conditions import Condition, Equals, Has, Score
+from routelab.config.conditions import Condition, Equals, Has, Score, When
+from routelab.config.document import Place
+from routelab.config.routers import Rule
 from routelab.core.signals import Signals
 from routelab.core.verdict import Outcome, Verdict, label_key
 
@@ -13,6 +16,21 @@ Test = Callable[[Values, Signals], bool | None]
 
 _COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _EMPTY: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledRule:
+    router: str
+    name: str
+    place: Place
+    rule: Rule
+    when: When
+    test: Test
+    spelled: str
+    """Its condition in words."""
+
+    def to_dict(self) -> dict[str, str | None]:
+        return {"router": self.router, "rule": self.name, "when": self.spelled}
 
 
 def compile_condition(

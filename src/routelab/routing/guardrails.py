@@ -1,8 +1,9 @@
 """Pre-guardrails, which run before classification and so change what gets classified."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from routelab.config.routers import (
@@ -12,7 +13,7 @@ from routelab.config.routers import (
     SystemPromptGuardrail,
     UnpinGuardrail,
 )
-from routelab.core.matching import Finder, Span, compile_finder
+from routelab.core.matching import Scanner, Span, compile_scanner
 from routelab.core.request import NOT_SPOKEN, Request
 from routelab.routing.decision import RefusedError
 
@@ -25,8 +26,8 @@ _SEAM = "\n\n"
 class Guardrails:
     def __init__(self, entries: Sequence[Guardrail], arrivals: dict[str, deque[float]]) -> None:
         self._entries, self._arrivals = entries, arrivals
-        self._finders = {
-            it.name: compile_finder(it.config.mode, it.config.match)
+        self._scanners = {
+            it.name: compile_scanner(it.config.mode, it.config.match)
             for it in entries
             if isinstance(it, RewriteGuardrail | UnpinGuardrail)
         }
@@ -45,10 +46,11 @@ class Guardrails:
                 request = _with_system(request, entry.config.prompt, entry.config.override)
             elif isinstance(entry, RewriteGuardrail):
                 request = self._rewrite(request, entry)
-            elif any(map(find := self._finders[entry.name], request.last_texts)):
+            elif any(any(self._scanners[entry.name](text)) for text in request.last_texts):
                 unpin = True
                 if entry.config.strip:
-                    last = _edited_turn(request.turns[-1], partial(_without_match, find))
+                    strip = partial(_without_first_match, self._scanners[entry.name])
+                    last = _edited_turn(request.turns[-1], strip)
                     request = request.with_fields(messages=[*request.turns[:-1], last])
         return request, unpin
 
@@ -58,96 +60,87 @@ class Guardrails:
         arrivals = self._arrivals.setdefault(entry.name, deque())
         for limit, seconds, unit in limits:
             if limit and len(arrivals) >= limit and now - arrivals[-limit] < seconds:
-                raise RefusedError(
-                    429,
-                    f"the rate limit of {limit:,} requests a {unit} is reached",
-                    "guardrail",
-                    "rate_limited",
-                )
+                message = f"the rate limit of {limit:,} requests a {unit} is reached"
+                raise RefusedError(429, message, "guardrail", "rate_limited")
         arrivals.append(now)
         while len(arrivals) > most:
             arrivals.popleft()
 
     def _rewrite(self, request: Request, entry: RewriteGuardrail) -> Request:
-        find, where = partial(self._splice, entry), set(entry.config.where or ["system"])
-        if where & {"system", "all"} and (splice := find(request.system)):
-            request = _with_system_spliced(request, splice)
-        if where & {"messages", "all"} and any(
-            find(text) for message in request.messages for text in message.texts
-        ):
+        find, where = partial(self._splices, entry), set(entry.config.where or ["system"])
+        if where & {"system", "all"} and (splices := find(request.system)):
+            request = _with_system_spliced(request, deque(splices))
+        texts = (
+            (text for message in request.messages for text in message.texts)
+            if where & {"messages", "all"}
+            else ()
+        )
+        if any(map(find, texts)):
 
             def edit(text: str) -> str:
-                return _spliced(text, found) if (found := find(text)) else text
+                return _spliced(text, find(text))
 
             turns = [
-                it if it["role"] in NOT_SPOKEN else _edited_turn(it, edit) for it in request.turns
+                turn if turn["role"] in NOT_SPOKEN else _edited_turn(turn, edit)
+                for turn in request.turns
             ]
             request = request.with_fields(messages=turns)
         return request
 
-    def _splice(self, entry: RewriteGuardrail, text: str) -> Splice | None:
-        """What to do about the first match in a text. As in Arbiter, later ones stay."""
-        options = entry.config
-        if (span := self._finders[entry.name](text)) is None:
-            return None
-        if options.action == "block":
+    def _splices(self, entry: RewriteGuardrail, text: str) -> list[Splice]:
+        """List the edits for every match in a text, in order and with no overlap."""
+        options, spans = entry.config, self._scanners[entry.name](text)
+        if options.action == "block" and any(spans):
             message = f'blocked by the guardrail "{entry.name}"'
             raise RefusedError(options.block_status, message, "guardrail", "blocked")
         if options.action == "strip_paragraph":
-            return _without_paragraph(text, span, options.paragraph_boundary)
-        return *span, options.replacement if options.action == "replace" else ""
+            return _without_paragraphs(text, spans, options.paragraph_boundary)
+        return [
+            (*span, options.replacement if options.action == "replace" else "") for span in spans
+        ]
 
 
 def _with_system(request: Request, prompt: str, override: bool) -> Request:
     system = None if override else request.body.get("system")
-    turns = [
-        it
-        for it in request.turns
-        if not (override and isinstance(it, dict) and it.get("role") == "system")
-    ]
-    if request.format == "anthropic" or system:
-        if isinstance(system, list):  # Its blocks may carry cache marks, which must stay.
-            return request.with_fields(
-                messages=turns, system=[{"type": "text", "text": prompt}, *system]
-            )
-        return request.with_fields(
-            messages=turns, system=f"{prompt}\n\n{system}" if system else prompt
-        )
-    if (
-        turns
-        and isinstance(first := turns[0], dict)
-        and first.get("role") == "system"
-        and isinstance(first.get("content"), str)
-    ):
-        prompt, turns = (
-            f"{prompt}\n\n{first['content']}",
-            turns[1:],
-        )  # Some hosts take one system message.
-    return request.with_fields(
-        messages=[{"role": "system", "content": prompt}, *turns], system=None
-    )
+    turns = [turn for turn in request.turns if not (override and _is_system(turn))]
+    if isinstance(system, list) and (system or request.format == "anthropic"):
+        blocks = [{"type": "text", "text": prompt}, *system]  # Their cache marks must stay.
+        return request.with_fields(messages=turns, system=blocks)
+    if system or request.format == "anthropic":
+        joined = f"{prompt}\n\n{system}" if system else prompt
+        return request.with_fields(messages=turns, system=joined)
+    if turns and _is_system(turns[0]) and isinstance(turns[0].get("content"), str):
+        prompt += f"\n\n{turns.pop(0)['content']}"  # Some hosts take only one system message.
+    first = {"role": "system", "content": prompt}
+    return request.with_fields(messages=[first, *turns], system=None)
 
 
-def _with_system_spliced(request: Request, splice: Splice) -> Request:
+def _is_system(turn: Any) -> bool:
+    return isinstance(turn, dict) and turn.get("role") == "system"
+
+
+def _with_system_spliced(request: Request, pending: deque[Splice]) -> Request:
     """The system prompt is matched as one text, but keeps its blocks and their cache marks."""
-    start, end, new = splice
-    whole, done = request.system, 0
+    whole, block_end = request.system, 0
 
     def edit(text: str) -> str:
-        nonlocal done, new
-        at = whole.index(text, done)
-        done = at + len(text)
-        if not text or end < at or start > done:
-            return text
-        head, tail = text[: max(start - at, 0)], text[end - at :]
-        # Blocks are parted by a blank line already.
-        inserted, new = "" if new == _SEAM and not (head and tail) else new, ""
-        return head + inserted + tail
+        nonlocal block_end
+        offset = whole.index(text, block_end)
+        block_end, own = offset + len(text), []
+        while text and pending and pending[0][0] <= block_end:
+            start, end, new = pending.popleft()
+            if new == _SEAM and (start <= offset or end >= block_end):
+                new = ""  # Blocks are parted by a blank line already.
+            if end >= offset:
+                own.append((max(start - offset, 0), end - offset, new))
+            if end > block_end:  # The match runs on into the next block.
+                pending.appendleft((start, end, ""))
+                break
+        return _spliced(text, own)
 
     system, turns = _edited(request.body.get("system"), edit), []
     for turn in request.turns:
-        is_system = isinstance(turn, dict) and turn.get("role") == "system"
-        if not is_system or (turn := _edited_turn(turn, edit))["content"]:
+        if not _is_system(turn) or (turn := _edited_turn(turn, edit))["content"]:
             turns.append(turn)
     return request.with_fields(messages=turns, system=system)
 
@@ -164,17 +157,33 @@ def _edited(content: Any, edit: Edit) -> Any:
     return [it for it in parts if it["type"] != "text" or it["text"]] or ""
 
 
-def _without_paragraph(text: str, span: Span, boundary: str) -> Splice:
-    found, ends_at = text.rfind(boundary, 0, span[0]), text.find(boundary, span[1])
-    before = text[: found + len(boundary)].rstrip("\n") if found >= 0 else ""
-    after = text[ends_at:].lstrip("\n") if ends_at >= 0 else ""
-    return len(before), len(text) - len(after), _SEAM if before and after else ""
+def _without_paragraphs(text: str, spans: Iterable[Span], boundary: str) -> list[Splice]:
+    splices: list[Splice] = []
+    for first, last in spans:
+        if splices and last <= splices[-1][1]:
+            continue
+        before, after = text.rfind(boundary, 0, first), text.find(boundary, last)
+        start, end = (
+            before + len(boundary) if before >= 0 else 0,
+            after if after >= 0 else len(text),
+        )
+        while start and text[start - 1] == "\n":
+            start -= 1
+        while text.startswith("\n", end):
+            end += 1
+        if splices and start <= splices[-1][1]:  # Neighbouring paragraphs go as one.
+            start = splices.pop()[0]
+        splices.append((start, end, _SEAM if start and end < len(text) else ""))
+    return splices
 
 
-def _without_match(find: Finder, text: str) -> str:
-    return _spliced(text, (*span, "")) if (span := find(text)) else text
+def _without_first_match(scan: Scanner, text: str) -> str:
+    return _spliced(text, [(*span, "") for span in islice(scan(text), 1)])
 
 
-def _spliced(text: str, splice: Splice) -> str:
-    start, end, new = splice
-    return text[:start] + new + text[end:]
+def _spliced(text: str, splices: Iterable[Splice]) -> str:
+    pieces, position = [], 0
+    for start, end, new in splices:
+        pieces += text[position:start], new
+        position = end
+    return "".join(pieces) + text[position:]

@@ -8,6 +8,7 @@ from typing import Any
 from routelab.core import times
 from routelab.core.errors import ConfigError, suggest
 from routelab.core.files import replacing
+from routelab.core.interface import command
 
 Assignments = dict[str, dict[str, str]]
 """By task type: the alias or model under `model`, and those for `easy` and `hard` requests."""
@@ -39,7 +40,7 @@ class PolicyFile:
             raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             pass
-        raise ConfigError(f"{path} is not a policy file as `routelab policy propose` writes it.")
+        raise ConfigError(f"{path} is not a policy file as {command('policy propose')} writes it.")
 
     def write(self, path: Path) -> None:
         with replacing(path, private=False) as draft:
@@ -65,6 +66,12 @@ class PolicyFile:
     def in_force(self, application: str | None = None) -> dict[str, Any] | None:
         approval = self.standing().get(application)
         return approval and self.version(approval["version"])
+
+    def state_of(self, version: dict[str, Any]) -> str:
+        if self.in_force(version.get("application")) is version:
+            return "in force"
+        own = [approval for approval in self.approvals if approval["version"] == version["version"]]
+        return "draft" if not own else "reverted" if "reverted_at" in own[-1] else "replaced"
 
     def propose(
         self, assignments: Assignments, reasons: dict[str, str], by: str, application: str | None
@@ -94,6 +101,10 @@ class PolicyFile:
             raise ConfigError(f"No policy is in force{scope}, so there is nothing to revert.")
         approval |= {"reverted_by": by, "reverted_at": _now()}
         return int(approval["version"])
+
+
+def named_models(version: dict[str, Any]) -> set[str]:
+    return {model for models in version["assignments"].values() for model in models.values()}
 
 
 def _is_a_version(version: dict[str, Any]) -> bool:

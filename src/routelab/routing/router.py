@@ -18,6 +18,7 @@ from routelab.config.routers import (
     SimpleRouter,
 )
 from routelab.config.schema import Alias
+from routelab.core import lazy
 from routelab.core.errors import DataError
 from routelab.core.record import MAX_NAME_CHARS
 from routelab.core.request import Request
@@ -39,8 +40,6 @@ from routelab.routing.sessions import Pin, pin_seconds, pin_slot
 from routelab.routing.state import State
 
 if TYPE_CHECKING:
-    import httpx
-
     from routelab.routing.automatic import AutomaticStage
     from routelab.routing.cache import ReplyCache
 
@@ -49,13 +48,22 @@ Body = str | Mapping[str, Any]
 
 
 class Router:
-    """Decides where requests go. It calls classifiers, and never the model that it picks."""
+    """Decides where requests go. It calls classifiers, and never the model that it picks.
+
+    Make one with `from_config`.
+
+    Examples
+    --------
+    >>> router = routelab.Router.from_config("router.yaml")
+    >>> router.classify("Quick: debug my Python").values
+    {'domain': 'code', 'difficulty': ...}
+    """
 
     def __init__(
         self,
         config: Config,
         state: State | None = None,
-        transport: "httpx.AsyncBaseTransport | None" = None,
+        transport: "lazy.AsyncBaseTransport | None" = None,
     ) -> None:
         self.config, self.state = config, state or State()
         settings = self._settings = config.settings
@@ -72,7 +80,7 @@ class Router:
         self._asker = blocking_asker(
             Client(HttpxTransport(transport)), routing.classifier_cache, self.meter
         )
-        policies = [it for it in self.links if isinstance(it, Policy)]
+        policies = self.policies = [link for link in self.links if isinstance(link, Policy)]
         self._failing_closed = [it for it in policies if it.must_resolve]
         self._own_axes = {axis for it in self.stack.classifiers.values() for axis in it.axes}
         self._reads = {key for it in policies for key in it.reads} - self._own_axes
@@ -84,24 +92,53 @@ class Router:
 
     @classmethod
     def from_config(
-        cls, path: str | os.PathLike[str], *, transport: "httpx.AsyncBaseTransport | None" = None
+        cls, path: str | os.PathLike[str], *, transport: "lazy.AsyncBaseTransport | None" = None
     ) -> Self:
+        """Load a router.
+
+        Parameters
+        ----------
+        path : path
+            A config, in routelab's format or in another that it reads.
+        transport : httpx.AsyncBaseTransport, optional
+            Carries the classifiers' calls in place of the network.
+        """
         return cls(load_config(path), transport=transport)
 
     def route(self, request: Body, headers: Mapping[str, str] | None = None) -> Decision:
-        """Decide on a text or a chat request body, and pin its conversation as if it was served."""
+        """Decide where a request goes, and pin its conversation as if it had been served.
+
+        Parameters
+        ----------
+        request : str or dict
+            A prompt, or the body of a chat request in OpenAI's or Anthropic's format.
+        headers : dict, optional
+            Its HTTP headers, which may name a session, an application or a task type.
+        """
         decision = finish(self.decide(_read(request, headers), self._asker))
         if decision.targets:
             self.served(decision, decision.targets[0])
         return decision
 
     def classify(self, request: Body, headers: Mapping[str, str] | None = None) -> Signals:
-        """The merged answer of the config's classifiers, with no routing."""
+        """Get the merged answer of the config's classifiers, with no routing.
+
+        Parameters
+        ----------
+        request, headers
+            As in `route`.
+        """
         guarded, _ = self.guardrails.apply(_read(request, headers), None)
         return finish(self.stack.merge(guarded, self._asker))
 
     def review(self, decision: Decision, reply: Mapping[str, Any]) -> Decision:
-        """Under an escalation router, judge the weak model's message. The route may become strong."""
+        """Under an escalation router, judge the weak model's reply. The route may become strong.
+
+        Parameters
+        ----------
+        decision, reply
+            What `route` returned, and the message that the weak model answered with.
+        """
         if decision.escalation is not None:
             try:
                 finish(decision.escalation.review(decision, dict(reply), self._asker))

@@ -1,29 +1,17 @@
 """`policy` routers: rules in order of priority, the first match winning."""
 
 from collections.abc import ItemsView, Sequence
-from dataclasses import dataclass
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.conditions import REQUEST_KEYS, Equals, Score, When, leaves, spell
 from routelab.config.document import Place
 from routelab.config.problems import raise_any
-from routelab.config.routers import PolicyRouter, Refusal, Rule
+from routelab.config.routers import PolicyRouter, Refusal
 from routelab.core.errors import not_a
 from routelab.providers.targets import Target
 from routelab.routing.decision import Decision, RefusedError
 from routelab.routing.destinations import Destinations, accepts
-from routelab.routing.evaluator import Test, Values, compile_condition
-
-
-@dataclass(frozen=True, eq=False)
-class CompiledRule:
-    router: str
-    name: str
-    place: Place
-    rule: Rule
-    when: When
-    test: Test
-    spelled: str
+from routelab.routing.evaluator import CompiledRule, Values, compile_condition
 
 
 class Policy:

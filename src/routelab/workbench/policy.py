@@ -1,23 +1,14 @@
 """The task-to-model policy: propose, show, approve and revert."""
 
-import getpass
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from routelab.core.errors import ConfigError, DataError
+from routelab.core import lazy
 from routelab.core.locations import StrPath
 from routelab.core.times import Moment
 from routelab.workbench.base import Base, window
 
 if TYPE_CHECKING:
-    import httpx
-
-    from routelab.config.loader import Config
-    from routelab.lab.policy.policy import PolicyView
-    from routelab.routing.policy_file import PolicyFile
-
-RECENT = "14d"
+    from routelab.lab.policy.result import PolicyView
 
 
 class PolicyMethods(Base):
@@ -28,39 +19,35 @@ class PolicyMethods(Base):
         model: str | None = None,
         application: str | None = None,
         axis: str | None = None,
-        since: Moment | None = RECENT,
+        since: Moment | None = "14d",
         until: Moment | None = None,
         max_cost: float | None = None,
-        transport: "httpx.AsyncBaseTransport | None" = None,
+        transport: "lazy.AsyncBaseTransport | None" = None,
     ) -> "PolicyView":
-        """Save a draft, which routes nothing until it is approved.
+        """Draft a policy of which model serves each type of task. It routes nothing until approved.
 
-        `model` names an LLM to ask, once. Without it the catalog and the stored traffic decide.
-        `axis` is where the store keeps task types, if not on the config's `task_axis`.
+        Parameters
+        ----------
+        config : path
+            The router's config. The draft is saved in its policy file.
+        model : str, optional
+            An LLM to ask, once. Without it, the catalog's tiers and prices decide.
+        application, axis, since, until : optional
+            As in `show_policy`.
+        max_cost : float, optional
+            The most that the call may cost, in US dollars.
+        transport : httpx.AsyncBaseTransport, optional
+            Carries the call in place of the network.
+
+        Examples
+        --------
+        >>> lab.propose_policy("router.yaml", model="big", max_cost=0.5)  # doctest: +SKIP
         """
-        from routelab.config.routers import Automatic
-        from routelab.lab.policy.policy import PolicyView, ask_llm, task_types
-        from routelab.routing.automatic import policy_path
-        from routelab.routing.destinations import Destinations
-        from routelab.routing.policy_file import PolicyFile
-        from routelab.routing.proposals import from_catalog
+        from routelab.lab.policy.policy import propose
+        from routelab.lab.running.trial import Allowance
 
-        loaded, _ = _open(config)
-        traffic = self._recent(loaded, axis, since, until, application)
-        tasks, notes = task_types(loaded, traffic)
-        if model is None:
-            cheap = (loaded.settings.routing.automatic or Automatic()).cheap_task_types
-            proposal = from_catalog(tasks, Destinations(loaded).literal, cheap)
-        else:
-            proposal = ask_llm(self.store, loaded, model, tasks, max_cost, transport)
-        if traffic is None:
-            notes.append("The store has no recent requests with a task type, so none is re-priced.")
-        file = PolicyFile.read(policy_path(loaded))  # Someone may have approved one meanwhile.
-        number = file.propose(
-            proposal.assignments, proposal.reasons, model or "catalog", application
-        )
-        file.write(policy_path(loaded))
-        return PolicyView(loaded, file, file.version(number), traffic, [*proposal.notes, *notes])
+        limits = Allowance(max_cost, transport=transport)
+        return propose(self.store, config, application, axis, window(since, until), model, limits)
 
     def show_policy(
         self,
@@ -69,79 +56,71 @@ class PolicyMethods(Base):
         *,
         application: str | None = None,
         axis: str | None = None,
-        since: Moment | None = RECENT,
+        since: Moment | None = "14d",
         until: Moment | None = None,
     ) -> "PolicyView":
-        """A version; by default the one in force, else the newest."""
-        from routelab.lab.policy.policy import PolicyView
+        """Show a policy, and what recent traffic would have cost under it.
 
-        loaded, file = _open(config)
-        if version is None:
-            own = [it for it in file.versions if it.get("application") == application]
-            shown = file.in_force(application) or next(reversed(own), None)
-        else:
-            shown = file.version(version)
-        scope = shown.get("application") if shown else application
-        return PolicyView(loaded, file, shown, self._recent(loaded, axis, since, until, scope))
+        Parameters
+        ----------
+        config : path
+            The router's config.
+        version : int, optional
+            By default the policy in force, or else the newest.
+        application : str, optional
+            The policy and the traffic of this application alone.
+        axis : str, optional
+            Where the store keeps task types, if not on the config's `routing.task_axis`.
+        since, until : str or datetime, optional
+            Which traffic counts as recent: an age such as "7d", or a time.
+
+        Examples
+        --------
+        >>> lab.show_policy("router.yaml").assignments
+        {}
+        """
+        from routelab.lab.policy.policy import show
+
+        return show(self.store, config, version, application, axis, window(since, until))
 
     def approve_policy(
         self, config: StrPath, version: int | None = None, *, by: str | None = None
     ) -> "PolicyView":
-        """Put a version, by default the newest, in force. A running gateway follows in a second."""
-        from routelab.lab.policy.policy import PolicyView, check_routable
-        from routelab.routing.automatic import policy_path
+        """Put a policy in force. A running gateway follows it within a second.
 
-        loaded, file = _open(config)
-        if not file.versions:
-            raise ConfigError(
-                "There is no policy to approve. `routelab policy propose` drafts one."
-            )
-        chosen = file.versions[-1] if version is None else file.version(version)
-        check_routable(loaded, chosen)
-        file.approve(chosen["version"], _person(by))
-        file.write(policy_path(loaded))
-        return PolicyView(loaded, file, chosen)
+        Parameters
+        ----------
+        config : path
+            The router's config.
+        version : int, optional
+            By default, the newest.
+        by : str, optional
+            The name to record. By default, your login name.
+
+        Examples
+        --------
+        >>> lab.approve_policy("router.yaml", 1)  # doctest: +SKIP
+        """
+        from routelab.lab.policy.policy import approve
+
+        return approve(config, version, by)
 
     def revert_policy(
         self, config: StrPath, *, application: str | None = None, by: str | None = None
     ) -> "PolicyView":
-        """Go back to the policy that was in force before, or to none."""
-        from routelab.lab.policy.policy import PolicyView
-        from routelab.routing.automatic import policy_path
+        """Go back to the policy that was in force before, or to none.
 
-        loaded, file = _open(config)
-        news = f"Policy {file.revert(_person(by), application)} is reverted."
-        file.write(policy_path(loaded))
-        return PolicyView(loaded, file, file.in_force(application) or file.in_force(), news=news)
+        Parameters
+        ----------
+        config : path
+            The router's config.
+        application, by : str, optional
+            The application whose own policy to revert, and the name to record.
 
-    def _recent(
-        self,
-        config: "Config",
-        axis: str | None,
-        since: Moment | None,
-        until: Moment | None,
-        application: str | None,
-    ) -> pd.DataFrame | None:
-        from routelab.lab.policy.policy import recent_traffic
+        Examples
+        --------
+        >>> lab.revert_policy("router.yaml")  # doctest: +SKIP
+        """
+        from routelab.lab.policy.policy import revert
 
-        span = window(since, until)
-        if not self.store.exists():
-            return None
-        with self.store.read() as connection:
-            return recent_traffic(connection, config, axis, span, application)
-
-
-def _open(config: StrPath) -> tuple["Config", "PolicyFile"]:
-    from routelab.config.loader import load_config
-    from routelab.routing.automatic import policy_path
-    from routelab.routing.policy_file import PolicyFile
-
-    loaded = load_config(config)
-    return loaded, PolicyFile.read(policy_path(loaded))
-
-
-def _person(named: str | None) -> str:
-    try:
-        return named or getpass.getuser()
-    except (KeyError, OSError):
-        raise DataError("This account has no name to record. Give one with --by.") from None
+        return revert(config, application, by)

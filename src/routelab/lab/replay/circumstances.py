@@ -27,9 +27,9 @@ def _capped(config: Config) -> set[str | None]:
     return {it.value for it in config.settings.budgets if it.action == "block"}
 
 
-def _led_to(was: Recorded, route: tuple[str, str], capped: set[str | None]) -> bool:
+def _led_to(record: Recorded, route: tuple[str, str], capped: set[str | None]) -> bool:
     """Whether a budget could have made the record of `route`: a light model, or a refusal."""
-    return route[0] == was.provider if was.provider else not capped.isdisjoint(route)
+    return route[0] == record.provider if record.provider else not capped.isdisjoint(route)
 
 
 class RecordedCache(ReplyCache):
@@ -40,21 +40,21 @@ class RecordedCache(ReplyCache):
         self._hit: Target | None = None
         self._answered: dict[tuple[int, str, str | None, str | None], Target] = {}
 
-    def expect(self, stored_request: StoredRequest) -> None:
-        was, self._hit = stored_request.recorded, None
-        if was.decided_by == "cache":
-            first = (stored_request.text_id, stored_request.request.model, was.provider, was.model)
+    def expect(self, stored: StoredRequest) -> None:
+        record, self._hit = stored.recorded, None
+        if record.decided_by == "cache":
+            first = (stored.text_id, stored.request.model, record.provider, record.model)
             self._hit = self._answered.get(first) or declared_target(self._config, *first[2:])
 
-    def note(self, stored_request: StoredRequest, target: Target) -> None:
+    def note(self, stored: StoredRequest, target: Target) -> None:
         """Whoever answers a request in the replay also answers its repeats."""
-        was = stored_request.recorded
-        if stored_request.text_id and was.served_model and was.decided_by != "cache":
+        record = stored.recorded
+        if stored.text_id and record.served_model and record.decided_by != "cache":
             key = (
-                stored_request.text_id,
-                stored_request.request.model,
-                was.served_provider,
-                was.served_model,
+                stored.text_id,
+                stored.request.model,
+                record.served_provider,
+                record.served_model,
             )
             self._answered[key] = target
 
@@ -67,9 +67,9 @@ class RecordedCache(ReplyCache):
 
 
 class ReplayedRouter(Router):
-    """The real router, with its random picks and its cache hits as they were for `stored_request`."""
+    """The real router, with its random picks and its cache hits as they were for `stored`."""
 
-    stored_request: StoredRequest
+    stored: StoredRequest
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -82,14 +82,14 @@ class ReplayedRouter(Router):
 
     def _pick(self, members: Sequence[Member]) -> int:
         """The member that chance picked at the time; else one that is the same for every config."""
-        was = self.stored_request.recorded
+        record = self.stored.recorded
         reached = [(n, pair) for n, member in enumerate(members) for pair in self._reached(member)]
-        picks = [n for n, pair in reached if pair == (was.provider, was.model)]
-        if not picks and was.decided_by == "budget":
-            picks = [n for n, pair in reached if _led_to(was, pair, self._capped)]
+        picks = [n for n, pair in reached if pair == (record.provider, record.model)]
+        if not picks and record.decided_by == "budget":
+            picks = [n for n, pair in reached if _led_to(record, pair, self._capped)]
         if picks:
             return picks[0]
-        lot = text_hash(f"{self.stored_request.id} {reached[0][1]}")
+        lot = text_hash(f"{self.stored.id} {reached[0][1]}")
         return int.from_bytes(lot[:4]) % len(members)
 
     def _reached(self, member: Member) -> list[tuple[str, str]]:
@@ -122,49 +122,43 @@ class Conversations:
         self._served: dict[str, dict[tuple[str, str], None]] = {}
         self._capped = _capped(router.config)
 
-    def place(self, stored_request: StoredRequest) -> Request:
+    def place(self, stored: StoredRequest) -> Request:
         """The request to decide on."""
-        request = stored_request.request
-        if stored_request.session is None:
+        request = stored.request
+        if stored.session is None:
             return request
         own = self._own_affinity(request)
         # A session that was told from the opener's hash cannot be told again without the text.
         if (header := _SWITCHYARD_HEADER if own else self._header) not in request.headers:
-            request = _like(request, headers={header: stored_request.session, **request.headers})
-        if own and stored_request.recorded.decided_by == "pin" and not stored_request.has_text:
+            request = _like(request, headers={header: stored.session, **request.headers})
+        if own and stored.recorded.decided_by == "pin" and not stored.has_text:
             return _like(request, turns=[*request.turns, {"role": "assistant"}])
-        if self._guesses_thread(stored_request):
-            return _like(request, system=self._thread(stored_request))
+        if self._guesses_thread(stored):
+            return _like(request, system=self._thread(stored))
         return request
 
     def slot_of(self, request: Request) -> PinSlot | None:
         return pin_slot(request, self._settings.session_affinity, self._own_affinity(request))
 
-    def resume(self, stored_request: StoredRequest, slot: PinSlot) -> None:
+    def resume(self, stored: StoredRequest, slot: PinSlot) -> None:
         """Give a conversation that began before the stored traffic the pin that it had."""
-        was = stored_request.recorded
-        if slot.key not in self._seen and was.provider and was.model:
-            route = ((was.provider, was.model, dict[str, object]()),)
-            self._pins.put(
-                slot.key, Pin(stored_request.request.model, route, stored_request.at + 1)
-            )
+        record = stored.recorded
+        if slot.key not in self._seen and record.provider and record.model:
+            route = ((record.provider, record.model, dict[str, object]()),)
+            self._pins.put(slot.key, Pin(stored.request.model, route, stored.at + 1))
 
-    def carry_on(
-        self, stored_request: StoredRequest, request: Request, decision: Decision | None
-    ) -> None:
+    def carry_on(self, stored: StoredRequest, request: Request, decision: Decision | None) -> None:
         """Have the pin kept where the next turn will look for it."""
-        was, slot = stored_request.recorded, decision.pin_slot if decision else None
+        record, slot = stored.recorded, decision.pin_slot if decision else None
         if own_slot := slot or self.slot_of(request):
             self._seen.add(own_slot.key)
-        if not (
-            stored_request.session and was.served_model and self._guesses_thread(stored_request)
-        ):
+        if not (stored.session and record.served_model and self._guesses_thread(stored)):
             return
-        route = was.served_provider or "", was.served_model
+        route = record.served_provider or "", record.served_model
         moved = self.slot_of(_like(request, system="/".join(route)))
-        if moved is not None and was.decided_by != "budget":
+        if moved is not None and record.decided_by != "budget":
             self._seen.add(moved.key)
-            self._served.setdefault(stored_request.session, {})[route] = None
+            self._served.setdefault(stored.session, {})[route] = None
             if decision is not None and slot is not None:
                 decision.pin_slot = moved
 
@@ -172,25 +166,21 @@ class Conversations:
         alias = self._settings.aliases.get(request.model)
         return alias.affinity if alias else None
 
-    def _guesses_thread(self, stored_request: StoredRequest) -> bool:
-        if (
-            not self._follows_record
-            or stored_request.knows_system
-            or stored_request.recorded.status is None
-        ):
+    def _guesses_thread(self, stored: StoredRequest) -> bool:
+        if not self._follows_record or stored.knows_system or stored.recorded.status is None:
             return False
-        return self._own_affinity(stored_request.request) is None
+        return self._own_affinity(stored.request) is None
 
-    def _thread(self, stored_request: StoredRequest) -> str:
+    def _thread(self, stored: StoredRequest) -> str:
         """System prompts tell a session's threads apart. Without them, their recorded routes do."""
-        was = stored_request.recorded
-        if was.decided_by == "pin":
-            return f"{was.provider}/{was.model}"
-        if was.decided_by == "budget" and not stored_request.asked:
-            for route in self._served.get(stored_request.session or "", ()):
-                if _led_to(was, route, self._capped):
+        record = stored.recorded
+        if record.decided_by == "pin":
+            return f"{record.provider}/{record.model}"
+        if record.decided_by == "budget" and not stored.asked:
+            for route in self._served.get(stored.session or "", ()):
+                if _led_to(record, route, self._capped):
                     return "/".join(route)
-        return str(stored_request.id)
+        return str(stored.id)
 
 
 def _like(request: Request, **changes: object) -> Request:

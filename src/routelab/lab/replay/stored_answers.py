@@ -55,11 +55,9 @@ def reusable(
     return {id_: key for id_, key in zip(known.index.tolist(), keys, strict=True) if key}
 
 
-def recorded_answers(stored_request: StoredRequest) -> dict[str, str | None]:
+def recorded_answers(stored: StoredRequest) -> dict[str, str | None]:
     """By axis, the merged answer that the gateway routed by."""
-    merged = stored_request.verdicts.get(_ON_RECORD) or stored_request.verdicts.get(
-        _BY_NAME + MERGED, {}
-    )
+    merged = stored.verdicts.get(_ON_RECORD) or stored.verdicts.get(_BY_NAME + MERGED, {})
     return {
         axis: verdict.value if verdict.outcome in (Outcome.ANSWERED, Outcome.ESCAPED) else None
         for axis, verdict in merged.items()
@@ -105,8 +103,8 @@ class StoredAnswers:
         self.lenient = Asker(self._ask_or_decline)
         """Takes such a verdict for a decline, and adds its classifier to `lacking`."""
 
-    def turn_to(self, stored_request: StoredRequest) -> None:
-        self.stored_request = stored_request
+    def turn_to(self, stored: StoredRequest) -> None:
+        self.stored_request = stored
         self.lacking: list[Classifier] = []
 
     def knowing(
@@ -190,7 +188,10 @@ class StoredAnswers:
         self, classifier: Classifier, request: Request, verdicts: list[Verdict]
     ) -> Judgement:
         """All that the store does not keep about a judgement follows from its verdicts."""
-        reasons, was = [verdict.reason_code for verdict in verdicts], self.stored_request.recorded
+        reasons, record = (
+            [verdict.reason_code for verdict in verdicts],
+            self.stored_request.recorded,
+        )
         if Reason.MATCH in reasons:
             return Judgement(verdicts, classifier.decisive)
         if Reason.NO_TEXT in reasons:
@@ -200,7 +201,7 @@ class StoredAnswers:
         asked = [it for it in verdicts if it.axis in classifier.axes]
         if asked and all_failed(asked):
             for verdict in asked:
-                verdict.unreached = was.decided_by == "judge" and was.provider is None
+                verdict.unreached = record.decided_by == "judge" and record.provider is None
             return Judgement(verdicts, falls_back=True)
         if self.stored_request.has_text:
             self._recent[classifier.version, self.stored_request.text_id] = request, verdicts

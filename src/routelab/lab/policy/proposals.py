@@ -8,6 +8,7 @@ from typing import Any
 
 from routelab.catalog.prices import Usage, cost_of
 from routelab.core.errors import ConfigError, DataError
+from routelab.core.interface import command, option
 from routelab.core.record import well_formed
 from routelab.core.verdict import label_key
 from routelab.core.wording import count, dollars, listing, shorten
@@ -64,15 +65,15 @@ def from_catalog(tasks: list[Task], models: Mapping[str, Target], cheap: list[st
     priced = {name: it for name, it in models.items() if price_of(it) is not None}
     if not priced:
         raise ConfigError(
-            "No connected model has a price, so the catalog cannot rank them. Add rows to "
-            "model_catalog (see `routelab catalog convert`), or ask an LLM with --model."
+            "No connected model has a price, so the catalog cannot rank them. Add them to "
+            f"model_catalog (see {command('catalog convert')}), or ask an LLM with {option('model')}."
         )
     tiers = model_tiers(priced)
     proposal = Proposal(
         notes=["The catalog knows tiers and prices, not how well a model does a task. Check each."]
     )
     if unpriced := [name for name in models if name not in priced]:
-        proposal.notes.append(f"Left out for want of a price: {listing(unpriced)}.")
+        proposal.notes.append(f"Left out, since they have no price: {listing(unpriced)}.")
     for task in tasks:
         usage = Usage(*(task.tokens or USUAL_TOKENS))
         costs = {name: cost_of(usage, it.catalog_row) or 0.0 for name, it in priced.items()}
