@@ -85,7 +85,7 @@ def serve(store, config, traffic, *, failing=0.0, reply=classify, seconds=4.0, s
             if cooling.get(target.provider_name, 0) > decision.now:
                 continue
             if rng.random() >= failing:
-                answer.priced(target, Usage(rng.randrange(100, 900), 200))
+                answer.set_usage(target, Usage(rng.randrange(100, 900), 200))
                 return
             answer.failures.append((target.name, status := rng.choice([429, 500])))
             if status == 429:

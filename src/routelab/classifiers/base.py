@@ -53,7 +53,9 @@ class Classifier(ABC):
             else dict.fromkeys(self.axes, Threshold(at_least=given))
         )
         """They are not part of the version: they act on a verdict after it is given and stored."""
-        self._matchers = [compile_matcher(it.mode, it.pattern) for it in entry.config.match]
+        self._matchers = [
+            compile_matcher(match.mode, match.pattern) for match in entry.config.match
+        ]
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
@@ -70,7 +72,7 @@ class Classifier(ABC):
     @cached_property
     def version(self) -> str:
         options = self._options
-        patterns = [(it.mode, it.pattern) for it in options.match]
+        patterns = [(match.mode, match.pattern) for match in options.match]
         match = [patterns, options.value, options.request_kind, options.where] if patterns else []
         preparation = self.prepare.to_json() | (
             {"rewrites": self.rewrites} if self.rewrites else {}
@@ -161,14 +163,7 @@ class Classifier(ABC):
             found[REQUEST_KIND] = options.request_kind
         why = {"rationale": "match", "reason_code": Reason.MATCH}
         verdicts = [
-            self.verdict(
-                axis,
-                Outcome.ANSWERED,
-                value=value,
-                confidence=1.0,
-                rationale="match",
-                reason_code=Reason.MATCH,
-            )
+            self.verdict(axis, Outcome.ANSWERED, value=value, confidence=1.0, **why)
             for axis, value in found.items()
         ]
         return Judgement(verdicts, decisive=options.decisive)

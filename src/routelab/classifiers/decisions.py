@@ -53,7 +53,10 @@ class Decisions(Remote):
 
     def _settings(self) -> dict[str, Any]:
         # Axes, values and level names are never sent, yet they decide what an answer means.
-        meanings = [(it.axis, it.value, list(it.levels)) for it in self._questions.values()]
+        meanings = [
+            (question.axis, question.value, list(question.levels))
+            for question in self._questions.values()
+        ]
         return super()._settings() | {"meanings": meanings}
 
     def build(self, target: Target, text: str) -> Call:
@@ -144,7 +147,7 @@ class Decisions(Remote):
             Outcome.ESCAPED if escaped else Outcome.ANSWERED,
             value=encode_set(members),
             confidence=min(
-                (it.confidence for it in parts if it.confidence is not None), default=None
+                (part.confidence for part in parts if part.confidence is not None), default=None
             ),
             probabilities=chances or None,
             rationale=dropped or None,

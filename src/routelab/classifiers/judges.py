@@ -183,6 +183,6 @@ def _resolve(value: Any, pointer: str) -> Any:
     """RFC 6901. None where the pointer leads to nothing."""
     for token in pointer.split("/")[1:]:
         if isinstance(value, list):
-            value = {str(index): it for index, it in enumerate(value)}
+            value = {str(index): element for index, element in enumerate(value)}
         value = dig(value, token.replace("~1", "/").replace("~0", "~"))
     return value

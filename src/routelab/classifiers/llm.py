@@ -30,7 +30,7 @@ class Llm(Remote):
         self._logprobs = options.logprobs
         self._max_tokens = options.max_output_tokens or MAX_TOKENS
         # A reasoning model is given room to think, and may use all of it.
-        limits = (as_number(options.extra_body.get(it)) for it in _OUTPUT_LIMITS)
+        limits = (as_number(options.extra_body.get(key)) for key in _OUTPUT_LIMITS)
         self.expected_output_tokens = int(max(filter(None, limits), default=self._max_tokens))
         self._spellings = {label.strip().lower(): label for label in options.labels}
         lines = [

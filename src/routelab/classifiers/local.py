@@ -148,7 +148,10 @@ class Local(Classifier):
 
     def judge_all(self, requests: Sequence[Request], predict: Predict) -> list[Judgement]:
         """What `judge` gives for each request, with the model's work done in one batch."""
-        texts = ["" if self._matchers and self._matches(it) else self.read(it) for it in requests]
+        texts = [
+            "" if self._matchers and self._matches(request) else self.read(request)
+            for request in requests
+        ]
         distinct = [text for text in dict.fromkeys(texts) if text]
         timed = predict(self._model, distinct, list(self._model_axes.values()))
         answers = dict(zip(distinct, timed, strict=True))
@@ -172,7 +175,7 @@ class Local(Classifier):
                     Outcome.DECLINED if prediction.declined else outcome,
                     value=str(prediction.value),
                     confidence=prediction.confidence,
-                    probabilities={str(it): p for it, p in prediction.probabilities.items()},
+                    probabilities={str(label): p for label, p in prediction.probabilities.items()},
                     model_version=self._model.version,
                     rationale=prediction.reason,
                     reason_code=Reason.UNFAMILIAR if prediction.reason == UNFAMILIAR else None,

@@ -16,7 +16,7 @@ _GRAPH_PLACES = ("model.onnx", "onnx/model.onnx")
 
 
 def _graph_in(folder: Path) -> Path | None:
-    return next((folder / it for it in _GRAPH_PLACES if (folder / it).is_file()), None)
+    return next((folder / place for place in _GRAPH_PLACES if (folder / place).is_file()), None)
 
 
 def is_onnx(entry: LocalEntry, config: Config) -> bool:

@@ -22,12 +22,12 @@ class OnnxGraph:
         options.log_severity_level = 4
         try:
             tokenizer, card = (
-                (folder / it).read_bytes() for it in ("tokenizer.json", "config.json")
+                (folder / name).read_bytes() for name in ("tokenizer.json", "config.json")
             )
             settings, weights = json.loads(card), graph.read_bytes()
             self._tokenizer = Tokenizer.from_str(tokenizer.decode()).compile()
             self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
-            self._inputs = [it.name for it in self._session.get_inputs()]
+            self._inputs = [node.name for node in self._session.get_inputs()]
             positions = settings.get("max_position_embeddings") or 2 * MAX_TOKENS
             reserved = _ROBERTA_RESERVED_POSITIONS * ("roberta" in settings.get("model_type", ""))
             self._most_tokens = min(positions - reserved, MAX_TOKENS)
@@ -48,13 +48,13 @@ class OnnxGraph:
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
         }
-        output = self._session.run(None, {it: offered[it] for it in self._inputs})[0]
+        output = self._session.run(None, {name: offered[name] for name in self._inputs})[0]
         if output.ndim != 2 or output.shape[1] < 2 or not np.isfinite(output).all():
             raise ModelError(
                 "Its first output is not one finite logit for each of several classes."
             )
         weights = np.exp(output[0].astype(np.float64) - output.max())
-        return [float(it) for it in weights / weights.sum()]
+        return [float(probability) for probability in weights / weights.sum()]
 
     def _token_ids(self, text: str) -> list[int]:
         text = text[: self._most_tokens * _MOST_CHARS_PER_TOKEN]

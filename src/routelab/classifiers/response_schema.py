@@ -28,7 +28,9 @@ def check_reply(schema: dict[str, Any], reply: Any) -> None:
 
         return follow
 
-    keywords = {it: counted(it) for it in draft.VALIDATORS if it.lower().endswith("ref")}
+    keywords = {
+        keyword: counted(keyword) for keyword in draft.VALIDATORS if keyword.lower().endswith("ref")
+    }
     bounded = validators.extend(draft, keywords | {"pattern": _pattern})  # type: ignore[no-untyped-call]
     try:
         # An empty registry keeps jsonschema from fetching what a reference names.
@@ -52,11 +54,11 @@ def _pattern(_: Any, pattern: str, instance: Any, __: Any) -> Iterator[Validatio
 def _without_drafts(schema: Any) -> Any:
     """On meeting `$schema`, jsonschema would go back to its own, unbounded keywords."""
     if isinstance(schema, list):
-        return [_without_drafts(it) for it in schema]
+        return [_without_drafts(element) for element in schema]
     if not isinstance(schema, dict):
         return schema
     return {
-        key: _without_drafts(it)
-        for key, it in schema.items()
-        if key != "$schema" or not isinstance(it, str)
+        key: _without_drafts(value)
+        for key, value in schema.items()
+        if key != "$schema" or not isinstance(value, str)
     }

@@ -30,7 +30,9 @@ def current_text(prepare: Preparation, request: Request) -> str:
     """Under `turn: last`, a request with no words from the user is read by its other messages."""
     if (text := prepare.read(request)) or not prepare.last_turn or request.text:
         return text
-    return prepare(" ".join(filter(None, [request.system, *(it.text for it in request.messages)])))
+    return prepare(
+        " ".join(filter(None, [request.system, *(message.text for message in request.messages)]))
+    )
 
 
 def top_verdict(
@@ -134,6 +136,6 @@ class SequenceClassifier(Scorer):
         return build_call(target, path, {"model": None, "inputs": text}, self._extra_body)
 
     def _scores(self, target: Target, reply: Any) -> tuple[Sequence[tuple[Any, Any]], str | None]:
-        if not isinstance(reply, list) or not all(isinstance(it, dict) for it in reply):
+        if not isinstance(reply, list) or not all(isinstance(entry, dict) for entry in reply):
             raise UnusableReplyError('the reply must be a flat list of {"label", "score"}')
-        return [(it.get("label"), it.get("score")) for it in reply], None
+        return [(entry.get("label"), entry.get("score")) for entry in reply], None

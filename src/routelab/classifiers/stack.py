@@ -55,8 +55,13 @@ class ClassifierStack:
         """A hash of all that changes the merged answer."""
         return version_hash(
             [
-                (it.version, it.gated, it.fallback, repr(it.thresholds))
-                for it in (*self.merged, *self.fallbacks_only)
+                (
+                    classifier.version,
+                    classifier.gated,
+                    classifier.fallback,
+                    repr(classifier.thresholds),
+                )
+                for classifier in (*self.merged, *self.fallbacks_only)
             ]
         )
 
@@ -65,14 +70,14 @@ class ClassifierStack:
     ) -> dict[tuple[str, str, str], dict[str, Any]]:
         """What a store should remember about classifiers, by name, type and version."""
         return {
-            (it.name, it.type, it.version): {
-                "rubrics": it.rubrics,
-                "preparation": it.prepare.to_json(),
-                "gated": it.gated,
-                "fallback": it.fallback,
-                "bounds": it.bounds,
+            (classifier.name, classifier.type, classifier.version): {
+                "rubrics": classifier.rubrics,
+                "preparation": classifier.prepare.to_json(),
+                "gated": classifier.gated,
+                "fallback": classifier.fallback,
+                "bounds": classifier.bounds,
             }
-            for it in chosen
+            for classifier in chosen
         }
 
     async def merge(
@@ -120,7 +125,9 @@ class ClassifierStack:
         asked = {verdict.classifier: verdict for verdict in signals.verdicts}.values()
         costs = [verdict.cost_usd for verdict in asked]
         merged = []
-        for axis in dict.fromkeys(axis for it in self.merged for axis in it.all_axes):
+        for axis in dict.fromkeys(
+            axis for classifier in self.merged for axis in classifier.all_axes
+        ):
             verdict = Verdict(axis, MERGED, MERGED, self.version, Outcome.DECLINED)
             if axis in signals.members:
                 verdict.outcome, verdict.value = Outcome.ANSWERED, encode_set(signals.members[axis])
@@ -129,7 +136,7 @@ class ClassifierStack:
                     winner, classifier=MERGED, type=MERGED, version=self.version, probabilities=None
                 )
                 verdict.rationale, verdict.reason_code = f"from {winner.classifier}", None
-            verdict.latency_ms = sum(it.latency_ms or 0.0 for it in asked)
+            verdict.latency_ms = sum(given.latency_ms or 0.0 for given in asked)
             verdict.cost_usd = None if None in costs else sum(filter(None, costs), 0.0)
             merged.append(verdict)
         return merged

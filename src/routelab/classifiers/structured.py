@@ -54,13 +54,13 @@ def json_call(
 def _without_bounds(schema: Any) -> Any:
     """Anthropic refuses a schema that has them. They are still checked on the reply."""
     if isinstance(schema, list):
-        return [_without_bounds(it) for it in schema]
+        return [_without_bounds(element) for element in schema]
     if not isinstance(schema, dict):
         return schema
     return {
-        key: _without_bounds(it)
-        for key, it in schema.items()
-        if key not in _BOUNDS or not isinstance(it, int | float)
+        key: _without_bounds(value)
+        for key, value in schema.items()
+        if key not in _BOUNDS or not isinstance(value, int | float)
     }
 
 

@@ -67,13 +67,13 @@ def build_classifier(entry: Entry, config: Config) -> Classifier:
     build, _ = TYPES[entry.type]
     classifier = build(entry, config)
     classifier.rewrites = [
-        it.config.model_dump(exclude_defaults=True)
-        for it in config.settings.guardrails.pre
-        if (isinstance(it, UnpinGuardrail) and it.config.strip)
+        guardrail.config.model_dump(exclude_defaults=True)
+        for guardrail in config.settings.guardrails.pre
+        if (isinstance(guardrail, UnpinGuardrail) and guardrail.config.strip)
         or (
-            isinstance(it, RewriteGuardrail)
-            and it.config.action != "block"
-            and set(it.config.where) != {"system"}
+            isinstance(guardrail, RewriteGuardrail)
+            and guardrail.config.action != "block"
+            and set(guardrail.config.where) != {"system"}
         )
     ]
     for axis, threshold in classifier.thresholds.items():

@@ -14,7 +14,7 @@ def task_and_window(turns: Sequence[Any], size: int | None) -> list[tuple[str, s
 
     Each is a role and a text. Tool results have the role `tool` in either request format.
     """
-    spoken = [it for it in turns if dig(it, "role") not in INSTRUCTION_ROLES]
+    spoken = [turn for turn in turns if dig(turn, "role") not in INSTRUCTION_ROLES]
     task = _first_from_user(spoken, range(len(spoken)))
     after_task = 0 if task is None else task + 1
     if size is None:
@@ -44,10 +44,10 @@ def _first_from_user(turns: Sequence[Any], order: Iterable[int]) -> int | None:
 def _with_its_call(turns: Sequence[Any], start: int, earliest: int) -> int:
     """A window that would open on a tool's result grows back to the call, if there is one."""
     opening = dig(turns, start)
-    answered = [dig(it, "tool_use_id") for it in as_list(dig(opening, "content"))]
+    answered = [dig(block, "tool_use_id") for block in as_list(dig(opening, "content"))]
     if ids := set(map(as_text, [*answered, dig(opening, "tool_call_id")])) - {None}:
         for index in reversed(range(earliest, start)):
             calls = as_list(dig(turns, index, "tool_calls")) + as_list(dig(turns, index, "content"))
-            if any(as_text(dig(it, "id")) in ids for it in calls):
+            if any(as_text(dig(call, "id")) in ids for call in calls):
                 return index
     return start

@@ -325,7 +325,7 @@ class HeuristicEntry(Entry):
 
     @property
     def own_offers(self) -> Offers:
-        labels = (*self.config.groups, *(it for it in self.config.detect if it != "vision"))
+        labels = (*self.config.groups, *(fact for fact in self.config.detect if fact != "vision"))
         return {self.own_axis: labels} if labels or self.config.value else {}
 
     @model_validator(mode="after")
@@ -357,14 +357,14 @@ class DecisionsEntry(Entry):
     @property
     def own_offers(self) -> Offers:
         offers: Offers = {}
-        for it in self.config.questions.values():
+        for question in self.config.questions.values():
             # As in Arbiter, a level does not count as a tag that can be given.
             labels = (
-                *it.labels,
-                *(it.levels if it.axis != "tags" else ()),
-                *filter(None, [it.value]),
+                *question.labels,
+                *(question.levels if question.axis != "tags" else ()),
+                *filter(None, [question.value]),
             )
-            offers[it.axis] = (*(offers.get(it.axis) or ()), *labels)
+            offers[question.axis] = (*(offers.get(question.axis) or ()), *labels)
         return offers
 
     @model_validator(mode="after")

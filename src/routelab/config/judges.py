@@ -85,7 +85,7 @@ def _check_keywords(schema: dict[str, Any]) -> None:
             compile_regex(value)
         if isinstance(value, dict | list):
             inner = value.items() if isinstance(value, dict) else enumerate(value)
-            found += [(name, it, depth + 1) for name, it in inner]
+            found += [(name, child, depth + 1) for name, child in inner]
 
 
 Prompt = Annotated[Name, AfterValidator(_without_placeholder)]

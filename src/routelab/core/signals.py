@@ -31,7 +31,12 @@ class Signals:
     def said_by(self, classifier: str, axis: str | None = None) -> Verdict | None:
         """A classifier's verdict on an axis, or on its first."""
         return next(
-            (it for it in self.standing.get(classifier, ()) if axis in (None, it.axis)), None
+            (
+                verdict
+                for verdict in self.standing.get(classifier, ())
+                if axis in (None, verdict.axis)
+            ),
+            None,
         )
 
     def add(self, verdict: Verdict) -> None:

@@ -47,8 +47,10 @@ def _producible(router: Router) -> dict[str, set[str]]:
 
 def _plain_needs(rule: CompiledRule) -> Needs:
     parts = rule.when.condition.parts
-    sets = {(it.axis, member) for it in parts if isinstance(it, Has) for member in it.members}
-    return sets | {(it.key, it.value) for it in parts if isinstance(it, Equals)}
+    sets = {
+        (part.axis, member) for part in parts if isinstance(part, Has) for member in part.members
+    }
+    return sets | {(part.key, part.value) for part in parts if isinstance(part, Equals)}
 
 
 def _can_serve(router: Router, rule: CompiledRule) -> set[bool]:
@@ -62,8 +64,10 @@ def _can_serve(router: Router, rule: CompiledRule) -> set[bool]:
         targets = reachable_targets(config, written.target or "")
     else:
         return {True}  # It fails its router, which is reported as a fault.
-    connected = [it for it in targets if it.provider_name in router.destinations.providers]
-    return {accepts(it, rule.when.modalities) for it in connected} or {False}
+    connected = [
+        target for target in targets if target.provider_name in router.destinations.providers
+    ]
+    return {accepts(target, rule.when.modalities) for target in connected} or {False}
 
 
 def _unreachable(router: Router) -> Iterator[Problem]:
@@ -72,20 +76,22 @@ def _unreachable(router: Router) -> Iterator[Problem]:
     taker_of_all = None
     for index, link in enumerate(router.links):
         covering = [
-            it
-            for it in earlier
-            if it.models is None or (link.models and set(link.models) <= set(it.models))
+            taker
+            for taker in earlier
+            if taker.models is None or (link.models and set(link.models) <= set(taker.models))
         ]
         if isinstance(link, Policy):
             before = len(covering)
             yield from _dead_rules(router, link, covering, values)
             earlier += covering[before:]
         else:
-            if catch_all := next((it.name for it in covering if not it.needs), None):
+            if catch_all := next((taker.name for taker in covering if not taker.needs), None):
                 yield ("routers", index), f"is never reached: {catch_all} takes every request first"
             if _always_routes(router, link):
                 earlier.append(_Taker(f'router "{link.name}"', set(), link.models))
-        if taker_of_all is None and any(not it.needs and it.models is None for it in earlier):
+        if taker_of_all is None and any(
+            not taker.needs and taker.models is None for taker in earlier
+        ):
             taker_of_all = link
     if automatic and automatic.mode != "off" and not isinstance(taker_of_all, SimpleRouter):
         if taker_of_all:
@@ -109,7 +115,7 @@ def _dead_rules(
     stated = {*REQUEST_KEYS, router.config.settings.routing.task_axis}
     for rule in policy.rules:
         needs, serves = _plain_needs(rule), _can_serve(router, rule)
-        if shadow := next((it.name for it in takers if it.needs <= needs), None):
+        if shadow := next((taker.name for taker in takers if taker.needs <= needs), None):
             yield rule.place, f"is unreachable: {shadow} matches all that it would, and comes first"
         for key, value in sorted(needs):
             can_be = {UNMATCHED, *values[key]} if key in values else ()
@@ -125,7 +131,7 @@ def _dead_rules(
                 "For requests with a file or an image, add capabilities: [attachment]",
             )
         if serves == {True} and all(
-            isinstance(it, Equals | Has) for it in rule.when.condition.parts
+            isinstance(part, Equals | Has) for part in rule.when.condition.parts
         ):
             takers.append(
                 _Taker(f'rule {rule.name} of router "{policy.name}"', needs, policy.models)
@@ -136,17 +142,20 @@ def _unused_labels(router: Router) -> Iterator[Problem]:
     settings = router.config.settings
     found = [
         leaf
-        for it in router.links
-        if isinstance(it, Policy)
-        for rule in it.rules
+        for link in router.links
+        if isinstance(link, Policy)
+        for rule in link.rules
         for leaf in leaves(rule.when.condition)
     ]
-    used = {(it.key, label_key(it.value)) for it in found if isinstance(it, Equals)}
+    used = {(leaf.key, label_key(leaf.value)) for leaf in found if isinstance(leaf, Equals)}
     used |= {
-        (it.axis, label_key(member)) for it in found if isinstance(it, Has) for member in it.members
+        (leaf.axis, label_key(member))
+        for leaf in found
+        if isinstance(leaf, Has)
+        for member in leaf.members
     }
-    scored = {it.classifier for it in found if isinstance(it, Score)}
-    scored |= {getattr(it.config, "judge", None) for it in settings.routers}
+    scored = {leaf.classifier for leaf in found if isinstance(leaf, Score)}
+    scored |= {getattr(entry.config, "judge", None) for entry in settings.routers}
     automatic = settings.routing.automatic
     read_whole = (
         {settings.routing.task_axis, DIFFICULTY} if automatic and automatic.mode != "off" else set()
@@ -158,11 +167,11 @@ def _unused_labels(router: Router) -> Iterator[Problem]:
         for axis, labels in classifier.offers.items():
             escape = classifier.rubrics.get(axis, {}).get("escape")
             idle = [
-                it
-                for it in labels or ()
-                if (axis, label_key(it)) not in used
-                and it != escape
-                and it not in settings.session_affinity.no_pin
+                label
+                for label in labels or ()
+                if (axis, label_key(label)) not in used
+                and label != escape
+                and label not in settings.session_affinity.no_pin
             ]
             if idle and axis not in read_whole:
                 yield (
@@ -183,9 +192,9 @@ def _about_settings(router: Router) -> Iterator[Problem]:
             yield ("providers", name), f"cannot be called yet. {problem}"
     served = router.destinations.literal.values()
     unpriced = [
-        it.name
-        for it in served
-        if it.catalog_row is None or it.catalog_row.input_cost_per_mtok is None
+        target.name
+        for target in served
+        if target.catalog_row is None or target.catalog_row.input_cost_per_mtok is None
     ]
     for index, budget in enumerate(settings.budgets):
         if budget.metric == "spend" and unpriced:
@@ -195,7 +204,7 @@ def _about_settings(router: Router) -> Iterator[Problem]:
                 "reports a cost: they have no price",
             )
         if budget.action == "downgrade" and not any(
-            it.light_model for it in settings.providers.values()
+            provider.light_model for provider in settings.providers.values()
         ):
             yield ("budgets", index), "cannot downgrade: no provider has a light_model"
     for index, entry in enumerate(settings.classifiers):
@@ -207,19 +216,23 @@ def _about_settings(router: Router) -> Iterator[Problem]:
             )
             yield ("classifiers", index), problem
     mode = settings.routing.automatic.mode if settings.routing.automatic else "off"
-    if mode == "guardrail" and not any(it.light_model for it in settings.providers.values()):
+    if mode == "guardrail" and not any(
+        provider.light_model for provider in settings.providers.values()
+    ):
         yield ("routing", "automatic"), "moves nothing: no provider has a light_model"
     if mode == "ai":
-        yield from ((("routing", "automatic"), it) for it in _about_policies(router))
+        yield from ((("routing", "automatic"), problem) for problem in _about_policies(router))
 
 
 def _about_policies(router: Router) -> Iterator[str]:
     file = PolicyFile.read(policy_path(router.config))
     if not (standing := file.standing()):
         yield "routes nothing until a policy is approved. See `routelab policy`"
-    for number in (it["version"] for it in standing.values()):
+    for number in (approval["version"] for approval in standing.values()):
         named = {
-            it for each in file.version(number)["assignments"].values() for it in each.values()
+            model
+            for each in file.version(number)["assignments"].values()
+            for model in each.values()
         }
-        if gone := sorted(it for it in named if not router.destinations.named(it)):
+        if gone := sorted(model for model in named if not router.destinations.named(model)):
             yield f"follows policy {number}, but cannot route to {listing(gone)}"

@@ -63,13 +63,16 @@ class AutomaticStage:
             stamp = status.st_ino, status.st_mtime_ns, status.st_size
         if stamp != self._stamp:
             self._stamp, file = stamp, PolicyFile.read(self._path)
-            versions = {scope: file.version(it["version"]) for scope, it in file.standing().items()}
+            versions = {
+                scope: file.version(approval["version"])
+                for scope, approval in file.standing().items()
+            }
             self._policies = {
                 scope: (
-                    it["version"],
-                    {label_key(task): to for task, to in it["assignments"].items()},
+                    policy["version"],
+                    {label_key(task): to for task, to in policy["assignments"].items()},
                 )
-                for scope, it in versions.items()
+                for scope, policy in versions.items()
             }
 
     def _guard_cost(self, decision: Decision, task: str, default: Target) -> Sequence[Target]:

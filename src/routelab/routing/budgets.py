@@ -39,14 +39,14 @@ class Budgets:
     def apply(self, decision: Decision) -> None:
         breached = self._breached(decision, decision.targets[0])
         self._block(decision, breached)
-        downgrading = next((it for it in breached if it.action == "downgrade"), None)
+        downgrading = next((budget for budget in breached if budget.action == "downgrade"), None)
         if downgrading and (
             light := self._destinations.lighter(decision.targets[0], decision.request)
         ):
             chain = self._destinations.with_fallbacks([light], decision.request)
             decision.override(
                 "budget",
-                [it for it in chain if it.name != decision.targets[0].name],
+                [target for target in chain if target.name != decision.targets[0].name],
                 f"{_describe(downgrading)} is used up, so the light model serves",
             )
             decision.basis = decision.decided_by
@@ -55,9 +55,9 @@ class Budgets:
             self._block(decision, self._breached(decision, light))
         # A fallback must not spend what a cap on its own provider or model forbids.
         allowed = [
-            it
-            for it in decision.targets[1:]
-            if not any(cap.action == "block" for cap in self._breached(decision, it))
+            fallback
+            for fallback in decision.targets[1:]
+            if not any(cap.action == "block" for cap in self._breached(decision, fallback))
         ]
         decision.targets = [decision.targets[0], *allowed]
         for budget in self._covering(decision, decision.targets[0]):
@@ -125,7 +125,9 @@ class Budgets:
             return stated(decision.request, dimension)
 
         return [
-            it for it in self._budgets if it.dimension is None or value_of(it.dimension) == it.value
+            budget
+            for budget in self._budgets
+            if budget.dimension is None or value_of(budget.dimension) == budget.value
         ]
 
     def _used(self, budget: Budget, decision: Decision) -> float:
@@ -142,7 +144,9 @@ class Budgets:
 
     def _breached(self, decision: Decision, target: Target | None) -> list[Budget]:
         return [
-            it for it in self._covering(decision, target) if self._used(it, decision) >= it.limit
+            budget
+            for budget in self._covering(decision, target)
+            if self._used(budget, decision) >= budget.limit
         ]
 
     def _block(self, decision: Decision, breached: Sequence[Budget]) -> None:

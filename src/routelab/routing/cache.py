@@ -31,7 +31,7 @@ class ReplyCache:
     @staticmethod
     def key(request: Request) -> bytes | None:
         """Every field of the body, since any may change the answer, and who is asking."""
-        body = {name: it for name, it in request.body.items() if name not in _DELIVERY_FIELDS}
+        body = {name: value for name, value in request.body.items() if name not in _DELIVERY_FIELDS}
         features = [request.headers.get(name) for name in _FEATURE_HEADERS]
         try:
             whole = orjson.dumps(

@@ -104,7 +104,9 @@ class Decision(Keyed):
 
     @property
     def fallbacks(self) -> list[dict[str, str]]:
-        return [{"provider": it.provider_name, "model": it.model} for it in self.targets[1:]]
+        return [
+            {"provider": target.provider_name, "model": target.model} for target in self.targets[1:]
+        ]
 
     @property
     def signals(self) -> dict[str, str | list[str]]:
@@ -129,26 +131,28 @@ class Decision(Keyed):
         if self.targets and self.overrides:
             outcome += f". The first choice was {self.overrides[0]['from']}"
         sentences = [f"{outcome}: {self.reason.rstrip('.')}."]
-        sentences += [f"Then {it['why']}." for it in self.overrides]
+        sentences += [f"Then {override['why']}." for override in self.overrides]
         said = [
             f'{axis} is "{value}" ({_source(self.classified.winners[axis])})'
             for axis, value in self.classified.single_values.items()
         ]
         said += [
-            f"{axis} has {', '.join(sorted(it))}"
-            for axis, it in self.classified.members.items()
-            if it
+            f"{axis} has {', '.join(sorted(members))}"
+            for axis, members in self.classified.members.items()
+            if members
         ]
         if said:
             sentences.append(f"Signals: {'; '.join(said)}.")
         if failed := dict.fromkeys(
-            it.classifier for it in self.classified.verdicts if it.outcome is Outcome.FAILED
+            verdict.classifier
+            for verdict in self.classified.verdicts
+            if verdict.outcome is Outcome.FAILED
         ):
             sentences.append(f"Failed: {', '.join(failed)}.")
         return " ".join([*sentences, *self.warnings])
 
     def override(self, kind: str, targets: Sequence[Target], why: str) -> None:
-        before, after = (it[0].name if it else None for it in (self.targets, targets))
+        before, after = (chain[0].name if chain else None for chain in (self.targets, targets))
         self.overrides.append({"type": kind, "from": before, "to": after, "why": why})
         self.targets = targets
 
@@ -180,8 +184,10 @@ class Decision(Keyed):
             "policy": self.policy,
             "default_scope": self.default_scope,
             "classified_by": self.classified_by,
-            "sources": {axis: _described(it) for axis, it in self.classified.winners.items()},
-            "verdicts": [_described(it) for it in standing],
+            "sources": {
+                axis: _described(verdict) for axis, verdict in self.classified.winners.items()
+            },
+            "verdicts": [_described(verdict) for verdict in standing],
             "rules": [
                 rule.to_dict() | {"result": _RESULTS.get(result, result)}
                 for rule, result in self.tried

@@ -24,7 +24,9 @@ class Destinations:
         settings = config.settings
         self.pick: Pick = pick_at_random
         self.providers = {
-            name: it for name, it in settings.providers.items() if it.enabled and it.chats
+            name: provider
+            for name, provider in settings.providers.items()
+            if provider.enabled and provider.chats
         }
         self.literal = {
             model: target_at(config, name, model)
@@ -50,9 +52,9 @@ class Destinations:
         if (alias := self._config.settings.aliases.get(name)) is None or alias.type is None:
             return [self.literal[name]] if name in self.literal else []
         targets = [
-            it
-            for it in alias_targets(self._config, name, self.pick)
-            if it.provider_name in self.providers
+            target
+            for target in alias_targets(self._config, name, self.pick)
+            if target.provider_name in self.providers
         ]
         if self._leaves_nothing_to_chance(name):
             self._fixed[name] = targets
@@ -62,7 +64,7 @@ class Destinations:
         aliases = self._config.settings.aliases
         members = aliases[name].destinations
         draws = aliases[name].select == "random" and len(members) > 1
-        return not draws and not any(it.provider in aliases for it in members)
+        return not draws and not any(member.provider in aliases for member in members)
 
     def at(self, provider: str, model: str | None, request: Request) -> list[Target]:
         """With no model named, the provider's first; if it declares none, the client's own."""
@@ -114,7 +116,7 @@ class Destinations:
             "same-provider": [first.provider_name],
             "cross-provider": [name for name in self.providers if name != first.provider_name],
         }[routing.fallback_scope]
-        chain = {it.name: it for it in targets}
+        chain = {target.name: target for target in targets}
         for name in [*listed, *scoped]:
             for target in self.at(
                 name,

@@ -27,9 +27,9 @@ class Guardrails:
     def __init__(self, entries: Sequence[Guardrail], arrivals: dict[str, deque[float]]) -> None:
         self._entries, self._arrivals = entries, arrivals
         self._scanners = {
-            it.name: compile_scanner(it.config.mode, it.config.match)
-            for it in entries
-            if isinstance(it, RewriteGuardrail | UnpinGuardrail)
+            entry.name: compile_scanner(entry.config.mode, entry.config.match)
+            for entry in entries
+            if isinstance(entry, RewriteGuardrail | UnpinGuardrail)
         }
 
     def __bool__(self) -> bool:
@@ -152,9 +152,11 @@ def _edited_turn(turn: dict[str, Any], edit: Edit) -> dict[str, Any]:
 def _edited(content: Any, edit: Edit) -> Any:
     if not isinstance(content, list):
         return content and edit(content)
-    parts = [it | {"text": edit(it["text"])} if it["type"] == "text" else it for it in content]
+    parts = [
+        part | {"text": edit(part["text"])} if part["type"] == "text" else part for part in content
+    ]
     # Providers refuse an empty text block.
-    return [it for it in parts if it["type"] != "text" or it["text"]] or ""
+    return [part for part in parts if part["type"] != "text" or part["text"]] or ""
 
 
 def _without_paragraphs(text: str, spans: Iterable[Span], boundary: str) -> list[Splice]:

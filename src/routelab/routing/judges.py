@@ -185,7 +185,9 @@ class Escalation(JudgeRouter):
         return True
 
     def is_weak(self, target: Target) -> bool:
-        return any(it.name == target.name for it in self._destinations.named(self._options.weak))
+        return any(
+            weak.name == target.name for weak in self._destinations.named(self._options.weak)
+        )
 
     def _key(self, decision: Decision) -> str | None:
         session = switchyard_session(decision.request, message_hash=False)

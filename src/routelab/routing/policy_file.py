@@ -29,7 +29,10 @@ class PolicyFile:
             if (
                 len(set(numbers)) == len(numbers)
                 and all(map(_is_a_version, file.versions))
-                and all(it["version"] in numbers and it["by"] and it["at"] for it in file.approvals)
+                and all(
+                    approval["version"] in numbers and approval["by"] and approval["at"]
+                    for approval in file.approvals
+                )
                 and isinstance(file.versions, list)
                 and isinstance(file.approvals, list)
             ):
@@ -52,15 +55,17 @@ class PolicyFile:
         for version in self.versions:
             if version["version"] == number:
                 return version
-        hint = suggest(str(number), [str(it["version"]) for it in self.versions], "policies")
+        hint = suggest(
+            str(number), [str(version["version"]) for version in self.versions], "policies"
+        )
         raise ConfigError(f"There is no policy {number}. {hint}")
 
     def standing(self) -> dict[str | None, dict[str, Any]]:
         """The approval in force for each application that has its own, and under None for the rest."""
         return {
-            self.version(it["version"]).get("application"): it
-            for it in self.approvals
-            if "reverted_at" not in it
+            self.version(approval["version"]).get("application"): approval
+            for approval in self.approvals
+            if "reverted_at" not in approval
         }
 
     def in_force(self, application: str | None = None) -> dict[str, Any] | None:
@@ -76,7 +81,7 @@ class PolicyFile:
     def propose(
         self, assignments: Assignments, reasons: dict[str, str], by: str, application: str | None
     ) -> int:
-        number: int = max((it["version"] for it in self.versions), default=0) + 1
+        number: int = max((version["version"] for version in self.versions), default=0) + 1
         self.versions.append(
             {
                 "version": number,
@@ -113,8 +118,8 @@ def _is_a_version(version: dict[str, Any]) -> bool:
         and isinstance(version.get("application"), str | None)
         and isinstance(version.get("reasons", {}), dict)
         and all(
-            it["model"] and all(isinstance(name, str) for name in it.values())
-            for it in version["assignments"].values()
+            models["model"] and all(isinstance(name, str) for name in models.values())
+            for models in version["assignments"].values()
         )
     )
 

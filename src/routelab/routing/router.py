@@ -81,14 +81,18 @@ class Router:
             Client(HttpxTransport(transport)), routing.classifier_cache, self.meter
         )
         policies = self.policies = [link for link in self.links if isinstance(link, Policy)]
-        self._failing_closed = [it for it in policies if it.must_resolve]
-        self._own_axes = {axis for it in self.stack.classifiers.values() for axis in it.axes}
-        self._reads = {key for it in policies for key in it.reads} - self._own_axes
+        self._failing_closed = [policy for policy in policies if policy.must_resolve]
+        self._own_axes = {
+            axis for classifier in self.stack.classifiers.values() for axis in classifier.axes
+        }
+        self._reads = {key for policy in policies for key in policy.reads} - self._own_axes
         self._reads.discard(self._task_axis)
         self._recording = copy(self.stack)
         """For a request that names its model, and is classified for the record alone."""
-        spared = {it.name for it in settings.classifiers if it.only_in_ai_mode}
-        self._recording.merged = [it for it in self.stack.merged if it.name not in spared]
+        spared = {entry.name for entry in settings.classifiers if entry.only_in_ai_mode}
+        self._recording.merged = [
+            classifier for classifier in self.stack.merged if classifier.name not in spared
+        ]
 
     @classmethod
     def from_config(
@@ -202,9 +206,9 @@ class Router:
         kind = winner.value if winner else None
         if kind not in affinity.no_pin:
             route = [(target.provider_name, target.model, target.extra_body)]
-            for it in decision.targets:
-                if it is not target:
-                    route.append((it.provider_name, it.model, it.extra_body))
+            for fallback in decision.targets:
+                if fallback is not target:
+                    route.append((fallback.provider_name, fallback.model, fallback.extra_body))
             expires_at = decision.now + pin_seconds(slot, affinity, target.provider.cache_ttl)
             self.state.pins.put(
                 slot.key, Pin(decision.request.model, tuple(route), expires_at, kind)

@@ -40,55 +40,71 @@ class Policy:
         by_size = entry.config.ties == "most_conditions"
         self.rules = sorted(
             declared,
-            key=lambda it: (-it.rule.priority, -by_size * len(list(leaves(it.when.condition)))),
+            key=lambda compiled: (
+                -compiled.rule.priority,
+                -by_size * len(list(leaves(compiled.when.condition))),
+            ),
         )
         task_axis = self._settings.routing.task_axis
-        self._steps = [(_plain_needs(it.when, task_axis), (it, False), it) for it in self.rules]
-        self.must_resolve = [it for it in declared if it.rule.on_unknown == "fail_request"]
-        found = [leaf for it in declared for leaf in leaves(it.when.condition)]
-        merged = {it.name for it in stack.merged}
+        self._steps = [
+            (_plain_needs(compiled.when, task_axis), (compiled, False), compiled)
+            for compiled in self.rules
+        ]
+        self.must_resolve = [
+            compiled for compiled in declared if compiled.rule.on_unknown == "fail_request"
+        ]
+        found = [leaf for compiled in declared for leaf in leaves(compiled.when.condition)]
+        merged = {classifier.name for classifier in stack.merged}
         self.consults = list(
             dict.fromkeys(
-                it.classifier
-                for it in found
-                if isinstance(it, Score) and it.classifier and it.classifier not in merged
+                leaf.classifier
+                for leaf in found
+                if isinstance(leaf, Score) and leaf.classifier and leaf.classifier not in merged
             )
         )
         """The on-demand classifiers that its rules refer to."""
-        self.reads = {it.key for it in found if isinstance(it, Equals) and it.key in REQUEST_KEYS}
+        self.reads = {
+            leaf.key for leaf in found if isinstance(leaf, Equals) and leaf.key in REQUEST_KEYS
+        }
 
     def refuse_if_unresolved(self, decision: Decision, values: Values) -> None:
-        for it in self.must_resolve:
-            if it.test(values, decision.classified) is None:
-                decision.tried.append((it, None))
-                message = f'rule "{it.name}" could not be decided, because a classifier failed'
+        for compiled in self.must_resolve:
+            if compiled.test(values, decision.classified) is None:
+                decision.tried.append((compiled, None))
+                message = (
+                    f'rule "{compiled.name}" could not be decided, because a classifier failed'
+                )
                 raise RefusedError(503, message, "rule", "decision_unresolved")
 
     def route(self, decision: Decision, values: Values) -> Sequence[Target]:
         """The first matching rule's targets, or none to pass to the next router."""
         signals, note, held = decision.classified, decision.tried.append, values.items()
-        for plain, missed, it in self._steps:
+        for plain, missed, compiled in self._steps:
             if not plain <= held:
                 note(missed)
                 continue
-            result = it.test(values, signals)
-            if result is False or (result is None and it.rule.on_unknown != "match"):
-                note((it, result))
+            result = compiled.test(values, signals)
+            if result is False or (result is None and compiled.rule.on_unknown != "match"):
+                note((compiled, result))
                 continue
-            rule = it.rule
-            why = "a classifier failed, and on_unknown is match" if result is None else it.spelled
-            reason = f'rule {it.name} of router "{self.name}" matched: {why}'
+            rule = compiled.rule
+            why = (
+                "a classifier failed, and on_unknown is match"
+                if result is None
+                else compiled.spelled
+            )
+            reason = f'rule {compiled.name} of router "{self.name}" matched: {why}'
             if isinstance(rule.target, Refusal):
-                note((it, result))
-                decision.rule = it
+                note((compiled, result))
+                decision.rule = compiled
                 raise RefusedError(
                     rule.target.stop.error, rule.target.stop.message, "rule", "stopped", reason
                 )
             alias = self._settings.aliases.get(rule.target or "")
             if rule.provider not in self._settings.providers and not (alias and alias.type):
-                note((it, "its target does not exist, so this router fails"))
+                note((compiled, "its target does not exist, so this router fails"))
                 decision.warnings.append(
-                    f'Router "{self.name}" failed: the target of its rule {it.name} does not exist.'
+                    f'Router "{self.name}" failed: the target of its rule {compiled.name} does not exist.'
                 )
                 return ()
             targets = (
@@ -96,14 +112,14 @@ class Policy:
                 if rule.target
                 else self._destinations.at(rule.provider or "", rule.model, decision.request)
             )
-            if needs := it.when.modalities:
+            if needs := compiled.when.modalities:
                 able = [each for each in targets if accepts(each, needs)]
                 targets = able if able and able[0] is targets[0] else []
             if not targets:
-                note((it, "skipped: its target is off, or does not accept those modalities"))
+                note((compiled, "skipped: its target is off, or does not accept those modalities"))
                 continue
-            note((it, result))
-            decision.rule, decision.decided_by, decision.reason = it, "rule", reason
+            note((compiled, result))
+            decision.rule, decision.decided_by, decision.reason = compiled, "rule", reason
             return targets
         return ()
 
@@ -112,7 +128,7 @@ def _plain_needs(when: When, caseless: str) -> ItemsView[str, object]:
     """The exact values without which a rule is false. Most rules fail on these, in one step."""
     parts = when.condition.parts
     return {
-        it.key: it.value for it in parts if isinstance(it, Equals) and it.key != caseless
+        part.key: part.value for part in parts if isinstance(part, Equals) and part.key != caseless
     }.items()
 
 

@@ -138,5 +138,5 @@ def _ends_with_user_words(request: Request) -> bool:
         return False
     parts = last.get("content")
     return not isinstance(parts, list) or any(
-        isinstance(it, dict) and it.get("type") != "tool_result" for it in parts
+        isinstance(part, dict) and part.get("type") != "tool_result" for part in parts
     )

@@ -23,12 +23,12 @@ def transcript(request: Request, reply: dict[str, Any], window: int, message_cha
         for role, text in lines
         if role in INSTRUCTION_ROLES and text
     ][:_MOST_INSTRUCTIONS]
-    spoken = [it for it in lines if it[0] not in INSTRUCTION_ROLES]
+    spoken = [line for line in lines if line[0] not in INSTRUCTION_ROLES]
     task = next((index for index, (role, _) in enumerate(spoken) if role == "user"), None)
     if task is not None:
         anchors.append(f"[user (task)] {_trim(spoken[task][1], _TASK_CHARS)}")
     later = spoken[0 if task is None else task + 1 :]
-    room = _TOTAL_CHARS - _HEADER_CHARS - sum(len(it) + 1 for it in anchors)
+    room = _TOTAL_CHARS - _HEADER_CHARS - sum(len(anchor) + 1 for anchor in anchors)
     recent: list[str] = []
     for role, text in reversed(later[-window:]):
         line = f"[{role}] {_trim(text, message_chars)}"

@@ -62,7 +62,7 @@ class Proposal:
 
 def from_catalog(tasks: list[Task], models: Mapping[str, Target], cheap: list[str]) -> Proposal:
     """For each task the cheapest model of its tier, at the task's own mix of tokens."""
-    priced = {name: it for name, it in models.items() if price_of(it) is not None}
+    priced = {name: target for name, target in models.items() if price_of(target) is not None}
     if not priced:
         raise ConfigError(
             "No connected model has a price, so the catalog cannot rank them. Add them to "
@@ -76,16 +76,20 @@ def from_catalog(tasks: list[Task], models: Mapping[str, Target], cheap: list[st
         proposal.notes.append(f"Left out, since they have no price: {listing(unpriced)}.")
     for task in tasks:
         usage = Usage(*(task.tokens or USUAL_TOKENS))
-        costs = {name: cost_of(usage, it.catalog_row) or 0.0 for name, it in priced.items()}
+        costs = {name: cost_of(usage, target.catalog_row) or 0.0 for name, target in priced.items()}
         # Dearest first, so that the cheapest of each tier stands.
-        cheapest = {tiers[it]: it for it in sorted(costs, key=lambda it: (costs[it], it))[::-1]}
+        cheapest = {
+            tiers[name]: name for name in sorted(costs, key=lambda name: (costs[name], name))[::-1]
+        }
         wanted = 0 if task.name in cheap else _TASK_TIERS.get(task.name, 1)
-        tier = min((it for it in cheapest if it >= wanted), default=max(cheapest))
+        tier = min((level for level in cheapest if level >= wanted), default=max(cheapest))
         assigned = proposal.assignments[task.name] = {"model": (model := cheapest[tier])}
-        lower = [it for it in cheapest if it < tier and costs[cheapest[it]] < costs[model]]
+        lower = [
+            level for level in cheapest if level < tier and costs[cheapest[level]] < costs[model]
+        ]
         if lower:
             assigned["easy"] = cheapest[max(lower)]
-        if higher := [it for it in cheapest if it > tier]:
+        if higher := [level for level in cheapest if level > tier]:
             assigned["hard"] = cheapest[min(higher)]
         source = f"the mean of {count(task.requests, 'request')}" if task.tokens else "assumed"
         proposal.reasons[task.name] = (
@@ -98,15 +102,15 @@ def from_catalog(tasks: list[Task], models: Mapping[str, Target], cheap: list[st
 
 def model_tiers(priced: Mapping[str, Target]) -> dict[str, int]:
     """The catalog's tier, else the provider's light or strong model, else the third by price."""
-    prices = sorted({price_of(it) or 0.0 for it in priced.values()})
+    prices = sorted({price_of(target) or 0.0 for target in priced.values()})
     tiers = {}
-    for name, it in priced.items():
-        if it.catalog_row and it.catalog_row.tier:
-            tiers[name] = TIERS.index(it.catalog_row.tier)
-        elif it.model in (it.provider.light_model, it.provider.strong_model):
-            tiers[name] = 0 if it.model == it.provider.light_model else 2
+    for name, target in priced.items():
+        if target.catalog_row and target.catalog_row.tier:
+            tiers[name] = TIERS.index(target.catalog_row.tier)
+        elif target.model in (target.provider.light_model, target.provider.strong_model):
+            tiers[name] = 0 if target.model == target.provider.light_model else 2
         elif len(prices) > 1:
-            rank = prices.index(price_of(it) or 0.0) / (len(prices) - 1)
+            rank = prices.index(price_of(target) or 0.0) / (len(prices) - 1)
             tiers[name] = min(math.floor(rank * 3), 2)
         else:
             tiers[name] = 1
@@ -119,16 +123,16 @@ def question(tasks: list[Task], models: Mapping[str, Target]) -> str:
     asked = {
         "task_types": [
             _known(
-                name=it.name,
-                description=it.description or None,
-                requests=it.requests,
-                mean_tokens_in_and_out=it.tokens,
+                name=task.name,
+                description=task.description or None,
+                requests=task.requests,
+                mean_tokens_in_and_out=task.tokens,
             )
-            for it in tasks
+            for task in tasks
         ],
         "models": [
-            _known(name=name, **{fact: getattr(it.catalog_row, fact, None) for fact in facts})
-            for name, it in models.items()
+            _known(name=name, **{fact: getattr(target.catalog_row, fact, None) for fact in facts})
+            for name, target in models.items()
         ],
     }
     return json.dumps(asked, ensure_ascii=False)
@@ -136,17 +140,23 @@ def question(tasks: list[Task], models: Mapping[str, Target]) -> str:
 
 def from_reply(reply: str, tasks: list[Task], models: Mapping[str, Target]) -> Proposal:
     """Only what names a listed task and a listed model is kept; the rest is noted."""
-    said = {label_key(task): it for task, it in _object_in(reply).items() if isinstance(it, dict)}
+    said = {
+        label_key(task): answer
+        for task, answer in _object_in(reply).items()
+        if isinstance(answer, dict)
+    }
     proposal, unknown = Proposal(), []
     for task in tasks:
         answer = said.get(task.name, {})
         named = {key: str(answer[key]) for key in ("model", "easy", "hard") if answer.get(key)}
-        unknown += [shorten(well_formed(it), 60) for it in named.values() if it not in models]
+        unknown += [
+            shorten(well_formed(choice), 60) for choice in named.values() if choice not in models
+        ]
         if (model := named.get("model")) in models:
             proposal.assignments[task.name] = {
-                key: it
-                for key, it in named.items()
-                if it in models and (key == "model" or it != model)
+                key: choice
+                for key, choice in named.items()
+                if choice in models and (key == "model" or choice != model)
             }
             reason = well_formed(str(answer.get("reason") or ""))
             proposal.reasons[task.name] = shorten(reason, _MOST_REASON_CHARS)
@@ -159,13 +169,13 @@ def from_reply(reply: str, tasks: list[Task], models: Mapping[str, Target]) -> P
         proposal.notes.append(
             f"Dropped, since they are not models here: {listing(sorted(set(unknown)))}."
         )
-    if left := [it.name for it in tasks if it.name not in proposal.assignments]:
+    if left := [task.name for task in tasks if task.name not in proposal.assignments]:
         proposal.notes.append(f"Left to the default: {listing(left)}.")
     return proposal
 
 
 def _known(**facts: object) -> dict[str, object]:
-    return {name: it for name, it in facts.items() if it is not None}
+    return {name: value for name, value in facts.items() if value is not None}
 
 
 def _object_in(reply: str) -> dict[str, Any]:

@@ -58,8 +58,8 @@ class PolicyView(Result):
     def frame(self) -> pd.DataFrame:
         reasons = self._policy.get("reasons", {})
         rows = [
-            (task, it["model"], it.get("easy"), it.get("hard"), reasons.get(task))
-            for task, it in self.assignments.items()
+            (task, models["model"], models.get("easy"), models.get("hard"), reasons.get(task))
+            for task, models in self.assignments.items()
         ]
         frame = pd.DataFrame(rows, columns=["task", "model", "easy", "hard", "reason"])
         traffic = self._costs.reindex(frame["task"].map(label_key)).reset_index(drop=True)
@@ -69,7 +69,10 @@ class PolicyView(Result):
     @property
     def history(self) -> pd.DataFrame:
         columns = ["version", "application", "proposed_by", "proposed_at"]
-        rows = [[*map(it.get, columns), self._file.state_of(it)] for it in self._file.versions]
+        rows = [
+            [*map(policy.get, columns), self._file.state_of(policy)]
+            for policy in self._file.versions
+        ]
         return pd.DataFrame(rows, columns=[*columns, "state"])
 
     def tables(self) -> dict[str, pd.DataFrame]:

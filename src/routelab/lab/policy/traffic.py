@@ -55,7 +55,9 @@ def _values(
     connection: Connection, name: str, window: queries.Window, floor: float
 ) -> "pd.Series[Any]":
     """Get each request's label, else its merged answer, else any classifier's latest answer."""
-    axis = next((it for it in queries.list_axes(connection) if it.name == label_key(name)), None)
+    axis = next(
+        (axis for axis in queries.list_axes(connection) if axis.name == label_key(name)), None
+    )
     if axis is None:
         return pd.Series(dtype=object)
     said = queries.verdict_numbers(connection, axis, window, ["confidence"])
@@ -64,7 +66,7 @@ def _values(
     said = pd.concat([said[~is_merged], said[is_merged]]).drop_duplicates("item_id", keep="last")
     said = said[said["confidence"].fillna(1.0) >= floor]
     labels = queries.current_labels(connection, axis, window)
-    both = pd.concat([it[["item_id", "value_id"]] for it in (said, labels)])
+    both = pd.concat([frame[["item_id", "value_id"]] for frame in (said, labels)])
     latest = both.drop_duplicates("item_id", keep="last").set_index("item_id")["value_id"]
     return latest.map(queries.label_names(connection, axis)).astype(object)
 
@@ -89,7 +91,7 @@ def task_types(config: Config, traffic: pd.DataFrame | None) -> tuple[list[Task]
             "the store has no recent requests with one. Set routing.task_axis, or name the "
             f"store's axis with {option('axis')}."
         )
-    ranked = sorted(tasks.values(), key=lambda it: -it.requests)
+    ranked = sorted(tasks.values(), key=lambda task: -task.requests)
     note = f"Only the {MAX_TASKS} busiest of {len(ranked):,} task types are assigned."
     return ranked[:MAX_TASKS], [note] if len(ranked) > MAX_TASKS else []
 

@@ -24,7 +24,7 @@ def declared_target(config: Config, provider: str | None, model: str | None) -> 
 
 
 def _capped(config: Config) -> set[str | None]:
-    return {it.value for it in config.settings.budgets if it.action == "block"}
+    return {budget.value for budget in config.settings.budgets if budget.action == "block"}
 
 
 def _led_to(record: Recorded, route: tuple[str, str], capped: set[str | None]) -> bool:
@@ -95,7 +95,7 @@ class ReplayedRouter(Router):
     def _reached(self, member: Member) -> list[tuple[str, str]]:
         if member.provider in self._settings.aliases:
             targets = reachable_targets(self.config, member.provider)
-            return [(it.provider_name, member.model or it.model) for it in targets]
+            return [(target.provider_name, member.model or target.model) for target in targets]
         declared = self._settings.providers[member.provider].models
         return [(member.provider, member.model or next(iter(declared), ""))]
 

@@ -95,7 +95,9 @@ class Replayer:
         stage, targets = decision.decided_by, decision.targets
         route = targets[0].name if targets else f"refused {decision.status}"
         cost = self._serve(stored, decision, answers) if targets else 0.0
-        asked = {it.classifier: it.cost_usd or 0.0 for it in decision.classified.verdicts}
+        asked = {
+            verdict.classifier: verdict.cost_usd or 0.0 for verdict in decision.classified.verdicts
+        }
         trained_on = any(verdict.in_sample for verdict in decision.classified.verdicts)
         total = None if cost is None else cost + sum(asked.values())
         return Replayed(route, total, stage, trained_on)
@@ -113,7 +115,7 @@ class Replayer:
         """The route that this config would give if its classifiers were sure of the `known` answers."""
         router = self._ideal = self._ideal or ReplayedRouter(without_memory(self.config))
         router.stored, classifiers = stored, router.stack.classifiers.values()
-        if not any(axis in known for it in classifiers for axis in it.axes):
+        if not any(axis in known for classifier in classifiers for axis in classifier.axes):
             return None
         knowing = answers.knowing(known, answers.strict)
         try:
@@ -143,10 +145,10 @@ class Replayer:
         pin = self.router.state.pins.get(slot.key, stored.at)
         if pin is not None and "/".join(pin.route[0][:2]) == pinned_to:
             return
-        for it in sorted(it for it in self._in_flight if it.decision.pin_slot == slot):
-            if pin is None or it.target.name == pinned_to:
-                self.router.served(*it[2:])
-                self._in_flight.remove(it)
+        for call in sorted(call for call in self._in_flight if call.decision.pin_slot == slot):
+            if pin is None or call.target.name == pinned_to:
+                self.router.served(*call[2:])
+                self._in_flight.remove(call)
                 heapq.heapify(self._in_flight)
 
     def _may_be_blocked(self, stored: StoredRequest, decision: Decision) -> bool:
@@ -179,7 +181,7 @@ class Replayer:
                 with suppress(UndecidedError, RefusedError):
                     finish(decision.escalation.review(decision, reply, answers.strict))
                 fresh = decision.classified.verdicts[judged:]
-                self.router.charge(decision, [it.cost_usd for it in fresh])
+                self.router.charge(decision, [verdict.cost_usd for verdict in fresh])
         if self.router.recorded_cache is not None:
             self.router.recorded_cache.note(stored, target)
         ends = stored.at + (record.latency_ms or 0) / 1000

@@ -43,9 +43,9 @@ def reusable(
     connection: Connection, stacks: Iterable[ClassifierStack], trust_names: bool = False
 ) -> dict[int, str]:
     """By stored classifier: the key under which `StoredAnswers` looks for its verdicts."""
-    configured = [it for stack in stacks for it in stack.classifiers.values()]
-    versions = {it.version for it in configured}
-    names = [MERGED, *(it.name for it in configured)]
+    configured = [classifier for stack in stacks for classifier in stack.classifiers.values()]
+    versions = {classifier.version for classifier in configured}
+    names = [MERGED, *(classifier.name for classifier in configured)]
     by_name = {name: _BY_NAME + name for name in names} if trust_names else {MERGED: _ON_RECORD}
     known = queries.classifiers(connection)
     keys = (
@@ -72,10 +72,11 @@ def without_memory(config: Config) -> Config:
         "routing": settings.routing.model_copy(update={"cache": None}),
         "session_affinity": settings.session_affinity.model_copy(update={"enabled": False}),
         "aliases": {
-            name: it.model_copy(update={"affinity": None}) for name, it in settings.aliases.items()
+            name: alias.model_copy(update={"affinity": None})
+            for name, alias in settings.aliases.items()
         },
         "guardrails": settings.guardrails.model_copy(
-            update={"pre": [it for it in settings.guardrails.pre if it.type != "rate_limit"]}
+            update={"pre": [rail for rail in settings.guardrails.pre if rail.type != "rate_limit"]}
         ),
     }
     return replace(config, settings=settings.model_copy(update=changes))
@@ -157,7 +158,9 @@ class StoredAnswers:
         # A pinned or cached request was not classified, but an earlier one with its text was.
         earlier = self._recent.get((classifier.version, self.stored_request.text_id))
         if earlier and classifier.read(earlier[0]) == text:
-            free = [replace(it, classifier=classifier.name, cost_usd=0.0) for it in earlier[1]]
+            free = [
+                replace(verdict, classifier=classifier.name, cost_usd=0.0) for verdict in earlier[1]
+            ]
             return classifier.conclude(free)
         key = runs.call_key(classifier.version, text)
         if self._has_replies and (reply := runs.cached_calls(self._connection, [key]).get(key)):
@@ -171,14 +174,16 @@ class StoredAnswers:
             or held.get(self._stand_ins.get(classifier.name, ""))
             or held.get(_BY_NAME + classifier.name, {})
         )
-        return [self._as_own(classifier, stored[it]) for it in classifier.all_axes if it in stored]
+        return [
+            self._as_own(classifier, stored[axis]) for axis in classifier.all_axes if axis in stored
+        ]
 
     def _left_in_the_merge(self, classifier: Classifier) -> Judgement:
         """Arbiter records no keyword hit, but a merged answer that no model gave must be one."""
         held = dict(self.stored_request.verdicts)
         merged, verdicts = held.pop(_BY_NAME + MERGED), []
         for axis in filter(merged.__contains__, classifier.all_axes):
-            by_models = {it[axis].value for it in held.values() if axis in it}
+            by_models = {by_axis[axis].value for by_axis in held.values() if axis in by_axis}
             if merged[axis].outcome is Outcome.ANSWERED and merged[axis].value not in by_models:
                 own = replace(merged[axis], confidence=1.0, cost_usd=0.0)
                 verdicts.append(self._as_own(classifier, own))
@@ -198,7 +203,7 @@ class StoredAnswers:
             return Judgement(verdicts, falls_back=True)
         if not isinstance(classifier, Remote):
             return Judgement(verdicts)
-        asked = [it for it in verdicts if it.axis in classifier.axes]
+        asked = [verdict for verdict in verdicts if verdict.axis in classifier.axes]
         if asked and all_failed(asked):
             for verdict in asked:
                 verdict.unreached = record.decided_by == "judge" and record.provider is None
