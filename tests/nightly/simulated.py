@@ -18,7 +18,7 @@ from routelab.lab.evidence.related import RelatedItems
 from routelab.lab.evidence.vocabulary import build_vocabulary
 from routelab.lab.nightly.job import Baseline, Night
 from routelab.lab.nightly.traffic import Traffic, words_of
-from routelab.lab.nightly.watch import Watch, nights_to_read
+from routelab.lab.nightly.watch import check_traffic, nights_to_read
 from routelab.store.queries import Axis
 from routelab.store.schema import ANSWERED, FAILED
 from tests.support import write_rows
@@ -91,7 +91,9 @@ class World:
         return {
             "value": np.where(failed, 0, np.where(trouble < edge, self.truth, other)),
             "outcome": np.where(failed, FAILED, ANSWERED),
-            "sureness": np.where(failed, np.nan, expit(2 - trouble + rng.normal(size=n)).round(2)),
+            "confidence_score": np.where(
+                failed, np.nan, expit(2 - trouble + rng.normal(size=n)).round(2)
+            ),
             "ever_failed": failed,
             "model_version_id": np.where(failed, 0, setting("model", 1)),
             "latency_ms": np.where(failed, 5000, rng.lognormal(6, 0.4, n) * speed).round(),
@@ -126,10 +128,12 @@ class World:
         contested = np.ptp([judged.answer for judged in classifiers.values()], axis=0) > 0
         known = items, label, chance, reach, vocabulary, classifiers
         evidence = Evidence(Axis(1, "domain"), *known, None, [], contested, lambda _: related)
-        forwarded = pd.DataFrame({"at": np.arange(0), "troubled": np.zeros(0, dtype=bool)})
+        forwarded = pd.DataFrame(
+            {"at": np.arange(0), "failed_or_rerouted": np.zeros(0, dtype=bool)}
+        )
         age = number - self.night[part]
         traffic = Traffic([evidence], age, {}, MODELS, forwarded, lambda _: self._words)
-        return Watch(traffic, night, baseline)
+        return check_traffic(traffic, night, baseline)
 
     def rows(self):
         """As a verdict file holds them."""
@@ -148,7 +152,7 @@ class World:
                     continue
                 yield row | {
                     "verdict": LABELS[it["value"][at]],
-                    "confidence": it["sureness"][at],
+                    "confidence": it["confidence_score"][at],
                     "model_version": MODELS[it["model_version_id"][at]],
                     "cost_usd": it["cost_usd"][at],
                 }

@@ -38,9 +38,17 @@ def test_each_ending_has_its_exit_code_and_the_index_shows_trends(traffic, night
     assert f'href="{day(2)}/report.html"' in index
     assert "data:image/png" in index
     page = (tmp_path / f"reports/{day(2)}/report.html").read_text()
-    assert page.index("went from") < page.index("Check its provider") < page.index("<h2")
+    assert page.index("rose from") < page.index("Check its provider") < page.index("<h2")
     summary = json.loads((tmp_path / f"reports/{day(2)}/summary.json").read_text())
     assert (summary["status"], summary["alarms"]) == ("quality dropped", endings[1]["alarms"])
+
+
+def test_pages_show_marked_names_as_code(traffic, nightly, tmp_path):
+    assert "on `domain`" in nightly(2)["conclusion"]
+    for name in ("index.html", f"{day(2)}/report.html"):
+        page = (tmp_path / "reports" / name).read_text()
+        assert "on <code>domain</code>" in page
+        assert "`" not in page
 
 
 def test_no_data_exits_4_and_replaces_no_report(traffic, nightly, tmp_path):
@@ -157,7 +165,7 @@ def test_a_job_that_breaks_late_still_tells_its_alarms(traffic, nightly, hook):
     said = nightly(2, retrain={"model": "absent"}, webhook={"url": hook.url})
     assert said["exit_code"] == 2
     assert "no model folder" in hook.heard[0]["text"]
-    assert "failure rate went from" in hook.heard[0]["text"]
+    assert "failure rate rose from" in hook.heard[0]["text"]
 
 
 def test_errors_carry_no_prompt_or_secret_to_a_file_or_the_webhook(
@@ -165,9 +173,7 @@ def test_errors_carry_no_prompt_or_secret_to_a_file_or_the_webhook(
 ):
     write_rows(tmp_path / "bad.jsonl", [{"text": "x", "verdict": "a", "confidence": "CANARY"}])
     paid.reply = lambda text: (401, {}, {"error": {"message": f"{KEY} may not ask CANARY"}})
-    monkeypatch.setattr(
-        "routelab.workbench.nightly.NightlyMethods._retrain", lambda *_: {}["CANARY"]
-    )
+    monkeypatch.setattr("routelab.lab.nightly.run._NightlyRun._retrain", lambda *_: {}["CANARY"])
     for keys in (
         {"imports": ["bad.jsonl"]},
         {"run": {"config": "router.yaml"}},

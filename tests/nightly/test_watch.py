@@ -96,7 +96,8 @@ def test_retrying_failed_calls_does_not_hide_the_outage(lab, stock):
 def test_an_outage_with_only_the_fallbacks_rows_is_caught_once(lab, stock):
     stock(rows_of(0), rows_of(1, classifier="spare"), rows_of(2, classifier="spare"))
     assert [it["message"] for it in lab.watch(day(1)).alarms] == [
-        "llm on domain: share of requests that it saw went from 100.0% to 0.0% last night (n = 200)."
+        "`llm` on `domain`: share of requests that it saw fell from 100.0% to 0.0% last night "
+        "(200 requests)."
     ]
     assert not lab.watch(day(2)).alarms
 
@@ -105,14 +106,14 @@ def test_a_swap_just_before_midnight_is_raised_the_night_after_and_only_then(lab
     late = rows_of(1, model_version=lambda at: "new" if at > 196 else "old")
     stock(rows_of(0, model_version="old"), late, *(rows_of(n, model_version="new") for n in (2, 3)))
     assert [bool(lab.watch(day(n)).alarms) for n in (1, 2, 3)] == [False, True, False]
-    assert "new answered 200 calls in place of old" in lab.watch(day(2)).conclusion()
+    assert "`new` answered 200 calls in place of `old`" in lab.watch(day(2)).conclusion()
 
 
 def test_a_model_that_the_config_changed_is_a_note(lab, stock):
     stock(rows_of(0, model_version="a", version="v1"), rows_of(1, model_version="b", version="v2"))
     watch = lab.watch(day(1))
     assert not watch.alarms
-    assert "llm is a new version, so a change in it may be meant." in watch.notes
+    assert "`llm` is a new version, so a change in it may be intended." in watch.notes
 
 
 def test_a_fast_classifier_may_double_its_time(lab, stock):
@@ -142,7 +143,7 @@ def test_a_local_model_is_held_to_the_bound_of_its_own_version(lab, stock, on):
         for version, most in (("v1", 0.05), ("v2", 0.01)):
             bounds = {"domain": {"at_most": most, "on": on, "teacher": "llm"}}
             save_definitions(connection, {("ours", "local", version): {"bounds": bounds}})
-    assert "was 20.0%, against a bound of 5.0%" in lab.watch(day(0)).conclusion()
+    assert "was 20.0%, above its certified bound of 5.0%" in lab.watch(day(0)).conclusion()
     assert "bound" not in kinds(lab.watch(day(1)))
 
 

@@ -4,11 +4,11 @@ import re
 import pytest
 
 from routelab import Workbench
-from routelab.core.errors import ReportError
+from routelab.core.errors import ReportError, StoreError
 from routelab.core.locations import shipped
 from routelab.lab.reports import page, report
 from routelab.lab.reports.notebooks import Section
-from routelab.lab.reports.secrets import redactor
+from routelab.lab.reports.report import redactor
 from routelab.store.database import Store
 from routelab.store.queries import Window
 from tests.reports.notebooks import files_in, write_notebook
@@ -174,3 +174,20 @@ def test_the_demo_has_a_store_of_its_own_and_prints_its_conclusions(tmp_path, mo
     assert "Did anything get worse last night?\nThere is no earlier traffic" in ran.out, ran.err
     assert (tmp_path / ran.out.split()[-1]).is_file()
     assert not (tmp_path / "mine.db").exists()
+
+
+@pytest.mark.parametrize("row", [{"text": "mine"}, {"id": "s0001", "text": "mine"}])
+def test_the_demo_refuses_a_store_with_the_users_own_requests(lab, tmp_path, row):
+    lab.import_(write_rows(tmp_path / "rows.jsonl", [row | {"label": "code"}]))
+    ran = cli("demo", "--store", lab.store.path, "--out", tmp_path / "out")
+    assert (ran.code, "requests of your own" in ran.err) == (2, True), ran.err
+    assert lab.labels()["text"].tolist() == ["mine"]
+    assert lab.verdicts().empty
+
+
+def test_the_sample_opens_again_in_a_named_store_until_other_requests_join_it(tmp_path):
+    Workbench.sample(tmp_path / "try.db").close()
+    with Workbench.sample(tmp_path / "try.db") as lab:
+        lab.import_(write_rows(tmp_path / "rows.jsonl", [{"text": "mine"}]))
+    with pytest.raises(StoreError, match="requests of your own"):
+        Workbench.sample(tmp_path / "try.db")

@@ -12,17 +12,12 @@ from routelab.core.locations import (
     StrPath,
     paths_from,
     project_root,
-    shipped,
     user_path,
 )
 from routelab.core.times import Moment
 from routelab.lab.results.summaries import Summary
-from routelab.store import queries
-from routelab.store.queries import Window
 from routelab.workbench.base import Names, as_list, window
 from routelab.workbench.data import DataMethods
-
-_SAMPLE_KEYWORDS = ("domain-keywords", "difficulty-keywords")
 
 
 class ReportingMethods(DataMethods):
@@ -33,6 +28,15 @@ class ReportingMethods(DataMethods):
         The project is the folder that holds `notebooks`. Relative paths given to this workbench
         start there, and the working folder stays as it is. `import_` never adds to the sample: it
         creates your own store, and the workbench goes on with that.
+
+        Parameters
+        ----------
+        store : path or str, optional
+            A file or a database URL. By default `$ROUTELAB_STORE`, else `data/routelab.db`.
+
+        Examples
+        --------
+        >>> routelab.Workbench.in_notebook("data/mine.db")
         """
         project = Path.cwd() if REPORT_VARIABLE in os.environ else project_root(Path.cwd())
         with paths_from(project):
@@ -49,16 +53,20 @@ class ReportingMethods(DataMethods):
 
     @classmethod
     def sample(cls, store: StrPath = DEMO_STORE) -> Self:
-        """A store of the sample: model-labelled prompts, and verdicts recorded from small open models."""
-        from routelab.classifiers.stack import ClassifierStack
-        from routelab.store.runs import save_definitions
+        """Open the sample: model-labelled prompts, and verdicts recorded from small open models.
 
-        lab, folder = cls(store), shipped("data/sample")
-        lab.import_(folder / "prompts.jsonl", folder / "verdicts.jsonl.gz")
-        lab.run(folder / "router.yaml", _SAMPLE_KEYWORDS)
-        stack = ClassifierStack.from_config(folder / "router.yaml")
-        with lab.store.write() as connection:
-            save_definitions(connection, stack.definitions(stack.classifiers.values()))
+        Parameters
+        ----------
+        store : path or str
+            Where to keep it. A store that holds requests of your own is refused.
+
+        Examples
+        --------
+        >>> routelab.Workbench.sample().axes()
+        """
+        from routelab.lab.reports.sample import load_sample
+
+        load_sample(lab := cls(store))
         return lab
 
     def report(
@@ -73,33 +81,39 @@ class ReportingMethods(DataMethods):
         include_text: bool = False,
         cell_timeout: int = 1800,
     ) -> Summary:
-        """Run notebooks, on every axis unless some are named, into one page and `summary.json`."""
+        """Run notebooks into one HTML page, conclusions first, and a `summary.json`.
+
+        Parameters
+        ----------
+        out : path
+            The folder to write.
+        axis : str or list of str, optional
+            By default, every axis with labels or verdicts.
+        since, until : str or datetime, optional
+            An age such as "7d", or a time.
+        notebooks : str or list of str, optional
+            Names such as "compare", or paths. By default compare, calibration, train, audit, browse.
+        parameters : dict, optional
+            Values for the notebooks that have these parameters.
+        include_text : bool
+            Let the report quote prompts.
+        cell_timeout : int
+            The seconds that one cell may take.
+
+        Examples
+        --------
+        >>> lab.report("reports", notebooks="browse")
+        """
         from routelab.lab.reports import report
 
         span = window(since, until)
+        axes = report.axes_to_report(self.store, as_list(axis), span)
+        chosen: dict[str, Any] = {
+            name: {} for name in as_list(notebooks) or report.DEFAULT_NOTEBOOKS
+        }
         plan = report.ReportPlan(
-            self._axes_to_report(axis, span),
-            span,
-            {name: {} for name in as_list(notebooks) or report.DEFAULT_NOTEBOOKS},
-            parameters or {},
-            include_text,
-            cell_timeout,
-            working_folder=self._project,
+            axes, span, chosen, parameters or {}, include_text, cell_timeout, {}, self._project
         )
-        folder = user_path(out)
-        with self._progress() as progress, report.draft_in(self.store, plan, folder) as draft:
+        with self._progress() as progress:
             progress.start("Running the notebooks")
-            summary = report.write_report(self.store, plan, draft, "Classifier report")
-            unrecorded = report.publish(self.store, plan, draft, folder)
-        page = folder / report.PAGE
-        notes = [it["conclusion"] for it in summary["sections"] if it["conclusion"]] + unrecorded
-        return Summary("Report", f"The report is at {page}", summary | {"report": str(page)}, notes)
-
-    def _axes_to_report(self, named: Names, span: Window | None = None) -> list[str]:
-        with self.store.read() as connection:
-            if named:
-                return [queries.find_axis(connection, name).name for name in as_list(named)]
-            # With nothing to say on any, one axis is enough for the notebooks to say so.
-            return queries.axes_worth_reporting(connection, span) or [
-                axis.name for axis in queries.list_axes(connection)[:1]
-            ]
+            return report.report(self.store, plan, user_path(out))

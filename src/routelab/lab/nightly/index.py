@@ -13,11 +13,11 @@ from routelab.core.errors import DataError
 from routelab.core.files import replacing
 from routelab.lab.reports import page
 from routelab.lab.reports.report import PAGE, read_summary
-from routelab.lab.results.result import interval_of
+from routelab.lab.results.result import interval_of, prose_html
 
 INDEX = "index.html"
-_MOST_NIGHTS_DRAWN = 90
-_MOST_LINES = 7
+_MAX_NIGHTS_DRAWN = 90
+_MAX_LINES = 7
 _TRENDS = {
     "accuracy": "Accuracy",
     "agreement": "Agreement",
@@ -40,13 +40,13 @@ def write_index(folder: Path, last_run: dict[str, Any]) -> None:
             nights.append(kept | {"day": date.fromisoformat(dated.name)})
     heading = escape(f"The last run, for {last_run['night']}: {last_run['status']}")
     rows = "".join(
-        f'<tr><td style="white-space:nowrap"><a href="{it["day"]}/{PAGE}">{it["day"]}</a></td>'
-        f"<td>{escape(it['status'])}</td><td>{escape(it['conclusion'])}</td></tr>"
-        for it in reversed(nights)
+        f'<tr><td style="white-space:nowrap"><a href="{night["day"]}/{PAGE}">{night["day"]}</a></td>'
+        f"<td>{escape(night['status'])}</td><td>{prose_html(night['conclusion'])}</td></tr>"
+        for night in reversed(nights)
     )
     body = (
         page.finding(heading, last_run["conclusion"], alarm=last_run["status"] != "fine")
-        + _trends(nights[-_MOST_NIGHTS_DRAWN:])
+        + _trends(nights[-_MAX_NIGHTS_DRAWN:])
         + "<h2>Nights</h2><table><tr><th>night</th><th>status</th><th>what changed</th></tr>"
         + f"{rows}</table>"
     )
@@ -56,15 +56,15 @@ def write_index(folder: Path, last_run: dict[str, Any]) -> None:
 
 
 def _lines(nights: Sequence[dict[str, Any]], kind: str) -> dict[str, Points]:
-    """By subject. Where there are too many, those of the latest nights are kept."""
+    """Collect one line for each subject. If there are too many, keep those of the latest nights."""
     lines: dict[str, Points] = {}
     for night in reversed(nights):
-        for it in night["readings"]:
-            if it["kind"] == kind and it["value"] is not None:
-                value, low, high = interval_of(it, "value")
+        for reading in night["readings"]:
+            if reading["kind"] == kind and reading["value"] is not None:
+                value, low, high = interval_of(reading, "value")
                 band = (value, value) if high is None else (low, high)
-                lines.setdefault(it["subject"], []).append((night["day"], value, *band))
-    return dict(list(lines.items())[:_MOST_LINES])
+                lines.setdefault(reading["subject"], []).append((night["day"], value, *band))
+    return dict(list(lines.items())[:_MAX_LINES])
 
 
 def _trends(nights: Sequence[dict[str, Any]]) -> str:
@@ -90,8 +90,8 @@ def _trends(nights: Sequence[dict[str, Any]]) -> str:
             draw.label(ax, f"{_TRENDS[kind]}, with 95% bands", percent="y")
         draw.legend(ax, "beside")
     first, length = nights[0]["day"], (nights[-1]["day"] - nights[0]["day"]).days
-    ticks = [first + timedelta(days=it) for it in range(0, length + 1, length // 8 + 1)]
-    panels[-1].set_xticks(ticks, [f"{it:%b %d}" for it in ticks])
+    ticks = [first + timedelta(days=days) for days in range(0, length + 1, length // 8 + 1)]
+    panels[-1].set_xticks(ticks, [f"{tick:%b %d}" for tick in ticks])
     figure.savefig(picture := io.BytesIO(), format="png")
     encoded = base64.b64encode(picture.getvalue()).decode()
-    return f'<h2>Trends</h2><img alt="Trends across nights" src="data:image/png;base64,{encoded}">'
+    return "<h2>Trends</h2>" + page.image("Trends across nights", encoded)

@@ -23,11 +23,12 @@ from routelab.config.document import VARIABLE, read_document
 from routelab.config.fields import Name, Probability, Section, Text
 from routelab.config.problems import raise_any, unknown_keys, validate
 from routelab.core.errors import DataError
+from routelab.core.interface import option
 from routelab.core.locations import user_path
 from routelab.core.times import now, to_datetime, to_micros
 from routelab.store.queries import Window
 
-MOST_BASELINE_NIGHTS = 366
+MAX_BASELINE_NIGHTS = 366
 
 
 class ImportStep(Section):
@@ -45,11 +46,9 @@ class ImportStep(Section):
     @classmethod
     def _a_path_is_enough(cls, data: Any) -> Any:
         data = {"files": data} if isinstance(data, str) else data
-        return (
-            data | {"files": [data["files"]]}
-            if isinstance(data, dict) and isinstance(data.get("files"), str)
-            else data
-        )
+        if isinstance(data, dict) and isinstance(data.get("files"), str):
+            return data | {"files": [data["files"]]}
+        return data
 
 
 class RunStep(Section):
@@ -77,7 +76,7 @@ class Webhook(Section):
 
 
 class Baseline(Section):
-    nights: Annotated[int, Field(ge=1, le=MOST_BASELINE_NIGHTS)] = 30
+    nights: Annotated[int, Field(ge=1, le=MAX_BASELINE_NIGHTS)] = 30
     since: date | None = None
     """Leave out the nights before this date, to accept a change as the new normal."""
     until: date | None = None
@@ -90,7 +89,7 @@ class Baseline(Section):
         return self
 
     def ages(self, night: "Night", span: int) -> range:
-        """What the last `span` nights are compared with, counted back from `night`.
+        """Return the nights to compare the last `span` with, counted back from `night`.
 
         A date after that night plays no part, so that an earlier night is rebuilt as it was.
         """
@@ -120,13 +119,10 @@ class Job(Section):
     @field_validator("notebooks", mode="before")
     @classmethod
     def _names_or_a_map(cls, given: Any) -> Any:
-        if isinstance(given, list):
-            return {
-                name: own
-                for it in given
-                for name, own in (it if isinstance(it, dict) else {str(it): {}}).items()
-            }
-        return given
+        if not isinstance(given, list):
+            return given
+        entries = [entry if isinstance(entry, dict) else {str(entry): {}} for entry in given]
+        return {name: parameters for entry in entries for name, parameters in entry.items()}
 
     @field_validator("notebooks")
     @classmethod
@@ -143,7 +139,7 @@ class Job(Section):
     @field_validator("store")
     @classmethod
     def _has_its_variables(cls, written: str) -> str:
-        # Else the job would make a new store under the variable's name.
+        # Otherwise the job would make a new store under the variable's name.
         if unset := VARIABLE.search(written):
             raise ValueError(f"needs the variable {unset[1]}, which is not set")
         return written
@@ -170,7 +166,7 @@ def matching_files(step: ImportStep, root: Path) -> list[Path]:
         pattern = str(user_path(written, start=Path()))
         is_pattern = any(mark in pattern for mark in "*?[") and not (root / pattern).exists()
         names = sorted(glob.glob(pattern, root_dir=root)) if is_pattern else [pattern]  # noqa: PTH207
-        found += [root / it for it in names]
+        found += [root / name for name in names]
     return found
 
 
@@ -183,18 +179,20 @@ class Night:
 
     @classmethod
     def named(cls, day: str | date | None, zone: str) -> "Night":
-        """By default the last day that has ended."""
+        """Parse a day. None is the last day that has ended."""
         if problem := _problem_with_zone(zone):
-            raise DataError(f"--timezone {problem}.")
+            raise DataError(f"{option('timezone')} {problem}.")
         if day is None:
-            return cls(cls.holding(now(), zone).day - timedelta(days=1), zone)
+            return cls(cls.containing(now(), zone).day - timedelta(days=1), zone)
         with suppress(ValueError):
             if 1970 <= (named := date.fromisoformat(str(day))).year < date.max.year:
                 return cls(named, zone)
-        raise DataError(f'--date is "{day}". Give a day such as 2026-09-17.')
+        raise DataError(
+            f'{option("date", argument="day")} is "{day}". Give a day such as 2026-09-17.'
+        )
 
     @classmethod
-    def holding(cls, moment: int, zone: str) -> "Night":
+    def containing(cls, moment: int, zone: str) -> "Night":
         return cls(to_datetime(moment).astimezone(ZoneInfo(zone)).date(), zone)
 
     def start(self, days_later: int = 0) -> int:
@@ -203,5 +201,5 @@ class Night:
         )
 
     def window(self, nights: int = 1) -> Window:
-        """This night and those just before it."""
+        """Return the window of the last `nights` nights, this one included."""
         return Window(self.start(1 - nights), self.start(1))

@@ -29,14 +29,14 @@ _CHARS_READ = 2000
 @dataclass(frozen=True, eq=False)
 class Traffic:
     axes: list[Evidence]
-    """All on the same items. Each classifier's rows also have `sureness` and `ever_failed`."""
+    """All on the same items. Each classifier also has `confidence_score` and `ever_failed`."""
     age: Ints
     """For each item, how many nights before the watched one it came."""
     definitions: Mapping[int, Mapping[str, Any]]
-    """By classifier version, so that a past night is held to the bound of its own time."""
+    """By classifier version, so that a past night is size to the bound of its own time."""
     models: Mapping[int, str]
     forwarded: pd.DataFrame
-    """The position (`at`) of each item that went to a provider, and whether it was `troubled`."""
+    """For each item that went to a provider, its position (`at`) and `failed_or_rerouted`."""
     words: Callable[[Iterable[int]], Mapping[int, set[str]]]
     """The words of texts, by their ids."""
 
@@ -49,15 +49,15 @@ def latest_night(connection: Connection, yesterday: Night) -> Night:
     newest = select(func.max(items.c.seen_at))
     ended = newest.where(items.c.seen_at < yesterday.start(1))
     moment = connection.scalar(ended) or connection.scalar(newest)
-    return Night.holding(moment, yesterday.zone) if moment else yesterday
+    return Night.containing(moment, yesterday.zone) if moment else yesterday
 
 
 def sampled_already(connection: Connection, night: Night) -> dict[str, int]:
-    """How many of the night's items each classifier was given as a random sample."""
+    """Count the night's items that each classifier was given as a random sample."""
     query = select(classifiers.c.name, func.count(verdicts.c.item_id.distinct()))
     query = query.select_from(verdicts.join(classifiers)).where(verdicts.c.sampled)
     rows = connection.execute(night.window().narrow(query, verdicts).group_by(classifiers.c.name))
-    return {name: held for name, held in rows}  # noqa: C416
+    return {name: size for name, size in rows}  # noqa: C416
 
 
 def load_traffic(connection: Connection, night: Night, nights: int, axes: Sequence[str]) -> Traffic:
@@ -81,18 +81,22 @@ def _with_more_columns(connection: Connection, evidence: Evidence, window: Windo
     query = select(verdicts.c.item_id, classifiers.c.name).join(classifiers)
     query = query.where(verdicts.c.axis_id == evidence.axis.id, verdicts.c.outcome == FAILED)
     failed = fetch(connection, window.narrow(query, verdicts))
-    for judged in evidence.classifiers.values():
-        own = failed["item_id"][failed["name"] == judged.name]
-        judged.rows["ever_failed"] = judged.rows["item_id"].isin(own)
-        judged.rows["sureness"] = _sureness_where_labelled(connection, evidence, judged)
+    for classifier in evidence.classifiers.values():
+        own = failed["item_id"][failed["name"] == classifier.name]
+        classifier.rows["ever_failed"] = classifier.rows["item_id"].isin(own)
+        classifier.rows["confidence_score"] = _confidence_where_labelled(
+            connection, evidence, classifier
+        )
     return evidence
 
 
-def _sureness_where_labelled(
-    connection: Connection, evidence: Evidence, judged: ClassifierVerdicts
+def _confidence_where_labelled(
+    connection: Connection, evidence: Evidence, classifier: ClassifierVerdicts
 ) -> Floats:
-    rows, score = evidence.label[judged.at] != 0, np.full(len(judged.at), np.nan)
-    part = replace(judged, at=judged.at[rows], rows=judged.rows[rows], guess=judged.guess[rows])
+    rows, score = evidence.label[classifier.at] != 0, np.full(len(classifier.at), np.nan)
+    part = replace(
+        classifier, at=classifier.at[rows], rows=classifier.rows[rows], guess=classifier.guess[rows]
+    )
     score[rows] = load_confidences(connection, evidence, part).score
     return score
 
@@ -101,10 +105,10 @@ def _forwarded(connection: Connection, evidence: Evidence, window: Window) -> pd
     row = requests.c
     failed = (row.status >= 500) | (row.status == 429)
     rerouted = (row.served_provider != row.provider) | (row.served_model != row.model)
-    query = select(row.item_id, case((failed | rerouted, 1), else_=0).label("troubled"))
+    query = select(row.item_id, case((failed | rerouted, 1), else_=0).label("failed_or_rerouted"))
     found = fetch(connection, window.narrow(query.where(row.provider.is_not(None)), requests))
     at = np.searchsorted(evidence.item_ids, found["item_id"].to_numpy())
-    return pd.DataFrame({"at": at, "troubled": found["troubled"].to_numpy() == 1})
+    return found.assign(at=at).astype({"failed_or_rerouted": bool})
 
 
 def _words(connection: Connection, text_ids: Iterable[int]) -> dict[int, set[str]]:

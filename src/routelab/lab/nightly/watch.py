@@ -1,124 +1,108 @@
 """Did anything get worse last night?"""
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from routelab.core import times
+from routelab.core import lazy, times
 from routelab.core import wording as say
-from routelab.lab.nightly.alarms import LONGEST_SPAN, Series, changes, swapped_models
-from routelab.lab.nightly.gauges import (
+from routelab.core.errors import DataError
+from routelab.core.interface import command
+from routelab.lab.nightly.alarms import LONGEST_SPAN, Alarm, Series, changes, swapped_models
+from routelab.lab.nightly.job import MAX_BASELINE_NIGHTS, Baseline, Night
+from routelab.lab.nightly.metrics import (
     ACCURACY,
     AGREEMENT,
     COVERAGE,
     FAILURES,
     LABEL_MIX,
-    Gauge,
-    gauges_of,
+    Kind,
+    metrics_of,
 )
-from routelab.lab.nightly.job import Baseline, Night
-from routelab.lab.nightly.traffic import Traffic
+from routelab.lab.nightly.traffic import Traffic, latest_night, load_traffic
+from routelab.lab.reports.report import axes_to_report
 from routelab.lab.results.result import MOST_LINES, Result, interval_of, with_interval
+from routelab.store.database import Store
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_TONIGHT = range(1)
-_MOST_ALARMS_SAID = 8
-_COLUMNS = ("kind", "subject", "what", "n", "value", "value_low", "value_high")
+_MAX_ALARMS_IN_CONCLUSION = 3
+_COLUMNS = ["kind", "subject", "what", "n", "value", "value_low", "value_high"]
 
 
-def nights_to_read(night: Night, baseline: Baseline) -> int:
-    return max(baseline.ages(night, LONGEST_SPAN).stop, LONGEST_SPAN)
-
-
+@dataclass(frozen=True, eq=False, repr=False)
 class Watch(Result):
-    """`frame` has a row for each gauge with rows that night, and `alarms` one for each finding."""
+    """One day's traffic, compared with the days before it.
 
-    def __init__(self, traffic: Traffic, night: Night, baseline: Baseline) -> None:
-        self.night, self.title = night, f"The night of {night.day}"
-        self.items = int((traffic.age == 0).sum())
-        baselines = [baseline.ages(night, nights) for nights in range(LONGEST_SPAN + 1)]
-        self._baseline = before = baselines[1]
-        self._has_baseline = ((traffic.age >= before.start) & (traffic.age < before.stop)).any()
-        gauges = gauges_of(traffic) if self.items else []
-        self._series = [Series(gauge, traffic.age) for gauge in gauges]
-        self.alarms = [*swapped_models(traffic), *changes(self._series, baselines)]
-        self.notes = self._notes(traffic) if self.items else []
+    Attributes
+    ----------
+    night : Night
+        The `day` that was checked, and its `zone`.
+    items : int
+        The number of requests on that day.
+    alarms : list of dict
+        What got worse, each with its `kind`, `subject`, `message` and `advice`.
+    frame : DataFrame
+        Each metric's `value`, interval and `n` on that day, and its `baseline`.
 
-    def _notes(self, traffic: Traffic) -> list[str]:
-        notes = ["That day has not ended yet."] * (times.now() < self.night.start(1))
-        for evidence in traffic.axes:
-            if not evidence.label[traffic.age == 0].any():
-                notes.append(
-                    f"No item of that night has a label on {evidence.axis.name}, so its accuracy "
-                    f"is not known. `routelab label --since {self.night.day}` picks some."
-                )
-            for name, judged in evidence.classifiers.items():
-                version, tonight = judged.column("classifier_id"), traffic.age[judged.at] == 0
-                if not tonight.all() and not np.isin(version[tonight], version[~tonight]).all():
-                    notes.append(f"{name} is a new version, so a change in it may be meant.")
-        return list(dict.fromkeys(notes))
+    Examples
+    --------
+    >>> lab.watch("latest").alarms
+    []
+    """
 
-    @cached_property
-    def _readings(self) -> list[tuple[Gauge, dict[str, Any]]]:
-        readings = []
-        for series in self._series:
-            gauge, (value, n) = series.gauge, series.figure(_TONIGHT)
-            if not n:
-                continue
-            named = {"kind": gauge.kind.name, "subject": gauge.subject, "what": gauge.what}
-            row = named | {"n": n} | with_interval("value", value)
-            (row["baseline"], _, _), row["n_baseline"] = series.figure(self._baseline)
-            readings.append((gauge, row))
-        return readings
+    night: Night
+    items: int
+    alarms: list[Alarm]
+    _readings: list[tuple[Kind, dict[str, Any]]]
+    _has_baseline: bool
+    title: str
+    notes: Sequence[str] = ()
 
     @property
     def frame(self) -> pd.DataFrame:
         columns = [*_COLUMNS, "baseline", "n_baseline"]
-        return pd.DataFrame([row for _, row in self._readings], columns=columns)
+        return pd.DataFrame([reading for _, reading in self._readings], columns=columns)
 
     def _conclude(self) -> str:
         day, requests = self.night.day, say.count(self.items, "request")
         if not self.items:
-            return f"There is no traffic for {day} ({self.night.zone})."
+            return f"There is no traffic for {day} ({self.night.zone}). Import its logs first."
         if self.alarms:
-            said = [it["message"] for it in self.alarms[:_MOST_ALARMS_SAID]]
-            more = len(self.alarms) - len(said)
-            return " ".join(said) + f" And {say.count(more, 'more alarm')}." * bool(more)
+            messages = [alarm["message"] for alarm in self.alarms[:_MAX_ALARMS_IN_CONCLUSION]]
+            if more := len(self.alarms) - len(messages):
+                messages.append(f"And {say.count(more, 'more alarm')}.")
+            return " ".join(messages)
         if not self._has_baseline:
             return f"There is no earlier traffic to compare the {requests} of {day} with."
-        return f"Nothing got clearly worse on {day}, in {requests}."
+        return f"Nothing got clearly worse on {day}, in {requests}. There is nothing to do."
 
     def _data(self) -> dict[str, Any]:
         night = {"night": str(self.night.day), "timezone": self.night.zone, "items": self.items}
         return night | {"alarms": self.alarms, "readings": self.frame}
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """Alarms come first. The label mix and coverage are many and dull, unless they moved."""
-        advice = [(it["subject"], it["kind"], it["advice"]) for it in self.alarms]
-        raised = {(it["subject"], it["kind"], it.get("what")) for it in self.alarms}
-        first: list[dict[str, Any]] = []
-        rest: list[dict[str, Any]] = []
-        for gauge, row in self._readings:
-            shown = gauge.kind.shown
-            line = {"of": gauge.subject, "what": gauge.what, "n": row["n"]} | {
-                "that night": say.percent_range(interval_of(row, "value"))
-                if gauge.amounts is None
-                else shown(row["value"]),
-                "before": shown(row["baseline"]),
-                "n before": row["n_baseline"],
-            }
-            if (gauge.subject, gauge.kind.name, gauge.what) in raised:
-                first.append(line)
-            elif gauge.kind not in (LABEL_MIX, COVERAGE):
-                rest.append(line)
-        return {
-            "What to do": pd.DataFrame(advice, columns=["of", "alarm", "advice"]).drop_duplicates(),
-            "That night, beside the nights before": pd.DataFrame(first + rest),
-        }
+        """List the metrics, alarms first. Label mix and coverage appear only with an alarm."""
+        raised = {(alarm["subject"], alarm.get("what")) for alarm in self.alarms}
+        lines = []
+        for kind, reading in self._readings:
+            has_alarm = (reading["subject"], reading["what"]) in raised
+            value = kind.format(reading["value"])
+            if kind.unit == "share":
+                value = say.percent_range(interval_of(reading, "value"))
+            if has_alarm or kind not in (LABEL_MIX, COVERAGE):
+                line = {
+                    "alarm": has_alarm,
+                    "subject": reading["subject"],
+                    "metric": reading["what"],
+                }
+                line |= {"that night": value, "requests": reading["n"]}
+                line |= {"before": kind.format(reading["baseline"])}
+                lines.append(line | {"requests before": reading["n_baseline"]})
+        lines.sort(key=lambda line: not line["alarm"])
+        return {"That night, beside the nights before": pd.DataFrame(lines)}
 
     @property
     def _figure_rows(self) -> int:
@@ -127,19 +111,85 @@ class Watch(Result):
     @property
     def _lines(self) -> list[dict[str, Any]]:
         drawn = (ACCURACY, AGREEMENT, FAILURES)
-        rows = [row for kind in drawn for gauge, row in self._readings if gauge.kind is kind]
+        rows = [row for wanted in drawn for kind, row in self._readings if kind is wanted]
         return rows[:MOST_LINES]
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
 
         if not (lines := self._lines):
             draw.nothing(ax, "No classifier judged that night's traffic.")
             return
-        names = [f"{draw.brief(it['subject'], 32)}: {it['what']} (n = {it['n']:,})" for it in lines]
-        draw.whiskers(ax, names, [interval_of(it, "value") for it in lines], [0] * len(lines))
+        names = [
+            f"{draw.brief(line['subject'], 32)}: {line['what']} (n = {line['n']:,})"
+            for line in lines
+        ]
+        draw.whiskers(ax, names, [interval_of(line, "value") for line in lines], [0] * len(lines))
         if self._has_baseline:
-            before, name = [it["baseline"] for it in lines], "the nights before"
+            before, name = [line["baseline"] for line in lines], "the nights before"
             ax.plot(before, range(len(lines)), "|", color=draw.GREY, markersize=16, label=name)
         draw.label(ax, self.title, "Share, with its 95% interval", percent="x")
         draw.legend(ax)
+
+
+def watch_day(
+    store: Store, day: str | date | None, zone: str, axes: Sequence[str], baseline_nights: int
+) -> Watch:
+    if not 1 <= baseline_nights <= MAX_BASELINE_NIGHTS:
+        raise DataError(f"baseline_nights is {baseline_nights}. Give 1 to {MAX_BASELINE_NIGHTS}.")
+    night = Night.named(None if day == "latest" else day, zone)
+    if day == "latest":
+        with store.read() as connection:
+            night = latest_night(connection, night)
+    return watch_night(store, night, axes, Baseline(nights=baseline_nights))
+
+
+def watch_night(store: Store, night: Night, axes: Sequence[str], baseline: Baseline) -> Watch:
+    axes, nights = axes_to_report(store, axes), nights_to_read(night, baseline)
+    with store.read() as connection:
+        return check_traffic(load_traffic(connection, night, nights, axes), night, baseline)
+
+
+def nights_to_read(night: Night, baseline: Baseline) -> int:
+    return max(baseline.ages(night, LONGEST_SPAN).stop, LONGEST_SPAN)
+
+
+def check_traffic(traffic: Traffic, night: Night, baseline: Baseline) -> Watch:
+    items, before = int((traffic.age == 0).sum()), baseline.ages(night, 1)
+    series = [Series(metric, traffic.age) for metric in metrics_of(traffic)] if items else []
+    baselines = [baseline.ages(night, nights) for nights in range(LONGEST_SPAN + 1)]
+    alarms = [*swapped_models(traffic), *changes(series, baselines)]
+    notes = [alarm["message"] for alarm in alarms[_MAX_ALARMS_IN_CONCLUSION:]]
+    notes += [f"For the {alarm['kind']} alarm: {alarm['advice']}" for alarm in alarms]
+    notes += _notes(traffic, night) if items else []
+    has_baseline = bool(np.isin(traffic.age, before).any())
+    readings, title = list(_readings(series, before)), f"The night of {night.day}"
+    return Watch(night, items, alarms, readings, has_baseline, title, list(dict.fromkeys(notes)))
+
+
+def _readings(all_series: list[Series], before: range) -> Iterator[tuple[Kind, dict[str, Any]]]:
+    for series in all_series:
+        metric, (value, n) = series.metric, series.estimate(range(1))
+        if n:
+            reading = {
+                "kind": metric.kind.name,
+                "subject": metric.subject.plain,
+                "what": metric.what,
+            }
+            baseline, n_baseline = series.estimate(before)
+            numbers = {"n": n, "baseline": baseline.value, "n_baseline": n_baseline}
+            yield metric.kind, reading | numbers | with_interval("value", value)
+
+
+def _notes(traffic: Traffic, night: Night) -> Iterator[str]:
+    if times.now() < night.start(1):
+        yield "That day has not ended yet."
+    for evidence in traffic.axes:
+        axis = evidence.axis.name
+        if not evidence.label[traffic.age == 0].any():
+            label = command("label --export", "queue.xlsx", axis=axis, since=str(night.day))
+            yield f"Accuracy on {say.name(axis)} is unknown without labels. Make some with {label}."
+        for name, verdicts in evidence.classifiers.items():
+            version, tonight = verdicts.column("classifier_id"), traffic.age[verdicts.at] == 0
+            if not tonight.all() and not np.isin(version[tonight], version[~tonight]).all():
+                yield f"{say.name(name)} is a new version, so a change in it may be intended."

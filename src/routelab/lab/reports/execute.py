@@ -14,12 +14,12 @@ from typing import Any
 from routelab.core.errors import ReportError, TooLittleDataError
 from routelab.core.wording import count, shorten
 
-_MOST_KERNELS = 2
-_MOST_CHARS_QUOTED = 1000
+_MAX_KERNELS = 2
+_MAX_CHARS_QUOTED = 1000
 
 
 @dataclass(frozen=True)
-class Job:
+class NotebookRun:
     notebook: str
     output: str
     parameters: dict[str, Any]
@@ -27,9 +27,12 @@ class Job:
 
 
 def execute(
-    jobs: Sequence[Job], environment: Mapping[str, str], shows_errors: bool, folder: Path | None
+    jobs: Sequence[NotebookRun],
+    environment: Mapping[str, str],
+    shows_errors: bool,
+    folder: Path | None,
 ) -> None:
-    """Run them from `folder`. Raises ReportError for the first that does not run to its end."""
+    """Run the notebooks from `folder`. Raise ReportError for the first that does not finish."""
     if not jobs:
         return
     kernel = {
@@ -38,7 +41,7 @@ def execute(
     }
     done = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
-        input=json.dumps({"jobs": [asdict(job) for job in jobs], "shows_errors": shows_errors}),
+        input=json.dumps([[asdict(job) for job in jobs], shows_errors]),
         env={**os.environ, **kernel, **environment},
         cwd=folder,
         stdout=subprocess.PIPE,
@@ -52,7 +55,8 @@ def execute(
         raise ReportError(f"The report was not written: {problem}")
 
 
-def _run(job: Job, shows_errors: bool) -> str | None:
+def _run(job: NotebookRun, shows_errors: bool) -> str | None:
+    """Run one notebook, and return what went wrong, if anything."""
     import papermill
     from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
@@ -60,7 +64,7 @@ def _run(job: Job, shows_errors: bool) -> str | None:
     try:
         papermill.execute_notebook(
             # Papermill takes a path for a format string.
-            *(it.replace("{", "{{").replace("}", "}}") for it in (job.notebook, job.output)),
+            *(path.replace("{", "{{").replace("}", "}}") for path in (job.notebook, job.output)),
             job.parameters,
             kernel_name="python3",
             language="python",
@@ -76,11 +80,11 @@ def _run(job: Job, shows_errors: bool) -> str | None:
     except papermill.PapermillExecutionError as error:
         if error.ename == TooLittleDataError.__name__:
             return None
-        # Only our errors come without a call stack. Names will not do: SQLAlchemy has a DataError.
-        ours = error.traceback == [f"{error.ename}: {error.evalue}"]
+        # Only routelab's errors lack a call stack. The name is no guide: SQLAlchemy has a DataError.
+        is_routelab_error = error.traceback == [f"{error.ename}: {error.evalue}"]
         # Any other error may quote a prompt, and this message goes to logs and webhooks.
-        said = f": {shorten(error.evalue, _MOST_CHARS_QUOTED)}"
-        ending = said if ours or shows_errors else ". Run it in Jupyter to see why."
+        message = f": {shorten(error.evalue, _MAX_CHARS_QUOTED)}"
+        ending = message if is_routelab_error or shows_errors else ". Run it in Jupyter to see why."
         return f"cell {error.exec_count} of {name} raised {error.ename}{ending}"
     except OSError as error:
         return f"{name} could not be run and saved: {error.strerror or type(error).__name__}."
@@ -91,13 +95,13 @@ def _run(job: Job, shows_errors: bool) -> str | None:
 
 def _main() -> None:
     logging.disable()
-    order = json.load(sys.stdin)
+    jobs, shows_errors = json.load(sys.stdin)
     # Kernels inherit standard output. What they write there may be a prompt, and a program that
     # one leaves running would hold the pipe open.
     answer = os.dup(sys.stdout.fileno())
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    with ThreadPoolExecutor(_MOST_KERNELS) as pool:
-        for problem in pool.map(lambda job: _run(Job(**job), order["shows_errors"]), order["jobs"]):
+    with ThreadPoolExecutor(_MAX_KERNELS) as pool:
+        for problem in pool.map(lambda job: _run(NotebookRun(**job), shows_errors), jobs):
             if problem:
                 os.write(answer, json.dumps(problem).encode())
                 pool.shutdown(cancel_futures=True)

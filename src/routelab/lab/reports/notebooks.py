@@ -29,21 +29,21 @@ class Section:
 
 
 def find_notebook(name: str) -> Path:
-    """A path, or the name of a notebook that comes with routelab, such as `compare`."""
+    """Find a notebook by its path, or a shipped one by its name, such as `compare`."""
     if name.endswith(".ipynb"):
         return user_path(name)
-    ours = {it.stem.partition("-")[2]: it for it in shipped("notebooks").glob("*.ipynb")}
-    if name not in ours:
-        raise ReportError(f'There is no notebook "{name}". {suggest(name, ours, "notebooks")}')
-    return ours[name]
-
-
-def source_of(part: str | list[str]) -> str:
-    return "".join(part)
+    by_name = {path.stem.partition("-")[2]: path for path in shipped("notebooks").glob("*.ipynb")}
+    if name not in by_name:
+        raise ReportError(f'There is no notebook "{name}". {suggest(name, by_name, "notebooks")}')
+    return by_name[name]
 
 
 def tags_of(cell: Cell) -> list[str]:
     return list(cell.get("metadata", {}).get("tags", ()))
+
+
+def _is_cell(value: object) -> bool:
+    return isinstance(value, dict) and "source" in value
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -54,20 +54,18 @@ def _read(path: Path) -> dict[str, Any]:
     except ValueError:
         notebook = None
     cells = notebook.get("cells") if isinstance(notebook, dict) else None
-    if not isinstance(cells, list) or not all(
-        isinstance(it, dict) and "source" in it for it in cells
-    ):
+    if not isinstance(cells, list) or not all(map(_is_cell, cells)):
         raise ReportError(f"{path} is not a Jupyter notebook.")
     return dict(notebook)
 
 
 def parameters_of(path: Path) -> set[str]:
-    """Papermill only warns about a parameter that a notebook lacks, so we look first."""
+    """List a notebook's parameters, since papermill only warns about an unknown one."""
     code = "\n".join(
-        source_of(it["source"]) for it in _read(path)["cells"] if "parameters" in tags_of(it)
+        "".join(cell["source"]) for cell in _read(path)["cells"] if "parameters" in tags_of(cell)
     )
     try:
-        names = (it for it in ast.walk(ast.parse(code)) if isinstance(it, ast.Name))
+        names = (node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name))
     except SyntaxError as error:
         raise ReportError(
             f"The parameters cell of {path} is not plain Python: {error.msg}."
@@ -83,24 +81,30 @@ def is_from_a_report(path: Path) -> bool:
 
 
 def _tidy(cells: list[Cell]) -> Iterator[Cell]:
-    """Two errors end a notebook well: `sys.exit()`, and a lack of data, which is its conclusion."""
+    """Drop warnings, and stop at `sys.exit()` or a lack of data, which becomes the conclusion."""
     for cell in cells:
         if "papermill-error-cell-tag" in tags_of(cell):
             continue
         if "outputs" in cell:
-            cell["outputs"] = [it for it in cell["outputs"] if it.get("name") != "stderr"]
-        for error in (it for it in cell.get("outputs", ()) if it["output_type"] == "error"):
+            cell["outputs"] = [
+                output for output in cell["outputs"] if output.get("name") != "stderr"
+            ]
+        for error in (
+            output for output in cell.get("outputs", ()) if output["output_type"] == "error"
+        ):
             cell["outputs"].remove(error)
             if error["ename"] == TooLittleDataError.__name__:
-                said = Conclusion(error["evalue"])._repr_mimebundle_()
-                cell["outputs"] = [{"output_type": "display_data", "data": said, "metadata": {}}]
+                conclusion = Conclusion(error["evalue"])._repr_mimebundle_()
+                cell["outputs"] = [
+                    {"output_type": "display_data", "data": conclusion, "metadata": {}}
+                ]
             yield cell
             return
         yield cell
 
 
 def tidy_and_read(path: Path, axis: str | None, redact: Callable[[str], str]) -> Section:
-    """Drops warnings and papermill's paths, which tell of the machine and not of the data."""
+    """Rewrite an executed notebook without secrets, warnings or local paths, and read it."""
     notebook = _read(path)
     for key in ("input_path", "output_path"):
         notebook["metadata"].get("papermill", {}).pop(key, None)
@@ -110,13 +114,8 @@ def tidy_and_read(path: Path, axis: str | None, redact: Callable[[str], str]) ->
     path.write_text(json.dumps(notebook, indent=1), encoding="utf-8")
 
     cells = notebook["cells"]
-    prose = (source_of(it["source"]) for it in cells if it["cell_type"] == "markdown")
-    title = next((it.splitlines()[0][2:] for it in prose if it.startswith("# ")), path.stem)
+    prose = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
+    title = next((text.splitlines()[0][2:] for text in prose if text.startswith("# ")), path.stem)
     shown = (output.get("data", {}) for cell in cells for output in cell.get("outputs", ()))
-    return Section(
-        path.name,
-        axis,
-        title,
-        cells,
-        [it[CONCLUSION_TYPE] for it in shown if CONCLUSION_TYPE in it],
-    )
+    findings = [data[CONCLUSION_TYPE] for data in shown if CONCLUSION_TYPE in data]
+    return Section(path.name, axis, title, cells, findings)

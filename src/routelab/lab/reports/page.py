@@ -8,7 +8,8 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
-from routelab.lab.reports.notebooks import Cell, Section, source_of, tags_of
+from routelab.lab.reports.notebooks import Cell, Section, tags_of
+from routelab.lab.results.result import prose_html
 
 INTERACTIVE = "interactive"
 """The tag of a cell that only makes sense in Jupyter, and that a page leaves out."""
@@ -25,6 +26,7 @@ h2 small,h3 small{font-weight:400;color:#59636e}a{color:#0b5cad}p,li{overflow-wr
 table{border-collapse:collapse;font-size:.88em;font-variant-numeric:tabular-nums;border:0}
 th,td{border:0;border-bottom:1px solid #e3e7eb;padding:.3em .7em;text-align:left!important;vertical-align:top}
 pre{background:#f6f8fa;padding:.8em;overflow-x:auto;font-size:.85em}img{max-width:100%}
+code{background:#818b981f;border-radius:4px;padding:.1em .3em;font-size:.9em}
 """
 _markdown = MarkdownIt("commonmark", {"html": False}).enable("table")
 
@@ -45,21 +47,23 @@ def is_foreign(path: Path) -> bool:
 
 
 def finding(heading_html: str, text: str, alarm: bool = False) -> str:
-    return f'<div class="finding{" alarm" * alarm}"><h3>{heading_html}</h3><p>{escape(text)}</p></div>\n'
+    style = "finding alarm" if alarm else "finding"
+    return f'<div class="{style}"><h3>{heading_html}</h3><p>{prose_html(text)}</p></div>\n'
+
+
+def image(description: str, base64_png: str) -> str:
+    return f'<img alt="{description}" src="data:image/png;base64,{escape(base64_png)}">'
 
 
 def render(
-    title: str, about: str, sections: Sequence[Section], opening: tuple[str, str] = ("", "")
+    title: str, about: str, sections: Sequence[Section], around: tuple[str, str] = ("", "")
 ) -> str:
-    """Every conclusion comes first, each linking to the notebook that reached it.
-
-    `opening` is HTML to put before and after the conclusions.
-    """
-    parts = [opening[0]]
+    """List the conclusions, then the notebooks. `around` is HTML for either side of the list."""
+    parts = [around[0]]
     for number, section in enumerate(sections):
         link = f'<a href="#s{number}">{escape(section.title)}</a>{_axis(section)}'
-        parts += [finding(link, it["conclusion"]) for it in section.findings[:1]]
-    parts.append(opening[1])
+        parts += [finding(link, first["conclusion"]) for first in section.findings[:1]]
+    parts.append(around[1])
     for number, section in enumerate(sections):
         parts.append(f'<h2 id="s{number}">{escape(section.title)}{_axis(section)}</h2>\n')
         for cell in section.cells:
@@ -74,7 +78,7 @@ def _axis(section: Section) -> str:
 
 def _cell(cell: Cell, title: str) -> Iterator[str]:
     if cell["cell_type"] == "markdown":
-        prose = _markdown.render(source_of(cell["source"]).removeprefix(f"# {title}"))
+        prose = _markdown.render("".join(cell["source"]).removeprefix(f"# {title}"))
         yield re.sub(r"<(/?)h([1-5])>", lambda tag: f"<{tag[1]}h{int(tag[2]) + 1}>", prose)
     for output in cell.get("outputs", ()):
         yield f'<div class="output">{_output(output)}</div>\n'
@@ -83,9 +87,10 @@ def _cell(cell: Cell, title: str) -> Iterator[str]:
 def _output(output: dict[str, Any]) -> str:
     data = output.get("data", {})
     if "image/png" in data:
-        return f'<img alt="Figure" src="data:image/png;base64,{escape(source_of(data["image/png"]).strip())}">'
+        return image("Figure", "".join(data["image/png"]).strip())
     if "text/html" in data:
-        return source_of(data["text/html"])
+        return "".join(data["text/html"])
     if "text/markdown" in data:
-        return str(_markdown.render(source_of(data["text/markdown"])))
-    return f"<pre>{escape(source_of(data.get('text/plain', output.get('text', ''))))}</pre>"
+        return str(_markdown.render("".join(data["text/markdown"])))
+    text = "".join(data.get("text/plain", output.get("text", "")))
+    return f"<pre>{escape(text)}</pre>"

@@ -2,18 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from routelab.core import times
+from routelab.core import redaction, times
 from routelab.core.errors import ReportError, suggest
 from routelab.core.files import replacing, scratch_folder
+from routelab.core.interface import option
 from routelab.core.locations import REPORT_VARIABLE, STORE_VARIABLE, WITH_TEXT, WITHOUT_TEXT
 from routelab.lab.reports import page
-from routelab.lab.reports.execute import Job, execute
+from routelab.lab.reports.execute import NotebookRun, execute
 from routelab.lab.reports.notebooks import (
     Section,
     find_notebook,
@@ -21,7 +21,8 @@ from routelab.lab.reports.notebooks import (
     parameters_of,
     tidy_and_read,
 )
-from routelab.lab.reports.secrets import redactor
+from routelab.lab.results.summaries import Summary
+from routelab.store import queries
 from routelab.store.copies import Kind, items_with_text, record_copy, record_folder
 from routelab.store.database import Store
 from routelab.store.queries import Window
@@ -29,7 +30,6 @@ from routelab.store.queries import Window
 PAGE = "report.html"
 SUMMARY = "summary.json"
 DEFAULT_NOTEBOOKS = ("compare", "calibration", "train", "audit", "browse")
-DEFAULT_CELL_TIMEOUT = 1800
 
 
 @dataclass(frozen=True)
@@ -41,23 +41,39 @@ class ReportPlan:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """For each notebook that has them."""
     include_text: bool = False
-    cell_timeout: int = DEFAULT_CELL_TIMEOUT
+    cell_timeout: int = 1800
     offered: Mapping[str, Any] = field(default_factory=dict)
     """Like `parameters`, but no notebook has to have them."""
     working_folder: Path | None = None
 
     @property
     def bounds(self) -> dict[str, str | None]:
-        """Fixed moments, so that `7d` means the same week in every notebook."""
+        """The window as fixed times, so that `7d` means the same week in every notebook."""
         return {
-            name: None if it is None else times.to_datetime(it).isoformat()
-            for name, it in vars(self.window).items()
+            name: None if moment is None else times.to_datetime(moment).isoformat()
+            for name, moment in vars(self.window).items()
         }
 
 
-def plan_jobs(plan: ReportPlan, folder: Path) -> list[tuple[Job, str | None]]:
-    """Each run of a notebook, with its axis. An unknown parameter is an error before any runs."""
-    jobs: list[tuple[Job, str | None]] = []
+def axes_to_report(store: Store, named: Sequence[str], window: Window | None = None) -> list[str]:
+    with store.read() as connection:
+        if named:
+            return [queries.find_axis(connection, name).name for name in named]
+        # If no axis has any data, one is enough for the notebooks to say so.
+        first = [axis.name for axis in queries.list_axes(connection)[:1]]
+        return queries.axes_worth_reporting(connection, window) or first
+
+
+def redactor(store: Store) -> redaction.Redactor:
+    """Keep keys out of a report, even when a notebook prints one."""
+    in_url = redaction.secrets_in_url(store.location)
+    in_url = [secret for secret in in_url if len(secret) >= redaction.SHORTEST_GUESSED_SECRET]
+    return redaction.Redactor([*redaction.secrets_in_environment(), *in_url], mark="***")
+
+
+def plan_jobs(plan: ReportPlan, folder: Path) -> list[tuple[NotebookRun, str | None]]:
+    """List each run of a notebook, with its axis. An unknown parameter is an error here."""
+    jobs: list[tuple[NotebookRun, str | None]] = []
     known: set[str] = set()
     for name, own in plan.notebooks.items():
         path = find_notebook(name)
@@ -65,8 +81,8 @@ def plan_jobs(plan: ReportPlan, folder: Path) -> list[tuple[Job, str | None]]:
         _refuse_unknown(own, accepted, path.name)
         chosen = {**plan.parameters, **own}
         if "store" in chosen:  # It would be written into the notebook, with any password.
-            raise ReportError('"store" cannot be given as a parameter. Name it with --store.')
-        # A report looks; it must not replace a model that may be serving, or read another store.
+            raise ReportError(f'"store" is not a notebook parameter. Use {option("store")}.')
+        # A report must not replace a model that may be serving, or read another store.
         given = {**plan.bounds, **plan.offered, "store": None, "out": None, **chosen}
         axes = [chosen["axis"]] if "axis" in chosen else plan.axes
         for axis in axes if axes and "axis" in accepted else [None]:
@@ -75,12 +91,16 @@ def plan_jobs(plan: ReportPlan, folder: Path) -> list[tuple[Job, str | None]]:
             stem = re.sub(r"[^\w-]+", "_", "-".join(filter(None, [path.stem, axis])))[:60]
             while any(Path(job.output).stem == stem for job, _ in jobs):
                 stem += "_"
-            passed = {key: it for key, it in (given | {"axis": axis}).items() if key in accepted}
+            passed = {
+                key: value for key, value in (given | {"axis": axis}).items() if key in accepted
+            }
             output = str(folder / f"{stem}.ipynb")
-            jobs.append((Job(str(path.absolute()), output, passed, plan.cell_timeout), axis))
+            jobs.append(
+                (NotebookRun(str(path.absolute()), output, passed, plan.cell_timeout), axis)
+            )
     _refuse_unknown(plan.parameters, known, "the report's notebooks")
     order: list[str | None] = [*plan.axes, None]
-    return sorted(jobs, key=lambda it: order.index(it[1]) if it[1] in order else 0)
+    return sorted(jobs, key=lambda job: order.index(job[1]) if job[1] in order else 0)
 
 
 def _refuse_unknown(given: Mapping[str, Any], accepted: set[str], where: str) -> None:
@@ -90,13 +110,44 @@ def _refuse_unknown(given: Mapping[str, Any], accepted: set[str], where: str) ->
         )
 
 
-def write_report(
+def make_report(
+    store: Store,
+    plan: ReportPlan,
+    folder: Path,
+    title: str = "Classifier report",
+    around: tuple[str, str] = ("", ""),
+    extra: Mapping[str, Any] | None = None,
+    drafts_in: Path | None = None,
+) -> tuple[dict[str, Any], list[str]]:
+    """Write a report to `folder`, and return its summary and notes for the user.
+
+    It is drafted in a hidden folder, so that a failure leaves the last report as it was.
+    """
+    parent = drafts_in or folder
+    if plan.include_text:
+        record_folder(store, parent)
+    try:
+        with scratch_folder(parent) as draft:
+            summary = _write_draft(store, plan, draft, title, around, extra or {})
+            return summary, publish(store, plan, draft, folder)
+    except OSError as error:
+        raise ReportError(f"Cannot write to {parent}: {error.strerror}.") from None
+
+
+def report(store: Store, plan: ReportPlan, folder: Path) -> Summary:
+    summary, notes = make_report(store, plan, folder)
+    findings = [section["conclusion"] for section in summary["sections"] if section["conclusion"]]
+    facts = summary | {"report": str(folder / PAGE)}
+    return Summary("Report", f"The report is at {folder / PAGE}", facts, findings + notes)
+
+
+def _write_draft(
     store: Store,
     plan: ReportPlan,
     folder: Path,
     title: str,
-    opening: tuple[str, str] = ("", ""),
-    extra: Mapping[str, Any] | None = None,
+    around: tuple[str, str],
+    extra: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Fill an empty folder, and return the summary."""
     jobs = plan_jobs(plan, folder.absolute())
@@ -110,24 +161,26 @@ def write_report(
     except ReportError as error:
         raise ReportError(redact(str(error))) from None
     sections = [tidy_and_read(Path(job.output), axis, redact) for job, axis in jobs]
-    made = times.to_datetime(times.now())
+    made = times.now()
     summary = {
-        "made_at": made.isoformat(timespec="seconds"),
+        "made_at": times.to_datetime(made).isoformat(timespec="seconds"),
         **plan.bounds,
         "include_text": plan.include_text,
-        **(extra or {}),
+        **extra,
         "sections": [_summarise(section) for section in sections],
     }
-    span = [
-        f"{word} {times.to_datetime(it):%Y-%m-%d %H:%M} UTC"
-        for word, it in zip(("from", "until"), vars(plan.window).values(), strict=True)
-        if it
-    ]
-    about = f"{'Traffic ' + ' '.join(span) if span else 'All stored traffic'}. Made on {made:%Y-%m-%d at %H:%M} UTC. "
+    ends = {"from": plan.window.since, "until": plan.window.until}
+    span = [f"{word} {_in_words(moment)}" for word, moment in ends.items() if moment]
+    about = f"Traffic {' '.join(span)}" if span else "All stored traffic"
+    about += f". Made on {_in_words(made)}. "
     about += "This page quotes prompts." if plan.include_text else "It holds no prompt text."
-    (folder / PAGE).write_text(page.render(title, about, sections, opening), encoding="utf-8")
+    (folder / PAGE).write_text(page.render(title, about, sections, around), encoding="utf-8")
     (folder / SUMMARY).write_text(json.dumps(summary, indent=2), encoding="utf-8")
     return summary
+
+
+def _in_words(moment: int) -> str:
+    return f"{times.to_datetime(moment):%Y-%m-%d %H:%M} UTC"
 
 
 def _summarise(section: Section) -> dict[str, Any]:
@@ -135,27 +188,14 @@ def _summarise(section: Section) -> dict[str, Any]:
     return first | {"notebook": section.file, "title": section.title, "axis": section.axis}
 
 
-@contextmanager
-def draft_in(store: Store, plan: ReportPlan, folder: Path) -> Iterator[Path]:
-    """A hidden folder to work in, so that a report that fails leaves the last one as it was."""
-    if plan.include_text:
-        record_folder(store, folder)
-    try:
-        with scratch_folder(folder) as draft:
-            yield draft
-    except OSError as error:
-        raise ReportError(f"Cannot write to {folder}: {error.strerror}.") from None
-
-
 def read_summary(folder: Path) -> dict[str, Any]:
-    """That of the report in `folder`, or nothing if there is none."""
+    """Read the summary of the report in `folder`. It is empty if there is none."""
     try:
         summary = json.loads((folder / SUMMARY).read_bytes())
     except (OSError, ValueError):
         return {}
-    return (
-        summary if isinstance(summary, dict) and {"made_at", "sections"} <= summary.keys() else {}
-    )
+    is_ours = isinstance(summary, dict) and {"made_at", "sections"} <= summary.keys()
+    return dict(summary) if is_ours else {}
 
 
 def _is_ours(path: Path) -> bool:
@@ -165,17 +205,17 @@ def _is_ours(path: Path) -> bool:
 
 
 def publish(store: Store, plan: ReportPlan, draft: Path, folder: Path) -> list[str]:
-    """Replace the report in `folder`, and nothing else that is there. Returns notes for the user."""
+    """Replace the report in `folder`, and nothing else that is there. Return notes for the user."""
     folder.mkdir(0o700 if plan.include_text else 0o777, exist_ok=True)
     earlier = read_summary(folder)
-    files = sorted(draft.iterdir(), key=lambda it: it.suffix != ".ipynb")
-    for held in (folder / file.name for file in files):
-        if held.exists() and not _is_ours(held):
+    files = sorted(draft.iterdir(), key=lambda file: file.suffix != ".ipynb")
+    for existing in (folder / file.name for file in files):
+        if existing.exists() and not _is_ours(existing):
             raise ReportError(
-                f"{held} is not from a report, so it was left alone. Name another --out."
+                f"{existing} is not from a report, so it was left alone. Name another {option('out')}."
             )
-    stale = {Path(it["notebook"]).name for it in earlier.get("sections", ())}
-    for name in stale - {it.name for it in files}:  # One may quote prompts that this does not.
+    stale = {Path(section["notebook"]).name for section in earlier.get("sections", ())}
+    for name in stale - {file.name for file in files}:  # One may quote prompts that this does not.
         if is_from_a_report(folder / name):
             (folder / name).unlink()
     for file in files:

@@ -1,0 +1,182 @@
+"""Runs a job file: import, classify a sample, check for changes, retrain, and publish."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path
+from typing import Any, Protocol
+
+from routelab.classifiers.stack import ClassifierStack
+from routelab.core import wording as say
+from routelab.core.errors import CredentialError, DataError, ReportError, TooLittleDataError
+from routelab.core.interface import command
+from routelab.core.locations import user_path
+from routelab.core.progress import Progress
+from routelab.lab.evidence.texts import Texts
+from routelab.lab.nightly import outcome as ending
+from routelab.lab.nightly.job import Job, Night, RetrainStep, RunStep, load_job, matching_files
+from routelab.lab.nightly.traffic import sampled_already
+from routelab.lab.nightly.watch import watch_night
+from routelab.lab.reports import page, report
+from routelab.lab.results.result import jsonable, prose_html
+from routelab.lab.results.summaries import Summary
+from routelab.lab.running.options import RunOptions
+from routelab.lab.running.plan import choose_classifiers
+from routelab.lab.running.spending import Spending
+from routelab.store.database import Store
+from routelab.store.queries import Window
+
+
+class Lab(Protocol):
+    """The workbench. In a notebook, an import may move it from the sample to the user's store."""
+
+    store: Store
+
+    def import_(self, *files: Path, config: Path | None) -> Summary: ...
+
+
+def run_nightly(
+    lab: Lab, path: Path, day: str | date | None, rebuild: bool, progress: Progress
+) -> Summary:
+    job = load_job(path)
+    night, folder = Night.named(day, job.timezone), user_path(job.out, start=path.parent)
+    outcome: ending.Outcome = {"night": str(night.day), "alarms": [], "report": None}
+    run = _NightlyRun(lab, job, path.parent, night, progress, outcome)
+    notes = run.notes
+    try:
+        with ending.exclusive_run(folder):
+            try:
+                run.execute(folder / str(night.day), rebuild)
+            except Exception as error:
+                outcome |= ending.broken(outcome, error)
+                notes += getattr(error, "__notes__", [])
+            notes += ending.record_run(folder, outcome, rebuild)
+    except ReportError as error:
+        outcome |= ending.broken(outcome, error)
+    status, hook = outcome["status"], None if rebuild else job.webhook
+    if hook and (hook.when == "always" or status != ending.FINE):
+        notes += ending.call_webhook(hook.url, outcome)
+    if outcome["report"]:
+        notes.append(f"The report is at {outcome['report']}")
+    facts = outcome | {"exit_code": ending.EXIT_CODES[status]}
+    return Summary("Nightly", f"{status.capitalize()}. {outcome['conclusion']}", facts, notes)
+
+
+@dataclass
+class _NightlyRun:
+    """The steps fill `outcome` and `notes` as they go, so a late failure loses no early finding."""
+
+    lab: Lab
+    job: Job
+    root: Path
+    night: Night
+    progress: Progress
+    outcome: ending.Outcome
+    notes: list[str] = field(default_factory=list)
+
+    def execute(self, folder: Path, rebuild: bool) -> None:
+        job, plan = self.job, self._plan_report()
+        report.plan_jobs(plan, folder)  # A typo should cost no calls.
+        if not rebuild:
+            self.notes += self._import()
+            self.notes += self._classify_sample(job.run) if job.run else []
+
+        store = self.lab.store
+        watch = watch_night(store, self.night, job.axes, job.baseline)
+        status = ending.DROPPED if watch.alarms else ending.FINE if watch.items else ending.NO_DATA
+        self.outcome |= watch.to_dict() | {"status": status}
+        self.notes += watch.notes
+        if not watch.items and (folder / report.PAGE).exists():
+            return  # An empty page must not replace a full one.
+        opening = "".join(
+            page.finding(prose_html(alarm["message"]), alarm["advice"], alarm=True)
+            for alarm in watch.alarms
+        ) or page.finding("What changed?", watch.conclusion(), alarm=not watch.items)
+
+        candidate = report.read_summary(folder).get("candidate") if rebuild else None
+        if job.retrain and watch.items and not rebuild:
+            candidate = self._retrain(job.retrain)
+        if candidate:
+            self.outcome["candidate"] = candidate
+            opening += page.finding("Is there a better local model?", candidate["conclusion"])
+            self.notes.append(candidate["conclusion"])
+
+        axes = report.axes_to_report(store, job.axes, plan.window)
+        plan = replace(plan, axes=axes, notebooks=plan.notebooks if watch.items else {})
+        watched = f'<h2>What was watched</h2><div class="output">{watch._repr_html_()}</div>'
+        around = (opening, watched if watch.items else "")
+        facts = {key: value for key, value in self.outcome.items() if key != "report"}
+        _, notes = report.make_report(
+            store, plan, folder, watch.title, around, facts, folder.parent
+        )
+        self.notes += notes
+        self.outcome["report"] = str(folder / report.PAGE)
+
+    def _path(self, written: str) -> Path:
+        return user_path(written, start=self.root)
+
+    def _plan_report(self) -> report.ReportPlan:
+        job, night = self.job, self.night
+        notebooks = {
+            str(self._path(name)) if name.endswith(".ipynb") else name: parameters or {}
+            for name, parameters in job.notebooks.items()
+        }
+        offered = {"day": str(night.day), "timezone": night.zone}
+        return report.ReportPlan(
+            [],
+            night.window(),
+            notebooks,
+            {},
+            job.include_text,
+            job.cell_timeout,
+            offered,
+            self.root,
+        )
+
+    def _import(self) -> Iterator[str]:
+        for step in self.job.imports:
+            if not (files := matching_files(step, self.root)):
+                yield f"No file matches {say.listing(step.files)}."
+                continue
+            options = step.model_dump(exclude={"files", "config"})
+            config = self.root / step.config if step.config else None
+            with ending.withholding(DataError, f"{say.listing(step.files)} could not be imported"):
+                yield self.lab.import_(*files, config=config, **options).conclusion()
+
+    def _classify_sample(self, step: RunStep) -> Iterator[str]:
+        """Bring each classifier's sample up to its size, so that a rerun pays for no second one."""
+        config, window = self._path(step.config), self.night.window()
+        chosen = choose_classifiers(
+            ClassifierStack.from_config(config), RunOptions(step.classifiers)
+        )
+        with self.lab.store.read() as connection:
+            sampled = sampled_already(connection, self.night)
+        spending = Spending(step.max_cost, step.max_calls)
+        for name in (classifier.name for classifier in chosen):
+            if (missing := step.sample - sampled.get(name, 0)) <= 0:
+                continue
+            options = RunOptions([name], window, sample=missing, concurrency=step.concurrency)
+            refused = f"The key for {say.name(name)} is missing or was refused"
+            with ending.withholding(CredentialError, refused):
+                done = self.lab._run(config, options, spending=spending)
+            yield f"{say.name(name)}: {done.conclusion()}"
+
+    def _retrain(self, step: RetrainStep) -> dict[str, Any]:
+        from routelab.lab.training.candidate import beside_serving, describe
+        from routelab.lab.training.train import train
+        from routelab.learn.model import LocalModel
+
+        folder, out = self._path(step.model), self._path(step.candidates) / str(self.night.day)
+        serving, window = LocalModel.load(folder), Window(until=self.night.start(1))
+        if out.resolve() == folder.resolve():
+            raise DataError(f"{out} is the serving model, and a candidate must not replace it.")
+        texts, axes = Texts(self.lab.store, shown=False), list(serving.axes)
+        options = step.model_dump(exclude={"model", "candidates"})
+        try:
+            trained = train(texts, self.progress, out, axes=axes, window=window, **options)
+        except TooLittleDataError as error:
+            return {"folder": None, "axes": [], "conclusion": f"No model was trained. {error}"}
+        compared = beside_serving(self.lab.store, trained, serving)
+        promote = command("promote", str(out), to=str(folder))
+        conclusion = f"{' '.join(map(describe, compared))} To serve it, run {promote}."
+        return {"folder": str(out), "axes": jsonable(compared), "conclusion": conclusion}
