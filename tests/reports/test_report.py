@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -191,3 +192,16 @@ def test_the_sample_opens_again_in_a_named_store_until_other_requests_join_it(tm
         lab.import_(write_rows(tmp_path / "rows.jsonl", [{"text": "mine"}]))
     with pytest.raises(StoreError, match="requests of your own"):
         Workbench.sample(tmp_path / "try.db")
+
+
+@pytest.mark.parametrize("start", [".", "notebooks", "notebooks/drafts"])
+def test_lab_opens_the_project_from_inside_its_notebooks(tmp_path, monkeypatch, start):
+    cli("init", tmp_path)
+    (tmp_path / "notebooks/drafts").mkdir()
+    before, started = files_in(tmp_path), []
+    monkeypatch.chdir(tmp_path / start)
+    monkeypatch.setattr("os.execve", lambda *call: started.append((Path.cwd(), call[2])))
+    assert cli("lab", "--store", "mine.db").code == 0
+    ((folder, environment),) = started
+    assert (folder, files_in(tmp_path)) == (tmp_path, before)
+    assert folder / environment["ROUTELAB_STORE"] == tmp_path / start / "mine.db"

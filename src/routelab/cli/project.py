@@ -11,7 +11,7 @@ from typer import Argument, Context, Option
 from routelab.cli import options
 from routelab.cli.common import app, call_workbench, print_json, print_prose
 from routelab.core.errors import DataError
-from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, user_path
+from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, project_root, user_path
 from routelab.core.starter import copy_notebooks, start_project
 from routelab.core.wording import count
 
@@ -60,6 +60,9 @@ def init(folder: Annotated[Path, Argument()] = Path(), as_json: options.Json = F
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def lab(context: Context, store: options.Store = None) -> None:
     """Open the notebooks in JupyterLab. Further options are passed on to it."""
+    if store and "://" not in store:
+        store = str(user_path(store).absolute())
+    os.chdir(project_root(Path.cwd()))
     if not Path("notebooks").is_dir():
         copy_notebooks(Path())
     environment = (

@@ -66,8 +66,8 @@ def axes_to_report(store: Store, named: Sequence[str], window: Window | None = N
 
 def redactor(store: Store) -> redaction.Redactor:
     """Keep keys out of a report, even when a notebook prints one."""
-    in_url = redaction.secrets_in_url(store.location)
-    in_url = [secret for secret in in_url if len(secret) >= redaction.SHORTEST_GUESSED_SECRET]
+    found = redaction.secrets_in_url(store.location)
+    in_url = [secret for secret in found if len(secret) >= redaction.SHORTEST_GUESSED_SECRET]
     return redaction.Redactor([*redaction.secrets_in_environment(), *in_url], mark="***")
 
 
