@@ -22,6 +22,7 @@ from routelab.lab.results.result import jsonable, prose_html
 from routelab.lab.results.summaries import Summary
 from routelab.lab.running.options import RunOptions
 from routelab.lab.running.plan import choose_classifiers
+from routelab.lab.running.run import run_classifiers
 from routelab.lab.running.spending import Spending
 from routelab.store.database import Store
 from routelab.store.queries import Window
@@ -158,7 +159,9 @@ class _NightlyRun:
             options = RunOptions([name], window, sample=missing, concurrency=step.concurrency)
             refused = f"The key for {say.name(name)} is missing or was refused"
             with ending.withholding(CredentialError, refused):
-                done = self.lab._run(config, options, spending=spending)
+                done = run_classifiers(
+                    self.lab.store, config, options, self.progress, spending=spending
+                )
             yield f"{say.name(name)}: {done.conclusion()}"
 
     def _retrain(self, step: RetrainStep) -> dict[str, Any]:
