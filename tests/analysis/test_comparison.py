@@ -181,3 +181,32 @@ class TestSampledVerdicts:
         assert lab.compare().evidence.classifiers["rule"].weight.sum() == pytest.approx(300, abs=15)
         lab.run(config, sample=50)
         assert by_name(lab.compare())["rule"]["accuracy"] == pytest.approx(0.3, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("stated", "copies", "expected"),
+    [
+        (
+            0.9,
+            80,
+            "take the confidence of `a` at face value: when it says 70%, it is right about 70%",
+        ),
+        (0.9, 2, "looks right so far, but with 40 labels it could still be off"),
+        (1.0, 80, "`a` is overconfident: it says 75.0% on average, and is right 70.0% of the time"),
+        (0.7, 80, "`a` is underconfident: it says 60.0% on average"),
+    ],
+)
+def test_the_conclusion_of_a_calibration_gives_the_direction(lab, stated, copies, expected):
+    # It is right 9 times in 10 when it says `stated`, and half the time when it says 50%.
+    said = [{"verdict": verdict, "confidence": stated} for verdict in "x" * 9 + "y"]
+    said += [{"verdict": verdict, "confidence": 0.5} for verdict in "xy" * 5]
+    store_rows(lab, rows_of("x" * 20 * copies, a=said * copies))
+    assert expected in lab.calibration().conclusion()
+
+
+def test_the_winner_is_named_whichever_is_listed_first(lab):
+    store_rows(lab, rows_of("xy" * 30, good="xy" * 30, poor="x" * 60))
+    for names in (["good", "poor"], ["poor", "good"]):
+        conclusion = lab.compare(names).conclusion()
+        assert conclusion.startswith("`good` is the most accurate on `domain`")
+        assert "`good` is better than `poor` by 50.0 points." in conclusion

@@ -39,18 +39,16 @@ def calibration_error(
     miss = right - confidence
     gaps = np.bincount(where, design.weights * miss, bins) / design.total
     ece = float(np.abs(gaps).sum())
-    chance = _errors_if_perfect(confidence, where, design.weights, bins) / design.total
-    chance *= math.sqrt(design.inflation(miss))
+    noise = _errors_if_perfect(confidence, where, design.weights, bins) / design.total
+    noise *= math.sqrt(design.inflation(miss))
     error = design.standard_error(np.sign(gaps)[where] * miss)
-    # Noise can only add to an ECE, so the lower end gives back what noise alone would show.
-    low = max(ece - float(chance.mean()) - Z * error, 0.0)
+    # Noise can only add to an ECE, so the lower end subtracts the ECE of noise alone.
+    low = max(ece - float(noise.mean()) - Z * error, 0.0)
     # A sample with no confident mistake shows no variance, so allow for one more.
     surprise = design.unit / (design.total + design.unit)
     high = min(ece + surprise + Z * math.hypot(error, surprise), 1.0)
     return CalibrationError(
-        Estimate(ece, low, high),
-        float(chance.mean()),
-        float(np.quantile(chance, 0.95)),
+        Estimate(ece, low, high), float(noise.mean()), float(np.quantile(noise, 0.95))
     )
 
 
@@ -69,8 +67,8 @@ def _errors_if_perfect(confidence: Floats, where: Ints, weights: Floats, bins: i
 def auroc(confidence: Floats, right: Flags, design: Design) -> Estimate:
     """The chance that a right answer outranks a wrong one.
 
-    A few mistakes say little of their own spread, so DeLong's variance only scales Newcombe's
-    score interval, and takes over as the rarer side grows.
+    The interval is Newcombe's score interval, scaled by DeLong's variance. That variance is
+    unreliable with few mistakes, so it counts for more as the rarer outcome grows.
     """
     from scipy.optimize import brentq
 

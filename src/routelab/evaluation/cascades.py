@@ -25,7 +25,7 @@ class Stage:
 class Plan(NamedTuple):
     order: tuple[int, ...]
     thresholds: tuple[float, ...]
-    """For each stage but the last, which answers all that it can."""
+    """One for each stage but the last, which has no threshold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ def run_plan(plan: Plan, stages: Sequence[Stage]) -> tuple[Flags, list[Flags]]:
 
 
 _State = tuple[Flags, Flags, Flags]
-"""Still open; right if it ended here; already holds an escape."""
+"""For each item: it has no answer yet; it would be right if it ended here; it holds an escape."""
 
 
 def _start(n: int) -> _State:
@@ -56,12 +56,12 @@ def _start(n: int) -> _State:
 
 def _step(state: _State, stage: Stage, threshold: float) -> _State:
     still_open, right, holds = state
-    speaks = still_open & (stage.score >= threshold)
-    counts = speaks & ~(stage.escapes & holds)
+    answers = still_open & (stage.score >= threshold)
+    counts = answers & ~(stage.escapes & holds)
     return (
-        still_open & ~(speaks & ~stage.escapes),
+        still_open & ~(answers & ~stage.escapes),
         np.where(counts, stage.right, right),
-        holds | speaks,
+        holds | answers,
     )
 
 
@@ -95,7 +95,7 @@ def score_plans(
 
 
 def _candidates(stage: Stage, most: int) -> list[float]:
-    """Its own scores, so no label has a say in which thresholds are tried."""
+    """The thresholds to try come from the stage's scores alone, so that no label influences them."""
     given = stage.score[np.isfinite(stage.score)]
     levels = np.unique(given)
     if len(levels) > most:

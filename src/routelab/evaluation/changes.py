@@ -1,22 +1,22 @@
-"""Whether a rate has risen, tested so that checking it every night stays honest."""
+"""Tests of whether a rate has risen, at a level that allows for testing every night."""
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, gammaln
+from scipy.special import betainc, gammaln, softmax
 
 from routelab.evaluation.design import Design, Flags
 
 FALSE_ALARM_CHANCE, QUIET_NIGHTS = 0.05, 30
 NIGHTLY_LEVEL = FALSE_ALARM_CHANCE / QUIET_NIGHTS
-"""Shared among all of a night's tests, so that their number and their overlap do not matter."""
+"""The significance level that all of one night's tests share, by Bonferroni's correction."""
 
 
 class Rate(NamedTuple):
     share: float
     rows: int
     worth: float
-    """The number of independent rows that would tell as much."""
+    """The effective sample size: how many independent rows would be as informative."""
 
 
 def rate(hits: Flags, design: Design) -> Rate:
@@ -29,20 +29,13 @@ def rate(hits: Flags, design: Design) -> Rate:
 
 def p_of_rise(before: Rate, now: Rate) -> float:
     """Fisher's exact test, one-sided, with the mid-p correction for its discreteness."""
-    sizes = [max(round(it.worth), 1) for it in (before, now)]
+    sizes = [max(round(side.worth), 1) for side in (before, now)]
     earlier, seen = round(before.share * sizes[0]), round(now.share * sizes[1])
     possible = np.arange(max(earlier + seen - sizes[0], 0), min(earlier + seen, sizes[1]) + 1)
     rest = earlier + seen - possible
-    logs = -(
-        gammaln(possible + 1)
-        + gammaln(sizes[1] - possible + 1)
-        + gammaln(rest + 1)
-        + gammaln(sizes[0] - rest + 1)
-    )
-    chances = np.exp(logs - logs.max())
-    return float(
-        (chances[possible > seen].sum() + chances[possible == seen].sum() / 2) / chances.sum()
-    )
+    cells = np.array([possible, sizes[1] - possible, rest, sizes[0] - rest])
+    probability = softmax(-gammaln(cells + 1).sum(axis=0))
+    return float(probability[possible > seen].sum() + probability[possible == seen].sum() / 2)
 
 
 def p_of_excess(now: Rate, bound: float) -> float:

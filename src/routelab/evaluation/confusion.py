@@ -27,13 +27,8 @@ class Cells:
 def confusion(truth: Ints, predicted: Ints, weights: Floats) -> Cells:
     span = int(max(truth.max(initial=0), predicted.max(initial=0))) + 1
     keys, cell = np.unique(truth.astype(np.int64) * span + predicted, return_inverse=True)
-    return Cells(
-        keys // span,
-        keys % span,
-        np.bincount(cell),
-        np.bincount(cell, weights).astype(float),
-        np.bincount(cell, weights**2).astype(float),
-    )
+    weight, squared = (np.bincount(cell, terms).astype(float) for terms in (weights, weights**2))
+    return Cells(keys // span, keys % span, np.bincount(cell), weight, squared)
 
 
 def macro_f1(truth: Ints, predicted: Ints, design: Design) -> Estimate:
@@ -49,14 +44,14 @@ def macro_f1(truth: Ints, predicted: Ints, design: Design) -> Estimate:
     unit = cells.squared_weight / cells.weight * design.inflation(truth == predicted)
     rng = np.random.default_rng(0)
     draws = [_macro_f1(cells, rng.poisson(cells.weight / unit) * unit) for _ in range(_RESAMPLES)]
-    variance = float(np.var([it for it in draws if not np.isnan(it)] or [0]))
+    variance = float(np.var([draw for draw in draws if not np.isnan(draw)] or [0]))
     rows = design.total / design.unit
     # A label that was always right in a few rows shows no variance, yet is far from sure.
     size = min(value * (1 - value) / variance, rows) if variance and 0 < value < 1 else rows
     # Labels with a row or two bias the mean, which no resample shows. The interval also spans the
     # figure in which such labels borrow from the rest.
     pooled = _macro_f1(cells, cells.weight, _BORROWED_ROWS * design.unit)
-    ends = [share_from_size(it, size) for it in sorted((value, pooled))]
+    ends = [share_from_size(end, size) for end in sorted((value, pooled))]
     return Estimate(value, ends[0].low, ends[1].high)
 
 

@@ -1,4 +1,4 @@
-"""How a sample came about, and so how much its rows are worth as evidence."""
+"""A sampling design (weights, clusters and strata), and the variances that follow from it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,9 +42,9 @@ class DuplicateSample(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Design:
     weights: Floats
-    """How many items of the traffic each row stands for."""
+    """The sampling weights: how many items of the traffic each row represents."""
     groupings: tuple[Ints, ...] = ()
-    """Up to two ways in which rows repeat each other: by session and by text."""
+    """Cluster numbers, for up to two ways in which rows are related: by session and by text."""
     strata: Ints | None = None
     """Classes whose weights add up to their known size in the traffic."""
     unseen: float = 0.0
@@ -59,10 +59,12 @@ class Design:
         strata: Ints | None = None,
         sample: DuplicateSample | None = None,
     ) -> Self:
-        """`weights` may be a number of equal rows. A group numbered 0 is unknown, so stands alone."""
+        """`weights` may be a count of equal rows. A row in group 0 is related to no other."""
         held = np.ones(weights) if isinstance(weights, int) else weights
         numbered = (_renumber(_separate_unknown(groups)) for groups in groupings)
-        return cls(held, tuple(it for it in numbered if _has_repeats(it)), strata, 0.0, sample)
+        return cls(
+            held, tuple(groups for groups in numbered if _has_repeats(groups)), strata, 0.0, sample
+        )
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -103,7 +105,7 @@ class Design:
         return float(np.sqrt(self.spread(values)) / self.total)
 
     def sum_of_squares(self, residuals: NDArray[Any]) -> float:
-        """Over groups, with the two-way correction of Cameron, Gelbach and Miller (2011)."""
+        """A cluster-robust sum of squares, with the two-way correction of Cameron, Gelbach and Miller (2011)."""
         terms = self.weights * residuals
         alone = float(terms @ terms)
         if not self.has_repeats:
@@ -127,7 +129,7 @@ class Design:
 
     @cached_property
     def unit(self) -> float:
-        """The weight of the group that a typical item is in: what one more surprise would weigh."""
+        """The weight of the group that a typical item is in: what one more unexpected result would weigh."""
         squares = [_square_of_sums(groups, self.weights) for groups in self.groupings]
         largest = max([float(self.weights @ self.weights), *squares])
         return max((largest + self._sampled_products(self.weights)) / self.total, self.unseen)
@@ -146,7 +148,7 @@ class Design:
 
     @cached_property
     def _few_groups_factor(self) -> float:
-        """A variance from a few groups is itself unsure, as Student's t allows for."""
+        """Widen a variance that was estimated from few groups, as Student's t does."""
 
         def penalty(count: float) -> float:
             count = max(count, 2.0)

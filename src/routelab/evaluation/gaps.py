@@ -55,8 +55,8 @@ def gap_curve(score: Floats, gain: Floats, weights: Floats) -> GapCurve:
 
 def _curve(scores: Floats, rank: Ints, gain: Floats, weights: Floats) -> GapCurve:
     share, gained = (
-        np.append(0.0, np.bincount(rank, it, len(scores)).cumsum() / weights.sum())
-        for it in (weights, weights * gain)
+        np.append(0.0, np.bincount(rank, terms, len(scores)).cumsum() / weights.sum())
+        for terms in (weights, weights * gain)
     )
     return GapCurve(scores, share, gained)
 
@@ -72,7 +72,7 @@ def summarise(score: Floats, gain: Floats, design: Design) -> tuple[Estimate, Es
         return curve.share_for(0.5), curve.mean_recovered
 
     times = (np.bincount(rng.integers(count, size=count), None, count) for _ in range(_RESAMPLES))
-    resampled = np.array([measure(design.weights * it[groups]) for it in times])
+    resampled = np.array([measure(design.weights * drawn[groups]) for drawn in times])
     # Where the gap itself is in doubt, no part of it has bounds.
     doubted = np.isnan(resampled[:, 0]).mean() > TAIL
     ends = np.full((2, 2), np.nan) if doubted else np.nanquantile(resampled, [TAIL, 1 - TAIL], 0)
@@ -135,14 +135,14 @@ def choose_setting(
         best = np.lexsort(ranks[::-1])[0]
         base = roundest_between(max(below[allowed[best]], 0.0), min(above[allowed[best]], top))
         found.append((ranks[:, best].tolist(), Setting(base, step)))
-    return min(found, key=lambda it: it[0])[1]
+    return min(found, key=lambda candidate: candidate[0])[1]
 
 
 def roundest_between(low: float, high: float) -> float:
     """A short decimal that equals neither, so that `>` and `>=` cut at the same place."""
     middle = float(low + high) / 2
     rounded = (round(middle, places) for places in range(1, _PLACES + 2))
-    return next((it for it in rounded if low < it < high), middle)
+    return next((number for number in rounded if low < number < high), middle)
 
 
 def route_held_out(

@@ -29,7 +29,7 @@ def proportion(hits: Flags, design: Design) -> Estimate:
     """Clopper and Pearson's interval, extended to weights and groups.
 
     Their bound is the share that would be seen after one more row on the far side. Here that row
-    weighs as much as a typical group, which keeps the interval honest when the rows that weigh
+    weighs as much as a typical group, which keeps the interval wide enough when the rows that weigh
     most happen to show no error.
     """
     if not len(design):
@@ -119,7 +119,7 @@ def paired(first: Flags, second: Flags, design: Design, disagree: Flags | None =
     gain = first.astype(float) - second
     value, total = design.mean(gain), design.total
     differs = gain != 0 if disagree is None else disagree
-    # The two added rows, one for each side, weigh what a disagreement weighs.
+    # The two added rows, one for each side, each weigh as much as a disagreement.
     unit = max(design.take(differs).unit, design.unseen) if differs.any() else design.unit
     spread = design.spread(gain)
 
@@ -132,7 +132,7 @@ def paired(first: Flags, second: Flags, design: Design, disagree: Flags | None =
         return (value - margin) * shrink, (value + margin) * shrink
 
     ends = list(plain := adjusted(total))
-    # Where verdicts tell how many items are disagreements, only the split among those is unsure.
+    # If the number of disagreements is known, only who wins them is uncertain.
     if design.strata is not None and differs.any():
         ends += adjusted(float(design.weights @ differs))
     return Paired(

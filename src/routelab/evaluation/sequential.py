@@ -1,4 +1,4 @@
-"""A test that may be looked at after every observation."""
+"""A sequential test, which stays valid when it is checked after every observation."""
 
 import math
 
@@ -19,4 +19,4 @@ def provably_above(bound: float, hits: float, n: float, level: float = 0.01) -> 
         for step in _ALTERNATIVES
     ]
     top = max(logs)
-    return top + math.log(sum(math.exp(it - top) for it in logs) / len(logs)) >= -math.log(level)
+    return top + math.log(sum(math.exp(log - top) for log in logs) / len(logs)) >= -math.log(level)

@@ -1,4 +1,4 @@
-"""Reads for analysis: numbers in columns, never text."""
+"""The queries that the readers of a store share. Large ones return columns of numbers."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,13 +11,30 @@ from numpy.typing import NDArray
 from sqlalchemy import BigInteger, Connection, Select, Table, case, cast, func, select, text
 
 from routelab.core.errors import DataError, suggest
+from routelab.core.interface import option
 from routelab.core.verdict import DEFAULT_AXIS, MERGED, SET_AXES, decode_set, encode_set, label_key
 from routelab.store import schema
 from routelab.store.bulk import fetch, fetch_among
 from routelab.store.labels import HISTORY, current
-from routelab.store.schema import items, labels, verdicts
+from routelab.store.schema import items, labels, requests, texts, verdicts
 
 Query = Select[*tuple[Any, ...]]
+
+OLDEST_FIRST = (verdicts.c.judged_at.nulls_first(), verdicts.c.id)
+"""The order of verdicts. Of a classifier's verdicts on one item and axis, the last one counts."""
+
+_system, _turns = texts.alias(), texts.alias()
+REQUESTS: Query = (
+    select(
+        items.c.id, items.c.text_id, texts.c.body, _system.c.body, requests.c.facts, _turns.c.body
+    )
+    .select_from(items)
+    .outerjoin(texts, texts.c.id == items.c.text_id)
+    .outerjoin(_system, _system.c.id == items.c.system_id)
+    .outerjoin(requests, requests.c.item_id == items.c.id)
+    .outerjoin(_turns, _turns.c.id == requests.c.conversation_id)
+)
+"""Each item's id and text id, then the arguments of `Request.from_stored`."""
 
 _DISTRIBUTIONS_AT_ONCE = 5_000
 
@@ -61,19 +78,22 @@ def list_axes(connection: Connection) -> list[Axis]:
     return [Axis(*row) for row in rows]
 
 
+def axis_names(connection: Connection) -> dict[int, str]:
+    return {axis.id: axis.name for axis in list_axes(connection)}
+
+
 def default_axis(connection: Connection) -> str:
     names = [axis.name for axis in list_axes(connection)]
     if len(names) == 1:
         return names[0]
     if not names or DEFAULT_AXIS in names:
         return DEFAULT_AXIS
-    raise DataError(
-        f"The store has several axes: {', '.join(sorted(names))}. Name one with --axis."
-    )
+    known = ", ".join(sorted(names))
+    raise DataError(f"The store has several axes: {known}. Name one with {option('axis')}.")
 
 
 def axes_worth_reporting(connection: Connection, window: Window | None = None) -> list[str]:
-    """Those with a label or a classifier's own verdict, the default axis first."""
+    """The axes with a label or a classifier's own verdict, the default axis first."""
     own = select(schema.classifiers.c.id).where(schema.classifiers.c.type != MERGED)
     judged = select(verdicts.c.id).where(verdicts.c.classifier_id.in_(own))
 
@@ -108,10 +128,12 @@ def label_names(connection: Connection, axis: Axis | None = None) -> dict[int, s
         query = query.where(table.c.axis_id == axis.id)
     rows = connection.execute(query).all()
     today = {(axis_id, key): name for _, axis_id, key, name in rows}
-    set_axes = {it.id for it in list_axes(connection) if it.name in SET_AXES}
+    set_axes = {known.id for known in list_axes(connection) if known.name in SET_AXES}
     # A set is named by its members, so a rename reaches combinations that arrive after it too.
     return {
-        id_: encode_set(today.get((axis_id, label_key(it)), it) for it in decode_set(name))
+        id_: encode_set(
+            today.get((axis_id, label_key(member)), member) for member in decode_set(name)
+        )
         if axis_id in set_axes and name.startswith("[")
         else name
         for id_, axis_id, _, name in rows
@@ -119,7 +141,7 @@ def label_names(connection: Connection, axis: Axis | None = None) -> dict[int, s
 
 
 def names_as_given(connection: Connection) -> dict[int, str]:
-    """The name under which each id came, which is the one that a router's rules saw."""
+    """The name that each label had when it was stored, which is what a router's rules saw."""
     table = schema.label_names
     return {id_: name for id_, name in connection.execute(select(table.c.id, table.c.name))}  # noqa: C416
 
@@ -155,17 +177,20 @@ def definitions(connection: Connection) -> list[tuple[str, dict[str, Any]]]:
     """What configs said about each classifier that was run, by name, oldest first."""
     table = schema.classifiers
     query = select(table.c.name, table.c.definition).where(table.c.definition.is_not(None))
-    return [(name, json.loads(it)) for name, it in connection.execute(query.order_by(table.c.id))]
+    return [
+        (name, json.loads(definition))
+        for name, definition in connection.execute(query.order_by(table.c.id))
+    ]
 
 
 def rubric_of(connection: Connection, axis: str, preferred: str | None = None) -> dict[str, Any]:
     """The latest rubric on an axis, from the `preferred` classifier if it has one."""
     given = [
-        (name, it["rubrics"][axis])
-        for name, it in definitions(connection)
-        if axis in it.get("rubrics", {})
+        (name, definition["rubrics"][axis])
+        for name, definition in definitions(connection)
+        if axis in definition.get("rubrics", {})
     ]
-    return max(reversed(given), key=lambda it: it[0] == preferred, default=("", {}))[1]
+    return max(reversed(given), key=lambda named: named[0] == preferred, default=("", {}))[1]
 
 
 def renamings(connection: Connection, axis: Axis) -> dict[str, str]:
@@ -178,13 +203,13 @@ def renamings(connection: Connection, axis: Axis) -> dict[str, str]:
 def verdict_numbers(
     connection: Connection, axis: Axis, window: Window, columns: Sequence[str]
 ) -> pd.DataFrame:
-    """The verdicts on an axis, oldest first, so that of two on one item the later comes last."""
+    """The verdicts on an axis, in the order of `OLDEST_FIRST`."""
     flags = {
         "in_sample": verdicts.c.in_sample,
         "sampled": verdicts.c.sampled,
         "has_probabilities": verdicts.c.probabilities.is_not(None),
     }
-    # The driver's cost is for each value, so five small ones travel as one number.
+    # The driver spends time on each value, so five small ones are packed into one number.
     packed = cast(verdicts.c.classifier_id, BigInteger) * 32 + verdicts.c.outcome * 8
     for bit, flag in enumerate(flags.values()):
         packed += case((flag, 1 << bit), else_=0)
@@ -196,7 +221,8 @@ def verdict_numbers(
     frame["classifier_id"], frame["outcome"] = small >> 5, (small >> 3) & 3
     for bit, name in enumerate(flags):
         frame[name] = (small >> bit) & 1 == 1
-    order = np.lexsort((frame["id"], frame.pop("judged_at").fillna(0)))
+    # Sorted here, so that the database can return rows in whatever order is quickest.
+    order = np.lexsort((frame["id"], frame.pop("judged_at").fillna(-np.inf)))
     return pd.DataFrame(
         {name: frame.pop(name).to_numpy()[order] for name in frame.columns.tolist()}, copy=False
     )
@@ -236,7 +262,7 @@ def item_numbers(connection: Connection, window: Window) -> pd.DataFrame:
 def distributions(
     connection: Connection, verdict_ids: NDArray[Any]
 ) -> Iterator[tuple[NDArray[np.intp], list[bytes]]]:
-    """A block at a time: the places in `verdict_ids` that have probabilities, and those."""
+    """In batches: the positions in `verdict_ids` that have probabilities, and the packed values."""
     query = select(*verdicts.c["id", "probabilities"]).where(verdicts.c.probabilities.is_not(None))
     order = np.argsort(verdict_ids)
     for start in range(0, len(order), _DISTRIBUTIONS_AT_ONCE):
@@ -259,6 +285,5 @@ def item_texts(connection: Connection, item_ids: Iterable[int], texts: bool = Tr
 
 
 def text_bodies(connection: Connection, text_ids: Iterable[int]) -> dict[int, str]:
-    table = schema.texts
-    found = fetch_among(connection, select(table.c.id, table.c.body), table.c.id, text_ids)
+    found = fetch_among(connection, select(texts.c.id, texts.c.body), texts.c.id, text_ids)
     return dict(zip(found["id"].tolist(), found["body"], strict=True))

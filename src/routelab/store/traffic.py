@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, exists, select
 
@@ -13,7 +13,7 @@ from routelab.store.bulk import batches, fetch, fetch_among, rows_among
 from routelab.store.encoding import unpack
 from routelab.store.labels import HISTORY, current
 from routelab.store.queries import Window
-from routelab.store.schema import OUTCOMES, items, labels, requests, texts, verdicts
+from routelab.store.schema import OUTCOMES, items, labels, requests, verdicts
 
 _ITEMS_AT_ONCE = 500
 _LIVE_SECONDS = 60
@@ -23,11 +23,11 @@ _VERDICTS = select(
     *verdicts.c["item_id", "classifier_id", "axis_id", "judged_at", "sampled", "cost_usd"],
     *verdicts.c["outcome", "value_id", "confidence", "probabilities", "score"],
     *verdicts.c["model_version_id", "latency_ms", "rationale", "in_sample", "reason_code"],
-).order_by(verdicts.c.judged_at.nulls_first(), verdicts.c.id)
+).order_by(*queries.OLDEST_FIRST)
 
 
 class Recorded(NamedTuple):
-    """What a gateway did with a request. All is None for an item that came from a plain table."""
+    """What a gateway did with a request. Every field is None if it came from a plain table."""
 
     status: int | None
     decided_by: str | None
@@ -40,6 +40,11 @@ class Recorded(NamedTuple):
     cost_usd: float | None
     latency_ms: float | None
     details: str | None
+
+
+_REQUESTS = queries.REQUESTS.add_columns(
+    *items.c["cut", "session", "seen_at"], *requests.c[*Recorded._fields]
+)
 
 
 @dataclass(slots=True)
@@ -55,11 +60,11 @@ class StoredRequest:
     verdicts: dict[str, dict[str, Verdict]] = field(default_factory=dict)
     """By the key of their classifier, and by axis: those that the gateway got, else the latest."""
     labels: dict[str, str] = field(default_factory=dict)
-    """Under today's names. Verdicts keep the names that they came with."""
+    """Labels by axis, under today's names. Verdicts keep the names that they came with."""
     label_weight: float = 1.0
     """One over the probability that it was labelled, where that is known."""
     asked: dict[int, float] = field(default_factory=dict)
-    """By stored classifier, what the gateway paid to route it."""
+    """What the gateway paid each stored classifier to route this request."""
     knows_system: bool = True
     """False if it may have had a system prompt that was not kept."""
 
@@ -82,7 +87,7 @@ def stored_requests(
 ) -> Iterator[StoredRequest]:
     """`wanted` gives a key to each stored classifier whose verdicts are needed.
 
-    With `latest`, a verdict that a later run retried gives way, as it does in `compare`.
+    The verdict that the gateway itself got counts. With `latest`, the newest does, as in `compare`.
     """
     reader = _Reader(connection, wanted)
     for batch in batches(item_ids, _ITEMS_AT_ONCE):
@@ -95,72 +100,62 @@ def stored_requests(
 class _Reader:
     def __init__(self, connection: Connection, wanted: Mapping[int, str]) -> None:
         self._connection, self._wanted = connection, wanted
-        self._axes = {axis.id: axis.name for axis in queries.list_axes(connection)}
+        self._axes = queries.axis_names(connection)
         self._names = queries.label_names(connection)
         self._given_names = queries.names_as_given(connection)
         self._models = queries.model_versions(connection)
         known = queries.classifiers(connection)
         self._merges = set(known.index[known["name"] == MERGED].tolist())
-        system, turns = texts.alias(), texts.alias()
-        self._requests = (
-            select(*items.c["id", "text_id", "cut", "session", "seen_at"])
-            .add_columns(texts.c.body, system.c.body, requests.c.facts, turns.c.body)
-            .add_columns(*requests.c[*Recorded._fields])
-            .select_from(items)
-            .outerjoin(texts, texts.c.id == items.c.text_id)
-            .outerjoin(system, system.c.id == items.c.system_id)
-            .outerjoin(requests, requests.c.item_id == items.c.id)
-            .outerjoin(turns, turns.c.id == requests.c.conversation_id)
-        )
 
     def requests(self, batch: list[int]) -> dict[int, StoredRequest]:
         found = {}
-        for row in rows_among(self._connection, self._requests, items.c.id, batch):
-            id_, text_id, cut, session, seen_at, text, system, facts, turns = row[:9]
+        for row in rows_among(self._connection, _REQUESTS, items.c.id, batch):
+            id_, text_id, text, system, facts, turns, cut, session, seen_at = row[:9]
             request = Request.from_stored(text or "", system, facts, turns)
             whole, recorded = text is not None and not cut, Recorded._make(row[9:])
-            found[id_] = stored_request = StoredRequest(
+            found[id_] = stored = StoredRequest(
                 id_, text_id or 0, request, whole, session, seen_at / 1e6, recorded
             )
             # A gateway that captured the messages also counted their tokens.
             captured = whole and (facts is None or '"tokens":' in facts)
-            stored_request.knows_system = captured or system is not None
+            stored.knows_system = captured or system is not None
         return found
 
     def add_verdicts(self, found: Mapping[int, StoredRequest], latest: bool) -> None:
-        names, live = self._given_names, set()
+        live = set()
         for row in rows_among(self._connection, _VERDICTS, verdicts.c.item_id, found):
             item, classifier, axis_id, judged_at, sampled, cost = row[:6]
             if (slot := row[:3]) in live and not latest:
                 continue
-            stored_request = found[item]
-            soon = (judged_at or 0) / 1e6 <= stored_request.at + _LIVE_SECONDS
-            if soon and not sampled and stored_request.recorded.status is not None:
+            stored = found[item]
+            soon = (judged_at or 0) / 1e6 <= stored.at + _LIVE_SECONDS
+            if soon and not sampled and stored.recorded.status is not None:
                 live.add(slot)
                 if classifier not in self._merges:
-                    stored_request.asked[classifier] = cost or 0.0
+                    stored.asked[classifier] = cost or 0.0
             if (key := self._wanted.get(classifier)) is not None:
-                outcome, value, confidence, packed, score, model, latency, why, in_sample = row[
-                    6:-1
-                ]
                 axis = self._axes[axis_id]
-                stored_request.verdicts.setdefault(key, {})[axis] = Verdict(
-                    axis,
-                    "",
-                    None,
-                    None,
-                    OUTCOMES[outcome],
-                    names.get(value),
-                    confidence,
-                    unpack(packed, names) if packed else None,
-                    score,
-                    self._models.get(model),
-                    latency,
-                    cost,
-                    why,
-                    bool(in_sample),
-                    reason_code=row[-1] and Reason(row[-1]),
-                )
+                stored.verdicts.setdefault(key, {})[axis] = self._decode(axis, row[5:])
+
+    def _decode(self, axis: str, row: Sequence[Any]) -> Verdict:
+        cost, outcome, value, confidence, packed, score, model, latency, why, in_sample, code = row
+        return Verdict(
+            axis,
+            "",
+            None,
+            None,
+            OUTCOMES[outcome],
+            self._given_names.get(value),
+            confidence,
+            unpack(packed, self._given_names) if packed else None,
+            score,
+            self._models.get(model),
+            latency,
+            cost,
+            why,
+            bool(in_sample),
+            reason_code=code and Reason(code),
+        )
 
     def add_labels(self, found: Mapping[int, StoredRequest]) -> None:
         if len(history := fetch_among(self._connection, HISTORY, labels.c.item_id, found)):

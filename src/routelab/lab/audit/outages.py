@@ -23,7 +23,8 @@ def outages(
     found = []
     for run in stretches(judged.column("outcome")[order] == FAILED):
         start, end = (
-            None if np.isnan(it) else to_datetime(int(it)) for it in moments[order[run[[0, -1]]]]
+            None if np.isnan(moment) else to_datetime(int(moment))
+            for moment in moments[order[run[[0, -1]]]]
         )
         found.append(
             {
@@ -43,7 +44,7 @@ def stretches(failed: Flags) -> list[Ints]:
     at = np.flatnonzero(failed)
     runs = np.split(at, np.flatnonzero(np.diff(at) > _MOST_SUCCESSES_BETWEEN + 1) + 1)
     found, failures, calls = [], len(at), len(failed)
-    # Each outage leaves the usual rate of failure, so that a long one hides no short one.
+    # Each outage is taken out of the usual failure rate, so that a long one hides no short one.
     for run in sorted(runs, key=len, reverse=True):
         if len(run) < _FEWEST_FAILURES:
             break

@@ -52,7 +52,6 @@ class PatternTest(Result):
         return self.prompts.drop(self.hits.index).drop(columns=["hit_by", "matched"])
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The numbers as they are shown, by caption."""
         hits = self.hits.assign(hit_by=self.hits["hit_by"].map(" | ".join))
         return {"Patterns": self.frame, "Hit": hits, "Missed": self.misses}
 

@@ -147,7 +147,6 @@ class Audit(Result):
         }
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The numbers as they are shown, by caption."""
         table = self.boilerplate
         return {
             "What each classifier read": display_table(self._rows, _READING),

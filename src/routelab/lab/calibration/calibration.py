@@ -26,7 +26,7 @@ from routelab.store.queries import Window
 MAX_BINS = 1000
 _MOST_IN_CONCLUSION = 5
 _MOST_CURVE_POINTS = 400
-_SLIGHT_ECE, _GROSS_ECE = 0.02, 0.25
+_SLIGHT_ECE, _LARGE_ECE = 0.02, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,7 @@ class Scored:
     """A classifier's verdicts that have both a label and a score."""
 
     judged: ClassifierVerdicts
+    source: str
     score: Floats
     right: Flags
     design: Design
@@ -48,7 +49,7 @@ class Scored:
 def scored_rows(evidence: Evidence, judged: ClassifierVerdicts, given: Confidences) -> Scored:
     rows = np.flatnonzero(~np.isnan(given.score) & (evidence.label[judged.at] != 0))
     design = evidence.design_of_labels(judged.at[rows], judged)
-    return Scored(judged, given.score[rows], given.right[rows], design, rows)
+    return Scored(judged, given.source, given.score[rows], given.right[rows], design, rows)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,7 +154,6 @@ class Calibration(Result):
         }
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The numbers as they are shown, by caption."""
         measured = [row for row in self._rows if row["n"]]
         level: dict[str, Column] = {
             "classifier": "classifier",
@@ -250,16 +250,24 @@ def _describe(row: Row) -> str:
     name, stated, actual = say.name(row["classifier"]), row["mean_confidence"], row["accuracy"]
     if not row["informative"]:
         return f"{name} always reports {stated:.3g}, so its confidence carries no information."
-    on_average = f"on average it says {stated:.0%}, and it is right {actual:.0%} of the time"
     if row["ece"] > row["ece_if_perfect_high"]:
         degree = "slightly " if row["ece_high"] < _SLIGHT_ECE else ""
         if abs(stated - actual) > row["ece"] / 2:
             direction = "overconfident" if stated > actual else "underconfident"
-            return f"{name} is {degree}{direction}: {on_average}."
+            return (
+                f"{name} is {degree}{direction}: it says {say.percent(stated)} on average, and is "
+                f"right {say.percent(actual)} of the time."
+            )
         return (
             f"The confidence of {name} is {degree}off, too high in some ranges and too low in "
             f"others: by {say.points(row['ece'])} points on average."
         )
-    if row["ece_high"] > _GROSS_ECE:
-        return f"With {say.count(row['n'], 'label')}, it is too early to judge the confidence of {name}."
-    return f"You can take the confidence of {name} at face value: {on_average}."
+    if row["ece_high"] > _LARGE_ECE:
+        return (
+            f"The confidence of {name} looks right so far, but with {say.count(row['n'], 'label')} "
+            f"it could still be off by {100 * row['ece_high']:.0f} points."
+        )
+    return (
+        f"You can take the confidence of {name} at face value: when it says {stated:.0%}, it is "
+        f"right about {stated:.0%} of the time."
+    )

@@ -58,8 +58,7 @@ def plot_risk_coverage(
 ) -> Axes:
     ax = draw.canvas(ax)
     if curves.empty:
-        draw.nothing(ax, _NO_CONFIDENCE)
-        return ax
+        return draw.nothing(ax, _NO_CONFIDENCE)
     labels = {row["classifier"]: row["n"] for row in scores}
     for name, rows in curves.groupby("classifier", sort=False):
         title = draw.plain(draw.counted(str(name), labels[name]), 60)
@@ -78,8 +77,7 @@ def plot_risk_coverage(
 def plot_recalibration(ax: Axes | None, evidence: Evidence, table: pd.DataFrame) -> Axes:
     ax = draw.canvas(ax, 2 * len(table))
     if table.empty:
-        draw.nothing(ax, _NO_CONFIDENCE)
-        return ax
+        return draw.nothing(ax, _NO_CONFIDENCE)
     lines = [(row, when) for row in table.to_dict("records") for when in ("before", "after")]
     draw.whiskers(
         ax,

@@ -233,7 +233,6 @@ class Comparison(Result):
         return data if self._by is None else data | {"slices": self.slices(self._by)}
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The numbers as they are shown, by caption."""
         rows = self._scores + ([self.merged] if self.merged else [])
         labelled = [row for row in rows if row["n"]]
         if labelled and self.baseline:
@@ -312,7 +311,7 @@ def compare(
     return Comparison(
         evidence,
         scores.majority_baseline(evidence),
-        evidence.merged and scores.score(evidence, evidence.merged),
+        scores.score(evidence, evidence.merged) if evidence.merged else None,
         rows,
         [row | {"p_value": p} for (row, _), p in zip(tested, corrected, strict=True)],
         {(row["a"], row["b"]): test for row, test in tested},

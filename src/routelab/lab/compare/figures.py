@@ -1,7 +1,6 @@
 """The figures of a comparison."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +9,13 @@ from matplotlib.axes import Axes
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
 from routelab.lab.results import figures as draw
 from routelab.lab.results.result import MOST_LINES, interval_of
+from routelab.lab.results.tables import Row
 
-Rows = Sequence[dict[str, Any]]
+Rows = Sequence[Row]
 
 _MOST_LABELS_IN_A_MATRIX = 16
-_NO_LABELS = "This figure needs verdicts on labelled items."
+_BLACK = 6
+_NO_LABELS = "This figure needs verdicts on labelled requests."
 
 
 def _two(first: str, joint: str, second: str) -> str:
@@ -22,7 +23,7 @@ def _two(first: str, joint: str, second: str) -> str:
 
 
 def draw_accuracy(
-    ax: Axes, evidence: Evidence, scores: Rows, pairs: Rows, baseline: dict[str, Any] | None
+    ax: Axes, evidence: Evidence, scores: Rows, pairs: Rows, baseline: Row | None
 ) -> None:
     axis = draw.brief(evidence.axis.name)
     if scores:
@@ -36,27 +37,17 @@ def draw_accuracy(
             lines.append(baseline)
         draw.whiskers(ax, names, [interval_of(row, "accuracy") for row in lines], styles)
         for line, row in enumerate(lines):
-            place = (row["accuracy"], line)
-            ax.annotate(
-                f"{row['accuracy']:.1%}",
-                place,
-                (0, 6),
-                textcoords="offset points",
-                ha="center",
-                fontsize=9,
-            )
+            text, place = f"{row['accuracy']:.1%}", (row["accuracy"], line)
+            ax.annotate(text, place, (0, 6), textcoords="offset points", ha="center", fontsize=9)
         ax.set_xlim(0, 1.02)
-        title = f"{draw.brief(ranked[0]['classifier'])} has the highest accuracy on {axis}"
-        draw.label(
-            ax,
-            title if len(ranked) > 1 else f"Accuracy on {axis}",
-            "Accuracy, with its 95% interval",
-            percent="x",
-        )
+        title = f"Accuracy on {axis}"
+        if len(ranked) > 1:
+            title = f"{draw.brief(ranked[0]['classifier'])} has the highest accuracy on {axis}"
+        draw.label(ax, title, "Accuracy, with its 95% interval", percent="x")
     elif shared := [row for row in pairs if row["n_both"]][:MOST_LINES]:
         names = [f"{_two(row['a'], 'and', row['b'])} (n = {row['n_both']:,})" for row in shared]
         draw.whiskers(
-            ax, names, [interval_of(row, "agreement") for row in shared], [6] * len(shared)
+            ax, names, [interval_of(row, "agreement") for row in shared], [_BLACK] * len(shared)
         )
         ax.set_xlim(0, 1.02)
         title = f"Agreement on {axis}, which is not accuracy"
@@ -69,8 +60,7 @@ def plot_differences(ax: Axes | None, evidence: Evidence, pairs: Rows) -> Axes:
     tested = [row for row in pairs if not np.isnan(row["difference"])][:MOST_LINES]
     ax = draw.canvas(ax, len(tested))
     if not tested:
-        draw.nothing(ax, "This figure needs two classifiers on the same labelled items.")
-        return ax
+        return draw.nothing(ax, "This figure needs two classifiers on the same labelled requests.")
     draw.whiskers(
         ax,
         [f"{_two(row['a'], '−', row['b'])} (n = {row['n']:,})" for row in tested],
@@ -78,25 +68,22 @@ def plot_differences(ax: Axes | None, evidence: Evidence, pairs: Rows) -> Axes:
         [evidence.classifiers[row["a"]].style for row in tested],
     )
     ax.axvline(0, color=draw.GREY, linestyle="--")
-    draw.label(ax, "Gaps in accuracy on the same items", "Points, with the 95% interval")
+    draw.label(ax, "Gaps in accuracy on the same requests", "Points, with the 95% interval")
     return ax
 
 
 def plot_confusion(
     ax: Axes | None, judged: ClassifierVerdicts | None, matrix: pd.DataFrame, uneven: bool = False
 ) -> Axes:
-    """`uneven` says that the rows had unequal chances, which plain counts ignore."""
+    """`uneven` says that the labels have unequal sampling weights, which plain counts ignore."""
     if judged is None or matrix.empty:
-        ax = draw.canvas(ax)
-        draw.nothing(ax, _NO_LABELS)
-        return ax
+        return draw.nothing(ax, _NO_LABELS)
     counts, n = matrix.to_numpy(), int(matrix.to_numpy().sum())
-    name, caveat = draw.brief(judged.name), ", not weighted" * uneven
+    name, caveat = draw.brief(judged.name), ", not weighted" if uneven else ""
     if len(matrix.columns) > _MOST_LABELS_IN_A_MATRIX:
         mistakes = counts * (1 - np.eye(*counts.shape, dtype=int))
-        worst = np.argsort(-mistakes, axis=None, kind="stable")[
-            : min(MOST_LINES, np.count_nonzero(mistakes))
-        ]
+        shown = min(MOST_LINES, np.count_nonzero(mistakes))
+        worst = np.argsort(-mistakes, axis=None, kind="stable")[:shown]
         rows, columns = np.unravel_index(worst, counts.shape)
         names = [
             f"{draw.brief(matrix.index[i])} → {draw.brief(matrix.columns[j])}"
@@ -104,11 +91,10 @@ def plot_confusion(
         ]
         ax = draw.canvas(ax, len(names))
         if not names:
-            draw.nothing(ax, f"{name} made no mistake in {n:,}.")
-            return ax
+            return draw.nothing(ax, f"{name} made no mistake in {n:,}.")
         draw.bars(ax, names, mistakes[rows, columns].tolist(), judged.style)
         title = f"Commonest mistakes of {name} ({mistakes.sum():,} in {n:,}{caveat})"
-        draw.label(ax, title, "Items", "Label → verdict")
+        draw.label(ax, title, "Requests", "Label → verdict")
         return ax
     ax = draw.canvas(ax, len(matrix) + 4)
     shares = counts / counts.sum(axis=1, keepdims=True)
@@ -116,8 +102,8 @@ def plot_confusion(
     for (row, column), value in np.ndenumerate(counts):
         ink = "white" if shares[row, column] > 0.55 else "black" if value else "#bbbbbb"
         ax.text(column, row, f"{value:,}", ha="center", va="center", color=ink, fontsize=9)
-    ax.set_yticks(range(len(matrix)), [draw.plain(draw.brief(it, 24)) for it in matrix.index])
-    names = [draw.plain(draw.brief(it, 24)) for it in matrix.columns]
+    ax.set_yticks(range(len(matrix)), [draw.plain(draw.brief(label, 24)) for label in matrix.index])
+    names = [draw.plain(draw.brief(label, 24)) for label in matrix.columns]
     ax.set_xticks(range(len(names)), names, rotation=30, ha="right", rotation_mode="anchor")
     draw.label(ax, f"What {name} says for each label (n = {n:,}{caveat})", "Verdict", "Label")
     return ax
@@ -126,8 +112,7 @@ def plot_confusion(
 def plot_slices(ax: Axes | None, evidence: Evidence, by: str, table: pd.DataFrame) -> Axes:
     ax = draw.canvas(ax)
     if table.empty:
-        draw.nothing(ax, _NO_LABELS)
-        return ax
+        return draw.nothing(ax, _NO_LABELS)
     sizes = table.groupby("slice", sort=False)["n"].max()
     title = f"Accuracy by {by}, with 95% intervals"
     if by != "time" and len(sizes) > MOST_LINES:

@@ -1,6 +1,6 @@
 """Accuracy within parts of the traffic: by time, label, length and version."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,9 @@ def slice_accuracy(
             accuracy = proportion(right[among], design.take(among))
             cells = {"slice": names(key), "classifier": judged.name, "n": len(among)}
             table.append((key, cells | with_interval("accuracy", accuracy)))
-    return pd.DataFrame([row for _, row in sorted(table, key=lambda it: it[0])], columns=COLUMNS)
+    return pd.DataFrame(
+        [row for _, row in sorted(table, key=lambda keyed: keyed[0])], columns=COLUMNS
+    )
 
 
 def _keys(
@@ -46,7 +48,7 @@ def _keys(
     by: str,
     versions: Mapping[int, str],
     models: Mapping[int, str],
-) -> tuple[Ints, Any]:
+) -> tuple[Ints, Callable[[int], str]]:
     """A key for each verdict, and the function that names a key."""
     if by == "label":
         return evidence.label[judged.at], evidence.vocabulary.name
@@ -61,7 +63,10 @@ def _keys(
     if by == "length":
         length = evidence.items["length"].where(~evidence.items["cut"]).to_numpy()[judged.at]
         ends = [f"to {end - 1:,}" for end in _LENGTHS[1:]] + ["or more"]
-        names = ["unknown", *(f"{it:,} {end}" for it, end in zip(_LENGTHS, ends, strict=True))]
+        names = [
+            "unknown",
+            *(f"{start:,} {end}" for start, end in zip(_LENGTHS, ends, strict=True)),
+        ]
         return np.searchsorted(_LENGTHS, np.nan_to_num(length, nan=-1), "right"), names.__getitem__
 
     moments = evidence.items["timestamp"]

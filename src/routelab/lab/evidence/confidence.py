@@ -1,4 +1,4 @@
-"""The number that says how sure a verdict was, with the losses that its distribution implies."""
+"""Each verdict's confidence score, and the losses that its probabilities imply."""
 
 from dataclasses import dataclass
 
@@ -21,10 +21,10 @@ class Confidences:
 
     score: Floats
     right: Flags
-    """Whether its value was right, even where it declined to stand by it."""
+    """Whether its value was right, even where it declined."""
     has_distribution: Flags
     of_truth: Floats
-    """The probability given to what happened: the label, else being right or wrong."""
+    """The probability that it gave to the label or, with no distribution, to how it turned out."""
     squared_error: Floats
 
     @property
@@ -50,7 +50,7 @@ def load_confidences(
     for places, blobs in queries.distributions(connection, judged.column("id")[stored]):
         rows, given = stored[places], unpack_many(blobs)
         p, row, code = given.probability, given.row, vocabulary.code_of[given.label_id]
-        # As `Verdict.threshold_score` has it. A router knows of no merge of labels, so none is made here.
+        # This matches `Verdict.threshold_score`. A router does not merge labels, so nor does this.
         top = np.maximum.reduceat(p, np.searchsorted(row, np.arange(len(rows))))
         own = np.bincount(row, p * (given.label_id == judged.column("value_id")[rows][row]))
         score[rows] = np.minimum(np.where(own > 0, own, top), 1)

@@ -1,4 +1,4 @@
-"""All that a store knows about one axis, as arrays: items, their labels, and who said what."""
+"""Everything that a store holds about one axis, as arrays: items, labels and verdicts."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -33,16 +33,17 @@ class ClassifierVerdicts:
     name: str
     type: str | None
     style: int
+    """The number of its colour and marker in figures."""
     at: Ints
     """The position of each verdict's item."""
     rows: pd.DataFrame
     guess: Ints
-    """The code of its value, kept even where it declined."""
+    """The label code of each verdict, even where the classifier declined."""
     answer: Ints
     """The same, but 0 where it declined or failed."""
     right: Flags
     weight: Floats
-    """Above 1 where a random sample stands for the items that it did not see."""
+    """The sampling weight: above 1 where a random sample represents items that it did not see."""
     versions: list[str]
     gated: bool
     coverage: str | None = None
@@ -58,7 +59,7 @@ class Evidence:
     items: pd.DataFrame
     label: Ints
     chance: Floats
-    """Of being labelled, or NaN where that is not known."""
+    """Each label's inclusion probability, or NaN where that is not known."""
     in_reach: Flags
     """The items that the labelling queue could have drawn."""
     vocabulary: Vocabulary
@@ -99,13 +100,13 @@ class Evidence:
 
     @cached_property
     def repeats_note(self) -> str | None:
-        """Why intervals are wider than the number of labels suggests, where they are."""
+        """A note that explains wide intervals, if many labelled items are related."""
         at = np.flatnonzero(self.label)
         design = self.design(at, np.ones(len(at)))
         if not len(at) or design.unit < 2:
             return None
         return (
-            f"The {len(at):,} labelled items repeat sessions or texts, so they may be worth as few "
+            f"The {len(at):,} labelled requests repeat sessions or texts, so they may be worth as few "
             f"as {design.total / design.unit:,.0f} independent ones. The intervals allow for that."
         )
 
@@ -124,9 +125,9 @@ class Evidence:
         return related.design(at, weight, strata)
 
     def design_of_labels(self, at: Ints, among: ClassifierVerdicts | None = None) -> Design:
-        """For some of the labelled items, in the order given, each with its usual weight.
+        """The sampling design of some labelled items, in the order given.
 
-        They speak for all items, or for those that the classifier `among` saw.
+        Their weights represent all items, or those that the classifier `among` saw.
         """
         seen = among.at if among else np.arange(len(self.label))
         has_label, design = self.labelled(seen, among.weight if among else np.ones(len(seen)))
@@ -134,10 +135,10 @@ class Evidence:
         return design if np.array_equal(at, labelled) else design.take(labelled.searchsorted(at))
 
     def labelled(self, at: Ints, weight: Floats) -> tuple[Flags, Design]:
-        """Which of these items have labels, weighted so that they speak for all of them.
+        """Which of these items have labels, and weights with which the labels represent them all.
 
-        A label of unknown sampling speaks for its own item. Drawn labels speak for the rest, and
-        since verdicts tell how many of the rest are disagreements, weights are fitted to that.
+        A label with no inclusion probability counts only for its own item. Randomly drawn labels
+        represent the rest, post-stratified by the known numbers of contested and other items.
         """
         has_label = self.label[at] != 0
         chance = self.chance[at]
@@ -156,7 +157,7 @@ class Evidence:
 
 
 def both_saw(first: ClassifierVerdicts, second: ClassifierVerdicts) -> tuple[Ints, Ints, Floats]:
-    """The rows of each on the items that they share, and those items' weights."""
+    """The positions of each one's verdicts on the items that both saw, and those items' weights."""
     theirs = np.minimum(np.searchsorted(second.at, first.at), len(second.at) - 1)
     ours = np.flatnonzero(second.at[theirs] == first.at)
     theirs = theirs[ours]
@@ -208,7 +209,7 @@ def load_evidence(
                 f"Left out: {left_out} of {say.name(name)} on texts that it was trained on."
             )
             at = rows["at"].to_numpy()
-            weight = _make_up_for(trained_on & ~np.isnan(chance[at]), weight, contested[at])
+            weight = _reweighted(trained_on & ~np.isnan(chance[at]), weight, contested[at])
             rows, weight = rows[~trained_on].reset_index(drop=True), weight[~trained_on]
             if rows.empty:
                 continue
@@ -276,8 +277,11 @@ def _contested(latest: dict[str, pd.DataFrame], vocabulary: Vocabulary, count: i
     return _disagreements((answers(rows) for name, rows in latest.items() if name != MERGED), count)
 
 
-def _make_up_for(left_out: Flags, weight: Floats, contested: Flags) -> Floats:
-    """The queue favours contested items, so those that a model was not trained on are easier."""
+def _reweighted(left_out: Flags, weight: Floats, contested: Flags) -> Floats:
+    """Reweight the verdicts that remain once those on training texts are left out.
+
+    The labelling queue favours contested items, so the remaining ones are easier than the traffic.
+    """
     strata = contested.astype(np.intp)
     remaining = np.bincount(strata, weight * ~left_out, 2)
     return weight * (np.bincount(strata, weight, 2) / np.where(remaining, remaining, 1))[strata]
@@ -290,7 +294,7 @@ def _vocabulary(
     labels: pd.DataFrame,
     known: pd.DataFrame,
 ) -> Vocabulary:
-    """From every classifier, so that an answer is right or wrong whichever ones are compared."""
+    """Built from every classifier, so that whether an answer is right never depends on the others."""
     said = verdicts[["classifier_id", "outcome", "value_id"]].drop_duplicates()
     name = said["classifier_id"].map(known["name"])
     answers = said["value_id"][(said["outcome"] == ANSWERED) & (name != MERGED)]
@@ -304,6 +308,7 @@ def _vocabulary(
 
 
 def _latest(verdicts: pd.DataFrame, ids: list[Any]) -> pd.DataFrame:
+    """The verdict that counts on each item, as `queries.OLDEST_FIRST` defines it."""
     newest_first = np.flatnonzero(verdicts["classifier_id"].isin(ids))[::-1]
     first = np.unique(verdicts["at"].to_numpy()[newest_first], return_index=True)[1]
     return verdicts.take(newest_first[first]).reset_index(drop=True)

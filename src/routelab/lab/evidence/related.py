@@ -36,7 +36,7 @@ class RelatedItems:
 def find_related(
     store: Store, items: pd.DataFrame, at: Ints, *, all_texts: bool = False
 ) -> RelatedItems:
-    """Search the items at `at`. Unless `all_texts` is set, very many are judged by a sample."""
+    """Search the items at `at`. Of very many texts only a sample is searched, unless `all_texts`."""
     sessions, text_ids = (items[name].to_numpy() for name in ("session", "text_id"))
     distinct = np.setdiff1d(text_ids[at], [0])
     searched = distinct

@@ -11,7 +11,7 @@ from routelab.store.queries import Window
 
 
 def verdict_weights(connection: Connection, rows: pd.DataFrame, items: pd.DataFrame) -> Floats:
-    """How many items each of one classifier's verdicts speaks for."""
+    """The sampling weight of each of one classifier's verdicts: how many items it represents."""
     sampled, at = rows["sampled"].to_numpy(), rows["at"].to_numpy()
     weights = np.ones(len(rows))
     if not sampled.any():
@@ -23,30 +23,30 @@ def verdict_weights(connection: Connection, rows: pd.DataFrame, items: pd.DataFr
     if not runs.all():  # An imported sample does not say what it was drawn from.
         weights[sampled] = missed.sum() / len(drawn)
         return weights
-    chance = _chances(items, missed, drawn, runs, queries.run_windows(connection, runs))
-    levels, level = np.unique(chance, return_inverse=True)
+    probability = _probabilities(items, missed, drawn, runs, queries.run_windows(connection, runs))
+    levels, level = np.unique(probability, return_inverse=True)
     sizes = np.bincount(level, missed).astype(float) * (levels > 0)
-    raw = 1 / chance[drawn]
+    raw = 1 / probability[drawn]
     fitted = fit_to_strata(raw, level[drawn], sizes)
     weights[sampled] = raw * sizes.sum() / raw.sum() if fitted is None else fitted
     return weights
 
 
-def _chances(
+def _probabilities(
     items: pd.DataFrame, missed: Flags, drawn: Ints, runs: Ints, windows: dict[int, Window]
 ) -> Floats:
-    """A run takes the items of its window in order of their lots, so its last lot is its rate."""
-    lot, seen_at = random_keys(items.index.to_numpy(), SAMPLE_STREAM), items["seen_at"].to_numpy()
-    chance = np.zeros(len(items))
+    """Each item's inclusion probability. A run goes by random key, so its last key is its rate."""
+    key, seen_at = random_keys(items.index.to_numpy(), SAMPLE_STREAM), items["seen_at"].to_numpy()
+    probability = np.zeros(len(items))
     for run, window in windows.items():
         own = drawn[runs == run]
-        rate, newest = lot[own].max(), own.max() + 1
+        rate, newest = key[own].max(), own.max() + 1
         reach = missed & window.holds(seen_at)
         # A later item that this rate would have drawn cannot have been stored yet.
-        passed_over = reach[newest:] & (lot[newest:] < rate)
+        passed_over = reach[newest:] & (key[newest:] < rate)
         passed_over[drawn[(drawn >= newest) & (runs < run)] - newest] = False
         if passed_over.any():
             reach[newest + passed_over.argmax() :] = False
         reach[own] = True
-        chance[reach] = np.maximum(chance[reach], rate)
-    return chance
+        probability[reach] = np.maximum(probability[reach], rate)
+    return probability

@@ -94,7 +94,7 @@ def score(evidence: Evidence, judged: ClassifierVerdicts) -> dict[str, Any]:
 
 
 def mean_cost(judged: ClassifierVerdicts) -> float:
-    """Verdicts that needed no call cost a known 0, which says nothing about those that did."""
+    """The mean cost of a verdict. It is unknown if only those that needed no call have a cost."""
     known = _known(judged.column("cost_usd"))
     return float(known.mean()) if known.any() or len(known) == len(judged.at) else math.nan
 
@@ -126,7 +126,7 @@ def score_pair(
 
 
 def majority_baseline(evidence: Evidence) -> dict[str, Any] | None:
-    """Always answering the commonest label. It is picked on these rows, which flatters it."""
+    """Always answering the commonest label. It is picked on the same labels, which flatters it."""
     everything = np.arange(len(evidence.label))
     rows, design = evidence.labelled(everything, np.ones(len(everything)))
     if not len(design):

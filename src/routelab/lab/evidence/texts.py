@@ -1,4 +1,4 @@
-"""The one door through which a result gets prompt text."""
+"""Prompt text for results. It all passes through here, so that it can be withheld."""
 
 from dataclasses import dataclass
 
@@ -24,5 +24,5 @@ class Texts:
         return found.rename(columns={"external_id": "id"}).reset_index(drop=True).astype("str")
 
     def quote(self, text: str) -> str:
-        """For anything taken from prompts: a block, a keyword, an example."""
+        """Show or withhold something taken from prompts, such as a block or a keyword."""
         return text if self.shown else WITHHELD

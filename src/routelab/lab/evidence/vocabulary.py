@@ -15,7 +15,7 @@ class Vocabulary:
     """Labels as small codes. The code 0 is no label."""
 
     code_of: Ints
-    """By stored id."""
+    """The code of each stored label id."""
     names: dict[int, str]
     denied: Ints
     """By code: the label that an answer such as "not urgent" rules out, else 0."""
@@ -48,7 +48,7 @@ def build_vocabulary(
     answered: Iterable[Iterable[int]],
     escaped: Collection[int],
 ) -> Vocabulary:
-    """From the ids that the labels use, that each classifier answers, and that any escapes with."""
+    """`labelled`, `answered` (for each classifier) and `escaped` are the label ids used in each way."""
     codes: dict[str, int] = {}
     code_of = np.zeros(max(stored, default=0) + 1, dtype=np.int64)
     for id_, name in stored.items():

@@ -59,7 +59,6 @@ class Overview(Result):
         return items | {"classifiers": self.frame, "labels": self.labels}
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The numbers as they are shown, by caption."""
         return {"Verdicts": self.frame, "Labels": self.labels}
 
     @property

@@ -1,4 +1,4 @@
-"""The marks that figures share. Only this module and its callers' `plot` load matplotlib."""
+"""The colours, text and marks that figures share. Import it only to draw: it loads matplotlib."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,12 +29,12 @@ def pen(style: int, size: int = 5) -> dict[str, Any]:
 
 
 def brief(name: str, most: int = 28) -> str:
-    """A name at most this many letters wide. Long names often differ only at the end, so that stays."""
-    pieces = [drawable(it) for it in printable(shorten(name, 1000))]
-    widths = np.array([len(it) + (east_asian_width(it[0]) in "WF") for it in pieces])
+    """Shorten a name to `most` letters in the middle, since long names often differ only at the end."""
+    pieces = [drawable(letter) for letter in printable(shorten(name, 1000))]
+    widths = np.array([len(piece) + (east_asian_width(piece[0]) in "WF") for piece in pieces])
     if widths.sum() <= most:
         return "".join(pieces)
-    head, tail = (int((it.cumsum() <= (most - 1) // 2).sum()) for it in (widths, widths[::-1]))
+    head, tail = (int((side.cumsum() <= (most - 1) // 2).sum()) for side in (widths, widths[::-1]))
     return "".join([*pieces[:head], "…", *pieces[len(pieces) - tail :]])
 
 
@@ -43,7 +43,7 @@ def counted(name: str, n: int) -> str:
 
 
 def plain(text: str, most: int = 40) -> str:
-    """Users' text as matplotlib must be given it: `$` starts maths, and `_` hides a legend entry."""
+    """Escape users' text for matplotlib, where `$` starts maths, and `_` hides a legend entry."""
     shown = shorten(drawable(printable(shorten(text, most))), most).replace("$", r"\$")
     return f" {shown}" if shown.startswith("_") else shown
 
@@ -76,12 +76,15 @@ def legend(ax: Axes, where: str = "best") -> None:
         fit_fonts(ax)
 
 
-def nothing(ax: Axes, reason: str) -> None:
+def nothing(ax: Axes | None, reason: str) -> Axes:
+    """Say why there is no figure, in its place."""
+    ax = canvas(ax)
     ax.set_axis_off()
     ax.text(0.5, 0.5, plain(reason, 100), ha="center", va="center", color=GREY)
     fit_fonts(ax)
     if isinstance(ax.figure, Figure) and len(ax.figure.axes) == 1:
         ax.figure.set_size_inches(8, 0.6)
+    return ax
 
 
 def whiskers(

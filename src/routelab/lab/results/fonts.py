@@ -14,7 +14,9 @@ def family_with(character: str) -> str | None:
     default = font_manager.findfont(font_manager.FontProperties())
     upright = (
         font.fname
-        for font in sorted(font_manager.fontManager.ttflist, key=lambda it: "Sans" not in it.name)
+        for font in sorted(
+            font_manager.fontManager.ttflist, key=lambda font: "Sans" not in font.name
+        )
         if font.style == "normal" and font.weight == 400 and "Last" not in font.name
     )
     for path in (default, *upright):
@@ -26,11 +28,13 @@ def family_with(character: str) -> str | None:
 
 
 def drawable(text: str) -> str:
-    """What no font has is spelled as an escape, since a row of boxes tells no two names apart."""
-    return "".join(it if it.isascii() or family_with(it) else ascii(it)[1:-1] for it in text)
+    """Write characters that no font has as escapes, since empty boxes make all names look alike."""
+    return "".join(
+        char if char.isascii() or family_with(char) else ascii(char)[1:-1] for char in text
+    )
 
 
 def fit_fonts(ax: Axes) -> None:
     for text in ax.findobj(Text):
-        needed = (family_with(it) for it in text.get_text() if not it.isascii())
+        needed = (family_with(char) for char in text.get_text() if not char.isascii())
         text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *filter(None, needed)])))

@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_BARS = 0.2
 _SECONDS_BETWEEN_LINES = 15.0
 
 
-class _Shown(Progress):
+class _StderrProgress(Progress):
     def __init__(self) -> None:
         self._redraws = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._task, self._done, self._drawn = "", 0, 0
@@ -60,7 +60,7 @@ def showing_progress(wanted: bool) -> Iterator[Progress]:
     if not wanted:
         yield Progress()
         return
-    shown = _Shown()
+    shown = _StderrProgress()
     try:
         yield shown
     finally:
