@@ -163,7 +163,7 @@ def test_an_applications_policy_replaces_the_global_one_whole(tmp_path):
 
 
 def test_a_running_router_follows_the_file_and_survives_a_broken_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(automatic, "_SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(automatic, "_SECONDS_BETWEEN_CHECKS", 0)
     router, body, path = in_mode("ai", tmp_path), ask(taskType="faq"), tmp_path / "policy.json"
     assert router.route(body).model == "big"
     approve(tmp_path, {"faq": {"model": "mid"}})

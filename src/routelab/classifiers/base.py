@@ -32,6 +32,8 @@ class Classifier(ABC):
     """Pairs of axis and value that stand for "no", and so leave their axis as it was."""
     has_main_axis = False
     """A rule that names none of its several axes reads the first."""
+    rubrics: Mapping[str, dict[str, Any]] = {}
+    """By axis, the `kind` of question and its `labels` with their descriptions."""
     rewrites: Sequence[Any] = ()
     """The guardrails that edit messages before it reads them."""
 
@@ -45,38 +47,29 @@ class Classifier(ABC):
         self._options: Options = entry.config
         self.offers = entry.offers
         given = entry.config.threshold
-        self.thresholds = (
-            given
-            if isinstance(given, dict)
-            else {}
-            if given is None
-            else dict.fromkeys(self.axes, Threshold(at_least=given))
-        )
-        """They are not part of the version: they act on a verdict after it is given and stored."""
+        if isinstance(given, int | float):
+            given = dict.fromkeys(self.axes, Threshold(at_least=given))
+        self.thresholds = given or {}
+        """Thresholds are not part of the version: they act on a verdict after it is given and stored."""
         self._matchers = [
             compile_matcher(match.mode, match.pattern) for match in entry.config.match
         ]
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
-        """All that is particular to this type and changes its answers."""
+        """Return the settings of this type that change its answers. They are hashed as its version."""
 
     @abstractmethod
     def _judge_text(self, request: Request) -> Judgement | None: ...
-
-    @property
-    def rubrics(self) -> Mapping[str, dict[str, Any]]:
-        """By axis, the `kind` of question and its `labels` with their descriptions."""
-        return {}
 
     @cached_property
     def version(self) -> str:
         options = self._options
         patterns = [(match.mode, match.pattern) for match in options.match]
         match = [patterns, options.value, options.request_kind, options.where] if patterns else []
-        preparation = self.prepare.to_json() | (
-            {"rewrites": self.rewrites} if self.rewrites else {}
-        )
+        preparation = self.prepare.to_json()
+        if self.rewrites:
+            preparation = preparation | {"rewrites": self.rewrites}
         return version_hash(self.type, self.axes, self._settings(), preparation, match)
 
     @cached_property
@@ -94,18 +87,18 @@ class Classifier(ABC):
         started = time.perf_counter()
         matched = self._matchers and self._matches(request)
         judgement = self._match_judgement() if matched else self._judge_text(request)
-        return judgement and self._for_free(judgement, time.perf_counter() - started)
+        return judgement and self._timed(judgement, time.perf_counter() - started)
 
     def judge_quickly(self, request: Request) -> Judgement | None:
-        """For a `local` type: what `judge` gives, if that takes no neural network's pass."""
+        """Return what `judge` would, if that needs no neural encoder. Otherwise return None."""
         return None
 
     @property
     def bounds(self) -> dict[str, dict[str, Any]]:
-        """By axis, what it is certified to keep: `at_most` so much error or disagreement."""
+        """By axis, the certified bound on its error, or on its disagreement with a teacher."""
         return {}
 
-    def _for_free(self, judgement: Judgement, seconds: float) -> Judgement:
+    def _timed(self, judgement: Judgement, seconds: float) -> Judgement:
         self.complete(judgement)
         latency_ms = round(seconds * 1000, 4)
         for verdict in judgement.verdicts:
@@ -169,7 +162,7 @@ class Classifier(ABC):
         return Judgement(verdicts, decisive=options.decisive)
 
 
-def capped(options: Options, default: int | None) -> Preparation:
+def preparation_of(options: Options, default: int | None) -> Preparation:
     cap = default if options.max_input_chars is None else options.max_input_chars
     blocks = tuple(block.as_pair() for block in options.strip)
     return Preparation(None if cap is None or cap < 0 else cap, blocks, options.turn == "last")

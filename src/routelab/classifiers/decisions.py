@@ -22,6 +22,7 @@ class Decisions(Remote):
         super().__init__(entry, axes, config)
         self._asked = [self._ask(name, question) for name, question in self._questions.items()]
         self.expected_output_tokens = _OUTPUT_TOKENS_PER_QUESTION * len(self._asked)
+        self.rubrics = self._describe()
         self.denials = frozenset(
             (question.axis, denial_of(question.value))
             for question in self._questions.values()
@@ -39,8 +40,7 @@ class Decisions(Remote):
             instructions = instructions or f'Does "{question.value}" apply to the input?'
         return Asked(name, question.type, instructions, options)
 
-    @property
-    def rubrics(self) -> Mapping[str, dict[str, Any]]:
+    def _describe(self) -> Mapping[str, dict[str, Any]]:
         kinds = {"choice": "choice", "score": "levels", "noul": "yes_no"}
         rubrics: dict[str, dict[str, Any]] = {}
         for asked in self._asked:
@@ -85,10 +85,12 @@ class Decisions(Remote):
         what = "was refused" if answer is not None and answer.refused else "got no usable answer"
         return self.failure(question.axis, f'question "{asked.name}" {what}')
 
-    def _read_choice(self, asked: Asked, question: Question, answer: Answer, said: str) -> Verdict:
-        label = find_label(said, asked.options)
+    def _read_choice(
+        self, asked: Asked, question: Question, answer: Answer, choice: str
+    ) -> Verdict:
+        label = find_label(choice, asked.options)
         if label is None:
-            reason = f'question "{asked.name}" chose "{said}", which is not an option'
+            reason = f'question "{asked.name}" chose "{choice}", which is not an option'
             return self.failure(question.axis, reason)
         given = answer.probabilities or {}
         return self.verdict(
@@ -124,7 +126,7 @@ class Decisions(Remote):
         )
 
     def _as_set(self, axis: str, parts: list[Verdict]) -> Verdict:
-        """One verdict from all questions on a set axis. It is as sure as its least sure part."""
+        """One verdict from all questions on a set axis. Its confidence is the lowest of theirs."""
         dropped = "; ".join(part.rationale for part in parts if part.rationale)
         if all_failed(parts):
             return self.failure(axis, dropped)
@@ -136,10 +138,10 @@ class Decisions(Remote):
             and (axis, part.value) not in self.denials
         ]
         escaped = not any(part.outcome is Outcome.ANSWERED for part in parts)
-        chances = {
-            label: chance
+        probabilities = {
+            label: probability
             for part in parts
-            for label, chance in (part.probabilities or {}).items()
+            for label, probability in (part.probabilities or {}).items()
             if (axis, label) not in self.denials
         }
         return self.verdict(
@@ -149,7 +151,7 @@ class Decisions(Remote):
             confidence=min(
                 (part.confidence for part in parts if part.confidence is not None), default=None
             ),
-            probabilities=chances or None,
+            probabilities=probabilities or None,
             rationale=dropped or None,
         )
 
@@ -159,6 +161,6 @@ def _escape_of(question: Question) -> str:
 
 
 def _named(given: Mapping[str, float], names: list[str | None]) -> dict[str, float] | None:
-    """A distribution over options that were never offered is not ours to keep."""
+    """Key the probabilities by label. If any names an option that was not offered, drop all."""
     named = {name: p for name, p in zip(names, given.values(), strict=True) if name is not None}
     return named if named and len(named) == len(given) else None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from routelab.classifiers.base import Classifier, Judgement, capped
+from routelab.classifiers.base import Classifier, Judgement, preparation_of
 from routelab.config.classifiers import HeuristicEntry
 from routelab.config.loader import Config
 from routelab.core.request import Request
@@ -14,7 +14,7 @@ class Heuristic(Classifier):
         options = entry.config
         only_names_a_kind = not (options.groups or options.detect or options.value)
         axes = [] if only_names_a_kind else [entry.own_axis]
-        super().__init__(entry, axes, capped(options, default=None))
+        super().__init__(entry, axes, preparation_of(options, default=None))
         self._groups = {
             value: [word.lower() for word in words] for value, words in options.groups.items()
         }

@@ -2,11 +2,10 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Mapping
 from typing import Any
 
 from routelab.classifiers import capability_card, judge_prompts
-from routelab.classifiers.base import capped
+from routelab.classifiers.base import preparation_of
 from routelab.classifiers.remote import Remote
 from routelab.classifiers.structured import NamedSchema, UnusableReplyError, json_call, reply_json
 from routelab.classifiers.window import latest_from_user, task_and_window
@@ -50,7 +49,7 @@ class Judge(Remote):
             self.prompt += f"\n\nThe JSON must fit this schema:\n{json.dumps(schema.schema)}"
 
     @abstractmethod
-    def _verdicts(self, said: Any) -> list[Verdict]:
+    def _verdicts(self, parsed: Any) -> list[Verdict]:
         """Raises UnusableReplyError if the reply's JSON is not a verdict."""
 
     def _messages(self, text: str) -> list[list[str]]:
@@ -99,7 +98,7 @@ class WindowJudge(Judge):
 
     def _messages(self, text: str) -> list[list[str]]:
         messages: list[list[str]] = json.loads(text or "[]")
-        # A window may end on the assistant's words, which a model would carry on.
+        # A window may end on the assistant's words, which a model would continue.
         return [*messages, ["user", judge_prompts.REMINDER]] if self._window else messages
 
 
@@ -109,18 +108,15 @@ class CapabilityJudge(WindowJudge):
     def __init__(self, entry: CapabilityJudgeEntry, config: Config) -> None:
         schema = NamedSchema(capability_card.SCHEMA_NAME, capability_card.SCHEMA)
         super().__init__(entry, config, schema, judge_prompts.CAPABILITY)
-
-    @property
-    def rubrics(self) -> Mapping[str, dict[str, Any]]:
-        return {
+        self.rubrics = {
             self.axes[0]: {"kind": "yes_no", "labels": {"yes": "the weak model solves the task"}},
             BOUNDARY: {"kind": "choice", "labels": dict.fromkeys(BOUNDARIES, "")},
         }
 
-    def _verdicts(self, said: Any) -> list[Verdict]:
-        if problem := capability_card.verdict_problem(said):
+    def _verdicts(self, parsed: Any) -> list[Verdict]:
+        if problem := capability_card.verdict_problem(parsed):
             raise UnusableReplyError(problem)
-        p_solve, why = float(said["p_solve"]), f"{said['primary_rule']}: {said['crux']}"
+        p_solve, why = float(parsed["p_solve"]), f"{parsed['primary_rule']}: {parsed['crux']}"
         forecast = self.verdict(
             self.axes[0],
             Outcome.ANSWERED,
@@ -129,7 +125,7 @@ class CapabilityJudge(WindowJudge):
             probabilities={"yes": p_solve, "no": 1 - p_solve},
             rationale=why,
         )
-        boundary = said["capability_boundary"]
+        boundary = parsed["capability_boundary"]
         return [forecast, self.verdict(BOUNDARY, Outcome.ANSWERED, value=boundary, rationale=why)]
 
 
@@ -140,25 +136,22 @@ class CustomJudge(WindowJudge):
         super().__init__(entry, config, schema, options.prompt)
         self._schema, self._selector = options.response_schema, options.selector
         self._labels = options.labels
-
-    @property
-    def rubrics(self) -> Mapping[str, dict[str, Any]]:
-        return {self.axes[0]: {"kind": "choice", "labels": self._labels}}
+        self.rubrics = {self.axes[0]: {"kind": "choice", "labels": self._labels}}
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"selector": self._selector, "schema": self._schema}
 
-    def _verdicts(self, said: Any) -> list[Verdict]:
+    def _verdicts(self, parsed: Any) -> list[Verdict]:
         from routelab.classifiers.response_schema import check_reply  # jsonschema is slow to load.
 
-        check_reply(self._schema, said)
-        label, axis = as_text(_resolve(said, self._selector)), self.axes[0]
+        check_reply(self._schema, parsed)
+        label, axis = as_text(_resolve(parsed, self._selector)), self.axes[0]
         if label is None:
             raise UnusableReplyError(f"the verdict has no text at {self._selector}")
         if label not in self._labels:
             raise UnusableReplyError(f'the verdict names "{label}", which is not one of the labels')
         value = encode_set([label]) if axis in SET_AXES else label
-        return [self.verdict(axis, Outcome.ANSWERED, value=value, rationale=json.dumps(said))]
+        return [self.verdict(axis, Outcome.ANSWERED, value=value, rationale=json.dumps(parsed))]
 
 
 class EscalationJudge(Judge):
@@ -166,16 +159,15 @@ class EscalationJudge(Judge):
         schema = NamedSchema("EscalationVerdict", _ESCALATION_SCHEMA)
         super().__init__(entry, config, schema, judge_prompts.ESCALATION)
         # A transcript has a limit of its own, and a cap would cut off the reply under review.
-        self.prepare = capped(entry.config, default=None)
+        self.prepare = preparation_of(entry.config, default=None)
+        self.rubrics = {
+            self.axes[0]: {"kind": "yes_no", "labels": {"yes": "the weak model is stuck"}}
+        }
 
-    @property
-    def rubrics(self) -> Mapping[str, dict[str, Any]]:
-        return {self.axes[0]: {"kind": "yes_no", "labels": {"yes": "the weak model is stuck"}}}
-
-    def _verdicts(self, said: Any) -> list[Verdict]:
-        if not isinstance(escalate := dig(said, "escalate"), bool):
+    def _verdicts(self, parsed: Any) -> list[Verdict]:
+        if not isinstance(escalate := dig(parsed, "escalate"), bool):
             raise UnusableReplyError('the verdict has no "escalate" that is true or false')
-        value, why = "yes" if escalate else "no", as_text(dig(said, "reason"))
+        value, why = "yes" if escalate else "no", as_text(dig(parsed, "reason"))
         return [self.verdict(self.axes[0], Outcome.ANSWERED, value=value, rationale=why)]
 
 

@@ -1,6 +1,5 @@
 """`llm`: a chat model that must reply with one label."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from routelab.classifiers.logprobs import label_mass
@@ -42,10 +41,8 @@ class Llm(Remote):
             lines.append(f"- none: {ESCAPE_DESCRIPTION} (this means {self._escape}).")
         instructions = options.instructions or DEFAULT_INSTRUCTIONS
         self.prompt = "\n\n".join([instructions, "\n".join(lines), REPLY_CONTRACT])
-
-    @property
-    def rubrics(self) -> Mapping[str, dict[str, Any]]:
-        return {self.axes[0]: {"kind": "choice", "labels": self._labels, "escape": self._escape}}
+        rubric = {"kind": "choice", "labels": self._labels, "escape": self._escape}
+        self.rubrics = {self.axes[0]: rubric}
 
     def build(self, target: Target, text: str) -> Call:
         return chat_call(
@@ -54,13 +51,13 @@ class Llm(Remote):
 
     def parse(self, target: Target, reply: Any) -> list[Verdict]:
         axis = self.axes[0]
-        said = reply_text(target, reply)
-        if said is None:
+        text = reply_text(target, reply)
+        if text is None:
             return [self.failure(axis, "the reply holds no text")]
-        # Nothing but whitespace is forgiven: a guess would hide a rubric that does not work.
-        label = self._spellings.get(said.strip().lower())
+        # Only case and whitespace are ignored: a guess would hide a rubric that does not work.
+        label = self._spellings.get(text.strip().lower())
         if label is None:
-            return [self.failure(axis, f'the reply "{said.strip()}" is not one of the labels')]
+            return [self.failure(axis, f'the reply "{text.strip()}" is not one of the labels')]
 
         escaped = label == self._escape
         value = encode_set([] if escaped else [label]) if axis in SET_AXES else label

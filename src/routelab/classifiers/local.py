@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from routelab.learn.model import LocalModel, Prediction
 
 ESCAPE_LABELS = "escape_labels"
-"""Where a model's preparation record names, by axis, the label that means "none fits"."""
+"""The key under which a model's preparation record names, by axis, the label that means "none fits"."""
 DENIALS = "denials"
-"""And the answers that mean "no" to a yes-or-no question, which leave their axis open."""
+"""The key for the answers that mean "no" to a yes-or-no question, which leave their axis open."""
 RUBRICS, TEACHERS = "rubrics", "teachers"
-"""And the descriptions of its labels, and the classifier that it learnt from."""
+"""The keys for the descriptions of its labels, and for the classifier that it learnt from."""
 
 
 class Timed(NamedTuple):
@@ -73,7 +73,7 @@ class Local(Classifier):
 
         super().__init__(entry, self._model_axes, Preparation.from_json(self._model.preparation))
         self._recent: OrderedDict[int, dict[str, Prediction]] = OrderedDict()
-        self._remembered = config.settings.routing.classifier_cache
+        self._cache_size = config.settings.routing.classifier_cache
         self._escapes = self._model.preparation.get(ESCAPE_LABELS, {})
         self.offers = {
             axis: tuple(map(str, self._model.axes[own].labels))
@@ -126,13 +126,13 @@ class Local(Classifier):
             if predictions is None:
                 return None
             self._remember(key, predictions)
-        return self._for_free(self._judgement(key, predictions), time.perf_counter() - started)
+        return self._timed(self._judgement(key, predictions), time.perf_counter() - started)
 
     def _remember(self, key: int, predictions: "dict[str, Prediction]") -> "dict[str, Prediction]":
-        """For `judge_quickly`: each turn of an agent's conversation brings the same opener."""
-        if self._remembered:
+        """Cache for `judge_quickly`, since each turn of a conversation has the same first message."""
+        if self._cache_size:
             self._recent[key] = predictions
-        if len(self._recent) > self._remembered:
+        if len(self._recent) > self._cache_size:
             self._recent.popitem(last=False)
         return predictions
 
@@ -159,7 +159,7 @@ class Local(Classifier):
         for request, text in zip(requests, texts, strict=True):
             if answer := answers.get(text):
                 judgement = self._judgement(_fingerprint(text), answer.predictions)
-                judgements.append(self._for_free(judgement, answer.seconds))
+                judgements.append(self._timed(judgement, answer.seconds))
             else:
                 judgements.append(self.judge(request) or self._nothing_to_read())
         return judgements

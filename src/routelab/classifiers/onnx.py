@@ -1,10 +1,9 @@
 """`local`, where the folder holds an ONNX sequence classifier that was trained elsewhere."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from routelab.classifiers.base import Classifier, Judgement, capped
+from routelab.classifiers.base import Classifier, Judgement, preparation_of
 from routelab.classifiers.scores import current_text, top_verdict
 from routelab.config.classifiers import LocalEntry
 from routelab.config.loader import MODEL_FILE, Config, model_folder
@@ -30,43 +29,40 @@ class OnnxClassifier(Classifier):
 
     def __init__(self, entry: LocalEntry, config: Config) -> None:
         options, axis = entry.config, entry.axis or DEFAULT_AXIS
-        super().__init__(entry, [axis], capped(options, default=None))
+        super().__init__(entry, [axis], preparation_of(options, default=None))
         folder = model_folder(options.model_path, config.path)
         self._absence = f"{options.model_path} holds no {' or '.join(_GRAPH_PLACES)}"
         self._graph, self._labels = None, options.labels
 
-        def said(key: str, problem: str) -> str:
+        def located(key: str, problem: str) -> str:
             return config.document.describe((*config.place_of(entry.name), "config", key), problem)
 
         if len(set(self._labels)) < len(self._labels):
-            raise ConfigError(said("labels", "has a label twice."))
+            raise ConfigError(located("labels", "has a label twice."))
         if (file := _graph_in(folder)) is None:
             advice = f"cannot be run, so {entry.name} fails on every request: {self._absence}."
-            config.advice.append(said("model_path", advice))
+            config.advice.append(located("model_path", advice))
         else:
             from routelab.classifiers.onnx_graph import OnnxGraph  # It loads onnxruntime.
 
             try:
                 graph = self._graph = OnnxGraph(folder, file)
             except ModelError as error:
-                raise ConfigError(said("model_path", f"cannot be loaded. {error}")) from None
+                raise ConfigError(located("model_path", f"cannot be loaded. {error}")) from None
             if graph.multi_label:
                 problem = "is a multi-label model, whose scores are not one distribution."
-                raise ConfigError(said("model_path", problem))
+                raise ConfigError(located("model_path", problem))
             self._labels = options.labels or graph.labels
             if len(set(self._labels)) != len(graph.labels):
                 problem = f"must name the model's {len(graph.labels)} classes, in their order."
-                raise ConfigError(said("labels", problem))
+                raise ConfigError(located("labels", problem))
             if self._labels != graph.labels and sorted(self._labels) == sorted(graph.labels):
                 advice = f"is in another order than the model's own: {', '.join(graph.labels)}."
-                config.advice.append(said("labels", advice))
+                config.advice.append(located("labels", advice))
         self.offers = {axis: tuple(self._labels)} | {
             other: labels for other, labels in self.offers.items() if other != axis
         }
-
-    @property
-    def rubrics(self) -> Mapping[str, dict[str, Any]]:
-        return {self.axes[0]: {"kind": "choice", "labels": dict.fromkeys(self._labels, "")}}
+        self.rubrics = {axis: {"kind": "choice", "labels": dict.fromkeys(self._labels, "")}}
 
     def _settings(self) -> dict[str, Any]:
         return {"model": self._graph and self._graph.fingerprint, "labels": self._labels}

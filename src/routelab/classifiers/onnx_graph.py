@@ -29,7 +29,9 @@ class OnnxGraph:
             self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
             self._inputs = [node.name for node in self._session.get_inputs()]
             positions = settings.get("max_position_embeddings") or 2 * MAX_TOKENS
-            reserved = _ROBERTA_RESERVED_POSITIONS * ("roberta" in settings.get("model_type", ""))
+            reserved = (
+                _ROBERTA_RESERVED_POSITIONS if "roberta" in settings.get("model_type", "") else 0
+            )
             self._most_tokens = min(positions - reserved, MAX_TOKENS)
             self.multi_label = settings.get("problem_type") == "multi_label_classification"
             names = settings.get("id2label") or {}

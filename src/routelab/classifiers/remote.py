@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from routelab.catalog.prices import Usage, cost_of
-from routelab.classifiers.base import Classifier, Judgement, capped
+from routelab.classifiers.base import Classifier, Judgement, preparation_of
 from routelab.config.classifiers import (
     DEFAULT_MAX_INPUT_CHARS,
     DEFAULT_TIMEOUT,
@@ -39,7 +39,7 @@ class Remote(Classifier):
     def __init__(self, entry: Entry, axes: Iterable[str], config: Config) -> None:
         options = entry.config
         assert isinstance(options, RemoteOptions)
-        super().__init__(entry, axes, capped(options, default=DEFAULT_MAX_INPUT_CHARS))
+        super().__init__(entry, axes, preparation_of(options, default=DEFAULT_MAX_INPUT_CHARS))
         self.fallback = options.fallback
         self._config = config
         self._alias = options.alias
@@ -80,7 +80,7 @@ class Remote(Classifier):
         return dict(sorted(labels.items()) if self._sorts_options else labels)
 
     def estimate_cost(self, text: str) -> float | None:
-        """The cost of one call at the dearest target, or None if any target has no price."""
+        """Estimate one call at the most expensive target. None means that a target has no price."""
         costs = []
         for target in self.targets:
             body = json.dumps(self.build(target, text).body, ensure_ascii=False)
@@ -92,7 +92,7 @@ class Remote(Classifier):
         return max(costs)
 
     def most_usage(self, call: Call) -> Usage:
-        """What to reserve for: the longest reply that the call allows, and not the usual one."""
+        """Estimate the tokens to reserve for: those of the longest reply that the call allows."""
         content = json.dumps(call.body, ensure_ascii=False).encode("utf-8", "replace")
         return estimate_usage(content, call.body, self.expected_output_tokens)
 

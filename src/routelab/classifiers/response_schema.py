@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from routelab.classifiers.structured import UnusableReplyError
+from routelab.classifiers.structured import UnusableReplyError, without_keywords
 from routelab.core.matching import compile_regex
 
 MAX_REFERENCES = 10_000
@@ -32,9 +32,11 @@ def check_reply(schema: dict[str, Any], reply: Any) -> None:
         keyword: counted(keyword) for keyword in draft.VALIDATORS if keyword.lower().endswith("ref")
     }
     bounded = validators.extend(draft, keywords | {"pattern": _pattern})  # type: ignore[no-untyped-call]
+    # On meeting `$schema`, jsonschema would go back to its own, unbounded keywords.
+    schema = without_keywords(schema, ["$schema"], str)
     try:
         # An empty registry keeps jsonschema from fetching what a reference names.
-        error = next(bounded(_without_drafts(schema), registry=Registry()).iter_errors(reply), None)
+        error = next(bounded(schema, registry=Registry()).iter_errors(reply), None)
     except (RecursionError, Unresolvable):
         raise UnusableReplyError("the schema's references lead nowhere, or never end") from None
     except OverflowError:
@@ -49,16 +51,3 @@ def _pattern(_: Any, pattern: str, instance: Any, __: Any) -> Iterator[Validatio
     text = instance.encode("utf-8", "replace") if isinstance(instance, str) else None
     if text is not None and not compile_regex(pattern).search(text):
         yield ValidationError(f"it does not match {pattern}")
-
-
-def _without_drafts(schema: Any) -> Any:
-    """On meeting `$schema`, jsonschema would go back to its own, unbounded keywords."""
-    if isinstance(schema, list):
-        return [_without_drafts(element) for element in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: _without_drafts(value)
-        for key, value in schema.items()
-        if key != "$schema" or not isinstance(value, str)
-    }

@@ -4,7 +4,7 @@
 import json
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from routelab.classifiers.base import Classifier
@@ -50,20 +50,19 @@ def top_verdict(
 
 
 class Scorer(Remote):
-    _escape: str | None = None
-
-    def __init__(self, entry: LlmEntry | SequenceEntry, config: Config) -> None:
+    def __init__(
+        self, entry: LlmEntry | SequenceEntry, config: Config, escape: str | None = None
+    ) -> None:
         super().__init__(entry, [entry.axis or DEFAULT_AXIS], config)
         self._labels = entry.config.labels
+        self._escape = find_label(escape, self._labels) if escape else None
+        rubric = {"kind": "choice", "labels": self._labels, "escape": self._escape}
+        self.rubrics = {self.axes[0]: rubric}
         self._max_reply_bytes = entry.config.max_response_bytes or DEFAULT_MAX_RESPONSE_BYTES
 
     @abstractmethod
     def _scores(self, target: Target, reply: Any) -> tuple[Sequence[tuple[Any, Any]], str | None]:
         """The labels and scores as they were given, and the rationale."""
-
-    @property
-    def rubrics(self) -> Mapping[str, dict[str, Any]]:
-        return {self.axes[0]: {"kind": "choice", "labels": self._labels, "escape": self._escape}}
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"ties": list(self._labels)}
@@ -96,15 +95,14 @@ class Scorer(Remote):
 
 class ScoringLlm(Scorer):
     def __init__(self, entry: LlmEntry, config: Config) -> None:
-        super().__init__(entry, config)
         options = entry.config
-        self._escape = find_label(options.escape, options.labels) if options.escape else None
+        super().__init__(entry, config, options.escape)
         self._needs_rationale = options.rationale
         self.expected_output_tokens = options.max_output_tokens or DEFAULT_MAX_OUTPUT_TOKENS
         labels = self._in_order(options.labels)
         listed = (f"- {name}: {about}" if about else f"- {name}" for name, about in labels.items())
         scores = ", ".join(f"{json.dumps(name, ensure_ascii=False)}: <number>" for name in labels)
-        rationale = ', "rationale": "<one short sentence>"' * options.rationale
+        rationale = ', "rationale": "<one short sentence>"' if options.rationale else ""
         self.prompt = "\n\n".join(
             [
                 options.instructions or _DEFAULT_INSTRUCTIONS,
@@ -119,13 +117,13 @@ class ScoringLlm(Scorer):
         return json_call(target, self.prompt, [("user", text)], None, limit, extra, "max_tokens")
 
     def _scores(self, target: Target, reply: Any) -> tuple[Sequence[tuple[Any, Any]], str | None]:
-        said = reply_json(target, reply, may_be_fenced=False)
-        if not isinstance(dig(said, "scores"), dict) or said.keys() - {"scores", "rationale"}:
+        parsed = reply_json(target, reply, may_be_fenced=False)
+        if not isinstance(dig(parsed, "scores"), dict) or parsed.keys() - {"scores", "rationale"}:
             raise UnusableReplyError('the reply must hold "scores" and "rationale", and no more')
-        rationale = (as_text(said.get("rationale")) or "").strip()
+        rationale = (as_text(parsed.get("rationale")) or "").strip()
         if self._needs_rationale and not rationale:
             raise UnusableReplyError("the reply gives no rationale")
-        return list(said["scores"].items()), rationale or None
+        return list(parsed["scores"].items()), rationale or None
 
 
 class SequenceClassifier(Scorer):

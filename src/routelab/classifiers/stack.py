@@ -97,11 +97,8 @@ class ClassifierStack:
             while True:
                 if (judgement := judged.get(classifier.name)) is None:
                     judgement = judged[classifier.name] = await asker.ask(classifier, request)
-                    for verdict in _note(signals, classifier, judgement):
-                        if (
-                            not classifier.denials
-                            or (verdict.axis, verdict.value) not in classifier.denials
-                        ):
+                    for verdict in _record(signals, classifier, judgement):
+                        if (verdict.axis, verdict.value) not in classifier.denials:
                             signals.add(verdict)
                 if not judgement.falls_back or classifier.fallback is None:
                     break
@@ -113,17 +110,16 @@ class ClassifierStack:
     async def consult(
         self, names: Sequence[str], request: Request, asker: Asker, signals: Signals
     ) -> None:
-        """Ask, all at once, those of `names` that have not spoken. They fill no axis."""
+        """Ask, all at once, those of `names` that were not asked yet. They fill no axis."""
         waiting = [self.classifiers[name] for name in names if name not in signals.standing]
-        for classifier, judgement in zip(
-            waiting, await asker.ask_all(waiting, request), strict=True
-        ):
-            _note(signals, classifier, judgement)
+        judgements = await asker.ask_all(waiting, request)
+        for classifier, judgement in zip(waiting, judgements, strict=True):
+            _record(signals, classifier, judgement)
 
     def merged_verdicts(self, signals: Signals) -> list[Verdict]:
         """The answer of the whole config on each axis, at the time and cost of all it asked."""
         asked = {verdict.classifier: verdict for verdict in signals.verdicts}.values()
-        costs = [verdict.cost_usd for verdict in asked]
+        costs = signals.costs
         merged = []
         for axis in dict.fromkeys(
             axis for classifier in self.merged for axis in classifier.all_axes
@@ -142,7 +138,7 @@ class ClassifierStack:
         return merged
 
 
-def _note(signals: Signals, classifier: Classifier, judgement: Judgement) -> list[Verdict]:
+def _record(signals: Signals, classifier: Classifier, judgement: Judgement) -> list[Verdict]:
     signals.verdicts += judgement.verdicts
     standing = judgement.verdicts
     if classifier.thresholds:

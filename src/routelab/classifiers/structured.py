@@ -1,7 +1,7 @@
 """Chat calls that ask for JSON, and the strict reading of what comes back."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from routelab.providers.chat import reply_text
@@ -37,8 +37,9 @@ def json_call(
     if target.provider.type == "anthropic":
         body: dict[str, Any] = {"system": system, "messages": turns, "max_tokens": max_tokens}
         if schema:
-            wanted = {"type": "json_schema", "schema": _without_bounds(schema.schema)}
-            body["output_config"] = {"format": wanted}
+            # Anthropic refuses a schema that has bounds. They are still checked on the reply.
+            unbounded = without_keywords(schema.schema, _BOUNDS, int | float)
+            body["output_config"] = {"format": {"type": "json_schema", "schema": unbounded}}
         return build_call(target, "/v1/messages", body, extra)
     body = {
         "messages": [{"role": "system", "content": system}, *turns],
@@ -51,16 +52,16 @@ def json_call(
     return build_call(target, "/chat/completions", body, extra)
 
 
-def _without_bounds(schema: Any) -> Any:
-    """Anthropic refuses a schema that has them. They are still checked on the reply."""
+def without_keywords(schema: Any, names: Container[str], of_type: Any) -> Any:
+    """Copy a schema without these keywords. `of_type` tells them from properties of that name."""
     if isinstance(schema, list):
-        return [_without_bounds(element) for element in schema]
+        return [without_keywords(element, names, of_type) for element in schema]
     if not isinstance(schema, dict):
         return schema
     return {
-        key: _without_bounds(value)
+        key: without_keywords(value, names, of_type)
         for key, value in schema.items()
-        if key not in _BOUNDS or not isinstance(value, int | float)
+        if key not in names or not isinstance(value, of_type)
     }
 
 

@@ -15,6 +15,7 @@ from routelab.config.classifiers import Entry, LlmEntry, LocalEntry
 from routelab.config.loader import Config
 from routelab.config.routers import RewriteGuardrail, UnpinGuardrail
 from routelab.core.errors import ConfigError
+from routelab.core.interface import command
 
 
 def _llm(entry: LlmEntry, config: Config) -> Classifier:
@@ -83,7 +84,7 @@ def build_classifier(entry: Entry, config: Config) -> Classifier:
         elif threshold.version not in (None, classifier.version):
             problem = (
                 f"was measured on version {threshold.version} of {entry.name}, which has since "
-                f"changed to {classifier.version}. Remove it, and run `routelab tune threshold` again"
+                f"changed to {classifier.version}. Remove it, and run {command('tune threshold')} again"
             )
         if problem:
             place = (*config.place_of(entry.name), "config", "threshold", axis)

@@ -310,8 +310,9 @@ class Entry(Section):
     @property
     def offers(self) -> Offers:
         offers, options = self.own_offers, self.config
-        for axis, labels in list(offers.items())[: bool(options.value)]:
-            offers[axis] = labels if labels is None else (*labels, options.value or "")
+        first = next(iter(offers), "")
+        if options.value and (labels := offers.get(first)) is not None:
+            offers[first] = (*labels, options.value)
         return offers | ({REQUEST_KIND: (options.request_kind,)} if options.request_kind else {})
 
 

@@ -26,7 +26,12 @@ class Signals:
     verdicts: list[Verdict] = field(default_factory=list)
     """Every verdict given, winner or not, in the order of asking."""
     standing: dict[str, list[Verdict]] = field(default_factory=dict)
-    """The same by classifier, once its threshold has had its say."""
+    """The same verdicts by classifier, with its threshold applied."""
+
+    @property
+    def costs(self) -> list[float | None]:
+        """What each classifier cost. Each verdict of a call carries the whole call's cost."""
+        return list({verdict.classifier: verdict.cost_usd for verdict in self.verdicts}.values())
 
     def said_by(self, classifier: str, axis: str | None = None) -> Verdict | None:
         """A classifier's verdict on an axis, or on its first."""
@@ -68,14 +73,12 @@ class Signals:
     @property
     def confidence(self) -> float | None:
         """The highest confidence of any answer on any axis, winner or not."""
-        return max(
-            (
-                verdict.confidence
-                for verdict in self.verdicts
-                if verdict.confidence is not None and verdict.outcome is not Outcome.DECLINED
-            ),
-            default=None,
+        given = (
+            verdict.confidence
+            for verdict in self.verdicts
+            if verdict.outcome is not Outcome.DECLINED
         )
+        return max((confidence for confidence in given if confidence is not None), default=None)
 
 
 def _replaces(challenger: Verdict, holder: Verdict | None) -> bool:

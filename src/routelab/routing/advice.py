@@ -1,22 +1,23 @@
 """What `check` points out in a config that loads: dead rules, unused labels, idle budgets."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from routelab.config.conditions import REQUEST_KEYS, Equals, Has, Score, leaves
 from routelab.config.document import Problem
 from routelab.config.problems import sentences
 from routelab.config.routers import Refusal, SimpleRouter
 from routelab.config.rule_checks import filling, offered
+from routelab.core.interface import command
 from routelab.core.verdict import UNMATCHED, label_key
 from routelab.core.wording import listing
 from routelab.providers.client import unusable_credentials
 from routelab.providers.targets import reachable_targets, target_at
-from routelab.routing.automatic import DIFFICULTY, policy_path
+from routelab.routing.automatic import DIFFICULTY, automatic_settings, policy_path
 from routelab.routing.destinations import accepts
 from routelab.routing.evaluator import CompiledRule
 from routelab.routing.judges import JudgeRouter
-from routelab.routing.policy_file import PolicyFile
+from routelab.routing.policy_file import PolicyFile, named_models
 from routelab.routing.router import Router
 from routelab.routing.rules import Policy
 
@@ -101,7 +102,7 @@ def _unreachable(router: Router) -> Iterator[Problem]:
             yield ("routing", "automatic"), "moves nothing: there is no simple router to act on"
 
 
-def _always_routes(router: Router, link: JudgeRouter | SimpleRouter) -> bool:
+def _always_routes(router: Router, link: JudgeRouter[Any] | SimpleRouter) -> bool:
     if isinstance(link, JudgeRouter):
         return not link.subagents_only
     named = {link.config.default_provider, link.config.fallback_provider}
@@ -111,7 +112,7 @@ def _always_routes(router: Router, link: JudgeRouter | SimpleRouter) -> bool:
 def _dead_rules(
     router: Router, policy: Policy, takers: list[_Taker], values: dict[str, set[str]]
 ) -> Iterator[Problem]:
-    """Adds to `takers` as it goes."""
+    """Find the rules that can never fire. Those that always take a request are added to `takers`."""
     stated = {*REQUEST_KEYS, router.config.settings.routing.task_axis}
     for rule in policy.rules:
         needs, serves = _plain_needs(rule), _can_serve(router, rule)
@@ -140,13 +141,8 @@ def _dead_rules(
 
 def _unused_labels(router: Router) -> Iterator[Problem]:
     settings = router.config.settings
-    found = [
-        leaf
-        for link in router.links
-        if isinstance(link, Policy)
-        for rule in link.rules
-        for leaf in leaves(rule.when.condition)
-    ]
+    rules = [rule for policy in router.policies for rule in policy.rules]
+    found = [leaf for rule in rules for leaf in leaves(rule.when.condition)]
     used = {(leaf.key, label_key(leaf.value)) for leaf in found if isinstance(leaf, Equals)}
     used |= {
         (leaf.axis, label_key(member))
@@ -156,10 +152,8 @@ def _unused_labels(router: Router) -> Iterator[Problem]:
     }
     scored = {leaf.classifier for leaf in found if isinstance(leaf, Score)}
     scored |= {getattr(entry.config, "judge", None) for entry in settings.routers}
-    automatic = settings.routing.automatic
-    read_whole = (
-        {settings.routing.task_axis, DIFFICULTY} if automatic and automatic.mode != "off" else set()
-    )
+    is_automatic = automatic_settings(router.config).mode != "off"
+    read_whole = {settings.routing.task_axis, DIFFICULTY} if is_automatic else set()
     for index, entry in enumerate(settings.classifiers):
         if entry.name in scored or entry.shadow is not None or not settings.routers:
             continue
@@ -174,10 +168,8 @@ def _unused_labels(router: Router) -> Iterator[Problem]:
                 and label not in settings.session_affinity.no_pin
             ]
             if idle and axis not in read_whole:
-                yield (
-                    ("classifiers", index),
-                    f"has labels on {axis} that no rule uses: {listing(idle, 10)}",
-                )
+                problem = f"has labels on {axis} that no rule uses: {listing(idle, 10)}"
+                yield ("classifiers", index), problem
 
 
 def _about_settings(router: Router) -> Iterator[Problem]:
@@ -196,6 +188,7 @@ def _about_settings(router: Router) -> Iterator[Problem]:
         for target in served
         if target.catalog_row is None or target.catalog_row.input_cost_per_mtok is None
     ]
+    has_light_model = any(provider.light_model for provider in settings.providers.values())
     for index, budget in enumerate(settings.budgets):
         if budget.metric == "spend" and unpriced:
             yield (
@@ -203,22 +196,17 @@ def _about_settings(router: Router) -> Iterator[Problem]:
                 f"counts {listing(unpriced)} at the catalog's dearest prices unless the provider "
                 "reports a cost: they have no price",
             )
-        if budget.action == "downgrade" and not any(
-            provider.light_model for provider in settings.providers.values()
-        ):
+        if budget.action == "downgrade" and not has_light_model:
             yield ("budgets", index), "cannot downgrade: no provider has a light_model"
     for index, entry in enumerate(settings.classifiers):
-        for axis in sorted(
-            set(REQUEST_KEYS).intersection(router.stack.classifiers[entry.name].axes)
-        ):
+        axes = router.stack.classifiers[entry.name].axes
+        for axis in sorted(set(REQUEST_KEYS).intersection(axes)):
             problem = (
                 f"fills the axis {axis}, so rules read that, not the {axis} that a request states"
             )
             yield ("classifiers", index), problem
     mode = settings.routing.automatic.mode if settings.routing.automatic else "off"
-    if mode == "guardrail" and not any(
-        provider.light_model for provider in settings.providers.values()
-    ):
+    if mode == "guardrail" and not has_light_model:
         yield ("routing", "automatic"), "moves nothing: no provider has a light_model"
     if mode == "ai":
         yield from ((("routing", "automatic"), problem) for problem in _about_policies(router))
@@ -227,12 +215,8 @@ def _about_settings(router: Router) -> Iterator[Problem]:
 def _about_policies(router: Router) -> Iterator[str]:
     file = PolicyFile.read(policy_path(router.config))
     if not (standing := file.standing()):
-        yield "routes nothing until a policy is approved. See `routelab policy`"
+        yield f"routes nothing until a policy is approved. {command('policy propose')} drafts one"
     for number in (approval["version"] for approval in standing.values()):
-        named = {
-            model
-            for each in file.version(number)["assignments"].values()
-            for model in each.values()
-        }
+        named = named_models(file.version(number))
         if gone := sorted(model for model in named if not router.destinations.named(model)):
             yield f"follows policy {number}, but cannot route to {listing(gone)}"

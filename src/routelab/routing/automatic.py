@@ -20,7 +20,7 @@ _TIERS = {
     **dict.fromkeys(("light", "easy", "low", "simple", "trivial", "1", "2", "3"), "easy"),
     **dict.fromkeys(("premium", "hard", "high", "complex", "difficult", "8", "9", "10"), "hard"),
 }
-_SECONDS_BETWEEN_LOOKS = 1.0
+_SECONDS_BETWEEN_CHECKS = 1.0
 
 
 def automatic_settings(config: Config) -> Automatic:
@@ -32,7 +32,7 @@ def policy_path(config: Config) -> Path:
 
 
 def tier_of(difficulty: str) -> str | None:
-    """`easy`, `hard`, or None for a normal request."""
+    """Return `easy`, `hard`, or None for a normal request."""
     return _TIERS.get(label_key(difficulty))
 
 
@@ -41,13 +41,13 @@ class AutomaticStage:
         self._settings, self._destinations = settings, destinations
         self._path = policy_path(config).absolute()
         self._policies: dict[str | None, tuple[int, Assignments]] = {}
-        self._looked_at = time.monotonic()
+        self._checked_at = time.monotonic()
         self._stamp: object = None
         if settings.mode == "ai":
             self._read_if_changed()
 
     def route(self, decision: Decision, default: Sequence[Target]) -> Sequence[Target]:
-        """Its choice, or none to leave the request to the default."""
+        """Return this stage's route, or nothing to leave the request to the default."""
         if not decision.classified.is_set(decision.task_axis):
             return ()
         task = label_key(decision.classified.winners[decision.task_axis].value or "")
@@ -63,17 +63,12 @@ class AutomaticStage:
             stamp = status.st_ino, status.st_mtime_ns, status.st_size
         if stamp != self._stamp:
             self._stamp, file = stamp, PolicyFile.read(self._path)
-            versions = {
-                scope: file.version(approval["version"])
-                for scope, approval in file.standing().items()
-            }
-            self._policies = {
-                scope: (
-                    policy["version"],
-                    {label_key(task): to for task, to in policy["assignments"].items()},
-                )
-                for scope, policy in versions.items()
-            }
+            policies = {}
+            for scope, approval in file.standing().items():
+                assignments = file.version(approval["version"])["assignments"]
+                by_task = {label_key(task): models for task, models in assignments.items()}
+                policies[scope] = approval["version"], by_task
+            self._policies = policies
 
     def _guard_cost(self, decision: Decision, task: str, default: Target) -> Sequence[Target]:
         if (light := self._destinations.lighter(default, decision.request)) is None:
@@ -91,11 +86,9 @@ class AutomaticStage:
 
     def _follow_policy(self, decision: Decision, task: str) -> Sequence[Target]:
         # An approval or a revert must reach a running gateway, whose config has not changed.
-        if (now := time.monotonic()) - self._looked_at >= _SECONDS_BETWEEN_LOOKS:
-            self._looked_at = now
-            with suppress(
-                ConfigError
-            ):  # A file that is broken by hand leaves the last good policy.
+        if (now := time.monotonic()) - self._checked_at >= _SECONDS_BETWEEN_CHECKS:
+            self._checked_at = now
+            with suppress(ConfigError):  # A broken file leaves the last good policy in force.
                 self._read_if_changed()
         application = stated(decision.request, "application")
         scope = application if application in self._policies else None

@@ -27,7 +27,7 @@ class Budgets:
         self._budgets = [budget for budget in config.settings.budgets if budget.enabled]
         self._global = [budget for budget in self._budgets if not budget.dimension]
         self._ledger, self._destinations = ledger, destinations
-        self._dearest_prices = _dearest_prices(config.catalog.values() if self._budgets else ())
+        self._highest_prices = _highest_prices(config.catalog.values() if self._budgets else ())
 
     def __bool__(self) -> bool:
         return bool(self._budgets)
@@ -69,7 +69,7 @@ class Budgets:
                 decision.warnings.append(f"Note that {_describe(budget)} is {share}.")
 
     async def reserve(self, decision: Decision, target: Target, usage: Usage) -> Reservation:
-        """Room for one attempt at answering, or RefusedError.
+        """Reserve the cost of one attempt at answering, or raise RefusedError.
 
         While the calls in flight may use up a budget that blocks, this waits for their bills.
         Most cost far less than their estimate, so refusing at once would be wrong.
@@ -94,20 +94,20 @@ class Budgets:
     async def reserve_for_classifier(
         self, classifier: Remote, target: Target, call: Call
     ) -> Reservation:
-        """It never waits: `block_early` has let the request in. Only global budgets see it."""
+        """Reserve against the global budgets, with no wait: `block_early` let the request in."""
         estimate = self.estimate(target, classifier.most_usage(call))
         accounts = _accounts(self._global, "spend", time.time())
         return Reservation(self._ledger, f"{classifier.name} at {target.name}", estimate, accounts)
 
     def estimate(self, target: Target, usage: Usage) -> float | None:
-        """A model with no price is not free: it counts at the dearest prices in the catalog."""
+        """A model with no price is not free: it counts at the highest prices in the catalog."""
         cost = cost_of(usage, target.catalog_row)
-        return cost_of(usage, self._dearest_prices) if cost is None else cost
+        return cost_of(usage, self._highest_prices) if cost is None else cost
 
     def charge(
         self, decision: Decision, target: Target | None, cost: float | None, requests: int = 0
     ) -> None:
-        """With no target, it is what classifiers cost, which only global budgets see."""
+        """Charge a cost. With no target it is the classifiers', which only global budgets count."""
         covering = self._covering(decision, target) if target else self._global
         for metric, amount in (("spend", cost), ("requests", requests)):
             if amount:
@@ -115,14 +115,13 @@ class Budgets:
                     self._ledger.add(account, amount)
 
     def _covering(self, decision: Decision, target: Target | None) -> list[Budget]:
+        routed = {
+            "provider": target.provider_name if target else None,
+            "model": target.model if target else None,
+        }
+
         def value_of(dimension: str) -> str | None:
-            if dimension in ("provider", "model"):
-                return (
-                    None
-                    if target is None
-                    else (target.provider_name if dimension == "provider" else target.model)
-                )
-            return stated(decision.request, dimension)
+            return routed[dimension] if dimension in routed else stated(decision.request, dimension)
 
         return [
             budget
@@ -134,7 +133,7 @@ class Budgets:
         used = self._ledger.spent(_account(budget, decision.now))
         if budget.metric == "spend" and not budget.dimension:
             used = max(used - decision.already_charged, 0.0)
-        # Ten charges of 0.1 sum to a hair under 1, and must use up a budget of 1.
+        # Ten charges of 0.1 sum to just under 1, and must use up a budget of 1.
         return round(used, 10)
 
     def _is_committed(self, budget: Budget, decision: Decision) -> bool:
@@ -152,22 +151,19 @@ class Budgets:
     def _block(self, decision: Decision, breached: Sequence[Budget]) -> None:
         for budget in breached:
             if budget.action == "block":
-                raise RefusedError(
-                    429, f"{_describe(budget)} is used up", "budget", "budget_exceeded"
-                )
+                message = f"{_describe(budget)} is used up"
+                raise RefusedError(429, message, "budget", "budget_exceeded")
 
 
-def _dearest_prices(catalog: Iterable[CatalogRow]) -> CatalogRow:
+def _highest_prices(catalog: Iterable[CatalogRow]) -> CatalogRow:
     rows = list(catalog)
+    inputs = filter(None, (row.input_cost_per_mtok for row in rows))
+    outputs = filter(None, (row.output_cost_per_mtok for row in rows))
     return CatalogRow(
         provider="any",
         model="any",
-        input_cost_per_mtok=max(
-            filter(None, (row.input_cost_per_mtok for row in rows)), default=_ASSUMED_INPUT_PRICE
-        ),
-        output_cost_per_mtok=max(
-            filter(None, (row.output_cost_per_mtok for row in rows)), default=_ASSUMED_OUTPUT_PRICE
-        ),
+        input_cost_per_mtok=max(inputs, default=_ASSUMED_INPUT_PRICE),
+        output_cost_per_mtok=max(outputs, default=_ASSUMED_OUTPUT_PRICE),
     )
 
 

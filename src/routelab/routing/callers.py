@@ -15,13 +15,12 @@ ROUTING_FIELDS = frozenset(
 )
 """Fields of a body that are meant for the router, and that a provider would refuse."""
 _ALL_FIELDS = frozenset(name for names in _BODY_FIELDS.values() for name in names)
-HEADERS = CALLER_HEADERS
-_ALL_HEADERS = frozenset(HEADERS.values())
+_ALL_HEADERS = frozenset(CALLER_HEADERS.values())
 
 
 def stated(request: Request, key: str) -> str | None:
-    """The header `x-application`, say, or else the body's field of that name."""
-    if request.headers and (value := request.headers.get(HEADERS[key], "").strip()):
+    """Read what the caller states: from a header such as `x-application`, or else the body."""
+    if request.headers and (value := request.headers.get(CALLER_HEADERS[key], "").strip()):
         return value
     for name in _BODY_FIELDS[key]:
         if isinstance(given := request.body.get(name), str) and given.strip():
@@ -33,4 +32,6 @@ def as_headers(request: Request) -> dict[str, str]:
     """All that the request states, in the form in which it is stored."""
     if _ALL_HEADERS.isdisjoint(request.headers) and _ALL_FIELDS.isdisjoint(request.body):
         return {}
-    return {header: value for key, header in HEADERS.items() if (value := stated(request, key))}
+    return {
+        header: value for key, header in CALLER_HEADERS.items() if (value := stated(request, key))
+    }

@@ -65,7 +65,7 @@ class Decision(Keyed):
     """
 
     request: Request
-    """As the guardrails left it, which is what goes upstream."""
+    """The request as the guardrails left it. This is what the provider gets."""
     now: float
     status: int = 200
     targets: Sequence[Target] = ()
@@ -87,12 +87,12 @@ class Decision(Keyed):
     escalation: Reviewer | None = None
     """Set when the reply must be judged before the client gets it."""
     basis: str | None = None
-    """The stage that chose first, if a budget then had the last word."""
+    """The stage that chose first, if a budget then overrode it."""
     already_charged: float = 0.0
     """What its classifiers have added to the global budgets. It does not count against itself."""
     default_scope: str | None = None
     policy: dict[str, Any] | None = None
-    """The approved policy's part, if it chose."""
+    """What the approved policy chose, if it did."""
 
     @property
     def provider(self) -> str | None:
@@ -123,32 +123,24 @@ class Decision(Keyed):
 
     @property
     def explanation(self) -> str:
-        outcome = (
-            f"Routed to {self.provider}/{self.model}"
-            if self.targets
-            else f"Refused with {self.status}"
-        )
+        signals, outcome = self.classified, f"Refused with {self.status}"
+        if self.targets:
+            outcome = f"Routed to {self.provider}/{self.model}"
         if self.targets and self.overrides:
             outcome += f". The first choice was {self.overrides[0]['from']}"
         sentences = [f"{outcome}: {self.reason.rstrip('.')}."]
         sentences += [f"Then {override['why']}." for override in self.overrides]
-        said = [
-            f'{axis} is "{value}" ({_source(self.classified.winners[axis])})'
-            for axis, value in self.classified.single_values.items()
+        found = [
+            f'{axis} is "{value}" ({_source(signals.winners[axis])})'
+            for axis, value in signals.single_values.items()
         ]
-        said += [
-            f"{axis} has {', '.join(sorted(members))}"
-            for axis, members in self.classified.members.items()
-            if members
-        ]
-        if said:
-            sentences.append(f"Signals: {'; '.join(said)}.")
-        if failed := dict.fromkeys(
-            verdict.classifier
-            for verdict in self.classified.verdicts
-            if verdict.outcome is Outcome.FAILED
-        ):
-            sentences.append(f"Failed: {', '.join(failed)}.")
+        sets = signals.members.items()
+        found += [f"{axis} has {', '.join(sorted(members))}" for axis, members in sets if members]
+        if found:
+            sentences.append(f"Signals: {'; '.join(found)}.")
+        failed = [given.classifier for given in signals.verdicts if given.outcome is Outcome.FAILED]
+        if failed:
+            sentences.append(f"Failed: {', '.join(dict.fromkeys(failed))}.")
         return " ".join([*sentences, *self.warnings])
 
     def override(self, kind: str, targets: Sequence[Target], why: str) -> None:

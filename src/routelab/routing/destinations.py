@@ -8,13 +8,7 @@ from routelab.config.routers import PolicyRouter, SimpleRouter
 from routelab.core.errors import suggest
 from routelab.core.record import MAX_NAME_CHARS
 from routelab.core.request import Request
-from routelab.providers.targets import (
-    Pick,
-    Target,
-    alias_targets,
-    pick_at_random,
-    target_at,
-)
+from routelab.providers.targets import Pick, Target, alias_targets, pick_at_random, target_at
 from routelab.routing.decision import RefusedError
 
 
@@ -30,7 +24,7 @@ class Destinations:
         }
         self.literal = {
             model: target_at(config, name, model)
-            for name in sorted(self.providers, reverse=True)  # So that the first by name stands.
+            for name in sorted(self.providers, reverse=True)  # So that the first by name wins.
             for model in self.providers[name].models
         }
         self._fixed: dict[str, list[Target]] = {}
@@ -56,11 +50,11 @@ class Destinations:
             for target in alias_targets(self._config, name, self.pick)
             if target.provider_name in self.providers
         ]
-        if self._leaves_nothing_to_chance(name):
+        if self._is_deterministic(name):
             self._fixed[name] = targets
         return targets
 
-    def _leaves_nothing_to_chance(self, name: str) -> bool:
+    def _is_deterministic(self, name: str) -> bool:
         aliases = self._config.settings.aliases
         members = aliases[name].destinations
         draws = aliases[name].select == "random" and len(members) > 1
@@ -88,19 +82,11 @@ class Destinations:
                 if targets := self.at(named, model, request):
                     return targets
                 hint = suggest(named[:200], self.providers, "providers")
-                raise RefusedError(
-                    400,
-                    f'provider "{named[:200]}" is not connected. {hint}',
-                    "passthrough",
-                    "provider_not_connected",
-                )
+                message = f'provider "{named[:200]}" is not connected. {hint}'
+                raise RefusedError(400, message, "passthrough", "provider_not_connected")
         if (owner := settings.provider_of(model)) and not settings.providers[owner].enabled:
-            raise RefusedError(
-                400,
-                f'model "{model}" is at "{owner}", which is not connected',
-                "literal",
-                "provider_not_connected",
-            )
+            message = f'model "{model}" is at "{owner}", which is not connected'
+            raise RefusedError(400, message, "literal", "provider_not_connected")
         hint = suggest(model[:200], [*self.literal, *settings.aliases], "choices")
         message = f'model "{model[:200]}" is not a configured provider model or alias. {hint}'
         raise RefusedError(400, message, "literal", "model_not_found")
@@ -118,28 +104,25 @@ class Destinations:
         }[routing.fallback_scope]
         chain = {target.name: target for target in targets}
         for name in [*listed, *scoped]:
-            for target in self.at(
-                name,
-                None if self.providers.get(name, first.provider).models else first.model,
-                request,
-            ):
+            model = None if self.providers.get(name, first.provider).models else first.model
+            for target in self.at(name, model, request):
                 if name in listed or can_take(target, request):
                     chain.setdefault(target.name, target)
         return list(chain.values())
 
     def lighter(self, target: Target, request: Request) -> Target | None:
-        """The provider's light model, if it is another, is no dearer and can take the request."""
+        """Return the provider's light model, if it costs no more and can take the request."""
         light = target.provider.light_model
         if light is None or light == target.model:
             return None
         found = target_at(self._config, target.provider_name, light)
         before, after = price_of(target), price_of(found)
-        is_dearer = before is not None and after is not None and after > before
-        return found if can_take(found, request) and not is_dearer else None
+        costs_more = before is not None and after is not None and after > before
+        return found if can_take(found, request) and not costs_more else None
 
 
 def _mentioned_models(config: Config) -> set[str | None]:
-    """All that the config names anywhere. A provider that declares no models may be sent these."""
+    """Collect every model that the config names. A provider that declares no models may be sent these."""
     settings = config.settings
     found = {member.model for alias in settings.aliases.values() for member in alias.destinations}
     for provider in settings.providers.values():
@@ -153,13 +136,13 @@ def _mentioned_models(config: Config) -> set[str | None]:
 
 
 def price_of(target: Target) -> float | None:
-    """Of a million tokens in and a million out, at the prices of a short prompt."""
+    """Price a million tokens in and a million out, at the rates for a short prompt."""
     price = cost_of(Usage(1, 1), target.catalog_row)
     return None if price is None else round(price * 10**6, 10)
 
 
 def accepts(target: Target, modalities: frozenset[str]) -> bool:
-    """Unknown is not permission: a model with no catalog row accepts nothing."""
+    """Tell whether the catalog lists these modalities. A model that it lacks accepts none."""
     return modalities.issubset((target.catalog_row and target.catalog_row.input_modalities) or ())
 
 

@@ -184,7 +184,8 @@ def _without_first_match(scan: Scanner, text: str) -> str:
 
 
 def _spliced(text: str, splices: Iterable[Splice]) -> str:
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for start, end, new in splices:
         pieces += text[position:start], new
         position = end

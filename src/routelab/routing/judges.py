@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.window import task_and_window
 from routelab.config.routers import (
     SLACK,
-    CapabilityRouter,
+    CapabilityOptions,
+    CustomOptions,
     CustomRouter,
-    EscalationRouter,
+    EscalationOptions,
     JudgedRouter,
 )
 from routelab.core.hashing import text_hash
@@ -33,15 +34,23 @@ def steps_for(boundary: str | None, unmatched_steps: int = 1) -> int:
     return unmatched_steps if boundary == UNMATCHED else _STEPS.get(boundary or "", 0)
 
 
-class JudgeRouter(ABC):
+Options = TypeVar("Options", CapabilityOptions, CustomOptions, EscalationOptions)
+
+
+class JudgeRouter(ABC, Generic[Options]):
     def __init__(
-        self, entry: JudgedRouter, index: int, stack: ClassifierStack, destinations: Destinations
+        self,
+        entry: JudgedRouter,
+        index: int,
+        stack: ClassifierStack,
+        destinations: Destinations,
+        pins: Pins,
     ) -> None:
         self.name, self.models = entry.name, entry.models
-        self._stack, self._destinations = stack, destinations
+        self._stack, self._destinations, self._pins = stack, destinations, pins
         options = entry.config
-        self._judge, self._fail_open = options.judge, options.fail_open
-        self._axis, self.subagents_only = options.axis, options.subagents_only
+        self._options: Options = cast(Options, options)
+        self._judge, self.subagents_only = options.judge, options.subagents_only
         label = None if isinstance(entry, CustomRouter) else entry.config.label
         check_label(stack, options.judge, options.axis, label, ("routers", index, "config"))
 
@@ -63,11 +72,10 @@ class JudgeRouter(ABC):
             # Whatever it has said so far was about the request.
             decision.classified.standing.pop(self._judge, None)
         await self._stack.consult([self._judge], request, asker, decision.classified)
-        verdict = decision.classified.said_by(self._judge, self._axis)
-        if verdict and verdict.unreached and not self._fail_open:
-            raise RefusedError(
-                502, f"the judge {self._judge} failed: {verdict.rationale}", "judge", "judge_failed"
-            )
+        verdict = decision.classified.said_by(self._judge, self._options.axis)
+        if verdict and verdict.unreached and not self._options.fail_open:
+            message = f"the judge {self._judge} failed: {verdict.rationale}"
+            raise RefusedError(502, message, "judge", "judge_failed")
         return verdict
 
     def _choose(self, decision: Decision, why: str, *names: str) -> Sequence[Target]:
@@ -79,17 +87,7 @@ class JudgeRouter(ABC):
         return list(chain.values())
 
 
-class Capability(JudgeRouter):
-    def __init__(
-        self,
-        entry: CapabilityRouter,
-        index: int,
-        stack: ClassifierStack,
-        destinations: Destinations,
-    ) -> None:
-        super().__init__(entry, index, stack, destinations)
-        self._options = entry.config
-
+class Capability(JudgeRouter[CapabilityOptions]):
     async def _route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
         options, text = self._options, None
         if options.recent_turn_window is not None:
@@ -98,15 +96,11 @@ class Capability(JudgeRouter):
         verdict = await self._verdict(decision, asker, text)
         p_solve = verdict.score_for(options.label) if verdict else None
         if p_solve is None:
-            return self._choose(
-                decision,
-                f"{self._judge} gave no usable verdict, so strong",
-                options.strong,
-                options.weak,
-            )
-        said = decision.classified.said_by(self._judge, BOUNDARY)
-        boundary = said.value if said else None
-        if said and said.outcome is Outcome.ESCAPED:
+            why = f"{self._judge} gave no usable verdict, so strong"
+            return self._choose(decision, why, options.strong, options.weak)
+        on_boundary = decision.classified.said_by(self._judge, BOUNDARY)
+        boundary = on_boundary.value if on_boundary else None
+        if on_boundary and on_boundary.outcome is Outcome.ESCAPED:
             boundary = UNMATCHED
         steps = steps_for(boundary, options.unmatched_steps)
         threshold = options.base_threshold + steps * options.threshold_step
@@ -119,13 +113,7 @@ class Capability(JudgeRouter):
         return self._choose(decision, f"{evidence}, so strong", options.strong, options.weak)
 
 
-class Custom(JudgeRouter):
-    def __init__(
-        self, entry: CustomRouter, index: int, stack: ClassifierStack, destinations: Destinations
-    ) -> None:
-        super().__init__(entry, index, stack, destinations)
-        self._options = entry.config
-
+class Custom(JudgeRouter[CustomOptions]):
     async def _route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
         targets, default = self._options.targets, self._options.default_target
         verdict = await self._verdict(decision, asker)
@@ -135,33 +123,18 @@ class Custom(JudgeRouter):
         return self._choose(decision, why, targets[label], *targets.values())
 
 
-class Escalation(JudgeRouter):
+class Escalation(JudgeRouter[EscalationOptions]):
     """Each turn goes to the weak model, and a judge reads its reply before the client does."""
-
-    def __init__(
-        self,
-        entry: EscalationRouter,
-        index: int,
-        stack: ClassifierStack,
-        destinations: Destinations,
-        pins: Pins,
-    ) -> None:
-        super().__init__(entry, index, stack, destinations)
-        self._options, self._pins = entry.config, pins
 
     async def _route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
         options = self._options
         decision.pin_slot = None  # A pin would keep the session from the judge.
         if self._streak(decision) >= options.confirmations:
-            self._keep(decision, options.confirmations)
+            self._save_streak(decision, options.confirmations)
             return self._choose(decision, "this session was escalated, so strong", options.strong)
         decision.escalation = self
-        return self._choose(
-            decision,
-            "weak answers first, and a judge reads its reply",
-            options.weak,
-            options.strong,
-        )
+        why = "weak answers first, and a judge reads its reply"
+        return self._choose(decision, why, options.weak, options.strong)
 
     async def review(self, decision: Decision, reply: dict[str, Any], asker: Asker) -> bool:
         """Judge the weak model's message. If true, `decision` now names the strong model."""
@@ -173,15 +146,12 @@ class Escalation(JudgeRouter):
         streak = self._streak(decision)
         if verdict and verdict.outcome is Outcome.ANSWERED:
             streak = streak + 1 if verdict.value == options.label else 0
-        self._keep(decision, streak)
+        self._save_streak(decision, streak)
         decision.escalation = None
         if streak < options.confirmations:
             return False
-        decision.override(
-            "escalation",
-            self._destinations.named(options.strong),
-            f"{self._judge} escalated the session",
-        )
+        strong = self._destinations.named(options.strong)
+        decision.override("escalation", strong, f"{self._judge} escalated the session")
         return True
 
     def is_weak(self, target: Target) -> bool:
@@ -199,6 +169,13 @@ class Escalation(JudgeRouter):
         pin = self._pins.get(self._key(decision) or "", decision.now)
         return pin.streak if pin else 0
 
-    def _keep(self, decision: Decision, streak: int) -> None:
+    def _save_streak(self, decision: Decision, streak: int) -> None:
         if key := self._key(decision):
             self._pins.put(key, Pin("", (), decision.now + _STREAK_SECONDS, streak=streak))
+
+
+JUDGE_ROUTERS: dict[str, type[JudgeRouter[Any]]] = {
+    "capability": Capability,
+    "custom": Custom,
+    "escalation": Escalation,
+}

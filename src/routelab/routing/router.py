@@ -10,13 +10,7 @@ from routelab.classifiers.askers import Asker, blocking_asker
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.conditions import OLD_SPELLINGS
 from routelab.config.loader import Config, load_config
-from routelab.config.routers import (
-    CapabilityRouter,
-    CustomRouter,
-    EscalationRouter,
-    PolicyRouter,
-    SimpleRouter,
-)
+from routelab.config.routers import PolicyRouter, SimpleRouter
 from routelab.config.schema import Alias
 from routelab.core import lazy
 from routelab.core.errors import DataError
@@ -34,7 +28,7 @@ from routelab.routing.decision import Decision, RefusedError
 from routelab.routing.destinations import Destinations
 from routelab.routing.evaluator import Values
 from routelab.routing.guardrails import Guardrails
-from routelab.routing.judges import Capability, Custom, Escalation, JudgeRouter
+from routelab.routing.judges import JUDGE_ROUTERS, JudgeRouter
 from routelab.routing.rules import Policy
 from routelab.routing.sessions import Pin, pin_seconds, pin_slot
 from routelab.routing.state import State
@@ -43,7 +37,7 @@ if TYPE_CHECKING:
     from routelab.routing.automatic import AutomaticStage
     from routelab.routing.cache import ReplyCache
 
-Link = Policy | JudgeRouter | SimpleRouter
+Link = Policy | JudgeRouter[Any] | SimpleRouter
 Body = str | Mapping[str, Any]
 
 
@@ -88,7 +82,7 @@ class Router:
         self._reads = {key for policy in policies for key in policy.reads} - self._own_axes
         self._reads.discard(self._task_axis)
         self._recording = copy(self.stack)
-        """For a request that names its model, and is classified for the record alone."""
+        """Classifies a request that names its model, only so that the verdicts are stored."""
         spared = {entry.name for entry in settings.classifiers if entry.only_in_ai_mode}
         self._recording.merged = [
             classifier for classifier in self.stack.merged if classifier.name not in spared
@@ -157,17 +151,17 @@ class Router:
         return await self.resolve(self.begin(request, now), asker)
 
     async def resolve(self, decision: Decision, asker: Asker) -> Decision:
-        """Fills in a decision from `begin`. If it is cancelled, that holds what was paid for."""
+        """Fill in a decision from `begin`. If this is cancelled, it still lists the calls paid for."""
         request = decision.request
         try:
             if self._has_budgets:
                 self.budgets.block_early(decision)
             decision.targets = self.destinations.with_fallbacks(
-                await self._climb(decision, asker), request
+                await self._choose_route(decision, asker), request
             )
             if self._has_budgets:
                 if asker.meter is not None:
-                    decision.already_charged = sum(filter(None, _classifier_costs(decision)))
+                    decision.already_charged = sum(filter(None, decision.classified.costs))
                 self.budgets.apply(decision)
         except RefusedError as refusal:
             decision.refuse(refusal)
@@ -175,7 +169,7 @@ class Router:
             decision.refuse(RefusedError(400, str(error), "request", "invalid_request"))
         finally:
             if self._has_budgets and asker.meter is None:
-                self.charge(decision, _classifier_costs(decision))
+                self.charge(decision, decision.classified.costs)
         return decision
 
     def charge(
@@ -214,7 +208,7 @@ class Router:
                 slot.key, Pin(decision.request.model, tuple(route), expires_at, kind)
             )
 
-    async def _climb(self, decision: Decision, asker: Asker) -> Sequence[Target]:
+    async def _choose_route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
         request, pins = decision.request, self.state.pins
         model, alias = request.model, self._settings.aliases.get(request.model)
         slot = decision.pin_slot = pin_slot(
@@ -228,7 +222,7 @@ class Router:
 
         if alias is None and model and not self._defers(model):
             targets = self._literal(decision)
-            if pin is None:  # For the record alone, so that all traffic can be studied.
+            if pin is None:  # It changes no route, but lets all traffic be studied.
                 await self._recording.merge(decision.request, asker, self._provided(decision))
             return targets
 
@@ -275,20 +269,20 @@ class Router:
         return targets
 
     def _defers(self, model: str) -> bool:
-        """`auto` is a name like any other in Arbiter, so it takes `routing.automatic` to mean more."""
+        """Tell whether the client leaves the choice to us. `auto` does only with `routing.automatic`."""
         if self._automatic is not None and model.strip().lower() == "auto":
             return model not in self.destinations.literal
         return not model.strip()
 
     def _pinned(self, pin: Pin, now: float) -> list[Target]:
-        """Nothing if its model has left the config, or its provider is rate limited."""
+        """Return the pin's route, unless its model left the config or its provider is rate limited."""
         offered = [step for step in pin.route if self.destinations.offers(*step[:2], pin.requested)]
         if offered[:1] != [pin.route[0]] or self.state.cooling_until.get(offered[0][0], 0) > now:
             return []
         return [target_at(self.config, *step) for step in offered]
 
     def _provided(self, decision: Decision) -> Signals:
-        """The decision's signals, with the task type that the caller stated."""
+        """Return the decision's signals, with the task type that the caller stated."""
         if task := stated(decision.request, "task_type"):
             axis, value = self._task_axis, label_key(task[:MAX_NAME_CHARS])
             verdict = Verdict(axis, "caller", "provided", None, Outcome.ANSWERED, value, 1.0)
@@ -342,10 +336,8 @@ class Router:
         reason = f'nothing else applied, so the default of the application "{application}"'
         if not (default := self.destinations.named(own) if own else []):
             default = self.destinations.at(options.default_provider, options.default_model, request)
-            scope, reason = (
-                "global",
-                f'nothing else applied, so the default of router "{link.name}"',
-            )
+            scope = "global"
+            reason = f'nothing else applied, so the default of router "{link.name}"'
         if not default and options.fallback_provider:
             default = self.destinations.at(options.fallback_provider, None, request)
             reason = (
@@ -361,18 +353,9 @@ class Router:
         entry, parts = self._settings.routers[index], (index, self.stack, self.destinations)
         if isinstance(entry, PolicyRouter):
             return Policy(entry, *parts)
-        if isinstance(entry, CapabilityRouter):
-            return Capability(entry, *parts)
-        if isinstance(entry, CustomRouter):
-            return Custom(entry, *parts)
-        if isinstance(entry, EscalationRouter):
-            return Escalation(entry, *parts, self.state.pins)
-        return entry
-
-
-def _classifier_costs(decision: Decision) -> Iterable[float | None]:
-    """Each verdict of a call carries the whole call's cost."""
-    return {said.classifier: said.cost_usd for said in decision.classified.verdicts}.values()
+        if isinstance(entry, SimpleRouter):
+            return entry
+        return JUDGE_ROUTERS[entry.type](entry, *parts, self.state.pins)
 
 
 def _reply_cache(config: Config) -> "ReplyCache | None":
@@ -396,11 +379,6 @@ def _force(signals: Signals, axis: str, value: str, source: str) -> None:
 
 
 def _read(request: Body, headers: Mapping[str, str] | None) -> Request:
-    body = (
-        {"messages": [{"role": "user", "content": request}]}
-        if isinstance(request, str)
-        else request
-    )
-    return Request(
-        body, {name.lower(): value for name, value in headers.items()} if headers else {}
-    )
+    if isinstance(request, str):
+        request = {"messages": [{"role": "user", "content": request}]}
+    return Request(request, {name.lower(): value for name, value in (headers or {}).items()})

@@ -42,12 +42,12 @@ class Policy:
             declared,
             key=lambda compiled: (
                 -compiled.rule.priority,
-                -by_size * len(list(leaves(compiled.when.condition))),
+                -len(list(leaves(compiled.when.condition))) if by_size else 0,
             ),
         )
         task_axis = self._settings.routing.task_axis
         self._steps = [
-            (_plain_needs(compiled.when, task_axis), (compiled, False), compiled)
+            (_required_values(compiled.when, task_axis), (compiled, False), compiled)
             for compiled in self.rules
         ]
         self.must_resolve = [
@@ -97,9 +97,8 @@ class Policy:
             if isinstance(rule.target, Refusal):
                 note((compiled, result))
                 decision.rule = compiled
-                raise RefusedError(
-                    rule.target.stop.error, rule.target.stop.message, "rule", "stopped", reason
-                )
+                stop = rule.target.stop
+                raise RefusedError(stop.error, stop.message, "rule", "stopped", reason)
             alias = self._settings.aliases.get(rule.target or "")
             if rule.provider not in self._settings.providers and not (alias and alias.type):
                 note((compiled, "its target does not exist, so this router fails"))
@@ -124,7 +123,7 @@ class Policy:
         return ()
 
 
-def _plain_needs(when: When, caseless: str) -> ItemsView[str, object]:
+def _required_values(when: When, caseless: str) -> ItemsView[str, object]:
     """The exact values without which a rule is false. Most rules fail on these, in one step."""
     parts = when.condition.parts
     return {
@@ -141,16 +140,12 @@ def _check_scores(stack: ClassifierStack, when: When) -> None:
 def check_label(
     stack: ClassifierStack, name: str, axis: str | None, label: str | None, place: Place
 ) -> None:
-    """A local model's labels are known only now that it is loaded."""
-    offers = stack.classifiers[name].offers
-    problem = None
+    """Check a rule's axis and label. A local model's are known only once it is loaded."""
+    classifier = stack.classifiers[name]
+    offers, problem = classifier.offers, None
     if axis is not None and axis not in offers:
         problem = (*place, "axis"), not_a(axis, f"an axis of {name}", offers, "axes")
-    elif (
-        axis is None
-        and len(stack.classifiers[name].axes) > 1
-        and not stack.classifiers[name].has_main_axis
-    ):
+    elif axis is None and len(classifier.axes) > 1 and not classifier.has_main_axis:
         problem = place, f'needs an "axis", since {name} has several: {", ".join(offers)}'
     elif label is not None and label not in (labels := offers[axis or next(iter(offers))] or ()):
         problem = (*place, "label"), not_a(label, f"a label of {name}", labels, "labels")

@@ -20,7 +20,7 @@ from routelab.routing.callers import as_headers
 MAX_PINS = 100_000
 """Past this, the pin that has been idle longest is dropped."""
 _SHORTEST_OPENER_BYTES = 16
-_FOR_GOOD = 365 * 86_400.0
+_ONE_YEAR = 365 * 86_400.0
 
 
 class Pin(NamedTuple):
@@ -45,7 +45,7 @@ class Pins:
     def __init__(self) -> None:
         self._held: OrderedDict[str, Pin] = OrderedDict()
         self.changes: dict[str, Pin | None] | None = None
-        """If a map is put here, it collects what a store must be told."""
+        """If set, it collects the changes that must be saved to the store."""
 
     def get(self, key: str, now: float) -> Pin | None:
         pin = self._held.get(key)
@@ -57,7 +57,7 @@ class Pins:
             self.changes[key] = pin
 
     def drop_expired(self, now: float) -> None:
-        """From the longest idle, up to the first that still holds."""
+        """Drop pins, the longest idle first, until one has not expired."""
         while self._held and next(iter(self._held.values())).expires_at <= now:
             self._held.popitem(last=False)
 
@@ -75,7 +75,7 @@ def _digest(text: str) -> str:
 
 
 def arbiter_session(request: Request, header: str) -> str | None:
-    """The header's value, else a hash of the opener if that is long enough to tell sessions apart."""
+    """Return the header's value, else a hash of the opening text if that is long enough."""
     if named := request.headers.get(header):
         return named
     opener = f"{request.system}\0{request.text}".encode("utf-8", "replace")
@@ -110,7 +110,7 @@ def pin_slot(
             return None
         may_use = own.trigger == "new_session" or not _ends_with_user_words(request)
         return PinSlot(
-            _digest(f"{request.client}\0{request.model}\0{session}"), session, may_use, _FOR_GOOD
+            _digest(f"{request.client}\0{request.model}\0{session}"), session, may_use, _ONE_YEAR
         )
     if (
         not settings.enabled

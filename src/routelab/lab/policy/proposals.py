@@ -77,7 +77,7 @@ def from_catalog(tasks: list[Task], models: Mapping[str, Target], cheap: list[st
     for task in tasks:
         usage = Usage(*(task.tokens or USUAL_TOKENS))
         costs = {name: cost_of(usage, target.catalog_row) or 0.0 for name, target in priced.items()}
-        # Dearest first, so that the cheapest of each tier stands.
+        # The most expensive comes first, so that the cheapest of each tier overwrites it.
         cheapest = {
             tiers[name]: name for name in sorted(costs, key=lambda name: (costs[name], name))[::-1]
         }
@@ -118,7 +118,7 @@ def model_tiers(priced: Mapping[str, Target]) -> dict[str, int]:
 
 
 def question(tasks: list[Task], models: Mapping[str, Target]) -> str:
-    """What an LLM is told: names, counts and prices, and no prompt of any user."""
+    """Write what an LLM is told: names, counts and prices, and no prompt of any user."""
     facts = ("tier", "input_cost_per_mtok", "output_cost_per_mtok", "max_input_tokens")
     asked = {
         "task_types": [
@@ -140,14 +140,14 @@ def question(tasks: list[Task], models: Mapping[str, Target]) -> str:
 
 def from_reply(reply: str, tasks: list[Task], models: Mapping[str, Target]) -> Proposal:
     """Only what names a listed task and a listed model is kept; the rest is noted."""
-    said = {
+    answers = {
         label_key(task): answer
         for task, answer in _object_in(reply).items()
         if isinstance(answer, dict)
     }
     proposal, unknown = Proposal(), []
     for task in tasks:
-        answer = said.get(task.name, {})
+        answer = answers.get(task.name, {})
         named = {key: str(answer[key]) for key in ("model", "easy", "hard") if answer.get(key)}
         unknown += [
             shorten(well_formed(choice), 60) for choice in named.values() if choice not in models

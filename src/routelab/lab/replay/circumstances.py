@@ -1,4 +1,4 @@
-"""What a stored request no longer tells a router, and its record does: sessions, luck and cache hits."""
+"""Restore from a request's record what its text does not tell: session, random picks, cache hits."""
 
 import json
 from collections.abc import Sequence
@@ -81,7 +81,7 @@ class ReplayedRouter(Router):
         return request.model not in self._settings.aliases and not self._defers(request.model)
 
     def _pick(self, members: Sequence[Member]) -> int:
-        """The member that chance picked at the time; else one that is the same for every config."""
+        """Pick the group member that was drawn at the time, or else the same one in every config."""
         record = self.stored.recorded
         reached = [(n, pair) for n, member in enumerate(members) for pair in self._reached(member)]
         picks = [n for n, pair in reached if pair == (record.provider, record.model)]
@@ -89,8 +89,8 @@ class ReplayedRouter(Router):
             picks = [n for n, pair in reached if _led_to(record, pair, self._capped)]
         if picks:
             return picks[0]
-        lot = text_hash(f"{self.stored.id} {reached[0][1]}")
-        return int.from_bytes(lot[:4]) % len(members)
+        digest = text_hash(f"{self.stored.id} {reached[0][1]}")
+        return int.from_bytes(digest[:4]) % len(members)
 
     def _reached(self, member: Member) -> list[tuple[str, str]]:
         if member.provider in self._settings.aliases:
@@ -101,7 +101,7 @@ class ReplayedRouter(Router):
 
 
 def cooling_providers(recorded: Recorded) -> list[str]:
-    """Those that were rate limited when the request came. The record was made when it ended."""
+    """List the providers that were rate limited when the request came. The record was made when it ended."""
     if not recorded.details or '"cooling"' not in recorded.details:
         return []
     details = json.loads(recorded.details)
@@ -123,18 +123,18 @@ class Conversations:
         self._capped = _capped(router.config)
 
     def place(self, stored: StoredRequest) -> Request:
-        """The request to decide on."""
+        """Return the request, changed so that it falls in its recorded session."""
         request = stored.request
         if stored.session is None:
             return request
         own = self._own_affinity(request)
-        # A session that was told from the opener's hash cannot be told again without the text.
+        # A session that came from a hash of the opening text cannot be found again without it.
         if (header := _SWITCHYARD_HEADER if own else self._header) not in request.headers:
-            request = _like(request, headers={header: stored.session, **request.headers})
+            request = _copy_with(request, headers={header: stored.session, **request.headers})
         if own and stored.recorded.decided_by == "pin" and not stored.has_text:
-            return _like(request, turns=[*request.turns, {"role": "assistant"}])
+            return _copy_with(request, turns=[*request.turns, {"role": "assistant"}])
         if self._guesses_thread(stored):
-            return _like(request, system=self._thread(stored))
+            return _copy_with(request, system=self._thread(stored))
         return request
 
     def slot_of(self, request: Request) -> PinSlot | None:
@@ -155,7 +155,7 @@ class Conversations:
         if not (stored.session and record.served_model and self._guesses_thread(stored)):
             return
         route = record.served_provider or "", record.served_model
-        moved = self.slot_of(_like(request, system="/".join(route)))
+        moved = self.slot_of(_copy_with(request, system="/".join(route)))
         if moved is not None and record.decided_by != "budget":
             self._seen.add(moved.key)
             self._served.setdefault(stored.session, {})[route] = None
@@ -183,7 +183,7 @@ class Conversations:
         return str(stored.id)
 
 
-def _like(request: Request, **changes: object) -> Request:
-    twin = object.__new__(Request)
-    twin.__dict__.update(vars(request), **changes)
-    return twin
+def _copy_with(request: Request, **changes: object) -> Request:
+    copied = object.__new__(Request)
+    copied.__dict__.update(vars(request), **changes)
+    return copied

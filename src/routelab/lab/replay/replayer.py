@@ -56,7 +56,7 @@ def route_name(status: int | None, provider: str | None, model: str | None) -> s
 
 
 def usage_of(stored: StoredRequest) -> Usage:
-    """What it used, or failing that a guess."""
+    """Return the tokens that a request used, or an estimate if none are recorded."""
     used = stored.recorded
     if used.input_tokens is None:
         return Usage(stored.request.estimated_tokens, ASSUMED_OUTPUT_TOKENS)
@@ -74,10 +74,10 @@ class Replayer:
         """By classifier, the requests that a paid call would decide."""
 
     def replay(self, stored: StoredRequest, answers: StoredAnswers) -> Replayed | None:
-        """None if the route depends on a verdict or a text that is not stored."""
+        """Route one request. Returns None if that depends on a verdict or a text that is not stored."""
         request = self._conversations.place(stored)
         self._catch_up(stored, request)
-        # A request that names its model is classified for the record alone.
+        # No verdict can change the route of a request that names its model.
         source = answers.lenient if self.router.names_its_model(request) else answers.strict
         decision = None
         try:
@@ -95,11 +95,8 @@ class Replayer:
         stage, targets = decision.decided_by, decision.targets
         route = targets[0].name if targets else f"refused {decision.status}"
         cost = self._serve(stored, decision, answers) if targets else 0.0
-        asked = {
-            verdict.classifier: verdict.cost_usd or 0.0 for verdict in decision.classified.verdicts
-        }
         trained_on = any(verdict.in_sample for verdict in decision.classified.verdicts)
-        total = None if cost is None else cost + sum(asked.values())
+        total = None if cost is None else cost + sum(filter(None, decision.classified.costs))
         return Replayed(route, total, stage, trained_on)
 
     def charge_as_recorded(self, stored: StoredRequest) -> None:
@@ -152,7 +149,7 @@ class Replayer:
                 heapq.heapify(self._in_flight)
 
     def _may_be_blocked(self, stored: StoredRequest, decision: Decision) -> bool:
-        """A guardrail refused it for words that were not kept."""
+        """Tell whether a guardrail refused the request for text that was not stored."""
         record = stored.recorded
         return (
             record.decided_by == "guardrail" != decision.decided_by
@@ -164,7 +161,7 @@ class Replayer:
     def _serve(
         self, stored: StoredRequest, decision: Decision, answers: StoredAnswers
     ) -> float | None:
-        """Pins and budgets hear of a request when it ended, and of the fallback if one served it."""
+        """Price the request, and queue its pin and its charge for the time at which it ended."""
         record, target = stored.recorded, decision.targets[0]
         is_hit = decision.cached is not None
         cost = charged = 0.0 if is_hit else cost_of(usage_of(stored), target.catalog_row)

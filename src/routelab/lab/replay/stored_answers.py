@@ -149,7 +149,7 @@ class StoredAnswers:
                 traits_of(classifier.type).uses_keywords
                 and _BY_NAME + MERGED in self.stored_request.verdicts
             ):
-                return self._left_in_the_merge(classifier)
+                return self._inferred_from_merge(classifier)
             raise UndecidedError(classifier, request)
         if (judgement := classifier.judge(request)) is not None:
             return judgement
@@ -178,7 +178,7 @@ class StoredAnswers:
             self._as_own(classifier, stored[axis]) for axis in classifier.all_axes if axis in stored
         ]
 
-    def _left_in_the_merge(self, classifier: Classifier) -> Judgement:
+    def _inferred_from_merge(self, classifier: Classifier) -> Judgement:
         """Arbiter records no keyword hit, but a merged answer that no model gave must be one."""
         held = dict(self.stored_request.verdicts)
         merged, verdicts = held.pop(_BY_NAME + MERGED), []
@@ -192,11 +192,9 @@ class StoredAnswers:
     def _judgement(
         self, classifier: Classifier, request: Request, verdicts: list[Verdict]
     ) -> Judgement:
-        """All that the store does not keep about a judgement follows from its verdicts."""
-        reasons, record = (
-            [verdict.reason_code for verdict in verdicts],
-            self.stored_request.recorded,
-        )
+        """Work out from stored verdicts whether they ended the merge or called for a fallback."""
+        reasons = [verdict.reason_code for verdict in verdicts]
+        record = self.stored_request.recorded
         if Reason.MATCH in reasons:
             return Judgement(verdicts, classifier.decisive)
         if Reason.NO_TEXT in reasons:
@@ -227,11 +225,9 @@ class StoredAnswers:
         return known.get(name) or known.get(label_key(name), name)
 
     def _as_own(self, classifier: Classifier, stored: Verdict) -> Verdict:
-        stored.classifier, stored.type, stored.version = (
-            classifier.name,
-            classifier.type,
-            classifier.version,
-        )
+        """Make a stored verdict the configured classifier's, with its spelling of the labels."""
+        stored.classifier, stored.type = classifier.name, classifier.type
+        stored.version = classifier.version
         if stored.value is not None:
             stored.value = self._spelled(classifier, stored.axis, stored.value)
         if stored.probabilities:
@@ -245,10 +241,8 @@ class StoredAnswers:
     def _certain(self, classifier: Classifier, axis: str, answer: str | None) -> Verdict:
         if answer is None:
             return classifier.verdict(axis, Outcome.DECLINED)
-        value, offered = (
-            self._spelled(classifier, axis, answer),
-            classifier.offers.get(axis) or (),
-        )
+        value = self._spelled(classifier, axis, answer)
+        offered = classifier.offers.get(axis) or ()
         escapes = value == classifier.rubrics.get(axis, {}).get("escape") or (
             value not in offered and label_key(value) in NOTHING_FITS
         )
