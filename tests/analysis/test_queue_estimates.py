@@ -63,7 +63,7 @@ def test_stopping_skipping_and_undoing_leave_the_chances_of_a_shorter_round(traf
     queue.undo()
     queue.undo()
     stepwise = chances(traffic)
-    assert any("1 drawn item was skipped" in note for note in traffic.evidence().notes)
+    assert any("1 request was skipped" in note for note in traffic.evidence().notes)
 
     traffic.clear()
     traffic.rng = np.random.default_rng(0)
