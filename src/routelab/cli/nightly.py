@@ -1,6 +1,5 @@
 """nightly, watch and promote."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ from typer import Argument, Option
 
 from routelab.cli import options
 from routelab.cli.common import app, call_workbench, only
-from routelab.core.locations import DEFAULT_STORE, STORE_VARIABLE, user_path
+from routelab.core.locations import user_path
 
 Day = Annotated[
     str | None, Option("--date", help="The day whose traffic to look at. Default: yesterday.")
@@ -30,13 +29,9 @@ def nightly(
 
     Exits 0 if all is well, 2 if the job failed, 3 if something got worse, 4 with no data.
     """
-    from routelab.lab.nightly.job import load_job
+    from routelab.lab.nightly.job import store_of
 
-    job = user_path(job)
-    named = load_job(job).store
-    if store is None and (named or not os.environ.get(STORE_VARIABLE)):
-        named = named or DEFAULT_STORE
-        store = named if "://" in named else str(job.parent / user_path(named))
+    store = store_of(user_path(job)) if store is None else store
     outcome = call_workbench("nightly", only(locals(), "job", "day", "rebuild"))
     raise typer.Exit(outcome.exit_code)
 

@@ -27,7 +27,13 @@ def base_folder() -> Path:
 
 @contextmanager
 def paths_from(folder: Path) -> Iterator[None]:
-    """Start routelab's relative paths from `folder`, without changing the working folder."""
+    """Start routelab's relative paths from another folder, inside a `with` block.
+
+    Parameters
+    ----------
+    folder : Path
+        Where they start. The working folder does not change.
+    """
     token = _BASE_FOLDER.set(folder)
     try:
         yield
@@ -64,16 +70,27 @@ def store_location(given: StrPath | None) -> StrPath:
 
 
 def shipped(name: str) -> Path:
-    """`notebooks`, `data/sample` or `data/examples`: inside a wheel, or at a checkout's top."""
+    """Return the path of a file or folder that comes with routelab.
+
+    Parameters
+    ----------
+    name : str
+        "notebooks", "data/sample" or "data/examples", or a path below one of them.
+    """
     package = Path(__file__).parent.parent
     inside = package / "shipped" / name
     return inside if inside.exists() else package.parent.parent / name
 
 
 def project_root(start: Path) -> Path:
-    """The nearest project at or above `start`, if that is within a `notebooks` folder.
+    """Find the project that a notebook belongs to: the folder that holds `notebooks`.
 
-    Otherwise it is `start` itself. A project may itself lie below, or be, a folder of that name.
+    A project may itself lie below, or be, a folder of that name.
+
+    Parameters
+    ----------
+    start : Path
+        The notebook's folder. If it is not within a `notebooks` folder, it is the project.
     """
     if "notebooks" not in start.parts:
         return start

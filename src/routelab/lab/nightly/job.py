@@ -2,6 +2,7 @@
 
 import glob
 import json
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -24,7 +25,7 @@ from routelab.config.fields import Name, Probability, Section, Text
 from routelab.config.problems import raise_any, unknown_keys, validate
 from routelab.core.errors import DataError
 from routelab.core.interface import option
-from routelab.core.locations import user_path
+from routelab.core.locations import DEFAULT_STORE, STORE_VARIABLE, user_path
 from routelab.core.times import now, to_datetime, to_micros
 from routelab.store.queries import Window
 
@@ -203,3 +204,12 @@ class Night:
     def window(self, nights: int = 1) -> Window:
         """Return the window of the last `nights` nights, this one included."""
         return Window(self.start(1 - nights), self.start(1))
+
+
+def store_of(path: Path) -> str:
+    """The store that a job file names, else `$ROUTELAB_STORE`, else the default beside the file."""
+    named = load_job(path).store
+    if not named and (from_environment := os.environ.get(STORE_VARIABLE)):
+        return from_environment
+    named = named or DEFAULT_STORE
+    return named if "://" in named else str(path.parent / user_path(named))

@@ -23,7 +23,7 @@ class Summary(Result):
 
     Examples
     --------
-    >>> summary = lab.export("requests.jsonl")
+    >>> summary = lab.export("labels", "labels.csv")
     >>> summary.facts.keys() <= summary.to_dict().keys()
     True
     """
