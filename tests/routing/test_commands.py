@@ -59,7 +59,7 @@ def test_a_refusal_is_a_decision_and_headers_can_be_given():
     [
         ("", "Give a prompt"),
         ("{", "not valid JSON"),
-        ("[" * 100_000, "not valid JSON"),
+        ("[" * 100_000, "nested too deeply"),
         ("[]", "must be a JSON object"),
         ("{}", 'needs "messages"'),
         ('{"messages": [], "model": 0}', '"model" must be a string'),
