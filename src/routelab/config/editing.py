@@ -5,7 +5,8 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
-from difflib import SequenceMatcher
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import yaml
@@ -17,7 +18,6 @@ _OPEN_VARIABLE = "$\ue002"
 _LONGEST_INLINE = 70
 _ODD_BREAK = re.compile("[\x85\u2028\u2029]")
 _DASH = re.compile(r"^ *-", re.MULTILINE)
-_CREDENTIAL = re.compile(r"(?i)(key|token|secret|password|authorization)['\"]?\s*:|://")
 _BLOCK_SCALAR = ("|", ">")
 
 
@@ -41,8 +41,8 @@ class _Dumper(yaml.SafeDumper):
 
 _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_multi_representer(str, _Dumper.represent_text)
-_Dumper.add_multi_representer(int, lambda dumper, it: dumper.represent_int(int(it)))
-_Dumper.add_multi_representer(float, lambda dumper, it: dumper.represent_float(float(it)))
+_Dumper.add_multi_representer(int, lambda dumper, number: dumper.represent_int(int(number)))
+_Dumper.add_multi_representer(float, lambda dumper, number: dumper.represent_float(float(number)))
 # Configs read `1e3` and `089` as numbers, which PyYAML does not, so such text needs quotes.
 _Dumper.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"), None
@@ -50,7 +50,7 @@ _Dumper.add_implicit_resolver(
 
 
 class _Alias(yaml.ScalarNode):
-    """`*name`, where it is written."""
+    """A YAML alias, `*name`, kept at the position where it is written."""
 
 
 class _Composer(yaml.SafeLoader):
@@ -65,18 +65,9 @@ def to_yaml(value: Any) -> str:
     return _dump(value, width=100)
 
 
-def diff(before: str, after: str, name: str) -> str:
-    """A patch for `patch -p0`. It has no context lines, since a neighbour may hold a key."""
-    old, new = (io.StringIO(text).readlines() for text in (before, after))
-    lines = []
-    for removed, added in _changes(old, new):
-        lines.append(f"@@ -{_hunk_range(removed)} +{_hunk_range(added)} @@\n")
-        lines += [f"-{old[at]}" for at in removed] + [f"+{new[at]}" for at in added]
-    name += "\t" * (" " in name)  # Or `patch` would end the name at its first space.
-    return "".join(
-        it if it.endswith("\n") else f"{it}\n\\ No newline at end of file\n"
-        for it in ([f"--- {name}\n", f"+++ {name}\n", *lines] if lines else [])
-    )
+def value_at(text: str, place: Place) -> Any:
+    """Read a value in the form in which it is written, such as a list or a map of labels."""
+    return reduce(getitem, place, parse_document(text, "the config").value)
 
 
 def set_value(text: str, place: Place, value: Any) -> str:
@@ -100,11 +91,28 @@ def set_value(text: str, place: Place, value: Any) -> str:
     return _checked(edited, expected, place)
 
 
+def append(text: str, place: Place, values: Sequence[Any]) -> str:
+    """Add values to the end of a list, leaving its entries and their comments in place."""
+    expected = _read(text)
+    entries = _descend(expected, place)
+    if not entries:
+        return set_value(text, place, list(values))
+    if not isinstance(entries, list):
+        raise ConfigError(f"{_spell(place)} is not a list.")
+    entries += _read(_inline(list(values)))
+    node = _node_at(text, place)
+    at, separator = _end_of(text, node.value[-1]), ", "
+    if not node.flow_style:
+        dash = _DASH.findall(text, text.rfind("\n", 0, node.start_mark.index) + 1) or ["-"]
+        at, separator = _line_end(text, at), f"{_newline(text)}{dash[0]} "
+    added = "".join(separator + _inline(value) for value in values)
+    return _checked(text[:at] + added + text[at:], expected, place)
+
+
 def reorder(text: str, place: Place, order: Sequence[int]) -> str:
-    """Put the listed entries of a list, in this order, into the places that they now hold."""
-    entries = expected = _read(text)
-    for depth in range(len(place)):
-        entries = _inside(entries, place, depth)
+    """Rearrange the entries whose indexes are in `order`. The others keep their positions."""
+    expected = _read(text)
+    entries = _descend(expected, place)
     if not isinstance(entries, list) or len(set(order) & set(range(len(entries)))) < len(order):
         raise ConfigError(f"{_spell(place)} is not a list with the entries {list(order)}.")
     node = _node_at(text, place)
@@ -116,43 +124,6 @@ def reorder(text: str, place: Place, order: Sequence[int]) -> str:
         edited = edited[: spans[slot][0]] + text[slice(*spans[source])] + edited[spans[slot][1] :]
         entries[slot] = before[source]
     return _checked(edited, expected, place)
-
-
-def _changes(old: list[str], new: list[str]) -> list[tuple[range, range]]:
-    """Left to itself, difflib may show an untouched line as removed and added again.
-
-    So lines that may hold a key pair up first, then lines that are as many as before.
-    """
-    counts = Counter(old), Counter(new)
-    passes = [
-        (_numbered(old, pairs_up), _numbered(new, pairs_up))
-        for pairs_up in (_CREDENTIAL.search, lambda line: counts[0][line] == counts[1][line])
-    ]
-    changes = [(range(len(old)), range(len(new)))]
-    for left, right in [*passes, (old, new)]:
-        changes = [
-            (a[i:j], b[k:m])
-            for a, b in changes
-            for kind, i, j, k, m in SequenceMatcher(
-                None, left[a.start : a.stop], right[b.start : b.stop]
-            ).get_opcodes()
-            if kind != "equal"
-        ]
-    return changes
-
-
-def _numbered(lines: list[str], pairs_up: Callable[[str], object]) -> Sequence[object]:
-    """Stand-ins by which a line's nth occurrence equals only its nth in the other text."""
-    seen: Counter[str] = Counter()
-    tokens: list[object] = []
-    for line in lines:
-        seen[line] += 1
-        tokens.append((line, seen[line]) if pairs_up(line) else object())
-    return tokens
-
-
-def _hunk_range(lines: range) -> str:
-    return f"{lines.start + bool(lines)},{len(lines)}"
 
 
 def _masked(text: str) -> str:
@@ -172,6 +143,10 @@ def _inside(holder: Any, place: Place, depth: int) -> Any:
     if isinstance(holder, list) and isinstance(step, int) and 0 <= step < len(holder):
         return holder[step]
     raise ConfigError(f"The config has no place for {_spell(place)}.")
+
+
+def _descend(value: Any, place: Place) -> Any:
+    return reduce(lambda holder, depth: _inside(holder, place, depth), range(len(place)), value)
 
 
 def _node_at(text: str, place: Place) -> Any:
@@ -270,7 +245,7 @@ def _whole_lines(text: str, start: int, ends: Sequence[int]) -> list[tuple[int, 
 
 def _is_block(value: Any) -> bool:
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return any(isinstance(it, dict | list) for it in inner) or (
+    return any(isinstance(entry, dict | list) for entry in inner) or (
         bool(inner) and len(_inline(value)) > _LONGEST_INLINE
     )
 
@@ -289,7 +264,7 @@ def _spell(place: Place) -> str:
 
 
 def _checked(text: str, expected: Any, place: Place) -> str:
-    """The edit must mean what was asked for, and change nothing else through an anchor."""
+    """Check that an edit means what was asked for, and changes nothing else through an anchor."""
     try:
         if _read(text) == expected:
             return text

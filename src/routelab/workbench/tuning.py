@@ -1,4 +1,4 @@
-"""Thresholds, cascades, and replaying a config before it ships."""
+"""Thresholds and cascades."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -13,59 +13,54 @@ if TYPE_CHECKING:
 
 class TuningMethods(Base):
     def tune_threshold(
-        self,
-        classifier: str | None = None,
-        max_error: float = 0.05,
-        *,
-        config: StrPath | None = None,
-        axis: str | None = None,
-        since: Moment | None = None,
-        until: Moment | None = None,
+        self, classifier: str | None = None, max_error: float = 0.05, *, config: StrPath | None = None,
+        axis: str | None = None, since: Moment | None = None, until: Moment | None = None,
     ) -> "Threshold":
-        """The most traffic that a classifier can answer at `max_error`, with a 95% guarantee.
+        """Find how many requests a classifier can answer at a guaranteed error rate.
 
-        With several classifiers and none named, it is the one whose confidence takes most values.
+        Parameters
+        ----------
+        classifier : str, optional
+            By default, the one whose confidence takes the most values.
+        max_error : float
+            The share of its answers that may be wrong. This holds with 95% confidence.
+        config : str or Path, optional
+            With a config, the result's `snippet` is a diff of it.
+        axis, since, until : str, optional
+            The question, such as "domain", and the period, as ages such as "7d" or times.
+
+        Examples
+        --------
+        >>> lab.tune_threshold("decisions", 0.3, axis="domain").conclusion()
         """
-        from routelab.classifiers.stack import ClassifierStack
-        from routelab.lab.evidence.evidence import load_evidence
-        from routelab.lab.tuning.thresholds.threshold import VERDICT_COLUMNS, Threshold, most_graded
+        from routelab.lab.tuning.thresholds.threshold import tune_threshold
 
-        stack = None if config is None else ClassifierStack.from_config(config)
-        with self.store.read() as connection:
-            span = window(since, until)
-            evidence = load_evidence(connection, axis, span, as_list(classifier), VERDICT_COLUMNS)
-            if classifier is None and len(evidence.classifiers) > 1:
-                classifier = most_graded(evidence, stack)
-                evidence = load_evidence(connection, axis, span, [classifier], VERDICT_COLUMNS)
-            return Threshold(connection, evidence, classifier, max_error, stack)
+        return tune_threshold(self.store, classifier, max_error, config, axis, window(since, until))
 
     def tune_cascade(
-        self,
-        classifiers: Names = None,
-        *,
-        accuracy: float | None = None,
-        tolerance: float = 0.01,
-        minimise: Literal["cost", "latency", "calls"] | None = None,
-        config: StrPath | None = None,
-        axis: str | None = None,
-        since: Moment | None = None,
-        until: Moment | None = None,
+        self, classifiers: Names = None, *, accuracy: float | None = None, tolerance: float = 0.01,
+        minimise: Literal["cost", "latency", "calls"] | None = None, config: StrPath | None = None,
+        axis: str | None = None, since: Moment | None = None, until: Moment | None = None,
     ) -> "Cascade":
-        """The cheapest chain that reaches `accuracy`, or comes within `tolerance` of the best classifier."""
-        from routelab.classifiers.stack import ClassifierStack
-        from routelab.lab.evidence.evidence import load_evidence
-        from routelab.lab.tuning.cascades.cascade import Cascade
-        from routelab.lab.tuning.cascades.search import Goal
-        from routelab.lab.tuning.thresholds.threshold import VERDICT_COLUMNS
+        """Find the cheapest order in which to ask classifiers, and when each should pass on.
 
-        stack = None if config is None else ClassifierStack.from_config(config)
-        with self.store.read() as connection:
-            span, named = window(since, until), as_list(classifiers)
-            evidence = load_evidence(connection, axis, span, named, VERDICT_COLUMNS)
-            if (
-                stack is not None
-                and not named
-                and (configured := [it for it in evidence.classifiers if it in stack.classifiers])
-            ):
-                evidence = load_evidence(connection, axis, span, configured, VERDICT_COLUMNS)
-            return Cascade(connection, evidence, Goal(accuracy, tolerance, minimise), stack)
+        Parameters
+        ----------
+        classifiers : list of str, optional
+            Two to six names. By default the config's, or else all that judged the axis.
+        accuracy, tolerance : float, optional
+            The accuracy to reach, or else how far it may fall below the best classifier's.
+        minimise : {"cost", "latency", "calls"}, optional
+            By default, the first of these that is known for every classifier.
+        config, axis, since, until : optional
+            As in `tune_threshold`.
+
+        Examples
+        --------
+        >>> lab.tune_cascade(axis="domain", tolerance=0.02).conclusion()
+        """
+        from routelab.lab.tuning.cascades.cascade import tune_cascade
+        from routelab.lab.tuning.cascades.search import Goal
+
+        goal, span = Goal(accuracy, tolerance, minimise), window(since, until)
+        return tune_cascade(self.store, as_list(classifiers), goal, config, axis, span)

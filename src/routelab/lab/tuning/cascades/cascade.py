@@ -1,225 +1,209 @@
 """In what order, and at what thresholds, should classifiers be asked?"""
 
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import Connection
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.editing import Verbatim, to_yaml
+from routelab.core import lazy
 from routelab.core import wording as say
-from routelab.evaluation import cascades
-from routelab.lab.evidence.evidence import Evidence
-from routelab.lab.results.result import Result, interval_of
-from routelab.lab.tuning.cascades.search import Goal, Search
+from routelab.core.interface import command, option
+from routelab.core.locations import StrPath
+from routelab.evaluation.cascades import frontier
+from routelab.lab.evidence.evidence import load_evidence
+from routelab.lab.results.result import interval_of
+from routelab.lab.tuning.cascades.search import Goal, Search, prepare_search
 from routelab.lab.tuning.patches import as_cascade, patch
+from routelab.lab.tuning.tuned import Tuned
+from routelab.lab.tuning.verdicts import VERDICT_COLUMNS
+from routelab.store.database import Store
+from routelab.store.queries import Window
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_MEASURES = {
+_ROUNDING = 1e-9
+_AXIS_TITLES = {
     "cost": "Cost per 1,000 requests, USD",
     "latency": "Mean latency, ms",
     "calls": "Paid calls per request",
 }
 
 
-class Cascade(Result):
-    """`frame` is the frontier and `plans` all that was tried. Both are measured on every row."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Cascade(Tuned):
+    """The cheapest chain of classifiers that reaches a target accuracy.
 
-    def __init__(
-        self, connection: Connection, evidence: Evidence, goal: Goal, stack: ClassifierStack | None
-    ) -> None:
-        self._axis, self._stack = evidence.axis.name, stack
-        self.title = f"Cascades on {self._axis}"
-        self._search = search = Search(connection, evidence, goal, stack)
-        self._judged, self.minimise = search.judged, search.minimise
-        self._chosen, self._best, self.target = search.choose()
-        self._held_out = search.cross_validate()
-        self._recommended, self._best_alone = map(self._as_served, (self._chosen, self._best))
-        self.notes = [
-            *evidence.notes,
-            "A cascade's thresholds carry no bound on the error. `routelab tune threshold` certifies one.",
-        ]
-        self._snippet = self._change()
+    Attributes
+    ----------
+    plans, frame : DataFrame
+        Every chain that was tried, and those that no other beats on both accuracy and price.
+    target, minimise : float, str
+        The accuracy aimed at, and the price kept low: "cost", "latency" or "calls".
 
-    @cached_property
-    def plans(self) -> pd.DataFrame:
-        (accuracy, reached), plans = self._search.measured(), self._search.plans
-        return pd.DataFrame(
-            {
-                "order": [[self._judged[index].name for index in it.order] for it in plans],
-                "thresholds": [list(it.thresholds) for it in plans],
-                "accuracy": accuracy,
-                "escalated": [
-                    reached[row, it.order[1]] if it.thresholds else 0.0
-                    for row, it in enumerate(plans)
-                ],
-                **{
-                    name: np.where(reached > 0, reached * prices, 0).sum(axis=1)
-                    for name, prices in self._search.prices.items()
-                },
-            }
-        )
+    Examples
+    --------
+    >>> lab.tune_cascade(axis="domain").least_escalated()
+    """
+
+    plans: pd.DataFrame
+    best_alone: dict[str, Any]
+    styles: list[int]
 
     @property
     def frame(self) -> pd.DataFrame:
-        return self.plans.iloc[
-            cascades.frontier(
-                self.plans["accuracy"].to_numpy(), self.plans[self.minimise].to_numpy()
-            )
-        ]
+        accuracy, price = (self.plans[key].to_numpy() for key in ("accuracy", self.minimise))
+        return self.plans.iloc[frontier(accuracy, price)]
 
     def least_escalated(self, accuracy: float | None = None) -> pd.DataFrame:
-        """For each two classifiers in a row, the threshold that reaches `accuracy` by passing on least."""
-        plans = self.plans
-        reaches, length = (
-            plans["accuracy"] >= (accuracy or self.target) - 1e-9,
-            plans["order"].map(len),
-        )
-        first = plans["order"].map(lambda it: it[0])
-        needs_the_second = ~first.isin(first[reaches & (length == 1)])
-        pairs = plans[reaches & (length == 2) & needs_the_second]
-        pairs = pairs.sort_values("escalated", kind="stable")
+        """For each pair of classifiers, find the threshold that passes on the fewest requests.
+
+        Parameters
+        ----------
+        accuracy : float, optional
+            The accuracy that the pair must reach. By default, `target`.
+        """
+        reaching = self.plans[self.plans["accuracy"] >= (accuracy or self.target) - _ROUNDING]
+        length, first = reaching["order"].map(len), reaching["order"].map(lambda order: order[0])
+        needs_the_second = ~first.isin(first[length == 1])
+        pairs = reaching[(length == 2) & needs_the_second].sort_values("escalated", kind="stable")
         return pairs[~pairs["order"].map(tuple).duplicated()].reset_index(drop=True)
 
-    @property
-    def snippet(self) -> str:
-        return self._snippet
-
-    def _change(self) -> str:
-        steps, stack = self._search.steps(self._chosen), self._stack
-        if stack is None:
-            listed = [
-                {"name": Verbatim(name)}
-                | ({"only_if_unset": True} if n else {})
-                | ({"config": {"threshold": {Verbatim(self._axis): entry}}} if entry else {})
-                for n, (name, entry) in enumerate(steps)
-            ]
-            advice = "# Add these keys to the classifiers, in this order. --config gives a diff.\n"
-            return advice + to_yaml(listed)
-        if stale := self._search.stale(self._chosen):
-            self.notes = [*self.notes, *stale]
-            return ""
-        if self._search.needs_merge(self._chosen):
-            note = (
-                "This config has fallbacks, decisive matches or classifiers with several axes. The "
-                "recommendation's figures allow for them; the frontier shows plain chains."
-            )
-            self.notes = [*self.notes, note]
-        return patch(stack.config, as_cascade(stack, self._axis, steps))
-
-    def _as_served(self, index: int) -> dict[str, Any]:
-        row: dict[Any, Any] = self.plans.iloc[index].to_dict()
-        return row | self._search.summary(index)
-
-    def _spell(self, row: Any) -> str:
-        steps = [
-            f"{name} at {at:.3g} or more" if at else name
-            for name, at in zip(row["order"], row["thresholds"], strict=False)
-        ]
-        return ", then ".join([*steps, row["order"][-1]]) if steps else f"{row['order'][0]} alone"
-
-    def _price(self, value: float) -> str:
-        shown = {
-            "cost": f"{say.dollars(value)} per 1,000",
-            "latency": say.duration(value),
-            "calls": f"{value:.2f} calls",
-        }
-        return shown[self.minimise]
-
     def _conclude(self) -> str:
-        chosen, best, held = self._recommended, self._best_alone, self._held_out
-        aim = (
-            ""
-            if chosen["accuracy"] >= self.target - 1e-9
-            else f"No cascade reaches {say.percent(self.target)}. "
-        )
+        chosen, best = self.recommendation, self.best_alone
+        held_out, measure = chosen["held_out"], self.minimise
+        missed = chosen["accuracy"] < self.target - _ROUNDING
+        opening = f"No cascade reaches {say.percent(self.target)}. " if missed else ""
+        if chosen["order"] == best["order"]:
+            return (
+                f"{opening}Ask {_spell(chosen, say.name)}: it is right on {say.percent(best['accuracy'])} "
+                f"of labels, and no chain of classifiers is a better buy.{self._next_step}"
+            )
         return (
-            f"{aim}Ask {self._spell(chosen)}. On these {held['n']:,} labels that is "
-            f"{say.percent(chosen['accuracy'])} right at "
-            f"{self._price(chosen[self.minimise])}, against {say.percent(best['accuracy'])} at "
-            f"{self._price(best[self.minimise])} "
-            f"for {self._spell(best)}. Held out, a cascade chosen this way is "
-            f"{say.percent_range(interval_of(held, 'accuracy'))} "
-            f"right at {self._price(held[self.minimise])}: "
-            f"{say.points_range(interval_of(held, 'gain'))} points beside the best one alone."
+            f"{opening}Ask {_spell(chosen, say.name)}. On held-out labels that is "
+            f"{say.percent(held_out['accuracy'])} right for {_price(held_out, measure)}; "
+            f"{_spell(best, say.name)} is {say.percent(best['accuracy'])} right for "
+            f"{_price(best, measure)}.{self._next_step}"
         )
 
     def _data(self) -> dict[str, Any]:
-        return {
-            "axis": self._axis,
-            "n": self._held_out["n"],
-            "minimise": self.minimise,
-            "target": self.target,
-            "recommendation": self._recommended | {"held_out": self._held_out},
-            "alone": self.plans[: len(self._judged)],
-            "least_escalated": self.least_escalated(),
-            "frontier": self.frame,
-            "change": self._snippet or None,
-        }
+        tables = {"least_escalated": self.least_escalated(), "frontier": self.frame}
+        return super()._data() | tables
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        def shown(table: pd.DataFrame) -> pd.DataFrame:
+        def shown(plans: pd.DataFrame) -> pd.DataFrame:
             return pd.DataFrame(
                 {
-                    "ask": self._spell(row),
-                    "accuracy": say.percent(row["accuracy"]),
-                    "passed on": say.percent(row["escalated"]),
-                    "per 1,000": say.dollars(row["cost"]),
-                    "latency": say.duration(row["latency"]),
+                    "ask": _spell(plan),
+                    "accuracy": say.percent(plan["accuracy"]),
+                    "passed to the second": say.percent(plan["escalated"]),
+                    "cost per 1,000": say.dollars(plan["cost"]),
+                    "latency": say.duration(plan["latency"]),
                 }
-                for row in table.to_dict("records")
+                for plan in plans.to_dict("records")
             )
 
-        frontier = self.frame
+        best, held_out = self.frame, self.recommendation["held_out"]
+        spread = np.unique(np.linspace(0, len(best) - 1, 10).round().astype(int))
+        summary = {
+            "labels": held_out["n"],
+            "accuracy": say.percent_range(interval_of(held_out, "accuracy")),
+            "points above the best single classifier": say.points_range(interval_of(held_out, "gain")),
+        }
         return {
-            "The frontier, on the rows it was chosen on": shown(
-                frontier.iloc[np.unique(np.linspace(0, len(frontier) - 1, 10).round().astype(int))]
-            ),
-            f"Pairs that reach {say.percent(self.target)}, on those rows": shown(
-                self.least_escalated()
-            ),
+            "The recommendation, on held-out labels": pd.DataFrame([summary]),
+            "The best cascade at each price, on the labels that chose it": shown(best.iloc[spread]),
+            f"Pairs that reach {say.percent(self.target)} on those labels": shown(self.least_escalated()),
         }
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
 
-        frontier, x, held = self.frame, self.minimise, self._held_out
-        ax.step(
-            frontier[x],
-            frontier["accuracy"],
-            where="post",
-            color=draw.GREY,
-            label="best cascades, on the rows they were chosen on",
-        )
-        for index, judged in enumerate(self._judged):
-            row = self.plans.iloc[index]
-            ax.plot(
-                row[x],
-                row["accuracy"],
-                linestyle="",
-                label=f"{draw.plain(judged.name)} alone",
-                **draw.pen(judged.style, 8),
-            )
-        value, low, high = interval_of(held, "accuracy")
-        ax.errorbar(
-            held[x],
-            value,
-            [[value - low], [high - value]],
-            fmt="*",
-            color="black",
-            markersize=12,
-            label="the choice, held out (95% interval)",
-        )
+        best, x, held_out = self.frame, self.minimise, self.recommendation["held_out"]
+        legend = "best cascades, on the labels that chose them"
+        ax.step(best[x], best["accuracy"], where="post", color=draw.GREY, label=legend)
+        for plan, style in zip(self.alone.to_dict("records"), self.styles, strict=True):
+            legend = f"{draw.plain(plan['order'][0])} alone"
+            ax.plot(plan[x], plan["accuracy"], linestyle="", label=legend, **draw.pen(style, 8))
+        value, low, high = interval_of(held_out, "accuracy")
+        errors, legend = [[value - low], [high - value]], "recommended, held out (95% interval)"
+        ax.errorbar(held_out[x], value, errors, fmt="*k", markersize=12, label=legend)
         ax.set_xlim(left=0)
-        draw.label(
-            ax,
-            f"Accuracy against {x} on {self._axis} (n = {held['n']:,})",
-            _MEASURES[x],
-            "Accuracy",
-            percent="y",
-        )
+        title = f"Accuracy against {x} on {self.axis} (n = {held_out['n']:,})"
+        draw.label(ax, title, _AXIS_TITLES[x], "Accuracy", percent="y")
         draw.legend(ax)
+
+
+def _spell(plan: Any, mark: Callable[[str], str] = str) -> str:
+    *first, last = map(mark, plan["order"])
+    steps = [
+        f"{name} (accept at confidence {at_least:.3g} or more)" if at_least else name
+        for name, at_least in zip(first, plan["thresholds"], strict=True)
+    ]
+    return ", then ".join([*steps, last]) if steps else f"{last} alone"
+
+
+def _price(plan: dict[str, Any], measure: str) -> str:
+    return {
+        "cost": f"{say.dollars(plan[measure])} per 1,000 requests",
+        "latency": f"{say.duration(plan[measure])} a request",
+        "calls": f"{plan[measure]:.2f} paid calls a request",
+    }[measure]
+
+
+def tune_cascade(
+    store: Store, names: list[str], goal: Goal, config: StrPath | None, axis: str | None, window: Window
+) -> Cascade:
+    stack = None if config is None else ClassifierStack.from_config(config)
+    with store.read() as connection:
+        evidence = load_evidence(connection, axis, window, names, VERDICT_COLUMNS)
+        configured = [name for name in evidence.classifiers if stack and name in stack.classifiers]
+        if configured and not names:
+            evidence = load_evidence(connection, axis, window, configured, VERDICT_COLUMNS)
+        search = prepare_search(connection, evidence, goal, stack)
+        chosen, best, target = search.choose()
+        held_out, plans = search.cross_validate(), search.table()
+        recommended, best_alone = (
+            dict(plans.iloc[index]) | search.summary(index) for index in (chosen, best)
+        )
+    snippet, notes = _change(search, chosen)
+    no_bound = f"These thresholds do not guarantee an error rate. {command('tune threshold')} finds one that does."
+    return Cascade(
+        title=f"Cascades on {evidence.axis.name}",
+        facts={
+            "axis": evidence.axis.name,
+            "n": held_out["n"],
+            "minimise": search.minimise,
+            "target": target,
+            "recommendation": recommended | {"held_out": held_out},
+            "alone": plans[: len(search.judged)],
+        },
+        plans=plans,
+        best_alone=best_alone,
+        styles=[judged.style for judged in search.judged],
+        notes=[*evidence.notes, no_bound, *notes],
+        snippet=snippet,
+    )
+
+
+def _change(search: Search, chosen: int) -> tuple[str, list[str]]:
+    """Return the config change for a plan, and notes about it."""
+    steps, stack, axis = search.steps(chosen), search.stack, search.evidence.axis.name
+    if stack is None:
+        listed = [
+            {"name": Verbatim(name)}
+            | ({"only_if_unset": True} if position else {})
+            | ({"config": {"threshold": {Verbatim(axis): entry}}} if entry else {})
+            for position, (name, entry) in enumerate(steps)
+        ]
+        advice = f"# Add these keys to the classifiers, in this order. {option('config')} gives a diff.\n"
+        return advice + to_yaml(listed), []
+    if stale := search.stale(chosen):
+        return "", stale
+    note = (
+        "This config has fallbacks, decisive matches or classifiers with several axes. The "
+        "recommendation allows for them; the other tables and the figure show plain chains."
+    )
+    change = patch(stack.config, as_cascade(stack, axis, steps))
+    return change, [note] if search.needs_merge(chosen) else []

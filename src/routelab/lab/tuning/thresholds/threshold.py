@@ -1,269 +1,194 @@
 """How much traffic can a classifier answer at a stated error?"""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.editing import Verbatim, to_yaml
+from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
-from routelab.core.verdict import UNFAMILIAR
+from routelab.core.interface import command, option
+from routelab.core.locations import StrPath
 from routelab.evaluation.calibration import risk_coverage
 from routelab.evaluation.certify import certify_threshold, point_threshold
-from routelab.evaluation.design import Flags
 from routelab.evaluation.intervals import proportion
 from routelab.lab.calibration.calibration import scored_rows
-from routelab.lab.evidence.confidence import Confidences, load_confidences
-from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
-from routelab.lab.results.result import Result, interval_of, with_interval
+from routelab.lab.evidence.evidence import Evidence, load_evidence
+from routelab.lab.results.result import interval_of, with_interval
 from routelab.lab.tuning.patches import patch, threshold_entry, with_threshold
-from routelab.store import queries
-from routelab.store.bulk import fetch_among
-from routelab.store.schema import verdicts
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-VERDICT_COLUMNS = ("confidence", "model_version_id", "latency_ms", "cost_usd")
+from routelab.lab.tuning.tuned import Tuned
+from routelab.lab.tuning.verdicts import VERDICT_COLUMNS, Latest, latest_version, stale_notes, usable_confidences
+from routelab.store.database import Store
+from routelab.store.queries import Window
 
 
-def usable_confidences(
-    connection: Connection, evidence: Evidence, judged: ClassifierVerdicts
-) -> Confidences:
-    """As calibration sees it, less the verdicts that would not stand at any threshold."""
-    sure = load_confidences(connection, evidence, judged)
-    declined = (judged.answer == 0) & (judged.guess != 0)
-    if judged.type == "local":  # A threshold in the config takes the place of the model's own.
-        ids = judged.column("id")
-        query = select(verdicts.c.id).where(verdicts.c.rationale == UNFAMILIAR)
-        declined = np.isin(ids, fetch_among(connection, query, verdicts.c.id, ids[declined])["id"])
-    sure.score[declined] = np.nan
-    sure.score[judged.column("confidence") <= 0] = np.nan  # The merge takes no such answer.
-    return sure
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Threshold(Tuned):
+    """The lowest confidence threshold that is certified to keep the error within `max_error`.
 
+    Attributes
+    ----------
+    threshold, error_bound : float or None
+        The threshold and the 95% upper bound on its error. None if none is certified.
+    coverage : float
+        The share of requests that the classifier answers at that threshold.
+    frame : DataFrame
+        The measured coverage and error (`risk`) at every threshold.
 
-def changed_since(stack: ClassifierStack, name: str, version: str | None) -> str | None:
-    """Why verdicts of this version say nothing about the config's classifier, if they do not."""
-    if version in (None, stack.named(name).version):
-        return None
-    return f"{name} has changed in the config since these verdicts. `routelab run` gets new ones."
+    Examples
+    --------
+    >>> lab.tune_threshold("decisions", 0.3, axis="domain").frame.head(3)
+    """
 
-
-def latest_version(
-    connection: Connection, judged: ClassifierVerdicts
-) -> tuple[Flags, str | None, str | None]:
-    """Which verdicts come from the latest classifier and model version, and what those are."""
-    classifier, model, ids = (
-        judged.column(it) for it in ("classifier_id", "model_version_id", "id")
-    )
-    same = classifier == classifier[ids.argmax()]
-    newest = (
-        int(model[np.where(same & (model != 0), ids, -1).argmax()])
-        if (model[same] != 0).any()
-        else 0
-    )
-    version = queries.classifiers(connection)["version"][classifier[ids.argmax()]]
-    # A failed call or a `match` names no model, and belongs to whichever was current.
-    return (
-        same & np.isin(model, (newest, 0)),
-        version or None,
-        queries.model_versions(connection).get(newest),
-    )
-
-
-def most_graded(evidence: Evidence, stack: ClassifierStack | None) -> str:
-    """No label has a say in this choice, or the guarantee would not hold."""
-
-    def promise(judged: ClassifierVerdicts) -> tuple[bool, int]:
-        configured = stack is None or judged.name in stack.classifiers
-        return configured, judged.rows["confidence"].nunique()
-
-    return max(evidence.classifiers.values(), key=promise).name
-
-
-class Threshold(Result):
-    """`frame` is the measured error and coverage at every threshold; only one is certified."""
-
-    def __init__(
-        self,
-        connection: Connection,
-        evidence: Evidence,
-        name: str | None,
-        max_error: float,
-        stack: ClassifierStack | None,
-    ) -> None:
-        if not 0 < max_error < 1:
-            raise DataError(
-                f"--max-error is {max_error:g}. Give a share between 0 and 1, such as 0.05."
-            )
-        if not evidence.classifiers:
-            raise TooLittleDataError(
-                f"There are no verdicts on {evidence.axis.name} to set a threshold from."
-            )
-        judged = evidence.only(name)
-        self._name, self._axis, self._stack = (
-            judged.name.partition("@")[0],
-            evidence.axis.name,
-            stack,
-        )
-        self.title, self.max_error = f"Threshold for {judged.name} on {self._axis}", max_error
-        current, self._version, self._model_version = latest_version(connection, judged)
-        sure = usable_confidences(connection, evidence, judged)
-        sure = replace(sure, score=np.where(current, sure.score, np.nan))
-        scored = self._scored = scored_rows(evidence, judged, sure)
-        self._has_confidence = not np.isnan(sure.score).all()
-        self.notes = list(evidence.notes)
-        if not current.all():
-            self.notes.append(
-                f"{int((~current).sum()):,} verdicts of earlier classifier or model versions are left out."
-            )
-
-        weights, wrong = scored.design.weights, ~scored.right
-        labelled = judged.at[~np.isnan(sure.score) & (evidence.label[judged.at] != 0)]
-        certificate = certify_threshold(
-            scored.score, wrong, max_error, weights=weights, groups=evidence.groups(labelled)
-        )
-        self.threshold = certificate.threshold
-        traffic = evidence.design(judged.at[current], judged.weight[current])
-        answered = sure.score[current] >= (np.inf if self.threshold is None else self.threshold)
-        usual = (
-            point_threshold(scored.score, wrong, max_error, weights=weights) if len(wrong) else None
-        )
-        self._facts: dict[str, Any] = {
-            "classifier": judged.name,
-            "axis": self._axis,
-            "max_error": max_error,
-            "threshold": self.threshold,
-            **with_interval("coverage", proportion(answered, traffic)),
-            "error_bound": certificate.error_bound,
-            "n": len(wrong),
-            "n_coverage": len(answered),
-            "labels_needed": certificate.rows_needed if self._has_confidence else None,
-            "source": scored.source,
-            "version": self._version,
-            "model_version": self._model_version,
-            "uncertified_threshold": usual,
-            "uncertified_coverage": None
-            if usual is None
-            else traffic.mean(sure.score[current] >= usual),
-        }
-        self.coverage, self.error_bound = self._facts["coverage"], certificate.error_bound
-        self._snippet = self._change()
-
-    @property
-    def frame(self) -> pd.DataFrame:
-        scored = self._scored
-        if not len(scored.score):
-            return pd.DataFrame(columns=["threshold", "coverage", "risk"])
-        return pd.DataFrame(vars(risk_coverage(scored.score, scored.right, scored.design.weights)))
-
-    @property
-    def snippet(self) -> str:
-        return self._snippet
-
-    def _change(self) -> str:
-        if self.threshold is None:
-            return ""
-        entry, stack = (
-            threshold_entry(self.threshold, self._version, self._model_version),
-            self._stack,
-        )
-        if stack is None:
-            return f"# In the `config:` of {say.shorten(self._name, 80)}.\n" + to_yaml(
-                {"threshold": {Verbatim(self._axis): entry}}
-            )
-        if stale := changed_since(stack, self._name, self._version):
-            self.notes = [*self.notes, stale]
-            return ""
-        entry = threshold_entry(
-            self.threshold, stack.named(self._name).version, self._model_version
-        )
-        return patch(
-            stack.config, with_threshold(stack.config.text, stack, self._name, self._axis, entry)
-        )
+    frame: pd.DataFrame
+    has_confidence: bool
+    is_constant: bool
+    style: int
 
     def _conclude(self) -> str:
-        facts, target = self._facts, say.percent(self.max_error)
+        facts, name = self.facts, say.name(self.facts["classifier"])
         if self.threshold is not None:
             return (
-                f"At a {facts['source']} of {self.threshold:.4g} or more, {facts['classifier']} answers "
-                f"{say.percent_range(interval_of(facts, 'coverage'))} of its traffic with at most "
-                f"{say.percent(self.error_bound)} error. That holds with 95% confidence, from {facts['n']:,} labels."
+                f"{name} can answer {say.percent(self.coverage)} of requests with at most "
+                f"{say.percent(self.error_bound)} error, if it declines when its {facts['source']} "
+                f"is below {self.threshold:.4g}.{self._next_step}"
             )
-        if not self._has_confidence:
-            return f"Nothing can be certified for {facts['classifier']}: its verdicts carry no confidence."
-        opening = (
-            f"Nothing can be certified for {facts['classifier']} at {target} error from "
-            f"{say.count(facts['n'], 'labelled verdict')}"
+        if not self.has_confidence:
+            return f"{name} cannot have a threshold: its verdicts carry no confidence. Try another classifier."
+        opening = f"No threshold can promise {say.percent(self.max_error)} error for {name}"
+        if self.is_constant:
+            opening += ", whose confidence never varies"
+        if needed := facts["labels_needed"]:
+            return (
+                f"{opening}: with {say.count(facts['n'], 'label')}, it would take about {needed:,} "
+                f"more labels. Add them with {command('label', needed, axis=facts['axis'])}."
+            )
+        return (
+            f"{opening}. Even its most confident answers are wrong too often, so more labels would "
+            f"not help. Allow more error with {option('max_error')}, or try another classifier."
         )
-        if self._scored.is_constant:
-            opening += ", and its confidence never varies"
-        if facts["labels_needed"]:
-            return f"{opening}; about {facts['labels_needed']:,} more labels."
-        return f"{opening}. Even its surest answers are wrong too often, so more labels would not help."
-
-    def _data(self) -> dict[str, Any]:
-        return self._facts | {"change": self._snippet or None}
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        facts = self._facts
-        rows = [
-            (
-                "certified",
-                self.threshold,
-                facts["coverage"],
-                "misses its target at most 1 time in 20",
-            ),
-            (
-                "read off the curve",
-                facts["uncertified_threshold"],
-                facts["uncertified_coverage"],
-                "none; it often misses",
-            ),
-        ]
-        shown = [
-            (way, f"{at:.4g}", say.percent(share), promise)
-            for way, at, share, promise in rows
-            if at is not None
-        ]
-        return {
-            f"Thresholds for {say.percent(self.max_error)} error": pd.DataFrame(
-                shown, columns=["chosen by", "threshold", "answers", "guarantee"]
-            )
-        }
+        facts, rows = self.facts, []
+        if self.threshold is not None:
+            share = say.percent_range(interval_of(facts, "coverage"))
+            rows.append((f"{self.threshold:.4g}", share, "yes, with 95% confidence"))
+        if (uncertified := facts["uncertified_threshold"]) is not None:
+            share = say.percent(facts["uncertified_coverage"])
+            rows.append((f"{uncertified:.4g}", share, "no, it only fits these labels"))
+        caption = f"Thresholds for {say.percent(self.max_error)} error, from {say.count(facts['n'], 'label')}"
+        return {caption: pd.DataFrame(rows, columns=["threshold", "requests answered", "guaranteed"])}
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
 
         if (curve := self.frame).empty:
             draw.nothing(ax, "This figure needs labelled verdicts that have a confidence.")
             return
-        style = self._scored.judged.style
-        ax.plot(
-            curve["coverage"],
-            curve["risk"],
-            color=draw.colour(style),
-            marker=".",
-            markevery=max(len(curve) // 60, 1),
-            label=f"measured (n = {self._facts['n']:,})",
-        )
+        pen = draw.pen(self.style, 3) | {"markevery": max(len(curve) // 60, 1)}
+        ax.plot(curve["coverage"], curve["risk"], label=draw.counted("measured", self.facts["n"]), **pen)
         ax.axhline(self.max_error, color=draw.GREY, linestyle="--", label="most error allowed")
         if self.threshold is not None:
             point = curve[curve["threshold"] >= self.threshold].iloc[-1]
-            ax.plot(
-                point["coverage"],
-                point["risk"],
-                "*",
-                color="black",
-                markersize=14,
-                label=f"certified: {self.threshold:.3g}",
-            )
+            legend = f"certified threshold: {self.threshold:.3g}"
+            ax.plot(point["coverage"], point["risk"], "*k", markersize=14, label=legend)
         ax.set(xlim=(0, 1.01), ylim=(0, None))
-        draw.label(
-            ax, self.title, "Share of its answers kept", "Wrong among those kept", percent="xy"
-        )
+        draw.label(ax, self.title, "Share of its answers kept", "Error among those kept", "xy")
         draw.legend(ax)
+
+
+def tune_threshold(
+    store: Store, name: str | None, max_error: float, config: StrPath | None, axis: str | None, window: Window
+) -> Threshold:
+    if not 0 < max_error < 1:
+        raise DataError(
+            f"{option('max_error')} is {max_error:g}. Give a share between 0 and 1, such as 0.05."
+        )
+    stack = None if config is None else ClassifierStack.from_config(config)
+    with store.read() as connection:
+        evidence = load_evidence(connection, axis, window, [name] if name else [], VERDICT_COLUMNS)
+        if not evidence.classifiers:
+            raise TooLittleDataError(
+                f"There are no verdicts on {say.name(evidence.axis.name)} to set a threshold from. "
+                f"Get some with {command('run')}."
+            )
+        if name is None and len(evidence.classifiers) > 1:
+            name = _finest_confidence(evidence, stack)
+            evidence = load_evidence(connection, axis, window, [name], VERDICT_COLUMNS)
+        return _certify(connection, evidence, name, max_error, stack)
+
+
+def _finest_confidence(evidence: Evidence, stack: ClassifierStack | None) -> str:
+    """Pick a classifier without looking at any label, or the guarantee would not hold."""
+    ranks = {
+        judged.name: (stack is None or judged.name in stack.classifiers, judged.rows["confidence"].nunique())
+        for judged in evidence.classifiers.values()
+    }
+    return max(ranks, key=ranks.__getitem__)
+
+
+def _certify(
+    connection: Connection, evidence: Evidence, name: str | None, max_error: float, stack: ClassifierStack | None
+) -> Threshold:
+    judged, axis = evidence.only(name), evidence.axis.name
+    latest = latest_version(connection, judged)
+    confidences = usable_confidences(connection, evidence, judged)
+    score = np.where(latest.current, confidences.score, np.nan)
+    scored = scored_rows(evidence, judged, replace(confidences, score=score))
+    weights, wrong = scored.design.weights, ~scored.right
+    groups = evidence.groups(judged.at[~np.isnan(score) & (evidence.label[judged.at] != 0)])
+    certificate = certify_threshold(scored.score, wrong, max_error, weights=weights, groups=groups)
+    threshold, has_confidence = certificate.threshold, not np.isnan(score).all()
+
+    uncertified, curve = None, pd.DataFrame(columns=["threshold", "coverage", "risk"])
+    if len(wrong):
+        uncertified = point_threshold(scored.score, wrong, max_error, weights=weights)
+        curve = pd.DataFrame(vars(risk_coverage(scored.score, scored.right, weights)))
+    score = score[latest.current]
+    traffic = evidence.design(judged.at[latest.current], judged.weight[latest.current])
+    coverage = proportion(score >= (np.inf if threshold is None else threshold), traffic)
+
+    notes, snippet, bare_name = list(evidence.notes), "", judged.name.partition("@")[0]
+    if earlier := int((~latest.current).sum()):
+        notes.append(f"{earlier:,} verdicts of earlier classifier or model versions are left out.")
+    if threshold is not None:
+        notes += (stale := stale_notes(stack, bare_name, latest.version))
+        snippet = "" if stale else _change(stack, bare_name, axis, threshold, latest)
+    return Threshold(
+        title=f"Threshold for {judged.name} on {axis}",
+        facts={
+            "classifier": judged.name,
+            "axis": axis,
+            "max_error": max_error,
+            "threshold": threshold,
+            **with_interval("coverage", coverage),
+            "error_bound": certificate.error_bound,
+            "n": len(wrong),
+            "n_coverage": len(score),
+            "labels_needed": certificate.rows_needed if has_confidence else None,
+            "source": scored.source,
+            "version": latest.version,
+            "model_version": latest.model_version,
+            "uncertified_threshold": uncertified,
+            "uncertified_coverage": None if uncertified is None else traffic.mean(score >= uncertified),
+        },
+        frame=curve,
+        has_confidence=has_confidence,
+        is_constant=scored.is_constant,
+        style=judged.style,
+        notes=notes,
+        snippet=snippet,
+    )
+
+
+def _change(stack: ClassifierStack | None, name: str, axis: str, at_least: float, latest: Latest) -> str:
+    version = stack.named(name).version if stack else latest.version
+    entry = threshold_entry(at_least, version, latest.model_version)
+    if stack is None:
+        advice = f"# Add this to the `config:` of {say.shorten(name, 80)}.\n"
+        return advice + to_yaml({"threshold": {Verbatim(axis): entry}})
+    return patch(stack.config, with_threshold(stack.config.text, stack, name, axis, entry))

@@ -1,0 +1,68 @@
+"""The stored verdicts that a tuner may rely on."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import Connection, select
+
+from routelab.classifiers.stack import ClassifierStack
+from routelab.core import wording as say
+from routelab.core.interface import command
+from routelab.core.verdict import UNFAMILIAR
+from routelab.evaluation.design import Flags
+from routelab.lab.evidence.confidence import Confidences, load_confidences
+from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
+from routelab.store import queries
+from routelab.store.bulk import fetch_among
+from routelab.store.schema import verdicts
+
+VERDICT_COLUMNS = ("confidence", "model_version_id", "latency_ms", "cost_usd")
+
+
+class Latest(NamedTuple):
+    """A classifier's latest version and model version, and which of its verdicts they gave."""
+
+    current: Flags
+    version: str | None
+    model_version: str | None
+
+
+def latest_version(connection: Connection, judged: ClassifierVerdicts) -> Latest:
+    classifier, model, ids = map(judged.column, ("classifier_id", "model_version_id", "id"))
+    latest = classifier[ids.argmax()]
+    same = classifier == latest
+    names_model = same & (model != 0)
+    newest = int(model[np.where(names_model, ids, -1).argmax()]) if names_model.any() else 0
+    # A failed call or a `match` names no model, and belongs to whichever was current.
+    current = same & np.isin(model, (newest, 0))
+    version = queries.classifiers(connection)["version"][latest]
+    return Latest(current, version or None, queries.model_versions(connection).get(newest))
+
+
+def usable_confidences(
+    connection: Connection, evidence: Evidence, judged: ClassifierVerdicts
+) -> Confidences:
+    """Load confidences, with NaN for the verdicts that no threshold would let stand."""
+    confidences = load_confidences(connection, evidence, judged)
+    declined = (judged.answer == 0) & (judged.guess != 0)
+    if judged.type == "local":  # A threshold in the config takes the place of the model's own.
+        ids = judged.column("id")
+        query = select(verdicts.c.id).where(verdicts.c.rationale == UNFAMILIAR)
+        declined = np.isin(ids, fetch_among(connection, query, verdicts.c.id, ids[declined])["id"])
+    # The merge never takes an answer whose confidence is 0.
+    confidences.score[declined | (judged.column("confidence") <= 0)] = np.nan
+    return confidences
+
+
+def stale_notes(stack: ClassifierStack | None, name: str, version: str | None) -> list[str]:
+    """Return a note if the config's classifier is no longer the one that gave the verdicts."""
+    if stack is None or version in (None, stack.named(name).version):
+        return []
+    return [
+        f"{say.name(name)} has changed in the config since these verdicts, so no change is "
+        f"suggested. Get new verdicts with {command('run')}."
+    ]
+
+
+def unknown_version_note(name: str) -> str:
+    return f"The verdicts of {say.name(name)} may come from another version than the config's."
