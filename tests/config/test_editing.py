@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from routelab.config.document import parse_document
-from routelab.config.editing import Verbatim, diff, reorder, set_value, to_yaml
+from routelab.config.diffs import diff
+from routelab.config.editing import Verbatim, append, reorder, set_value, to_yaml
 from routelab.core.errors import ConfigError
 
 SECRET = "sk-literal-key"
@@ -134,7 +135,7 @@ def read(text):
 def patched(before, change, name="router.yaml"):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, name)).write_bytes(before.encode())
-        subprocess.run(["patch", "-p0", "-s"], input=change.encode(), cwd=folder, check=True)
+        subprocess.run(["patch", "-p0", "-s", "--fuzz=0"], input=change.encode(), cwd=folder, check=True)
         return path.read_bytes().decode()
 
 
@@ -181,6 +182,66 @@ def test_reordering_moves_entries_and_keeps_every_comment(random):
         assert read(edited) == config.value
         assert all(comment in edited for comment in config.comments)
         check_edit(config.text, edited)
+
+
+@settings(max_examples=60)
+@given(st.randoms(use_true_random=True), st.lists(values, min_size=1, max_size=2))
+def test_appending_keeps_every_entry_and_comment(random, more):
+    config = Writer(random)
+    lists = [found for found in places(config.value["top"]) if isinstance(found[1], list)]
+    for place, entries in random.sample(lists, min(len(lists), 1)):
+        entries += more
+
+        edited = append(config.text, place, more)
+
+        assert read(edited) == config.value
+        assert all(comment in edited for comment in config.comments)
+        check_edit(config.text, edited)
+
+
+TUNED = f"""\
+providers:
+  host:
+    odd_name: {SECRET[3:]}
+classifiers:
+- name: first
+  type: llm
+  config:
+    a: 1
+    headers:
+      X-Odd: {SECRET[3:]}
+
+      X-Other: {SECRET[3:]}
+    b: 1
+    c: 1
+    # It was {SECRET}.
+    d: 1
+routers:
+  - name: rules
+    e: 1
+    f: 1
+    g: 1
+    h: 1
+"""
+
+
+def test_a_diff_shows_three_lines_around_a_change():
+    change = diff(TUNED, TUNED.replace("f: 1", "f: 2"), "router.yaml")
+    assert change.endswith(
+        "@@ -17,6 +17,6 @@\n routers:\n   - name: rules\n     e: 1\n"
+        "-    f: 1\n+    f: 2\n     g: 1\n     h: 1\n"
+    )
+
+
+@pytest.mark.skipif(not shutil.which("patch"), reason="patch is not on PATH")
+@given(st.sets(st.sampled_from(["first", "llm", *(f" {key}: 1" for key in "abcdefgh")]), min_size=1))
+def test_context_shows_no_credential_and_applies_exactly(edits):
+    edited = TUNED
+    for old in edits:
+        edited = edited.replace(old, f"{old}0" if old < " e" else f"{old}\n    # More.")
+    change = diff(TUNED, edited, "router.yaml")
+    assert SECRET[3:] not in change
+    assert patched(TUNED, change) == edited
 
 
 @given(values)

@@ -50,7 +50,7 @@ def test_clinc_gives_the_published_figures(lab, shared):
     assert passed_on["jev", "gpt-5.6-terra"] == pytest.approx(0.22)
     assert passed_on["gpt-5.4-nano", "gpt-5.6-terra"] == pytest.approx(0.485)
     assert found["recommendation"]["held_out"]["n"] == 200
-    assert "Held out" in found["conclusion"]
+    assert "held-out labels" in found["conclusion"]
 
 
 def test_the_patched_config_is_as_right_and_as_dear_as_predicted(lab, tmp_path):
@@ -145,5 +145,5 @@ def test_what_cannot_be_chained_is_refused(lab, tmp_path):
         lab.tune_cascade()
     with pytest.raises(TooLittleDataError, match="two classifiers"):
         lab.tune_cascade("c0")
-    with pytest.raises(DataError, match="adds to tags"):
+    with pytest.raises(DataError, match="adds to `tags`"):
         lab.tune_cascade(axis="tags")

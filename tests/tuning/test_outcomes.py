@@ -229,8 +229,8 @@ def test_no_gap_ends_in_no_change(lab, tmp_path):
     ("options", "error", "words"),
     [
         ({"gap": 0.5, "max_strong": 0.5}, DataError, "not both"),
-        ({"gap": float("nan")}, DataError, "--gap is nan"),
-        ({"max_strong": 30}, DataError, "--max-strong is 30"),
+        ({"gap": float("nan")}, DataError, "`gap` is nan"),
+        ({"max_strong": 30}, DataError, "`max_strong` is 30"),
         ({"gap": 0.5, "miss_cost": 1}, DataError, "one kind"),
         ({}, TooLittleDataError, "50 unrelated texts"),
     ],

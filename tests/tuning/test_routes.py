@@ -142,7 +142,7 @@ def test_a_classifier_that_saw_a_few_easy_items_is_not_chosen(lab, tmp_path):
     fill(lab, tmp_path, {"first": first, "second": first[:12]})
     result = lab.tune_routes(write_config(tmp_path, CONFIG))
     assert result.to_dict()["held_out"]["n"] == 40
-    assert "too few items to be chosen: second" in repr(result)
+    assert "too few requests to be chosen: `second`" in repr(result)
 
 
 @pytest.mark.parametrize(
@@ -166,12 +166,12 @@ def test_mistakes_are_named(lab, tmp_path):
     config = write_config(tmp_path, CONFIG)
     with pytest.raises(TooLittleDataError, match="Only 5 labelled"):
         lab.tune_routes(config)
-    with pytest.raises(DataError, match="--miss-cost is -1"):
+    with pytest.raises(DataError, match="`miss_cost` is -1"):
         lab.tune_routes(config, miss_cost=-1)
     with pytest.raises(TooLittleDataError, match="no outcomes"):
         lab.tune_routes(gap=0.5)
-    with pytest.raises(ConfigError, match="no classifier on domain"):
+    with pytest.raises(ConfigError, match="no classifier on `domain`"):
         lab.tune_routes(write_config(tmp_path, CONFIG.replace("axis: domain", "axis: difficulty")))
     ran = cli("tune", "routes", "--store", tmp_path / "store.db")
     assert ran.code == 2
-    assert "Give --config" in ran.err
+    assert "Give `--config`" in ran.err

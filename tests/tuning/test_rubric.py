@@ -13,7 +13,7 @@ from routelab.core.errors import ConfigError, DataError, TooLittleDataError
 from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.tuning.rubrics.rewriting import CopyGuard, as_description
 from routelab.lab.tuning.rubrics.splits import split
-from routelab.lab.tuning.rubrics.variants import Rubric
+from routelab.lab.tuning.rubrics.variants import find_rubric
 from routelab.store.queries import Window
 from tests.classifiers.fakes import Provider, answers, choice, text_of
 from tests.support import cli, write_config, write_rows
@@ -274,7 +274,7 @@ def test_variants_race_and_a_clear_loser_is_dropped(lab, config, tmp_path):
     assert bad["stopped_early"]
     assert bad["n"] == 40 < good["n"]
     assert result.changed_rows()["fixed"].sum() == code
-    assert '"good" is better' in result.conclusion()
+    assert "`good` is better" in result.conclusion()
     assert result.plot() is not None
 
 
@@ -350,7 +350,7 @@ def test_other_descriptions_keep_their_variables(tmp_path, monkeypatch):
     written = CONFIG.replace("labels: [chat, code]", 'labels: [{chat: "${SECRET}"}, code]')
     stack = ClassifierStack.from_config(write_config(tmp_path, written))
 
-    varied = Rubric(stack, "choice", "domain").vary("new", GOOD)
+    varied = find_rubric(stack, "choice", "domain").vary("new", GOOD)
 
     assert "hunter2" not in varied.text
     assert varied.classifier.rubrics["domain"]["labels"]["code"] == GOOD["labels"]["code"]

@@ -3,122 +3,72 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from routelab.core.errors import DataError
-from routelab.core.locations import StrPath, user_path
-from routelab.core.verdict import FREE_TYPES, SET_AXES
-from routelab.store.queries import Window
+from routelab.core import lazy
+from routelab.core.locations import StrPath
 from routelab.workbench.base import Base
 
 if TYPE_CHECKING:
-    import httpx
-
     from routelab.lab.tuning.rubrics.boundaries import Boundaries
     from routelab.lab.tuning.rubrics.rubric import RubricTrial
-
-_MOST_ROWS_READ = 10_000
 
 
 class RubricMethods(Base):
     def boundaries(
-        self,
-        classifier: str | None = None,
-        *,
-        config: StrPath | None = None,
-        axis: str | None = None,
+        self, classifier: str | None = None, *, config: StrPath | None = None, axis: str | None = None
     ) -> "Boundaries":
-        """The label boundaries that a classifier gets wrong, and keywords from the labels. It makes no call."""
-        from routelab.classifiers.stack import ClassifierStack
-        from routelab.lab.evidence.evidence import load_evidence
-        from routelab.lab.tuning.rubrics.boundaries import Boundaries
-        from routelab.lab.tuning.rubrics.splits import split
+        """Find the labels that a classifier confuses, and suggest keywords. This makes no call.
 
-        stack = None if config is None else ClassifierStack.from_config(config)
-        with self.store.read() as connection:
-            evidence = load_evidence(connection, axis, Window())
-            parts = split(connection, evidence, _MOST_ROWS_READ)
-        with_rubric = [it for it in evidence.classifiers.values() if it.type not in FREE_TYPES]
-        judged = (
-            evidence.only(classifier)
-            if classifier
-            else max(with_rubric, key=lambda it: len(it.at), default=None)
-        )
-        return Boundaries(evidence, judged, parts, self._texts, stack)
+        Parameters
+        ----------
+        classifier : str, optional
+            By default, the paid classifier with the most verdicts.
+        config, axis : optional
+            As in `tune_threshold`.
+
+        Examples
+        --------
+        >>> lab.boundaries("domain-llm", axis="domain").conclusion()
+        """
+        from routelab.lab.tuning.rubrics.boundaries import find_boundaries
+
+        return find_boundaries(self._texts, classifier, config, axis)
 
     def tune_rubric(
-        self,
-        config: StrPath,
-        classifier: str,
-        *,
+        self, config: StrPath, classifier: str, *,
         variants: Mapping[str, Mapping[str, Any]] | StrPath | None = None,
-        writer: str | None = None,
-        rounds: int = 6,
-        sensitivity: bool = False,
-        axis: str | None = None,
-        max_rows: int = 200,
-        max_cost: float | None = None,
-        max_calls: int | None = None,
-        concurrency: int = 8,
-        transport: "httpx.AsyncBaseTransport | None" = None,
+        writer: str | None = None, rounds: int = 6, sensitivity: bool = False, axis: str | None = None,
+        max_rows: int = 200, max_cost: float | None = None, max_calls: int | None = None,
+        concurrency: int = 8, transport: "lazy.AsyncBaseTransport | None" = None,
     ) -> "RubricTrial":
-        """Try your `variants`, or let the model `writer` improve the descriptions. Calls are cached and capped.
+        """Try other label descriptions for a classifier. This makes paid calls, which are cached.
 
-        A variant is a name with `labels` (label: description), `instructions` or both.
+        Parameters
+        ----------
+        config, classifier : str or Path, str
+            A config, and the name of an `llm` or `decisions` classifier in it.
+        variants : dict, str or Path, optional
+            By name, `labels` (label: description), `instructions` or both; or a YAML file of that.
+        writer, rounds : str, int, optional
+            A model of the config that reads errors and rewrites descriptions, and how many times.
+        sensitivity : bool
+            Count the answers that change when asked again, or with the options reversed.
+        axis : str, optional
+            Needed only if the classifier has several.
+        max_rows : int
+            The most labels to use in each of the three splits.
+        max_cost, max_calls, concurrency, transport : optional
+            As in `run`.
+
+        Examples
+        --------
+        >>> wider = {"wider": {"labels": {"code": "Software, shells and spreadsheets."}}}
+        >>> lab.tune_rubric("router.yaml", "domain-llm", variants=wider)  # doctest: +SKIP
         """
-        from routelab.classifiers.stack import ClassifierStack
-        from routelab.config.document import read_document
-        from routelab.core.sync import run_sync
-        from routelab.lab.evidence.evidence import load_evidence
-        from routelab.lab.running.trial import Allowance, trial
-        from routelab.lab.tuning.rubrics.rewriting import Writer
-        from routelab.lab.tuning.rubrics.rubric import RubricTrial
-        from routelab.lab.tuning.rubrics.splits import FEWEST_ROWS, split
-        from routelab.lab.tuning.rubrics.variants import Rubric, Scorer
+        from routelab.lab.running.trial import Allowance
+        from routelab.lab.tuning.rubrics.experiment import RubricOptions
+        from routelab.lab.tuning.rubrics.rubric import tune_rubric
 
-        changes = (
-            variants
-            if variants is None or isinstance(variants, Mapping)
-            else read_document(user_path(variants)).value
-        )
-        if variants is not None and not (isinstance(changes, Mapping) and changes):
-            raise DataError(
-                "The variants must be a map of names, each with its labels or instructions."
-            )
-        if not (changes or writer or sensitivity):
-            raise DataError(
-                "Give variants to try, a writer to improve the rubric, or ask for its sensitivity."
-            )
-        if max_rows < FEWEST_ROWS or concurrency < 1:
-            raise DataError(f"max_rows must be {FEWEST_ROWS} or more, and concurrency 1 or more.")
-        if not (config and classifier):
-            raise DataError("Trying rubrics needs a config, and the name of a classifier in it.")
-        stack = ClassifierStack.from_config(config)
-        axes = stack.named(classifier).axes
-        with self.store.read() as connection:
-            evidence = load_evidence(
-                connection, axis or (axes[0] if len(axes) == 1 else None), Window()
-            )
-            rubric, parts = (
-                Rubric(stack, classifier, evidence.axis.name),
-                split(connection, evidence, max_rows),
-            )
-        if writer is not None and rubric.axis in SET_AXES:
-            raise DataError(f"A writer needs one label for each item, and {rubric.axis} has sets.")
-        author = None if writer is None else Writer(stack.config, writer)
-
-        async def run() -> RubricTrial:
-            with self._progress() as progress:
-                async with trial(
-                    self.store, Allowance(max_cost, max_calls, concurrency, transport), progress
-                ) as asking:
-                    result = RubricTrial(
-                        Scorer(asking, rubric, parts, evidence.vocabulary), self._texts
-                    )
-                    await result.try_variants(changes or {})
-                    if author is not None:
-                        await result.improve(author, rounds)
-                    if sensitivity:
-                        await result.measure_sensitivity()
-                    await result.score_locked_test()
-            return result
-
-        return run_sync(run)
+        options = RubricOptions(variants, writer, rounds, sensitivity, axis, max_rows)
+        allowance = Allowance(max_cost, max_calls, concurrency, transport)
+        with self._progress() as progress:
+            return tune_rubric(self._texts, config, classifier, options, allowance, progress)

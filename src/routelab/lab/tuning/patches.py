@@ -22,6 +22,11 @@ def patch(config: Config, text: str) -> str:
     return change
 
 
+def entry_of(config: Config, name: str) -> Any:
+    """Return a classifier's settings, as the config gives them."""
+    return config.settings.classifiers[int(config.place_of(name)[1])]
+
+
 def threshold_entry(
     at_least: float, version: str | None, model_version: str | None
 ) -> dict[str, Any]:

@@ -6,9 +6,10 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from routelab.classifiers.stack import ClassifierStack
+from routelab.classifiers.types import traits_of
 from routelab.core import wording as say
 from routelab.core.interface import command
-from routelab.core.verdict import UNFAMILIAR
+from routelab.core.verdict import Reason
 from routelab.evaluation.design import Flags
 from routelab.lab.evidence.confidence import Confidences, load_confidences
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
@@ -45,9 +46,10 @@ def usable_confidences(
     """Load confidences, with NaN for the verdicts that no threshold would let stand."""
     confidences = load_confidences(connection, evidence, judged)
     declined = (judged.answer == 0) & (judged.guess != 0)
-    if judged.type == "local":  # A threshold in the config takes the place of the model's own.
+    # A threshold in the config takes the place of a trained model's own.
+    if traits_of(judged.type).is_trained:
         ids = judged.column("id")
-        query = select(verdicts.c.id).where(verdicts.c.rationale == UNFAMILIAR)
+        query = select(verdicts.c.id).where(verdicts.c.reason_code == Reason.UNFAMILIAR.value)
         declined = np.isin(ids, fetch_among(connection, query, verdicts.c.id, ids[declined])["id"])
     # The merge never takes an answer whose confidence is 0.
     confidences.score[declined | (judged.column("confidence") <= 0)] = np.nan

@@ -17,7 +17,7 @@ from routelab.store.traffic import stored_requests
 
 
 class Merged(NamedTuple):
-    """Each array has an entry for every item."""
+    """Each array has an entry for every request."""
 
     right: Flags
     asked: dict[str, Flags]
@@ -38,7 +38,7 @@ def is_plain_chain(stack: ClassifierStack, axis: str) -> bool:
 def run_merge(
     connection: Connection, evidence: Evidence, stack: ClassifierStack, at: Ints
 ) -> Merged:
-    """From stored verdicts. One that is missing counts as no answer."""
+    """Run the merge on stored verdicts. One that is missing counts as no answer."""
     axis, count = evidence.axis.name, len(at)
     names = [name for name, classifier in stack.classifiers.items() if axis in classifier.axes]
     asked = {name: np.zeros(count, dtype=bool) for name in names}

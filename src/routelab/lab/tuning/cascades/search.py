@@ -10,10 +10,11 @@ import pandas as pd
 from sqlalchemy import Connection
 
 from routelab.classifiers.stack import ClassifierStack
+from routelab.classifiers.types import traits_of
 from routelab.config.loader import parse_config
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
-from routelab.core.verdict import FREE_TYPES, KEYWORD_TYPES, SET_AXES, denial_of
+from routelab.core.verdict import SET_AXES, denial_of
 from routelab.core.interface import command, option
 from routelab.evaluation import cascades
 from routelab.evaluation.calibration import folds_of
@@ -117,7 +118,7 @@ class Search:
             if self.stack is not None:
                 version = self.stack.named(name).version
             entry = threshold_entry(at_least, version, model_version) if at_least else None
-            if entry is None and self.judged[position].type == "local":
+            if entry is None and traits_of(self.judged[position].type).is_trained:
                 entry = {"at_least": 0.0}  # Else the model's own threshold would apply.
             steps.append((name, entry))
         return steps
@@ -207,7 +208,7 @@ def prepare_search(
     at, design = _shared_labels(evidence, latest)
     folds = folds_of(evidence.groups(at))
     stages = [_stage(connection, evidence, judged, at, stack) for judged in classifiers]
-    paid = np.array([judged.type not in FREE_TYPES for judged in classifiers])
+    paid = np.array([not traits_of(judged.type).is_free for judged in classifiers])
     prices: dict[str, Floats] = {
         "cost": np.where(paid, [mean_cost(judged) * 1000 for judged in classifiers], 0.0),
         "latency": np.array([judged.rows["latency_ms"].mean() for judged in classifiers]),
@@ -224,7 +225,7 @@ def prepare_search(
         order
         for length in (1, 2, 3, 4)
         for order in permutations(range(len(classifiers)), length)
-        if not any(classifiers[index].type in KEYWORD_TYPES for index in order[1:])
+        if not any(traits_of(classifiers[index].type).uses_keywords for index in order[1:])
         and (length < 3 or (np.diff(prices[minimise][list(order)]) >= 0).all())
     ]
     scores = cascades.score_plans(stages, orders, design.weights, folds)

@@ -29,7 +29,7 @@ class Bound:
         return text if value == self.value else set_value(text, place, value)
 
     def moved(self, config: Config, value: float) -> Config:
-        """The config with this bound at `value`, which may be one that no file could give."""
+        """Return the config with this bound at `value`, which may be infinite."""
 
         def within(condition: Condition) -> Condition:
             if isinstance(condition, Group):
@@ -40,22 +40,21 @@ class Bound:
         def group(condition: Group) -> Group:
             return replace(condition, parts=tuple(map(within, condition.parts)))
 
-        whens = {at: replace(it, condition=group(it.condition)) for at, it in config.whens.items()}
+        whens = {at: replace(when, condition=group(when.condition)) for at, when in config.whens.items()}
         return replace(config, whens=whens)
 
     def score_in(self, signals: Signals) -> float | None:
-        """What the bound was held against in one decision."""
+        """Return the score that the bound was compared with in one decision."""
         return look_up(self.leaf, signals)[1]
 
 
 def bounds_on(config: Config, axis: str) -> list[Bound]:
     """A predicate with a bound on each side is left out, since neither can move alone."""
-    first_axis = {it.name: next(iter(it.offers), it.axis) for it in config.settings.classifiers}
+    first_axis = {entry.name: next(iter(entry.offers), entry.axis) for entry in config.settings.classifiers}
     found = []
     for index, router in enumerate(config.settings.routers):
-        for number, rule in enumerate(
-            router.config.rules if isinstance(router, PolicyRouter) else ()
-        ):
+        rules = router.config.rules if isinstance(router, PolicyRouter) else ()
+        for number, rule in enumerate(rules):
             place: Place = ("routers", index, "config", "rules", number)
             name = f"{router.name}/{rule.name or number + 1}"
             found += [

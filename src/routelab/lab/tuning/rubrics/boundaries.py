@@ -1,226 +1,189 @@
-"""Which boundaries between labels fail, and which keywords would mark a label?"""
+"""Which labels does a classifier confuse, and which keywords would identify a label?"""
 
 import math
-from collections import Counter
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from routelab.classifiers.stack import ClassifierStack
+from routelab.classifiers.types import traits_of
+from routelab.core import lazy
 from routelab.core import wording as say
+from routelab.core.interface import command
+from routelab.core.locations import StrPath
+from routelab.evaluation.design import Ints
 from routelab.evaluation.intervals import proportion
-from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
+from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.texts import Texts
-from routelab.lab.results.result import Result, interval_of, with_interval
-from routelab.lab.tuning.rubrics.keywords import (
-    keywords_change,
-    lowered,
-    suggest_keywords,
-    terms_of,
-)
-from routelab.lab.tuning.rubrics.splits import Part
+from routelab.lab.results.result import interval_of, with_interval
+from routelab.lab.tuning.rubrics.keywords import keywords_change, lowered, suggest_keywords, terms_of
+from routelab.lab.tuning.rubrics.splits import Part, split
+from routelab.lab.tuning.tuned import Tuned
+from routelab.store.queries import Window
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_MOST_BOUNDARIES, _MOST_WORDS = 10, 5
+_MOST_LABELS_READ, _MOST_BOUNDARIES, _MOST_WORDS, _EXAMPLES_EACH = 10_000, 10, 5, 3
 _FILLER = ENGLISH_STOP_WORDS - {"how", "what", "when", "where", "which", "who", "why", "you"}
-"""These mark whichever label has the longer prompts."""
+"""These words would only point to whichever label has the longer prompts."""
 
 
-class Boundaries(Result):
-    """From stored verdicts, with no call, and without the locked test split.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Boundaries(Tuned):
+    """The labels that a classifier confuses, outside the locked test split.
 
-    `frame` has the commonest confusions, `examples` their rows, and `keywords` the suggestions.
+    Attributes
+    ----------
+    frame, examples, keywords : DataFrame
+        The commonest confusions, a few requests for each, and the suggested keywords.
+
+    Examples
+    --------
+    >>> lab.boundaries("domain-llm", axis="domain").keywords.head(3)
     """
 
-    def __init__(
-        self,
-        evidence: Evidence,
-        judged: ClassifierVerdicts | None,
-        parts: dict[str, Part],
-        texts: Texts,
-        stack: ClassifierStack | None,
-    ) -> None:
-        self._evidence, self._judged, self._texts, self._stack = evidence, judged, texts, stack
-        self.title = f"Label boundaries on {evidence.axis.name}"
-        open_parts = [parts["train"], parts["development"]]
-        self._at, truth = (
-            np.concatenate([getattr(it, name) for it in open_parts]) for name in ("at", "truth")
-        )
-        terms = [terms_of(text) for part in open_parts for text in lowered(part)]
-        self._counts = {
-            code: Counter(term for row in np.flatnonzero(truth == code) for term in terms[row])
-            for code in set(truth.tolist())
-        }
-        self._sizes = Counter(truth.tolist())
-        self._rows: list[dict[str, Any]] = []
-        self._examples: list[tuple[int, str, str]] = []
-        self._n = 0
-        if judged is not None:
-            self._find_confusions(judged)
-        self._suggested = list(suggest_keywords(evidence, *open_parts))
-        self._keywords = [
-            {"label": it.label, "keyword": texts.quote(it.word), "n": it.hits}
-            | with_interval("precision", it.precision)
-            for it in self._suggested
-        ]
-        self.notes = [
-            "Keywords were chosen on one part of the labels, and their precision measured on another. "
-            "The change has only those that held up there."
-        ] * bool(self._keywords)
-
-    def _find_confusions(self, judged: ClassifierVerdicts) -> None:
-        evidence, name = self._evidence, self._evidence.vocabulary.name
-        rows = np.flatnonzero(np.isin(judged.at, self._at))
-        truth, self._n = evidence.label[judged.at[rows]], len(rows)
-        wrong = rows[~judged.right[rows] & (judged.answer[rows] != 0)]
-        pairs = list(
-            zip(
-                evidence.label[judged.at[wrong]].tolist(),
-                judged.answer[wrong].tolist(),
-                strict=True,
-            )
-        )
-        for (label, verdict), n in Counter(pairs).most_common(_MOST_BOUNDARIES):
-            among = rows[truth == label]
-            design = evidence.design_of_labels(judged.at[among], judged)
-            share = proportion(judged.answer[among] == verdict, design)
-            words = {
-                "words_for_label": self._separating(label, verdict),
-                "words_for_verdict": self._separating(verdict, label),
-            }
-            self._rows.append(
-                {
-                    "label": name(label),
-                    "verdict": name(verdict),
-                    "items": n,
-                    "n": len(among),
-                    **with_interval("share", share),
-                    **words,
-                }
-            )
-            found = [
-                row for row, pair in zip(wrong, pairs, strict=True) if pair == (label, verdict)
-            ][:3]
-            self._examples += [
-                (evidence.item_ids[judged.at[row]], name(label), name(verdict)) for row in found
-            ]
-
-    def _separating(self, ours: int, theirs: int) -> str:
-        """The words whose share of texts differs most surely, by the z-score of their log odds."""
-        mine, other = self._counts.get(ours, Counter()), self._counts.get(theirs, Counter())
-
-        def sureness(term: str) -> float:
-            cells = (
-                mine[term] + 0.5,
-                self._sizes[ours] - mine[term] + 0.5,
-                other[term] + 0.5,
-                self._sizes[theirs] - other[term] + 0.5,
-            )
-            return math.log(cells[0] * cells[3] / (cells[1] * cells[2])) / math.sqrt(
-                sum(1 / it for it in cells)
-            )
-
-        ranked = sorted(
-            (it for it, n in mine.items() if n > 1 and it not in _FILLER and sureness(it) > 0),
-            key=lambda term: (-sureness(term), term),
-        )
-        return self._texts.quote(", ".join(ranked[:_MOST_WORDS]))
-
-    @property
-    def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self._rows)
-
-    @property
-    def keywords(self) -> pd.DataFrame:
-        return pd.DataFrame(self._keywords)
-
-    @property
-    def examples(self) -> pd.DataFrame:
-        table = pd.DataFrame(self._examples, columns=["item", "label", "verdict"])
-        return pd.concat([self._texts.of(table.pop("item").to_numpy(np.int64)), table], axis=1)
-
-    @cached_property
-    def snippet(self) -> str:
-        shown = self._suggested if self._texts.shown else []
-        return keywords_change(self._evidence, shown, self._stack)
+    frame: pd.DataFrame
+    examples: pd.DataFrame
+    keywords: pd.DataFrame
+    classifier: str | None
+    style: int
+    precise_keywords: int
+    shows_text: bool
 
     def _conclude(self) -> str:
-        held = sum(it.held_up for it in self._suggested)
-        suggested = f"{say.count(len(self._keywords), 'keyword')} came from the labels; {held:,} held up on others."
-        if self._judged is None:
-            return suggested
-        if not self._rows:
-            return (
-                f"{self._judged.name} takes no label for another in "
-                f"{say.count(self._n, 'labelled item')}. {suggested}"
-            )
-        worst = self._rows[0]
+        keywords = "No suggested keyword is precise enough to use."
+        if self.precise_keywords:
+            keywords = f"{say.count(self.precise_keywords, 'keyword')} proved precise on held-out labels."
+            keywords += self._next_step
+        if self.classifier is None:
+            return keywords
+        name = say.name(self.classifier)
+        if not self.boundaries:
+            return f"{name} confuses none of {say.count(self.n, 'label')}. {keywords}"
+        worst = self.boundaries[0]
         return (
-            f'{self._judged.name} most often takes "{worst["label"]}" for "{worst["verdict"]}": {worst["items"]:,} of '
-            f"{worst['n']:,} such items, or {say.percent_range(interval_of(worst, 'share'))}. {suggested}"
+            f"{name} most often mistakes {say.name(worst['label'])} for {say.name(worst['verdict'])}: "
+            f"{worst['items']:,} of {worst['n']:,} such requests. Try clearer descriptions with "
+            f"{command('tune rubric', variants='variants.yaml')}. {keywords}"
         )
 
-    def _data(self) -> dict[str, Any]:
-        return {
-            "axis": self._evidence.axis.name,
-            "n": self._n,
-            "boundaries": self._rows,
-            "keywords": self._keywords,
-            "change": self.snippet or None,
-        }
-
     def tables(self) -> dict[str, pd.DataFrame]:
+        confusions = pd.DataFrame(
+            {
+                "label": row["label"],
+                "mistaken for": row["verdict"],
+                "requests": f"{row['items']:,} of {row['n']:,}",
+                "words typical of the label": row["words_for_label"],
+                "words typical of the mistake": row["words_for_verdict"],
+            }
+            for row in self.boundaries
+        )
+        examples = self.examples.drop(columns="id").head(9 if self.shows_text else 0)
+        keywords = pd.DataFrame(
+            {
+                "label": row["label"],
+                "keyword": row["keyword"],
+                "matches": row["n"],
+                "matches with that label": say.percent_range(interval_of(row, "precision")),
+            }
+            for row in self.facts["keywords"]
+        )
         return {
-            "Boundaries that fail": pd.DataFrame(
-                {
-                    "label": it["label"],
-                    "taken for": it["verdict"],
-                    "items": f"{it['items']:,} of {it['n']:,}",
-                    "marks the label": it["words_for_label"],
-                    "marks the other": it["words_for_verdict"],
-                }
-                for it in self._rows
-            ),
-            "Examples": self.examples.drop(columns="id")
-            .head(9)
-            .map(lambda it: say.shorten(str(it), 80))
-            if self._texts.shown
-            else pd.DataFrame(),
-            "Keywords": pd.DataFrame(
-                {
-                    "label": it["label"],
-                    "keyword": it["keyword"],
-                    "hits": it["n"],
-                    "precision": say.percent_range(interval_of(it, "precision")),
-                }
-                for it in self._keywords
-            ),
+            "The commonest confusions": confusions,
+            "Examples": examples.map(lambda cell: say.shorten(str(cell), 80)),
+            "Suggested keywords, on held-out labels": keywords,
         }
 
     @property
     def _figure_rows(self) -> int:
-        return len(self._rows)
+        return len(self.frame)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
 
-        if self._judged is None or not self._rows:
-            draw.nothing(ax, "No label was taken for another.")
+        if self.frame.empty:
+            draw.nothing(ax, "No label was mistaken for another.")
             return
-        draw.bars(
-            ax,
-            [f"{it['label']} → {it['verdict']}" for it in self._rows],
-            [it["items"] for it in self._rows],
-            self._judged.style,
-        )
-        draw.label(
-            ax,
-            f"Boundaries that {self._judged.name} gets wrong (n = {self._n:,})",
-            "Items",
-            "Label → verdict",
-        )
+        names = [f"{row['label']} → {row['verdict']}" for row in self.boundaries]
+        draw.bars(ax, names, self.frame["items"].tolist(), self.style)
+        title = f"Labels that {self.classifier} confuses (n = {self.n:,})"
+        draw.label(ax, title, "Requests", "Label → verdict")
+
+
+def find_boundaries(texts: Texts, name: str | None, config: StrPath | None, axis: str | None) -> Boundaries:
+    stack = None if config is None else ClassifierStack.from_config(config)
+    with texts.store.read() as connection:
+        evidence = load_evidence(connection, axis, Window())
+        parts = split(connection, evidence, _MOST_LABELS_READ)
+    paid = [each for each in evidence.classifiers.values() if not traits_of(each.type).is_free]
+    judged = evidence.only(name) if name else max(paid, key=lambda each: len(each.at), default=None)
+    unlocked = [parts["train"], parts["development"]]
+    rows, examples, n = [], [], 0
+    if judged is not None:
+        seen = np.flatnonzero(np.isin(judged.at, np.concatenate([part.at for part in unlocked])))
+        n = len(seen)
+        for row, ids in _confusions(evidence, judged, seen, unlocked, texts):
+            rows.append(row)
+            examples += [(id_, row["label"], row["verdict"]) for id_ in ids[:_EXAMPLES_EACH]]
+    shown = pd.DataFrame(examples, columns=["item", "label", "verdict"])
+    suggested = list(suggest_keywords(evidence, *unlocked))
+    keywords = [
+        {"label": label, "keyword": texts.quote(word), "n": hits} | with_interval("precision", precision)
+        for label, word, hits, precision in suggested
+    ]
+    note = "The suggested change has only the keywords whose held-out matches were at least 80% right."
+    return Boundaries(
+        title=f"Confused labels on {evidence.axis.name}",
+        facts={"axis": evidence.axis.name, "n": n, "boundaries": rows, "keywords": keywords},
+        frame=pd.DataFrame(rows),
+        examples=pd.concat([texts.of(shown.pop("item").to_numpy(np.int64)), shown], axis=1),
+        keywords=pd.DataFrame(keywords),
+        classifier=judged.name if judged else None,
+        style=judged.style if judged else 0,
+        precise_keywords=sum(keyword.held_up for keyword in suggested),
+        shows_text=texts.shown,
+        notes=[note] if keywords else [],
+        snippet=keywords_change(evidence, suggested, stack) if texts.shown else "",
+    )
+
+
+def _confusions(
+    evidence: Evidence, judged: ClassifierVerdicts, seen: Ints, parts: list[Part], texts: Texts
+) -> Iterator[tuple[dict[str, Any], Ints]]:
+    """Yield the commonest confusions among the verdicts `seen`, each with its requests' ids."""
+    terms: defaultdict[int, list[set[str]]] = defaultdict(list)
+    for part in parts:
+        for code, text in zip(part.truth.tolist(), lowered(part), strict=True):
+            terms[code].append(terms_of(text))
+    at, answer = judged.at[seen], judged.answer[seen]
+    truth, wrong = evidence.label[at], ~judged.right[seen] & (answer != 0)
+    pairs = Counter(zip(truth[wrong].tolist(), answer[wrong].tolist(), strict=True))
+    for (label, verdict), count in pairs.most_common(_MOST_BOUNDARIES):
+        labelled, mistaken = at[truth == label], answer[truth == label] == verdict
+        row = {
+            "label": evidence.vocabulary.name(label),
+            "verdict": evidence.vocabulary.name(verdict),
+            "items": count,
+            "n": len(labelled),
+            **with_interval("share", proportion(mistaken, evidence.design_of_labels(labelled, judged))),
+            "words_for_label": texts.quote(_typical_words(terms[label], terms[verdict])),
+            "words_for_verdict": texts.quote(_typical_words(terms[verdict], terms[label])),
+        }
+        yield row, evidence.item_ids[labelled[mistaken]]
+
+
+def _typical_words(ours: list[set[str]], theirs: list[set[str]]) -> str:
+    """List the terms that best tell our texts from theirs, by the z-score of their log odds."""
+    own, other = Counter(chain(*ours)), Counter(chain(*theirs))
+
+    def z_score(term: str) -> float:
+        counts = own[term], len(ours) - own[term], other[term], len(theirs) - other[term]
+        a, b, c, d = (count + 0.5 for count in counts)
+        return math.log(a * d / (b * c)) / math.sqrt(1 / a + 1 / b + 1 / c + 1 / d)
+
+    typical = [term for term in own.keys() - _FILLER if own[term] > 1 and z_score(term) > 0]
+    return ", ".join(sorted(typical, key=lambda term: (-z_score(term), term))[:_MOST_WORDS])

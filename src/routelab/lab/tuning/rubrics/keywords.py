@@ -10,11 +10,11 @@ import numpy as np
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.classifiers import HeuristicEntry
-from routelab.config.editing import Verbatim, set_value, to_yaml
+from routelab.config.editing import Verbatim, append, set_value, to_yaml, value_at
 from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
 from routelab.evaluation.intervals import Estimate, proportion
 from routelab.lab.evidence.evidence import Evidence
-from routelab.lab.tuning.patches import extend_list, patch, without_threshold, written_at
+from routelab.lab.tuning.patches import patch, without_threshold
 from routelab.lab.tuning.rubrics.proper_names import ProperNames
 from routelab.lab.tuning.rubrics.splits import Part
 
@@ -30,7 +30,7 @@ class Keyword(NamedTuple):
     word: str
     hits: int
     precision: Estimate
-    """On the development split, which had no say in choosing it."""
+    """Measured on the development split, which played no part in choosing the keyword."""
 
     @property
     def held_up(self) -> bool:
@@ -42,14 +42,14 @@ def lowered(part: Part) -> list[str]:
 
 
 def terms_of(text: str) -> set[str]:
-    """Words, and pairs of them as they stand in the text."""
+    """Return the words of a text, and its pairs of adjacent words."""
     words = list(_WORD.finditer(text))
     pairs = (
         text[a.start() : b.end()]
         for a, b in pairwise(words)
         if text[a.end() : b.start()] in ("", " ")
     )
-    return {*(it[0] for it in words), *pairs}
+    return {*(word[0] for word in words), *pairs}
 
 
 def suggest_keywords(evidence: Evidence, train: Part, check: Part) -> Iterator[Keyword]:
@@ -69,8 +69,8 @@ def suggest_keywords(evidence: Evidence, train: Part, check: Part) -> Iterator[K
         own = Counter(term for row in np.flatnonzero(is_ours).tolist() for term in terms[row])
         likely = [
             term
-            for term, n in sorted(own.items(), key=lambda it: (-it[1], len(it[0]), it[0]))
-            if n >= max(_FEWEST_HITS, _LEAST_PRECISION * everywhere[term])
+            for term in sorted(own, key=lambda term: (-own[term], len(term), term))
+            if own[term] >= max(_FEWEST_HITS, _LEAST_PRECISION * everywhere[term])
             and not names.found_in(term)
         ]
         covered, kept = np.zeros(len(texts), dtype=bool), 0
@@ -87,27 +87,23 @@ def suggest_keywords(evidence: Evidence, train: Part, check: Part) -> Iterator[K
 def keywords_change(
     evidence: Evidence, keywords: Sequence[Keyword], stack: ClassifierStack | None
 ) -> str:
-    """A diff of the config's heuristic on this axis, or a new one to paste."""
+    """Return a diff of the config's heuristic on this axis, or a new heuristic to paste."""
     groups: dict[str, list[str]] = {}
-    for it in keywords:
-        if it.held_up:
-            groups.setdefault(Verbatim(it.label), []).append(Verbatim(it.word))
+    for keyword in keywords:
+        if keyword.held_up:
+            groups.setdefault(Verbatim(keyword.label), []).append(Verbatim(keyword.word))
     if not groups:
         return ""
     axis, find = evidence.axis.name, evidence.vocabulary.find
     for entry in stack.config.settings.classifiers if stack else ():
-        if stack and isinstance(entry, HeuristicEntry) and entry.own_axis == axis:
-            if not entry.config.keywords:
-                continue
+        if stack and isinstance(entry, HeuristicEntry) and entry.own_axis == axis and entry.config.keywords:
             config, text, held = stack.config, stack.config.text, entry.config.groups
             place = (*config.place_of(entry.name), "config", "keywords")
             for label, words in groups.items():
-                group = next((it for it in held if find(it) == find(label)), label)
-                known = {it.lower() for it in held.get(group, ())}
-                if group not in written_at(text, config, place):
-                    text = set_value(text, (*place, group), words)
-                elif new := [it for it in words if it not in known]:
-                    text = extend_list(text, config, (*place, group), new)
+                group = next((name for name in held if find(name) == find(label)), label)
+                known = {word.lower() for word in held.get(group, ())}
+                if new := [word for word in words if word not in known]:
+                    text = append(text, (*place, group), new)
             changed = text != config.text
             return patch(config, without_threshold(text, stack, entry.name)) if changed else ""
     named = {"name": Verbatim(f"{axis}-keywords"), "type": "heuristic", "axis": Verbatim(axis)}

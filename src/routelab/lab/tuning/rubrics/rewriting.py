@@ -10,6 +10,7 @@ from routelab.classifiers.free_text import FreeText
 from routelab.config.editing import Verbatim
 from routelab.config.loader import Config
 from routelab.core.errors import ConfigError, suggest
+from routelab.core.interface import option
 from routelab.core.request import Request
 from routelab.core.verdict import Verdict
 from routelab.core.wording import printable, shorten
@@ -35,13 +36,14 @@ class Writer(FreeText):
     def __init__(self, config: Config, name: str) -> None:
         if name not in (known := config.settings.destinations):
             raise ConfigError(
-                f'--writer is "{name}", which {config.path} does not have. {suggest(name, known, "models and aliases")}'
+                f'{option("writer")} is "{name}", which {config.path} does not have. '
+                + suggest(name, known, "models and aliases")
             )
         super().__init__(config, name, "the writer", _BRIEF, _MAX_TOKENS)
 
 
 class CopyGuard:
-    """A rubric goes into version control and to a provider with every call, so it may hold no one's words."""
+    """Detects text copied from prompts, since a rubric goes into version control and every call."""
 
     def __init__(self, prompts: Iterable[str], allowed: Iterable[str] = ()) -> None:
         """The words of `allowed`, which is the rubric as it stands, are not taken for names."""
@@ -50,23 +52,23 @@ class CopyGuard:
         self._runs: set[int] = set()
         self._rare: set[str] = set()
         for prompt in prompts:
-            runs, rare = _marks_of(prompt)
+            runs, rare = _fingerprints(prompt)
             self._runs |= runs
             self._rare |= rare
 
     def copies(self, description: str) -> bool:
         if self._names.found_in(description) or self._names.has_rare_pair(description):
             return True
-        runs, rare = _marks_of(description)
+        runs, rare = _fingerprints(description)
         return not (self._runs.isdisjoint(runs) and self._rare.isdisjoint(rare))
 
 
-def _marks_of(text: str) -> tuple[set[int], set[str]]:
-    """Its runs of words or characters, and its addresses and numbers."""
+def _fingerprints(text: str) -> tuple[set[int], set[str]]:
+    """Return hashes of a text's runs of words or characters, and its addresses and numbers."""
     words = _TOKEN.findall(_WITHOUT_SPACES.sub(" ", text.lower()))
     characters = "".join(_WITHOUT_SPACES.findall(text))
     # Five words in a row can be chance if most are short, as in "in the form of a".
-    runs = [it for it in _windows(words, _COPIED_WORDS) if sum(len(word) > 3 for word in it) > 1]
+    runs = [run for run in _windows(words, _COPIED_WORDS) if sum(len(word) > 3 for word in run) > 1]
     runs += _windows(characters, _COPIED_CHARACTERS)
     return set(map(hash, runs)), set(filter(_IDENTIFYING.search, words))
 
@@ -78,7 +80,7 @@ def _windows(tokens: Sequence[str], size: int) -> Iterable[tuple[str, ...]]:
 async def propose(
     scorer: Scorer, writer: Writer, best: Variant, tried: Counter[str], count: int
 ) -> dict[str, Verdict]:
-    """The writer's replies on the labels that are most often part of an error, least tried first."""
+    """Ask the writer about the labels with the most errors, favouring those least tried."""
     train, vocabulary = scorer.parts["train"], scorer.vocabulary
     answers, wrong = np.array(best.answers["train"]), ~scorer.right(best, "train")
     codes = {label: vocabulary.find(label) or -1 for label in best.descriptions}
@@ -87,17 +89,17 @@ async def propose(
         for label, code in codes.items()
     }
     labels = sorted(
-        (it for it in errors if errors[it]), key=lambda it: -errors[it] / (1 + tried[it])
+        (label for label in errors if errors[label]), key=lambda label: -errors[label] / (1 + tried[label])
     )[:count]
-    asks = []
+    questions = []
     for label in labels:
         code, rng = codes[label], np.random.default_rng(tried[label])
         tried[label] += 1
-        # Those that it missed come first: they show where the description falls short.
+        # Missed examples come first: they show where the description falls short.
         belong = sorted(
             rng.permutation(np.flatnonzero(train.truth == code)), key=lambda row: not wrong[row]
         )[:_EXAMPLES]
-        strays = rng.permutation(np.flatnonzero(wrong & (answers == code)))[: _EXAMPLES - 2]
+        misfiled = rng.permutation(np.flatnonzero(wrong & (answers == code)))[: _EXAMPLES - 2]
 
         def quoted(row: int) -> str:
             return f"- {shorten(best.classifier.read(train.items[row].request), _EXAMPLE_CHARS)}"
@@ -107,27 +109,22 @@ async def propose(
             f'Messages that belong in "{label}":',
             *map(quoted, belong),
         ]
-        if len(strays):
-            lines += [
-                f'Messages that were wrongly put in "{label}":',
-                *(
-                    f"{quoted(row)} (it is {vocabulary.name(int(train.truth[row]))})"
-                    for row in strays
-                ),
-            ]
+        if len(misfiled):
+            lines.append(f'Messages that were wrongly put in "{label}":')
+        lines += [f"{quoted(row)} (it is {vocabulary.name(int(train.truth[row]))})" for row in misfiled]
         if best.descriptions[label]:
             lines.append(f"The description so far: {best.descriptions[label]}")
         lines.append(
             f'\nIn one sentence of your own, say what kind of message belongs in "{label}".'
         )
-        shown = train.items[[*belong, *strays][0]]
-        asks.append(StoredItem(shown.id, shown.text_id, Request.from_text("\n".join(lines))))
-    replies = await scorer.trial.ask(writer, asks)
-    return {label: said[0] for label, said in zip(labels, replies, strict=True) if said}
+        shown = train.items[[*belong, *misfiled][0]]
+        questions.append(StoredItem(shown.id, shown.text_id, Request.from_text("\n".join(lines))))
+    replies = await scorer.trial.ask(writer, questions)
+    return {label: reply[0] for label, reply in zip(labels, replies, strict=True) if reply}
 
 
 def as_description(reply: str, label: str) -> Verbatim:
-    """Its longest early line, less any heading. A `${NAME}` in it must not fetch a key."""
+    """Take a reply's longest early line, without any heading. A `${NAME}` in it must not fetch a key."""
     line = max(reply.splitlines()[:3], key=len).strip()
     heading = rf"^\W*(?:(?:new )?description[^:]*|{re.escape(label)})\W*:\W*?\s+"
     line = re.sub(heading, "", line, flags=re.IGNORECASE)

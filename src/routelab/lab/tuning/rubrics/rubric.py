@@ -1,287 +1,124 @@
 """Would another rubric do better?"""
 
-from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from routelab.classifiers.stack import ClassifierStack
+from routelab.config.document import read_document
+from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
-from routelab.evaluation.intervals import finding, holm, proportion
+from routelab.core.interface import option
+from routelab.core.locations import StrPath, user_path
+from routelab.core.progress import Progress
+from routelab.core.sync import run_sync
+from routelab.core.verdict import SET_AXES
+from routelab.evaluation.intervals import finding, holm
+from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.evidence.texts import Texts
-from routelab.lab.results.result import Result, interval_of, with_interval
+from routelab.lab.results.result import interval_of
+from routelab.lab.running.trial import Allowance, trial
 from routelab.lab.tuning.patches import patch
-from routelab.lab.tuning.rubrics.rewriting import CopyGuard, Writer, as_description, propose
-from routelab.lab.tuning.rubrics.splits import count_look
-from routelab.lab.tuning.rubrics.variants import Scorer, Variant
+from routelab.lab.tuning.rubrics.experiment import Experiment, RubricOptions
+from routelab.lab.tuning.rubrics.rewriting import Writer
+from routelab.lab.tuning.rubrics.splits import FEWEST_LABELS, count_look, split
+from routelab.lab.tuning.rubrics.variants import Scorer, Variant, find_rubric
+from routelab.lab.tuning.tuned import Tuned
+from routelab.store.queries import Window
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_LABELS_AT_FIRST, _LABELS_AT_ONCE = 12, 2
 _REASON_CHARS = 200
 
 
-class RubricTrial(Result):
-    """`frame` has a row for each variant, measured on the development split against the current rubric."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RubricTrial(Tuned):
+    """Other rubrics for a classifier, measured against the current one.
 
-    def __init__(self, scorer: Scorer, texts: Texts) -> None:
-        self._scorer, self._texts, self._current = scorer, texts, scorer.rubric.current
-        self.title = f"Rubrics for {scorer.rubric.name} on {scorer.rubric.axis}"
-        self.variants, self.best = [self._current], self._current
-        self.rejected = 0
-        self._unwritten: list[str] = []
-        self._written: set[str] = set()
-        self.test: dict[str, Any] | None = None
-        self.sensitivity: list[dict[str, Any]] = []
+    Attributes
+    ----------
+    frame : DataFrame
+        Each variant on the development split.
+    best, test : Variant, dict or None
+        The winner, and its figures on the locked test split if it is a new rubric.
 
-    async def try_variants(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
-        variants = [self._scorer.rubric.vary(str(name), change) for name, change in changes.items()]
-        self.variants += variants
-        if variants:
-            await self._scorer.race(variants, self._current)
-        for variant in variants:
-            self._keep_if_better(variant)
+    Examples
+    --------
+    >>> lab.tune_rubric("router.yaml", "domain-llm", writer="strong").test  # doctest: +SKIP
+    """
 
-    async def improve(self, writer: Writer, rounds: int) -> None:
-        """The writer sees errors on the train part, and the development part decides what is kept."""
-        scorer, read = self._scorer, self._current.classifier.read
-        requests = [item.request for part in scorer.parts.values() for item in part.items]
-        guard = CopyGuard(
-            (text for request in requests for text in {request.text, read(request)}),
-            allowed=(f"{label} {text or ''}" for label, text in self.best.descriptions.items()),
-        )
-        tried: Counter[str] = Counter()
-        for number in range(1, rounds + 1):
-            if scorer.trial.stopped or not await scorer.ask(self.best, "train"):
-                return
-            is_bare = not any(self.best.descriptions.values())
-            count = _LABELS_AT_FIRST if is_bare else _LABELS_AT_ONCE
-            own = {}
-            for label, said in (await propose(scorer, writer, self.best, tried, count)).items():
-                if not (text := as_description(said.value, label) if said.value else ""):
-                    self._unwritten.append(said.rationale or "the reply holds no description")
-                elif guard.copies(text):
-                    self.rejected += 1
-                else:
-                    own[label] = text
-            self._written.update(own.values())
-            is_new = all(it.descriptions != self.best.descriptions | own for it in self.variants)
-            if is_new and not scorer.trial.stopped:
-                variant = scorer.rubric.vary(f"round {number}", {"labels": own}, self.best)
-                self.variants.append(variant)
-                await scorer.race([variant], self.best)
-                self._keep_if_better(variant)
-
-    async def measure_sensitivity(self) -> None:
-        """How often the answer changes when nothing that should matter does."""
-        scorer, current = self._scorer, self._current
-        if not await scorer.race([], current):
-            return
-        await scorer.ask(current, "development", repeat=1)
-        others = {"asked again": current.answers["development+"]}
-        if not scorer.rubric.is_ordered:
-            await scorer.ask(flipped := scorer.rubric.reversed(), "development")
-            others["options reversed"] = flipped.answers["development"]
-        for name, answers in others.items():
-            differs = np.array(
-                [a != b for a, b in zip(answers, current.answers["development"], strict=False)],
-                dtype=bool,
-            )
-            design = scorer.parts["development"].design.take(np.arange(len(differs)))
-            self.sensitivity.append(
-                {
-                    "when": name,
-                    "n": len(differs),
-                    **with_interval("changed", proportion(differs, design)),
-                }
-            )
-
-    async def score_locked_test(self) -> None:
-        scorer = self._scorer
-        if self.best is self._current or scorer.trial.stopped:
-            return
-        if not (await scorer.ask(self._current, "test") and await scorer.ask(self.best, "test")):
-            return
-        with self._texts.store.write() as connection:
-            looks = count_look(connection, scorer.rubric.axis, self.best.classifier.version)
-        before = proportion(scorer.right(self._current, "test"), scorer.parts["test"].design)
-        self.test = (
-            self._measured(self.best, "test") | with_interval("current", before) | {"looks": looks}
-        )
-
-    def _keep_if_better(self, variant: Variant) -> None:
-        finished = len(variant.answers.get("development", ())) == len(
-            self._scorer.parts["development"].items
-        )
-        if (
-            finished
-            and self._scorer.compare(variant, self.best, "development").difference.value > 0
-        ):
-            self.best = variant
-
-    def _measured(self, variant: Variant, part: str) -> dict[str, Any]:
-        scorer = self._scorer
-        right, test = scorer.right(variant, part), scorer.compare(variant, self._current, part)
-        known = [it for it in variant.costs if it is not None]
-        return {
-            "variant": variant.name,
-            "n": len(right),
-            **with_interval(
-                "accuracy", proportion(right, scorer.parts[part].design.take(np.arange(len(right))))
-            ),
-            "fixed": test.only_first,
-            "broken": test.only_second,
-            **with_interval("difference", test.difference),
-            "p_value": test.p_value,
-            "cost_usd_per_1000": 1000 * sum(known) / len(known) if known else None,
-            "failed": len(variant.failures),
-            "stopped_early": variant.stopped_early,
-        }
-
-    @property
-    def _rows(self) -> list[dict[str, Any]]:
-        rows = [self._measured(it, "development") for it in self.variants]
-        corrected = [np.nan, *holm([row["p_value"] for row in rows[1:]])]
-        return [row | {"p_value": p} for row, p in zip(rows, corrected, strict=True)]
-
-    @property
-    def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self._rows)
+    frame: pd.DataFrame
+    best: Variant
+    changes: dict[str, pd.DataFrame]
 
     def changed_rows(self, variant: str | None = None) -> pd.DataFrame:
-        """The development items that a variant, by default the best, fixes or breaks."""
-        scorer, known = self._scorer, {it.name: it for it in self.variants}
-        if variant is not None and variant not in known:
-            raise DataError(
-                f'There is no variant "{variant}". {suggest(variant, known, "variants")}'
-            )
-        chosen = self.best if variant is None else known[variant]
-        part, now = scorer.parts["development"], scorer.right(chosen, "development")
-        rows = np.flatnonzero(now != scorer.right(self._current, "development", len(now)))
-        named = {
-            column: [scorer.vocabulary.name(int(codes[row])) for row in rows]
-            for column, codes in (
-                ("label", list(part.truth)),
-                ("before", self._current.answers.get("development", [])),
-                ("after", chosen.answers.get("development", [])),
-            )
-        }
-        return self._texts.of(
-            np.array([part.items[row].id for row in rows], dtype=np.int64)
-        ).assign(**named, fixed=now[rows])
+        """List the requests of the development split that a variant fixes or breaks.
 
-    @property
-    def snippet(self) -> str:
-        worth_shipping = self.test is not None and self.test["difference"] > 0
-        if not worth_shipping or self._shown_labels != self.best.descriptions:
-            return ""
-        return patch(self._scorer.rubric.config, self.best.text)
-
-    @property
-    def _shown_labels(self) -> dict[str, str]:
-        """The writer read prompts, and the guard does not catch a single word of theirs."""
-        return {
-            label: self._texts.quote(text) if text in self._written else text
-            for label, text in self.best.descriptions.items()
-        }
-
-    @property
-    def notes(self) -> list[str]:  # type: ignore[override]
-        trial = self._scorer.trial
-        spending = trial.calls.spending
-        notes = [
-            f"Paid calls made: {spending.calls:,} "
-            f"({'cost unknown' if spending.unpriced_calls else say.dollars(spending.spent)})."
-        ]
-        notes += [
-            f"It stopped because {trial.stopped}. Run it again to go on; no reply is paid for twice."
-        ] * bool(trial.stopped)
-        notes += [f"Descriptions rejected for copying from prompts: {self.rejected:,}."] * bool(
-            self.rejected
-        )
-        failures = [why for it in self.variants for why in it.failures]
-        for what, reasons in (
-            ("Calls that failed, and count as wrong", failures),
-            ("Calls of the writer that gave no description", self._unwritten),
-        ):
-            if reasons:
-                first = self._texts.quote(say.shorten(reasons[0], _REASON_CHARS))
-                notes.append(f"{what}: {len(reasons):,}. The first: {first}")
-        if self.snippet and self._scorer.rubric.has_threshold:
-            notes.append("The change drops its threshold, which was measured on the old rubric.")
-        if self.test and self.test["looks"] > 1:
-            notes.append("Each look makes the test split less of a test. New labels refresh it.")
-        return notes
+        Parameters
+        ----------
+        variant : str, optional
+            Its name. By default, the best.
+        """
+        if variant is not None and variant not in self.changes:
+            raise DataError(f'There is no variant "{variant}". {suggest(variant, self.changes, "variants")}')
+        return self.changes[variant or self.best.name]
 
     def _conclude(self) -> str:
         sentences = []
         if test := self.test:
             verdict = finding(interval_of(test, "difference"), test["p_value"])
             sentences.append(
-                f'On the locked test split, "{self.best.name}" is {verdict}: {say.percent(test["accuracy"])} against '
-                f"{say.percent(test['current'])} for the current rubric, "
-                f"{say.points_range(interval_of(test, 'difference'))} "
-                f"points (n = {test['n']:,}). That was look {test['looks']} at this split."
+                f"{say.name(self.best.name)} is {verdict}: {say.percent(test['accuracy'])} right against "
+                f"{say.percent(test['current'])} for the current rubric, on {test['n']:,} test "
+                f"labels.{self._next_step}"
             )
-        elif self._scorer.trial.stopped:
-            sentences.append("The trial was cut short, so the test split stays unseen.")
-        elif len(self.variants) > 1 or not self.sensitivity:
-            sentences.append(
-                "No other rubric beat the current one on the development split, so the test split stays unseen."
-            )
+        elif self.stopped:
+            sentences.append("The trial was cut short before it had a winner. Run it again to go on.")
+        elif len(self.frame) > 1 or not self.sensitivity:
+            sentences.append("Keep the current rubric: no other did better on the development split.")
         sentences += [
-            f"{it['when'].capitalize()}, it changes "
-            f"{say.percent_range(interval_of(it, 'changed'))} of {it['n']:,} answers."
-            for it in self.sensitivity
+            f"{row['when'].capitalize()}, {say.name(self.classifier)} changes "
+            f"{say.percent(row['changed'])} of its answers."
+            for row in self.sensitivity
         ]
         return " ".join(sentences)
 
-    def _data(self) -> dict[str, Any]:
-        spending = self._scorer.trial.calls.spending
-        return {
-            "classifier": self._scorer.rubric.name,
-            "axis": self._scorer.rubric.axis,
-            "variants": self._rows,
-            "best": self.best.name,
-            "labels": self._shown_labels,
-            "test": self.test,
-            "sensitivity": self.sensitivity,
-            "rejected": self.rejected,
-            "calls": spending.calls,
-            "stopped": self._scorer.trial.stopped,
-            "change": self.snippet or None,
-        }
-
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {
-            "On the development split, which chose among them": pd.DataFrame(
+        def shown(rows: list[dict[str, Any]]) -> pd.DataFrame:
+            return pd.DataFrame(
                 {
-                    "variant": row["variant"] + " (dropped)" * row["stopped_early"],
-                    "n": row["n"],
+                    "variant": row["variant"] + (" (dropped)" if row["stopped_early"] else ""),
+                    "labels": row["n"],
                     "accuracy": say.percent_range(interval_of(row, "accuracy")),
+                    "points gained": say.points_range(interval_of(row, "difference")),
                     "fixed": row["fixed"],
                     "broken": row["broken"],
-                    "failed": row["failed"],
-                    "p": say.decimal(row["p_value"]),
-                    "per 1,000": say.dollars(row["cost_usd_per_1000"]),
+                    "failed calls": row["failed"],
+                    "p-value": say.decimal(row["p_value"]),
+                    "cost per 1,000": say.dollars(row["cost_usd_per_1000"]),
                 }
-                for row in self._rows
+                for row in rows
             )
+
+        changed = [(row["when"], row["n"], say.percent_range(interval_of(row, "changed"))) for row in self.sensitivity]
+        return {
+            "On the development split, which picked the winner": shown(self.variants),
+            "The winner on the locked test split": shown([self.test] if self.test else []),
+            "Sensitivity": pd.DataFrame(changed, columns=["when", "answers", "changed"]),
         }
 
     @property
     def _figure_rows(self) -> int:
-        return len(self.variants) + 2
+        return len(self.frame) + 2
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
 
         lines = [
             (f"{row['variant']}, development (n = {row['n']:,})", interval_of(row, "accuracy"), 5)
-            for row in self._rows
+            for row in self.variants
             if row["n"]
         ]
         if test := self.test:
@@ -292,5 +129,120 @@ class RubricTrial(Result):
         if not lines:
             draw.nothing(ax, "No rubric was scored.")
             return
-        draw.whiskers(ax, [it[0] for it in lines], [it[1] for it in lines], [it[2] for it in lines])
+        draw.whiskers(ax, *zip(*lines, strict=True))
         draw.label(ax, self.title, "Accuracy, with its 95% interval", percent="x")
+
+
+def tune_rubric(
+    texts: Texts, config: StrPath, name: str, options: RubricOptions, allowance: Allowance, progress: Progress
+) -> RubricTrial:
+    changes: Any = options.variants
+    if changes is not None and not isinstance(changes, Mapping):
+        changes = read_document(user_path(changes)).value
+    if options.variants is not None and not (isinstance(changes, Mapping) and changes):
+        raise DataError("The variants must be a map of names, each with its labels or instructions.")
+    if not (changes or options.writer or options.sensitivity):
+        raise DataError(f"Give {option('variants')}, {option('writer')} or {option('sensitivity', True)}.")
+    if options.max_rows < FEWEST_LABELS or allowance.concurrency < 1:
+        raise DataError(f"{option('max_rows')} must be {FEWEST_LABELS} or more, and {option('concurrency')} 1 or more.")
+    if not (config and name):
+        raise DataError("Trying rubrics needs a config, and the name of a classifier in it.")
+    stack = ClassifierStack.from_config(config)
+    axes = stack.named(name).axes
+    with texts.store.read() as connection:
+        axis = options.axis or (axes[0] if len(axes) == 1 else None)
+        evidence = load_evidence(connection, axis, Window())
+        rubric = find_rubric(stack, name, evidence.axis.name)
+        parts = split(connection, evidence, options.max_rows)
+    if options.writer is not None and rubric.axis in SET_AXES:
+        raise DataError(f"A writer needs one label for each request, and {say.name(rubric.axis)} has sets.")
+    writer = None if options.writer is None else Writer(stack.config, options.writer)
+    variants = [rubric.vary(str(key), change) for key, change in (changes or {}).items()]
+    parts = {key: part.as_classified(stack.config) for key, part in parts.items()}
+
+    async def run() -> RubricTrial:
+        async with trial(texts.store, allowance, progress) as calls:
+            scorer = Scorer(calls, rubric, parts, evidence.vocabulary)
+            experiment = Experiment(scorer, [rubric.current], rubric.current)
+            if variants:
+                await experiment.try_variants(variants)
+            if writer is not None:
+                await experiment.improve(writer, options.rounds)
+            sensitivity = await experiment.measure_sensitivity() if options.sensitivity else []
+            if test := await experiment.score_locked_test():
+                with texts.store.write() as connection:
+                    test["looks"] = count_look(connection, rubric.axis, experiment.best.classifier.version)
+        return _summarise(experiment, test, sensitivity, texts)
+
+    return run_sync(run)
+
+
+def _summarise(
+    experiment: Experiment, test: dict[str, Any] | None, sensitivity: list[dict[str, Any]], texts: Texts
+) -> RubricTrial:
+    scorer, rubric, best = experiment.scorer, experiment.scorer.rubric, experiment.best
+    rows = [experiment.measure(variant, "development") for variant in experiment.variants]
+    corrected = [np.nan, *holm([row["p_value"] for row in rows[1:]])]
+    rows = [row | {"p_value": p} for row, p in zip(rows, corrected, strict=True)]
+    # The writer read prompts, and the guard does not catch a single word of theirs.
+    labels = {
+        label: texts.quote(text) if text in experiment.written else text
+        for label, text in best.descriptions.items()
+    }
+    notes, snippet = list(_call_notes(experiment, texts)), ""
+    if test and test["difference"] > 0 and labels == best.descriptions:
+        snippet = patch(rubric.stack.config, best.text)
+    if snippet and rubric.current.classifier.thresholds:
+        notes.append("The change drops its threshold, which was measured on the old rubric.")
+    if test and test["looks"] > 1:
+        notes.append(f"The test split has been used {test['looks']} times, which weakens it. New labels refresh it.")
+    return RubricTrial(
+        title=f"Rubrics for {rubric.name} on {rubric.axis}",
+        facts={
+            "classifier": rubric.name,
+            "axis": rubric.axis,
+            "variants": rows,
+            "best": best.name,
+            "labels": labels,
+            "test": test,
+            "sensitivity": sensitivity,
+            "rejected": experiment.rejected,
+            "calls": scorer.trial.calls.spending.calls,
+            "stopped": scorer.trial.stopped,
+        },
+        frame=pd.DataFrame(rows),
+        best=best,
+        changes={each.name: _changed_answers(scorer, each, texts) for each in experiment.variants},
+        notes=notes,
+        snippet=snippet,
+    )
+
+
+def _changed_answers(scorer: Scorer, variant: Variant, texts: Texts) -> pd.DataFrame:
+    part, current = scorer.parts["development"], scorer.rubric.current
+    before, after = (each.answers.get("development", []) for each in (current, variant))
+    n = min(len(before), len(after))
+    right = scorer.right(variant, "development", n)
+    rows = np.flatnonzero(right != scorer.right(current, "development", n))
+    table = texts.of(np.array([part.items[row].id for row in rows], dtype=np.int64))
+    for column, codes in {"label": part.truth.tolist(), "before": before, "after": after}.items():
+        table[column] = [scorer.vocabulary.name(codes[row]) for row in rows]
+    return table.assign(fixed=right[rows])
+
+
+def _call_notes(experiment: Experiment, texts: Texts) -> Iterator[str]:
+    spending = experiment.scorer.trial.calls.spending
+    cost = "cost unknown" if spending.unpriced_calls else say.dollars(spending.spent)
+    yield f"Paid calls made: {spending.calls:,} ({cost})."
+    if stopped := experiment.scorer.trial.stopped:
+        yield f"It stopped because {stopped}. No reply is paid for twice when you run it again."
+    if experiment.rejected:
+        yield f"Descriptions rejected for copying from prompts: {experiment.rejected:,}."
+    failures = [reason for variant in experiment.variants for reason in variant.failures]
+    for what, reasons in (
+        ("Calls that failed, and count as wrong", failures),
+        ("Calls of the writer that gave no description", experiment.writer_failures),
+    ):
+        if reasons:
+            first = texts.quote(say.shorten(reasons[0], _REASON_CHARS))
+            yield f"{what}: {len(reasons):,}. The first: {first}"

@@ -1,4 +1,4 @@
-"""Labelled items in three parts that never change: to learn from, to choose on, and locked away."""
+"""The train, development and test splits of the labels, which never change."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from routelab.config.loader import Config
 from routelab.core import times
 from routelab.core.errors import TooLittleDataError
+from routelab.core.interface import command
 from routelab.core.wording import count
 from routelab.evaluation.design import Design, Ints
 from routelab.evaluation.queue import SPLIT_STREAM, random_keys
@@ -18,7 +19,7 @@ from routelab.store.bookmarks import read_bookmark, write_bookmark
 from routelab.store.runs import StoredItem, load_items
 
 _ENDS = {"train": 0.35, "development": 0.7, "test": 1.0}
-FEWEST_ROWS = 5
+FEWEST_LABELS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +29,20 @@ class Part:
     truth: Ints
     design: Design
 
+    def first(self, n: int) -> Design:
+        return self.design.take(np.arange(n))
+
     def as_classified(self, config: Config) -> "Part":
-        """As the config's guardrails leave it. What they block or redact reaches no model."""
-        passed = {it.id: it for it in as_classified(config, self.items)}
-        kept = np.array([it.id in passed for it in self.items])
+        """Apply the config's guardrails. What they block or redact reaches no model."""
+        passed = {item.id: item for item in as_classified(config, self.items)}
+        kept = np.array([item.id in passed for item in self.items])
         return Part(self.at[kept], list(passed.values()), self.truth[kept], self.design.take(kept))
 
 
 def split(connection: Connection, evidence: Evidence, most: int | None = None) -> dict[str, Part]:
-    """No session or near-duplicate is in two parts, and no item moves, whatever is stored or labelled later.
+    """Split the labels so that related requests stay together, and none moves as more arrive.
 
-    Each part is in a random order, so its first rows are a fair sample of it.
+    Each part is in a random order, so its first requests are a fair sample of it.
     """
     whole = np.flatnonzero(((evidence.items["text_id"] != 0) & ~evidence.items["cut"]).to_numpy())
     has_label, design = evidence.labelled(whole, np.ones(len(whole)))
@@ -49,30 +53,30 @@ def split(connection: Connection, evidence: Evidence, most: int | None = None) -
     parts = {}
     for number, name in enumerate(_ENDS):
         rows = order[part[order] == number][:most]
-        if len(rows) < FEWEST_ROWS:
+        if len(rows) < FEWEST_LABELS:
             raise TooLittleDataError(
-                f"The labels on {evidence.axis.name} cover {count(len(at), 'item')} with a whole "
-                "text, which is too few to "
-                "split three ways. About 100 are a start; `routelab label` picks them."
+                f"{count(len(at), 'labelled request')} with a whole text is too few to split into train, "
+                f"development and test sets. Label about 100 with {command('label', 100, axis=evidence.axis.name)}."
             )
-        loaded = {it.id: it for it in load_items(connection, evidence.item_ids[at[rows]].tolist())}
-        items = [loaded[id_] for id_ in evidence.item_ids[at[rows]].tolist()]
+        ids = evidence.item_ids[at[rows]].tolist()
+        loaded = {item.id: item for item in load_items(connection, ids)}
+        items = [loaded[id_] for id_ in ids]
         parts[name] = Part(at[rows], items, evidence.label[at[rows]], design.take(rows))
     return parts
 
 
 def _part_numbers(evidence: Evidence) -> Ints:
-    """An item goes where its session's first item sent it, or with no session, where its text does.
+    """Assign each request to a part by its session's first request or, with no session, its text.
 
     Chaining sessions through shared texts would let one new "hello" move a whole session. So a
     text belongs to the part in which it was first seen, and its items elsewhere get -1.
     """
     sessions, texts = (evidence.items[name].to_numpy() for name in ("session", "text_id"))
     opener = pd.Series(evidence.item_ids).groupby(sessions).transform("first").to_numpy()
-    lot = np.where(
+    keys = np.where(
         sessions != 0, random_keys(opener, SPLIT_STREAM), random_keys(texts, SPLIT_STREAM + 2)
     )
-    return _where_first_seen(np.searchsorted(list(_ENDS.values()), lot), texts)
+    return _where_first_seen(np.searchsorted(list(_ENDS.values()), keys), texts)
 
 
 def _where_first_seen(part: Ints, texts: Ints) -> Ints:

@@ -12,16 +12,18 @@ from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import build_classifier
 from routelab.config.classifiers import DecisionsOptions, LlmOptions
 from routelab.config.document import Place
-from routelab.config.editing import Verbatim, set_value
+from routelab.config.editing import Verbatim, set_value, value_at
 from routelab.config.fields import as_written
 from routelab.config.loader import parse_config
+from routelab.core import wording as say
 from routelab.core.errors import ConfigError, DataError, suggest
+from routelab.core.interface import option
 from routelab.core.verdict import NOTHING_FITS, Outcome, Verdict, label_key
 from routelab.evaluation.design import Flags
 from routelab.evaluation.intervals import Paired, paired
 from routelab.lab.evidence.vocabulary import Vocabulary
 from routelab.lab.running.trial import Trial
-from routelab.lab.tuning.patches import without_threshold, written_at
+from routelab.lab.tuning.patches import entry_of, without_threshold
 from routelab.lab.tuning.rubrics.splits import Part
 
 _CHUNK = 40
@@ -37,41 +39,24 @@ class Variant:
     classifier: Remote
     descriptions: dict[str, str]
     answers: dict[str, list[int]] = field(default_factory=dict)
-    """By part, for as many of its first rows as were asked."""
+    """By split, its answers on as many of the first requests as it was asked about."""
     costs: list[float | None] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
-    """Why each call failed that did. Such a call counts as wrong."""
+    """The reason for each failed call. Such a call counts as wrong."""
     stopped_early: bool = False
 
 
+@dataclass(frozen=True, eq=False)
 class Rubric:
-    """Where one classifier's rubric for one axis stands in a config, and how to vary it."""
+    """One classifier's rubric for one axis, and ways to vary it."""
 
-    def __init__(self, stack: ClassifierStack, name: str, axis: str) -> None:
-        self._stack, self.config, self.name, self.axis = stack, stack.config, name, axis
-        classifier = stack.named(name)
-        self._place: Place = (*self.config.place_of(name), "config")
-        options = self.config.settings.classifiers[int(self._place[1])].config
-        self._question: Place = self._place
-        self._key, self._labels = "labels", {}
-        if isinstance(options, LlmOptions) and axis in classifier.axes:
-            self._labels = options.labels
-        elif isinstance(options, DecisionsOptions):
-            for key, question in options.questions.items():
-                if question.axis == axis and question.type != "noul":
-                    self._question, self._key = (
-                        (*self._place, "questions", key),
-                        "labels" if question.labels else "levels",
-                    )
-                    self._labels = question.labels or question.levels
-        if not self._labels or not isinstance(classifier, Remote):
-            raise ConfigError(
-                f"{name} has no labels or levels to describe on {axis}. Name an llm or a "
-                f"decisions classifier, and its --axis."
-            )
-        self.is_ordered = self._key == "levels"
-        self.has_threshold = bool(classifier.thresholds)
-        self.current = Variant("current", self.config.text, classifier, dict(self._labels))
+    stack: ClassifierStack
+    name: str
+    axis: str
+    question: Place
+    """Where the config has the map that holds its labels or levels, and its instructions."""
+    is_ordered: bool
+    current: Variant
 
     def vary(self, name: str, change: Mapping[str, Any], base: Variant | None = None) -> Variant:
         """`change` may give `labels`, a map of some labels to new descriptions, and `instructions`."""
@@ -81,38 +66,38 @@ class Rubric:
             raise DataError(
                 f'The variant "{name}" must be a map with "labels" (label: description), "instructions" or both.'
             )
-        descriptions, spelled = dict(base.descriptions), {label_key(it): it for it in self._labels}
+        descriptions, spelled = dict(base.descriptions), {label_key(label): label for label in self.current.descriptions}
         for label, description in given.items():
             if label_key(str(label)) not in spelled:
                 raise DataError(
-                    f'The variant "{name}" describes "{label}". {suggest(str(label), self._labels, "labels")}'
+                    f'The variant "{name}" describes "{label}". {suggest(str(label), self.current.descriptions, "labels")}'
                 )
             written = description if isinstance(description, str) else str(description or "")
             descriptions[spelled[label_key(str(label))]] = written
         text = self._described(base, descriptions)
         if "instructions" in change:
-            text = set_value(text, (*self._question, "instructions"), change["instructions"])
+            text = set_value(text, (*self.question, "instructions"), change["instructions"])
         return self._built(name, text, descriptions)
 
     def reversed(self) -> Variant:
-        """With its options, the escape among them, in the opposite of the order that is sent."""
+        """Build a variant that lists the options, the escape among them, in the opposite order."""
         sent = self.current.classifier.rubrics[self.axis]
-        labels = {Verbatim(it): Verbatim(sent["labels"][it]) for it in reversed(sent["labels"])}
-        text = set_value(self.current.text, (*self._question, "labels"), labels)
-        if (escape := sent.get("escape")) and escape not in self._labels:
-            text = set_value(text, (*self._question, "escape"), escape)
-        text = set_value(text, (*self._place, "option_order"), "declared")
+        labels = {Verbatim(label): Verbatim(sent["labels"][label]) for label in reversed(sent["labels"])}
+        text = set_value(self.current.text, (*self.question, "labels"), labels)
+        if (escape := sent.get("escape")) and escape not in self.current.descriptions:
+            text = set_value(text, (*self.question, "escape"), escape)
+        text = set_value(text, (*self.stack.config.place_of(self.name), "config", "option_order"), "declared")
         return self._built("options reversed", text, self.current.descriptions)
 
     def _described(self, base: Variant, descriptions: dict[str, str]) -> str:
-        """One description at a time, so that comments and variables in the others stay."""
-        text, place = base.text, (*self._question, self._key)
-        written = written_at(text, self.config, place)
-        changed = {it: said for it, said in descriptions.items() if said != base.descriptions[it]}
+        """Write one description at a time, so that comments and variables in the others stay."""
+        text, place = base.text, (*self.question, "levels" if self.is_ordered else "labels")
+        written = value_at(text, place)
+        changed = {label: new for label, new in descriptions.items() if new != base.descriptions[label]}
         if changed and written == list(descriptions):
-            listed = [{it: said} for it, said in descriptions.items()]
+            listed = [{label: new} for label, new in descriptions.items()]
             bare = set_value(text, place, [])
-            if all(bare.count(it) == text.count(it) for it in ("#", "${")):
+            if all(bare.count(mark) == text.count(mark) for mark in ("#", "${")):
                 return set_value(text, place, listed if self.is_ordered else descriptions)
         for label, description in changed.items():
             inside, value = _where_described(written, label, description)
@@ -120,15 +105,35 @@ class Rubric:
         return text
 
     def _built(self, name: str, text: str, descriptions: dict[str, str]) -> Variant:
-        text = without_threshold(text, self._stack, self.name)
-        config = parse_config(text, self.config.path)
-        classifier = build_classifier(config.settings.classifiers[int(self._place[1])], config)
+        text = without_threshold(text, self.stack, self.name)
+        config = parse_config(text, self.stack.config.path)
+        classifier = build_classifier(entry_of(config, self.name), config)
         assert isinstance(classifier, Remote)
         return Variant(name, text, classifier, descriptions)
 
 
+def find_rubric(stack: ClassifierStack, name: str, axis: str) -> Rubric:
+    classifier, options = stack.named(name), entry_of(stack.config, name).config
+    inside: Place = ()
+    labels, is_ordered = {}, False
+    if isinstance(options, LlmOptions) and axis in classifier.axes:
+        labels = options.labels
+    elif isinstance(options, DecisionsOptions):
+        for key, question in options.questions.items():
+            if question.axis == axis and question.type != "noul":
+                inside, is_ordered = ("questions", key), not question.labels
+                labels = question.labels or question.levels
+    if not labels or not isinstance(classifier, Remote):
+        raise ConfigError(
+            f"{say.name(name)} has no labels or levels to describe on {say.name(axis)}. Name an "
+            f"`llm` or a `decisions` classifier, and its {option('axis')}."
+        )
+    current = Variant("current", stack.config.text, classifier, dict(labels))
+    return Rubric(stack, name, axis, (*stack.config.place_of(name), "config", *inside), is_ordered, current)
+
+
 def _where_described(written: Any, label: str, description: str) -> tuple[Place, Any]:
-    """The place inside a rubric, in any of its forms, and what to put there."""
+    """Return where a label's description goes, in any form of rubric, and what to put there."""
     if isinstance(written, dict):
         return (label,), description
     for index, entry in enumerate(written):
@@ -143,33 +148,32 @@ def _where_described(written: Any, label: str, description: str) -> tuple[Place,
     raise ConfigError(f'The label "{label}" is written in a way that cannot be edited in place.')
 
 
+@dataclass(frozen=True, eq=False)
 class Scorer:
-    def __init__(
-        self, trial: Trial, rubric: Rubric, parts: Mapping[str, Part], vocabulary: Vocabulary
-    ) -> None:
-        self.trial, self.rubric, self.vocabulary = trial, rubric, vocabulary
-        self.parts = {name: it.as_classified(rubric.config) for name, it in parts.items()}
+    trial: Trial
+    rubric: Rubric
+    parts: Mapping[str, Part]
+    vocabulary: Vocabulary
 
     async def ask(
         self, variant: Variant, part: str, upto: int | None = None, repeat: int = 0
     ) -> bool:
-        """Get its answers on a part's first rows. False if a cap or an outage stood in the way."""
+        """Get answers on a split's first requests. Returns False if a cap or outage prevents it."""
         answers = variant.answers.setdefault(part + "+" * repeat, [])
         wanted = self.parts[part].items[len(answers) : upto]
         replies = await self.trial.ask(variant.classifier, wanted, repeat)
         given = [
-            next(it for it in said if it.axis == self.rubric.axis)
-            for said in takewhile(bool, replies)
-            if said
+            next(verdict for verdict in reply or () if verdict.axis == self.rubric.axis)
+            for reply in takewhile(bool, replies)
         ]
-        if len(given) >= _FEWEST_FOR_AN_OUTAGE and all(it.unreached for it in given):
+        if len(given) >= _FEWEST_FOR_AN_OUTAGE and all(verdict.unreached for verdict in given):
             # Counted as wrong, these would hand the win to whichever rubric is asked next.
             self.trial.stopped = f"{len(given)} calls of {self.rubric.name} in a row got no reply"
             variant.failures.append(given[0].rationale or "")
             return False
         answers += map(self._code, given)
-        variant.costs += [it.cost_usd for it in given]
-        variant.failures += [it.rationale or "" for it in given if it.outcome is Outcome.FAILED]
+        variant.costs += [verdict.cost_usd for verdict in given]
+        variant.failures += [verdict.rationale or "" for verdict in given if verdict.outcome is Outcome.FAILED]
         return len(given) == len(wanted)
 
     def _code(self, verdict: Verdict) -> int:
@@ -184,18 +188,15 @@ class Scorer:
         return self.vocabulary.is_right(answers, self.parts[part].truth[: len(answers)])
 
     def compare(self, variant: Variant, other: Variant, part: str) -> Paired:
-        """On the rows that both were asked about."""
-        n = min(len(it.answers.get(part, ())) for it in (variant, other))
-        return paired(
-            self.right(variant, part, n),
-            self.right(other, part, n),
-            self.parts[part].design.take(np.arange(n)),
-        )
+        """Compare two variants on the requests that both were asked about."""
+        n = min(len(each.answers.get(part, ())) for each in (variant, other))
+        design = self.parts[part].first(n)
+        return paired(self.right(variant, part, n), self.right(other, part, n), design)
 
     async def race(self, variants: Sequence[Variant], against: Variant) -> bool:
-        """Ask about the development rows a chunk at a time, dropping any that is clearly worse."""
+        """Ask about the development split in chunks, dropping any variant that is clearly worse."""
         for upto in range(_CHUNK, len(self.parts["development"].items) + _CHUNK, _CHUNK):
-            for variant in [against, *(it for it in variants if not it.stopped_early)]:
+            for variant in [against, *(each for each in variants if not each.stopped_early)]:
                 if not await self.ask(variant, "development", upto):
                     return False
                 test = self.compare(variant, against, "development")

@@ -1,6 +1,5 @@
-"""Items with a weak and a strong outcome, and the forecasts that judges made for them."""
+"""Requests with a weak and a strong outcome, and the forecasts that judges made for them."""
 
-import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +15,8 @@ from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.scores import mean_cost
 from routelab.lab.training.training_set import TrainingSet
-from routelab.lab.tuning.thresholds.threshold import VERDICT_COLUMNS, latest_version
+from routelab.lab.tuning.tuned import FEWEST_GROUPS
+from routelab.lab.tuning.verdicts import VERDICT_COLUMNS, latest_version
 from routelab.learn.model import LocalModel
 from routelab.routing.judges import steps_for
 from routelab.store import queries
@@ -24,17 +24,15 @@ from routelab.store.queries import Window
 from routelab.store.traffic import stored_requests
 
 LOCAL_JUDGE = "local-judge"
-FEWEST_GROUPS = 10
-MOST_TRAINING_ROWS = 30_000
 
 
 def has_outcomes(connection: Connection) -> bool:
-    return {WEAK_CORRECT, STRONG_CORRECT} <= {it.name for it in queries.list_axes(connection)}
+    return {WEAK_CORRECT, STRONG_CORRECT} <= {axis.name for axis in queries.list_axes(connection)}
 
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """Each array has an entry for every item of `evidence`."""
+    """Each array has an entry for every request of `evidence`."""
 
     evidence: Evidence
     known: Flags
@@ -44,7 +42,7 @@ class Outcomes:
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """One judge on the items that have both outcomes and that it was not trained on."""
+    """One judge's forecasts for the requests that have both outcomes and that it was not trained on."""
 
     name: str
     style: int
@@ -55,8 +53,10 @@ class Forecast:
     design: Design
     folds: Ints
     cost: float
-    """Of one verdict, or NaN."""
+    """The mean cost of a verdict, or NaN."""
     version: str | None = None
+    is_new: bool = False
+    """Whether the judge was trained just now, and so has no stored verdicts."""
 
 
 def load_outcomes(connection: Connection, window: Window, wanted: list[str]) -> Outcomes:
@@ -69,18 +69,18 @@ def load_outcomes(connection: Connection, window: Window, wanted: list[str]) -> 
     strong = load_evidence(connection, STRONG_CORRECT, window)
     known = (weak.label != 0) & (strong.label != 0)
     if not known.any():
-        raise TooLittleDataError(f"No item has labels on both {WEAK_CORRECT} and {STRONG_CORRECT}.")
+        raise TooLittleDataError(f"No request has labels on both {WEAK_CORRECT} and {STRONG_CORRECT}.")
     return Outcomes(weak, known, _solved(weak), _solved(strong))
 
 
 def _solved(evidence: Evidence) -> Flags:
-    words = evidence.vocabulary
-    if others := set(np.unique(evidence.label).tolist()) - {0, words.find("yes"), words.find("no")}:
+    vocabulary = evidence.vocabulary
+    if others := set(np.unique(evidence.label).tolist()) - {0, vocabulary.find("yes"), vocabulary.find("no")}:
         raise DataError(
             f"The labels on {evidence.axis.name} must be yes or no, and some are "
-            f"{listing(sorted(map(words.name, others)))}."
+            f"{listing(sorted(map(vocabulary.name, others)))}."
         )
-    solved: Flags = evidence.label == words.find("yes")
+    solved: Flags = evidence.label == vocabulary.find("yes")
     return solved
 
 
@@ -93,7 +93,7 @@ def _labelled(outcomes: Outcomes, at: Ints, weight: Floats) -> tuple[Flags, Desi
 def stored_forecast(
     connection: Connection, outcomes: Outcomes, judged: ClassifierVerdicts, unmatched_steps: int
 ) -> Forecast | None:
-    """As a capability router would read its latest version. None if too little can be read."""
+    """Read a judge's latest verdicts as a capability router would. Returns None if too few."""
     evidence = outcomes.evidence
     current, version, _ = latest_version(connection, judged)
     both, design = _labelled(outcomes, judged.at[current], judged.weight[current])
@@ -103,11 +103,11 @@ def stored_forecast(
     p_solve, steps = np.full(len(at), np.nan), np.zeros(len(at), dtype=np.int64)
     ids = evidence.item_ids[at].tolist()
     for row, stored_request in enumerate(stored_requests(connection, ids, wanted, latest=True)):
-        said = stored_request.verdicts[judged.name]
-        options = said[WEAK_CORRECT].probabilities or [said[WEAK_CORRECT].value or ""]
+        verdicts = stored_request.verdicts[judged.name]
+        options = verdicts[WEAK_CORRECT].probabilities or [verdicts[WEAK_CORRECT].value or ""]
         yes = next((name for name in options if find(name) == find("yes")), "yes")
-        p_solve[row] = said[WEAK_CORRECT].score_for(yes)
-        if boundary := said.get(BOUNDARY):
+        p_solve[row] = verdicts[WEAK_CORRECT].score_for(yes)
+        if boundary := verdicts.get(BOUNDARY):
             escaped = boundary.outcome is Outcome.ESCAPED
             steps[row] = steps_for(UNMATCHED if escaped else boundary.value, unmatched_steps)
     if len(np.unique(design.groups[~np.isnan(p_solve)])) < FEWEST_GROUPS:
@@ -116,41 +116,29 @@ def stored_forecast(
     return Forecast(judged.name, judged.style, at, p_solve, steps, design, folds, cost, version)
 
 
-class LocalJudge(NamedTuple):
-    forecast: Forecast
-    model: LocalModel | None
-    notes: list[str]
-
-
 def local_judge(
     outcomes: Outcomes,
     rows: TrainingSet,
-    encoder: str | os.PathLike[str] | None,
+    encoder: str | None,
     keep: bool,
-    progress: Progress,
-) -> LocalJudge:
-    """Out-of-fold forecasts and, with `keep`, the judge that is fitted on every row."""
+    progress: Progress
+) -> tuple[Forecast, LocalModel | None, list[str]]:
+    """Return out-of-fold forecasts, the judge fitted on every outcome if `keep` is set, and notes."""
     from routelab.learn.judge import JudgeTrainer
 
     both, design = _labelled(outcomes, rows.at, np.ones(len(rows.at)))
     at, places = rows.at[both], np.flatnonzero(both)
     trainer = JudgeTrainer(
-        [rows.texts[it] for it in places],
+        [rows.texts[place] for place in places],
         outcomes.weak[at],
         outcomes.strong[at],
-        [rows.sessions[it] for it in places],
+        [rows.sessions[place] for place in places],
         encoder=encoder,
         progress=progress.start,
     )
-    forecast = Forecast(
-        LOCAL_JUDGE,
-        max((it.style + 1 for it in outcomes.evidence.classifiers.values()), default=0),
-        at,
-        trainer.cross_validate().astype(float),
-        np.zeros(len(at), dtype=np.int64),
-        Design.of(design.weights, trainer.groups + 1),
-        trainer.folds,
-        0.0,
-    )
+    style = max((judged.style + 1 for judged in outcomes.evidence.classifiers.values()), default=0)
+    p_solve, steps = trainer.cross_validate().astype(float), np.zeros(len(at), dtype=np.int64)
+    design = Design.of(design.weights, trainer.groups + 1)
+    forecast = Forecast(LOCAL_JUDGE, style, at, p_solve, steps, design, trainer.folds, 0.0, is_new=True)
     model = trainer.train(rows.preparation) if keep else None
-    return LocalJudge(forecast, model, [*rows.notes, *trainer.notes])
+    return forecast, model, [*rows.notes, *trainer.notes]
