@@ -10,8 +10,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from routelab.config.document import parse_document
 from routelab.config.diffs import diff
+from routelab.config.document import parse_document
 from routelab.config.editing import Verbatim, append, reorder, set_value, to_yaml
 from routelab.core.errors import ConfigError
 
@@ -135,7 +135,9 @@ def read(text):
 def patched(before, change, name="router.yaml"):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, name)).write_bytes(before.encode())
-        subprocess.run(["patch", "-p0", "-s", "--fuzz=0"], input=change.encode(), cwd=folder, check=True)
+        subprocess.run(
+            ["patch", "-p0", "-s", "--fuzz=0"], input=change.encode(), cwd=folder, check=True
+        )
         return path.read_bytes().decode()
 
 
@@ -234,7 +236,9 @@ def test_a_diff_shows_three_lines_around_a_change():
 
 
 @pytest.mark.skipif(not shutil.which("patch"), reason="patch is not on PATH")
-@given(st.sets(st.sampled_from(["first", "llm", *(f" {key}: 1" for key in "abcdefgh")]), min_size=1))
+@given(
+    st.sets(st.sampled_from(["first", "llm", *(f" {key}: 1" for key in "abcdefgh")]), min_size=1)
+)
 def test_context_shows_no_credential_and_applies_exactly(edits):
     edited = TUNED
     for old in edits:

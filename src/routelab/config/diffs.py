@@ -50,7 +50,9 @@ def _private_lines(lines: list[str]) -> set[int]:
     return private
 
 
-def _hunk_lines(hunk: list[_Change], old: list[str], new: list[str], private: set[int]) -> list[str]:
+def _hunk_lines(
+    hunk: list[_Change], old: list[str], new: list[str], private: set[int]
+) -> list[str]:
     start, stop, size = hunk[0][0].start, hunk[-1][0].stop, 0
     # Context is equal on both sides, since `patch` takes a shorter side for an end of the file.
     while size < _CONTEXT_LINES and private.isdisjoint((start - size - 1, stop + size)):

@@ -3,8 +3,7 @@
 import io
 import re
 import textwrap
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any

@@ -13,10 +13,18 @@ if TYPE_CHECKING:
 
 class RouteMethods(Base):
     def tune_routes(
-        self, config: StrPath | None = None, classifiers: Names = None, *, miss_cost: float | None = None,
-        gap: float | None = None, max_strong: float | None = None, train: StrPath | None = None,
-        encoder: str | None = "default", axis: str | None = None,
-        since: Moment | None = None, until: Moment | None = None,
+        self,
+        config: StrPath | None = None,
+        classifiers: Names = None,
+        *,
+        miss_cost: float | None = None,
+        gap: float | None = None,
+        max_strong: float | None = None,
+        train: StrPath | None = None,
+        encoder: str | None = "default",
+        axis: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
     ) -> "Routes | OutcomeRoutes":
         """Find the classifier and threshold that route best. This makes no paid call.
 
@@ -44,6 +52,8 @@ class RouteMethods(Base):
         from routelab.lab.tuning.routes.tune import RouteOptions, tune_routes
 
         replace, span = self._project is None, window(since, until)
-        options = RouteOptions(as_list(classifiers), axis, span, miss_cost, gap, max_strong, train, encoder, replace)
+        options = RouteOptions(
+            as_list(classifiers), axis, span, miss_cost, gap, max_strong, train, encoder, replace
+        )
         with self._progress() as progress:
             return tune_routes(self.store, config, options, progress)

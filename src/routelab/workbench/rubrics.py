@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 class RubricMethods(Base):
     def boundaries(
-        self, classifier: str | None = None, *, config: StrPath | None = None, axis: str | None = None
+        self,
+        classifier: str | None = None,
+        *,
+        config: StrPath | None = None,
+        axis: str | None = None,
     ) -> "Boundaries":
         """Find the labels that a classifier confuses, and suggest keywords. This makes no call.
 
@@ -34,11 +38,20 @@ class RubricMethods(Base):
         return find_boundaries(self._texts, classifier, config, axis)
 
     def tune_rubric(
-        self, config: StrPath, classifier: str, *,
+        self,
+        config: StrPath,
+        classifier: str,
+        *,
         variants: Mapping[str, Mapping[str, Any]] | StrPath | None = None,
-        writer: str | None = None, rounds: int = 6, sensitivity: bool = False, axis: str | None = None,
-        max_rows: int = 200, max_cost: float | None = None, max_calls: int | None = None,
-        concurrency: int = 8, transport: "lazy.AsyncBaseTransport | None" = None,
+        writer: str | None = None,
+        rounds: int = 6,
+        sensitivity: bool = False,
+        axis: str | None = None,
+        max_rows: int = 200,
+        max_cost: float | None = None,
+        max_calls: int | None = None,
+        concurrency: int = 8,
+        transport: "lazy.AsyncBaseTransport | None" = None,
     ) -> "RubricTrial":
         """Try other label descriptions for a classifier. This makes paid calls, which are cached.
 

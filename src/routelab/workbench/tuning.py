@@ -13,8 +13,14 @@ if TYPE_CHECKING:
 
 class TuningMethods(Base):
     def tune_threshold(
-        self, classifier: str | None = None, max_error: float = 0.05, *, config: StrPath | None = None,
-        axis: str | None = None, since: Moment | None = None, until: Moment | None = None,
+        self,
+        classifier: str | None = None,
+        max_error: float = 0.05,
+        *,
+        config: StrPath | None = None,
+        axis: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
     ) -> "Threshold":
         """Find how many requests a classifier can answer at a guaranteed error rate.
 
@@ -38,9 +44,16 @@ class TuningMethods(Base):
         return tune_threshold(self.store, classifier, max_error, config, axis, window(since, until))
 
     def tune_cascade(
-        self, classifiers: Names = None, *, accuracy: float | None = None, tolerance: float = 0.01,
-        minimise: Literal["cost", "latency", "calls"] | None = None, config: StrPath | None = None,
-        axis: str | None = None, since: Moment | None = None, until: Moment | None = None,
+        self,
+        classifiers: Names = None,
+        *,
+        accuracy: float | None = None,
+        tolerance: float = 0.01,
+        minimise: Literal["cost", "latency", "calls"] | None = None,
+        config: StrPath | None = None,
+        axis: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
     ) -> "Cascade":
         """Find the cheapest order in which to ask classifiers, and when each should pass on.
 

@@ -12,8 +12,9 @@ from routelab.classifiers.remote import Remote
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import build_classifier, traits_of
 from routelab.config.classifiers import Strip
+from routelab.config.diffs import diff
 from routelab.config.document import read_text
-from routelab.config.editing import Verbatim, diff, set_value
+from routelab.config.editing import Verbatim, set_value
 from routelab.config.loader import Config
 from routelab.core import wording as say
 from routelab.core.errors import ConfigError

@@ -78,7 +78,7 @@ class Cascade(Tuned):
         if chosen["order"] == best["order"]:
             return (
                 f"{opening}Ask {_spell(chosen, say.name)}: it is right on {say.percent(best['accuracy'])} "
-                f"of labels, and no chain of classifiers is a better buy.{self._next_step}"
+                f"of labels, and a chain would not help.{self._next_step}"
             )
         return (
             f"{opening}Ask {_spell(chosen, say.name)}. On held-out labels that is "
@@ -109,12 +109,16 @@ class Cascade(Tuned):
         summary = {
             "labels": held_out["n"],
             "accuracy": say.percent_range(interval_of(held_out, "accuracy")),
-            "points above the best single classifier": say.points_range(interval_of(held_out, "gain")),
+            "points above the best single classifier": say.points_range(
+                interval_of(held_out, "gain")
+            ),
         }
         return {
             "The recommendation, on held-out labels": pd.DataFrame([summary]),
             "The best cascade at each price, on the labels that chose it": shown(best.iloc[spread]),
-            f"Pairs that reach {say.percent(self.target)} on those labels": shown(self.least_escalated()),
+            f"Pairs that reach {say.percent(self.target)} on those labels": shown(
+                self.least_escalated()
+            ),
         }
 
     def _draw(self, ax: "lazy.Axes") -> None:
@@ -153,7 +157,12 @@ def _price(plan: dict[str, Any], measure: str) -> str:
 
 
 def tune_cascade(
-    store: Store, names: list[str], goal: Goal, config: StrPath | None, axis: str | None, window: Window
+    store: Store,
+    names: list[str],
+    goal: Goal,
+    config: StrPath | None,
+    axis: str | None,
+    window: Window,
 ) -> Cascade:
     stack = None if config is None else ClassifierStack.from_config(config)
     with store.read() as connection:

@@ -14,8 +14,8 @@ from routelab.classifiers.types import traits_of
 from routelab.config.loader import parse_config
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
+from routelab.core.interface import option
 from routelab.core.verdict import SET_AXES, denial_of
-from routelab.core.interface import command, option
 from routelab.evaluation import cascades
 from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.design import Design, Flags, Floats, Ints
@@ -229,7 +229,20 @@ def prepare_search(
         and (length < 3 or (np.diff(prices[minimise][list(order)]) >= 0).all())
     ]
     scores = cascades.score_plans(stages, orders, design.weights, folds)
-    return Search(connection, evidence, goal, stack, latest, at, design, folds, stages, prices, minimise, scores)
+    return Search(
+        connection,
+        evidence,
+        goal,
+        stack,
+        latest,
+        at,
+        design,
+        folds,
+        stages,
+        prices,
+        minimise,
+        scores,
+    )
 
 
 def _shared_labels(evidence: Evidence, latest: list[Latest]) -> tuple[Ints, Design]:
@@ -251,7 +264,9 @@ def _check(evidence: Evidence, goal: Goal) -> None:
         raise DataError(f"Every classifier adds to {axis}, so a cascade cannot save any call.")
     if number > MAX_CLASSIFIERS:
         flag = option("classifier", argument="classifiers")
-        raise DataError(f"There are {number} classifiers. Name up to {MAX_CLASSIFIERS} with {flag}.")
+        raise DataError(
+            f"There are {number} classifiers. Name up to {MAX_CLASSIFIERS} with {flag}."
+        )
     if not 0 <= (goal.tolerance if goal.accuracy is None else goal.accuracy) <= 1:
         flags = f"{option('accuracy')} and {option('tolerance')}"
         raise DataError(f"{flags} are shares between 0 and 1, such as 0.9 and 0.01.")
@@ -266,8 +281,13 @@ def _stage(
     at: Ints,
     stack: ClassifierStack | None,
 ) -> cascades.Stage:
-    confidences, rows = usable_confidences(connection, evidence, judged), np.searchsorted(judged.at, at)
-    score = np.where(np.isnan(confidences.score), np.where(judged.answer != 0, 0.0, -np.inf), confidences.score)
+    confidences, rows = (
+        usable_confidences(connection, evidence, judged),
+        np.searchsorted(judged.at, at),
+    )
+    score = np.where(
+        np.isnan(confidences.score), np.where(judged.answer != 0, 0.0, -np.inf), confidences.score
+    )
     score[judged.column("confidence") <= 0] = -np.inf
     # By value, since a local model's decline becomes an escape under a lower threshold.
     open_ended = {*judged.guess[judged.column("outcome") == ESCAPED].tolist()}
@@ -287,4 +307,6 @@ def _denials(
     if stack is not None and name in stack.classifiers:
         return [value for own, value in stack.classifiers[name].denials if own == axis]
     rubric = dict(queries.definitions(connection)).get(name, {}).get("rubrics", {}).get(axis, {})
-    return [denial_of(label) for label in rubric["labels"]] if rubric.get("kind") == "yes_no" else []
+    return (
+        [denial_of(label) for label in rubric["labels"]] if rubric.get("kind") == "yes_no" else []
+    )

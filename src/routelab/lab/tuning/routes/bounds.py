@@ -40,7 +40,9 @@ class Bound:
         def group(condition: Group) -> Group:
             return replace(condition, parts=tuple(map(within, condition.parts)))
 
-        whens = {at: replace(when, condition=group(when.condition)) for at, when in config.whens.items()}
+        whens = {
+            at: replace(when, condition=group(when.condition)) for at, when in config.whens.items()
+        }
         return replace(config, whens=whens)
 
     def score_in(self, signals: Signals) -> float | None:
@@ -50,7 +52,9 @@ class Bound:
 
 def bounds_on(config: Config, axis: str) -> list[Bound]:
     """A predicate with a bound on each side is left out, since neither can move alone."""
-    first_axis = {entry.name: next(iter(entry.offers), entry.axis) for entry in config.settings.classifiers}
+    first_axis = {
+        entry.name: next(iter(entry.offers), entry.axis) for entry in config.settings.classifiers
+    }
     found = []
     for index, router in enumerate(config.settings.routers):
         rules = router.config.rules if isinstance(router, PolicyRouter) else ()

@@ -1,7 +1,6 @@
 """Requests with a weak and a strong outcome, and the forecasts that judges made for them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
@@ -69,13 +68,19 @@ def load_outcomes(connection: Connection, window: Window, wanted: list[str]) -> 
     strong = load_evidence(connection, STRONG_CORRECT, window)
     known = (weak.label != 0) & (strong.label != 0)
     if not known.any():
-        raise TooLittleDataError(f"No request has labels on both {WEAK_CORRECT} and {STRONG_CORRECT}.")
+        raise TooLittleDataError(
+            f"No request has labels on both {WEAK_CORRECT} and {STRONG_CORRECT}."
+        )
     return Outcomes(weak, known, _solved(weak), _solved(strong))
 
 
 def _solved(evidence: Evidence) -> Flags:
     vocabulary = evidence.vocabulary
-    if others := set(np.unique(evidence.label).tolist()) - {0, vocabulary.find("yes"), vocabulary.find("no")}:
+    if others := set(np.unique(evidence.label).tolist()) - {
+        0,
+        vocabulary.find("yes"),
+        vocabulary.find("no"),
+    }:
         raise DataError(
             f"The labels on {evidence.axis.name} must be yes or no, and some are "
             f"{listing(sorted(map(vocabulary.name, others)))}."
@@ -117,11 +122,7 @@ def stored_forecast(
 
 
 def local_judge(
-    outcomes: Outcomes,
-    rows: TrainingSet,
-    encoder: str | None,
-    keep: bool,
-    progress: Progress
+    outcomes: Outcomes, rows: TrainingSet, encoder: str | None, keep: bool, progress: Progress
 ) -> tuple[Forecast, LocalModel | None, list[str]]:
     """Return out-of-fold forecasts, the judge fitted on every outcome if `keep` is set, and notes."""
     from routelab.learn.judge import JudgeTrainer
@@ -139,6 +140,8 @@ def local_judge(
     style = max((judged.style + 1 for judged in outcomes.evidence.classifiers.values()), default=0)
     p_solve, steps = trainer.cross_validate().astype(float), np.zeros(len(at), dtype=np.int64)
     design = Design.of(design.weights, trainer.groups + 1)
-    forecast = Forecast(LOCAL_JUDGE, style, at, p_solve, steps, design, trainer.folds, 0.0, is_new=True)
+    forecast = Forecast(
+        LOCAL_JUDGE, style, at, p_solve, steps, design, trainer.folds, 0.0, is_new=True
+    )
     model = trainer.train(rows.preparation) if keep else None
     return forecast, model, [*rows.notes, *trainer.notes]

@@ -22,7 +22,9 @@ _STEP_SIZES = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25)
 SHARES = np.linspace(0, 1, 101)
 
 
-def load_prices(connection: Connection, outcomes: Outcomes, switch: Switch | None) -> tuple[Floats | None, list[str]]:
+def load_prices(
+    connection: Connection, outcomes: Outcomes, switch: Switch | None
+) -> tuple[Floats | None, list[str]]:
     """Return what 1,000 of each request cost at the weak and at the strong model, and notes."""
     if switch is None:
         return None, []
@@ -54,7 +56,8 @@ class Judging:
 
     def gain(self, forecast: Forecast) -> Floats:
         """Return 1 where only the strong model solved a task, -1 where only the weak one did, else 0."""
-        return self.outcomes.strong[forecast.at].astype(float) - self.outcomes.weak[forecast.at]
+        strong, weak = self.outcomes.strong[forecast.at], self.outcomes.weak[forecast.at]
+        return np.asarray(strong.astype(float) - weak)
 
     def p_solve(self, forecast: Forecast) -> Floats:
         unknown = np.inf if self.weak_if_unknown else -np.inf
@@ -91,7 +94,9 @@ class Judging:
             measured["as_configured"] = self._routed(forecast, to_strong, forecast.cost)
         return measured
 
-    def _routed(self, forecast: Forecast, to_strong: Flags, judge_cost: float = 0.0) -> dict[str, Any]:
+    def _routed(
+        self, forecast: Forecast, to_strong: Flags, judge_cost: float = 0.0
+    ) -> dict[str, Any]:
         at, design, cost = forecast.at, forecast.design, (math.nan,) * 3
         solved = np.where(to_strong, self.outcomes.strong[at], self.outcomes.weak[at])
         if self.prices is not None:
@@ -100,11 +105,15 @@ class Judging:
         return {
             **with_interval("strong_share", proportion(to_strong, design)),
             **with_interval("quality", proportion(solved, design)),
-            **with_interval("gap_recovered", gaps.recovered(to_strong, self.gain(forecast), design)),
+            **with_interval(
+                "gap_recovered", gaps.recovered(to_strong, self.gain(forecast), design)
+            ),
             **with_interval("cost_per_1000", cost),
         }
 
-    def curve(self, name: str, forecast: Forecast, score: Floats, judge_cost: float = 0.0) -> pd.DataFrame:
+    def curve(
+        self, name: str, forecast: Forecast, score: Floats, judge_cost: float = 0.0
+    ) -> pd.DataFrame:
         """Trace quality and cost as more requests go to the strong model, lowest score first."""
 
         def along(weak: Any, rise: Floats) -> Floats:
@@ -116,4 +125,6 @@ class Judging:
         if self.prices is None:
             return table.assign(cost_per_1000=np.nan)
         weak, strong = self.prices[forecast.at].T
-        return table.assign(cost_per_1000=along(weak + 1000 * np.nan_to_num(judge_cost), strong - weak))
+        return table.assign(
+            cost_per_1000=along(weak + 1000 * np.nan_to_num(judge_cost), strong - weak)
+        )

@@ -14,7 +14,14 @@ from routelab.evaluation.intervals import mean, mean_loss, proportion
 from routelab.lab.evidence import scores
 from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.results.result import with_interval
-from routelab.lab.tuning.routes.priced_routes import SAME, UNDER, Contender, Errors, PricedRoute, Sweep
+from routelab.lab.tuning.routes.priced_routes import (
+    SAME,
+    UNDER,
+    Contender,
+    Errors,
+    PricedRoute,
+    Sweep,
+)
 from routelab.lab.tuning.tuned import require_labels
 
 _MOST_BOUNDS = 40
@@ -111,7 +118,11 @@ class Losses:
         # The first of equals wins, so the order is from the smallest change to the largest.
         choices = [Choice(rival) for rival in rivals]
         for rival in rivals:
-            choices += [Choice(rival, sweep, value) for sweep in rival.sweeps for value in _cuts(sweep, rows)]
+            choices += [
+                Choice(rival, sweep, value)
+                for sweep in rival.sweeps
+                for value in _cuts(sweep, rows)
+            ]
         folds = np.full(len(rows), -1)
         folds[rows] = folds_of(design.groups)
         weighted = (design.weights * self._loss(choice)[rows] for choice in choices)
@@ -125,7 +136,9 @@ class Losses:
         saving = (math.nan,) * 3
         if rivals[0].judged is None:  # The config as it stands comes first, if it is a rival.
             saving = mean((self._loss(choices[0]) - loss)[rows], design)
-        return chosen, self._figures(errors, loss, rows, design) | with_interval("saving_per_1000", saving)
+        return chosen, self._figures(errors, loss, rows, design) | with_interval(
+            "saving_per_1000", saving
+        )
 
 
 def _cuts(sweep: Sweep, rows: Flags) -> list[float]:

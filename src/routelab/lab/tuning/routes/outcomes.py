@@ -20,7 +20,12 @@ from routelab.lab.tuning.routes.switches import suggest_change
 from routelab.lab.tuning.tuned import Tuned
 from routelab.learn.model import LocalModel
 
-_BASELINES = {"weak": "(always weak)", "strong": "(always strong)", "oracle": "(perfect judge)", "as_configured": "(as configured)"}
+_BASELINES = {
+    "weak": "(always weak)",
+    "strong": "(always strong)",
+    "oracle": "(perfect judge)",
+    "as_configured": "(as configured)",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -64,14 +69,16 @@ class OutcomeRoutes(Tuned):
             text += " That misses the target."
         if self.mean_gap_recovered_low > 0.5:
             return text + self._next_step
-        return f"{text} It is not shown to beat chance, so import more outcomes before you rely on it."
+        return (
+            f"{text} It is not shown to beat chance, so import more outcomes before you rely on it."
+        )
 
     def tables(self) -> dict[str, pd.DataFrame]:
         def share(row: dict[str, Any], key: str) -> str:
             value, _, high = estimate = interval_of(row, key)
             return say.percent(value) if math.isnan(high) else say.percent_range(estimate)
 
-        overall = [
+        overall: list[tuple[Any, ...]] = [
             (row["judge"], row["n"], share(row, "half_gap_share"), share(row, "mean_gap_recovered"))
             for row in self.judges
         ]
@@ -93,7 +100,9 @@ class OutcomeRoutes(Tuned):
         lead = say.points_range(interval_of(self.facts, "quality_gap"))
         return {
             "At the target, on held-out requests": routed,
-            f"Over all thresholds. The strong model leads by {lead} points": pd.DataFrame(overall, columns=columns),
+            f"Over all thresholds. The strong model leads by {lead} points": pd.DataFrame(
+                overall, columns=columns
+            ),
         }
 
     def plot_cost(self, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
@@ -116,7 +125,7 @@ class OutcomeRoutes(Tuned):
     def _draw(self, ax: "lazy.Axes", x: str = "strong_share") -> None:
         from routelab.lab.results import figures as draw
 
-        lines = [
+        lines: list[tuple[str, dict[str, Any]]] = [
             (draw.counted(row["judge"], row["n"]), draw.pen(style) | {"markevery": 10})
             for row, style in zip(self.judges, self.styles, strict=True)
         ]
@@ -135,7 +144,11 @@ class OutcomeRoutes(Tuned):
 
 
 def compare_judges(
-    judging: Judging, forecasts: list[Forecast], model: LocalModel | None, folder: Path | None, notes: list[str]
+    judging: Judging,
+    forecasts: list[Forecast],
+    model: LocalModel | None,
+    folder: Path | None,
+    notes: list[str],
 ) -> OutcomeRoutes:
     """Recommend the last of `forecasts` if it is newly trained, and otherwise the best."""
     rows, outcomes = [judging.measure(forecast) for forecast in forecasts], judging.outcomes
@@ -144,10 +157,16 @@ def compare_judges(
     index = -1 if forecasts[-1].is_new else int(lows.argmax())
     chosen, best, gain = forecasts[index], rows[index], judging.gain(forecasts[index])
     gap = paired(outcomes.strong[chosen.at], outcomes.weak[chosen.at], chosen.design).difference
-    curves = [judging.curve(each.name, each, judging.p_solve(each), each.cost) for each in forecasts]
+    curves = [
+        judging.curve(each.name, each, judging.p_solve(each), each.cost) for each in forecasts
+    ]
     curves.append(judging.curve("(random)", chosen, np.zeros(len(gain))))
     curves.append(judging.curve("(oracle)", chosen, -gain))
-    notes, snippet, oracle = [*outcomes.evidence.notes, *notes, *_caveats(judging, forecasts)], "", None
+    notes, snippet, oracle = (
+        [*outcomes.evidence.notes, *notes, *_caveats(judging, forecasts)],
+        "",
+        None,
+    )
     if not math.isnan(best["mean_gap_recovered"]):
         perfect = gap_curve(-gain, gain, chosen.design.weights)
         oracle = perfect.share_for(0.5), perfect.mean_recovered

@@ -21,11 +21,7 @@ from routelab.core.verdict import Outcome, Verdict
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
 from routelab.lab.replay.replayer import route_name, usage_of
-from routelab.lab.replay.stored_answers import (
-    StoredAnswers,
-    reusable,
-    without_memory
-)
+from routelab.lab.replay.stored_answers import StoredAnswers, reusable, without_memory
 from routelab.lab.tuning.routes.bounds import Bound, bounds_on
 from routelab.routing.decision import Decision
 from routelab.routing.router import Router
@@ -185,13 +181,19 @@ class RoutePricer:
         ]
 
     def _contender(
-        self, judged: ClassifierVerdicts | None, answer: Ints, cost: Floats, routed: Sequence[_Routings | None]
+        self,
+        judged: ClassifierVerdicts | None,
+        answer: Ints,
+        cost: Floats,
+        routed: Sequence[_Routings | None],
     ) -> Contender:
         def errors(index: int) -> Errors:
             pairs = zip(routed, self.expected, strict=True)
             taken = [routings[index][0] if routings else expected for routings, expected in pairs]
             kinds, extras = zip(*map(compare, taken, self.expected), strict=True)
-            return Errors(np.array([each.route for each in taken]), np.array(kinds), np.array(extras))
+            return Errors(
+                np.array([each.route for each in taken]), np.array(kinds), np.array(extras)
+            )
 
         sweeps = []
         for number, bound in enumerate(self.bounds):
@@ -203,7 +205,9 @@ class RoutePricer:
         return Contender(name, judged, seen, answer, cost, errors(0), sweeps)
 
 
-def route_labels(connection: Connection, evidence: Evidence, config: Config, at: Ints) -> RoutePricer:
+def route_labels(
+    connection: Connection, evidence: Evidence, config: Config, at: Ints
+) -> RoutePricer:
     """Route the requests `at` by their labels, ready to compare any classifier's routes with those."""
     axis, config, stored = evidence.axis.name, without_memory(config), StoredAnswers(connection)
 
@@ -212,7 +216,9 @@ def route_labels(connection: Connection, evidence: Evidence, config: Config, at:
         router.destinations.pick = lambda members: stored.stored_request.id % len(members)
         # A threshold belongs to the classifier that gave the verdict, not to one that repeats it.
         for classifier in router.stack.classifiers.values() if alone else ():
-            classifier.thresholds = {key: kept for key, kept in classifier.thresholds.items() if key != axis}
+            classifier.thresholds = {
+                key: kept for key, kept in classifier.thresholds.items() if key != axis
+            }
         return router
 
     stack = (own := build(config)).stack
@@ -227,9 +233,14 @@ def route_labels(connection: Connection, evidence: Evidence, config: Config, at:
         if bound.leaf.axis or stack.named(bound.leaf.classifier or "").axes[0] == axis
     ]
     moved = [bound.moved(config, end) for bound in bounds for end in (-np.inf, np.inf)]
-    routers = {False: [own, *map(build, moved)], True: [build(each, True) for each in [config, *moved]]}
+    routers = {
+        False: [own, *map(build, moved)],
+        True: [build(each, True) for each in [config, *moved]],
+    }
     wanted = reusable(connection, [stack], trust_names=True)
-    requests = list(stored_requests(connection, evidence.item_ids[at].tolist(), wanted, latest=True))
+    requests = list(
+        stored_requests(connection, evidence.item_ids[at].tolist(), wanted, latest=True)
+    )
     pricer = RoutePricer(connection, evidence, at, stack, stored, requests, bounds, routers)
     for request in requests:
         stored.turn_to(request)

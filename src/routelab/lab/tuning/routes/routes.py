@@ -24,14 +24,24 @@ from routelab.lab.replay.replayer import ASSUMED_OUTPUT_TOKENS
 from routelab.lab.results.result import MOST_LINES, interval_of
 from routelab.lab.tuning.patches import entry_of, patch
 from routelab.lab.tuning.routes.losses import Choice, Losses
-from routelab.lab.tuning.routes.priced_routes import AS_CONFIGURED, Contender, RoutePricer, route_labels
+from routelab.lab.tuning.routes.priced_routes import (
+    AS_CONFIGURED,
+    Contender,
+    RoutePricer,
+    route_labels,
+)
 from routelab.lab.tuning.tuned import MOST_LABELS, Tuned
 from routelab.lab.tuning.verdicts import unknown_version_note
 
 _LEAST_COVERAGE = 0.8
 """To be chosen, a classifier must have seen this share of what the busiest one saw."""
 _REQUESTS_PER_MISS, _UNPRICED_MISS = 10, 0.01
-_CONFUSION_HEADINGS = {"due": "right route", "given": "route taken", "kind": "effect", "items": "requests"}
+_CONFUSION_HEADINGS = {
+    "due": "right route",
+    "given": "route taken",
+    "kind": "effect",
+    "items": "requests",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -57,18 +67,24 @@ class Routes(Tuned):
 
     def _conclude(self) -> str:
         held_out, bound, next_step = self.held_out, self.facts["bound"], self._next_step
-        text = f"Use {say.name(self.recommended)}" if self.recommended else "Keep the config's classifiers"
+        text = (
+            f"Use {say.name(self.recommended)}"
+            if self.recommended
+            else "Keep the config's classifiers"
+        )
         if bound:
             text += f", and move the bound of rule {say.name(bound['rule'])} from {bound['from']:g} to {bound['to']:g}"
-        text += f". That sends {say.percent(held_out['route_accuracy'])} of requests to the right model"
+        text += (
+            f". That sends {say.percent(held_out['route_accuracy'])} of requests to the right model"
+        )
         if (self.recommended or bound) and not math.isnan(held_out["saving_per_1000"]):
             if finding(interval_of(held_out, "saving_per_1000")) is Finding.BETTER:
                 text += f", and cuts the total loss by {say.dollars(held_out['saving_per_1000'])} per 1,000 requests"
             else:
                 text += ", but is not shown to beat your config"
                 next_step = " Label more before you change it."
-        own = self.frame.set_index("classifier").loc[self.classifier]
-        if self.recommended and math.isnan(own["asking_per_1000"]):
+        calls = self.frame.set_index("classifier")["asking_per_1000"]
+        if self.recommended and math.isnan(calls[self.classifier]):
             text += ". This leaves out the price of its verdicts, which is unknown"
         return f"{text}.{next_step}"
 
@@ -116,9 +132,13 @@ class Routes(Tuned):
         rows, styles = shown.to_dict("records"), [self.styles[index] for index in shown.index]
         names = [draw.counted(row["classifier"], row["n"]) for row in rows]
         losses = [interval_of(row, "loss_per_1000") for row in rows]
-        draw.whiskers(ax, names, losses, [draw.REFERENCE if style is None else style for style in styles])
+        draw.whiskers(
+            ax, names, losses, [draw.REFERENCE if style is None else style for style in styles]
+        )
         ax.set_xlim(left=0)
-        draw.label(ax, self.title, "Overspend, miss cost and classifier calls per 1,000 requests, USD")
+        draw.label(
+            ax, self.title, "Overspend, miss cost and classifier calls per 1,000 requests, USD"
+        )
 
 
 def _dollars(row: dict[str, Any], key: str) -> str:
@@ -127,11 +147,17 @@ def _dollars(row: dict[str, Any], key: str) -> str:
 
 
 def weigh_errors(
-    connection: Connection, evidence: Evidence, config: Config, miss_cost: float | None, progress: Progress
+    connection: Connection,
+    evidence: Evidence,
+    config: Config,
+    miss_cost: float | None,
+    progress: Progress,
 ) -> Routes:
     axis, labelled, notes = evidence.axis.name, np.flatnonzero(evidence.label), list(evidence.notes)
     if not len(labelled):
-        raise TooLittleDataError(f"No request has a label on {say.name(axis)}. Add some with {command('label')}.")
+        raise TooLittleDataError(
+            f"No request has a label on {say.name(axis)}. Add some with {command('label')}."
+        )
     at = np.sort(np.random.default_rng(0).permutation(labelled)[:MOST_LABELS])
     progress.start("Routing labelled requests", len(evidence.classifiers) + 1)
     pricer = route_labels(connection, evidence, config, at)
@@ -140,7 +166,9 @@ def weigh_errors(
         progress.advance()
         contenders.append(pricer.alone(judged))
     if not (contenders := [contender for contender in contenders if contender.seen.any()]):
-        raise TooLittleDataError(f"No labelled request has a verdict on {say.name(axis)}. Get some with {command('run')}.")
+        raise TooLittleDataError(
+            f"No labelled request has a verdict on {say.name(axis)}. Get some with {command('run')}."
+        )
     expected = pd.DataFrame(pricer.expected).astype({"cost": float})
     dearest = float(expected.groupby("route")["cost"].mean().fillna(0).max())
     if miss_cost is None:
@@ -152,7 +180,9 @@ def weigh_errors(
     notes += _caveats(pricer, contenders, len(labelled))
     losses = Losses(evidence, at, pricer.expected, miss_cost, dearest)
     traffic = {each: losses.design(each.seen, each).total for each in contenders}
-    rivals = [each for each in contenders if traffic[each] >= _LEAST_COVERAGE * max(traffic.values())]
+    rivals = [
+        each for each in contenders if traffic[each] >= _LEAST_COVERAGE * max(traffic.values())
+    ]
     if left_out := [say.name(each.name) for each in contenders if each not in rivals]:
         notes.append(f"Seen on too few requests to be chosen: {say.listing(left_out)}.")
     choice, held_out = losses.choose(rivals)
@@ -170,7 +200,9 @@ def weigh_errors(
             "recommended": chosen.name if chosen.judged else None,
             "bound": sweep and {"rule": sweep.bound.name, "from": sweep.bound.value, "to": value},
             "held_out": held_out,
-            "confusions": confusions.sort_values(["loss_per_1000", "items"], ascending=False, ignore_index=True),
+            "confusions": confusions.sort_values(
+                ["loss_per_1000", "items"], ascending=False, ignore_index=True
+            ),
         },
         frame=pd.DataFrame(rows),
         classifier=chosen.name,
@@ -194,26 +226,40 @@ def _caveats(pricer: RoutePricer, contenders: list[Contender], labels: int) -> I
         yield f"{pricer.named_model:,} requests name their model, so no verdict moves them."
     if contenders[0].judged:
         yield "Your config is not measured: its classifiers have no verdicts on labels that are new to them."
-    if unknown := [say.name(each.name) for each in contenders if np.isnan(each.cost[each.seen]).any()]:
+    if unknown := [
+        say.name(each.name) for each in contenders if np.isnan(each.cost[each.seen]).any()
+    ]:
         yield f"Verdicts of unknown cost count as free: {say.listing(unknown)}."
 
 
-def _change(choice: Choice, config: Config, stack: ClassifierStack, axis: str, notes: list[str]) -> str:
+def _change(
+    choice: Choice, config: Config, stack: ClassifierStack, axis: str, notes: list[str]
+) -> str:
     """Return a diff, or else the steps to take by hand. Adds to `notes`."""
     (contender, sweep, value), name = choice, choice.contender.name.partition("@")[0]
     if contender.judged is None or (name in stack.classifiers and axis in stack.named(name).axes):
         try:
-            text = _put_in_charge(contender, config, stack, axis, notes) if contender.judged else config.text
+            text = (
+                _put_in_charge(contender, config, stack, axis, notes)
+                if contender.judged
+                else config.text
+            )
             return patch(config, sweep.bound.written(text, value) if sweep else text)
         except ConfigError as error:
             notes.append(f"The change cannot be given as a diff. {error}")
-    steps = [f"Make {say.shorten(contender.name, 80)} the only classifier on {axis}."] if contender.judged else []
+    steps = (
+        [f"Make {say.shorten(contender.name, 80)} the only classifier on {axis}."]
+        if contender.judged
+        else []
+    )
     if sweep:
         steps.append(f"In rule {sweep.bound.name}, set {sweep.bound.sign}: {value:g}.")
     return "".join(f"# {say.shorten(step, 200)}\n" for step in steps)
 
 
-def _put_in_charge(contender: Contender, config: Config, stack: ClassifierStack, axis: str, notes: list[str]) -> str:
+def _put_in_charge(
+    contender: Contender, config: Config, stack: ClassifierStack, axis: str, notes: list[str]
+) -> str:
     """Return the config's text with this classifier as the only one that answers on the axis."""
     text, name = config.text, contender.name.partition("@")[0]
     if contender.judged and stack.named(name).version not in (contender.judged.versions or [])[-1:]:

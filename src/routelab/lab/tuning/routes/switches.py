@@ -115,17 +115,26 @@ def _router_to_paste(setting: Setting, judge: str, folder: Path | None) -> str:
 
 
 def suggest_change(
-    switch: Switch | None, forecast: Forecast, setting: Setting, folder: Path | None, notes: list[str]
+    switch: Switch | None,
+    forecast: Forecast,
+    setting: Setting,
+    folder: Path | None,
+    notes: list[str],
 ) -> str:
     """Return a diff of the config, or else a router to paste. Adds to `notes`."""
     name = forecast.name.partition("@")[0]
     if forecast.is_new and folder is None:
         notes.append(f"The judge was not saved. {option('train', 'DIR')} saves it.")
         return _router_to_paste(setting, name, Path("DIR"))
-    if switch and (forecast.is_new or name in [entry.name for entry in switch.config.settings.classifiers]):
+    if switch and (
+        forecast.is_new or name in [entry.name for entry in switch.config.settings.classifiers]
+    ):
         try:
             config, change = switch.config, switch.change(setting, name, folder)
-            if not forecast.is_new and build_classifier(entry_of(config, name), config).version != forecast.version:
+            if (
+                not forecast.is_new
+                and build_classifier(entry_of(config, name), config).version != forecast.version
+            ):
                 notes.append(unknown_version_note(name))
             return change or "# The config already has this setting.\n"
         except ConfigError as error:

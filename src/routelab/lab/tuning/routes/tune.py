@@ -16,7 +16,12 @@ from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.training.saving import record_training, save_model
 from routelab.lab.training.train import encoder_named
 from routelab.lab.training.training_set import load_training_set
-from routelab.lab.tuning.routes.forecasts import has_outcomes, load_outcomes, local_judge, stored_forecast
+from routelab.lab.tuning.routes.forecasts import (
+    has_outcomes,
+    load_outcomes,
+    local_judge,
+    stored_forecast,
+)
 from routelab.lab.tuning.routes.judges import Judging, load_prices
 from routelab.lab.tuning.routes.outcomes import OutcomeRoutes, compare_judges
 from routelab.lab.tuning.routes.routes import Routes, weigh_errors
@@ -42,7 +47,9 @@ class RouteOptions(NamedTuple):
     """Whether a trained judge may replace a model that is already in its folder."""
 
 
-def tune_routes(store: Store, path: StrPath | None, options: RouteOptions, progress: Progress) -> Routes | OutcomeRoutes:
+def tune_routes(
+    store: Store, path: StrPath | None, options: RouteOptions, progress: Progress
+) -> Routes | OutcomeRoutes:
     axis, miss_cost = options.axis, options.miss_cost
     other_axis = axis is not None and label_key(axis) not in (WEAK_CORRECT, STRONG_CORRECT)
     for_labels = other_axis or miss_cost is not None
@@ -74,7 +81,9 @@ def _goal(gap: float | None, max_strong: float | None) -> Goal:
         raise DataError(f"Give {option('gap')} or {option('max_strong')}, not both.")
     for name, share in (("gap", gap), ("max_strong", max_strong)):
         if share is not None and not 0 < share <= 1:
-            raise DataError(f"{option(name)} is {share:g}. Give a share above 0 and up to 1, such as 0.5.")
+            raise DataError(
+                f"{option(name)} is {share:g}. Give a share above 0 and up to 1, such as 0.5."
+            )
     return Goal(0.5 if gap is None and max_strong is None else gap, max_strong)
 
 
@@ -92,7 +101,9 @@ def _tune_on_outcomes(
         outcomes = load_outcomes(connection, options.window, options.classifiers)
         prices, notes = load_prices(connection, outcomes, switch)
         for name, judged in outcomes.evidence.classifiers.items():
-            if forecast := stored_forecast(connection, outcomes, judged, switch.unmatched_steps if switch else 1):
+            if forecast := stored_forecast(
+                connection, outcomes, judged, switch.unmatched_steps if switch else 1
+            ):
                 forecasts.append(forecast)
                 continue
             notes.append(
@@ -103,17 +114,23 @@ def _tune_on_outcomes(
                 raise DataError(notes[-1])
         if folder is not None or not forecasts:
             axes = [WEAK_CORRECT, STRONG_CORRECT]
-            training_set = load_training_set(connection, axes, [], options.window, _MOST_TRAINING_REQUESTS)
+            training_set = load_training_set(
+                connection, axes, [], options.window, _MOST_TRAINING_REQUESTS
+            )
     if switch and len(switches) > 1:
         notes.append(
             f"The config uses judges in {len(switches)} places, and {say.name(switch.name)} is tuned. "
             f"To tune another, name its judge with {option('classifier', argument='classifiers')}."
         )
     if config and not switch:
-        notes.append(f"The config has no capability router, nor a score predicate on {WEAK_CORRECT}.")
+        notes.append(
+            f"The config has no capability router, nor a score predicate on {WEAK_CORRECT}."
+        )
     if training_set:
         encoder = encoder_named(options.encoder)
-        forecast, model, training_notes = local_judge(outcomes, training_set, encoder, folder is not None, progress)
+        forecast, model, training_notes = local_judge(
+            outcomes, training_set, encoder, folder is not None, progress
+        )
         forecasts.append(forecast)
         if model and folder:
             saved, saving_notes = save_model(model, folder, options.replace)

@@ -22,7 +22,12 @@ from routelab.evaluation.intervals import proportion
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.results.result import interval_of, with_interval
-from routelab.lab.tuning.rubrics.keywords import keywords_change, lowered, suggest_keywords, terms_of
+from routelab.lab.tuning.rubrics.keywords import (
+    keywords_change,
+    lowered,
+    suggest_keywords,
+    terms_of,
+)
 from routelab.lab.tuning.rubrics.splits import Part, split
 from routelab.lab.tuning.tuned import Tuned
 from routelab.store.queries import Window
@@ -57,7 +62,9 @@ class Boundaries(Tuned):
     def _conclude(self) -> str:
         keywords = "No suggested keyword is precise enough to use."
         if self.precise_keywords:
-            keywords = f"{say.count(self.precise_keywords, 'keyword')} proved precise on held-out labels."
+            keywords = (
+                f"{say.count(self.precise_keywords, 'keyword')} proved precise on held-out labels."
+            )
             keywords += self._next_step
         if self.classifier is None:
             return keywords
@@ -68,7 +75,7 @@ class Boundaries(Tuned):
         return (
             f"{name} most often mistakes {say.name(worst['label'])} for {say.name(worst['verdict'])}: "
             f"{worst['items']:,} of {worst['n']:,} such requests. Try clearer descriptions with "
-            f"{command('tune rubric', variants='variants.yaml')}. {keywords}"
+            f"{command('tune rubric', config='CONFIG', classifier=self.classifier, variants='FILE')}. {keywords}"
         )
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -114,7 +121,9 @@ class Boundaries(Tuned):
         draw.label(ax, title, "Requests", "Label → verdict")
 
 
-def find_boundaries(texts: Texts, name: str | None, config: StrPath | None, axis: str | None) -> Boundaries:
+def find_boundaries(
+    texts: Texts, name: str | None, config: StrPath | None, axis: str | None
+) -> Boundaries:
     stack = None if config is None else ClassifierStack.from_config(config)
     with texts.store.read() as connection:
         evidence = load_evidence(connection, axis, Window())
@@ -132,10 +141,13 @@ def find_boundaries(texts: Texts, name: str | None, config: StrPath | None, axis
     shown = pd.DataFrame(examples, columns=["item", "label", "verdict"])
     suggested = list(suggest_keywords(evidence, *unlocked))
     keywords = [
-        {"label": label, "keyword": texts.quote(word), "n": hits} | with_interval("precision", precision)
+        {"label": label, "keyword": texts.quote(word), "n": hits}
+        | with_interval("precision", precision)
         for label, word, hits, precision in suggested
     ]
-    note = "The suggested change has only the keywords whose held-out matches were at least 80% right."
+    note = (
+        "The suggested change has only the keywords whose held-out matches were at least 80% right."
+    )
     return Boundaries(
         title=f"Confused labels on {evidence.axis.name}",
         facts={"axis": evidence.axis.name, "n": n, "boundaries": rows, "keywords": keywords},
@@ -169,7 +181,9 @@ def _confusions(
             "verdict": evidence.vocabulary.name(verdict),
             "items": count,
             "n": len(labelled),
-            **with_interval("share", proportion(mistaken, evidence.design_of_labels(labelled, judged))),
+            **with_interval(
+                "share", proportion(mistaken, evidence.design_of_labels(labelled, judged))
+            ),
             "words_for_label": texts.quote(_typical_words(terms[label], terms[verdict])),
             "words_for_verdict": texts.quote(_typical_words(terms[verdict], terms[label])),
         }

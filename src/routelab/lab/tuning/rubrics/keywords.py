@@ -10,7 +10,7 @@ import numpy as np
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.classifiers import HeuristicEntry
-from routelab.config.editing import Verbatim, append, set_value, to_yaml, value_at
+from routelab.config.editing import Verbatim, append, to_yaml
 from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
 from routelab.evaluation.intervals import Estimate, proportion
 from routelab.lab.evidence.evidence import Evidence
@@ -96,7 +96,12 @@ def keywords_change(
         return ""
     axis, find = evidence.axis.name, evidence.vocabulary.find
     for entry in stack.config.settings.classifiers if stack else ():
-        if stack and isinstance(entry, HeuristicEntry) and entry.own_axis == axis and entry.config.keywords:
+        if (
+            stack
+            and isinstance(entry, HeuristicEntry)
+            and entry.own_axis == axis
+            and entry.config.keywords
+        ):
             config, text, held = stack.config, stack.config.text, entry.config.groups
             place = (*config.place_of(entry.name), "config", "keywords")
             for label, words in groups.items():

@@ -89,7 +89,8 @@ async def propose(
         for label, code in codes.items()
     }
     labels = sorted(
-        (label for label in errors if errors[label]), key=lambda label: -errors[label] / (1 + tried[label])
+        (label for label in errors if errors[label]),
+        key=lambda label: -errors[label] / (1 + tried[label]),
     )[:count]
     questions = []
     for label in labels:
@@ -111,7 +112,9 @@ async def propose(
         ]
         if len(misfiled):
             lines.append(f'Messages that were wrongly put in "{label}":')
-        lines += [f"{quoted(row)} (it is {vocabulary.name(int(train.truth[row]))})" for row in misfiled]
+        lines += [
+            f"{quoted(row)} (it is {vocabulary.name(int(train.truth[row]))})" for row in misfiled
+        ]
         if best.descriptions[label]:
             lines.append(f"The description so far: {best.descriptions[label]}")
         lines.append(

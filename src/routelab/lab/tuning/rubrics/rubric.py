@@ -21,6 +21,7 @@ from routelab.evaluation.intervals import finding, holm
 from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.results.result import interval_of
+from routelab.lab.results.tables import Column, display_table
 from routelab.lab.running.trial import Allowance, trial
 from routelab.lab.tuning.patches import patch
 from routelab.lab.tuning.rubrics.experiment import Experiment, RubricOptions
@@ -31,6 +32,18 @@ from routelab.lab.tuning.tuned import Tuned
 from routelab.store.queries import Window
 
 _REASON_CHARS = 200
+_COLUMNS: dict[str, Column] = {
+    "variant": "variant",
+    "labels": "n",
+    "accuracy": ("accuracy", say.percent_range),
+    "points gained": ("difference", say.points_range),
+    "fixed": "fixed",
+    "broken": "broken",
+    "failed calls": "failed",
+    "p-value": ("p_value", say.decimal),
+    "cost per 1,000": ("cost_usd_per_1000", say.dollars),
+    "dropped early": "stopped_early",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,7 +75,9 @@ class RubricTrial(Tuned):
             Its name. By default, the best.
         """
         if variant is not None and variant not in self.changes:
-            raise DataError(f'There is no variant "{variant}". {suggest(variant, self.changes, "variants")}')
+            raise DataError(
+                f'There is no variant "{variant}". {suggest(variant, self.changes, "variants")}'
+            )
         return self.changes[variant or self.best.name]
 
     def _conclude(self) -> str:
@@ -75,9 +90,13 @@ class RubricTrial(Tuned):
                 f"labels.{self._next_step}"
             )
         elif self.stopped:
-            sentences.append("The trial was cut short before it had a winner. Run it again to go on.")
+            sentences.append(
+                "The trial was cut short before it had a winner. Run it again to go on."
+            )
         elif len(self.frame) > 1 or not self.sensitivity:
-            sentences.append("Keep the current rubric: no other did better on the development split.")
+            sentences.append(
+                "Keep the current rubric: no other did better on the development split."
+            )
         sentences += [
             f"{row['when'].capitalize()}, {say.name(self.classifier)} changes "
             f"{say.percent(row['changed'])} of its answers."
@@ -86,27 +105,19 @@ class RubricTrial(Tuned):
         return " ".join(sentences)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        def shown(rows: list[dict[str, Any]]) -> pd.DataFrame:
-            return pd.DataFrame(
-                {
-                    "variant": row["variant"] + (" (dropped)" if row["stopped_early"] else ""),
-                    "labels": row["n"],
-                    "accuracy": say.percent_range(interval_of(row, "accuracy")),
-                    "points gained": say.points_range(interval_of(row, "difference")),
-                    "fixed": row["fixed"],
-                    "broken": row["broken"],
-                    "failed calls": row["failed"],
-                    "p-value": say.decimal(row["p_value"]),
-                    "cost per 1,000": say.dollars(row["cost_usd_per_1000"]),
-                }
-                for row in rows
-            )
-
-        changed = [(row["when"], row["n"], say.percent_range(interval_of(row, "changed"))) for row in self.sensitivity]
+        changed: dict[str, Column] = {
+            "when": "when",
+            "answers": "n",
+            "changed": ("changed", say.percent_range),
+        }
         return {
-            "On the development split, which picked the winner": shown(self.variants),
-            "The winner on the locked test split": shown([self.test] if self.test else []),
-            "Sensitivity": pd.DataFrame(changed, columns=["when", "answers", "changed"]),
+            "On the development split, which picked the winner": display_table(
+                self.variants, _COLUMNS
+            ),
+            "The winner on the locked test split": display_table(
+                filter(None, [self.test]), _COLUMNS
+            ),
+            "Sensitivity": display_table(self.sensitivity, changed),
         }
 
     @property
@@ -134,17 +145,28 @@ class RubricTrial(Tuned):
 
 
 def tune_rubric(
-    texts: Texts, config: StrPath, name: str, options: RubricOptions, allowance: Allowance, progress: Progress
+    texts: Texts,
+    config: StrPath,
+    name: str,
+    options: RubricOptions,
+    allowance: Allowance,
+    progress: Progress,
 ) -> RubricTrial:
     changes: Any = options.variants
     if changes is not None and not isinstance(changes, Mapping):
         changes = read_document(user_path(changes)).value
     if options.variants is not None and not (isinstance(changes, Mapping) and changes):
-        raise DataError("The variants must be a map of names, each with its labels or instructions.")
+        raise DataError(
+            "The variants must be a map of names, each with its labels or instructions."
+        )
     if not (changes or options.writer or options.sensitivity):
-        raise DataError(f"Give {option('variants')}, {option('writer')} or {option('sensitivity', True)}.")
+        raise DataError(
+            f"Give {option('variants')}, {option('writer')} or {option('sensitivity', True)}."
+        )
     if options.max_rows < FEWEST_LABELS or allowance.concurrency < 1:
-        raise DataError(f"{option('max_rows')} must be {FEWEST_LABELS} or more, and {option('concurrency')} 1 or more.")
+        raise DataError(
+            f"{option('max_rows')} must be {FEWEST_LABELS} or more, and {option('concurrency')} 1 or more."
+        )
     if not (config and name):
         raise DataError("Trying rubrics needs a config, and the name of a classifier in it.")
     stack = ClassifierStack.from_config(config)
@@ -155,7 +177,9 @@ def tune_rubric(
         rubric = find_rubric(stack, name, evidence.axis.name)
         parts = split(connection, evidence, options.max_rows)
     if options.writer is not None and rubric.axis in SET_AXES:
-        raise DataError(f"A writer needs one label for each request, and {say.name(rubric.axis)} has sets.")
+        raise DataError(
+            f"A writer needs one label for each request, and {say.name(rubric.axis)} has sets."
+        )
     writer = None if options.writer is None else Writer(stack.config, options.writer)
     variants = [rubric.vary(str(key), change) for key, change in (changes or {}).items()]
     parts = {key: part.as_classified(stack.config) for key, part in parts.items()}
@@ -171,14 +195,19 @@ def tune_rubric(
             sensitivity = await experiment.measure_sensitivity() if options.sensitivity else []
             if test := await experiment.score_locked_test():
                 with texts.store.write() as connection:
-                    test["looks"] = count_look(connection, rubric.axis, experiment.best.classifier.version)
+                    test["looks"] = count_look(
+                        connection, rubric.axis, experiment.best.classifier.version
+                    )
         return _summarise(experiment, test, sensitivity, texts)
 
     return run_sync(run)
 
 
 def _summarise(
-    experiment: Experiment, test: dict[str, Any] | None, sensitivity: list[dict[str, Any]], texts: Texts
+    experiment: Experiment,
+    test: dict[str, Any] | None,
+    sensitivity: list[dict[str, Any]],
+    texts: Texts,
 ) -> RubricTrial:
     scorer, rubric, best = experiment.scorer, experiment.scorer.rubric, experiment.best
     rows = [experiment.measure(variant, "development") for variant in experiment.variants]
@@ -195,7 +224,9 @@ def _summarise(
     if snippet and rubric.current.classifier.thresholds:
         notes.append("The change drops its threshold, which was measured on the old rubric.")
     if test and test["looks"] > 1:
-        notes.append(f"The test split has been used {test['looks']} times, which weakens it. New labels refresh it.")
+        notes.append(
+            f"The test split has been used {test['looks']} times, which weakens it. New labels refresh it."
+        )
     return RubricTrial(
         title=f"Rubrics for {rubric.name} on {rubric.axis}",
         facts={

@@ -66,7 +66,10 @@ class Rubric:
             raise DataError(
                 f'The variant "{name}" must be a map with "labels" (label: description), "instructions" or both.'
             )
-        descriptions, spelled = dict(base.descriptions), {label_key(label): label for label in self.current.descriptions}
+        descriptions, spelled = (
+            dict(base.descriptions),
+            {label_key(label): label for label in self.current.descriptions},
+        )
         for label, description in given.items():
             if label_key(str(label)) not in spelled:
                 raise DataError(
@@ -82,18 +85,24 @@ class Rubric:
     def reversed(self) -> Variant:
         """Build a variant that lists the options, the escape among them, in the opposite order."""
         sent = self.current.classifier.rubrics[self.axis]
-        labels = {Verbatim(label): Verbatim(sent["labels"][label]) for label in reversed(sent["labels"])}
+        labels = {
+            Verbatim(label): Verbatim(sent["labels"][label]) for label in reversed(sent["labels"])
+        }
         text = set_value(self.current.text, (*self.question, "labels"), labels)
         if (escape := sent.get("escape")) and escape not in self.current.descriptions:
             text = set_value(text, (*self.question, "escape"), escape)
-        text = set_value(text, (*self.stack.config.place_of(self.name), "config", "option_order"), "declared")
+        text = set_value(
+            text, (*self.stack.config.place_of(self.name), "config", "option_order"), "declared"
+        )
         return self._built("options reversed", text, self.current.descriptions)
 
     def _described(self, base: Variant, descriptions: dict[str, str]) -> str:
         """Write one description at a time, so that comments and variables in the others stay."""
         text, place = base.text, (*self.question, "levels" if self.is_ordered else "labels")
         written = value_at(text, place)
-        changed = {label: new for label, new in descriptions.items() if new != base.descriptions[label]}
+        changed = {
+            label: new for label, new in descriptions.items() if new != base.descriptions[label]
+        }
         if changed and written == list(descriptions):
             listed = [{label: new} for label, new in descriptions.items()]
             bare = set_value(text, place, [])
@@ -129,7 +138,9 @@ def find_rubric(stack: ClassifierStack, name: str, axis: str) -> Rubric:
             f"`llm` or a `decisions` classifier, and its {option('axis')}."
         )
     current = Variant("current", stack.config.text, classifier, dict(labels))
-    return Rubric(stack, name, axis, (*stack.config.place_of(name), "config", *inside), is_ordered, current)
+    return Rubric(
+        stack, name, axis, (*stack.config.place_of(name), "config", *inside), is_ordered, current
+    )
 
 
 def _where_described(written: Any, label: str, description: str) -> tuple[Place, Any]:
@@ -173,7 +184,9 @@ class Scorer:
             return False
         answers += map(self._code, given)
         variant.costs += [verdict.cost_usd for verdict in given]
-        variant.failures += [verdict.rationale or "" for verdict in given if verdict.outcome is Outcome.FAILED]
+        variant.failures += [
+            verdict.rationale or "" for verdict in given if verdict.outcome is Outcome.FAILED
+        ]
         return len(given) == len(wanted)
 
     def _code(self, verdict: Verdict) -> int:

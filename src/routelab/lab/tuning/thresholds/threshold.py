@@ -21,7 +21,13 @@ from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.results.result import interval_of, with_interval
 from routelab.lab.tuning.patches import patch, threshold_entry, with_threshold
 from routelab.lab.tuning.tuned import Tuned
-from routelab.lab.tuning.verdicts import VERDICT_COLUMNS, Latest, latest_version, stale_notes, usable_confidences
+from routelab.lab.tuning.verdicts import (
+    VERDICT_COLUMNS,
+    Latest,
+    latest_version,
+    stale_notes,
+    usable_confidences,
+)
 from routelab.store.database import Store
 from routelab.store.queries import Window
 
@@ -81,7 +87,9 @@ class Threshold(Tuned):
             share = say.percent(facts["uncertified_coverage"])
             rows.append((f"{uncertified:.4g}", share, "no, it only fits these labels"))
         caption = f"Thresholds for {say.percent(self.max_error)} error, from {say.count(facts['n'], 'label')}"
-        return {caption: pd.DataFrame(rows, columns=["threshold", "requests answered", "guaranteed"])}
+        return {
+            caption: pd.DataFrame(rows, columns=["threshold", "requests answered", "guaranteed"])
+        }
 
     def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
@@ -89,8 +97,9 @@ class Threshold(Tuned):
         if (curve := self.frame).empty:
             draw.nothing(ax, "This figure needs labelled verdicts that have a confidence.")
             return
-        pen = draw.pen(self.style, 3) | {"markevery": max(len(curve) // 60, 1)}
-        ax.plot(curve["coverage"], curve["risk"], label=draw.counted("measured", self.facts["n"]), **pen)
+        legend, colour = draw.counted("measured", self.n), draw.colour(self.style)
+        every = max(len(curve) // 60, 1)
+        ax.plot(curve["coverage"], curve["risk"], ".-", color=colour, markevery=every, label=legend)
         ax.axhline(self.max_error, color=draw.GREY, linestyle="--", label="most error allowed")
         if self.threshold is not None:
             point = curve[curve["threshold"] >= self.threshold].iloc[-1]
@@ -102,7 +111,12 @@ class Threshold(Tuned):
 
 
 def tune_threshold(
-    store: Store, name: str | None, max_error: float, config: StrPath | None, axis: str | None, window: Window
+    store: Store,
+    name: str | None,
+    max_error: float,
+    config: StrPath | None,
+    axis: str | None,
+    window: Window,
 ) -> Threshold:
     if not 0 < max_error < 1:
         raise DataError(
@@ -125,14 +139,21 @@ def tune_threshold(
 def _finest_confidence(evidence: Evidence, stack: ClassifierStack | None) -> str:
     """Pick a classifier without looking at any label, or the guarantee would not hold."""
     ranks = {
-        judged.name: (stack is None or judged.name in stack.classifiers, judged.rows["confidence"].nunique())
+        judged.name: (
+            stack is None or judged.name in stack.classifiers,
+            judged.rows["confidence"].nunique(),
+        )
         for judged in evidence.classifiers.values()
     }
     return max(ranks, key=ranks.__getitem__)
 
 
 def _certify(
-    connection: Connection, evidence: Evidence, name: str | None, max_error: float, stack: ClassifierStack | None
+    connection: Connection,
+    evidence: Evidence,
+    name: str | None,
+    max_error: float,
+    stack: ClassifierStack | None,
 ) -> Threshold:
     judged, axis = evidence.only(name), evidence.axis.name
     latest = latest_version(connection, judged)
@@ -174,7 +195,9 @@ def _certify(
             "version": latest.version,
             "model_version": latest.model_version,
             "uncertified_threshold": uncertified,
-            "uncertified_coverage": None if uncertified is None else traffic.mean(score >= uncertified),
+            "uncertified_coverage": None
+            if uncertified is None
+            else traffic.mean(score >= uncertified),
         },
         frame=curve,
         has_confidence=has_confidence,
@@ -185,7 +208,9 @@ def _certify(
     )
 
 
-def _change(stack: ClassifierStack | None, name: str, axis: str, at_least: float, latest: Latest) -> str:
+def _change(
+    stack: ClassifierStack | None, name: str, axis: str, at_least: float, latest: Latest
+) -> str:
     version = stack.named(name).version if stack else latest.version
     entry = threshold_entry(at_least, version, latest.model_version)
     if stack is None:
