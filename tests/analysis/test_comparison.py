@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from routelab.core.errors import DataError
+from routelab.lab.evidence.arguments import window
 from routelab.store import queries
-from routelab.workbench.base import window
 from tests.analysis.verdict_rows import by_name, rows_of, store_rows
 from tests.support import cli, write_config
 

@@ -21,9 +21,9 @@ from scipy.special import softmax
 
 from routelab import Workbench
 from routelab.core.hashing import text_hash
+from routelab.lab.evidence.arguments import window
 from routelab.store import queries, schema
 from routelab.store.bulk import insert_frame
-from routelab.workbench.base import window
 
 LABELS = ("code", "chat", "writing", "reasoning", "math", "search", "legal", "medical")
 CLASSIFIERS = (("llm", "llm", 2.6), ("decisions", "decisions", 2.8), ("local", "local", 2.4))

@@ -5,12 +5,11 @@ import json
 import pytest
 
 import routelab.cli.policy  # noqa: F401
-from routelab import RoutelabError, Router
+from routelab import RoutelabError, Router, Workbench
 from routelab.core import times
 from routelab.core.record import Record, Served
 from routelab.core.verdict import Outcome, Verdict
 from routelab.store.ingest import Ingest
-from routelab.workbench.policy import PolicyMethods
 from tests.routing.ladder import (
     Models,
     ask,
@@ -41,7 +40,7 @@ def configured(folder, **sections):
 
 @pytest.fixture
 def bench(tmp_path):
-    with PolicyMethods(tmp_path / "store.db") as methods:
+    with Workbench(tmp_path / "store.db") as methods:
         yield methods
 
 
