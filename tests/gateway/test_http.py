@@ -6,9 +6,10 @@ import threading
 import pytest
 
 from routelab import Router
+from routelab.classifiers.askers import live_asker
 from routelab.core.request import Request
 from routelab.gateway.http import EVENTS, App
-from routelab.gateway.shadows import ServingAsker
+from routelab.gateway.shadows import serving_asker
 from routelab.learn.model import LocalModel
 from tests.gateway.configs import local
 from tests.support import write_config
@@ -54,6 +55,8 @@ def test_the_loop_runs_on_while_an_encoder_does(tmp_path, config, topic_model, m
 
     async def ask():
         asyncio.get_running_loop().call_soon(loop_ran.set)
-        return await ServingAsker(None, 0).ask(classifier, Request.from_text("unit test"))
+        return await serving_asker(live_asker(None, 0), ()).ask(
+            classifier, Request.from_text("unit test")
+        )
 
     assert asyncio.run(ask()).verdicts[0].value == "code"

@@ -67,7 +67,7 @@ def test_the_audit_retires_a_model_only_when_it_breaks_its_bound(
     gateway.use(config)
     maths = next(it for it in given if texts.topic_of(it) == "math")
     assert gateway.chat(maths).headers["x-routelab-model"] == "claude"
-    assert eventually(lambda: "local broke its bound" in gateway.log)
+    assert eventually(lambda: "`local` broke its bound" in gateway.log)
 
 
 def test_a_repeated_opener_is_not_classified_again(tmp_path, config, topic_model, monkeypatch):
@@ -96,7 +96,7 @@ def test_an_audit_with_no_bound_says_so(gateway, config, topic_model):
         }
     )
 
-    assert "The audit of local only counts" in gateway.log
+    assert "The audit of `local` only counts" in gateway.log
 
 
 def test_serve_capture_label_train_and_reload_cuts_the_classifier_calls(tmp_path, config, provider):

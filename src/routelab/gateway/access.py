@@ -11,12 +11,11 @@ from routelab.core.errors import ConfigError
 from routelab.gateway.http import Exchange, HttpError
 
 CLIENT_KEY_VARIABLE, ADMIN_KEY_VARIABLE = "ROUTELAB_CLIENT_KEY", "ROUTELAB_ADMIN_KEY"
-_ASK_FOR_KEY = [(b"www-authenticate", b"Bearer")]
 
 
 @lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
-    """`host` may carry a port."""
+    """Say whether `host`, which may carry a port, is this machine."""
     name = host
     if host.startswith("["):
         name = host[1:].partition("]")[0]
@@ -29,7 +28,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _digest(key: str) -> bytes:
-    """Looking up a digest takes a time that tells nothing about the key."""
+    """Keys are compared by hash, so that the time of a lookup reveals nothing about them."""
     return sha256(key.strip().encode("utf-8", "replace")).digest()
 
 
@@ -63,43 +62,33 @@ class Access:
             raise ConfigError("The admin key is also a client key. Give it a value of its own.")
 
     def admit(self, exchange: Exchange) -> None:
+        """Raise HttpError unless the caller may use the path, and note which client it is."""
         headers, path = exchange.headers, exchange.path
         if path.startswith("/admin"):
-            self._admit_admin(exchange)
+            if self._admin is None:
+                message = f"admin calls are off until admin.key or {ADMIN_KEY_VARIABLE} is set"
+                raise HttpError(403, message, "forbidden")
+            lacks_header = self._admin_header and not headers.get(self._admin_header)
+            if self._admin not in _given_keys(exchange) or lacks_header:
+                raise _unauthorized("this needs the admin key")
         elif not self._clients:
             # Any web page can post to loopback, or point its own name at it. Only a key stops that.
             if "origin" in headers or not is_loopback(headers.get("host", "localhost")):
-                raise HttpError(
-                    403,
-                    "a server with no client keys answers only programs on its own machine",
-                    "forbidden",
-                )
+                message = "a server with no client keys answers only programs on its own machine"
+                raise HttpError(403, message, "forbidden")
         elif path != "/health":
-            given = _given(exchange)
-            name = next((self._clients[it] for it in given if it in self._clients), None)
+            given = _given_keys(exchange)
+            name = next((self._clients[key] for key in given if key in self._clients), None)
             if name is None and not (path == "/metrics" and self._admin in given):
-                raise HttpError(
-                    401,
-                    "this needs a client key, as a Bearer token or in x-api-key",
-                    "invalid_api_key",
-                    _ASK_FOR_KEY,
-                )
+                raise _unauthorized("this needs a client key, as a Bearer token or in x-api-key")
             exchange.client = name or ""
 
-    def _admit_admin(self, exchange: Exchange) -> None:
-        if self._admin is None:
-            raise HttpError(
-                403,
-                f"admin calls are off until admin.key or {ADMIN_KEY_VARIABLE} is set",
-                "forbidden",
-            )
-        if self._admin not in _given(exchange) or (
-            self._admin_header and not exchange.headers.get(self._admin_header)
-        ):
-            raise HttpError(401, "this needs the admin key", "invalid_api_key", _ASK_FOR_KEY)
+
+def _unauthorized(message: str) -> HttpError:
+    return HttpError(401, message, "invalid_api_key", [(b"www-authenticate", b"Bearer")])
 
 
-def _given(exchange: Exchange) -> list[bytes]:
+def _given_keys(exchange: Exchange) -> list[bytes]:
     scheme, _, token = exchange.headers.get("authorization", "").partition(" ")
     keys = (token if scheme.lower() == "bearer" else "", exchange.headers.get("x-api-key"))
     return [_digest(key) for key in keys if key]

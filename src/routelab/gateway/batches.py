@@ -1,4 +1,4 @@
-"""What a gateway and its writer process say to each other."""
+"""The messages between a gateway and its writer process."""
 
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
@@ -11,8 +11,8 @@ from routelab.routing.sessions import Pin
 ID_SOURCE = "gateway"
 LENGTH_BYTES = 8
 
-verdict_as_tuple = attrgetter(*(it.name for it in fields(Verdict)))
-"""Tuples are pickled several times faster than objects, and this is on the serving process."""
+verdict_as_tuple = attrgetter(*(member.name for member in fields(Verdict)))
+"""Tuples are pickled several times faster than objects, and pickling holds up requests."""
 
 Row = tuple[
     str, int, str | None, str | None, str | None, tuple[Any, ...] | None, list[tuple[Any, ...]]
@@ -27,7 +27,7 @@ class Batch:
     spent: dict[Account, float] = field(default_factory=dict)
     definitions: dict[tuple[str, str, str], dict[str, Any]] = field(default_factory=dict)
     content_ttl: float | None = None
-    """Zero keeps text for good. With None, nothing is swept, so an empty batch needs no lock."""
+    """Zero keeps text for good. With None, nothing is erased, so an empty batch needs no lock."""
 
 
 class Receipt(NamedTuple):

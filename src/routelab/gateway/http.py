@@ -1,7 +1,6 @@
-"""One HTTP exchange over ASGI. A framework's routing and objects would double a request's cost."""
+"""One HTTP exchange over ASGI. A web framework would double the cost of a request."""
 
 import asyncio
-import io
 import logging
 import time
 import zlib
@@ -12,6 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 import orjson
+import zstandard
 
 from routelab.core.request import MAX_BODY_BYTES
 from routelab.providers.translate import Format, StreamRelay, error_body
@@ -25,8 +25,8 @@ Handler = Callable[["Exchange"], Awaitable[None]]
 JSON, EVENTS = b"application/json", b"text/event-stream"
 CLIENT_LEFT = 499
 MAX_HEADER_BYTES = 64 * 2**10
-_SWEEP_SECONDS = 0.05
-_MOST_HEADER_CHARS = 500
+_WATCH_SECONDS = 0.05
+_MAX_HEADER_CHARS = 500
 _PRINTABLE = "".join(chr(code) for code in range(32, 127) if chr(code) != "%")
 
 log = logging.getLogger("routelab")
@@ -45,24 +45,12 @@ class HttpError(Exception):
 
 @lru_cache(maxsize=4096)
 def header_value(text: str) -> bytes:
-    """Names and reasons may hold any character, and a line break would start a new header."""
-    return quote(text[:_MOST_HEADER_CHARS].strip(), _PRINTABLE, errors="replace").encode()
+    """Percent-encode a name or reason, since a line break in it would start a new header."""
+    return quote(text[:_MAX_HEADER_CHARS].strip(), _PRINTABLE, errors="replace").encode()
 
 
 class Exchange:
-    __slots__ = (
-        "client",
-        "format",
-        "headers",
-        "left",
-        "path",
-        "receive",
-        "send",
-        "started",
-        "status",
-        "task",
-        "watcher",
-    )
+    """One request and its reply."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.started = time.perf_counter()
@@ -77,7 +65,7 @@ class Exchange:
         """Set once the reply has begun."""
         self.left = False
         self.task: asyncio.Task[Any] | None = None
-        """Set once the body is read, from when a disconnect cancels it."""
+        """The task to cancel if the client leaves. It is set once the body has been read."""
         self.watcher: asyncio.Task[None] | None = None
 
     async def json(self) -> dict[str, Any]:
@@ -96,16 +84,14 @@ class Exchange:
         return parsed
 
     async def _body(self) -> bytes:
-        if int(self.headers.get("content-length") or 0) > MAX_BODY_BYTES:
-            raise _too_large()
+        _require_within_limit(int(self.headers.get("content-length") or 0))
         parts, size = [], 0
         while True:
             message = await self.receive()
             if message["type"] == "http.disconnect":
                 raise HttpError(CLIENT_LEFT, "the client left")
             parts.append(message.get("body", b""))
-            if (size := size + len(parts[-1])) > MAX_BODY_BYTES:
-                raise _too_large()
+            _require_within_limit(size := size + len(parts[-1]))
             if not message.get("more_body"):
                 break
         if (encoding := self.headers.get("content-encoding")) in (None, "identity"):
@@ -148,20 +134,16 @@ class Exchange:
             self.task.cancel()
 
 
-def _too_large() -> HttpError:
-    return HttpError(
-        413, f"the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB", "request_too_large"
-    )
+def _require_within_limit(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        message = f"the body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB"
+        raise HttpError(413, message, "request_too_large")
 
 
 def _decoded(body: bytes, encoding: str) -> bytes:
-    import zstandard
-
     try:
         if encoding.lower() == "zstd":
-            reader = zstandard.ZstdDecompressor().stream_reader(
-                io.BytesIO(body), read_across_frames=True
-            )
+            reader = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
             plain: bytes = reader.read(MAX_BODY_BYTES + 1)
         elif encoding.lower() in ("gzip", "deflate"):
             plain = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_BODY_BYTES + 1)
@@ -169,8 +151,7 @@ def _decoded(body: bytes, encoding: str) -> bytes:
             raise HttpError(415, "the content-encoding must be gzip, deflate or zstd")
     except (zlib.error, zstandard.ZstdError):
         raise HttpError(400, f"the body is not valid {encoding}") from None
-    if len(plain) > MAX_BODY_BYTES:
-        raise _too_large()
+    _require_within_limit(len(plain))
     return plain
 
 
@@ -183,31 +164,30 @@ class App:
         self.in_flight: set[Exchange] = set()
 
     async def start(self) -> None:
-        """Before the first request."""
+        """Runs before the first request."""
 
     async def stop(self) -> None:
-        """After the last."""
+        """Runs after the last request."""
 
     def admit(self, exchange: Exchange) -> None:
         """Raises HttpError unless this caller may use this path."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._live(receive, send)
+            await self._lifespan(receive, send)
             return
         exchange = Exchange(scope, receive, send)
         self.in_flight.add(exchange)
         try:
             self.admit(exchange)
             if (route := self.routes.get(exchange.path)) is None:
-                raise HttpError(
-                    404, f"there is no such path. The paths are: {', '.join(self.routes)}"
-                )
-            if scope["method"] != route[0]:
-                raise HttpError(
-                    405, f"this path takes {route[0]}", headers=[(b"allow", route[0].encode())]
-                )
-            await route[1](exchange)
+                paths = ", ".join(self.routes)
+                raise HttpError(404, f"there is no such path. The paths are: {paths}")
+            method, handler = route
+            if scope["method"] != method:
+                allowed = [(b"allow", method.encode())]
+                raise HttpError(405, f"this path takes {method}", headers=allowed)
+            await handler(exchange)
         except HttpError as error:
             await exchange.refuse(error)
         except asyncio.CancelledError:
@@ -221,22 +201,22 @@ class App:
             if exchange.watcher is not None:
                 exchange.watcher.cancel()
 
-    async def _live(self, receive: Receive, send: Send) -> None:
+    async def _lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         await self.start()
-        sweeper = asyncio.create_task(self._sweep())
+        watcher = asyncio.create_task(self._watch_slow_requests())
         await send({"type": "lifespan.startup.complete"})
         await receive()
         if self.in_flight:  # They have just been cancelled, and have yet to be recorded.
-            await asyncio.sleep(_SWEEP_SECONDS)
-        sweeper.cancel()
+            await asyncio.sleep(_WATCH_SECONDS)
+        watcher.cancel()
         await self.stop()
         await send({"type": "lifespan.shutdown.complete"})
 
-    async def _sweep(self) -> None:
+    async def _watch_slow_requests(self) -> None:
         """Only requests that take a while get a task to watch their client."""
         while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
+            await asyncio.sleep(_WATCH_SECONDS)
             for exchange in self.in_flight:
                 if exchange.task is not None and exchange.watcher is None:
                     exchange.watcher = asyncio.create_task(exchange.watch())

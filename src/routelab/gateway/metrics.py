@@ -6,20 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import Metric, core, generate_latest
 from prometheus_client.registry import Collector
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0)
 _COUNTERS = {
     "requests": ("Requests, by how they ended.", ("status", "decided_by", "provider", "model")),
-    "denied": ("Calls turned away for want of a key, or as a web page's.", ("status",)),
+    "denied": ("Calls refused for lack of a key, or because a web page made them.", ("status",)),
     "upstream_failures": ("Attempts at a provider that failed.", ("provider", "status")),
     "verdicts": ("Verdicts given.", ("classifier", "outcome")),
     "cost_usd": ("Known spending on answers.", ("provider",)),
@@ -37,8 +31,6 @@ class Metrics(Collector):
         }
         self.gauges: dict[str, float] = {}
         self._buckets, self._seconds = [0] * (len(_SECONDS) + 1), 0.0
-        self._registry = CollectorRegistry(auto_describe=False)
-        self._registry.register(self)
 
     def add(self, name: str, *labels: object, amount: float = 1) -> None:
         self.counts[name][labels] += amount
@@ -51,26 +43,25 @@ class Metrics(Collector):
         self._seconds += seconds
 
     def render(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         worker = str(os.getpid())  # Each worker counts its own.
         for name, (about, labels) in _COUNTERS.items():
-            counter = CounterMetricFamily(f"routelab_{name}", about, labels=[*labels, "worker"])
+            counter = core.CounterMetricFamily(
+                f"routelab_{name}", about, labels=[*labels, "worker"]
+            )
             for values, amount in (self.counts[name] or ({} if labels else {(): 0})).items():
                 counter.add_metric([*map(str, values), worker], amount)
             yield counter
         for name, value in self.gauges.items():
-            gauge = GaugeMetricFamily(
-                f"routelab_{name}", name.replace("_", " ").capitalize() + ".", labels=["worker"]
-            )
+            about = name.replace("_", " ").capitalize() + "."
+            gauge = core.GaugeMetricFamily(f"routelab_{name}", about, labels=["worker"])
             gauge.add_metric([worker], value)
             yield gauge
-        histogram = HistogramMetricFamily(
+        histogram = core.HistogramMetricFamily(
             "routelab_request_seconds", "From request to last byte.", labels=["worker"]
         )
-        edges = [*map(str, _SECONDS), "+Inf"]
-        histogram.add_metric(
-            [worker], list(zip(edges, accumulate(self._buckets), strict=True)), self._seconds
-        )
+        buckets = zip([*map(str, _SECONDS), "+Inf"], accumulate(self._buckets), strict=True)
+        histogram.add_metric([worker], list(buckets), self._seconds)
         yield histogram

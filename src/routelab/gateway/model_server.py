@@ -1,11 +1,11 @@
-"""A trained model that looks like the service it replaces, so that a gateway changes one URL."""
+"""Serves a local model in the protocol of the service it replaces, so a caller changes one URL."""
 
 import asyncio
 import json
 import os
 import secrets
 import time
-from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import orjson
 
 from routelab.config.loader import MODEL_FILE
 from routelab.core.errors import DataError, ModelError, suggest
+from routelab.core.interface import option
 from routelab.core.nesting import TOO_DEEP
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
@@ -23,7 +24,7 @@ from routelab.gateway.forwarding import deliver
 from routelab.gateway.http import Exchange, Handler, HttpError
 from routelab.gateway.listing import model_list
 from routelab.gateway.questions import Matcher
-from routelab.gateway.reloading import ReloadingApp
+from routelab.gateway.reloading import Loaded, ReloadingApp
 from routelab.learn.model import LocalModel, Prediction
 from routelab.providers.transport import TransportError
 from routelab.providers.wire import dig
@@ -33,7 +34,7 @@ _UPSTREAM_SECONDS = 30.0
 _NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 
 
-class Served:
+class LoadedModel(Loaded):
     def __init__(self, folder: Path, host: str, axis: str | None) -> None:
         self.access, self.watched = Access(host, {}), [folder / MODEL_FILE]
         self.model = LocalModel.load(folder)
@@ -52,14 +53,8 @@ class Served:
         self.solved = self.matcher.noul(WEAK_CORRECT, None)
         """The axis of outcomes, and its label for a task that the weak model solved."""
 
-    async def predict(self, text: str, axes: Iterable[str]) -> dict[str, Prediction]:
-        """The encoder's pass, when one is needed, runs off the event loop."""
-        read, wanted = self.prepare(text), list(dict.fromkeys(axes))
-        quick = self.model.classify_quickly(read, wanted)
-        return quick or await asyncio.to_thread(self.model.classify_axes, read, wanted)
 
-
-class ModelServer(ReloadingApp[Served]):
+class ModelServer(ReloadingApp[LoadedModel]):
     def __init__(
         self,
         folder: Path,
@@ -80,8 +75,8 @@ class ModelServer(ReloadingApp[Served]):
         self.routes |= {path: ("POST", self._counted(handler)) for path, handler in paths.items()}
         self.routes["/v1/models"] = ("GET", self._models)
 
-    def load(self) -> Served:
-        return Served(self._folder, self._host, self._axis)
+    def load(self) -> LoadedModel:
+        return LoadedModel(self._folder, self._host, self._axis)
 
     def health(self) -> dict[str, Any]:
         return {"model": self.loaded.name}
@@ -101,24 +96,22 @@ class ModelServer(ReloadingApp[Served]):
 
         return handle
 
-    async def _predict(self, served: Served, text: str, axes: list[str]) -> dict[str, Prediction]:
-        predictions = await served.predict(text, axes) if axes else {}
+    async def _predict(self, served: LoadedModel, text: str, *axes: str) -> dict[str, Prediction]:
+        if not axes:
+            return {}
+        model, text, wanted = served.model, served.prepare(text), list(dict.fromkeys(axes))
+        # The encoder, when it is needed, runs off the event loop.
+        quick = model.classify_quickly(text, wanted)
+        predictions = quick or await asyncio.to_thread(model.classify_axes, text, wanted)
         for axis, prediction in predictions.items():
             self.metrics.add("verdicts", axis, "declined" if prediction.declined else "answered")
         return predictions
 
     async def _models(self, exchange: Exchange) -> None:
-        name = self.loaded.name
-        about = {
-            "name": name,
-            "description": f"A local model of {', '.join(self.loaded.model.axes)}",
-            "release_date": "1970-01-01",
-        }
-        await exchange.reply(
-            200,
-            orjson.dumps(model_list({name: {"owned_by": "routelab"}}) | {"models": [about]}),
-            _request_id(),
-        )
+        name, axes = self.loaded.name, ", ".join(self.loaded.model.axes)
+        about = {"description": f"A local model of {axes}", "release_date": "1970-01-01"}
+        listed = model_list({name: {"owned_by": "routelab"}}) | {"models": [{"name": name} | about]}
+        await exchange.reply(200, orjson.dumps(listed), _request_id())
 
     async def _system_one(self, exchange: Exchange) -> None:
         served, body = self.loaded, await exchange.json()
@@ -129,22 +122,20 @@ class ModelServer(ReloadingApp[Served]):
             raise _not_trained(served)
         # An object is read as JSON, which is how an import stores one.
         text = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False)
-        predictions = await self._predict(served, text, [axis for axis, _ in planned.values()])
-        worded = {
-            name: word(predictions[axis])
-            for name, (axis, word) in planned.items()
-            if not predictions[axis].declined
+        predictions = await self._predict(served, text, *(axis for axis, _ in planned.values()))
+        answers = {
+            name: answer
+            for name, (axis, answerer) in planned.items()
+            if not predictions[axis].declined and (answer := answerer(predictions[axis]))
         }
-        answers = {name: answer for name, answer in worded.items() if answer is not None}
-        reply: dict[str, Any] = {
-            "model": served.name,
-            "usage": {"input_tokens": 0, "output_tokens": 0},
-        }
-        if rest := {name: it for name, it in body["questions"].items() if name not in answers}:
+        reply = {"model": served.name, "usage": {"input_tokens": 0, "output_tokens": 0}}
+        if rest := {
+            name: asked for name, asked in body["questions"].items() if name not in answers
+        }:
             theirs = await self._ask_upstream(body | {"questions": rest})
             if isinstance(given := dig(theirs, "answers"), dict):
-                named = "+".join([served.name] * bool(answers) + [str(theirs.get("model"))])
-                reply |= {"model": named, "usage": theirs.get("usage") or reply["usage"]}
+                model = (f"{served.name}+" if answers else "") + str(theirs.get("model"))
+                reply |= {"model": model, "usage": theirs.get("usage") or reply["usage"]}
                 answers |= {name: given[name] for name in rest if name in given}
             elif self._upstream_url is not None and not answers:
                 raise _upstream_failed()
@@ -155,40 +146,34 @@ class ModelServer(ReloadingApp[Served]):
         if not isinstance(text := body.get("inputs"), str):
             raise HttpError(400, '"inputs" must be a string')
         if served.axis is None or served.model.axes[served.axis].kind == "tags":
-            raise HttpError(
-                400,
-                f"/classify needs one axis that is not tags. Serve with --axis, one of: {', '.join(served.model.axes)}",
-            )
-        prediction = (await self._predict(served, text, [served.axis]))[served.axis]
-        ranked = sorted(prediction.probabilities.items(), key=lambda it: -it[1])
+            advice = f"Serve with {option('axis')}, one of: {', '.join(served.model.axes)}"
+            raise HttpError(400, f"/classify needs one axis that is not tags. {advice}")
+        prediction = (await self._predict(served, text, served.axis))[served.axis]
+        ranked = sorted(prediction.probabilities.items(), key=lambda pair: -pair[1])
         scores = [{"label": str(label), "score": float(p)} for label, p in ranked]
         # The caller sets its own bounds on the scores, and the protocol has no way to decline.
         theirs = await self._ask_upstream(body) if prediction.declined else None
-        declined = [(b"x-routelab-declined", b"true")] * prediction.declined
-        await exchange.reply(
-            200, orjson.dumps(theirs if isinstance(theirs, list) else scores), declined
-        )
+        headers = [(b"x-routelab-declined", b"true")] if prediction.declined else []
+        await exchange.reply(200, orjson.dumps(theirs if type(theirs) is list else scores), headers)
 
     async def _chat(self, exchange: Exchange) -> None:
         served, body = self.loaded, await exchange.json()
         request = Request(body)
-        asks_for_forecast = "p_solve" in request.system or "p_solve" in str(
-            body.get("response_format")
-        )
+        asks_for_forecast = "p_solve" in f"{request.system} {body.get('response_format')}"
         match = None if asks_for_forecast else served.matcher.prompt(request.system)
         said = None
         if asks_for_forecast and served.solved:
             axis, yes = served.solved
-            said = _forecast((await self._predict(served, request.text, [axis]))[axis], yes)
+            said = _forecast((await self._predict(served, request.text, axis))[axis], yes)
         elif match is not None:
-            prediction = (await self._predict(served, request.text, [match.axis]))[match.axis]
+            prediction = (await self._predict(served, request.text, match.axis))[match.axis]
             if not prediction.declined and (given := match.distribution(prediction)):
                 said = max(given, key=given.__getitem__)
         elif self._upstream_url is None:
             raise _not_trained(served)
         theirs = None
         if not said and self._upstream_url is not None:
-            whole = {key: it for key, it in body.items() if not key.startswith("stream")}
+            whole = {key: value for key, value in body.items() if not key.startswith("stream")}
             if not dig(theirs := await self._ask_upstream(whole), "choices"):
                 raise _upstream_failed()
         # An empty reply is no label, so the caller's fallback and its next classifier run.
@@ -204,30 +189,25 @@ class ModelServer(ReloadingApp[Served]):
         await deliver(exchange, orjson.dumps(theirs or ours), body, ())
 
     async def _ask_upstream(self, body: dict[str, Any]) -> Any:
-        """Its reply, or None if there is no upstream or it failed. The caller's key stays here."""
+        """Return None if there is no upstream or it failed. The caller's key is never sent on."""
         if self._upstream_url is None:
             return None
         headers = {"content-type": "application/json"}
         if key := os.environ.get(UPSTREAM_KEY_VARIABLE, "").strip():
             headers["authorization"] = f"Bearer {key}"
-        content = orjson.dumps(
-            body | {"model": self._upstream_model} if self._upstream_model else body
-        )
-        status = 502
-        try:
-            reply = await self.upstream.post(
-                self._upstream_url, headers, content, seconds=_UPSTREAM_SECONDS
-            )
+        if self._upstream_model:
+            body = body | {"model": self._upstream_model}
+        url, content, status = self._upstream_url, orjson.dumps(body), 502
+        with suppress(TransportError, orjson.JSONDecodeError):
+            reply = await self.upstream.post(url, headers, content, seconds=_UPSTREAM_SECONDS)
             if (status := reply.status) == 200:
                 return orjson.loads(reply.body or b"")
-        except (TransportError, orjson.JSONDecodeError):
-            pass
         self.metrics.add("upstream_failures", "upstream", status)
         return None
 
 
 def _forecast(prediction: Prediction, yes: Any) -> str | None:
-    """Switchyard's verdict. A model of outcomes knows no capability rule, and says so."""
+    """Answer as Switchyard's judge does. A model trained on outcomes names no capability rule."""
     if prediction.reason == UNFAMILIAR:
         return None
     verdict = {
@@ -238,14 +218,13 @@ def _forecast(prediction: Prediction, yes: Any) -> str | None:
     return json.dumps(verdict | {"p_solve": min(float(prediction.probabilities[yes]), 1.0)})
 
 
-def _not_trained(served: Served) -> HttpError:
+def _not_trained(served: LoadedModel) -> HttpError:
     known = "; ".join(
         f"{name} ({', '.join(map(str, axis.labels[:12]))})"
         for name, axis in served.model.axes.items()
     )
-    return HttpError(
-        400, f"this model was not trained for that question. Its axes are: {known}", "not_trained"
-    )
+    message = f"this model was not trained for that question. Its axes are: {known}"
+    return HttpError(400, message, "not_trained")
 
 
 def _upstream_failed() -> HttpError:

@@ -1,10 +1,11 @@
-"""What a running gateway does not give up on a reload unless it is told to.
+"""Finds the protections that a reloaded config would drop, such as keys and budgets.
 
 A YAML file that was cut short, by a full disk or a broken copy, is often still a valid config.
 """
 
 import multiprocessing
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from routelab.config.document import MAX_BYTES, parse_document
@@ -31,23 +32,17 @@ class WeakerConfigError(ConfigError):
 
 
 class AcceptedConfig:
-    """The text of the config that was last accepted. It is empty until one is."""
+    """The text of the last accepted config. It may hold keys, so workers share it in memory."""
 
-    text = ""
+    def __init__(self, shared: bool = False) -> None:
+        self._memory: Any = SimpleNamespace(value=b"")
+        if shared:
+            self._memory = multiprocessing.get_context("spawn").Array("c", MAX_BYTES + 1)
 
-
-class SharedAcceptedConfig(AcceptedConfig):
-    """The same for several workers. It may hold keys, so it is kept in shared memory."""
-
-    def __init__(self) -> None:
-        self._memory: Any = multiprocessing.get_context("spawn").Array("c", MAX_BYTES + 1)
-
-    @property
-    def text(self) -> str:
+    def read(self) -> str:
         return bytes(self._memory.value).decode()
 
-    @text.setter
-    def text(self, text: str) -> None:
+    def write(self, text: str) -> None:
         self._memory.value = text.encode()
 
 
@@ -57,7 +52,7 @@ class _Version(NamedTuple):
     settings: Settings
 
     def empties(self, section: str, key: str | None = None) -> bool:
-        """Whether it says `[]` or `{}` there, which no cut can produce."""
+        """Say whether the config has `[]` or `{}` there, which truncation cannot produce."""
         value = self.written.get(section)
         return ((value or {}).get(key) if key else value) in ([], {})
 
@@ -89,18 +84,18 @@ def _keys(old: _Version, new: _Version) -> Iterator[Loss]:
     if before and not after and not new.empties("server", "client_keys"):
         yield Loss("client_keys", "it has no client keys")
     for client, key in after.items():
-        if _is_cut_key(key, list(before.values()), old, new):
+        if _is_truncated_key(key, list(before.values()), old, new):
             yield Loss("client_keys", f'the key of the client "{client}" is incomplete')
     was, now = old.settings.admin, new.settings.admin
     if was.key and not now.key:
         yield Loss("admin", "it has no admin key")
-    if now.key and _is_cut_key(now.key, [was.key or ""], old, new):
+    if now.key and _is_truncated_key(now.key, [was.key or ""], old, new):
         yield Loss("admin", "the admin key is incomplete")
     if was.forward_auth_header and "forward_auth_header" not in now.model_fields_set:
         yield Loss("admin", "it has no admin.forward_auth_header")
 
 
-def _is_cut_key(key: str, known: list[str], old: _Version, new: _Version) -> bool:
+def _is_truncated_key(key: str, known: list[str], old: _Version, new: _Version) -> bool:
     if key in known:
         return False
     return (

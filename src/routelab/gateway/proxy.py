@@ -7,13 +7,14 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from routelab.classifiers.base import Classifier
 from routelab.config.classifiers import LocalEntry
 from routelab.config.loader import MODEL_FILE, Config, load_config, model_folder, parse_config
+from routelab.core import wording
 from routelab.core.errors import DataError, RoutelabError
 from routelab.core.ledger import Ledger
 from routelab.core.locations import STORE_VARIABLE, store_location
@@ -26,9 +27,9 @@ from routelab.gateway.http import CLIENT_LEFT, Exchange, Headers, HttpError, hea
 from routelab.gateway.listing import routed_models
 from routelab.gateway.protections import AcceptedConfig, require_no_weaker
 from routelab.gateway.recorder import Recorder
-from routelab.gateway.reloading import ReloadingApp
+from routelab.gateway.reloading import Loaded, ReloadingApp
 from routelab.gateway.rows import RowMaker
-from routelab.gateway.shadows import Audit, Shadows
+from routelab.gateway.shadows import Shadows
 from routelab.gateway.upstream import Upstream
 from routelab.providers.client import Client
 from routelab.providers.targets import Target
@@ -46,8 +47,8 @@ _RELOADS = ("reloads", "n")
 _CHAT_PATHS = ("/v1/chat/completions", "/chat/completions", "/v1/messages", "/messages")
 
 
-class Engine:
-    """All that comes from one reading of the config."""
+class Engine(Loaded):
+    """Everything that is built from one version of the config."""
 
     def __init__(self, config: Config, host: str, state: State, upstream: Upstream) -> None:
         admin, keys = config.settings.admin, config.settings.server.client_keys
@@ -68,12 +69,54 @@ class Engine:
                 "labelled, classified again or trained on."
             )
         folders = [
-            model_folder(it.config.model_path, config.path)
-            for it in config.settings.classifiers
-            if isinstance(it, LocalEntry)
+            model_folder(entry.config.model_path, config.path)
+            for entry in config.settings.classifiers
+            if isinstance(entry, LocalEntry)
         ]
         # A generated catalog is not watched: it takes effect on the next reload, as in Arbiter.
-        self.watched = [config.path, policy_path(config), *(it / MODEL_FILE for it in folders)]
+        self.watched = [
+            config.path,
+            policy_path(config),
+            *(folder / MODEL_FILE for folder in folders),
+        ]
+
+    async def answer(self, job: Forwarding, request_id: str) -> None:
+        """Send the client its reply, from the cache or from a provider."""
+        decision, answer, reply = job.decision, job.answer, None
+        body, headers = decision.request.body, partial(_reply_headers, request_id, decision)
+        try:
+            if decision.cached is not None:
+                answer.target, answer.body, answer.cost = decision.targets[0], decision.cached, 0.0
+            elif decision.escalation is not None:
+                await self._answer_under_review(job)
+            else:
+                job.stream_headers = headers if body.get("stream") else None
+                await self.forwarder.forward(job)
+            reply = answer.body
+        finally:
+            if answer.target is not None:  # A reply counts even if it is cut or never sent.
+                self.router.served(decision, answer.target, reply=reply)
+        if reply is not None:
+            await deliver(job.exchange, reply, body, headers(answer.target))
+
+    async def _answer_under_review(self, job: Forwarding) -> None:
+        """The weak reply is held back, even from a streaming client, until the judge has read it."""
+        decision, answer, escalation = job.decision, job.answer, job.decision.escalation
+        await self.forwarder.forward(job)
+        assert escalation is not None and answer.target is not None
+        if not escalation.is_weak(answer.target):
+            return
+        try:
+            message = reply_message(loads(answer.body or b""), job.exchange.format)
+            escalates = await escalation.review(decision, message, self.asker)
+        except (BadReplyError, DataError):  # A reply that the judge cannot be shown stands.
+            return
+        except RefusedError as refusal:
+            raise HttpError(refusal.status, str(refusal), refusal.code) from None
+        if escalates and decision.targets:
+            answer.discarded_cost = answer.cost or 0.0
+            answer.target = answer.body = answer.usage = answer.cost = None
+            await self.forwarder.forward(job)
 
 
 class Gateway(ReloadingApp[Engine]):
@@ -82,10 +125,10 @@ class Gateway(ReloadingApp[Engine]):
         config: Path,
         store: str | None,
         host: str,
-        accepted: AcceptedConfig | None = None,
+        accepted: AcceptedConfig,
         ledger: Ledger | None = None,
     ) -> None:
-        self._accepted = accepted or AcceptedConfig()
+        self._accepted = accepted
         self._config, self._host, self._state = config, host, State(ledger=ledger or Ledger())
         super().__init__()
         configured = self.loaded.router.config.settings.storage.path
@@ -95,7 +138,7 @@ class Gateway(ReloadingApp[Engine]):
         self._background: set[asyncio.Task[None]] = set()
         self._reloads_seen = 0.0
         self._retired: set[str] = set()
-        self._hand_over(self.loaded)
+        self._accept(self.loaded)
         self.routes |= dict.fromkeys(_CHAT_PATHS, ("POST", self._chat))
         self.routes |= dict.fromkeys(("/v1/models", "/models"), ("GET", self._models))
         self.routes["/admin/cooldowns/clear"] = ("POST", self._clear_cooldowns)
@@ -103,7 +146,7 @@ class Gateway(ReloadingApp[Engine]):
 
     def load(self) -> Engine:
         config = load_config(self._config)
-        if accepted := self._accepted.text:
+        if accepted := self._accepted.read():
             require_no_weaker(accepted, config.text, str(self._config))
         return self._engine_for(config)
 
@@ -111,7 +154,7 @@ class Gateway(ReloadingApp[Engine]):
         try:
             return self.load()
         except RoutelabError as error:
-            if not (accepted := self._accepted.text):
+            if not (accepted := self._accepted.read()):
                 raise
             # This worker replaces one that died, and must serve what the others do.
             self.keep_old_setup(error)
@@ -127,11 +170,11 @@ class Gateway(ReloadingApp[Engine]):
             if line not in self.loaded.warnings:
                 log.warning(line)
         loaded.shadows.review()
-        self._hand_over(loaded)
+        self._accept(loaded)
         super().adopt(loaded)
 
-    def _hand_over(self, engine: Engine) -> None:
-        self._accepted.text = engine.router.config.text
+    def _accept(self, engine: Engine) -> None:
+        self._accepted.write(engine.router.config.text)
         self._recorder.definitions |= engine.definitions
         self._recorder.content_ttl = engine.router.config.settings.storage.content_ttl
 
@@ -155,7 +198,8 @@ class Gateway(ReloadingApp[Engine]):
         engine.shadows.review()
         for name in engine.shadows.retired - self._retired:
             log.warning(
-                f"{name} broke its bound in the audit, and is out of service until it is trained again."
+                f"{wording.name(name)} broke its bound in the audit: it disagrees with its teacher "
+                "too often. It is out of service until you train it again."
             )
         self._retired = set(engine.shadows.retired)
         self.metrics.gauges |= {
@@ -193,8 +237,8 @@ class Gateway(ReloadingApp[Engine]):
         await exchange.reply(200, b'{"status":"cleared"}')
 
     async def _chat(self, exchange: Exchange) -> None:
-        engine, id_, answer = self.loaded, next(self._ids), Answer()
-        decision, cut_short = None, None
+        engine, request_id, answer = self.loaded, next(self._ids), Answer()
+        decision, cancelled_status = None, None
         route: tuple[str | None, str | None] = (None, None)
         try:
             decision = engine.router.begin(_request(await exchange.json(), exchange))
@@ -202,114 +246,59 @@ class Gateway(ReloadingApp[Engine]):
             if not decision.targets:
                 raise HttpError(decision.status, decision.error or decision.reason, decision.code)
             route = decision.targets[0].provider_name, decision.targets[0].model
-            await self._answer(engine, exchange, decision, answer, id_)
+            await engine.answer(Forwarding(exchange, decision, answer), request_id)
         except HttpError as error:
             decision = decision or _unreadable(str(error))
             if not decision.targets:  # A budget can still refuse a request that has its route.
                 route = (None, None)
-            await exchange.refuse(error, _describe(id_, decision, None))
+            await exchange.refuse(error, _reply_headers(request_id, decision, None))
         except asyncio.CancelledError:
-            cut_short = CLIENT_LEFT if exchange.left else 503
+            cancelled_status = CLIENT_LEFT if exchange.left else 503
             raise
         finally:
             decision = decision or _unreadable(_UNROUTED)
             if not decision.decided_by:
                 decision.decided_by, decision.reason = "request", _UNROUTED
-            status = cut_short or (502 if answer.stream_broke else exchange.status or 500)
-            self._record(engine, id_, decision, route, answer, status, exchange.started)
+            status = cancelled_status or (502 if answer.stream_broke else exchange.status or 500)
+            self.metrics.observe(time.perf_counter() - exchange.started)
+            self._count_request(decision, answer, status)
+            self._recorder.add(engine.rows.of_request(request_id, decision, route, answer, status))
+            if engine.has_shadows:
+                self._start_shadows(engine, request_id, decision)
 
-    async def _answer(
-        self, engine: Engine, exchange: Exchange, decision: Decision, answer: Answer, id_: str
-    ) -> None:
-        body, reply = decision.request.body, None
-        try:
-            if decision.cached is not None:
-                answer.target, answer.body, answer.cost = decision.targets[0], decision.cached, 0.0
-            elif decision.escalation is not None:
-                await self._answer_under_review(engine, exchange, decision, answer)
-            else:
-                describe = partial(_describe, id_, decision) if body.get("stream") else None
-                await engine.forwarder.forward(Forwarding(exchange, decision, answer, describe))
-            reply = answer.body
-        finally:
-            if answer.target is not None:  # A reply counts even if it is cut or never sent.
-                engine.router.served(decision, answer.target, reply=reply)
-        if reply is not None:
-            await deliver(exchange, reply, body, _describe(id_, decision, answer.target))
-
-    async def _answer_under_review(
-        self, engine: Engine, exchange: Exchange, decision: Decision, answer: Answer
-    ) -> None:
-        """The weak reply is held back, even from a streaming client, until the judge has read it."""
-        escalation = decision.escalation
-        await engine.forwarder.forward(Forwarding(exchange, decision, answer))
-        assert escalation is not None and answer.target is not None
-        if not escalation.is_weak(answer.target):
-            return
-        try:
-            message = reply_message(loads(answer.body or b""), exchange.format)
-            escalates = await escalation.review(decision, message, engine.asker)
-        except (BadReplyError, DataError):  # What the judge cannot be shown, it cannot fault.
-            return
-        except RefusedError as refusal:
-            raise HttpError(refusal.status, str(refusal), refusal.code) from None
-        if escalates and decision.targets:
-            answer.discarded_cost = answer.cost or 0.0
-            answer.target = answer.body = answer.usage = answer.cost = None
-            await engine.forwarder.forward(Forwarding(exchange, decision, answer))
-
-    def _record(
-        self,
-        engine: Engine,
-        id_: str,
-        decision: Decision,
-        route: tuple[str | None, str | None],
-        answer: Answer,
-        status: int,
-        started: float,
-    ) -> None:
-        metrics, target = self.metrics, answer.target
+    def _count_request(self, decision: Decision, answer: Answer, status: int) -> None:
         provider = model = ""
-        if target is not None:
+        if (target := answer.target) is not None:
             provider = target.provider_name
             # A client may name any model under pass-through, and each name would be a new series.
             if target.catalog_row or target.model in target.provider.models:
                 model = target.model
-            if answer.cost or answer.discarded_cost:
-                metrics.add(
-                    "cost_usd", provider, amount=(answer.cost or 0.0) + answer.discarded_cost
-                )
-        metrics.add("requests", status, decision.decided_by, provider, model)
-        metrics.observe(time.perf_counter() - started)
+            if cost := (answer.cost or 0.0) + answer.discarded_cost:
+                self.metrics.add("cost_usd", provider, amount=cost)
+        self.metrics.add("requests", status, decision.decided_by, provider, model)
         for name, code in answer.failures:
-            metrics.add("upstream_failures", name.partition("/")[0], code)
-        self._count(decision.classified.verdicts)
-        self._recorder.add(engine.rows.of_request(id_, decision, route, answer, status))
-        if engine.has_shadows and any(picked := engine.shadows.pick(decision)):
-            if len(self._background) >= MAX_SHADOWS_IN_FLIGHT:
-                metrics.add("shadows_skipped")
-                return
-            task = asyncio.create_task(self._shadow(engine, id_, decision, *picked))
-            self._background.add(task)
-            task.add_done_callback(self._background.discard)
+            self.metrics.add("upstream_failures", name.partition("/")[0], code)
+        self._count_verdicts(decision.classified.verdicts)
 
-    async def _shadow(
-        self,
-        engine: Engine,
-        id_: str,
-        decision: Decision,
-        classifiers: list[Classifier],
-        audits: list[Audit],
-    ) -> None:
-        try:
-            verdicts = await engine.shadows.run(decision, classifiers, audits)
-        except DataError:  # The request is malformed in a part that routing had no need to read.
+    def _start_shadows(self, engine: Engine, request_id: str, decision: Decision) -> None:
+        classifiers, audits = engine.shadows.pick(decision)
+
+        async def run() -> None:
+            # The request may be malformed in a part that routing had no need to read.
+            with suppress(DataError):
+                if verdicts := await engine.shadows.run(decision, classifiers, audits):
+                    self._count_verdicts(verdicts)
+                    self._recorder.add(engine.rows.of_verdicts(request_id, decision, verdicts))
+
+        if not classifiers and not audits:
             return
-        if verdicts:
-            self._count(verdicts)
-            self._recorder.add(engine.rows.of_verdicts(id_, decision, verdicts))
+        if len(self._background) >= MAX_SHADOWS_IN_FLIGHT:
+            self.metrics.add("shadows_skipped")
+            return
+        self._background.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._background.discard)
 
-    def _count(self, verdicts: Sequence[Verdict]) -> None:
+    def _count_verdicts(self, verdicts: Sequence[Verdict]) -> None:
         for verdict in verdicts:
             self.metrics.add("verdicts", verdict.classifier, verdict.outcome)
 
@@ -327,13 +316,13 @@ def _request(body: dict[str, Any], exchange: Exchange) -> Request:
 
 
 def _unreadable(reason: str) -> Decision:
-    """Stands in for the decision on a body that is no request."""
+    """Make a decision to record for a body that could not be read as a request."""
     return Decision(Request({"messages": []}), time.time(), decided_by="request", reason=reason)
 
 
-def _describe(id_: str, decision: Decision, target: Target | None) -> Headers:
+def _reply_headers(request_id: str, decision: Decision, target: Target | None) -> Headers:
     headers = [
-        (b"x-routelab-request-id", id_.encode()),
+        (b"x-routelab-request-id", request_id.encode()),
         (b"x-routelab-decided-by", header_value(decision.decided_by)),
         (b"x-routelab-reason", header_value(decision.reason)),
     ]
@@ -345,6 +334,6 @@ def _describe(id_: str, decision: Decision, target: Target | None) -> Headers:
         if target is not decision.targets[0]:
             headers.append((b"x-routelab-fallback-from", header_value(decision.targets[0].name)))
     if decision.overrides or decision.warnings:
-        notes = [*(it["why"] for it in decision.overrides), *decision.warnings]
+        notes = [*(override["why"] for override in decision.overrides), *decision.warnings]
         headers.append((b"x-routelab-notes", header_value("; ".join(notes))))
     return headers

@@ -1,4 +1,4 @@
-"""Which trained axis, if any, a caller's question is about. One that fits none is never guessed."""
+"""Matches a caller's question to a trained axis. A question that fits none is never guessed."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -40,12 +40,12 @@ class Matcher:
         self._escapes = model.preparation.get(ESCAPE_LABELS, {})
         self._rubrics = model.preparation.get(RUBRICS, {})
         self._labels = {
-            name: {label_key(str(it)): it for it in axis.labels}
+            name: {label_key(str(label)): label for label in axis.labels}
             for name, axis in model.axes.items()
         }
 
     def choice(self, name: str, options: Mapping[str, Any], wording: str = "") -> Match | None:
-        """The same options, whatever their order and case, give or take an escape."""
+        """Find the axis with these options, in any order and case, give or take one escape."""
         axes = [
             axis
             for axis, labels in self._labels.items()
@@ -55,18 +55,13 @@ class Matcher:
 
     def _is_about(self, axis: str, name: str, options: Mapping[str, Any], wording: str) -> bool:
         """Any question may offer yes and no, so its name or its wording must tell which it is."""
-        taught = {
-            label_key(label): text for label, text in self._rubrics.get(axis, {}).items() if text
-        }
+        rubric = self._rubrics.get(axis, {})
+        taught = {label_key(label): text for label, text in rubric.items() if text}
         offered = {label_key(option): text for option, text in options.items()}
         return (
             label_key(name) == axis
             or re.search(rf"(?<!\w){re.escape(axis)}(?!\w)", wording, re.IGNORECASE) is not None
-            or any(
-                offered.get(label) == text
-                for label, text in taught.items()
-                if label not in _ESCAPE_NAMES
-            )
+            or any(offered.get(label) == taught[label] for label in taught.keys() - _ESCAPE_NAMES)
         )
 
     def score(self, name: str, levels: Sequence[Any]) -> Match | None:
@@ -84,46 +79,30 @@ class Matcher:
             numbers = [str(index) for index in range(len(levels))]
             if label_key(name) == axis and set(labels) == set(numbers):
                 keys = numbers  # Its labels are the positions themselves.
-            if (
-                len(set(keys)) == len(keys)
-                and all(it in known for it in keys)
-                and set(labels.values()) <= {known[it] for it in keys}
-            ):
-                found.append(
-                    Match(
-                        axis,
-                        {number: known[key] for number, key in zip(numbers, keys, strict=True)},
-                    )
-                )
+            if len(set(keys) & known.keys()) == len(keys):  # All are known, and none is repeated.
+                options = {number: known[key] for number, key in zip(numbers, keys, strict=True)}
+                if set(labels.values()) <= set(options.values()):
+                    found.append(Match(axis, options))
         return self._only(name, found)
 
     def noul(self, name: str, instructions: Any) -> tuple[str, Any] | None:
-        """The axis, and its label that means yes. With no options, the name or the wording must tell."""
+        """Find the axis of a yes-or-no question by name or wording, and its label for yes."""
         found = []
         for axis, labels in self._labels.items():
-            asked = {
-                label_key(label)
-                for label, text in self._rubrics.get(axis, {}).items()
-                if text and text == instructions
-            }
+            rubric, is_tags = self._rubrics.get(axis, {}), self._axes[axis].kind == "tags"
+            asked = {label_key(label) for label in rubric if rubric[label] == instructions}
             for key, label in labels.items():
-                is_yes = self._axes[axis].kind == "tags" or labels.keys() == {
-                    key,
-                    label_key(denial_of(key)),
-                }
-                by_name = label_key(name) == key or (
-                    label_key(name) == axis and self._axes[axis].kind != "tags"
-                )
-                if is_yes and (by_name or key in asked):
+                is_yes = is_tags or labels.keys() == {key, label_key(denial_of(key))}
+                by_name = label_key(name) == key or (label_key(name) == axis and not is_tags)
+                if is_yes and (by_name or (instructions and key in asked)):
                     found.append((axis, label))
         return found[0] if len(found) == 1 else None
 
     def prompt(self, system: str) -> Match | None:
-        """The options that an `llm` classifier lists, one to a line, after any list of its own."""
+        """Match the options in an `llm` classifier's prompt, which are the last list in it."""
         lists = [found for part in system.split("\n\n") if (found := _LISTED.findall(part))]
-        return self._listed(lists[-1] if lists else [], system) or self._listed(
-            _LISTED.findall(system), system
-        )
+        last = self._listed(lists[-1] if lists else [], system)
+        return last or self._listed(_LISTED.findall(system), system)
 
     def _listed(self, lines: Sequence[tuple[str, str]], system: str) -> Match | None:
         options: dict[str, str] = {}
@@ -142,28 +121,25 @@ class Matcher:
         missing = [label for key, label in labels.items() if key not in asked]
         extra = [option for option, key in keys.items() if key not in labels]
         escapes = [
-            it
-            for it in extra
-            if keys[it] in _ESCAPE_NAMES or str(options[it]).startswith(ESCAPE_DESCRIPTION)
+            option
+            for option in extra
+            if keys[option] in _ESCAPE_NAMES or str(options[option]).startswith(ESCAPE_DESCRIPTION)
         ]
         # The teacher's rubric may have labels that no training text had.
-        rubric = {label_key(it) for it in self._rubrics.get(axis, ())}
-        unknown = [it for it in extra if keys[it] not in rubric]
+        rubric = set(map(label_key, self._rubrics.get(axis, ())))
+        unknown = [option for option in extra if keys[option] not in rubric]
         if len(unknown) > 1 or len(missing) > 1 or not set(unknown) <= set(escapes):
             return None
-        if (
-            missing
-            and missing[0] != self._escapes.get(axis)
-            and label_key(str(missing[0])) not in _ESCAPE_NAMES
-        ):
-            return None
+        for label in missing:
+            if label != self._escapes.get(axis) and label_key(str(label)) not in _ESCAPE_NAMES:
+                return None
         paired = {option: labels.get(key) for option, key in keys.items()}
         return Match(axis, paired | dict(zip(escapes, missing, strict=False)))
 
     @staticmethod
     def _only(name: str, candidates: Sequence[Match | None]) -> Match | None:
         """Where several axes have the same options, only the question's name can tell them apart."""
-        fitting = [it for it in candidates if it is not None]
+        fitting = [match for match in candidates if match is not None]
         if len(fitting) > 1:
-            fitting = [it for it in fitting if it.axis == label_key(name)]
+            fitting = [match for match in fitting if match.axis == label_key(name)]
         return fitting[0] if fitting else None

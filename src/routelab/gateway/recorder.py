@@ -23,7 +23,7 @@ _BATCH_CHARS = 16_000_000
 _SECONDS_BETWEEN_BATCHES = 0.25
 _SECONDS_TO_DRAIN = 15.0
 _SECONDS_BETWEEN_WARNINGS = 60.0
-_RECOVERED = "The store takes rows again."
+_RECOVERED = "Requests are being recorded again."
 
 
 class Recorder:
@@ -47,7 +47,7 @@ class Recorder:
     def add(self, row: Row) -> None:
         if len(self._rows) >= MAX_WAITING_ROWS or self._chars >= MAX_WAITING_CHARS:
             self._metrics.add("rows_lost")
-            self._warn_of_loss("Too many rows are waiting for the store, so new ones are lost.")
+            self._warn_of_loss("Too many requests are waiting for the store, so new ones are lost.")
         else:
             self._rows.append(row)
             self._chars += _size(row)
@@ -56,10 +56,10 @@ class Recorder:
         now, last = time.monotonic(), self._warned_at.get(warning)
         if last is None or now - last > _SECONDS_BETWEEN_WARNINGS:
             self._warned_at[warning] = now
-            log.warning(f"{warning} Rows lost so far: {self._metrics.total('rows_lost'):,.0f}.")
+            log.warning(f"{warning} Requests lost so far: {self._metrics.total('rows_lost'):,.0f}.")
 
     async def start(self) -> None:
-        await self._exchange(Batch())  # Pins and budgets are known before the first request.
+        await self._send(Batch())  # Pins and budgets are known before the first request.
         self._task = asyncio.create_task(self._run())
 
     async def stop(self) -> None:
@@ -75,7 +75,7 @@ class Recorder:
                 await asyncio.sleep(_SECONDS_BETWEEN_BATCHES)
         self._metrics.add("rows_lost", amount=len(self._rows))
         if lost := self._metrics.total("rows_lost"):
-            log.warning(f"{lost:,} rows could not be recorded.")
+            log.warning(f"{lost:,} requests could not be recorded.")
         if self._writer is not None and self._writer.stdin is not None:
             self._writer.stdin.close()
             await self._writer.wait()
@@ -93,15 +93,12 @@ class Recorder:
         if self._chars > _BATCH_CHARS:
             sizes = list(accumulate(map(_size, rows)))
             rows = rows[: bisect_left(sizes, _BATCH_CHARS) + 1]
-        batch = Batch(
-            rows, pins.changes or {}, dict(ledger.unsaved), self.definitions, self.content_ttl
-        )
+        spent = dict(ledger.unsaved)
+        batch = Batch(rows, pins.changes or {}, spent, self.definitions, self.content_ttl)
         pins.changes, self.definitions = {}, {}
-        if (receipt := await self._exchange(batch)).error is not None:
-            # Pins are a convenience, so a store that stays down may cost them before it costs memory.
-            pins.changes = (
-                batch.pins | pins.changes if len(batch.pins) < MAX_WAITING_ROWS else pins.changes
-            )
+        if (receipt := await self._send(batch)).error is not None:
+            if len(batch.pins) < MAX_WAITING_ROWS:  # Past this, memory matters more than pins.
+                pins.changes = batch.pins | pins.changes
             self.definitions = batch.definitions | self.definitions
             return False
         del self._rows[: len(batch.rows)]
@@ -112,7 +109,7 @@ class Recorder:
             self._warn_of_loss(f"The store cannot take a value ({problem}). The rest was written.")
         return True
 
-    async def _exchange(self, batch: Batch) -> Receipt:
+    async def _send(self, batch: Batch) -> Receipt:
         try:
             receipt = await self._ask_writer(batch)
         except Exception:  # Whatever it was, this task must live, or no row is written again.
@@ -124,10 +121,10 @@ class Recorder:
             log.warning(f"{receipt.error} Routing goes on." if receipt.error else _RECOVERED)
         self.error = receipt.error
         if receipt.error is None:
-            self._take(batch, receipt)
+            self._apply_receipt(batch, receipt)
         return receipt
 
-    def _take(self, batch: Batch, receipt: Receipt) -> None:
+    def _apply_receipt(self, batch: Batch, receipt: Receipt) -> None:
         pins, ledger = self._state.pins, self._state.ledger
         for key, pin in receipt.pins.items():
             if key not in (pins.changes or ()):

@@ -4,8 +4,9 @@ import asyncio
 import gc
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import orjson
 
@@ -18,22 +19,21 @@ from routelab.gateway.upstream import Upstream
 
 _POLL_SECONDS = 0.25
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000
-"""More than the rows that wait for one batch, which would otherwise be walked again and again."""
+"""High enough that the garbage collector does not keep scanning rows that await the writer."""
 
 
-class Loaded(Protocol):
-    @property
-    def access(self) -> Access: ...
+class Loaded:
+    """What a server builds from its files."""
 
-    @property
-    def watched(self) -> Sequence[Path]: ...
+    access: Access
+    watched: Sequence[Path]
 
 
 L = TypeVar("L", bound=Loaded)
 
 
 class ReloadingApp(App, ABC, Generic[L]):
-    """A request keeps the `loaded` that it began with to its end."""
+    """A request uses the same `loaded` from start to end, even across a reload."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class ReloadingApp(App, ABC, Generic[L]):
 
     async def start(self) -> None:
         self.upstream.open()
-        gc.freeze()  # Modules live for good, so no collection need walk them.
+        gc.freeze()  # Modules are never freed, so the garbage collector can skip them.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         self._watcher = asyncio.create_task(self._watch())
 
@@ -91,14 +91,11 @@ class ReloadingApp(App, ABC, Generic[L]):
                 self.keep_old_setup(error)
             except Exception:
                 log.exception("Reloading failed because of a fault in routelab.")
-                self.keep_old_setup(
-                    RoutelabError("The server has a fault, which its log describes.")
-                )
+                self.keep_old_setup(RoutelabError("The server has a fault. See its log."))
             else:
-                self._stamps = {
-                    path: self._stamps.get(path, now)
-                    for path, now in _stamps(loaded.watched).items()
-                }
+                # A file that changed during the load keeps its old stamp, and is read again.
+                stamps = _stamps(loaded.watched)
+                self._stamps = {path: self._stamps.get(path, stamps[path]) for path in stamps}
                 self._reload_error = None
                 self.adopt(loaded)
                 log.info("Reloaded.")
@@ -132,7 +129,7 @@ class ReloadingApp(App, ABC, Generic[L]):
             before = now
 
     async def _health(self, exchange: Exchange) -> None:
-        # It needs no key, so it says that something is wrong and leaves the why to the log.
+        # It needs no key, so it says only that something is wrong. The log says why.
         error = self._reload_error
         state = self.health() | {
             "last_reload_failed": error is not None,
@@ -146,11 +143,9 @@ class ReloadingApp(App, ABC, Generic[L]):
 
 
 def _stamps(paths: Sequence[Path]) -> dict[Path, tuple[int, int, int] | None]:
-    stamps: dict[Path, tuple[int, int, int] | None] = {}
+    stamps: dict[Path, tuple[int, int, int] | None] = dict.fromkeys(paths)
     for path in paths:
-        try:
+        with suppress(OSError):
             found = path.stat()
             stamps[path] = (found.st_mtime_ns, found.st_size, found.st_ino)
-        except OSError:
-            stamps[path] = None
     return stamps

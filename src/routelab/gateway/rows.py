@@ -1,4 +1,4 @@
-"""A finished request as the row that the store gets."""
+"""Turns a finished request into a row for the store."""
 
 import time
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from routelab.routing.callers import as_headers
 from routelab.routing.decision import Decision
 from routelab.routing.router import Router
 
-_MOST_TOKENS = 2**53
+_MAX_TOKENS = 2**53
 
 
 class RowMaker:
@@ -31,11 +31,11 @@ class RowMaker:
         self._headers = frozenset((*self._session_headers, *SWITCHYARD_HEADERS))
         merged = router.stack.merged
         # One classifier with no threshold is its own merge.
-        self._keeps_merged = len(merged) > 1 or any(it.thresholds for it in merged)
+        self._keeps_merged = len(merged) > 1 or any(classifier.thresholds for classifier in merged)
 
     def of_request(
         self,
-        id_: str,
+        request_id: str,
         decision: Decision,
         route: tuple[str | None, str | None],
         answer: Answer,
@@ -49,10 +49,8 @@ class RowMaker:
         try:
             facts = _facts(request, headers)
             if self._captures:
-                text, system = (
-                    request.text[:MAX_TEXT_CHARS],
-                    request.system[:MAX_TEXT_CHARS] or None,
-                )
+                text = request.text[:MAX_TEXT_CHARS]
+                system = request.system[:MAX_TEXT_CHARS] or None
                 conversation = request.conversation()
         except DataError:  # It is malformed, as its status will show.
             pass
@@ -78,17 +76,24 @@ class RowMaker:
         verdicts = decision.classified.verdicts
         if verdicts and self._keeps_merged:
             # What a caller stated is no classifier's answer, and could be any number of new labels.
-            stated = {
-                axis for axis, it in decision.classified.winners.items() if it.type == "provided"
-            }
+            winners = decision.classified.winners
+            stated = {axis for axis, winner in winners.items() if winner.type == "provided"}
             merged = self._stack.merged_verdicts(decision.classified)
-            verdicts = verdicts + [it for it in merged if it.axis not in stated]
+            verdicts = verdicts + [verdict for verdict in merged if verdict.axis not in stated]
         session = session and well_formed(session[:MAX_NAME_CHARS])
         moment = round(decision.now * 1e6)
-        return id_, moment, session, text, system, served, self._verdicts(verdicts)
+        return request_id, moment, session, text, system, served, self._verdicts(verdicts)
 
-    def of_verdicts(self, id_: str, decision: Decision, verdicts: Iterable[Verdict]) -> Row:
-        return id_, round(decision.now * 1e6), None, None, None, None, self._verdicts(verdicts)
+    def of_verdicts(self, request_id: str, decision: Decision, verdicts: Iterable[Verdict]) -> Row:
+        return (
+            request_id,
+            round(decision.now * 1e6),
+            None,
+            None,
+            None,
+            None,
+            self._verdicts(verdicts),
+        )
 
     def _details(self, decision: Decision, answer: Answer) -> str:
         details: dict[str, Any] = {"explanation": decision.reason}
@@ -97,14 +102,10 @@ class RowMaker:
             details |= {"cooling": cooling} if cooling else {}
         overrides, served = decision.overrides, answer.target
         if served and decision.targets and served is not (first := decision.targets[0]):
-            failed = dict(answer.failures).get(first.name)
-            why = (
-                f"{first.name} failed with {failed}" if failed else f"{first.name} was rate limited"
-            )
-            overrides = [
-                *overrides,
-                {"type": "fallback", "from": first.name, "to": served.name, "why": why},
-            ]
+            status = dict(answer.failures).get(first.name)
+            why = f"{first.name} " + (f"failed with {status}" if status else "was rate limited")
+            fallback = {"type": "fallback", "from": first.name, "to": served.name, "why": why}
+            overrides = [*overrides, fallback]
         if overrides:
             details["overrides"] = overrides
         if answer.failures:
@@ -114,15 +115,15 @@ class RowMaker:
         return orjson.dumps(details).decode()
 
     def _verdicts(self, verdicts: Iterable[Verdict]) -> list[tuple[Any, ...]]:
-        return [verdict_as_tuple(it if self._captures else _without_text(it)) for it in verdicts]
+        kept = verdicts if self._captures else map(_without_text, verdicts)
+        return list(map(verdict_as_tuple, kept))
 
 
 def _facts(request: Request, headers: dict[str, str]) -> str:
     if not headers:
         return request.facts()
-    known = Request(
-        request.body, {name: it[:MAX_NAME_CHARS] for name, it in headers.items()}, checked=True
-    )
+    shortened = {name: value[:MAX_NAME_CHARS] for name, value in headers.items()}
+    known = Request(request.body, shortened, checked=True)
     known.client = request.client
     return known.facts(sorted(headers))
 
@@ -132,12 +133,12 @@ def _tokens(usage: Usage | None) -> tuple[int | None, int | None]:
         return None, None
     sent, got = usage.input_tokens, usage.output_tokens
     if sent is not None:
-        sent = min(sent + usage.cache_read_tokens + usage.cache_write_tokens, _MOST_TOKENS)
-    return sent, got and min(got, _MOST_TOKENS)
+        sent = min(sent + usage.cache_read_tokens + usage.cache_write_tokens, _MAX_TOKENS)
+    return sent, got and min(got, _MAX_TOKENS)
 
 
 def _without_text(verdict: Verdict) -> Verdict:
-    """A model's reasoning, its reply and a provider's error may each quote the prompt."""
+    """Drop the rationale, since a model's reasoning or a provider's error may quote the prompt."""
     if verdict.rationale is None or verdict.reason_code:  # With a code, the words are ours.
         return verdict
     kind = None

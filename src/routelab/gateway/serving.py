@@ -1,49 +1,34 @@
-"""Starting a server: everything that can be wrong is found before the port opens."""
+"""Starts a server. Everything that can be wrong is found before the port opens."""
 
-import json
 import logging
-import os
 import signal
 import socket
 import tempfile
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import uvicorn
+from uvicorn.supervisors import Multiprocess
 
 from routelab.core.errors import ConfigError, DataError
+from routelab.core.interface import option
 from routelab.core.redaction import Redactor, secrets_in_environment
 from routelab.gateway.http import App, log
-from routelab.gateway.protections import AcceptedConfig, SharedAcceptedConfig
+from routelab.gateway.protections import AcceptedConfig
+from routelab.gateway.proxy import Gateway
 from routelab.gateway.worker_ledger import WorkerLedger
 
 MAX_WORKERS = 64
-_SETTINGS_VARIABLE = "ROUTELAB_SERVING"
 _SECONDS_TO_FINISH = 30
 
 
-def make_app(accepted: AcceptedConfig | None) -> App:
-    """Each worker builds its own, from settings in its environment."""
-    _show_log()
-    settings = json.loads(os.environ[_SETTINGS_VARIABLE])
-    if "config" in settings:
-        from routelab.gateway.proxy import Gateway
-
-        config, ledger = Path(settings["config"]), WorkerLedger(Path(settings["ledger"]))
-        return Gateway(config, settings["store"], settings["host"], accepted, ledger)
-    from routelab.gateway.model_server import ModelServer
-
-    return ModelServer(Path(settings.pop("model")), **settings)
-
-
 def serve_config(path: Path, store: str | None, host: str, port: int, workers: int) -> None:
-    from routelab.gateway.proxy import Gateway
     from routelab.store.database import Store
 
     _show_log()
-    accepted = SharedAcceptedConfig() if workers > 1 else None
+    accepted = AcceptedConfig(shared=workers > 1)
     gateway = Gateway(path, store, host, accepted)
     for line in gateway.loaded.warnings:
         log.warning(line)
@@ -53,11 +38,18 @@ def serve_config(path: Path, store: str | None, host: str, port: int, workers: i
     check = opened.read() if opened.path and opened.exists() else opened.write(create=True)
     with closing(opened), check as connection:
         opened.require_utf8(connection)
-    settings = {"config": str(path), "store": gateway.store, "host": host}
-    with ExitStack() as ending:
-        if workers > 1:
-            settings["ledger"] = ending.enter_context(tempfile.TemporaryDirectory("-routelab"))
-        _serve(gateway, settings, port, workers, f"{path}, recording to {opened.name}", accepted)
+    what = f"{path}, recording to {opened.name}"
+    if workers == 1:
+        return _serve(lambda: gateway, host, port, workers, what)
+    with tempfile.TemporaryDirectory("-routelab") as ledger:
+        make = partial(_worker_gateway, path, gateway.store, host, accepted, Path(ledger))
+        return _serve(make, host, port, workers, what)
+
+
+def _worker_gateway(
+    path: Path, store: str, host: str, accepted: AcceptedConfig, ledger: Path
+) -> Gateway:
+    return Gateway(path, store, host, accepted, WorkerLedger(ledger))
 
 
 def serve_model(
@@ -72,37 +64,34 @@ def serve_model(
     from routelab.gateway.model_server import ModelServer
 
     if upstream is not None and not upstream.startswith(("http://", "https://")):
-        raise DataError("--upstream is the whole URL of the service that this model replaces.")
-    _show_log()
-    options = {"axis": axis, "upstream": upstream, "upstream_model": upstream_model}
-    settings = {"model": str(folder), "host": host, **options}
-    _serve(ModelServer(folder, host, **options), settings, port, workers, str(folder))
-
-
-def _serve(
-    app: App,
-    settings: dict[str, Any],
-    port: int,
-    workers: int,
-    what: str,
-    accepted: AcceptedConfig | None = None,
-) -> None:
-    if not 1 <= workers <= MAX_WORKERS:
-        raise DataError(f"--workers is {workers}. Give 1 to {MAX_WORKERS}.")
-    os.environ[_SETTINGS_VARIABLE], host = json.dumps(settings), settings["host"]
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        raise DataError(
+            f"{option('upstream')} must be the whole URL of the service that this model replaces."
         )
+    _show_log()
+    make = partial(ModelServer, folder, host, axis, upstream, upstream_model)
+    server = make()
+    _serve(make if workers > 1 else lambda: server, host, port, workers, str(folder))
+
+
+def _start_worker(make: Callable[[], App]) -> App:
+    _show_log()
+    return make()
+
+
+def _serve(make: Callable[[], App], host: str, port: int, workers: int, what: str) -> None:
+    """With several workers, `make` is pickled, and each calls it to build its own app."""
+    if not 1 <= workers <= MAX_WORKERS:
+        raise DataError(f"{option('workers')} is {workers}. Give 1 to {MAX_WORKERS}.")
+    family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, OverflowError) as error:
-        raise ConfigError(
-            f"Cannot listen on {host}, port {port}: {getattr(error, 'strerror', None) or error}"
-        ) from None
-    shown = f"[{host}]" if ":" in host else host
+        cause = getattr(error, "strerror", None) or error
+        raise ConfigError(f"Cannot listen on {host}, port {port}: {cause}") from None
     log.info(f"Serving {what} at http://{shown}:{listener.getsockname()[1]}")
     config = uvicorn.Config(
-        app if workers == 1 else partial(make_app, accepted),
-        factory=workers > 1,
+        partial(_start_worker, make),
+        factory=True,
         workers=workers,
         interface="asgi3",
         lifespan="on",
@@ -121,8 +110,6 @@ def _serve(
             signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
         server.run([listener])
     else:
-        from uvicorn.supervisors import Multiprocess
-
         Multiprocess(config, sockets=[listener]).run()
 
 

@@ -9,6 +9,7 @@ from routelab.classifiers.askers import Asker, live_asker
 from routelab.classifiers.base import Classifier, Judgement
 from routelab.classifiers.types import traits_of
 from routelab.config.classifiers import LocalEntry
+from routelab.core import wording
 from routelab.core.request import Request
 from routelab.core.verdict import Outcome, Verdict, label_key
 from routelab.evaluation.sequential import provably_above
@@ -17,9 +18,9 @@ from routelab.routing.decision import Decision
 from routelab.routing.router import Router
 
 OUT_OF_SERVICE = "out of service: it broke its bound in the audit"
-_FALSE_RETIREMENTS = 0.01
-"""The most chance that a model within its bounds is ever retired, over all its axes."""
-_SPOKE = (Outcome.ANSWERED, Outcome.ESCAPED)
+_FALSE_RETIREMENT_RATE = 0.01
+"""The highest probability that a model within its bounds on all axes is ever retired."""
+_GAVE_ANSWER = (Outcome.ANSWERED, Outcome.ESCAPED)
 _NOT_CLASSIFIED = ("pin", "cache", "guardrail", "request")
 
 
@@ -55,23 +56,23 @@ class Shadows:
         live = live_asker(client, router.config.settings.routing.classifier_cache, router.meter)
         self.asker, self._ledger = serving_asker(live, self.retired), router.state.ledger
         entries, named = router.config.settings.classifiers, router.stack.classifiers
-        self._shadows = [(named[it.name], it.shadow) for it in entries if it.shadow]
+        self._shadows = [(named[entry.name], entry.shadow) for entry in entries if entry.shadow]
         self.audits, self.warnings = [], []
         for entry in entries:
             if isinstance(entry, LocalEntry) and (audit := entry.config.audit):
                 model = named[entry.name]
                 bounds = {
-                    axis: it["at_most"]
-                    for axis, it in model.bounds.items()
-                    if it["on"] == "disagreement"
+                    axis: bound["at_most"]
+                    for axis, bound in model.bounds.items()
+                    if bound["on"] == "disagreement"
                 }
                 if audit.max_disagreement is not None:
                     bounds = dict.fromkeys(model.axes, audit.max_disagreement)
                 self.audits.append(Audit(model, named[audit.teacher], audit.share, bounds))
                 if not bounds:
                     self.warnings.append(
-                        f"The audit of {entry.name} only counts: the model has no bound on "
-                        "disagreeing with its teacher. Set audit.max_disagreement to hold it to one."
+                        f"The audit of {wording.name(entry.name)} only counts disagreements, and "
+                        "never takes the model out of service. Set audit.max_disagreement for that."
                     )
 
     def __bool__(self) -> bool:
@@ -83,36 +84,39 @@ class Shadows:
         # One draw for all, so that two shadows see the same requests and can be compared.
         draw, standing = random.random(), decision.classified.standing
         audits = [
-            it
-            for it in self.audits
-            if draw < it.share
-            and any(said.outcome in _SPOKE for said in standing.get(it.model.name, ()))
+            audit
+            for audit in self.audits
+            if draw < audit.share
+            and any(said.outcome in _GAVE_ANSWER for said in standing.get(audit.model.name, ()))
         ]
-        wanted = [
-            *(it for it, share in self._shadows if draw < share),
-            *(it.teacher for it in audits),
-        ]
-        return [it for it in dict.fromkeys(wanted) if it.name not in standing], audits
+        shadows = [shadow for shadow, share in self._shadows if draw < share]
+        wanted = dict.fromkeys([*shadows, *(audit.teacher for audit in audits)])
+        return [classifier for classifier in wanted if classifier.name not in standing], audits
 
     async def run(
         self, decision: Decision, classifiers: Sequence[Classifier], audits: Sequence[Audit]
     ) -> list[Verdict]:
         judgements = await self.asker.ask_all(classifiers, decision.request)
-        fresh = [replace(verdict, sampled=True) for it in judgements for verdict in it.verdicts]
-        said = {(it.classifier, it.axis): it for it in [*decision.classified.verdicts, *fresh]}
+        fresh = [replace(said, sampled=True) for judged in judgements for said in judged.verdicts]
+        verdicts = [*decision.classified.verdicts, *fresh]
+        said = {(verdict.classifier, verdict.axis): verdict for verdict in verdicts}
         for audit in audits:
             for ours in decision.classified.standing[audit.model.name]:
                 theirs = said.get((audit.teacher.name, ours.axis))
-                if ours.outcome in _SPOKE and theirs is not None and theirs.outcome in _SPOKE:
+                if (
+                    ours.outcome in _GAVE_ANSWER
+                    and theirs is not None
+                    and theirs.outcome in _GAVE_ANSWER
+                ):
                     name = _account(audit, ours.axis)
                     self._ledger.add((name, "n"), 1)
                     self._ledger.add((name, "wrong"), not _agree(ours, theirs))
         self.review()
         return fresh
 
-    def review(self) -> dict[str, dict[str, object]]:
-        """Retire what has provably broken its bound. The counts are shared, and outlive restarts."""
-        report: dict[str, dict[str, object]] = {}
+    def review(self) -> dict[str, object]:
+        """Retire models that are provably over their bound, and return the audits' counts."""
+        report: dict[str, object] = {}
         for audit in self.audits:
             for axis in audit.model.axes:
                 account, totals = _account(audit, axis), self._ledger.totals
@@ -120,16 +124,13 @@ class Shadows:
                 if (bound := audit.bounds.get(axis)) is not None:
                     # Kept apart from the counts, which audits still in flight may bring back down.
                     broken = (account, f"over {bound}")
-                    level = _FALSE_RETIREMENTS / len(audit.bounds)
+                    level = _FALSE_RETIREMENT_RATE / len(audit.bounds)
                     if not totals.get(broken) and provably_above(bound, wrong, n, level):
                         self._ledger.add(broken, 1)
                     if totals.get(broken):
                         self.retired.add(audit.model.name)
-                report[f"{audit.model.name}/{axis}"] = {
-                    "audited": int(n),
-                    "disagreed": int(wrong),
-                    "bound": bound,
-                }
+                counts = {"audited": int(n), "disagreed": int(wrong), "bound": bound}
+                report[f"{audit.model.name}/{axis}"] = counts
         return report
 
 

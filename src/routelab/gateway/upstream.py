@@ -80,10 +80,13 @@ class Upstream:
     async def _start(
         self, url: str, headers: Mapping[str, str], content: bytes, timeout: aiohttp.ClientTimeout
     ) -> ClientResponse:
+        # Requests that arrived together are all routed before any is sent, which keeps the
+        # processor's caches warm.
+        await asyncio.sleep(0)
         address, proxy = _address_and_proxy(url, tuple(headers))
         return await self.open().post(
             address,
-            data=content,
+            data=aiohttp.BytesPayload(content),
             headers=headers,
             proxy=proxy,
             timeout=timeout,

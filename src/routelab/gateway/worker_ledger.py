@@ -1,7 +1,7 @@
 """One ledger for all workers of a gateway, in shared memory, so that it needs no store."""
 
-import itertools
 import mmap
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from routelab.core.hashing import text_hash
 from routelab.core.ledger import Account, Ledger
 
 _SLOTS = 128
-"""Twice the most workers, since one that replaces a dead worker takes a new slot."""
+"""Twice the limit on workers, since the replacement of a dead worker takes a new slot."""
 _SPENT, _RESERVED, _ELSEWHERE = (column * _SLOTS for column in range(3))
 _FILE_BYTES = 3 * _SLOTS * 8
 _OPEN_ACCOUNTS = 128
@@ -57,10 +57,9 @@ class WorkerLedger(Ledger):
 
 def _take_number(folder: Path) -> int:
     folder.mkdir(mode=0o700, exist_ok=True)
-    for number in itertools.count():
-        try:
+    number = 0
+    while True:
+        with suppress(FileExistsError):
             (folder / f"worker-{number}").touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        break
-    return number
+            return number
+        number += 1

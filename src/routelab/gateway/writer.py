@@ -32,15 +32,16 @@ from routelab.store.ingest import Ingest
 from routelab.store.ingest_ids import OfferedVerdict
 from routelab.store.runs import save_definitions
 
-_MOST_SECONDS_BETWEEN_SWEEPS = 3600.0
+_MAX_SECONDS_BETWEEN_SWEEPS = 3600.0
 _BUSY_SECONDS = 2.0
 _CACHE_KIB = 4096
-"""Appending rereads little, and the size that suits an import would look like a leak here."""
+"""Appending needs little cache, and the size that imports use would look like a memory leak."""
 _BAD_VALUE_STATES = ("22", "23", "54")
 """The SQLSTATE classes for bad data, a broken constraint and a value that is too large."""
 _HOUR = 3_600_000_000
 
 T = TypeVar("T")
+Add = Callable[[Connection, list[T]], None]
 
 
 class _BadValueError(Exception):
@@ -66,7 +67,7 @@ class Writer:
 
     def _write(self, batch: Batch, save: Callable[..., list[str]]) -> Receipt:
         ttl = batch.content_ttl
-        pause = min((ttl or math.inf) / 4, _MOST_SECONDS_BETWEEN_SWEEPS)
+        pause = min((ttl or math.inf) / 4, _MAX_SECONDS_BETWEEN_SWEEPS)
         sweeps, erased = ttl is not None and time.time() - self._swept_at > pause, 0
         writes = batch.rows or batch.pins or batch.spent or batch.definitions or sweeps
         with self._store.write(create=True) if writes else self._store.read() as connection:
@@ -75,9 +76,8 @@ class Writer:
 
             def add_pins(connection: Connection, pins: list[tuple[str, Pin | None]]) -> None:
                 nonlocal stamp
-                stamp = shared_state.save_pins(
-                    connection, {key: _encoded(pin) for key, pin in pins}
-                )
+                encoded = {key: _encoded(pin) for key, pin in pins}
+                stamp = shared_state.save_pins(connection, encoded)
 
             lost = save(connection, batch.rows, _add_rows)
             skipped = save(connection, list(batch.pins.items()), add_pins)
@@ -108,23 +108,19 @@ def _add_definitions(connection: Connection, definitions: list[Any]) -> None:
     save_definitions(connection, dict(definitions))
 
 
-def _save_all(
-    connection: Connection, values: list[T], add: Callable[[Connection, list[T]], None]
-) -> list[str]:
+def _save_all(connection: Connection, values: list[T], add: Add[T]) -> list[str]:
     try:
         if values:
             add(connection, values)
     except Exception as error:
         cause = getattr(error, "orig", None) or error
-        if _is_the_stores_fault(cause):
+        if _is_transient(cause):
             raise
         raise _BadValueError(type(cause).__name__) from None
     return []
 
 
-def _save_good(
-    connection: Connection, values: list[T], add: Callable[[Connection, list[T]], None]
-) -> list[str]:
+def _save_good(connection: Connection, values: list[T], add: Add[T]) -> list[str]:
     """Halves the values until each bad one stands alone. Returns the error type of each."""
     try:
         with connection.begin_nested():
@@ -136,8 +132,8 @@ def _save_good(
     return _save_good(connection, values[:half], add) + _save_good(connection, values[half:], add)
 
 
-def _is_the_stores_fault(error: BaseException) -> bool:
-    """Then the same values may be written later, and none is given up."""
+def _is_transient(error: BaseException) -> bool:
+    """Say whether the fault is the store's, so that the same values may be written later."""
     if isinstance(error, sqlite3.Error):
         of_values = (sqlite3.DataError, sqlite3.IntegrityError, sqlite3.ProgrammingError)
         return not isinstance(error, of_values)
@@ -158,8 +154,8 @@ def _pin(encoded: str) -> Pin | None:
 
 
 def _records(rows: Iterable[Row]) -> Iterator[Record]:
-    for id_, moment, session, text, system, served, verdicts in rows:
-        record = OfferedVerdict(0, id_, ID_SOURCE, text, system, session, moment)
+    for request_id, moment, session, text, system, served, verdicts in rows:
+        record = OfferedVerdict(0, request_id, ID_SOURCE, text, system, session, moment)
         record.served = Served(*served) if served else None
         record.verdicts = list(starmap(Verdict, verdicts))
         yield record

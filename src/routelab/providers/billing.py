@@ -13,8 +13,8 @@ BYTES_PER_TOKEN = 3.5
 _TOKENS_PER_ATTACHMENT = 3000
 _ATTACHMENT = re.compile(rb'(?:;base64,|"data": ?")[A-Za-z0-9+/=]{10000,}')
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
-_MOST_OUTPUT_TOKENS = 1_000_000
-_MOST_CHOICES = 128
+_MAX_OUTPUT_TOKENS = 1_000_000
+_MAX_CHOICES = 128
 _TIMEOUT_STATUSES = (408, 504, 524)
 
 
@@ -23,9 +23,9 @@ def estimate_usage(content: bytes, body: Mapping[str, Any], default_output: int)
     attachments = 0
     if b"base64" in content:  # An image is billed by its size in pixels, not in bytes.
         content, attachments = _ATTACHMENT.subn(b"", content)
-    limits = (as_number(body.get(name), 1, _MOST_OUTPUT_TOKENS) for name in _OUTPUT_LIMITS)
+    limits = (as_number(body.get(name), 1, _MAX_OUTPUT_TOKENS) for name in _OUTPUT_LIMITS)
     output = max(filter(None, limits), default=default_output)
-    choices = as_number(body.get("n"), 1, _MOST_CHOICES) or 1
+    choices = as_number(body.get("n"), 1, _MAX_CHOICES) or 1
     sent = round(len(content) / BYTES_PER_TOKEN) + attachments * _TOKENS_PER_ATTACHMENT
     return Usage(sent, round(output * choices))
 

@@ -57,6 +57,6 @@ def reply_tokens(reply: Any) -> list[Token]:
         listed = as_list(dig(entry, "top_logprobs"))
         if not any(dig(other, "token") == chosen for other in listed):
             listed = [entry, *listed]
-        pairs = ((as_text(dig(it, "token")), as_number(dig(it, "logprob"))) for it in listed)
+        pairs = ((as_text(dig(top, "token")), as_number(dig(top, "logprob"))) for top in listed)
         tokens.append(Token(chosen, [(t, p) for t, p in pairs if t is not None and p is not None]))
     return tokens

@@ -7,7 +7,7 @@ import random
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from routelab.catalog.prices import cost_of
@@ -23,9 +23,9 @@ from routelab.providers.wire import Call, as_number, dig, error_text, read_usage
 MAX_RETRY_AFTER = 300.0
 _FIRST_BACKOFF = 0.5
 _MAX_BACKOFF = 8.0
-_MOST_ERROR_CHARS = 300
-_MOST_CHARS_READ = 100_000
-_ACCOUNT_WORDS = (
+_MAX_ERROR_CHARS = 300
+_MAX_CHARS_READ = 100_000
+_ACCOUNT_ERRORS = (
     "API key (not valid|expired)|(incorrect|invalid) API key|your credit balance is too low"
 )
 
@@ -55,13 +55,13 @@ Reserve = Callable[[Target, Call], Awaitable[Reservation]]
 
 
 class WaitTooLongError(Exception):
-    """A provider asked for a pause longer than a run should sit through."""
+    """A provider asked for a pause longer than a run should wait."""
 
 
 class Client:
     """`retries` and `patient` suit a batch; the defaults suit a request that someone waits for.
 
-    A patient client sits out `Retry-After`, and raises CredentialError in place of failing one
+    A patient client waits for `Retry-After`, and raises CredentialError in place of failing one
     call after another with the same bad key.
     """
 
@@ -71,7 +71,7 @@ class Client:
         self._patient = patient
         self._resume_at: dict[str, float] = {}
         self._ended: CredentialError | WaitTooLongError | None = None
-        """Kept, so that calls which were waiting their turn do not go out to hear it again."""
+        """The error that stopped this client. Calls that were queued raise it without being sent."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -105,9 +105,8 @@ class Client:
                     return attempts
                 call = build(target)
                 reservation = await reserve(target, call) if reserve else None
-                attempts.append(
-                    attempt := await self._settled(target, call, left, retry, reservation)
-                )
+                attempt = await self._attempt_and_settle(target, call, left, retry, reservation)
+                attempts.append(attempt)
                 if usable(attempt):
                     return attempts
                 if attempt.transient:
@@ -115,13 +114,13 @@ class Client:
             targets = again
         return attempts
 
-    async def _settled(
+    async def _attempt_and_settle(
         self, target: Target, call: Call, left: float, retry: int, reservation: Reservation | None
     ) -> Attempt:
-        """One attempt. However it ends, even by being cancelled, so does its reservation."""
+        """Make one attempt, and settle or release its reservation even if it is cancelled."""
         billed, cost = False, None
         try:
-            await self._sit_out_pause(target, retry)
+            await self._wait_for_endpoint(target, retry)
             billed = True
             attempt = await self._attempt(target, call, left)
             billed, cost = not attempt.unbilled, attempt.cost
@@ -135,7 +134,7 @@ class Client:
             elif reservation is not None:
                 reservation.release()
 
-    async def _sit_out_pause(self, target: Target, retry: int) -> None:
+    async def _wait_for_endpoint(self, target: Target, retry: int) -> None:
         endpoint = target.provider.endpoint
         if retry and self._resume_at.get(endpoint, 0) <= time.monotonic():
             backoff = min(_FIRST_BACKOFF * 2 ** (retry - 1), _MAX_BACKOFF)
@@ -161,24 +160,16 @@ class Client:
         except TimeoutError:
             return Attempt(target, limit, error=f"no reply within {limit:.3g}s")
         except TransportError as error:
-            seconds = time.perf_counter() - started
-            said = redact(target, str(error))
-            return Attempt(
-                target, seconds, error=said, transient=error.transient, unbilled=not error.sent
-            )
-        return self._judge(target, time.perf_counter() - started, call, response)
+            failure = Attempt(target, time.perf_counter() - started, unbilled=not error.sent)
+            return replace(failure, error=redact(target, str(error)), transient=error.transient)
+        return self._interpret(target, time.perf_counter() - started, call, response)
 
-    def _judge(self, target: Target, seconds: float, call: Call, response: Reply) -> Attempt:
+    def _interpret(self, target: Target, seconds: float, call: Call, response: Reply) -> Attempt:
         status, body = response.status, response.body
         if body is None:
             error = f"the reply is larger than the limit of {call.max_reply_bytes:,} bytes"
-            return Attempt(
-                target,
-                seconds,
-                error=error,
-                replied=status < 300,
-                unbilled=not may_be_billed(status),
-            )
+            unbilled = not may_be_billed(status)
+            return Attempt(target, seconds, error=error, replied=status < 300, unbilled=unbilled)
         try:
             reply = json.loads(body)
         except (ValueError, RecursionError):
@@ -205,9 +196,8 @@ class Client:
             endpoint = target.provider.endpoint
             resume_at = time.monotonic() + wait
             self._resume_at[endpoint] = max(self._resume_at.get(endpoint, 0), resume_at)
-        return Attempt(
-            target, seconds, error=error, transient=transient, unbilled=not may_be_billed(status)
-        )
+        unbilled = not may_be_billed(status)
+        return Attempt(target, seconds, error=error, transient=transient, unbilled=unbilled)
 
     def _refuse(self, target: Target, seconds: float, problem: str) -> Attempt:
         if self._patient:
@@ -220,7 +210,7 @@ def _is_about_the_account(status: int, reply: Any, said: str) -> bool:
     if status == 403:  # Some hosts also use it to refuse one prompt.
         return not re.search("moderation|flagged", said, re.IGNORECASE)
     if status == 400:  # Google's and xAI's status for a bad key, and Anthropic's for no credit.
-        return bool(re.match(_ACCOUNT_WORDS, said, re.IGNORECASE))
+        return bool(re.match(_ACCOUNT_ERRORS, said, re.IGNORECASE))
     return status in (401, 402) or dig(reply, "error", "code") == "insufficient_quota"
 
 
@@ -233,9 +223,8 @@ def unusable_credentials(target: Target) -> str | None:
                 f'Provider "{target.provider_name}" needs the environment variable {unset[1]}, '
                 "which is not set."
             )
-    if not all(
-        text.isascii() and text.strip().isprintable() for text in (*secrets, *provider.headers)
-    ):
+    texts = (*secrets, *provider.headers)
+    if not all(text.isascii() and text.strip().isprintable() for text in texts):
         return (
             f'The key or a header of provider "{target.provider_name}" holds a line break or '
             "another character that HTTP does not allow."
@@ -245,7 +234,7 @@ def unusable_credentials(target: Target) -> str | None:
 
 def redact(target: Target, text: str) -> str:
     """What a provider said, as one short line with no key in it."""
-    return " ".join(target.redact(text[:_MOST_CHARS_READ]).split())[:_MOST_ERROR_CHARS]
+    return " ".join(target.redact(text[:_MAX_CHARS_READ]).split())[:_MAX_ERROR_CHARS]
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

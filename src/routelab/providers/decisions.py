@@ -55,9 +55,10 @@ def decisions_call(
 ) -> Call:
     body: dict[str, Any]
     if speaks_openai(target):
-        body = {"input": text, "questions": [_openai_question(it) for it in questions]}
+        body = {"input": text, "questions": [_openai_question(asked) for asked in questions]}
     else:
-        body = {"state": text, "questions": {it.name: _systemone_question(it) for it in questions}}
+        named = {asked.name: _systemone_question(asked) for asked in questions}
+        body = {"state": text, "questions": named}
     return build_call(target, "", body, extra)
 
 
@@ -92,7 +93,7 @@ def read_answers(reply: Any, questions: Sequence[Asked]) -> dict[str, Answer]:
     if isinstance(answers, list):
         # OpenAI answers in question order and may leave names out. Order says nothing about a
         # list with gaps, so there an unnamed answer is dropped.
-        order = [it.name for it in questions] if len(answers) == len(questions) else []
+        order = [asked.name for asked in questions] if len(answers) == len(questions) else []
         answers = {
             as_text(dig(answer, "name")) or dig(order, index): answer
             for index, answer in enumerate(answers)
@@ -107,7 +108,7 @@ def read_answers(reply: Any, questions: Sequence[Asked]) -> dict[str, Answer]:
 def _read_answer(answer: dict[str, Any]) -> Answer:
     given = answer.get("probabilities")
     if not isinstance(given, dict):
-        given = {str(dig(it, "value")): dig(it, "probability") for it in as_list(given)}
+        given = {str(dig(entry, "value")): dig(entry, "probability") for entry in as_list(given)}
     checked = {name: p for name, value in given.items() if (p := as_probability(value)) is not None}
     return Answer(
         refused=answer.get("type") == "refusal",

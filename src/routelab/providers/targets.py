@@ -9,7 +9,7 @@ from routelab.config.loader import Config
 from routelab.config.schema import Alias, CatalogRow, Member, Provider
 from routelab.core.redaction import Redactor, secrets_in_url
 
-_FIGURES = {
+_RANKED_BY = {
     "cheapest_input": "input_cost_per_mtok",
     "cheapest_output": "output_cost_per_mtok",
     "fastest": "latency_ms_p50",
@@ -50,7 +50,8 @@ def model_target(config: Config, model: str) -> Target:
 def alias_targets(config: Config, name: str, pick: Pick = pick_at_random) -> list[Target]:
     """The selected member, then the group's other direct members in declared order."""
     alias = config.settings.aliases[name]
-    members = [it for it in alias.destinations if not _is_off(config, it)] or alias.destinations
+    enabled = [member for member in alias.destinations if not _is_off(config, member)]
+    members = enabled or alias.destinations
     chosen = _select(config, alias, members, pick)
     siblings = [
         target_at(config, member.provider, member.model, member.extra_body)
@@ -62,14 +63,12 @@ def alias_targets(config: Config, name: str, pick: Pick = pick_at_random) -> lis
         return [target_at(config, primary.provider, primary.model, primary.extra_body), *siblings]
     nested = alias_targets(config, primary.provider, pick)[0]
     extra_body = nested.extra_body | primary.extra_body
-    return [
-        target_at(config, nested.provider_name, primary.model or nested.model, extra_body),
-        *siblings,
-    ]
+    first = target_at(config, nested.provider_name, primary.model or nested.model, extra_body)
+    return [first, *siblings]
 
 
 def reachable_targets(config: Config, name: str) -> list[Target]:
-    """Every target that the alias could ever select, whatever chance decides."""
+    """Return every target that the alias could select, including by random choice."""
     found: dict[tuple[str, str], Target] = {}
     visited = set()
     pending: list[tuple[str, str | None, dict[str, Any]]] = [(name, None, {})]
@@ -79,8 +78,8 @@ def reachable_targets(config: Config, name: str) -> list[Target]:
         visited.add((destination, model))
         if alias := config.settings.aliases.get(destination):
             pending += [
-                (it.provider, model or it.model, it.extra_body | extra_body)
-                for it in alias.destinations
+                (member.provider, model or member.model, member.extra_body | extra_body)
+                for member in alias.destinations
             ]
         else:
             target = target_at(config, destination, model, extra_body)
@@ -99,7 +98,7 @@ def _select(config: Config, alias: Alias, members: Sequence[Member], pick: Pick)
     if alias.select == "random":
         return pick(members)
     rows = (config.catalog.get((member.provider, member.model or "")) for member in members)
-    figures = [getattr(row, _FIGURES[alias.select], None) for row in rows]
+    figures = [getattr(row, _RANKED_BY[alias.select], None) for row in rows]
     # An unknown figure ranks last, and a tie goes to the first declared.
     return min(range(len(members)), key=lambda i: (figures[i] is None, figures[i] or 0))
 

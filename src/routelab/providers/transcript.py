@@ -18,13 +18,13 @@ def transcript_line(turn: dict[str, Any]) -> tuple[str, str]:
     """The role and the text. Thinking and malformed parts are left out; nothing raises."""
     role, content = as_text(dig(turn, "role")) or "user", dig(turn, "content")
     blocks = as_list(content)
-    if role == "function" or (blocks and all(dig(it, "type") == "tool_result" for it in blocks)):
+    only_results = blocks and all(dig(block, "type") == "tool_result" for block in blocks)
+    if role == "function" or only_results:
         role = "tool"
     lines = [as_text(content), *map(_block_text, blocks), as_text(dig(turn, "refusal"))]
-    functions = [
-        dig(it, "function") or dig(it, "custom") for it in as_list(dig(turn, "tool_calls"))
-    ]
-    lines += (_call_text(it) for it in (*functions, dig(turn, "function_call")) if it)
+    calls = as_list(dig(turn, "tool_calls"))
+    functions = [dig(call, "function") or dig(call, "custom") for call in calls]
+    lines += map(_call_text, filter(None, [*functions, dig(turn, "function_call")]))
     return role, "\n".join(filter(None, lines))
 
 

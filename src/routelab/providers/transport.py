@@ -33,7 +33,7 @@ class TransportTimeoutError(TransportError):
 
 class Transport(Protocol):
     def open(self) -> object:
-        """Get ready, so that no call's time includes it."""
+        """Do any slow setup now, so that it is not counted in a call's latency."""
 
     async def post(
         self, url: str, headers: Mapping[str, str], content: bytes, limit: int
@@ -85,16 +85,10 @@ class HttpxTransport:
                 return Reply(response.status_code, response.headers, bytes(body))
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             transient = isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError)
-            unsent = (
-                httpx.ConnectError,
-                httpx.ConnectTimeout,
-                httpx.ProxyError,
-                httpx.InvalidURL,
-                httpx.UnsupportedProtocol,
-                httpx.LocalProtocolError,
-            )
-            cause = f"{type(error).__name__}: {error}"
-            raise TransportError(cause, transient, sent=not isinstance(error, unsent)) from None
+            unconnected = httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError
+            invalid = httpx.InvalidURL | httpx.UnsupportedProtocol | httpx.LocalProtocolError
+            sent = not isinstance(error, unconnected | invalid)
+            raise TransportError(f"{type(error).__name__}: {error}", transient, sent) from None
         finally:
             self._idle.append(client)
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +29,7 @@ class Call:
 
 
 def headers_for(provider: Provider) -> dict[str, str]:
-    """The key, and then the provider's own headers."""
+    """Return the headers that carry the key. The provider's configured headers override them."""
     key = provider.key.strip()
     headers = {"content-type": "application/json"}
     if provider.type == "anthropic":
@@ -62,6 +63,10 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def as_object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
 def as_text(value: Any) -> str | None:
     return value if isinstance(value, str) else None
 
@@ -79,28 +84,32 @@ def as_probability(value: Any) -> float | None:
 
 
 def as_token_count(value: Any) -> int | None:
-    """None for what no call can have used, so that it is neither billed nor passed on."""
+    """Return None for an impossible count, so that it is neither billed nor passed on."""
     number = as_number(value, 0, MAX_TOKENS_PER_CALL)
     return None if number is None else int(number)
 
 
 def read_usage(reply: Any) -> Usage:
-    def count(*steps: str) -> int | None:
-        return as_token_count(dig(reply, "usage", *steps))
-
-    is_chat = count("prompt_tokens") is not None or count("completion_tokens") is not None
-    total_in = "prompt_tokens" if is_chat else "input_tokens"
+    usage = as_object(dig(reply, "usage"))
+    sent, got = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    details = usage.get("prompt_tokens_details")
+    if sent is None and got is None:
+        sent, got = _count(usage, "input_tokens"), _count(usage, "output_tokens")
+        details = usage.get("input_tokens_details")
     # OpenAI counts cached tokens inside the input total, and Anthropic beside it.
-    inside = count(f"{total_in}_details", "cached_tokens") or 0
-    written = count(f"{total_in}_details", "cache_write_tokens") or 0
-    tokens_in = count(total_in)
+    read = _count(as_object(details), "cached_tokens") or 0
+    written = _count(as_object(details), "cache_write_tokens") or 0
     return Usage(
-        input_tokens=None if tokens_in is None else max(tokens_in - inside - written, 0),
-        output_tokens=count("completion_tokens" if is_chat else "output_tokens"),
-        cache_read_tokens=inside or count("cache_read_input_tokens") or 0,
-        cache_write_tokens=written or count("cache_creation_input_tokens") or 0,
-        reported_cost=as_number(dig(reply, "usage", "cost"), 0, MAX_USD_PER_CALL),
+        input_tokens=None if sent is None else max(sent - read - written, 0),
+        output_tokens=got,
+        cache_read_tokens=read or _count(usage, "cache_read_input_tokens") or 0,
+        cache_write_tokens=written or _count(usage, "cache_creation_input_tokens") or 0,
+        reported_cost=as_number(usage.get("cost"), 0, MAX_USD_PER_CALL),
     )
+
+
+def _count(counts: dict[str, Any], name: str) -> int | None:
+    return as_token_count(counts[name]) if name in counts else None
 
 
 def error_text(reply: Any) -> str | None:
@@ -119,10 +128,8 @@ def error_text(reply: Any) -> str | None:
 
 
 def dumps(value: Any, place: str = "The reply") -> bytes:
-    try:
+    with suppress(orjson.JSONEncodeError):  # It refuses lone surrogates and very large integers.
         return orjson.dumps(value)
-    except orjson.JSONEncodeError:
-        pass
     try:
         return json.dumps(value, separators=(",", ":")).encode()
     except (ValueError, TypeError, RecursionError):

@@ -21,6 +21,7 @@ _KINDS: dict[type, str] = {
     int: "a whole number",
 }
 _LONGEST_NAME_SHOWN = 60
+EFFORTS = {effort: effort for effort in ("low", "medium", "high", "xhigh", "max")}
 
 
 def path(place: str, key: str) -> str:

@@ -35,7 +35,7 @@ def bad_reply(cause: object) -> BadReplyError:
 
 
 def translate_reply(reply: Json, source: Format, target: Format) -> Json:
-    """In the same format, the reply itself, once it is seen to hold a message."""
+    """Raises BadReplyError if the reply holds no message, even within one format."""
     message = reply_message(reply, source)
     if source == target:
         return reply
@@ -67,18 +67,18 @@ def anthropic_head(reply: Any) -> Json:
     }
 
 
-def spoken_text(message: Json, place: str) -> str:
+def message_text(message: Json, place: str) -> str:
     """The text of a message or a delta. Some compatible servers send it in parts."""
     if isinstance(content := message.get("content"), str):
         return content
     found = parts(message, "content", place)
-    return "".join(required(it, "text", str, here) for kind, it, here in found if kind == "text")
+    return "".join(required(part, "text", str, at) for kind, part, at in found if kind == "text")
 
 
 def _openai_reply(reply: Json) -> Json:
     blocks = parts(reply, "content")
     calls = [as_tool_call(block, place) for kind, block, place in blocks if kind == "tool_use"]
-    text, refusal = spoken_text(reply, ""), endings.refusal_text(reply)
+    text, refusal = message_text(reply, ""), endings.refusal_text(reply)
     content = text or (None if calls or refusal else "")
     message: Json = {"role": "assistant", "content": content, "refusal": refusal}
     if calls:
@@ -92,7 +92,7 @@ def _openai_reply(reply: Json) -> Json:
 def _anthropic_reply(reply: Json, message: Json) -> Json:
     place, finish = "choices[0].message", reply["choices"][0].get("finish_reason")
     refusal = optional(message, "refusal", str, place) or ""
-    text = spoken_text(message, place) + refusal
+    text = message_text(message, place) + refusal
     calls = []
     for call, here in objects(message, "tool_calls", place):
         try:

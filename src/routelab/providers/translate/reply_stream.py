@@ -4,14 +4,7 @@ from collections.abc import Iterator
 
 from routelab.core.errors import DataError
 from routelab.providers.translate import sse
-from routelab.providers.translate.fields import (
-    Format,
-    Json,
-    objects,
-    optional,
-    parts,
-    required,
-)
+from routelab.providers.translate.fields import Format, Json, objects, optional, parts, required
 from routelab.providers.translate.replies import (
     anthropic_head,
     bad_reply,
@@ -66,9 +59,8 @@ def _anthropic_events(reply: Json) -> Iterator[bytes]:
         yield sse.anthropic_event("content_block_start", index=index, content_block=block | emptied)
         yield deltas
         yield sse.anthropic_event("content_block_stop", index=index)
-    yield sse.anthropic_event(
-        "message_delta", delta={it: reply.get(it) for it in _ENDING}, usage=usage
-    )
+    ending = {key: reply.get(key) for key in _ENDING}
+    yield sse.anthropic_event("message_delta", delta=ending, usage=usage)
     yield sse.anthropic_event("message_stop")
 
 

@@ -6,6 +6,7 @@ from base64 import b64decode
 from routelab.core.errors import DataError
 from routelab.core.hashing import version_hash
 from routelab.providers.translate.fields import (
+    EFFORTS,
     Json,
     number,
     objects,
@@ -30,10 +31,8 @@ _REFUSED = {
     "logprobs": "a request for log probabilities",
     "moderation": "moderation",
 }
-_ROLES = {"developer": "system"} | {it: it for it in ("system", "user", "assistant", "tool")}
-_EFFORTS = {"none": "low", "minimal": "low"} | {
-    it: it for it in ("low", "medium", "high", "xhigh", "max")
-}
+_ROLES = {"developer": "system"} | {role: role for role in ("system", "user", "assistant", "tool")}
+_EFFORTS = {"none": "low", "minimal": "low"} | EFFORTS
 _TOOL_MODES = {"auto": "auto", "required": "any", "none": "none"}
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _NOT_IN_AN_ID = re.compile(r"[^a-zA-Z0-9_-]")
@@ -42,7 +41,7 @@ _ANY_JSON = "Reply with one valid JSON object and nothing else, without a code f
 
 
 def anthropic_request(body: Json, model: str) -> Json:
-    _refuse_what_has_no_equal(body)
+    _refuse_untranslatable(body)
     system, turns = _conversation(body)
     output: Json = {}
     if body.get("reasoning_effort") is not None:
@@ -73,7 +72,7 @@ def anthropic_request(body: Json, model: str) -> Json:
     )
 
 
-def _refuse_what_has_no_equal(body: Json) -> None:
+def _refuse_untranslatable(body: Json) -> None:
     for key, what in _REFUSED.items():
         if body.get(key):
             raise untranslatable(key, what, "anthropic")
@@ -224,10 +223,8 @@ def _tools(body: Json) -> Json:
     elif not isinstance(wanted, dict):
         choice = {"type": one_of(body, "tool_choice", _TOOL_MODES)}
     elif wanted.get("type") == "allowed_tools":
-        allowed, here = (
-            required(wanted, "allowed_tools", dict, "tool_choice"),
-            "tool_choice.allowed_tools",
-        )
+        allowed = required(wanted, "allowed_tools", dict, "tool_choice")
+        here = "tool_choice.allowed_tools"
         names = {_name(tool, place) for tool, place in objects(allowed, "tools", here)}
         tools = [tool for tool in tools if tool["name"] in names]
         choice = {"type": one_of(allowed, "mode", _TOOL_MODES, here)}

@@ -6,6 +6,7 @@ from typing import Any
 from routelab.core.errors import DataError
 from routelab.core.hashing import text_hash
 from routelab.providers.translate.fields import (
+    EFFORTS,
     Json,
     number,
     objects,
@@ -23,8 +24,7 @@ from routelab.providers.translate.fields import (
 from routelab.providers.translate.tool_calls import as_tool_call
 
 _REASONING_MODEL = re.compile(r"(?:^|[/:.])(?:o\d|gpt-[5-9])")
-_ROLES = {it: it for it in ("user", "assistant", "system")}
-_EFFORTS = {it: it for it in ("low", "medium", "high", "xhigh", "max")}
+_ROLES = {role: role for role in ("user", "assistant", "system")}
 _TOOL_MODES = {"auto": "auto", "any": "required", "none": "none", "tool": "function"}
 _LONGEST_USER = 64
 _SEE_BELOW = "The result's attachments are in the next user message."
@@ -40,7 +40,9 @@ def openai_request(body: Json, model: str) -> Json:
         if body.get(key):
             raise untranslatable(key, "a server tool", "openai")
     output = optional(body, "output_config", dict) or {}
-    has_effort = output.get("effort") is not None
+    effort = None
+    if output.get("effort") is not None:
+        effort = one_of(output, "effort", EFFORTS, "output_config")
     return present(
         model=model,
         messages=_messages(body),
@@ -49,9 +51,7 @@ def openai_request(body: Json, model: str) -> Json:
         temperature=number(body, "temperature", 1),
         top_p=number(body, "top_p", 1),
         user=_user(body),
-        reasoning_effort=one_of(output, "effort", _EFFORTS, "output_config")
-        if has_effort
-        else None,
+        reasoning_effort=effort,
         response_format=_response_format(output, "format", "output_config")
         or _response_format(body, "output_format", ""),
         **{limit_field(model): token_limit(body, "max_tokens")},
@@ -89,9 +89,8 @@ def _can_be_strict(schema: Json) -> bool:
                 names, needed = node.get("properties", {}), node.get("required", [])
                 if not (isinstance(names, dict) and isinstance(needed, list)):
                     return False
-                if node.get("additionalProperties") is not False or set(names) - {
-                    *map(str, needed)
-                }:
+                optional_names = set(names) - set(map(str, needed))
+                if node.get("additionalProperties") is not False or optional_names:
                     return False
             for key in ("properties", "$defs", "definitions"):
                 if isinstance(node.get(key), dict):
@@ -172,7 +171,7 @@ def _tool_message(block: Json, place: str) -> tuple[Json, list[Json]]:
         raise untranslatable(f"{place}.status", "a call that is still running", "openai")
     content, attachments = block.get("content"), []
     if not isinstance(content, str):
-        found = [it for part in parts(block, "content", place) for it in _user_parts(*part)]
+        found = [part for given in parts(block, "content", place) for part in _user_parts(*given)]
         texts = [part["text"] for part in found if part["type"] == "text"]
         if attachments := [part for part in found if part["type"] != "text"]:
             attachments.insert(0, text_part(f"Attached to the result of tool call {call_id}:"))
@@ -242,11 +241,8 @@ def _tools(body: Json) -> Json:
         name = required(wanted, "name", str, "tool_choice")
         choice = {"type": "function", "function": {"name": name}}
     one_call = optional(wanted, "disable_parallel_tool_use", bool, "tool_choice")
-    return {
-        "tools": tools,
-        "tool_choice": choice,
-        "parallel_tool_calls": False if one_call else None,
-    }
+    parallel = False if one_call else None
+    return {"tools": tools, "tool_choice": choice, "parallel_tool_calls": parallel}
 
 
 def _tool(tool: Json, place: str) -> Json:

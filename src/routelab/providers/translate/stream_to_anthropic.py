@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from routelab.core.errors import DataError
 from routelab.providers.translate import endings
 from routelab.providers.translate.fields import Json, objects, optional, text_part
-from routelab.providers.translate.replies import anthropic_head, spoken_text
+from routelab.providers.translate.replies import anthropic_head, message_text
 from routelab.providers.translate.sse import MAX_EVENT_BYTES, anthropic_event, block_delta
 from routelab.providers.translate.tool_calls import arguments_text, new_id, parse_arguments
 
@@ -54,9 +54,8 @@ class AnthropicWriter:
                 self._started = True
                 events.append(anthropic_event("message_start", message=anthropic_head(chunk)))
             self._read(optional(choice, "delta", dict, place) or {})
-            self._finish_reason = (
-                optional(choice, "finish_reason", str, place) or self._finish_reason
-            )
+            if reason := optional(choice, "finish_reason", str, place):
+                self._finish_reason = reason
         while self._queue:
             events += self._send(self._queue[0])
             if len(self._queue) == 1 or not self._queue[0].is_whole():
@@ -82,7 +81,7 @@ class AnthropicWriter:
     def _read(self, delta: Json) -> None:
         refusal = optional(delta, "refusal", str, _DELTA) or ""
         self._refused = self._refused or bool(refusal)
-        if text := spoken_text(delta, _DELTA) + refusal:
+        if text := message_text(delta, _DELTA) + refusal:
             if not self._queue or self._queue[-1].is_call:
                 self._queue.append(_Block(is_call=False))
             self._hold(self._queue[-1], text)
