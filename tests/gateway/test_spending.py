@@ -10,7 +10,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from tests.gateway.configs import CALL_USD, teacher
+from tests.gateway.configs import CALL_USD, base_config, teacher
 from tests.gateway.provider import reply
 from tests.gateway.servers import Gateway, chat_body, eventually
 
@@ -19,6 +19,13 @@ FILLER = "word " * 700
 """With `max_tokens` at 100, a request is as large as the provider bills every call for."""
 TIMEOUT = "traceback b=hang"
 _users = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def _gateway(_provider, tmp_path_factory):
+    """A gateway learns from the bills that it sees, so other files' tests must not share this one."""
+    with Gateway(tmp_path_factory.mktemp("spending"), base_config(_provider.url)) as running:
+        yield running
 
 
 def with_budget(config, calls, **budget):
