@@ -190,13 +190,25 @@ class Calibration(Result):
         draw_reliability(ax, self.evidence, self.reliability)
 
     def plot_risk_coverage(self, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
-        """Draw the error left at each confidence threshold, on `ax` or a new figure."""
+        """Draw the error left at each confidence threshold.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+        """
         from routelab.lab.calibration.figures import plot_risk_coverage
 
         return plot_risk_coverage(ax, self.evidence, self._rows, self.risk_coverage)
 
     def plot_recalibration(self, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
-        """Draw the ECE before and after recalibration, on `ax` or a new figure."""
+        """Draw the ECE before and after recalibration.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+        """
         from routelab.lab.calibration.figures import plot_recalibration
 
         return plot_recalibration(ax, self.evidence, self.recalibration)

@@ -111,7 +111,13 @@ class Comparison(Result):
         return table.sort_values("missed", ascending=False, kind="stable", ignore_index=True)
 
     def confusions(self, classifier: str | None = None) -> pd.DataFrame:
-        """How often `classifier` (by default the first) gave each `verdict` for each `label`."""
+        """Count how often a classifier gave each `verdict` for each `label`.
+
+        Parameters
+        ----------
+        classifier : str, optional
+            By default, the most accurate.
+        """
         _, truth, predicted, design = scores.labelled_answers(self.evidence, self._one(classifier))
         cells = confusion(truth, predicted, design.weights)
         name = self.evidence.vocabulary.name
@@ -126,7 +132,13 @@ class Comparison(Result):
         return table.sort_values("count", ascending=False, kind="stable", ignore_index=True)
 
     def confusion(self, classifier: str | None = None) -> pd.DataFrame:
-        """The confusion matrix of `classifier`: labels down the side, verdicts across the top."""
+        """Return a confusion matrix: labels down the side, verdicts across the top.
+
+        Parameters
+        ----------
+        classifier : str, optional
+            By default, the most accurate.
+        """
         cells = self.confusions(classifier)
         labels = sorted(set(cells["label"]))
         verdicts = labels + sorted(set(cells["verdict"]) - set(labels))
@@ -134,7 +146,13 @@ class Comparison(Result):
         return matrix.reindex(index=labels, columns=verdicts).fillna(0).astype(int)
 
     def slices(self, by: str) -> pd.DataFrame:
-        """Accuracy broken down `by` "time", "label", "length" or "version"."""
+        """Break each classifier's accuracy down.
+
+        Parameters
+        ----------
+        by : {"time", "label", "length", "version"}
+            What to break it down by.
+        """
         return self._slices_by(by).copy()
 
     @cached_property
@@ -159,7 +177,13 @@ class Comparison(Result):
         return self.evidence.only(classifier)
 
     def conclusion(self, tolerance: float = DEFAULT_TOLERANCE) -> Conclusion:
-        """The answer in words. `tolerance` is the smallest gap in accuracy that matters to you."""
+        """Return the answer in words.
+
+        Parameters
+        ----------
+        tolerance : float
+            The smallest gap in accuracy that matters to you.
+        """
         return Conclusion(self._conclude(tolerance), self.to_dict)
 
     def _conclude(self, tolerance: float = DEFAULT_TOLERANCE) -> str:
@@ -266,7 +290,13 @@ class Comparison(Result):
         draw_accuracy(ax, self.evidence, self._labelled, self._pairs, self.baseline)
 
     def plot_differences(self, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
-        """Draw the gap in accuracy between each two classifiers, on `ax` or a new figure."""
+        """Draw the gap in accuracy between each two classifiers.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+        """
         from routelab.lab.compare.figures import plot_differences
 
         return plot_differences(ax, self.evidence, self._pairs)
@@ -274,7 +304,15 @@ class Comparison(Result):
     def plot_confusion(
         self, classifier: str | None = None, ax: "lazy.Axes | None" = None
     ) -> "lazy.Axes":
-        """Draw the confusion matrix of `classifier` on `ax`, or its worst cells if it is large."""
+        """Draw a confusion matrix, or its worst cells if it is large.
+
+        Parameters
+        ----------
+        classifier : str, optional
+            By default, the most accurate.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+        """
         from routelab.lab.compare.figures import plot_confusion
 
         if not self._labelled:
@@ -285,7 +323,15 @@ class Comparison(Result):
         return plot_confusion(ax, judged, self.confusion(classifier), uneven)
 
     def plot_slices(self, by: str, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
-        """Draw `slices(by)`, on `ax` or a new figure."""
+        """Draw the accuracies that `slices` gives.
+
+        Parameters
+        ----------
+        by : {"time", "label", "length", "version"}
+            What to break it down by.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+        """
         from routelab.lab.compare.figures import plot_slices
 
         return plot_slices(ax, self.evidence, by, self.slices(by))

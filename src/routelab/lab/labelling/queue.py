@@ -117,11 +117,23 @@ class LabelQueue:
         return None if self.shown is None else self._round.cards(self._store, [self.shown])[0]
 
     def cards(self, most: int | None = None) -> list[Card]:
-        """List the requests to come, up to `most`. Another tab may get to them first."""
+        """List the requests to come. Another tab may get to them first.
+
+        Parameters
+        ----------
+        most : int, optional
+            How many to list. By default, all.
+        """
         return self._round.cards(self._store, list(self._waiting)[: self._size - self.done][:most])
 
     def label(self, value: str | Sequence[str]) -> None:
-        """Label the current request. `value` is one name, or on a set axis any number of names."""
+        """Label the current request.
+
+        Parameters
+        ----------
+        value : str or list of str
+            One label, or any number on an axis that takes sets.
+        """
         written = [value] if isinstance(value, str) else value
         given = [check_name(name, self.axis) for name in written]
         if len(given) != 1 and not self.takes_several:
