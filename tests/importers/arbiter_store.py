@@ -125,12 +125,12 @@ def go_quote(text):
     return '"' + "".join(map(_go_character, text)) + '"'
 
 
-def _go_character(it):
-    if it in _SHORT_ESCAPES:
-        return "\\" + _SHORT_ESCAPES[it]
-    if it.isprintable():
-        return it
-    code = ord(it)
+def _go_character(character):
+    if character in _SHORT_ESCAPES:
+        return "\\" + _SHORT_ESCAPES[character]
+    if character.isprintable():
+        return character
+    code = ord(character)
     return (
         f"\\x{code:02x}"
         if code < 0x80
@@ -310,7 +310,7 @@ def write_traffic(store, requests, seed=0, texts=TEXTS, hardness=True):
             )
             given.append(("hardness", "difficulty", "answered", merged["difficulty"], 1.0))
         given += _questions(store, rng, arrival, text, merged)
-        expected += [(text, *it) for it in given]
+        expected += [(text, *entry) for entry in given]
         if rng.random() < 0.98:  # Else the write queue was full.
             rationale = f'policy router "main": domain="{merged["domain"]}" -> provider "chat"'
             usage = {"input_tokens": 80, "output_tokens": 20, "cost_usd": 0.001, "confidence": 1}
@@ -367,7 +367,7 @@ def _questions(store, rng, arrival, text, merged):
         parts["effort" if store.old and axis == "difficulty" else axis] = written, confidence
         outcome = "escaped" if value == "other" else "answered"
         given.append(("questions", axis, outcome, value, confidence))
-    highest = max(it for _, it in parts.values())
+    highest = max(confidence for _, confidence in parts.values())
     domain = None if given[0][2] == "escaped" else given[0][3]
     store.classifier(
         arrival, answered(parts), *call, error=error, confidence=highest, domain=domain

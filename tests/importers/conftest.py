@@ -22,6 +22,6 @@ def verdicts(lab):
 
     def read(*columns, **selection):
         rows = lab.verdicts(**selection)[list(columns)].itertuples(index=False)
-        return [tuple(None if pd.isna(it) else it for it in row) for row in rows]
+        return [tuple(None if pd.isna(cell) else cell for cell in row) for row in rows]
 
     return read

@@ -20,7 +20,7 @@ UNNAMED = {"topic": "llm:small-1", "hardness": "llm:small-1", "questions": "deci
 
 
 def added(summary):
-    return [summary.facts[it] for it in ("items", "verdicts", "labels", "skipped")]
+    return [summary.facts[key] for key in ("items", "verdicts", "labels", "skipped")]
 
 
 def as_known(expected, capture, named):
@@ -82,14 +82,14 @@ def test_a_live_store_is_read_with_its_log_and_its_writer_goes_on(lab, tmp_path)
         store.commit()
         files = [path, tmp_path / "live.db-wal"]
         (tmp_path / "backup").mkdir()
-        copies = [shutil.copy(it, tmp_path / "backup") for it in files]
-        before = [it.read_bytes() for it in files]
+        copies = [shutil.copy(file, tmp_path / "backup") for file in files]
+        before = [file.read_bytes() for file in files]
         store.db.execute("UPDATE requests SET routing_rationale = 'not yet committed'")
 
         assert added(lab.import_(path))[::3] == [10, 0]
-        assert [it.read_bytes() for it in files] == before
+        assert [file.read_bytes() for file in files] == before
         assert added(lab.import_(copies[0])) == [0, 0, 0, 0]
-        assert [(tmp_path / "backup" / it.name).read_bytes() for it in files] == before
+        assert [(tmp_path / "backup" / file.name).read_bytes() for file in files] == before
 
         store.db.rollback()
         write_traffic(store, 5)
@@ -137,16 +137,18 @@ def test_a_version_is_the_configs_only_where_the_prompt_proves_it(lab, verdicts,
 
     today = ClassifierStack.from_config(config).classifiers
     a, b, c, d = verdicts("classifier", "version")
-    assert [a, b] == [(it, today[it].version) for it in ("topic", "questions")]
+    assert [a, b] == [(name, today[name].version) for name in ("topic", "questions")]
     assert c[0] == "topic" and c != a
     assert d[0] == "llm:retired"
     with lab.store.read() as connection:
-        topic = [it for name, it in queries.definitions(connection) if name == "topic"]
-    assert [it["rubrics"]["domain"]["labels"]["code"] for it in topic] == [
+        topic = [
+            definition for name, definition in queries.definitions(connection) if name == "topic"
+        ]
+    assert [row["rubrics"]["domain"]["labels"]["code"] for row in topic] == [
         "source code.",
         "programs.",
     ]
-    assert all(it["gated"] and it["fallback"] == "words" for it in topic)
+    assert all(row["gated"] and row["fallback"] == "words" for row in topic)
 
 
 def test_other_databases_are_refused_by_name(lab, tmp_path):

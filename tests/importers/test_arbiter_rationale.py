@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from routelab.lab.importing.arbiter.prompts import decisions_rubrics, llm_rubric
-from routelab.lab.importing.arbiter.rationale import read_route, read_said, unquote
+from routelab.lab.importing.arbiter.rationale import read_answer, read_route, unquote
 from tests.importers import arbiter_store as go
 
 PHRASES = [
@@ -31,32 +31,35 @@ def test_invalid_bytes_become_replacement_characters():
 
 @given(tricky, inputs)
 def test_a_reply(reply, text):
-    assert read_said(go.with_input(go.replied(reply), text), None) == (reply, (), preview(text))
+    assert read_answer(go.with_input(go.replied(reply), text), None) == (reply, (), preview(text))
 
 
 @given(tricky, inputs)
 def test_a_failure_whose_error_holds_anything(error, text):
-    assert read_said(go.with_input(go.failed(error), text), error) == (None, (), preview(text))
+    assert read_answer(go.with_input(go.failed(error), text), error) == (None, (), preview(text))
 
 
 @given(
     st.dictionaries(
         st.sampled_from(["domain", "difficulty", "cost_class", "tags"]),
-        st.tuples(st.none() | st.just("no") | tricky, st.integers(1, 100).map(lambda it: it / 100)),
+        st.tuples(
+            st.none() | st.just("no") | tricky,
+            st.integers(1, 100).map(lambda percent: percent / 100),
+        ),
         min_size=1,
     ),
     inputs,
 )
 def test_decisions(parts, text):
-    said = read_said(go.with_input(go.answered(parts), text), None)
-    assert {axis: (value, confidence) for axis, value, confidence in said.parts} == parts
-    assert said.preview == preview(text)
+    parsed = read_answer(go.with_input(go.answered(parts), text), None)
+    assert {axis: (value, confidence) for axis, value, confidence in parsed.parts} == parts
+    assert parsed.preview == preview(text)
 
 
 @given(tricky)
 def test_anything_else_is_read_or_refused_with_a_reason(text):
     try:
-        read_said(text, None)
+        read_answer(text, None)
     except ValueError as error:
         assert "rationale" in str(error)
     else:
@@ -64,8 +67,8 @@ def test_anything_else_is_read_or_refused_with_a_reason(text):
 
 
 def test_a_missing_confidence_is_unknown_and_effort_is_difficulty():
-    said = read_said('decisions classifier answered effort="hard" (0.00)', None)
-    assert said.parts == (("difficulty", "hard", None),)
+    parsed = read_answer('decisions classifier answered effort="hard" (0.00)', None)
+    assert parsed.parts == (("difficulty", "hard", None),)
 
 
 @pytest.mark.parametrize(

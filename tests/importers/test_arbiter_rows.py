@@ -75,7 +75,7 @@ def test_a_parent_written_later_completes_the_text(store, load, verdicts, served
 
 def test_the_text_is_the_one_that_the_classifier_read(store, load, verdicts):
     store.cap = 150
-    last_turn, rewritten, lost = (f"{it} {LONG}" for it in ("last", "rewritten", "lost"))
+    last_turn, rewritten, lost = (f"{name} {LONG}" for name in ("last", "rewritten", "lost"))
     store.classifier(arrival := store.arrival(), go.replied("chat"), last_turn)
     store.client(arrival, "", [("user", ["first"]), ("assistant", ["ok"]), ("user", [last_turn])])
     store.classifier(arrival := store.arrival(), go.replied("chat"), rewritten)
@@ -101,8 +101,8 @@ def test_swept_blocks_never_pass_a_later_turn_off_as_the_first(lab, store, load,
     store.sweep("gone")
     load()
     with lab.store.read() as connection:
-        texts = queries.text_bodies(connection, [it["text_id"] or 0 for it in served()])
-    assert [(texts.get(it["text_id"]), it["cut"]) for it in served()] == [
+        texts = queries.text_bodies(connection, [request["text_id"] or 0 for request in served()])
+    assert [(texts.get(request["text_id"]), request["cut"]) for request in served()] == [
         (None, False),
         (None, False),
         ("kept", True),
@@ -167,12 +167,16 @@ def test_how_a_request_was_served(store, load, served):
 
     fell_back, broken = served()
     route = ("status", "decided_by", "provider", "model", "served_provider", "served_model")
-    assert [fell_back[it] for it in route] == [200, "rule", "first", "m", "chat", "big-1"]
-    assert [fell_back[it] for it in ("input_tokens", "output_tokens", "cost_usd")] == [12, 3, 0.5]
+    assert [fell_back[key] for key in route] == [200, "rule", "first", "m", "chat", "big-1"]
+    assert [fell_back[column] for column in ("input_tokens", "output_tokens", "cost_usd")] == [
+        12,
+        3,
+        0.5,
+    ]
     facts = {"model": "auto", "effort": "high", "tools": True, "attachment": True}
     assert json.loads(fell_back["facts"]) == facts
     assert json.loads(fell_back["details"]) == {"explanation": rationale}
-    assert [broken[it] for it in route] == [502, None, None, None, None, None]
+    assert [broken[key] for key in route] == [502, None, None, None, None, None]
     assert json.loads(broken["facts"]) == {"model": "asked"}
 
 

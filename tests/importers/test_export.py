@@ -96,7 +96,7 @@ def test_no_cell_of_a_csv_is_a_formula(full, tmp_path):
 
 def test_an_export_without_text_holds_none(full, tmp_path):
     full.export("verdicts", path := tmp_path / "out.jsonl", include_text=False)
-    assert not any(it in path.read_text() for it in ("cmd", "brief", "down"))
+    assert not any(word in path.read_text() for word in ("cmd", "brief", "down"))
 
 
 def test_texts_join_an_export_that_had_none(full, lab, tmp_path):

@@ -30,7 +30,7 @@ ARBR_RECORD = {
     "messages": [
         {"role": "user", "content": "hello"},
         {"role": "assistant", "content": "hi"},
-        {"role": "user", "content": [{"type": "text", "text": it} for it in ("when", "open?")]},
+        {"role": "user", "content": [{"type": "text", "text": name} for name in ("when", "open?")]},
     ],
 }
 REPLAY = {
@@ -73,7 +73,9 @@ def test_arbrs_csv(lab, verdicts, served, tmp_path):
         ("r1", "arbr-keyword", "domain", "coding", None, None),
     ]
     assert lab.labels()[["id", "label"]].to_numpy().tolist() == [["r2", "My Task"]]
-    assert [(it["status"], it["decided_by"], it["cost_usd"]) for it in served()] == [
+    assert [
+        (request["status"], request["decided_by"], request["cost_usd"]) for request in served()
+    ] == [
         (200, "policy", 9.3e-5),
         (200, "literal", None),
         (429, "budget", None),
@@ -86,7 +88,7 @@ def test_arbrs_csv(lab, verdicts, served, tmp_path):
 @pytest.mark.parametrize("step", [1, -1])
 def test_arbrs_exports_complete_each_other_in_any_order(lab, verdicts, tmp_path, step):
     (table := tmp_path / "requests.csv").write_text(ARBR_CSV)
-    own = [ARBR_RECORD | {"requestId": "x", it: True} for it in ("internalKind", "isDemoFixture")]
+    own = [ARBR_RECORD | {"requestId": "x", key: True} for key in ("internalKind", "isDemoFixture")]
     (listed := tmp_path / "page.json").write_text(json.dumps({"items": [ARBR_RECORD, *own, 7]}))
     summaries = {path: lab.import_(path) for path in [table, listed][::step]}
 
@@ -100,7 +102,9 @@ def test_arbrs_audit_sample(lab, served, shared):
     path = shared / "peer-configs/arbr/log-audit-sample.jsonl"
     rows = [json.loads(line) for line in path.read_text().splitlines()]
     assert lab.import_(path).items == len(rows) == 186
-    assert [it["cost_usd"] for it in served()] == [it["totalCost"] or None for it in rows]
+    assert [request["cost_usd"] for request in served()] == [
+        row["totalCost"] or None for row in rows
+    ]
     assert lab.verdicts().empty and lab.labels().empty
 
 
@@ -109,7 +113,9 @@ def test_replay_pages_that_overlap(lab, verdicts, served, tmp_path):
     cut["signal_confidences"] = {"classifier:risk:SAFE": 0, "classifier:risk:RISKY": 1}
     broken = {"id": "r3", "signal_values": {"classifier:risk:SAFE": 4}}
     pages = [page(REPLAY, cut), page(cut, broken), page()]
-    (path := tmp_path / "pages.json").write_text("".join(json.dumps(it, indent=1) for it in pages))
+    (path := tmp_path / "pages.json").write_text(
+        "".join(json.dumps(page, indent=1) for page in pages)
+    )
     summary = lab.import_(path)
 
     assert verdicts("axis", "outcome", "verdict", "confidence", "probabilities", "text_cut") == [
@@ -191,7 +197,11 @@ def test_switchyards_stderr_and_stats(lab, served, shared):
     folder = shared / "peer-configs/switchyard"
     summary = lab.import_(folder / "log-v030-stderr.txt")
     assert summary.items == (folder / "log-v030-stderr.txt").read_text().count("LLM request ")
-    assert sorted(it["status"] for it in served() if not it["served_model"]) == [400, 500, 500]
+    assert sorted(request["status"] for request in served() if not request["served_model"]) == [
+        400,
+        500,
+        500,
+    ]
     assert "ties to no request: 6" in " ".join(summary.notes)
     with pytest.raises(DataError, match="totals and no requests"):
         lab.import_(folder / "log-v030-stats.json")

@@ -32,7 +32,7 @@ def test_request_bodies_can_be_routed_again_as_they_came(lab, tmp_path):
 
     assert summary.problems == [f'{path}:4: messages[0] must be an object with a "role".']
     with lab.store.read() as connection:
-        stored = [it.request for it in load_items(connection, [1, 2, 3, 4])]
+        stored = [item.request for item in load_items(connection, [1, 2, 3, 4])]
     for ours, sent in zip(stored, map(Request, [OPENAI, OPENAI, ANTHROPIC]), strict=True):
         assert (ours.system, ours.messages) == (sent.system, sent.messages)
         assert json.loads(ours.facts()) == json.loads(sent.facts())
@@ -67,5 +67,5 @@ def test_outcome_columns_can_be_mapped(lab, tmp_path):
 
 def test_the_published_shares_of_gsm8k(lab, shared):
     assert lab.import_(shared / "data/routellm-gsm8k/outcomes.csv").items == 1_319
-    shares = lab.labels().groupby("axis")["label"].apply(lambda it: (it == "yes").mean())
+    shares = lab.labels().groupby("axis")["label"].apply(lambda answers: (answers == "yes").mean())
     assert shares.round(4).to_dict() == {"weak_correct": 0.6384, "strong_correct": 0.8567}

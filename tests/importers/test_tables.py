@@ -30,7 +30,7 @@ ROWS = [
 ]
 NAMES = HEADER.strip().split(",")
 OBJECTS = [dict(zip(NAMES, row, strict=True)) for row in ROWS]
-LINES = "".join(json.dumps(it, default=str) + "\n" for it in OBJECTS)
+LINES = "".join(json.dumps(row, default=str) + "\n" for row in OBJECTS)
 
 
 def read(path, **options):
@@ -40,11 +40,11 @@ def read(path, **options):
 def rows_of(path, **options):
     return [
         (
-            *(it.text, it.label, it.verdict.classifier, it.verdict.value),
-            *(it.verdict.confidence, it.verdict.latency_ms),
-            datetime.fromtimestamp(it.timestamp / 1e6, UTC).replace(tzinfo=None),
+            *(record.text, record.label, record.verdict.classifier, record.verdict.value),
+            *(record.verdict.confidence, record.verdict.latency_ms),
+            datetime.fromtimestamp(record.timestamp / 1e6, UTC).replace(tzinfo=None),
         )
-        for it in read(path, **options)
+        for record in read(path, **options)
     ]
 
 
@@ -90,7 +90,7 @@ def test_a_workbook_with_notes_and_a_title(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])
     sheet = book.create_sheet("Rows")
-    for row in (["September"], [], [None, *map(str.title, NAMES)], *([None, *it] for it in ROWS)):
+    for row in (["September"], [], [None, *map(str.title, NAMES)], *([None, *row] for row in ROWS)):
         sheet.append(row)
     book.save(path := tmp_path / "book.xlsx")
     assert rows_of(path) == ROWS
@@ -128,7 +128,7 @@ def test_options_settle_what_a_file_leaves_open(tmp_path):
         ('text,verdict,latency_ms\na,b,"1,234"', "could mean 1234 or 1.234"),
         ("text;verdict;latency_ms\na;b;1.234", "could mean 1234 or 1.234"),
     ],
-    ids=lambda it: it[:24] if isinstance(it, str) else "bytes",
+    ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
 )
 def test_the_message_names_the_cause(tmp_path, text, message):
     with pytest.raises(DataError, match=message):
@@ -157,7 +157,7 @@ def test_bad_rows_are_listed_when_skipped(lab, tmp_path):
     path = save(tmp_path, LINES + '{"text": \n[1]\n{"label": "x"}\n', "rows.jsonl")
     summary = lab.import_(path, skip_bad_rows=True)
     assert (summary.verdicts, summary.skipped) == (2, 3)
-    assert [it.split(":")[1] for it in summary.problems] == ["3", "4", "5"]
+    assert [problem.split(":")[1] for problem in summary.problems] == ["3", "4", "5"]
 
 
 def test_json_that_only_python_writes(tmp_path):

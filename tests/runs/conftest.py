@@ -11,7 +11,9 @@ def stock(lab, tmp_path):
     """Stores these texts, or this many."""
 
     def add(texts):
-        texts = [f"prompt {it:03}" for it in range(texts)] if isinstance(texts, int) else texts
+        texts = (
+            [f"prompt {number:03}" for number in range(texts)] if isinstance(texts, int) else texts
+        )
         rows = [{"id": f"item-{at}", "text": text} for at, text in enumerate(texts)]
         lab.import_(write_rows(tmp_path / "texts.jsonl", rows))
         return texts

@@ -66,7 +66,7 @@ def test_an_attempt_that_gave_no_bill_counts_at_its_estimate(stock, run, fault):
     facts = run(llm(timeout="30ms"), provider=provider, prices=PRICES, max_cost=3.5 * CALL_USD)
     assert len(provider.billed) == 3
     assert facts["cost_usd"] == pytest.approx(provider.bill)
-    assert "--max-cost" in facts["stopped"]
+    assert "`max_cost`" in facts["stopped"]
 
 
 @pytest.mark.parametrize("fault", FREE_FAULTS)

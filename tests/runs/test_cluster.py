@@ -2,6 +2,7 @@ import asyncio
 import shutil
 import socket
 import sys
+from contextlib import ExitStack
 from unittest.mock import patch
 
 import numpy as np
@@ -71,7 +72,7 @@ def test_a_cluster_without_our_files_gives_the_same_vectors(scheduler, tmp_path,
 def test_a_worker_with_another_version_is_refused(scheduler, monkeypatch):
     monkeypatch.setattr("distributed.Client.run", lambda *_, **__: {"worker-1": "0.0.0"})
     with pytest.raises(cluster.ClusterError, match=r"worker-1 has routelab 0\.0\.0"):
-        cluster.Cluster(scheduler)
+        ExitStack().enter_context(cluster.connect(scheduler))
 
 
 def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
@@ -81,10 +82,10 @@ def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
         ours.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
         with pytest.raises(cluster.ClusterError, match=address):
-            cluster.Cluster(address)
+            ExitStack().enter_context(cluster.connect(address))
 
 
 def test_without_dask_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(DataError, match=r"routelab\[dask\]"):
-        cluster.Cluster("unused")
+        ExitStack().enter_context(cluster.connect("unused"))

@@ -12,12 +12,13 @@ def test_only_what_the_model_declines_reaches_the_llm(lab, stock, run, model):
     provider, loaded = Provider("chat"), LocalClassifier.load(model)
     run(local(model_path=model), llm(only_if_unset=True), provider=provider, as_routed=True)
     alone = {text: loaded.classify(text) for text in TEXTS}
-    declined = {text for text, it in alone.items() if it.declined}
+    declined = {text for text, prediction in alone.items() if prediction.declined}
     assert 20 < len(declined) < 150
     assert sorted(provider.texts) == sorted(declined)
     merged = lab.verdicts(classifiers="merged").set_index("text")["verdict"]
     assert merged.to_dict() == {
-        text: "chat" if it.declined else it.value for text, it in alone.items()
+        text: "chat" if prediction.declined else prediction.value
+        for text, prediction in alone.items()
     }
 
 
@@ -33,7 +34,10 @@ def test_a_run_in_batches_stores_what_a_router_says_one_by_one(lab, stock, run, 
         assert row.confidence == pytest.approx(verdict.confidence)
         assert (row.cost_usd, row.latency_ms >= 0) == (0, True)
     assert len(rows) == 44
-    assert [router.classify(it).verdicts[0].in_sample for it in (seen, TEXTS[0])] == [True, False]
+    assert [router.classify(text).verdicts[0].in_sample for text in (seen, TEXTS[0])] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -41,20 +45,20 @@ def test_a_run_in_batches_stores_what_a_router_says_one_by_one(lab, stock, run, 
 )
 def test_a_config_s_threshold_replaces_the_model_s(model, tmp_path, threshold, vague, plain):
     loaded = LocalClassifier.load(model)
-    unsure = min(TEXTS, key=lambda it: loaded.classify(it).confidence)
+    unsure = min(TEXTS, key=lambda text: loaded.classify(text).confidence)
     fairly_sure = min(
-        (it for it in TEXTS if not loaded.classify(it).declined),
-        key=lambda it: loaded.classify(it).confidence,
+        (text for text in TEXTS if not loaded.classify(text).declined),
+        key=lambda text: loaded.classify(text).confidence,
     )
     router = router_of(tmp_path, local(model_path=model, threshold=threshold))
     texts = (unsure, fairly_sure, "ሰላም ለዓለም")
-    assert [router.classify(it).is_set("domain") for it in texts] == [vague, plain, False]
+    assert [router.classify(text).is_set("domain") for text in texts] == [vague, plain, False]
 
 
 def test_a_model_may_be_gated_and_reads_as_it_was_trained(model, tmp_path):
     gated = local(model_path=model, only_if_unset=True, max_input_chars=1)
     router = router_of(tmp_path, llm(), gated, provider=Provider("chat", "poetry"))
-    assert [it.classifier for it in router.classify("one").verdicts] == ["llm"]
+    assert [verdict.classifier for verdict in router.classify("one").verdicts] == ["llm"]
     assert router.classify("python bug traceback").values == {"domain": "code"}
     assert router.classify(chat([])).values == {}
     assert any("max_input_chars" in line for line in router.config.advice)

@@ -37,11 +37,13 @@ def arguments(lab, tmp_path, upstream, monkeypatch):
 @contextmanager
 def started(program, arguments):
     command = [sys.executable, "-c", HEARS_CTRL_C + program, *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as it:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
         try:
-            yield it
+            yield process
         finally:
-            it.kill()
+            process.kill()
 
 
 @pytest.mark.parametrize(

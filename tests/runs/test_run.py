@@ -64,8 +64,8 @@ def test_one_question_is_paid_for_once_whatever_asks_it(stock, run):
 
 def test_a_new_rubric_is_asked_and_the_old_one_is_remembered(stock, run):
     stock(3)
-    runs = [run(it) for it in (llm(), llm(instructions="Sort it."), llm())]
-    assert [(it["verdicts"], it["calls"]) for it in runs] == [(3, 3), (3, 3), (3, 0)]
+    runs = [run(entry) for entry in (llm(), llm(instructions="Sort it."), llm())]
+    assert [(run["verdicts"], run["calls"]) for run in runs] == [(3, 3), (3, 3), (3, 0)]
 
 
 def test_a_rerun_retries_what_got_no_reply_but_not_a_useless_reply(lab, stock, run):
@@ -86,7 +86,7 @@ def test_items_that_always_fail_do_not_keep_a_rerun_from_the_others(stock, run):
 
 def test_limit_takes_the_next_items_that_lack_a_verdict(lab, stock, run):
     texts, provider = stock(7), Provider()
-    assert [run(llm(), provider=provider, limit=it)["items"] for it in (0, 3, 3)] == [0, 3, 3]
+    assert [run(llm(), provider=provider, limit=count)["items"] for count in (0, 3, 3)] == [0, 3, 3]
     assert sorted(provider.texts) == texts[:6]
     assert [run(keywords(), limit=5)["items"] for _ in range(3)] == [5, 2, 0]
     assert sampled(lab) == set()
@@ -124,7 +124,7 @@ def test_as_routed_applies_gates_and_stores_the_merged_answer(lab, stock, run):
     stack, provider = (keywords(), llm(only_if_unset=True)), Provider("chat")
     run(*stack, provider=provider, as_routed=True)
     assert sorted(provider.texts) == ["hello", "weather"]
-    assert [said(lab, "merged")[it][1] for it in TEXTS] == ["code", "chat", "code", "chat"]
+    assert [said(lab, "merged")[text][1] for text in TEXTS] == ["code", "chat", "code", "chat"]
     assert run(*stack, provider=provider, as_routed=True)["items"] == 0
     assert run(*stack, provider=provider)["calls"] == 2
 
@@ -143,10 +143,12 @@ def test_as_routed_keeps_a_fallback_s_verdict_under_its_own_name(lab, stock, run
 def test_the_merged_answer_follows_a_failure_that_is_mended(stock, run, mended_as_routed):
     stock(1)
     run(llm(), provider=Provider(refusal(500)), retries=0, as_routed=True)
-    runs = [run(llm(), as_routed=it) for it in (mended_as_routed, True, True)]
-    merged = [it for facts in runs for it in facts["classifiers"] if it["classifier"] == "merged"]
-    assert [it["answered"] for it in merged] == [1]
-    assert sum(it["calls"] for it in runs) == 1
+    runs = [run(llm(), as_routed=flag) for flag in (mended_as_routed, True, True)]
+    merged = [
+        row for facts in runs for row in facts["classifiers"] if row["classifier"] == "merged"
+    ]
+    assert [row["answered"] for row in merged] == [1]
+    assert sum(run["calls"] for run in runs) == 1
 
 
 def test_a_failure_behind_a_closed_gate_adds_no_verdict_on_each_rerun(stock, run):

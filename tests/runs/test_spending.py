@@ -38,7 +38,7 @@ def test_the_call_cap_and_the_concurrency_hold(lab, stock, run):
     provider = Provider("code", once_all_are_busy)
     facts = run(llm(), provider=provider, max_calls=45, concurrency=CONCURRENCY)
     assert (len(provider.requests), len(lab.verdicts()), arrived) == (45, 45, [1 + CONCURRENCY])
-    assert "--max-calls" in facts["stopped"]
+    assert "`max_calls`" in facts["stopped"]
     assert run(llm())["calls"] == 55
 
 
@@ -59,7 +59,7 @@ def test_the_cost_cap_holds_and_is_used_up(stock, run, prices, usage, each):
     facts = run(llm(), provider=provider, prices=prices, max_cost=cap, concurrency=CONCURRENCY)
     assert facts["cost_usd"] == pytest.approx(len(provider.requests) * each)
     assert cap - max(each, 160e-6) <= facts["cost_usd"] <= cap
-    assert "--max-cost" in facts["stopped"]
+    assert "`max_cost`" in facts["stopped"]
     assert provider.most_busy > 1
 
 

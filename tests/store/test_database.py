@@ -43,7 +43,7 @@ def test_a_store_and_its_log_are_private(lab, good, tmp_path):
     lab.import_(good)
     lab.import_(good)
     files = list(tmp_path.glob("store.db*"))
-    assert len(files) == 3 and {it.stat().st_mode & 0o777 for it in files} == {0o600}
+    assert len(files) == 3 and {file.stat().st_mode & 0o777 for file in files} == {0o600}
 
 
 def test_a_text_is_stored_once(lab, good):
@@ -92,13 +92,13 @@ def test_a_foreign_file_is_never_written_to(good, tmp_path):
         write_traffic(store, 3)
         store.commit()
         (notes := tmp_path / "notes.txt").write_text("mine")
-        before = {it: it.read_bytes() for it in tmp_path.iterdir()}
+        before = {file: file.read_bytes() for file in tmp_path.iterdir()}
         for path in (arbiter, notes):
             with pytest.raises(StoreError, match="not a routelab store"):
                 Workbench(path, progress=False).import_(good)
         with pytest.raises(DataError, match="both as the store and as a file"):
             Workbench(arbiter, progress=False).import_(arbiter)
-        assert {it: it.read_bytes() for it in tmp_path.iterdir()} == before
+        assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
 def test_a_newer_store_is_never_written_to(lab, good):
@@ -116,8 +116,16 @@ def test_a_newer_store_is_never_written_to(lab, good):
 def test_bulk_inserts_keep_nulls_flags_and_order(lab, size):
     names = ("id_source", "external_id", "cut", "length", "session", "timestamp", "seen_at")
     rows = [
-        ("", str(it), it % 3 == 1, it % 2 or None, it % 5 * "s" or None, None, 2**60 + it)
-        for it in range(size)
+        (
+            "",
+            str(number),
+            number % 3 == 1,
+            number % 2 or None,
+            number % 5 * "s" or None,
+            None,
+            2**60 + number,
+        )
+        for number in range(size)
     ]
     with lab.store.write(create=True) as connection:
         insert_rows(connection, schema.items, names, rows)

@@ -15,7 +15,7 @@ def mark(session):
 
 
 def on_disk(lab):
-    return b"".join(it.read_bytes() for it in lab.store.path.parent.glob("store.db*"))
+    return b"".join(file.read_bytes() for file in lab.store.path.parent.glob("store.db*"))
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_a_period_ends_before_its_until(full):
     period = ("--since", "2026-03-02", "--until", "2026-03-04T12:00:00Z")
     assert cli("forget", *period, "--store", full.store.path, "--json").json["items"] == 40
     held = on_disk(full)
-    assert [it for it in range(20) if mark(it).encode() not in held] == [1, 2]
+    assert [number for number in range(20) if mark(number).encode() not in held] == [1, 2]
 
 
 def test_cached_replies_and_quotes_of_a_missing_text_go(lab, tmp_path):
@@ -78,7 +78,7 @@ def test_cached_replies_and_quotes_of_a_missing_text_go(lab, tmp_path):
 
 
 def test_a_text_stays_for_another_session_that_has_it(lab, tmp_path):
-    rows = [{"id": it, "session": it, "text": "hello", "label": "chat"} for it in "ab"]
+    rows = [{"id": letter, "session": letter, "text": "hello", "label": "chat"} for letter in "ab"]
     lab.import_(write_rows(tmp_path / "rows.jsonl", rows))
     lab.forget(session="a")
     assert lab.labels().set_index("id")["text"].dropna().to_dict() == {"b": "hello"}

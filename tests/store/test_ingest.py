@@ -29,7 +29,7 @@ def said(classifier, verdict, text="t", **more):
 
 def by_item(lab):
     groups = lab.verdicts().groupby("id", sort=False)
-    return [dict(zip(it["classifier"], it["verdict"], strict=True)) for _, it in groups]
+    return [dict(zip(group["classifier"], group["verdict"], strict=True)) for _, group in groups]
 
 
 def test_the_nth_verdict_on_a_text_pairs_with_anothers_nth(lab, add):
@@ -95,14 +95,14 @@ def test_names_that_differ_in_case_or_spacing_are_one(lab, add):
 def test_free_text_as_labels_is_refused(add, monkeypatch):
     monkeypatch.setattr("routelab.store.names.MAX_LABELS_PER_AXIS", 5)
     with pytest.raises(DataError, match="free text"):
-        add(*({"text": "t", "label": f"sentence {it}"} for it in range(6)))
+        add(*({"text": "t", "label": f"sentence {number}"} for number in range(6)))
 
 
 def test_a_gateways_first_whole_text_and_first_route_stand(lab):
     texts = [("a…", True), ("abc…", True), ("ab…", True), ("abcd", False), ("other", False)]
     records = [
-        Record(it, "id", text=text, cut=cut, served=Served(status=it))
-        for it, (text, cut) in enumerate(texts)
+        Record(number, "id", text=text, cut=cut, served=Served(status=number))
+        for number, (text, cut) in enumerate(texts)
     ]
     standing = []
     for record in records:
@@ -144,10 +144,10 @@ def test_any_file_imported_twice_adds_nothing(rows):
 def test_the_size_of_a_batch_changes_nothing(lab, add, monkeypatch, with_ids):
     monkeypatch.setattr(ingest, "_BATCH_CHARS", 5_000)
     rows = [
-        said(name, f"{name}{it}", f"t{it % 2}", **{"id": it} if with_ids else {})
+        said(name, f"{name}{number}", f"t{number % 2}", **{"id": number} if with_ids else {})
         for name in "ab"
-        for it in range(5)
+        for number in range(5)
     ]
     assert add(*rows) == (5, 10, 0, 0)
-    assert by_item(lab) == [{"a": f"a{it}", "b": f"b{it}"} for it in range(5)]
+    assert by_item(lab) == [{"a": f"a{number}", "b": f"b{number}"} for number in range(5)]
     assert add(*rows) == (0, 0, 0, 10)

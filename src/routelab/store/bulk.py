@@ -1,4 +1,4 @@
-"""Many rows in and out, past SQLAlchemy's per-row machinery.
+"""Bulk reads and inserts, which avoid SQLAlchemy's cost for each row.
 
 In a frame, a missing reference is 0 and a missing number is NaN, so that columns stay numeric.
 """
@@ -6,7 +6,7 @@ In a frame, a missing reference is 0 and a missing number is NaN, so that column
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from math import nan
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import orjson
@@ -16,6 +16,7 @@ from sqlalchemy import Boolean, Connection, Float, Integer, Select, Table, bindp
 from sqlalchemy.sql.elements import ColumnElement
 
 T = TypeVar("T")
+Query: TypeAlias = Select[*tuple[Any, ...]]
 
 _FETCH_ROWS = 20_000
 _MOST_PARAMETERS = 20_000
@@ -28,35 +29,26 @@ def batches(values: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def fetch(connection: Connection, query: Select[*tuple[Any, ...]]) -> pd.DataFrame:
+def fetch(connection: Connection, query: Query) -> pd.DataFrame:
     return _frame(query, _blocks(query, _pages(connection, query)))
 
 
 def fetch_among(
-    connection: Connection,
-    query: Select[*tuple[Any, ...]],
-    column: ColumnElement[Any],
-    keys: Iterable[Any],
+    connection: Connection, query: Query, column: ColumnElement[Any], keys: Iterable[Any]
 ) -> pd.DataFrame:
-    """The rows of `query` whose `column` is one of `keys`, however many keys there are."""
+    """Fetch the rows of `query` whose `column` is one of `keys`, however many keys there are."""
     return _frame(query, _blocks(query, _pages_among(connection, query, column, keys)))
 
 
 def rows_among(
-    connection: Connection,
-    query: Select[*tuple[Any, ...]],
-    column: ColumnElement[Any],
-    keys: Iterable[Any],
+    connection: Connection, query: Query, column: ColumnElement[Any], keys: Iterable[Any]
 ) -> list[tuple[Any, ...]]:
     """Like `fetch_among`, but as the driver's own tuples, with None for what is missing."""
     return list(chain.from_iterable(_pages_among(connection, query, column, keys)))
 
 
 def _pages_among(
-    connection: Connection,
-    query: Select[*tuple[Any, ...]],
-    column: ColumnElement[Any],
-    keys: Iterable[Any],
+    connection: Connection, query: Query, column: ColumnElement[Any], keys: Iterable[Any]
 ) -> Iterator[Sequence[tuple[Any, ...]]]:
     if isinstance(keys, np.ndarray | pd.Series | pd.Index):
         keys = keys.tolist()
@@ -74,7 +66,7 @@ def _pages_among(
 
 
 def _as_json(keys: list[Any]) -> str | None:
-    """None for keys that SQLite would not read back: bytes, and text with a NUL."""
+    """Return None for keys that SQLite would not read back: bytes, and text with a NUL."""
     try:
         packed = orjson.dumps(keys).decode()
     except TypeError:
@@ -83,9 +75,7 @@ def _as_json(keys: list[Any]) -> str | None:
 
 
 def _pages(
-    connection: Connection,
-    query: Select[*tuple[Any, ...]],
-    parameters: dict[str, Any] | None = None,
+    connection: Connection, query: Query, parameters: dict[str, Any] | None = None
 ) -> Iterator[Sequence[tuple[Any, ...]]]:
     with connection.execute(query, parameters) as result:
         assert result.cursor is not None
@@ -94,7 +84,7 @@ def _pages(
 
 
 def _blocks(
-    query: Select[*tuple[Any, ...]], pages: Iterable[Sequence[tuple[Any, ...]]]
+    query: Query, pages: Iterable[Sequence[tuple[Any, ...]]]
 ) -> Iterator[list[NDArray[Any]]]:
     columns = list(query.selected_columns)
     numeric = [isinstance(column.type, Integer | Float | Boolean) for column in columns]
@@ -118,7 +108,7 @@ def _typed(values: NDArray[Any], column: ColumnElement[Any]) -> NDArray[Any]:
     return numbers
 
 
-def _frame(query: Select[*tuple[Any, ...]], blocks: Iterable[list[NDArray[Any]]]) -> pd.DataFrame:
+def _frame(query: Query, blocks: Iterable[list[NDArray[Any]]]) -> pd.DataFrame:
     collected = list(blocks)
     data = {}
     for index, (name, column) in enumerate(query.selected_columns.items()):
@@ -144,7 +134,9 @@ def insert_frame(connection: Connection, table: Table, frame: pd.DataFrame) -> N
     names = [name for name in table.columns.keys() if name in frame]  # noqa: SIM118
     for start in range(0, len(frame), _FETCH_ROWS):
         part = frame.iloc[start : start + _FETCH_ROWS]
-        _insert_columns(connection, table, {it: nullable(part[it], table.c[it]) for it in names})
+        _insert_columns(
+            connection, table, {name: nullable(part[name], table.c[name]) for name in names}
+        )
 
 
 def _insert_columns(connection: Connection, table: Table, given: dict[str, Sequence[Any]]) -> None:
@@ -161,7 +153,7 @@ def _insert_columns(connection: Connection, table: Table, given: dict[str, Seque
         # Python's driver seeks an adapter for each None and bool, which is most of an insert's
         # cost. It passes a float straight on, and SQLite stores NaN as NULL.
         if is_sqlite and missing:
-            values = [nan if it is None else it for it in values]
+            values = [nan if value is None else value for value in values]
         elif is_sqlite and is_flag:
             values = list(map(int, values))
         slots.append(mark)
@@ -180,15 +172,15 @@ def _insert_columns(connection: Connection, table: Table, given: dict[str, Seque
                 f"INSERT INTO {table.name} ({names}) VALUES "
                 + ", ".join([f"({', '.join(slots)})"] * rows),
                 [
-                    tuple(flat[first + it * step : first + (it + 1) * step])
-                    for it in range(statements)
+                    tuple(flat[first + index * step : first + (index + 1) * step])
+                    for index in range(statements)
                 ],
             )
         start += statements * rows
 
 
 def nullable(values: "pd.Series[Any]", column: ColumnElement[Any]) -> list[Any]:
-    """A frame's column as the driver wants it, with None for what is missing."""
+    """Convert a frame's column for the driver, with None for what is missing."""
     array = values.to_numpy()
     missing = array == 0 if column.foreign_keys else pd.isna(array)
     if isinstance(column.type, Integer) and array.dtype.kind == "f":
@@ -201,5 +193,5 @@ def nullable(values: "pd.Series[Any]", column: ColumnElement[Any]) -> list[Any]:
 
 
 def next_id(connection: Connection, table: Table) -> int:
-    """Writers take turns, so the one inside a write may number its own rows from here."""
+    """Return the first free id. There is one writer at a time, so it may number its own rows."""
     return (connection.scalar(select(func.max(table.c.id))) or 0) + 1

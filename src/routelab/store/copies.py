@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from sqlalchemy import Connection, select
 
 from routelab.core.errors import StoreError
+from routelab.core.interface import command
 from routelab.store.bulk import fetch
 from routelab.store.database import Store
 from routelab.store.queries import Window
@@ -55,12 +56,12 @@ def record_copy(
                 connection.execute(copies.insert().values(**copy, item_ids=_pack(ids)))
     except StoreError as error:
         if len(ids):
-            return [f"`routelab forget` will not know of this {kind}. {error}"]
+            return [f"{command('forget')} will not know of this {kind}. {error}"]
     return []
 
 
 def record_folder(store: Store, folder: Path) -> None:
-    """Before a long write, so that `forget` finds its draft if the process is killed."""
+    """Remember a folder before a long write, so that `forget` finds a draft left by a kill."""
     row = {"kind": Kind.FOLDER.value, "path": str(folder.resolve())}
     with suppress(StoreError):  # Recording the finished file will report it.
         with store.read() as connection:
@@ -71,7 +72,7 @@ def record_folder(store: Store, folder: Path) -> None:
 
 
 def items_with_text(connection: Connection, window: Window, labelled: bool = False) -> list[int]:
-    """The items that a file about `window` could quote."""
+    """List the items that a file about `window` could quote."""
     query = select(items.c.id).where(items.c.id.not_in(select(erased_items.c.item_id)))
     if labelled:
         query = query.where(items.c.id.in_(select(labels.c.item_id)))
@@ -81,7 +82,7 @@ def items_with_text(connection: Connection, window: Window, labelled: bool = Fal
 def copies_of(
     connection: Connection, item_ids: Collection[int], kind: Kind | None = None
 ) -> list[Copy]:
-    """Those that were made from any of these items."""
+    """List the copies that were made from any of these items."""
     query = select(*copies.c[*Copy._fields, "item_ids"]).order_by(copies.c.id)
     if kind is not None:
         query = query.where(copies.c.kind == kind.value)

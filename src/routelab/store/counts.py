@@ -1,4 +1,4 @@
-"""Counts made in SQL."""
+"""Counts of what the store holds, made in SQL so that they are quick at any size."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -49,12 +49,10 @@ def verdict_counts(connection: Connection, window: Window) -> pd.DataFrame:
             "classifier": rows["classifier_id"].map(known["name"]),
             "type": rows["classifier_id"].map(known["type"]),
             "verdicts": rows["verdicts"],
-            **{
-                it.value: rows["verdicts"] * (rows["outcome"] == code)
-                for code, it in enumerate(OUTCOMES)
-            },
         }
     )
+    for code, outcome in enumerate(OUTCOMES):
+        named[outcome.value] = rows["verdicts"].where(rows["outcome"] == code, 0)
     return named.groupby(["axis", "classifier", "type"], as_index=False).sum()
 
 

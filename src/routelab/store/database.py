@@ -14,6 +14,7 @@ from sqlalchemy.pool import StaticPool
 
 from routelab.core.errors import StoreError
 from routelab.core.files import scratch_folder
+from routelab.core.interface import command, option
 from routelab.core.locations import user_path
 from routelab.store import read_only
 from routelab.store.schema import REVISION, VERSION_TABLE
@@ -47,7 +48,7 @@ class Store:
         self._url = url
         self._engine: Engine | None = None
         self._upgraded_copy: tuple[object, Engine] | None = None
-        """Of a read-only store in an older format, with the file's stamps when it was copied."""
+        """A migrated copy of a read-only store in an older format, with the file's stamps."""
 
     @property
     def location(self) -> str:
@@ -59,17 +60,17 @@ class Store:
         return path is None or path.is_dir() or (path.exists() and path.stat().st_size > 0)
 
     def check_writable(self) -> None:
-        """For work that must not start unless its results can be kept, such as paid calls."""
+        """Raise StoreError if read-only. Paid calls must not start unless they can be stored."""
         if self._read_only_path() is not None:
             raise StoreError(
                 f"The store {self.name} is read-only: this user cannot write to the file or its "
                 "folder. To change it, copy it, with any -wal file, to a folder that you can "
-                "write to, and name the copy with --store."
+                f"write to, and name the copy with {option('store')}."
             )
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """One consistent view, however much is written meanwhile."""
+        """Open a snapshot, which stays the same whatever is written meanwhile."""
         with self._errors():
             path = self._read_only_path()
             view = self._open(create=False).begin() if path is None else self._view_of(path)
@@ -78,7 +79,7 @@ class Store:
 
     @contextmanager
     def write(self, *, create: bool = False) -> Iterator[Connection]:
-        """All or nothing, with one writer at a time."""
+        """Open a write transaction. There is one writer at a time."""
         self.check_writable()
         with self._errors(), _writing(self._open(create)) as connection:
             yield connection.execution_options(store=self)
@@ -172,8 +173,8 @@ class Store:
             if not self.exists():
                 if not create:
                     raise StoreError(
-                        f"There is no store at {self.name}. `routelab import FILE` creates one, "
-                        "and --store names another."
+                        f"There is no store at {self.name}. {command('import', 'FILE')} creates "
+                        f"one, and {option('store')} names another."
                     )
                 with _draft_of(self.path) as draft:
                     _publish(draft, self.path)
@@ -248,7 +249,7 @@ class Store:
 
 
 def store_of(connection: Connection) -> Store:
-    """For reading again later. The engine of a read-only store does not outlast one read."""
+    """Return a connection's store, to read again later: a read-only engine lasts one read."""
     store: Store = connection.get_execution_options()["store"]
     return store
 
@@ -271,7 +272,7 @@ def _engine_on(connection: sqlite3.Connection) -> Engine:
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
-    connection.isolation_level = None  # The driver's own BEGIN comes too late to hold a view.
+    connection.isolation_level = None  # The driver's own BEGIN comes too late for a snapshot.
     # In WAL mode NORMAL survives a killed process, and a commit costs no disk flush.
     connection.execute("PRAGMA synchronous = NORMAL")
     connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
@@ -298,7 +299,7 @@ def _has_our_header(path: Path) -> bool:
 
 @contextmanager
 def _draft_of(path: Path) -> Iterator[Store]:
-    """A new, private store beside `path`, so that no one ever opens a half-made one."""
+    """Create a private store beside `path`, so that no one ever opens a half-made one."""
     with ExitStack() as stack:
         try:
             folder = stack.enter_context(scratch_folder(path.parent))

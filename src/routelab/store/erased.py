@@ -45,7 +45,7 @@ def fingerprint_of(text: str) -> str:
 
 
 def sessions_of(session: str | None, facts: str | None) -> set[str]:
-    """An item's session, which may be a hash that routing made, and the ids that its client sent."""
+    """Return an item's session, which routing may have hashed, and the ids its client sent."""
     sent = session_ids_in(json.loads(facts).get("headers", {})) if facts else set()
     return sent if session is None else sent | {session}
 
@@ -62,7 +62,7 @@ def tombstones_of(connection: Connection, item_ids: Iterable[int]) -> dict[int, 
 
 
 def erased_hashes(connection: Connection, hashes: Iterable[bytes]) -> set[bytes]:
-    """Those of these text hashes that belong to some erased item."""
+    """Return the text hashes that belong to some erased item."""
     by_fingerprint = {digest[:FINGERPRINT_BYTES].hex(): digest for digest in hashes}
     key = erased_items.c.fingerprint
     found = rows_among(connection, select(key).distinct(), key, by_fingerprint)
@@ -70,7 +70,7 @@ def erased_hashes(connection: Connection, hashes: Iterable[bytes]) -> set[bytes]
 
 
 class Erasures:
-    """Recognises copies of erased requests. Good for one write transaction."""
+    """Recognises copies of erased requests. Valid for one write transaction."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -78,19 +78,19 @@ class Erasures:
         """The items that were offered a text and did not get it."""
 
     def copies_among(self, rows: Sequence[Offered]) -> dict[int, Tombstone]:
-        """By position, the rows that are copies on account of their session or their text."""
+        """Find the rows whose session or text marks them as copies, and return them by position."""
         if (latest := self._latest_cutoff) is None:
             return {}
-        suspects = {
+        candidates = {
             index: None if row.text is None else fingerprint_of(row.text)
             for index, row in enumerate(rows)
             if row.timestamp is None or row.timestamp < latest
         }
-        by_text = self._cutoffs_by_text(filter(None, suspects.values()))
-        if not suspects:
+        by_text = self._cutoffs_by_text(filter(None, candidates.values()))
+        if not candidates:
             return {}
         copies, forgotten = {}, self._sessions
-        for index, fingerprint in suspects.items():
+        for index, fingerprint in candidates.items():
             row = rows[index]
             # Nearly every row of an import ends here.
             if fingerprint not in by_text and row.session not in forgotten and row.served is None:

@@ -38,14 +38,14 @@ from routelab.store.schema import (
     verdicts,
 )
 
-_AT_ONCE = 10_000
-_HOLDERS = (items.c.text_id, items.c.system_id, requests.c.conversation_id)
+_BATCH_SIZE = 10_000
+_TEXT_REFERENCES = (items.c.text_id, items.c.system_id, requests.c.conversation_id)
 _NAMED_AFTER_TEXT = re.compile(rf"([0-9a-f]{{{2 * FINGERPRINT_BYTES}}})-\d+")
 
 
 class Forgotten(NamedTuple):
     item_ids: list[int]
-    """All that were named, with those that had no text any more."""
+    """Every selected item, including those that already had no text."""
     lost_text: int
 
 
@@ -71,9 +71,12 @@ def expire_text(connection: Connection, until: int, id_source: str) -> int:
     Returns the number of items that lost their text.
     """
     query = (
-        select(items.c.id, *_HOLDERS)
+        select(items.c.id, *_TEXT_REFERENCES)
         .outerjoin_from(items, requests)
-        .where(or_(*(holder.is_not(None) for holder in _HOLDERS)), items.c.id_source == id_source)
+        .where(
+            or_(*(column.is_not(None) for column in _TEXT_REFERENCES)),
+            items.c.id_source == id_source,
+        )
         .where(~select(labels.c.id).where(labels.c.item_id == items.c.id).exists())
         .where(
             ~select(draws.c.id)
@@ -93,7 +96,7 @@ def expire_text(connection: Connection, until: int, id_source: str) -> int:
 
 
 def compact(store: Store, busy_seconds: float = BUSY_SECONDS) -> None:
-    """Rewrite an SQLite file and empty its log. Moving a row leaves a copy that no delete finds."""
+    """Rewrite an SQLite file and empty its log. SQLite leaves stale copies of moved rows."""
     if store.path is None:
         return
     try:
@@ -126,18 +129,18 @@ def _erase(connection: Connection, item_ids: Sequence[int], cutoff: int) -> int:
         # Else the text stays in the file's free pages.
         connection.exec_driver_sql("PRAGMA secure_delete = ON")
     query = (
-        select(*items.c["id", "external_id", "cut", "seen_at"], texts.c.hash, *_HOLDERS)
+        select(*items.c["id", "external_id", "cut", "seen_at"], texts.c.hash, *_TEXT_REFERENCES)
         .outerjoin_from(items, requests)
         .outerjoin(texts, texts.c.id == items.c.text_id)
     )
     lost_text, text_ids = 0, set()
-    for ids in batches(item_ids, _AT_ONCE):
+    for ids in batches(item_ids, _BATCH_SIZE):
         known, new = tombstones_of(connection, ids), {}
-        for item, name, cut, seen_at, digest, *held in rows_among(
+        for item, name, cut, seen_at, digest, *references in rows_among(
             connection, query, items.c.id, ids
         ):
-            lost_text += any(held)
-            text_ids.add(held[0])
+            lost_text += any(references)
+            text_ids.add(references[0])
             if item not in known:
                 new[item] = Tombstone(
                     _fingerprint(digest, name), bool(cut), max(cutoff, seen_at + 1)
@@ -161,7 +164,7 @@ def _fingerprint(digest: bytes | None, external_id: str) -> str | None:
 
 
 def _clear_quotes(connection: Connection, ids: Sequence[int]) -> None:
-    """An error or a judge's reasoning may quote the prompt."""
+    """Delete errors and rationales, which may quote the prompt."""
     served = requests.update().where(requests.c.item_id.in_(ids))
     connection.execute(served.values(conversation_id=None, details=None))
     judged = verdicts.update().where(verdicts.c.item_id.in_(ids), verdicts.c.rationale.is_not(None))
@@ -169,9 +172,9 @@ def _clear_quotes(connection: Connection, ids: Sequence[int]) -> None:
 
 
 def _clear_cached_quotes(connection: Connection, text_ids: set[int]) -> None:
-    """A reply is filed under a first turn that others may share, and may quote any later turn.
+    """Delete the rationales of cached replies, which may quote any turn of the conversation.
 
-    Its answer stays while the text does, so that it is not paid for again.
+    The answer stays as long as another item has the same first turn, so it is not paid for again.
     """
     if not text_ids:
         return
@@ -190,8 +193,8 @@ def _clear_cached_quotes(connection: Connection, text_ids: set[int]) -> None:
 
 
 def _drop_unused_texts(connection: Connection, highest: int) -> None:
-    """With their cached replies. The start of a prompt is unused once its whole text has come."""
-    in_use = union(*(select(holder).where(holder <= highest) for holder in _HOLDERS))
+    """Delete the texts that nothing refers to, such as replaced previews, and their replies."""
+    in_use = union(*(select(column).where(column <= highest) for column in _TEXT_REFERENCES))
     unused = set(
         connection.scalars(
             select(texts.c.id).where(texts.c.id <= highest).except_(select(in_use.subquery()))
@@ -200,7 +203,7 @@ def _drop_unused_texts(connection: Connection, highest: int) -> None:
     replies = connection.execute(
         select(calls.c.id, calls.c.text_id).where(calls.c.text_id <= highest)
     )
-    for ids in batches([call for call, text_id in replies if text_id in unused], _AT_ONCE):
+    for ids in batches([call for call, text_id in replies if text_id in unused], _BATCH_SIZE):
         connection.execute(calls.delete().where(calls.c.id.in_(ids)))
-    for ids in batches(sorted(unused), _AT_ONCE):
+    for ids in batches(sorted(unused), _BATCH_SIZE):
         connection.execute(texts.delete().where(texts.c.id.in_(ids)))

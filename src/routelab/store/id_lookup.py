@@ -21,7 +21,7 @@ class KnownItem(NamedTuple):
 
 
 def named_sources(connection: Connection) -> list[str]:
-    """Every source but the unnamed one. Each takes one step in the index, not a scan."""
+    """List the id sources but the unnamed one, with an index look-up for each and no scan."""
     found = [""]
     first = select(func.min(items.c.id_source))
     while (following := connection.scalar(first.where(items.c.id_source > found[-1]))) is not None:

@@ -34,7 +34,7 @@ Identity = tuple[str, str | None, str | None]
 
 _BATCH_CHARS = 16_000_000
 _CHARS_A_RECORD = 1_500
-"""What a record weighs in memory besides its texts."""
+"""The memory that a record takes besides its texts."""
 _ROW_COLUMNS = {
     "length": float,
     "session": object,
@@ -68,19 +68,19 @@ class Ingest:
         self._items = Items(connection, self._erasures, self._now)
         self._by_id = IdWriter(connection, self._names, self._erasures, self._now)
         self._labels_by_text: list[pd.DataFrame] = []
-        self._offered: list[pd.DataFrame] = []
+        self._imported_labels: list[pd.DataFrame] = []
         self._counts: Counter[str] = Counter()
 
     def add(self, records: Iterable[Record], file: str, *, from_gateway: bool = False) -> None:
-        """A gateway's rows about one request may each hold another part of its text.
+        """Add one file. A gateway's rows about one request may each hold part of its text.
 
         Records with one `line` and id count as one row.
         """
         held = []
         for batch in _batches(records):
-            if with_id := [it for it in batch if it.id is not None]:
+            if with_id := [record for record in batch if record.id is not None]:
                 self._add_rows_with_ids(with_id, None if from_gateway else file)
-            if without_id := [it for it in batch if it.id is None]:
+            if without_id := [record for record in batch if record.id is None]:
                 self._counts["rows"] += len(without_id)
                 held.append(self._as_numbers(without_id))
         if not held:
@@ -111,8 +111,8 @@ class Ingest:
             self._connection.execute(undefined.values(definition=json.dumps(definition)))
 
     def withdraw(self, id_source: str, identities: Iterable[Identity]) -> None:
-        """Take back the verdicts that these classifiers gave in a source, to import them anew."""
-        ids = [self._names.classifier(*it) for it in identities]
+        """Delete the verdicts that these classifiers gave in a source, to import them anew."""
+        ids = [self._names.classifier(*identity) for identity in identities]
         in_source = select(schema.items.c.id).where(schema.items.c.id_source == id_source)
         theirs = verdicts.c.classifier_id.in_(ids)
         self._connection.execute(verdicts.delete().where(theirs, verdicts.c.item_id.in_(in_source)))
@@ -122,12 +122,12 @@ class Ingest:
         self._names.forget_classifiers()
 
     def finish(self) -> Counter[str]:
-        """Counts of rows read, of new items, verdicts and labels, and of what was not new."""
+        """Add the held-back labels, and return the counts of what was read, added and repeated."""
         # Last, so that these labels reach the items of every file in the import.
         for rows in self._labels_by_text:
             self._add_labels_by_text(rows)
-        if self._offered:
-            note_imported_labels(self._connection, pd.concat(self._offered))
+        if self._imported_labels:
+            note_imported_labels(self._connection, pd.concat(self._imported_labels))
         self._counts["items"] = self._items.added + self._by_id.items_added
         self._counts["kept_erased"] = len(self._erasures.kept_erased)
         return self._counts
@@ -136,19 +136,21 @@ class Ingest:
         names = self._names
         rows = [
             (
-                None if it.text is None else len(it.text),
-                it.session,
-                it.timestamp,
-                names.axis(it.axis) if it.axis else None,
-                names.label(it.axis, it.label) if it.axis and it.label is not None else None,
-                it.label_source,
-                it.labelled_at,
-                it.timestamp if it.judged_at is None else it.judged_at,
-                it.cut,
-                it.chance,
-                *(_NO_VERDICT if it.verdict is None else verdict_row(names, it.verdict)),
+                None if record.text is None else len(record.text),
+                record.session,
+                record.timestamp,
+                names.axis(record.axis) if record.axis else None,
+                names.label(record.axis, record.label)
+                if record.axis and record.label is not None
+                else None,
+                record.label_source,
+                record.labelled_at,
+                record.timestamp if record.judged_at is None else record.judged_at,
+                record.cut,
+                record.chance,
+                *(_NO_VERDICT if record.verdict is None else verdict_row(names, record.verdict)),
             )
-            for it in batch
+            for record in batch
         ]
         texts, systems = [row.text for row in batch], [row.system for row in batch]
         copies = self._erasures.copies_among(batch)
@@ -164,26 +166,28 @@ class Ingest:
     def _add_rows_with_ids(self, batch: list[Record], file: str | None) -> None:
         written = self._by_id.write(batch, file)
         self._counts["verdicts"] += written.verdicts
-        news = written.new_rows
+        new_rows = written.new_rows
         names = self._names
         labelled = {
             index: (
                 written.item_ids[index],
-                names.axis(it.axis),
-                names.label(it.axis, it.label),
-                it.label_source,
-                it.labelled_at,
-                it.chance,
+                names.axis(record.axis),
+                names.label(record.axis, record.label),
+                record.label_source,
+                record.labelled_at,
+                record.chance,
             )
-            for index, it in enumerate(batch)
-            if it.label is not None and it.axis
+            for index, record in enumerate(batch)
+            if record.label is not None and record.axis
         }
         if labelled:
             is_new = self._append_labels(_as_frame(list(labelled.values()), _LABEL_COLUMNS))
-            news |= {(batch[it].line, labelled[it][0]) for it in compress(labelled, is_new)}
-        rows = len(set(zip([it.line for it in batch], written.item_ids, strict=True)))
+            new_rows |= {
+                (batch[index].line, labelled[index][0]) for index in compress(labelled, is_new)
+            }
+        rows = len(set(zip([record.line for record in batch], written.item_ids, strict=True)))
         self._counts["rows"] += rows
-        self._counts["repeats"] += rows - len(news)
+        self._counts["repeats"] += rows - len(new_rows)
 
     def _add_verdicts_by_text(self, rows: pd.DataFrame) -> None:
         items = self._items.with_texts(rows["text_id"])
@@ -210,8 +214,10 @@ class Ingest:
         for key, among in sorted(groups.items(), key=lambda group: group[1][0]):
             taken = stored["item_id"].to_numpy()[judged.get(key, [])]
             free = items[~items["item_id"].isin(taken)]
-            mine = positions[among]
-            item_ids[mine], items = self._items.pair_or_add(rows.iloc[mine], items, free, CONTEXT)
+            in_group = positions[among]
+            item_ids[in_group], items = self._items.pair_or_add(
+                rows.iloc[in_group], items, free, CONTEXT
+            )
         if are_erased:
             has_text = ~np.isin(item_ids, list(self._erasures.kept_erased))
             rows = rows.assign(rationale=rows["rationale"].where(has_text, None))
@@ -245,14 +251,14 @@ class Ingest:
 
     def _append_labels(self, rows: pd.DataFrame) -> NDArray[np.bool_]:
         has_label = (rows["row_label_id"] != 0).to_numpy()
-        offered = rows.loc[has_label, list(_LABEL_COLUMNS)]
-        if offered.empty:
+        incoming = rows.loc[has_label, list(_LABEL_COLUMNS)]
+        if incoming.empty:
             return has_label
         appended = append_new_labels(
-            self._connection, offered.rename(columns={"row_label_id": "value_id"}), self._now
+            self._connection, incoming.rename(columns={"row_label_id": "value_id"}), self._now
         )
-        slots = offered[["item_id", "axis_id"]].assign(is_new=appended.is_new)
-        self._offered.append(slots[offered["chance"].isna()])
+        slots = incoming[["item_id", "axis_id"]].assign(is_new=appended.is_new)
+        self._imported_labels.append(slots[incoming["chance"].isna()])
         self._counts["labels"] += int(appended.is_new.sum())
         self._counts["corrected"] += appended.corrected
         self._counts["superseded"] += appended.superseded

@@ -1,6 +1,6 @@
 """Writes records that have ids: their items, their verdicts and how they were served.
 
-No frames here: a gateway calls this every second, and a large import millions of times over.
+It avoids DataFrames, whose overhead would slow a gateway, which writes every second.
 """
 
 from collections import defaultdict
@@ -12,6 +12,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, select
 
 from routelab.core.errors import DataError
+from routelab.core.interface import option
 from routelab.core.record import Record, Served
 from routelab.core.verdict import Verdict
 from routelab.store.bulk import insert_rows, next_id, rows_among
@@ -30,7 +31,7 @@ from routelab.store.schema import erased_items, items, verdicts
 _DETAILS = ("text_id", "cut", "length", "system_id", "session", "timestamp", "seen_at")
 _VERDICT = ("item_id", "row_label_id", "judged_at", "axis_id", *VERDICT_COLUMNS)
 _CONFIDENCE = _VERDICT.index("confidence")
-_MOMENT_AND_ANSWER = itemgetter(slice(_CONFIDENCE))
+_TIME_AND_ANSWER = itemgetter(slice(_CONFIDENCE))
 _WHOLE_ANSWER = itemgetter(0, *range(_VERDICT.index("axis_id"), _VERDICT.index("reason_code")))
 
 
@@ -45,7 +46,7 @@ class OfferedVerdict(Record):
 
 
 @dataclass(slots=True)
-class _Offer:
+class _Incoming:
     """All that a batch says about one item."""
 
     line: int
@@ -79,106 +80,124 @@ class IdWriter:
         self.items_added = 0
 
     def write(self, batch: list[Record], file: str | None) -> Written:
-        """An id with two texts is an error in `file`. With no file, the first whole text stands."""
-        by_source, owners = _gather(batch, file)
+        """Write a batch. An id with two texts is an error in a `file`; else the first whole one wins."""
+        by_source, per_record = _group_by_id(batch, file)
         first_new = next_id(self._connection, items)
-        news = set()
-        for source, offers in by_source.items():
-            news |= self._save_items(source, offers, file)
-        item_ids = [it.id for it in owners]
-        offers_of_all = (it for offers in by_source.values() for it in offers.values())
-        served = {it.id: it.served for it in offers_of_all if it.served is not None}
+        new_rows = set()
+        for source, incoming_by_id in by_source.items():
+            new_rows |= self._save_items(source, incoming_by_id, file)
+        item_ids = [incoming.id for incoming in per_record]
+        all_incoming = (
+            incoming
+            for incoming_by_id in by_source.values()
+            for incoming in incoming_by_id.values()
+        )
+        served = {
+            incoming.id: incoming.served for incoming in all_incoming if incoming.served is not None
+        }
         if newly_served := save_served(self._connection, self._names, served, first_new):
             pairs = zip(batch, item_ids, strict=True)
-            news |= {(it.line, id_) for it, id_ in pairs if it.served and id_ in newly_served}
+            new_rows |= {
+                (record.line, id_) for record, id_ in pairs if record.served and id_ in newly_served
+            }
         batch = [
-            _without_rationales(record) if offer.erased else record
-            for record, offer in zip(batch, owners, strict=True)
+            _without_rationales(record) if incoming.erased else record
+            for record, incoming in zip(batch, per_record, strict=True)
         ]
-        added = self._save_verdicts(batch, item_ids, first_new, file is None, news)
-        return Written(item_ids, news, added)
+        added = self._save_verdicts(batch, item_ids, first_new, file is None, new_rows)
+        return Written(item_ids, new_rows, added)
 
     def _save_items(
-        self, source: str, offers: dict[str, _Offer], file: str | None
+        self, source: str, incoming_by_id: dict[str, _Incoming], file: str | None
     ) -> set[tuple[int, int]]:
         query = select(*items.c["external_id", "id", *_DETAILS]).where(items.c.id_source == source)
-        found = rows_among(self._connection, query, items.c.external_id, offers)
-        stored = {name: held for name, *held in found}
+        found = rows_among(self._connection, query, items.c.external_id, incoming_by_id)
+        stored = {name: current for name, *current in found}
         for name, (id_, text_id, cut, length, system_id, *_) in stored.items():
-            offer = offers[name]
-            offer.id = id_
-            must_check = file is not None and not offer.cut
-            if text_id and not must_check and not _is_fuller(offer, cut, length):
-                offer.text = None
+            incoming = incoming_by_id[name]
+            incoming.id = id_
+            must_check = file is not None and not incoming.cut
+            if text_id and not must_check and not _is_fuller(incoming, cut, length):
+                incoming.text = None
             if system_id:
-                offer.system = None
+                incoming.system = None
         with_text = {name for name, (_, text_id, *_) in stored.items() if text_id}
-        copies = self._withhold_erased(offers, with_text, file)
-        text_ids = self._names.texts([it.text for it in offers.values()])
-        system_ids = self._names.texts([it.system for it in offers.values()])
+        copies = self._withhold_erased(incoming_by_id, with_text, file)
+        text_ids = self._names.texts([incoming.text for incoming in incoming_by_id.values()])
+        system_ids = self._names.texts([incoming.system for incoming in incoming_by_id.values()])
 
-        news, added, changed = set(), [], []
+        new_rows, added, changed = set(), [], []
         id_ = next_id(self._connection, items)
-        for (name, offer), text_id, system_id in zip(
-            offers.items(), text_ids, system_ids, strict=True
+        for (name, incoming), text_id, system_id in zip(
+            incoming_by_id.items(), text_ids, system_ids, strict=True
         ):
             details: tuple[Any, ...] = (
                 text_id or None,
-                offer.cut,
-                None if offer.text is None else len(offer.text),
+                incoming.cut,
+                None if incoming.text is None else len(incoming.text),
                 system_id or None,
-                offer.session,
-                offer.timestamp,
-                self._imported_at if offer.timestamp is None else offer.timestamp,
+                incoming.session,
+                incoming.timestamp,
+                self._imported_at if incoming.timestamp is None else incoming.timestamp,
             )
-            if not offer.id:
-                offer.id, id_ = id_, id_ + 1
-                added.append((offer.id, source, name, *details))
+            if not incoming.id:
+                incoming.id, id_ = id_, id_ + 1
+                added.append((incoming.id, source, name, *details))
             else:
-                held = tuple(stored[name][1:])
-                if file is not None and text_id and held[0] not in (None, text_id) and not held[1]:
-                    raise _two_texts(file, offer.line, name)
+                current = tuple(stored[name][1:])
                 if (
-                    file is not None and text_id == held[0]
-                ):  # A preview that comes back is one still.
-                    details = (*held[:3], *details[3:])
-                if (filled := _filled_in(held, details)) == held:
+                    file is not None
+                    and text_id
+                    and current[0] not in (None, text_id)
+                    and not current[1]
+                ):
+                    raise _two_texts(file, incoming.line, name)
+                # A cut text that was exported and imported again is still cut.
+                if file is not None and text_id == current[0]:
+                    details = (*current[:3], *details[3:])
+                if (filled := _filled_in(current, details)) == current:
                     continue
-                changed.append(dict(zip(("item", *_DETAILS), (offer.id, *filled), strict=True)))
-            news.add((offer.line, offer.id))
+                changed.append(dict(zip(("item", *_DETAILS), (incoming.id, *filled), strict=True)))
+            new_rows.add((incoming.line, incoming.id))
         insert_rows(self._connection, items, ("id", "id_source", "external_id", *_DETAILS), added)
         if changed:
             self._connection.execute(items.update().where(items.c.id == bindparam("item")), changed)
-        save_tombstones(self._connection, {offers[name].id: copies[name] for name in copies})
-        self._erasures.kept_erased.update(offer.id for offer in offers.values() if offer.erased)
+        save_tombstones(
+            self._connection, {incoming_by_id[name].id: copies[name] for name in copies}
+        )
+        self._erasures.kept_erased.update(
+            incoming.id for incoming in incoming_by_id.values() if incoming.erased
+        )
         self.items_added += len(added)
-        return news
+        return new_rows
 
     def _withhold_erased(
-        self, offers: dict[str, _Offer], with_text: set[str], file: str | None
+        self, incoming_by_id: dict[str, _Incoming], with_text: set[str], file: str | None
     ) -> dict[str, Tombstone]:
-        """Take the text out of offers of erased requests. Returns the tombstones to add, by id."""
-        textless = {name: offer for name, offer in offers.items() if name not in with_text}
+        """Remove the text of requests that were erased, and return the tombstones to add, by id."""
+        textless = {
+            name: incoming for name, incoming in incoming_by_id.items() if name not in with_text
+        }
         names = list(textless)
         found = self._erasures.copies_among(list(textless.values()))
         copies = {names[index]: tombstone for index, tombstone in found.items()}
-        stored = {offer.id: name for name, offer in textless.items() if offer.id}
-        learnt = []
+        stored = {incoming.id: name for name, incoming in textless.items() if incoming.id}
+        learned = []
         for item, tombstone in tombstones_of(self._connection, stored).items():
-            offer = offers[name := stored[item]]
+            incoming = incoming_by_id[name := stored[item]]
             copies.pop(name, None)
-            if offer.text is not None and not offer.cut:
-                fingerprint = fingerprint_of(offer.text)
+            if incoming.text is not None and not incoming.cut:
+                fingerprint = fingerprint_of(incoming.text)
                 if tombstone.fingerprint is None or tombstone.was_cut:
-                    learnt.append({"item": item, "fingerprint": fingerprint, "was_cut": False})
+                    learned.append({"item": item, "fingerprint": fingerprint, "was_cut": False})
                 elif file is not None and fingerprint != tombstone.fingerprint:
-                    raise _two_texts(file, offer.line, name)
-            _strip(offer)
-        if learnt:
+                    raise _two_texts(file, incoming.line, name)
+            _remove_text(incoming)
+        if learned:
             update = erased_items.update().where(erased_items.c.item_id == bindparam("item"))
-            self._connection.execute(update, learnt)
+            self._connection.execute(update, learned)
         for name in copies:
-            _strip(offers[name])
+            _remove_text(incoming_by_id[name])
         return copies
 
     def _save_verdicts(
@@ -187,47 +206,53 @@ class IdWriter:
         item_ids: list[int],
         first_new: int,
         from_gateway: bool,
-        news: set[tuple[int, int]],
+        new_rows: set[tuple[int, int]],
     ) -> int:
-        """A gateway's exports differ in detail, so its answer at one time is one verdict."""
+        """Add the new verdicts. A gateway's exports vary in detail, so time and answer identify one."""
         older = {id_ for id_ in item_ids if id_ < first_new}
         query = select(*verdicts.c[*_VERDICT, "id"])
         stored = rows_among(self._connection, query, verdicts.c.item_id, older)
-        identity = _MOMENT_AND_ANSWER if from_gateway else _WHOLE_ANSWER
+        identity = _TIME_AND_ANSWER if from_gateway else _WHOLE_ANSWER
         seen = {identity(row) for row in stored}
-        unsure = {identity(row): row[-1] for row in stored if row[_CONFIDENCE] is None}
+        without_confidence = {identity(row): row[-1] for row in stored if row[_CONFIDENCE] is None}
 
         names = self._names
         new: list[tuple[Any, ...]] = []
         completed = []
-        for it, item_id in zip(batch, item_ids, strict=True):
-            given = (
-                it.verdicts
-                if isinstance(it, OfferedVerdict)
-                else (it.verdict,)
-                if it.verdict
-                else ()
+        for record, item_id in zip(batch, item_ids, strict=True):
+            given: Sequence[Verdict] = (record.verdict,) if record.verdict else ()
+            if isinstance(record, OfferedVerdict):
+                given = record.verdicts
+            label = (
+                names.label(record.axis, record.label)
+                if record.label is not None and record.axis
+                else None
             )
-            label = names.label(it.axis, it.label) if it.label is not None and it.axis else None
-            start = (item_id, label, it.timestamp if it.judged_at is None else it.judged_at)
-            if item_id >= first_new and isinstance(it, OfferedVerdict):
+            start = (
+                item_id,
+                label,
+                record.timestamp if record.judged_at is None else record.judged_at,
+            )
+            if item_id >= first_new and isinstance(record, OfferedVerdict):
                 for verdict in given:
                     new.append(start + axis_and_verdict_row(names, verdict))
                 if given:
-                    news.add((it.line, item_id))
+                    new_rows.add((record.line, item_id))
                 continue
-            is_news = False
+            is_new = False
             for verdict in given:
                 row = start + axis_and_verdict_row(names, verdict)
                 if (key := identity(row)) not in seen:
                     seen.add(key)
                     new.append(row)
-                    is_news = True
-                elif verdict.confidence is not None and key in unsure:
-                    completed.append({"verdict": unsure.pop(key), "confidence": verdict.confidence})
-                    is_news = True
-            if is_news:
-                news.add((it.line, item_id))
+                    is_new = True
+                elif verdict.confidence is not None and key in without_confidence:
+                    completed.append(
+                        {"verdict": without_confidence.pop(key), "confidence": verdict.confidence}
+                    )
+                    is_new = True
+            if is_new:
+                new_rows.add((record.line, item_id))
         insert_rows(self._connection, verdicts, _VERDICT, new)
         if completed:
             update = verdicts.update().where(verdicts.c.id == bindparam("verdict"))
@@ -235,37 +260,47 @@ class IdWriter:
         return len(new)
 
 
-def _gather(
+def _group_by_id(
     batch: list[Record], file: str | None
-) -> tuple[dict[str, dict[str, _Offer]], list[_Offer]]:
-    """The offers by scope and id, and the offer that each record belongs to."""
-    by_source: dict[str, dict[Any, _Offer]] = defaultdict(dict)
-    owners = []
-    for it in batch:
-        offers = by_source[it.id_source]
-        if (offer := offers.get(it.id)) is None:
-            cut = it.cut and it.text is not None
-            offer = _Offer(it.line, it.text, cut, it.system, it.session, it.timestamp, it.served)
-            offers[it.id] = offer
+) -> tuple[dict[str, dict[str, _Incoming]], list[_Incoming]]:
+    """Merge the records about each item. Return the items by source and id, and by record."""
+    by_source: dict[str, dict[Any, _Incoming]] = defaultdict(dict)
+    per_record = []
+    for record in batch:
+        incoming_by_id = by_source[record.id_source]
+        if (incoming := incoming_by_id.get(record.id)) is None:
+            cut = record.cut and record.text is not None
+            incoming = _Incoming(
+                record.line,
+                record.text,
+                cut,
+                record.system,
+                record.session,
+                record.timestamp,
+                record.served,
+            )
+            incoming_by_id[record.id] = incoming
         else:
-            if (it.text is not None and it.text != offer.text) or (offer.cut and it.text):
-                if offer.text is None or _is_fuller(it, offer.cut, len(offer.text)):
-                    offer.text, offer.cut = it.text, it.cut
-                elif file is not None and not it.cut:
-                    raise _two_texts(file, it.line, it.id or "")
-            offer.system = offer.system or it.system
-            offer.session = offer.session or it.session
-            offer.served = offer.served or it.served
-            if offer.timestamp is None:
-                offer.timestamp = it.timestamp
-        owners.append(offer)
-    return by_source, owners
+            if (record.text is not None and record.text != incoming.text) or (
+                incoming.cut and record.text
+            ):
+                if incoming.text is None or _is_fuller(record, incoming.cut, len(incoming.text)):
+                    incoming.text, incoming.cut = record.text, record.cut
+                elif file is not None and not record.cut:
+                    raise _two_texts(file, record.line, record.id or "")
+            incoming.system = incoming.system or record.system
+            incoming.session = incoming.session or record.session
+            incoming.served = incoming.served or record.served
+            if incoming.timestamp is None:
+                incoming.timestamp = record.timestamp
+        per_record.append(incoming)
+    return by_source, per_record
 
 
-def _strip(offer: _Offer) -> None:
-    offer.text, offer.system, offer.cut, offer.erased = None, None, False, True
-    if offer.served is not None:
-        offer.served = replace(offer.served, conversation=None, details=None)
+def _remove_text(incoming: _Incoming) -> None:
+    incoming.text, incoming.system, incoming.cut, incoming.erased = None, None, False, True
+    if incoming.served is not None:
+        incoming.served = replace(incoming.served, conversation=None, details=None)
 
 
 def _without_rationales(record: Record) -> Record:
@@ -274,22 +309,22 @@ def _without_rationales(record: Record) -> Record:
     return replace(record, verdict=record.verdict and replace(record.verdict, rationale=None))
 
 
-def _is_fuller(offer: _Offer | Record, held_is_cut: bool, held_length: int) -> bool:
-    return bool(held_is_cut) and (not offer.cut or len(offer.text or "") > held_length)
+def _is_fuller(incoming: _Incoming | Record, stored_is_cut: bool, stored_length: int) -> bool:
+    return bool(stored_is_cut) and (not incoming.cut or len(incoming.text or "") > stored_length)
 
 
-def _filled_in(held: tuple[Any, ...], offered: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Both are values of _DETAILS. An offered text is one that has already won its place."""
+def _filled_in(current: tuple[Any, ...], offered: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Fill the gaps in stored `_DETAILS`. An offered text is already known to be the better one."""
     return (
-        *(offered if offered[0] else held)[:3],
-        held[3] or offered[3],
-        held[4] or offered[4],
-        *(offered if held[5] is None and offered[5] is not None else held)[5:],
+        *(offered if offered[0] else current)[:3],
+        current[3] or offered[3],
+        current[4] or offered[4],
+        *(offered if current[5] is None and offered[5] is not None else current)[5:],
     )
 
 
 def _two_texts(file: str, line: int, name: str) -> DataError:
     return DataError(
         f'{file}:{line}: the id "{name}" already belongs to another text. If this file '
-        "numbers its rows on its own, give its ids a scope with --source NAME."
+        f"has ids of its own, keep them apart with {option('source', 'NAME')}."
     )

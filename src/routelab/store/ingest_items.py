@@ -42,10 +42,10 @@ class Items:
         return key
 
     def with_texts(self, text_ids: "pd.Series[int]") -> pd.DataFrame:
-        """`text_ids` are either all ids of texts, or all keys of erased ones."""
+        """Load the items with these texts. `text_ids` are all ids, or all keys of erased texts."""
         if (text_ids < 0).any():
             return self._with_erased_texts(set(text_ids.tolist()))
-        self._reunite(text_ids)
+        self._restore_texts(text_ids)
         stored = fetch_among(self._connection, _ITEMS, items.c.text_id, text_ids.unique())
         return stored.sort_values("item_id", ignore_index=True)
 
@@ -66,26 +66,26 @@ class Items:
         self._erasures.kept_erased.update(parts[0]["item_id"].tolist())
         return pd.concat(parts, ignore_index=True)
 
-    def _reunite(self, text_ids: "pd.Series[int]") -> None:
-        """An item from an export without texts is named after its text, and must not be added again."""
+    def _restore_texts(self, text_ids: "pd.Series[int]") -> None:
+        """Give their texts back to items from an export without texts, whose ids hold the text's hash."""
         textless = select(items.c.id, items.c.external_id).where(
             items.c.text_id.is_(None),
             items.c.id_source == "",
             ~select(erased_items).where(erased_items.c.item_id == items.c.id).exists(),
         )
-        if not (orphans := self._connection.execute(textless).all()):
+        if not (without_text := self._connection.execute(textless).all()):
             return
-        named = {stem: id_ for id_, stem in self._stems(text_ids).items()}
+        named = {prefix: id_ for id_, prefix in self._fingerprints(text_ids).items()}
         found = [
-            {"item": item, "text": named[stem]}
-            for item, name in orphans
-            if (stem := name.rpartition("-")[0]) in named
+            {"item": item, "text": named[prefix]}
+            for item, name in without_text
+            if (prefix := name.rpartition("-")[0]) in named
         ]
         if found:
             update = items.update().where(items.c.id == bindparam("item"))
             self._connection.execute(update.values(text_id=bindparam("text")), found)
 
-    def _stems(self, text_ids: "pd.Series[int]") -> dict[int, str]:
+    def _fingerprints(self, text_ids: "pd.Series[int]") -> dict[int, str]:
         if (text_ids < 0).any():
             return {key: self._tombstones[key].fingerprint or "" for key in text_ids.tolist()}
         query = select(texts.c.id, texts.c.hash)
@@ -97,7 +97,7 @@ class Items:
     def pair_or_add(
         self, rows: pd.DataFrame, stored: pd.DataFrame, free: pd.DataFrame, context: list[str]
     ) -> tuple[NDArray[np.int64], pd.DataFrame]:
-        """Give each row its own item among the `free` ones with its text, adding what is short.
+        """Give each row its own item among the `free` ones with its text, adding items as needed.
 
         Returns the rows' items, and `stored` as it is afterwards.
         """
@@ -114,12 +114,14 @@ class Items:
 
     def add(self, rows: pd.DataFrame, stored: pd.DataFrame) -> pd.DataFrame:
         """Add an item for each row, named by its text and a count so that exports carry an id."""
-        stems = self._stems(rows["text_id"])
+        prefixes = self._fingerprints(rows["text_id"])
         taken = set(stored["external_id"])
         # An export without texts leaves such names on items that no text leads to.
         in_use = select(items.c.external_id).where(items.c.id_source == "")
         while True:
-            names = _counted_names([stems[it] for it in rows["text_id"].tolist()], taken)
+            names = _counted_names(
+                [prefixes[text_id] for text_id in rows["text_id"].tolist()], taken
+            )
             if not (clashes := rows_among(self._connection, in_use, items.c.external_id, names)):
                 break
             taken.update(name for (name,) in clashes)
@@ -133,8 +135,8 @@ class Items:
         if rows.empty:
             return stored
         offered = _first_known(rows, item_ids)
-        held = stored.set_index("item_id")
-        before = held.loc[offered.index]
+        current = stored.set_index("item_id")
+        before = current.loc[offered.index]
         better_text = (offered["text_id"] > 0) & (
             _is_unknown(before, "text_id") | (before["cut"] & ~offered["cut"])
         )
@@ -145,20 +147,15 @@ class Items:
             if not gaps.any():
                 continue
             values = offered.loc[gaps, name]
-            held.loc[values.index, name] = values
+            current.loc[values.index, name] = values
             targets = [name, "seen_at"] if name == "timestamp" else [name]
+            update = items.update().where(items.c.id == bindparam("item"))
+            pairs = zip(values.index.tolist(), nullable(values, items.c[name]), strict=True)
             self._connection.execute(
-                items.update()
-                .where(items.c.id == bindparam("item"))
-                .values(dict.fromkeys(targets, bindparam("value"))),
-                [
-                    {"item": item, "value": value}
-                    for item, value in zip(
-                        values.index.tolist(), nullable(values, items.c[name]), strict=True
-                    )
-                ],
+                update.values(dict.fromkeys(targets, bindparam("value"))),
+                [{"item": item, "value": value} for item, value in pairs],
             )
-        return held.reset_index()
+        return current.reset_index()
 
     def _insert(self, rows: pd.DataFrame) -> NDArray[np.int64]:
         ids = np.arange(len(rows), dtype=np.int64) + next_id(self._connection, items)
@@ -177,14 +174,14 @@ class Items:
         return ids
 
 
-def _counted_names(stems: list[str], taken: set[str]) -> list[str]:
+def _counted_names(prefixes: list[str], taken: set[str]) -> list[str]:
     counts: dict[str, int] = {}
     names = []
-    for stem in stems:
-        count = counts.get(stem, 0) + 1
-        while (name := f"{stem}-{count}") in taken:
+    for prefix in prefixes:
+        count = counts.get(prefix, 0) + 1
+        while (name := f"{prefix}-{count}") in taken:
             count += 1
-        counts[stem] = count
+        counts[prefix] = count
         names.append(name)
     return names
 
@@ -200,7 +197,7 @@ def _first_known(rows: pd.DataFrame, groups: NDArray[np.int64]) -> pd.DataFrame:
     )
     firsts = blanked.groupby(groups, sort=False).first()
     if rows["cut"].any():
-        worth = np.where(rows["text_id"] == 0, 2, rows["cut"])
-        best = pd.Series(worth).groupby(groups, sort=False).idxmin()
+        rank = np.where(rows["text_id"] == 0, 2, rows["cut"])
+        best = pd.Series(rank).groupby(groups, sort=False).idxmin()
         firsts[_ABOUT_THE_TEXT] = rows[_ABOUT_THE_TEXT].iloc[best].set_axis(firsts.index)
     return firsts.fillna(dict.fromkeys(references, 0)).astype(references)

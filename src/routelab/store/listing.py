@@ -71,7 +71,9 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
             ),
             "latency_ms": rows["latency_ms"],
             "cost_usd": rows["cost_usd"],
-            "outcome": _named(rows["outcome"], {i: it.value for i, it in enumerate(OUTCOMES)}),
+            "outcome": _named(
+                rows["outcome"], {i: outcome.value for i, outcome in enumerate(OUTCOMES)}
+            ),
             "score": rows["score"],
             "version": _text_or_missing(classifier["version"]),
             "model_version": _named(rows["model_version_id"], models),
@@ -131,7 +133,7 @@ def _with_items(
             "id": item["external_id"].astype("str"),
             "text": _named(item["text_id"], bodies),
             "axis": _named(
-                rows["axis_id"], {it.id: it.name for it in queries.list_axes(connection)}
+                rows["axis_id"], {axis.id: axis.name for axis in queries.list_axes(connection)}
             ),
             **own,
             "session": item["session"].astype("str"),

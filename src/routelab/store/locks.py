@@ -1,4 +1,4 @@
-"""Locks by name among all processes that use a store. They hold up neither readers nor writers."""
+"""Locks by name among all processes that use a store. They block neither readers nor writers."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +13,7 @@ from routelab.store.database import Store
 
 @contextmanager
 def try_locks(store: Store, names: Iterable[str]) -> Iterator[bool]:
-    """Yields whether all were free, and are now held. A process that dies lets go of its own."""
+    """Try to take all the locks, and yield whether that worked. A dying process frees its own."""
     keys = sorted({text_hash(name)[:8] for name in names})
     if store.path is None:
         numbers = (cast(int.from_bytes(key, signed=True), BigInteger) for key in keys)

@@ -1,4 +1,4 @@
-"""Names and texts to the integers that stand for them, adding those that are new."""
+"""Looks up the ids of names and texts, and adds those that are new."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ MAX_LABELS_PER_AXIS = 10_000
 
 
 class Names:
-    """Good for one write transaction, since a rollback takes its new ids with it."""
+    """Valid for one write transaction, since a rollback would undo the ids that it caches."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -31,7 +31,7 @@ class Names:
         return self._axes[name]
 
     def label(self, axis: str, name: str) -> int:
-        """The first spelling that was stored stays the one shown."""
+        """Return a label's id. The spelling that was stored first is the one shown."""
         if (found := self._labels.get((axis, name))) is None:
             key = {"axis_id": self.axis(axis), "key": label_key(name)}
             found = self._find_or_add(schema.label_names, key, name=" ".join(name.split()))
@@ -41,17 +41,15 @@ class Names:
         return found
 
     def classifier(self, name: str, kind: str | None, version: str | None) -> int:
-        if (found := self._classifiers.get((name, kind, version))) is None:
+        if (identity := (name, kind, version)) not in self._classifiers:
             key = {"name": name, "type": kind or "", "version": version or ""}
-            found = self._classifiers[name, kind, version] = self._find_or_add(
-                schema.classifiers, key
-            )
-        return found
+            self._classifiers[identity] = self._find_or_add(schema.classifiers, key)
+        return self._classifiers[identity]
 
     def answer(
         self, axis: str, name: str, kind: str | None, version: str | None, value: str | None
     ) -> tuple[int, int, int | None]:
-        """The ids of a verdict's axis, classifier and value, for the price of one look-up."""
+        """Return the ids of a verdict's axis, classifier and value, with one cache look-up."""
         if (found := self._answers.get(key := (axis, name, kind, version, value))) is None:
             found = self._answers[key] = (
                 self.axis(axis),
@@ -61,7 +59,7 @@ class Names:
         return found
 
     def forget_classifiers(self) -> None:
-        """For after some have been deleted."""
+        """Clear the cached ids, after classifiers have been deleted."""
         self._classifiers.clear()
         self._answers.clear()
 
@@ -71,7 +69,7 @@ class Names:
         return self._model_versions[name]
 
     def texts(self, bodies: Sequence[str | None]) -> list[int]:
-        """The id of each text, and 0 for None."""
+        """Return the id of each text, and 0 for None."""
         table = schema.texts
         hashes = {body: text_hash(body) for body in dict.fromkeys(bodies) if body is not None}
         if not hashes:

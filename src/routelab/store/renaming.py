@@ -12,7 +12,7 @@ from routelab.store.schema import label_names
 
 
 def check_name(name: str, axis: str) -> str:
-    """A label's name as it is stored."""
+    """Validate a label's name, and return it as it is stored."""
     spelled = " ".join(well_formed(name).split())
     if not 0 < len(spelled) <= MAX_NAME_CHARS:
         raise DataError(f"A label has 1 to {MAX_NAME_CHARS} characters, not {len(spelled):,}.")
@@ -22,24 +22,28 @@ def check_name(name: str, axis: str) -> str:
 
 
 def labels_in_use(connection: Connection, axis: Axis) -> set[str]:
-    """Today's names. On a set axis, those of the members."""
+    """Return the current label names. On a set axis, those are the sets' members."""
     names = queries.label_names(connection, axis).values()
     return {
-        it for name in names for it in (decode_set(name) if _is_set(name, axis.name) else [name])
+        member
+        for name in names
+        for member in (decode_set(name) if _is_set(name, axis.name) else [name])
     }
 
 
 def rename_label(connection: Connection, axis: Axis, old: str, new: str) -> bool:
-    """Returns whether `new` was already a label, which makes this a merge.
+    """Rename a label, and return whether `new` already existed, which makes this a merge.
 
-    Renaming a former name to itself takes its rows back out of the label that they joined.
+    Renaming a former name to itself undoes its merge.
     """
     old, new = check_name(old, axis.name), check_name(new, axis.name)
     old_key, new_key = label_key(old), label_key(new)
-    today = queries.renamings(connection, axis)
-    former = {key: name for key, name in today.items() if key != label_key(name)}
+    renamed = queries.renamings(connection, axis)
+    former = {key: name for key, name in renamed.items() if key != label_key(name)}
     rubric = queries.rubric_of(connection, axis.name).get("labels", {})
-    names = labels_in_use(connection, axis) | {today.get(label_key(it), it) for it in rubric}
+    names = labels_in_use(connection, axis) | {
+        renamed.get(label_key(label), label) for label in rubric
+    }
     keys = set(map(label_key, names))
     if old_key in former and old_key != new_key:
         raise DataError(f'"{old}" is now "{former[old_key]}". Rename that.')
@@ -47,12 +51,12 @@ def rename_label(connection: Connection, axis: Axis, old: str, new: str) -> bool
         raise DataError(f'{axis.name} has no label "{old}". {suggest(old, names, "labels")}')
     if new_key in former and old_key not in (new_key, label_key(former[new_key])):
         raise DataError(
-            f'"{new}" was renamed to "{former[new_key]}", and rows that come as "{new}" still go '
+            f'"{new}" was renamed to "{former[new_key]}", and labels imported as "{new}" go '
             f'there. Merge into "{former[new_key]}", or choose another name.'
         )
-    _point(connection, axis, old, new)
-    if f"not {old_key}" in today:  # The answer "no" to a question about the label.
-        _point(connection, axis, f"not {old}", f"not {new}")
+    _redirect(connection, axis, old, new)
+    if f"not {old_key}" in renamed:  # The answer "no" to a question about the label.
+        _redirect(connection, axis, f"not {old}", f"not {new}")
     return new_key in keys - {old_key}
 
 
@@ -60,13 +64,11 @@ def _is_set(name: str, axis: str) -> bool:
     return axis in SET_AXES and name.startswith("[")
 
 
-def _point(connection: Connection, axis: Axis, old: str, new: str) -> None:
+def _redirect(connection: Connection, axis: Axis, old: str, new: str) -> None:
     names, table = Names(connection), label_names
     source, target = names.label(axis.name, old), names.label(axis.name, new)
-    followers = (table.c.id == source) | (table.c.merged_into == source)
-    connection.execute(table.update().where(followers).values(merged_into=target))
-    _update(connection, target, merged_into=None, name=new)
-
-
-def _update(connection: Connection, id_: int, **values: int | str | None) -> None:
-    connection.execute(label_names.update().where(label_names.c.id == id_).values(**values))
+    redirected = (table.c.id == source) | (table.c.merged_into == source)
+    connection.execute(table.update().where(redirected).values(merged_into=target))
+    connection.execute(
+        table.update().where(table.c.id == target).values(merged_into=None, name=new)
+    )

@@ -22,11 +22,11 @@ def save_served(
     older = (id_ for id_ in offered if id_ < first_new_item)
     unknown = offered.keys() - {id_ for (id_,) in rows_among(connection, select(key), key, older)}
     new = [(id_, offered[id_]) for id_ in sorted(unknown)]
-    conversations = names.texts([it.conversation for _, it in new])
+    conversations = names.texts([served.conversation for _, served in new])
     plain = attrgetter(*_PLAIN)
     rows = (
-        (id_, conversation or None, *plain(it))
-        for (id_, it), conversation in zip(new, conversations, strict=True)
+        (id_, conversation or None, *plain(served))
+        for (id_, served), conversation in zip(new, conversations, strict=True)
     )
     insert_rows(connection, requests, ("item_id", "conversation_id", *_PLAIN), rows)
     return unknown

@@ -30,11 +30,11 @@ class NextIds(NamedTuple):
 @dataclass(frozen=True)
 class Added:
     column: str
-    """The one whose cell may have been cut."""
+    """The column whose cell may have been cut."""
     new_item: int | None
     verdicts: list[dict[str, int]]
     labels: list[dict[str, int]]
-    """Each has more than its id, since the id of a deleted row is given out again."""
+    """Rows are identified by more than their id, since the id of a deleted row is reused."""
 
 
 def next_ids(connection: Connection) -> NextIds:
@@ -44,7 +44,7 @@ def next_ids(connection: Connection) -> NextIds:
 def find_added(
     connection: Connection, record: Record, column: str, before: NextIds, after: NextIds
 ) -> Added | None:
-    """What a file's last row added, given the next ids before and after that file."""
+    """Find what a file's last row added, given the next ids before and after that file."""
     about = select(items.c.id).order_by(items.c.id)
     if record.id is not None:
         about = about.filter_by(id_source=record.id_source, external_id=record.id)

@@ -23,10 +23,10 @@ from routelab.store.queries import Window
 from routelab.store.schema import FAILED, calls, classifiers, items, requests, texts, verdicts
 
 _ITEMS_AT_ONCE = 2000
-_CACHED_FIELDS = [it.name for it in fields(Verdict) if it.name != "classifier"]
+_CACHED_FIELDS = [field.name for field in fields(Verdict) if field.name != "classifier"]
 _FORGET_CALLS = calls.delete().where(calls.c.key.in_(bindparam("keys", expanding=True)))
 
-Held = dict[tuple[int, str], tuple[str, bool]]
+LatestVerdicts = dict[tuple[int, str], tuple[str, bool]]
 """By item and classifier name: the latest version that judged it, and whether that failed."""
 
 
@@ -45,7 +45,7 @@ def runnable_items(connection: Connection, window: Window) -> NDArray[np.int64]:
 
 
 def in_random_order(item_ids: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Always the same order, so that the samples of different classifiers overlap and pair up."""
+    """Shuffle by fixed random keys, so that all classifiers' samples hold the same items."""
     return item_ids[np.argsort(random_keys(item_ids, SAMPLE_STREAM))]
 
 
@@ -55,7 +55,7 @@ def sample_items(connection: Connection, window: Window, most: int) -> list[Stor
 
 
 def load_items(connection: Connection, item_ids: Iterable[int]) -> Iterator[StoredItem]:
-    """Those that have a text, in the order of their ids."""
+    """Yield the items that have a text, in the order of their ids."""
     system, turns = texts.alias(), texts.alias()
     query = (
         select(
@@ -69,9 +69,8 @@ def load_items(connection: Connection, item_ids: Iterable[int]) -> Iterator[Stor
         .order_by(items.c.id)
     )
     for batch in batches(sorted(item_ids), _ITEMS_AT_ONCE):
-        for id_, text_id, *parts in connection.execute(
-            query.where(_among(items.c.id, batch))
-        ).all():
+        rows = connection.execute(query.where(_among(items.c.id, batch))).all()
+        for id_, text_id, *parts in rows:
             yield StoredItem(id_, text_id, Request.from_stored(*parts))
 
 
@@ -84,7 +83,7 @@ def _among(column: ColumnElement[int], ids: Sequence[int]) -> ColumnElement[bool
 
 def latest_verdicts(
     connection: Connection, item_ids: Sequence[int], names: Sequence[str] | None = None
-) -> Held:
+) -> LatestVerdicts:
     """A merged verdict no longer counts once a failure that came before it has been retried."""
     query = (
         select(verdicts.c.item_id, classifiers.c.name, classifiers.c.version)
@@ -148,7 +147,7 @@ def cached_calls(connection: Connection, keys: Iterable[bytes]) -> dict[bytes, s
 
 
 def save_calls(connection: Connection, replies: Mapping[bytes, tuple[int | None, str]]) -> None:
-    """By key, the id of the text and the encoded verdicts. Another run may have got there first."""
+    """Store each reply's text id and encoded verdicts by key, replacing any other run's."""
     connection.execute(_FORGET_CALLS, {"keys": list(replies)})
     now = times.now()
     # A request may have been erased while its call was in flight, though others keep its text.
@@ -164,11 +163,11 @@ def save_calls(connection: Connection, replies: Mapping[bytes, tuple[int | None,
 
 
 def encode_call(given: Sequence[Verdict]) -> str:
-    """Without the classifier's name, so that renaming it costs nothing."""
+    """Encode verdicts without the classifier's name, so that renaming it costs nothing."""
     return json.dumps(
         [
-            {key: value for key in _CACHED_FIELDS if (value := getattr(it, key)) is not None}
-            for it in given
+            {key: value for key in _CACHED_FIELDS if (value := getattr(verdict, key)) is not None}
+            for verdict in given
         ],
         separators=(",", ":"),
     )
@@ -182,11 +181,11 @@ def without_rationales(encoded: str) -> str:
 
 
 def has_failure(encoded: str) -> bool:
-    return any(it["outcome"] == Outcome.FAILED for it in json.loads(encoded))
+    return any(answer["outcome"] == Outcome.FAILED for answer in json.loads(encoded))
 
 
 def decode_call(encoded: str, classifier: str) -> list[Verdict]:
     return [
-        Verdict(**it | {"classifier": classifier, "outcome": Outcome(it["outcome"])})
-        for it in json.loads(encoded)
+        Verdict(**answer | {"classifier": classifier, "outcome": Outcome(answer["outcome"])})
+        for answer in json.loads(encoded)
     ]

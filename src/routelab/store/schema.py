@@ -145,7 +145,7 @@ labels = Table(
     Column("value_id", Integer, ForeignKey("label_names.id")),
     Column("source", Text, nullable=False),
     Column("labelled_at", BigInteger, nullable=False),
-    # The item's chance of being labelled, where it is known. It grows as the queue is worked off.
+    # The item's inclusion probability, where it is known. It grows as more of the queue is labelled.
     Column("chance", Double),
     # The round of the tab or sheet that gave the label, if one did.
     Column("round_id", Integer),
@@ -171,7 +171,7 @@ rounds = Table(
     Column("held_at", BigInteger),
 )
 
-# See evaluation/queue.py for the meaning of `pull` and `rank`.
+# `pull` is the sampling weight, and `rank` the random key divided by it: see evaluation/queue.py.
 draws = Table(
     "draws",
     metadata,

@@ -17,7 +17,7 @@ def _upsert(connection: Connection, statement: str, rows: list[tuple[object, ...
 
 
 def save_pins(connection: Connection, changed: Mapping[str, tuple[str, int]]) -> int:
-    """Each pin is its JSON and its expiry. Returns the stamp that they were saved under."""
+    """Save pins, given as JSON and expiry time, and return their `updated_at` stamp."""
     # Writers take turns, so stamps rise in the order of commits even where clocks differ.
     stamp: int = max(times.now(), (connection.scalar(select(func.max(pins.c.updated_at))) or 0) + 1)
     _upsert(
@@ -30,7 +30,7 @@ def save_pins(connection: Connection, changed: Mapping[str, tuple[str, int]]) ->
 
 
 def pins_since(connection: Connection, stamp: int, most: int) -> list[tuple[str, str, int]]:
-    """Key, JSON and stamp of the latest changes, oldest first."""
+    """Return the key, JSON and stamp of the latest changes, oldest first."""
     query = select(*pins.c["key", "pin", "updated_at"]).where(pins.c.updated_at > stamp)
     return [
         (key, pin, at)
@@ -52,6 +52,6 @@ def add_spending(connection: Connection, spent: Mapping[tuple[str, str], float])
 
 
 def current_spending(connection: Connection) -> dict[tuple[str, str], float]:
-    """This month's and its days', and the counts that belong to no period, whose names sort last."""
+    """Load this month's monthly and daily totals, and those with no period, which sort last."""
     query = select(spending).where(spending.c.period >= time.strftime("%Y-%m", time.gmtime()))
     return {(budget, period): amount for budget, period, amount in connection.execute(query)}

@@ -1,10 +1,10 @@
 """Arbr's request records: the CSV export, pages of the JSON list, dumps and audit JSONL."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from routelab.core.interface import command
 from routelab.core.record import Record, Served
 from routelab.core.request import Request
 from routelab.core.verdict import DEFAULT_AXIS, MERGED, Outcome, Verdict, label_key
@@ -35,37 +35,32 @@ def recognises(row: Cells) -> bool:
 
 
 def records(log: Log) -> Iterator[Record]:
-    tally: Counter[str] = Counter()
-    yield from log.read(lambda line, row: _records(line, row, log, tally), _PAGE)
-    remarks = {
-        "left out": "left out, as Arbr's own calls or demo data: {}.",
+    yield from log.read(lambda line, row: _records(line, row, log), _PAGE)
+    notes = {
+        "left out": "requests left out, as Arbr's own calls or demo data: {:,}.",
         "no text": (
-            "with no prompt, which rules out labelling, training and running again: {}. Prompts "
-            "are only in single records and database dumps, where Arbr is set to keep them."
+            "requests with no prompt, which rules out labelling, training and running again: {:,}. "
+            "Prompts are only in single records and database dumps, where Arbr is set to keep them."
         ),
         "no confidence": (
-            "with no confidence from the model, which rules out calibration: {}. The JSON list "
+            "requests with no confidence from the model, which rules out calibration: {:,}. The JSON list "
             "has it; the CSV does not."
         ),
-        "keyword": "classified by keyword, whose confidence is a constant and no probability: {}.",
-        "provided": "with a task type from the caller, which is stored as a label: {}.",
+        "keyword": "requests classified by keyword, whose confidence is a constant and no probability: {:,}.",
+        "provided": "requests with a task type from the caller, which is stored as a label: {:,}.",
         "unattributed": (
-            "that do not say who classified them, and so count as neither a label nor a "
-            "classifier's verdict: {}. They give routes, tokens and costs."
+            "requests that do not say who classified them, and so count as neither a label nor a "
+            "classifier's verdict: {:,}. They give routes, tokens and costs."
         ),
     }
-    for key, remark in remarks.items():
-        if tally[key]:
-            log.note("requests " + remark.format(f"{tally[key]:,}"))
-    if tally["ai"] or tally["keyword"]:
-        log.note(
-            "Arbr records one classifier for each request, so comparing two needs `routelab run`."
-        )
+    log.note_counts(notes)
+    if log.tally["ai"] or log.tally["keyword"]:
+        log.note(f"Arbr records one classifier a request. To compare two, use {command('run')}.")
 
 
-def _records(line: int, row: Cells, log: Log, tally: Counter[str]) -> list[Record]:
+def _records(line: int, row: Cells, log: Log) -> list[Record]:
     if row.get("internal_kind") or cell(row, "is_demo_fixture", cells.read_flag):
-        tally["left out"] += 1
+        log.tally["left out"] += 1
         return []
     if (id_ := name_in(row, "request_id")) is None:
         raise ValueError("this row has no requestId")
@@ -94,10 +89,13 @@ def _records(line: int, row: Cells, log: Log, tally: Counter[str]) -> list[Recor
         verdicts.append(
             Verdict("difficulty", name, kind, None, Outcome.ANSWERED, tier, score=score)
         )
-    tally["no text"] += item.text is None
-    tally["no confidence"] += by == "ai" and confidence is None
-    tally[by if by in ("ai", "keyword", "provided") else "unattributed"] += task is not None
-    return [item, *(replace(item, axis=it.axis, label=None, verdict=it) for it in verdicts)]
+    log.tally["no text"] += item.text is None
+    log.tally["no confidence"] += by == "ai" and confidence is None
+    log.tally[by if by in ("ai", "keyword", "provided") else "unattributed"] += task is not None
+    return [
+        item,
+        *(replace(item, axis=verdict.axis, label=None, verdict=verdict) for verdict in verdicts),
+    ]
 
 
 def _served(row: Cells, asked_for: str | None, request: Request | None) -> Served:
@@ -132,7 +130,7 @@ def _served(row: Cells, asked_for: str | None, request: Request | None) -> Serve
             explanation=decision,
             routing_explain=explain or None,
             error=logs.safe_error(cell(row, "error_message", cells.read_text)),
-            **{it: name_in(row, it) for it in ("application", "workflow", "department")},
+            **{key: name_in(row, key) for key in ("application", "workflow", "department")},
         ),
     )
 

@@ -1,4 +1,4 @@
-"""One cell to one value. Each reader raises ValueError with the end of a sentence about it."""
+"""Parsers for single cells. A ValueError's text follows the cell's name: "is negative"."""
 
 import ast
 import json
@@ -17,7 +17,7 @@ from routelab.core.times import DateOrder, parse_time, to_micros
 from routelab.core.verdict import encode_set, label_key
 
 DecimalMark = Literal[".", ",", "either"] | None
-"""What a file's numbers show. With None, a point is taken to be one, as in JSON."""
+"""The decimal mark of a file's numbers. If it is None, a point is assumed, as in JSON."""
 
 # These mean "nothing" only where a number, a time or a distribution belongs. As a label or a
 # text, each is itself.
@@ -55,7 +55,9 @@ def read_text(value: Any) -> str | None:
             return None
         # A decision model's input may be an object, and it reads it as JSON.
         is_nested = isinstance(value, dict | list)
-        value = json.dumps(value, ensure_ascii=False, default=str) if is_nested else _spell(value)
+        value = (
+            json.dumps(value, ensure_ascii=False, default=str) if is_nested else _as_string(value)
+        )
     if len(value) > MAX_TEXT_CHARS:
         raise ValueError(f"is longer than the limit of {MAX_TEXT_CHARS:,} characters")
     return well_formed(value)
@@ -67,7 +69,7 @@ def read_name(value: Any) -> str | None:
             raise ValueError("is not a single value; only tags and capabilities hold several")
         if is_nothing(value):
             return None
-        value = _spell(value)
+        value = _as_string(value)
     if len(value) > MAX_NAME_CHARS:
         raise ValueError(f"is longer than the limit of {MAX_NAME_CHARS} characters for a name")
     if not value.isascii():
@@ -75,7 +77,7 @@ def read_name(value: Any) -> str | None:
     return value.strip() or None
 
 
-def _spell(value: Any) -> str:
+def _as_string(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     # A column of whole numbers with a gap in it is saved as floats by pandas and by Excel.
@@ -84,20 +86,22 @@ def _spell(value: Any) -> str:
 
 def read_set(value: Any) -> str | None:
     if isinstance(value, str) and value.lstrip().startswith("["):
-        value = _structure(value)
+        value = _parse_nested(value)
     if not isinstance(value, list):
         if (written := read_name(value)) is None:
             return None
         value = re.split("[,;|]", written)
-    return encode_set({label_key(it): it for it in filter(None, map(read_name, value))}.values())
+    return encode_set(
+        {label_key(name): name for name in filter(None, map(read_name, value))}.values()
+    )
 
 
 def decimal_mark(numbers: Iterable[str]) -> DecimalMark:
-    """The mark that these numbers show beyond doubt, if they show one."""
+    """Detect the decimal mark from those numbers that are not ambiguous."""
     marks = {
         found[1]
-        for it in numbers
-        if (found := _DECIMAL.search(it)) and not _GROUPED[found[1]].fullmatch(found[0])
+        for number in numbers
+        if (found := _DECIMAL.search(number)) and not _GROUPED[found[1]].fullmatch(found[0])
     }
     return "." if marks == {"."} else "," if marks == {","} else "either" if marks else None
 
@@ -106,11 +110,11 @@ def read_number(value: Any, mark: DecimalMark = None) -> float | None:
     """`mark` settles `1,234` and `1.234`, the only spellings that could mean two things."""
     if isinstance(value, str):
         if mark in (",", "either") and "." in value:
-            return _spelled_number(value, mark)
+            return _formatted_number(value, mark)
         try:
             number = float(value)
         except ValueError:
-            return None if is_nothing(value) else _spelled_number(value, mark)
+            return None if is_nothing(value) else _formatted_number(value, mark)
     elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         number = float(value) if value != value or -1e300 < value < 1e300 else math.inf
     elif value is None:
@@ -122,20 +126,20 @@ def read_number(value: Any, mark: DecimalMark = None) -> float | None:
     return None if math.isnan(number) else number
 
 
-def _spelled_number(written: str, mark: DecimalMark) -> float:
+def _formatted_number(written: str, mark: DecimalMark) -> float:
     text = _UNITS.sub("", unicodedata.normalize("NFKC", written).strip().lower()).replace("−", "-")
     exponent = "e-2" if text.endswith("%") else ""
     text = text.removesuffix("%")
     if "," in text and "." in text:
         grouping = "," if text.rfind(",") < text.rfind(".") else "."
         text = text.replace(grouping, "")
-    elif grouping_mark := next((it for it in ".," if text.count(it) > 1), None):
+    elif grouping_mark := next((sign for sign in ".," if text.count(sign) > 1), None):
         text = text.replace(grouping_mark, "") if _GROUPED[grouping_mark].fullmatch(text) else ""
-    elif doubtful := next((it for it in ".," if _GROUPED[it].fullmatch(text)), None):
-        plain, fraction = text.replace(doubtful, ""), text.replace(",", ".")
-        if mark == "either" or (mark is None and doubtful == ","):
+    elif ambiguous := next((sign for sign in ".," if _GROUPED[sign].fullmatch(text)), None):
+        plain, fraction = text.replace(ambiguous, ""), text.replace(",", ".")
+        if mark == "either" or (mark is None and ambiguous == ","):
             raise ValueError(f"could mean {plain} or {fraction}. Write it as {plain} or {text}0")
-        text = fraction if doubtful == (mark or ".") else plain
+        text = fraction if ambiguous == (mark or ".") else plain
     try:
         number = float(text.replace(",", ".") + exponent)
     except ValueError:
@@ -167,7 +171,7 @@ def read_distribution(value: Any) -> dict[str, float] | None:
     if is_nothing(value):
         return None
     if isinstance(value, str):
-        value = _structure(value, orjson.loads)
+        value = _parse_nested(value, orjson.loads)
     if isinstance(value, list) and all(isinstance(pair, tuple) for pair in value):
         value = dict(value)  # How Parquet's maps arrive.
     if not isinstance(value, dict):
@@ -184,8 +188,8 @@ def read_distribution(value: Any) -> dict[str, float] | None:
     return distribution or None
 
 
-def _structure(text: str, *quicker: Callable[[str], Any]) -> Any:
-    """JSON, or the Python spelling that pandas leaves in a CSV file."""
+def _parse_nested(text: str, *quicker: Callable[[str], Any]) -> Any:
+    """Parse JSON, or the Python literal that pandas leaves in a CSV file."""
     for parse in (*quicker, json.loads, ast.literal_eval):
         try:
             return parse(text.strip())
@@ -201,13 +205,15 @@ def read_time(value: Any, order: DateOrder | None = None) -> int | None:
         return to_micros(value)
     if is_nothing(value):
         return None
-    if _SERIAL_DAY.fullmatch(written := _spell(value).strip()):  # A spreadsheet's count of days.
+    if _SERIAL_DAY.fullmatch(
+        written := _as_string(value).strip()
+    ):  # A spreadsheet's count of days.
         return round((float(written.replace(",", ".")) - _SERIAL_OF_1970) * 86_400) * 1_000_000
     return parse_time(written, order)
 
 
 def fast_time(written: str) -> int | None:
-    """An ISO time with no zone, which most logs are once their mark of UTC is off; else None."""
+    """Parse an ISO time with no zone quickly, or return None. Callers take off a UTC suffix."""
     try:
         if written[4:5] == "-":
             return (datetime.fromisoformat(written) - _EPOCH) // _MICROSECOND
@@ -221,6 +227,6 @@ def read_flag(value: Any) -> bool:
         return value
     if is_nothing(value):
         return False
-    if (flag := _FLAGS.get(_spell(value).strip().lower())) is None:
+    if (flag := _FLAGS.get(_as_string(value).strip().lower())) is None:
         raise ValueError("is neither true nor false")
     return flag

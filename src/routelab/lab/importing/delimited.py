@@ -27,22 +27,22 @@ class CutRows:
         self._short_widths: set[int] = set()
 
     def problem(self, cells: Sequence[Any], has_line_break: bool) -> str | None:
-        """For a row that is short or has no line break, why it cannot be taken as whole."""
+        """Say why a row that is short or has no line break seems cut, or return None."""
         size = len(cells)
         shortfall = f"has {size} of the header's {self._width} cells"
         if not has_line_break:
             if size < self._width and size not in self._short_widths:
                 return unfinished(f"it {shortfall}")
-            doubt = self._doubt(cells)
-            return doubt and unfinished(doubt)
+            sign = self._sign_of_cut(cells)
+            return sign and unfinished(sign)
         if size >= self._width:
             return None
         self._short_widths.add(size)
-        if doubt := self._doubt(cells):
-            return f"this row {shortfall}, and {doubt}. If it is whole, add its empty cells"
+        if sign := self._sign_of_cut(cells):
+            return f"this row {shortfall}, and {sign}. If it is whole, add its empty cells"
         return None
 
-    def _doubt(self, cells: Sequence[Any]) -> str | None:
+    def _sign_of_cut(self, cells: Sequence[Any]) -> str | None:
         index, last = len(cells) - 1, cells[-1]
         if not last or index not in self._names or self._counts[index][last] > 1:
             return None

@@ -42,7 +42,7 @@ def export(store: Store, what: str, file: StrPath, selection: Selection) -> Summ
 
 
 def write_table(pages: Iterable[pd.DataFrame], path: Path) -> int:
-    """Returns the number of rows. The file appears whole or not at all."""
+    """Write the pages, and return the number of rows. The file appears whole or not at all."""
     kind, gzipped = format_of(path)
     if kind not in ("csv", "jsonl", "parquet"):
         raise DataError(
@@ -105,12 +105,12 @@ def _write_csv(pages: Iterable[pd.DataFrame], file: IO[str], separator: str) -> 
 
 
 def _csv_cells(values: list[Any]) -> list[Any]:
-    """A column holds one type of value."""
-    first = next((it for it in values if it is not None), None)
+    """Prepare a column for CSV. All its values have the type of the first."""
+    first = next((value for value in values if value is not None), None)
     if isinstance(first, str):
-        defused = {it: defuse(it) for it in set(values) if it}
+        defused = {value: defuse(value) for value in set(values) if value}
         return list(map(defused.get, values, values))
-    return [it and _as_json(it) for it in values] if isinstance(first, dict) else values
+    return [value and _as_json(value) for value in values] if isinstance(first, dict) else values
 
 
 def _write_parquet(pages: Iterable[pd.DataFrame], path: Path) -> None:
@@ -121,7 +121,7 @@ def _write_parquet(pages: Iterable[pd.DataFrame], path: Path) -> None:
     try:
         for page in pages:
             if "probabilities" in page:
-                encoded = [it and _as_json(it) for it in page["probabilities"]]
+                encoded = [cell and _as_json(cell) for cell in page["probabilities"]]
                 page = page.assign(probabilities=pd.Series(encoded, page.index, dtype="str"))
             table = pyarrow.Table.from_pandas(page, preserve_index=False)
             writer = writer or pyarrow.parquet.ParquetWriter(path, table.schema, compression="zstd")

@@ -60,7 +60,7 @@ def import_files(
     if not paths:
         raise DataError("Name at least one file to import.")
     # Opening and closing the store's own file would drop this process's locks on it.
-    if store.path is not None and store.path.resolve() in [it.resolve() for it in paths]:
+    if store.path is not None and store.path.resolve() in [path.resolve() for path in paths]:
         raise DataError(f"{store.name} is named both as the store and as a file to import.")
     findings = Findings()
     with fewer_collections(), store.write_or_create() as connection:

@@ -1,7 +1,8 @@
-"""What the readers of gateways' logs share. A bad row of a log is listed, and never fatal."""
+"""Helpers for the importers of gateways' logs. A bad row is listed, and the import goes on."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,11 +29,13 @@ class Log:
     options: ImportOptions
     findings: Findings
     default_axis: Callable[[], str]
+    tally: Counter[str] = field(default_factory=Counter)
+    """How many rows had each shortcoming, for `note_counts`."""
 
     def read(
         self, convert: Callable[[int, Cells], list[Record]], page_key: str | None = None
     ) -> Iterator[Record]:
-        """The records of each row. A row with a list under `page_key` is a page of rows."""
+        """Yield the records of each row. A row with a list under `page_key` is a page of rows."""
         for line, row in self.rows:
             page = row.get(page_key) if page_key and isinstance(row, dict) else None
             if isinstance(page, list):
@@ -55,9 +58,15 @@ class Log:
     def note(self, note: str) -> None:
         self.findings.note(f"{self.path}: {note}")
 
+    def note_counts(self, notes: Mapping[str, str]) -> None:
+        """Add each note whose key was counted in `tally`, with the count filled in."""
+        for key, note in notes.items():
+            if self.tally[key]:
+                self.note(note.format(self.tally[key]))
+
 
 def first_entry(row: Cells, page_key: str) -> Cells:
-    """The row itself, or the first entry if it is a page."""
+    """Return the row itself, or the first entry if it is a page."""
     page = row.get(page_key)
     entry = cells_of(page[0]) if isinstance(page, list) and page else row
     return {} if isinstance(entry, str) else entry
@@ -90,8 +99,8 @@ def mapping_in(row: Cells, name: str) -> Cells:
 
 
 def compact(**known: Any) -> str:
-    """JSON without what is unknown."""
-    present = {key: it for key, it in known.items() if it is not None}
+    """Encode as JSON, leaving out what is None."""
+    present = {key: value for key, value in known.items() if value is not None}
     try:
         return orjson.dumps(present).decode()
     except TypeError:
@@ -99,12 +108,12 @@ def compact(**known: Any) -> str:
 
 
 def texts_of(request: Request) -> tuple[str | None, str | None]:
-    """The first user text and the system prompt, fit to be stored."""
+    """Return the first user text and the system prompt, checked for storing."""
     return cells.read_text(request.text) or None, cells.read_text(request.system) or None
 
 
 def safe_error(error: str | None) -> str | None:
-    """Providers quote keys back in their errors, and a log keeps them as they came."""
+    """Shorten an error and redact it, since providers quote API keys back in their errors."""
     if not error:
         return None
     return well_formed(_redact(error[: _MOST_ERROR_CHARS * 2]))[:_MOST_ERROR_CHARS]

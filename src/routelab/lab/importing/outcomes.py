@@ -17,7 +17,7 @@ COLUMNS = tuple(name for names in _SPELLINGS.values() for name in names)
 
 
 def columns_in(row: Mapping[str, Any], mapped: Mapping[str, str]) -> dict[str, str]:
-    """The column for each of the two axes, or nothing if this is another kind of table."""
+    """Find the column for each of the two axes. Empty if this is another kind of table."""
     given = {column_key(ours): column_key(theirs) for ours, theirs in mapped.items()}
     found = {
         axis: name
@@ -45,13 +45,8 @@ def records(reader: RowReader, rows: Iterable[Row], columns: Mapping[str, str]) 
             record.id = f"{stem.hex()}-{seen[stem]}"
         yield record
         for axis, name in columns.items():
-            yield replace(
-                record,
-                axis=axis,
-                label=answers[name],
-                label_source=reader.label_source,
-                verdict=None,
-            )
+            label, source = answers[name], reader.label_source
+            yield replace(record, axis=axis, label=label, label_source=source, verdict=None)
 
 
 def _yes_or_no(cell: Any) -> str | None:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from routelab.core.hashing import text_hash
+from routelab.core.interface import command
 from routelab.core.record import Record, Served
 from routelab.core.request import Request
 from routelab.core.verdict import SET_AXES, label_key
@@ -20,10 +21,8 @@ def recognises(row: Cells) -> bool:
 
 def records(log: Log) -> Iterator[Record]:
     seen: Counter[bytes] = Counter()
-    blank = 0
 
     def convert(line: int, row: Cells) -> list[Record]:
-        nonlocal blank
         request = Request(_body(row))
         record = Record(line, name_in(row, "id") or name_in(row, "custom_id"))
         record.text, record.system = logs.texts_of(request)
@@ -31,29 +30,25 @@ def records(log: Log) -> Iterator[Record]:
         record.session = name_in(row, "session")
         record.timestamp = cell(row, "timestamp", cells.read_time)
         if row.get("label") is not None:
-            axis = record.axis = label_key(
-                name_in(row, "axis") or log.options.axis or log.default_axis()
-            )
-            record.label = cell(
-                row, "label", cells.read_set if axis in SET_AXES else cells.read_name
-            )
+            axis = label_key(name_in(row, "axis") or log.options.axis or log.default_axis())
+            read = cells.read_set if axis in SET_AXES else cells.read_name
+            record.axis, record.label = axis, cell(row, "label", read)
             record.label_source = log.options.label_source or log.path.name
         # Batch files all count from 1, so a given id is told apart by what the request says.
-        said = [record.text, record.system, record.served.facts, record.served.conversation]
-        digest = text_hash(json.dumps([record.id, record.session, record.timestamp, *said]))[:8]
+        content = [record.text, record.system, record.served.facts, record.served.conversation]
+        digest = text_hash(json.dumps([record.id, record.session, record.timestamp, *content]))[:8]
         if "id" not in row or record.id is None:
             seen[digest] += 1
             record.id = "-".join(filter(None, [record.id, digest.hex(), str(seen[digest])]))
         record.id_source = log.options.source or ""
-        blank += record.text is None
+        log.tally["blank"] += record.text is None
         return [record]
 
     yield from log.read(convert)
-    log.note("requests hold no verdicts. `routelab run` gets them.")
-    if blank:
-        log.note(f"requests with no text from the user, which no classifier can read: {blank:,}.")
+    log.note(f"requests hold no verdicts. {command('run')} gets them.")
+    log.note_counts({"blank": "requests with no text from the user, so nothing to classify: {:,}."})
 
 
 def _body(row: Cells) -> Cells:
-    wrapped = (row.get(it) for it in _WRAPPERS if "messages" not in row)
-    return next((it for it in wrapped if isinstance(it, dict)), row)
+    wrapped = (row.get(key) for key in _WRAPPERS if "messages" not in row)
+    return next((body for body in wrapped if isinstance(body, dict)), row)

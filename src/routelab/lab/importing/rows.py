@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from routelab.core.errors import DataError, suggest
+from routelab.core.interface import option
 from routelab.core.locations import StrPath
 from routelab.core.record import Record
 from routelab.core.times import DateOrder
@@ -23,6 +24,7 @@ from routelab.core.verdict import (
 from routelab.lab.importing import cells
 from routelab.lab.importing.delimited import Unfinished, unfinished
 from routelab.lab.importing.tables import Row, Table, column_key
+from routelab.store.listing import TEXT_COLUMNS
 
 _ITEM_COLUMNS = ("id", "id_source", "text", "system", "session", "timestamp", "axis", "text_cut")
 _LABEL_COLUMNS = ("label", "label_source", "labelled_at", "chance")
@@ -42,12 +44,19 @@ COLUMNS = (*_ITEM_COLUMNS, *_LABEL_COLUMNS, *_VERDICT_COLUMNS)
 OUTCOME_AXES = ("weak_correct", "strong_correct")
 _NUMBER_COLUMNS = ("confidence", "latency_ms", "cost_usd", "score", "chance")
 _NAME_COLUMNS = ("classifier", "type", "verdict", "label", "axis", "outcome")
-_MAKE_A_VERDICT = frozenset({"classifier", "verdict", "probabilities"})
+_IMPLY_A_VERDICT = frozenset({"classifier", "verdict", "probabilities"})
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _MOST_SHOWN_CHARS = 60
-_MOST_REMEMBERED = 50_000
+_MOST_CACHED = 50_000
 
 Reader = Callable[[Any], Any]
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys(TEXT_COLUMNS, cells.read_text),
+    **dict.fromkeys(("confidence", "chance"), cells.read_probability),
+    "probabilities": cells.read_distribution,
+    # Another tool's column of this name holds codes that mean nothing here.
+    "reason_code": lambda cell: _REASONS.get(str(cell)),
+}
 
 
 @dataclass(frozen=True)
@@ -68,9 +77,9 @@ class ImportOptions:
         for ours in self.columns:
             if column_key(ours) not in (*COLUMNS, *OUTCOME_AXES):
                 hint = suggest(ours, COLUMNS, "columns")
-                raise DataError(f'--map names "{ours}", which routelab does not read. {hint}')
+                raise DataError(f'{option("map")} names "{ours}", which is unknown. {hint}')
         if self.date_order not in (None, "dmy", "mdy"):
-            raise DataError(f'--date-order is "{self.date_order}". Give dmy or mdy.')
+            raise DataError(f'{option("date_order")} is "{self.date_order}". Give dmy or mdy.')
 
 
 @dataclass
@@ -120,7 +129,7 @@ class RowReader:
         self._sources = {ours: theirs for ours, theirs in (unmapped | mapped).items() if theirs}
         self._id_source = self._sources.get("id_source")
         self._mapped = {theirs for theirs in mapped.values() if theirs}
-        numeric = [self._sources[it] for it in _NUMBER_COLUMNS if it in self._sources]
+        numeric = [self._sources[name] for name in _NUMBER_COLUMNS if name in self._sources]
         self.table = Table(
             path, {*self._sources.values(), *other_columns}, options.encoding, numeric
         )
@@ -138,7 +147,7 @@ class RowReader:
     def records_with(
         self, rows: Iterable[Row], readers: Mapping[str, Reader]
     ) -> Iterator[tuple[Record, dict[str, Any]]]:
-        """Each record, with the values of some more columns of its row."""
+        """Yield each record, with what `readers` make of further columns of its row."""
         self._also_read, has_rows = readers, False
         for line, row in rows:
             try:
@@ -158,7 +167,7 @@ class RowReader:
                     raise DataError(f"{self._path}:{line}: {problem}.") from None
                 self._findings.skip(str(self._path), line, problem)
             has_rows = True
-        self._review_columns()
+        self._check_columns()
 
     def _explain(self, line: int, error: "_BadRowError", follows_rows: bool) -> str:
         """A bad cell at the very end of a file may be the start of a good one."""
@@ -200,7 +209,7 @@ class RowReader:
         record.label_source = get("label_source") or self.label_source
         record.labelled_at, record.chance = get("labelled_at"), get("chance")
         if record.chance == 0:
-            raise _BadRowError("the chance is 0, yet the item was picked")
+            raise _BadRowError("the chance of being picked for labelling is 0, yet it was picked")
         if has_verdict:
             record.verdict = self._verdict(values, axis, self._label("verdict", value, axis))
             record.judged_at = get("judged_at")
@@ -255,12 +264,12 @@ class RowReader:
         name = self._path.name.partition(".")[0] or "unnamed"
         self._findings.note(
             f'{self._path} has verdicts with no classifier, so they are filed under "{name}". '
-            "--classifier gives another name."
+            f"{option('classifier')} gives another name."
         )
         return name
 
     def _plan(self, shape: tuple[str, ...]) -> list[tuple[str, str, Reader]]:
-        """Which cells to read in rows that have these columns, and how."""
+        """Choose which cells to read in rows that have these columns, and how."""
         present = {
             ours: theirs
             for ours, theirs in self._sources.items()
@@ -271,14 +280,16 @@ class RowReader:
             raise DataError(
                 f'{self._path} has no column "{wanted}" and no id. Its columns are: '
                 f"{', '.join(name[:30] for name in shape[:30] if name)}. "
-                "Name the one that holds the prompt with --map text=COLUMN."
+                f"Name the one that holds the prompt with {option('map', {'text': 'COLUMN'})}."
             )
-        if not _MAKE_A_VERDICT & present.keys():
+        if not _IMPLY_A_VERDICT & present.keys():
             # In a file of labels, a column called `score` or `type` means something else.
-            present = {ours: it for ours, it in present.items() if ours not in _VERDICT_COLUMNS}
+            present = {
+                ours: theirs for ours, theirs in present.items() if ours not in _VERDICT_COLUMNS
+            }
         self._seen_columns |= dict.fromkeys(shape[:100])
         plan = [(ours, theirs, self._reader(ours)) for ours, theirs in present.items()]
-        if len(self._plans) < _MOST_REMEMBERED:
+        if len(self._plans) < _MOST_CACHED:
             self._plans[shape] = plan
         return plan
 
@@ -287,29 +298,18 @@ class RowReader:
         if ours in ("label", "verdict"):
             return lambda cell: cell  # How to read these depends on the row's axis.
         if ours in ("timestamp", "labelled_at", "judged_at"):
-            return _remembering(partial(cells.read_time, order=self._options.date_order))
+            return _cached(partial(cells.read_time, order=self._options.date_order))
         if ours in ("latency_ms", "cost_usd"):
             return lambda cell: cells.read_amount(cell, mark)
-        readers: dict[str, Reader] = {
-            "text": cells.read_text,
-            "system": cells.read_text,
-            "rationale": cells.read_text,
-            # Another tool's column of this name holds codes that mean nothing here.
-            "reason_code": lambda cell: _REASONS.get(str(cell)),
-            "axis": _remembering(_read_key),
-            "type": _remembering(_read_key),
-            "outcome": _remembering(_read_outcome),
-            "confidence": cells.read_probability,
-            "probabilities": cells.read_distribution,
-            "score": lambda cell: cells.read_number(cell, mark),
-            "chance": cells.read_probability,
-            "in_sample": _remembering(cells.read_flag),
-            "sampled": _remembering(cells.read_flag),
-            "text_cut": _remembering(cells.read_flag),
-        }
-        return readers.get(ours, cells.read_name)
+        if ours == "score":
+            return lambda cell: cells.read_number(cell, mark)
+        if ours in ("in_sample", "sampled", "text_cut"):
+            return _cached(cells.read_flag)
+        if ours in ("axis", "type", "outcome"):
+            return _cached(_read_outcome if ours == "outcome" else _read_key)
+        return _READERS.get(ours, cells.read_name)
 
-    def _review_columns(self) -> None:
+    def _check_columns(self) -> None:
         seen = [name for name in self._seen_columns if name]
         if not seen:
             self._findings.note(f"{self._path} has no rows.")
@@ -319,8 +319,8 @@ class RowReader:
         read = {theirs for plan in self._plans.values() for _, theirs, _ in plan}
         if unread := [name for name in seen if name not in read and name not in self._also_read]:
             self._findings.note(
-                f"{self._path}: not read: {', '.join(unread[:20])}. "
-                f"To read a column, map it, as in --map label={unread[0]}."
+                f"{self._path}: these columns were not read: {', '.join(unread[:20])}. "
+                f"To read one, say what it holds, as in {option('map', {'label': unread[0]})}."
             )
 
 
@@ -331,7 +331,7 @@ class _BadRowError(Exception):
 
 
 def _bad_cell(ours: str, theirs: str, cell: Any, error: ValueError) -> _BadRowError:
-    if ours in ("text", "system", "rationale"):
+    if ours in TEXT_COLUMNS:
         return _BadRowError(f"{theirs} {error}", theirs)
     shown = str(cell)
     shown = shown if len(shown) <= _MOST_SHOWN_CHARS else shown[:_MOST_SHOWN_CHARS] + "…"
@@ -344,19 +344,20 @@ def _read_key(cell: Any) -> str | None:
 
 def _read_outcome(cell: Any) -> Outcome | None:
     if (name := _read_key(cell)) is not None and name not in _OUTCOMES:
-        raise ValueError(f"is none of {', '.join(_OUTCOMES)}. --map outcome= leaves it unread")
+        ignore = option("map", {"outcome": ""})
+        raise ValueError(f"is none of {', '.join(_OUTCOMES)}. {ignore} ignores this column")
     return _OUTCOMES.get(name or "")
 
 
-def _remembering(read: Reader) -> Reader:
-    """For columns whose few values repeat down the file."""
+def _cached(read: Reader) -> Reader:
+    """Cache a reader, for a column whose few values repeat down the file."""
     known: dict[str, Any] = {}
 
     def read_once(cell: Any) -> Any:
         if type(cell) is not str:
             return read(cell)
         if cell not in known:
-            if len(known) >= _MOST_REMEMBERED:
+            if len(known) >= _MOST_CACHED:
                 known.clear()
             known[cell] = read(cell)
         return known[cell]

@@ -1,7 +1,7 @@
 """vLLM Semantic Router's replay records, alone or in pages, and its eval records."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -27,27 +27,24 @@ def recognises(row: Cells) -> bool:
 
 
 def records(log: Log) -> Iterator[Record]:
-    tally: Counter[str] = Counter()
-    yield from log.read(lambda line, row: _records(line, row, log, tally), _PAGE)
+    yield from log.read(lambda line, row: _records(line, row, log), _PAGE)
     log.note(
         "Semantic Router keeps no classifier's type, version, latency or cost, so classifiers "
         "can be compared only on their answers."
     )
-    remarks = {
+    notes = {
         "no text": (
-            "with no prompt, which rules out labelling, training and running again: {:,}. Save the "
-            "pages with showDetails=true."
+            "records with no prompt, which rules out labelling, training and running again: {:,}. "
+            "Save the pages with showDetails=true."
         ),
-        "cut": "with a prompt that was cut, which cannot be trained on or run again: {:,}.",
-        "no verdict": "with no classifier signal, which give only routes, tokens and costs: {:,}.",
-        "all or nothing": "with scores of only 1 and 0, which say nothing about calibration: {:,}.",
+        "cut": "records with a prompt that was cut, which cannot be trained on or run again: {:,}.",
+        "no verdict": "records with no classifier signal, which give only routes, tokens and costs: {:,}.",
+        "all or nothing": "records with scores of only 1 and 0, which say nothing about calibration: {:,}.",
     }
-    for key, remark in remarks.items():
-        if tally[key]:
-            log.note("records " + remark.format(tally[key]))
+    log.note_counts(notes)
 
 
-def _records(line: int, row: Cells, log: Log, tally: Counter[str]) -> list[Record]:
+def _records(line: int, row: Cells, log: Log) -> list[Record]:
     if row.get("object") == "router_replay.list":
         return []  # Go writes an empty page as null.
     item = Record(line, name_in(row, "id"), log.options.source or "semantic-router")
@@ -68,17 +65,20 @@ def _records(line: int, row: Cells, log: Log, tally: Counter[str]) -> list[Recor
         item.served = _served(row, request)
 
     verdicts, feedback = _verdicts(row, log.options.axis), _feedback(row, item)
-    tally["no text"] += not item.text
-    tally["cut"] += item.cut
-    tally["no verdict"] += not verdicts
-    tally["all or nothing"] += any(
-        it.probabilities and set(it.probabilities.values()) <= {0, 1} for it in verdicts
+    log.tally["no text"] += not item.text
+    log.tally["cut"] += item.cut
+    log.tally["no verdict"] += not verdicts
+    log.tally["all or nothing"] += any(
+        verdict.probabilities and set(verdict.probabilities.values()) <= {0, 1}
+        for verdict in verdicts
     )
-    return ([replace(item, axis=it.axis, verdict=it) for it in verdicts] or [item]) + feedback
+    return (
+        [replace(item, axis=verdict.axis, verdict=verdict) for verdict in verdicts] or [item]
+    ) + feedback
 
 
 def _request(row: Cells) -> Request | None:
-    """A body that was cut, or is of another API, is no loss: the prompt stands apart."""
+    """Return None for a body that was cut or is of another API. The prompt has its own field."""
     with suppress(ValueError, TypeError, RecursionError):
         request = Request(json.loads(row.get("request_body") or ""))
         request.facts()  # Reads every turn.
@@ -97,7 +97,9 @@ def _verdicts(row: Cells, axis: str | None) -> list[Verdict]:
     if not isinstance(listed, list):
         raise ValueError("signals.classifier is not a list")
     # The list settles a tie, which goes to the label that the config declares first.
-    tops = dict(it.split(":", 1) for it in filter(None, map(cells.read_name, listed)) if ":" in it)
+    tops = dict(
+        entry.split(":", 1) for entry in filter(None, map(cells.read_name, listed)) if ":" in entry
+    )
     errors = {
         key.removeprefix(_PREFIX): str(error)
         for holder in (row, mapping_in(row, "route_diagnostics"))
@@ -112,28 +114,26 @@ def _verdicts(row: Cells, axis: str | None) -> list[Verdict]:
             verdict.outcome, verdict.rationale = Outcome.FAILED, logs.safe_error(errors[name])
         else:
             verdict.value = tops.get(name) or max(given, key=given.__getitem__, default=None)
-            verdict.confidence, verdict.probabilities = (
-                given.get(verdict.value or ""),
-                given or None,
-            )
+            verdict.confidence = given.get(verdict.value or "")
+            verdict.probabilities = given or None
         verdicts.append(verdict)
     return verdicts
 
 
 def _feedback(row: Cells, item: Record) -> list[Record]:
     outcomes = row.get("outcomes") or []
-    if not isinstance(outcomes, list) or not all(isinstance(it, dict) for it in outcomes):
+    if not isinstance(outcomes, list) or not all(isinstance(outcome, dict) for outcome in outcomes):
         raise ValueError("outcomes is not a list of JSON objects")
     return [
         replace(
             item,
             axis=FEEDBACK_AXIS,
             label=label,
-            label_source=f"semantic-router:{name_in(it, 'source') or 'unknown'}",
-            labelled_at=cell(it, "timestamp", cells.read_time),
+            label_source=f"semantic-router:{name_in(outcome, 'source') or 'unknown'}",
+            labelled_at=cell(outcome, "timestamp", cells.read_time),
         )
-        for it in outcomes
-        if (label := name_in(it, "verdict"))
+        for outcome in outcomes
+        if (label := name_in(outcome, "verdict"))
     ]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from routelab.core.errors import ConfigError, DataError
 from routelab.core.hashing import version_hash
+from routelab.core.interface import command, option
 from routelab.core.locations import user_path
 from routelab.core.record import Record, Served
 from routelab.core.verdict import MERGED, Outcome, Verdict, label_key
@@ -55,7 +56,7 @@ def is_stderr(top: Iterable[str]) -> bool:
 
 
 def stderr_rows(lines: Iterable[str]) -> Iterator[Row]:
-    """The line that ends each request, in the columns of the routing log, and judges' failures."""
+    """Yield a row in the routing log's columns for each finished request and failed judge."""
     for number, written in enumerate(lines, 1):
         line = _COLOUR.sub("", written)
         start, end = _STDERR_LINE.match(line), _REQUEST_END.search(line)
@@ -71,41 +72,37 @@ def stderr_rows(lines: Iterable[str]) -> Iterator[Row]:
 
 
 def records(log: Log) -> Iterator[Record]:
-    reader = _Reader(log)
+    config = log.options.config
+    reader = _Reader(log, Tiers() if config is None else _read_tiers(Path(config)))
     yield from log.read(reader.records)
     log.note(
         "Switchyard's logs hold no prompt, p_solve or rule, which rules out labelling, training "
         "and calibration; they give route shares and usage. For the rest, import the prompts and "
-        "use `routelab run`."
+        f"use {command('run')}."
     )
-    remarks = {
+    notes = {
         "judged": (
             "verdicts of the judge that were inferred from the tier that answered: {:,}. An "
             "unusable verdict also goes to strong, and cannot be told from a real one."
         ),
-        "no tier": "answers of unknown tier: {:,}. --config with the server's TOML tells it.",
+        "no tier": "answers of unknown tier: {:,}. "
+        + f"Give the server's TOML as {option('config')}.",
         "unpaired": "calls to a judge that belong to no one answer, and were not stored: {:,}.",
         "judge failed": "failures of a judge, which the log ties to no request: {:,}.",
     }
-    tally = reader.tally + Counter(unpaired=sum(map(len, reader.judges.values())))
-    for key, remark in remarks.items():
-        if tally[key]:
-            log.note(remark.format(tally[key]))
+    log.tally["unpaired"] = sum(map(len, reader.judges.values()))
+    log.note_counts(notes)
 
 
 class _Reader:
-    def __init__(self, log: Log) -> None:
-        self._options = log.options
-        self._tiers = (
-            Tiers() if log.options.config is None else _read_tiers(Path(log.options.config))
-        )
+    def __init__(self, log: Log, tiers: Tiers) -> None:
+        self._options, self._tally, self._tiers = log.options, log.tally, tiers
         self._seen: Counter[str] = Counter()
         self.judges: dict[str | None, deque[str]] = defaultdict(deque)
-        self.tally: Counter[str] = Counter()
 
     def records(self, line: int, row: Cells) -> list[Record]:
         if row.get("judge_failed"):
-            self.tally["judge failed"] += 1
+            self._tally["judge failed"] += 1
             return []
         session, model = name_in(row, "session_id"), name_in(row, "model")
         tier, timestamp = name_in(row, "tier"), cell(row, "ts", cells.read_time)
@@ -119,7 +116,7 @@ class _Reader:
             self._tiers.by_model.setdefault(model, tier)
         tier = tier or self._tiers.by_model.get(model or "")
 
-        # The log has no request id, so a line is known by what it says.
+        # The log has no request id, so the id is a hash of the line.
         stem = f"{timestamp}-{version_hash(session, model, served.input_tokens, served.details)}"
         self._seen[stem] += 1
         item = Record(line, f"{stem}-{self._seen[stem]}", self._options.source or "switchyard")
@@ -127,16 +124,16 @@ class _Reader:
         waiting = self.judges.get(session)
         judge = waiting.popleft() if waiting and not self._tiers.escalates else None
         if tier is None:
-            self.tally["no tier"] += model is not None
+            self._tally["no tier"] += model is not None
             return [item]
         axis = item.axis = label_key(self._options.axis or TIER_AXIS)
         verdicts = [Verdict(axis, MERGED, MERGED, None, Outcome.ANSWERED, tier)]
         if judge is not None and not row.get("fallback_reason"):
             name = self._options.classifier or f"switchyard:{judge}"
             verdicts.append(Verdict(axis, name, "llm", version_hash(judge), Outcome.ANSWERED, tier))
-            self.tally["judged"] += 1
+            self._tally["judged"] += 1
             served.decided_by = "rule"
-        return [replace(item, verdict=it) for it in verdicts]
+        return [replace(item, verdict=verdict) for verdict in verdicts]
 
 
 def _served(row: Cells, model: str | None) -> Served:
@@ -152,7 +149,7 @@ def _served(row: Cells, model: str | None) -> Served:
         details=logs.compact(
             explanation=f"fallback: {fell_back}" if fell_back else name_in(row, "algorithm") or "",
             error=logs.safe_error(cell(row, "error", cells.read_text)),
-            **{it: name_in(row, it) for it in _JOIN_KEYS},
+            **{key: name_in(row, key) for key in _JOIN_KEYS},
         ),
     )
 
@@ -162,9 +159,11 @@ def _read_tiers(path: Path) -> Tiers:
         config = tomllib.loads(user_path(path).read_text(encoding="utf-8-sig"))
         ids = {name: target["id"] for name, target in config["targets"].items()}
         routes = list(config["routes"].values())
-        routes += [it["subagents"] for it in routes if "subagents" in it]
+        routes += [route["subagents"] for route in routes if "subagents" in route]
         tiers = Tiers(
-            escalates=any("escalation" in it or it.get("mode") == "escalation" for it in routes)
+            escalates=any(
+                "escalation" in route or route.get("mode") == "escalation" for route in routes
+            )
         )
         for route in routes:
             for tier, target in _groups(route):
@@ -181,13 +180,13 @@ def _read_tiers(path: Path) -> Tiers:
 
 
 def _groups(route: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """The tier and the target's name for each target that a classifier can pick."""
+    """Yield the tier and the name of each target that a classifier can pick."""
     if route.get("type") != "llm_classifier":
         return
     for tier in ("weak", "strong"):
         if f"{tier}_target" in route:
             yield tier, route[f"{tier}_target"]
-    yield from ((it, it) for it in route.get("targets", ()))
+    yield from ((target, target) for target in route.get("targets", ()))
     for group, targets in route.get("models", {}).items():
         if group not in ("judge", "any"):
-            yield from ((group, it) for it in targets[:1])  # The others are its fallbacks.
+            yield from ((group, target) for target in targets[:1])  # The others are its fallbacks.

@@ -18,6 +18,7 @@ from typing import IO, Any
 import orjson
 
 from routelab.core.errors import DataError
+from routelab.core.interface import option
 from routelab.core.nesting import MAX_NESTING, TOO_DEEP, is_too_deep
 from routelab.core.record import MAX_TEXT_CHARS
 from routelab.lab.importing.cells import DecimalMark, decimal_mark, restore
@@ -36,7 +37,7 @@ FORMATS = {
 MAX_LINE_CHARS = 128_000_000
 MAX_JSON_CHARS = 1_000_000_000
 _LINES_ABOVE_HEADER = 50
-_ROWS_TO_TELL_BY = 200
+_ROWS_TO_DETECT_DECIMAL_MARK = 200
 _FENCE = "```"
 _PEEK_CHARS = 20_000
 _NOT_SPACE = re.compile(r"\S")
@@ -53,7 +54,7 @@ def column_key(name: str) -> str:
 
 
 def format_of(path: Path) -> tuple[str, bool]:
-    """The format that a file's name promises, and whether it is gzipped."""
+    """Return the format that a file's suffix stands for, and whether it is gzipped."""
     name = path.name.lower()
     kind = FORMATS.get(Path(name.removesuffix(".gz")).suffix)
     if kind is None or (name.endswith(".gz") and kind in ("parquet", "xlsx")):
@@ -72,7 +73,7 @@ class OpenEnd:
     line: int
     """The file's last line, which is later than `row_line` if a cell holds line breaks."""
     text: str
-    """Of that line."""
+    """The text of that line."""
     column: str
 
 
@@ -84,14 +85,14 @@ class Table:
     encoding: str | None = None
     numeric: Collection[str] = ()
     decimal_mark: DecimalMark = None
-    """Of a CSV file, set from the first rows of the `numeric` columns."""
+    """A CSV file's, detected from the first rows of the `numeric` columns."""
     names: Collection[str] = ()
     """The columns whose few values repeat, so that one that was cut short stands out."""
     classifier: str | None = None
     """The one among them that names the classifier."""
     open_end: OpenEnd | None = None
-    """Set when that row is reached."""
-    _unbroken: str | None = None
+    """Set when the last row is reached, if it has no line break."""
+    _unterminated_line: str | None = None
     """The last line, once it has been read, if it has no line break."""
 
     def __iter__(self) -> Iterator[Row]:
@@ -113,7 +114,7 @@ class Table:
         return FORMATS.get(self._suffix()) == "csv"
 
     def first_lines_of_log(self) -> list[str]:
-        """Nothing if the name promises a table. Logs go by any name, and rotation adds to it."""
+        """Return the first lines, unless the suffix is a table's. A log may have any name."""
         if self._suffix() in FORMATS and self._suffix() != ".txt":
             return []
         return self._start().splitlines()[:_LINES_ABOVE_HEADER]
@@ -142,8 +143,8 @@ class Table:
         except UnicodeError:
             raise DataError(
                 f"{self.path} is not {self.encoding or 'UTF-8'} text. Save it as UTF-8, or name "
-                "its encoding, as in --encoding cp1252 or --encoding utf-16. A file that is still "
-                "being written may also end inside a character."
+                f"its encoding, as in {option('encoding', 'cp1252')} or utf-16. A file that is "
+                "still being written may also end inside a character."
             ) from None
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
             cause = getattr(error, "strerror", None) or error
@@ -177,8 +178,10 @@ class Table:
             separators = _SEPARATORS[2:] + ",;" if ".tsv" in self.path.suffixes else _SEPARATORS
             splits = [
                 [
-                    next(csv.reader([line[:100_000]], delimiter=it, skipinitialspace=True), [])
-                    for it in separators
+                    next(
+                        csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []
+                    )
+                    for separator in separators
                 ]
                 for line in top
             ]
@@ -188,26 +191,26 @@ class Table:
             start, way = found
             header, padded = splits[start][way], f"{separators[way]} " in top[start]
             split = partial(csv.reader, delimiter=separators[way], skipinitialspace=padded)
-            reader = split(self._noting_the_end(chain(top[start + 1 :], lines)), strict=True)
+            reader = split(self._track_last_line(chain(top[start + 1 :], lines)), strict=True)
             keys = [column_key(name) for name in header]
             numbered = self._numbered(
                 reader, start + 2, keys, lambda after: split(islice(self.lines(), after, None))
             )
-            rows = self._under_header(header, numbered)
-            first = list(islice(rows, _ROWS_TO_TELL_BY))
+            rows = self._rows_by_column(header, numbered)
+            first = list(islice(rows, _ROWS_TO_DETECT_DECIMAL_MARK))
             cells = (
-                row.get(it) for _, row in first if isinstance(row, dict) for it in self.numeric
+                row.get(name) for _, row in first if isinstance(row, dict) for name in self.numeric
             )
             # Semicolons are what a spreadsheet saves where the comma is the decimal mark.
             by_default: DecimalMark = "either" if separators[way] == ";" else None
             self.decimal_mark = decimal_mark(filter(None, cells)) or by_default
             yield from chain(first, rows)
 
-    def _noting_the_end(self, lines: Iterable[str]) -> Iterator[str]:
-        self._unbroken = self.open_end = None
+    def _track_last_line(self, lines: Iterable[str]) -> Iterator[str]:
+        self._unterminated_line = self.open_end = None
         for line in lines:
             if line[-1] not in "\r\n":
-                self._unbroken = line
+                self._unterminated_line = line
             yield line
 
     def _numbered(
@@ -221,17 +224,19 @@ class Table:
         cut_rows = CutRows(keys, self.names, self.classifier, partial(rows_after, first - 1))
         try:
             for cells in reader:
-                problem, end = None, self._unbroken
+                problem, end = None, self._unterminated_line
                 if (len(cells) < width or end) and "".join(cells).strip() not in ("", _FENCE):
                     problem = cut_rows.problem(cells, has_line_break=end is None)
                     if end and not problem and len(cells) <= width:
                         last_line = first + reader.line_num - 1
                         self.open_end = OpenEnd(line, last_line, end, keys[len(cells) - 1])
-                row = [(restore(it) if it[0] == "'" else it) if it else None for it in cells]
+                row = [
+                    (restore(cell) if cell[0] == "'" else cell) if cell else None for cell in cells
+                ]
                 yield line, problem or row
                 line = first + reader.line_num
         except csv.Error as error:
-            if self._unbroken and self._ends_inside_quotes(line, width, rows_after):
+            if self._unterminated_line and self._ends_inside_quotes(line, width, rows_after):
                 yield line, unfinished("it ends inside a quoted cell")
                 return
             raise DataError(
@@ -250,7 +255,7 @@ class Table:
             return False
 
     def _find_header(self, splits: Sequence[Sequence[Sequence[str]]]) -> tuple[int, int] | None:
-        """The line, and the way of splitting it, that look most like a header."""
+        """Find the line and the separator that look most like a header."""
         scores = {
             (start, way): self._header_score(cells)
             for start, ways in enumerate(splits)
@@ -266,7 +271,7 @@ class Table:
             if score > 1 or (score and "text" in map(column_key, splits[start][way]))
         )
         last = next(plain, len(splits))
-        best = max((it for it in scores if it[0] <= last), key=scores.__getitem__)
+        best = max((place for place in scores if place[0] <= last), key=scores.__getitem__)
         if scores[best]:
             return best
         # With nothing to go by, the first line stands, and the reader will list its columns.
@@ -276,7 +281,7 @@ class Table:
     def _header_score(self, cells: Sequence[str]) -> int:
         return len({column_key(cell) for cell in cells if len(cell) < 200} & set(self.wanted))
 
-    def _under_header(
+    def _rows_by_column(
         self, header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any] | str]]
     ) -> Iterator[Row]:
         keys = [column_key(name) for name in header]
@@ -311,7 +316,12 @@ class Table:
                 try:
                     row = _parse_line(text)
                     # A level takes two characters, so most lines are too short to need the check.
-                    yield line, _checked(row) if len(text) > 2 * MAX_NESTING else cells_of(row)
+                    yield (
+                        line,
+                        _cells_unless_too_deep(row)
+                        if len(text) > 2 * MAX_NESTING
+                        else cells_of(row),
+                    )
                 except json.JSONDecodeError as error:
                     problem = f"not valid JSON ({error.msg}, column {error.colno})"
                     if line > 1 and text[-1] not in "\r\n" and text.lstrip().startswith("{"):
@@ -339,10 +349,10 @@ class Table:
         except (RecursionError, ValueError):
             raise DataError(f"{self.path} holds too long a number, or is {TOO_DEEP}.") from None
         for number, row in enumerate(document if isinstance(document, list) else [document], 1):
-            yield number, _checked(row)
+            yield number, _cells_unless_too_deep(row)
 
     def _documents(self, text: str) -> Iterator[Row]:
-        """Pages that were saved one after another into one file."""
+        """Read JSON documents that were saved one after another into one file."""
         decoder, position, line = json.JSONDecoder(), 0, 1
         while start := _NOT_SPACE.search(text, position):
             line += text.count("\n", position, start.start())
@@ -352,7 +362,7 @@ class Table:
                 yield line, "from here to its end, the file is not valid JSON"
                 return
             for row in document if isinstance(document, list) else [document]:
-                yield line, _checked(row)
+                yield line, _cells_unless_too_deep(row)
             line += text.count("\n", start.start(), position)
 
     def _parquet(self) -> Iterator[Row]:
@@ -385,7 +395,9 @@ class Table:
                 sheet.reset_dimensions()  # Some writers state a wrong size.
                 rows = enumerate(sheet.iter_rows(values_only=True), 1)
                 top = list(islice(rows, _LINES_ABOVE_HEADER))
-                splits = [[["" if it is None else str(it) for it in cells]] for _, cells in top]
+                splits = [
+                    [["" if cell is None else str(cell) for cell in cells]] for _, cells in top
+                ]
                 if (found := self._find_header(splits)) is not None:
                     header = splits[found[0]][0]
                     tables.append((sheet.title, header, chain(top[found[0] + 1 :], rows)))
@@ -393,10 +405,10 @@ class Table:
             if len(readable) > 1:
                 titles = ", ".join(title for title, _, _ in readable)
                 raise DataError(
-                    f"{self.path} has rows on several sheets ({titles}). Save each apart."
+                    f"{self.path} has rows on several sheets ({titles}). Save each as a file."
                 )
             for _, header, body in (readable or tables)[:1]:
-                yield from self._under_header(header, body)
+                yield from self._rows_by_column(header, body)
         finally:
             book.close()
 
@@ -425,7 +437,7 @@ def _parse_line(text: str) -> Any:
     return json.loads(text)
 
 
-def _checked(row: Any) -> dict[str, Any] | str:
+def _cells_unless_too_deep(row: Any) -> dict[str, Any] | str:
     return f"this row is {TOO_DEEP}" if is_too_deep(row) else cells_of(row)
 
 

@@ -1,7 +1,7 @@
 """A file that ends with no line break may be whole, or may be cut inside its last cell.
 
-Where nothing tells which, the row is imported, and the store remembers what it added. If a later
-file has the same start and that row goes on, the first reading is taken back.
+If it is unclear which, the row is imported, and the store remembers what it added. If the file is
+imported again and that row has grown, what it first added is removed.
 """
 
 import hashlib
@@ -32,23 +32,23 @@ class OpenEnds:
         self._watched: list[tuple[Table, OpenEnd, str, Record, NextIds, NextIds]] = []
 
     def take_back(self, path: Path, encoding: str | None) -> bool:
-        """Whether this file finishes a row that was imported when it was half written."""
+        """Remove the half-written rows that this file completes, and say if there were any."""
         table = Table(path, (), encoding)
         if not self._marks or not table.is_csv():
             return False
         start = _digest(islice(table.lines(), 1))
         marks = [mark for mark in self._marks if mark["start"] == start]
-        finished, read = [], hashlib.sha256()
+        finished, digest = [], hashlib.sha256()
         last = max((mark["line"] for mark in marks), default=0)
         lines = {mark["line"] for mark in marks}
         for number, line in enumerate(islice(table.lines(), last), 1):
             for mark in marks if number in lines else ():
                 if mark["line"] == number and len(line.rstrip("\r\n")) > mark["chars"]:
-                    then = read.copy()
-                    then.update(_as_bytes(line[: mark["chars"]]))
-                    if then.hexdigest() == mark["digest"]:
+                    as_imported = digest.copy()
+                    as_imported.update(_as_bytes(line[: mark["chars"]]))
+                    if as_imported.hexdigest() == mark["digest"]:
                         finished.append(mark)
-            read.update(_as_bytes(line))
+            digest.update(_as_bytes(line))
         for mark in finished:
             retract(self._connection, Added(**mark["added"]))
             self._marks.remove(mark)
@@ -90,7 +90,7 @@ class OpenEnds:
 
 
 def _up_to(table: Table, end: OpenEnd) -> Iterator[str]:
-    """The file as it was read, though it may have grown since."""
+    """Yield the file as it was digest, though it may have grown since."""
     yield from islice(table.lines(), end.line - 1)
     yield end.text
 

@@ -35,19 +35,21 @@ class PaidCalls:
         self._client = client
         self.spending = spending
         self.reused = 0
-        self._known: dict[bytes, str | None] = {}
+        self._cache: dict[bytes, str | None] = {}
         self._in_flight: dict[bytes, asyncio.Future[str]] = {}
         self._first_call: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._has_replied: set[str] = set()
         self._replies = Saver(self._write)
-        self._paying = 0
+        self._reserved_calls = 0
         self._settled = asyncio.Event()
 
     @asynccontextmanager
-    async def turn(self, classifiers: Iterable[Remote], progress: Progress) -> AsyncIterator[None]:
+    async def exclusive(
+        self, classifiers: Iterable[Remote], progress: Progress
+    ) -> AsyncIterator[None]:
         """Be the only process that calls these classifiers for this store.
 
-        Look replies up after this begins: whoever had the turn before has stored theirs by then.
+        Look replies up after this begins: by then the process before has stored its own.
         """
         names, has_waited = [f"calls:{classifier.version}" for classifier in classifiers], False
         if names:
@@ -69,11 +71,11 @@ class PaidCalls:
         """Read many cached replies in one query, ahead of the calls that will ask for them."""
         wanted: dict[bytes, str | None] = dict.fromkeys(keys)
         with self._store.read() as connection:
-            self._known = wanted | stored.cached_calls(connection, wanted)
+            self._cache = wanted | stored.cached_calls(connection, wanted)
 
     def cached(self, key: bytes) -> str | None:
-        if key in self._known:
-            return self._known[key]
+        if key in self._cache:
+            return self._cache[key]
         with self._store.read() as connection:
             return stored.cached_calls(connection, [key]).get(key)
 
@@ -127,7 +129,7 @@ class PaidCalls:
             self._has_replied.add(name)
             self._replies.add([(key, (text_id, encoded))])
             await self._replies.save()
-            self._known[key] = encoded
+            self._cache[key] = encoded
         return encoded
 
     def _write(self, replies: list[tuple[bytes, tuple[int | None, str]]]) -> None:
@@ -135,33 +137,33 @@ class PaidCalls:
             stored.save_calls(connection, dict(replies))
 
     async def _reserve(self, name: str, estimate: float | None, is_retry: bool) -> Reservation:
-        while self._paying and self.spending.is_tight(name, estimate):
+        while self._reserved_calls and self.spending.may_exceed_cap(name, estimate):
             await self._settled.wait()
         self._client.raise_if_ended()
         reservation = self.spending.reserve(name, estimate, is_retry, self._wake_waiting)
-        self._paying += 1
+        self._reserved_calls += 1
         return reservation
 
     def _wake_waiting(self) -> None:
-        self._paying -= 1
+        self._reserved_calls -= 1
         self._settled.set()
         self._settled.clear()
 
 
 async def for_each(
-    things: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int
+    tasks: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int
 ) -> str | None:
-    """Work through `things`, and return the reason if a cap ended it early.
+    """Work through `tasks`, and return the reason if a cap ended it early.
 
     A cap lets the calls in flight finish, since they are paid for. Any other error cancels them.
     """
-    remaining = iter(things)
+    remaining = iter(tasks)
     reasons: list[str] = []
 
     async def worker() -> None:
-        for thing in remaining:
+        for task in remaining:
             try:
-                await work(thing)
+                await work(task)
             except StopRunError as stop:
                 reasons.append(str(stop))
             if reasons:

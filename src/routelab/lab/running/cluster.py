@@ -7,7 +7,7 @@ import pickle
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version as package_version
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from routelab.classifiers.local import Timed
 from routelab.core.errors import DataError, ModelError, RoutelabError
+from routelab.core.interface import option
 from routelab.learn.arrays import Floats
 from routelab.learn.encoder import Encoder
 from routelab.learn.model import LocalModel
@@ -31,31 +32,11 @@ class ClusterError(RoutelabError):
 
 
 class Cluster:
-    """A connection to a scheduler. Each model is sent once, and forgotten on `close`."""
+    """A connection to a scheduler, made by `connect`. Each model is sent to the workers once."""
 
-    def __init__(self, address: str) -> None:
-        try:
-            from distributed import Client
-        except ImportError:
-            raise DataError(
-                "--scheduler needs Dask. Install it with: pip install 'routelab[dask]'"
-            ) from None
-        self._address = address
+    def __init__(self, address: str, client: Any, threads: int) -> None:
+        self._address, self._client, self.threads = address, client, threads
         self._sent: dict[object, Any] = {}
-        with self._errors():
-            connect: Any = Client
-            self._client = connect(address, timeout=WAIT_SECONDS, set_as_default=False)
-        try:
-            with self._errors():
-                self._client.wait_for_workers(1, timeout=WAIT_SECONDS)
-                self._check_versions()
-                self.threads = sum(self._client.nthreads().values())
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._client.close()
 
     @property
     def tasks(self) -> int:
@@ -64,14 +45,14 @@ class Cluster:
 
     def predict(self, model: LocalModel, texts: list[str], axes: list[str]) -> list[Timed]:
         parts = batches(texts, len(texts) // self.tasks + 1)
-        return [it for part in self.map(_predict, model, parts, axes) for it in part]
+        return [timed for part in self.map(_predict, model, parts, axes) for timed in part]
 
     def map(
         self, work: Callable[..., T], model: object, parts: Iterable[list[str]], *more: object
     ) -> list[T]:
-        """`work(model, part, *more)` for each part, on the workers."""
+        """Call `work(model, part, *more)` for each part, on the workers."""
         submit = self._client.submit
-        with self._errors(), warnings.catch_warnings():
+        with _cluster_errors(self._address), warnings.catch_warnings():
             # Dask suggests scattering anything large, but what is scattered dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
             if model not in self._sent:
@@ -81,27 +62,42 @@ class Cluster:
                 submit(_apply, work, self._sent[model], pickle.dumps((part, *more)), pure=False)
                 for part in parts
             ]
-            return [pickle.loads(it) for it in self._client.gather(futures)]
+            return [pickle.loads(result) for result in self._client.gather(futures)]
 
-    def _check_versions(self) -> None:
+
+@contextmanager
+def connect(address: str) -> Iterator[Cluster]:
+    """Connect, and check that there are workers and that they run this version of routelab."""
+    try:
+        from distributed import Client
+    except ImportError:
+        install = "pip install 'routelab[dask]'"
+        raise DataError(f"{option('scheduler')} needs Dask. Install it with: {install}") from None
+    client_type: Any = Client
+    with ExitStack() as cleanup:
+        with _cluster_errors(address):
+            client = client_type(address, timeout=WAIT_SECONDS, set_as_default=False)
+            cleanup.callback(client.close)
+            client.wait_for_workers(1, timeout=WAIT_SECONDS)
+            versions = client.run(package_version, "routelab", on_error="return")
+            threads = sum(client.nthreads().values())
         ours = package_version("routelab")
-        found = self._client.run(package_version, "routelab", on_error="return")
-        for worker, theirs in found.items():
+        for worker, theirs in versions.items():
             if theirs != ours:
                 has = f"routelab {theirs}" if isinstance(theirs, str) else "no routelab"
                 raise ClusterError(f"The Dask worker at {worker} has {has}. Install {ours} on it.")
+        yield Cluster(address, client, threads)
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except RoutelabError:
-            raise
-        except Exception as error:  # Dask has no base class, and passes on its workers' errors.
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise ClusterError(
-                f"The Dask cluster at {self._address} cannot be used: {cause}"
-            ) from None
+
+@contextmanager
+def _cluster_errors(address: str) -> Iterator[None]:
+    try:
+        yield
+    except RoutelabError:
+        raise
+    except Exception as error:  # Dask has no base class, and passes on its workers' errors.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise ClusterError(f"The Dask cluster at {address} cannot be used: {cause}") from None
 
 
 class _SpreadEncoder(Encoder):
@@ -126,7 +122,7 @@ class _SpreadEncoder(Encoder):
 
 @contextmanager
 def spread_encoder(name: str | None, scheduler: str | None) -> Iterator[Encoder | str | None]:
-    """What to train with: an encoder that works on the cluster until the block ends, then here."""
+    """Yield an encoder that embeds on the cluster until the block ends, and locally after."""
     encoder = None
     if name is not None and scheduler is not None:
         with suppress(ModelError):  # Training says so, and knows whether it may go on without.
@@ -134,7 +130,7 @@ def spread_encoder(name: str | None, scheduler: str | None) -> Iterator[Encoder 
     if scheduler is None or not isinstance(encoder, _SpreadEncoder):
         yield name
         return
-    with closing(Cluster(scheduler)) as encoder.cluster:
+    with connect(scheduler) as encoder.cluster:
         try:
             yield encoder
         finally:

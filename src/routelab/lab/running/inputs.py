@@ -11,12 +11,9 @@ from routelab.store.runs import StoredItem
 
 
 def as_classified(config: Config, items: Iterable[StoredItem]) -> Iterator[StoredItem]:
-    """After the pre-guardrails. A request that they block reaches no classifier."""
+    """Apply the pre-guardrails, and leave out the requests that they block."""
     guardrails = Guardrails(config.settings.guardrails.pre, {})
     for item in items:
         with suppress(RefusedError):
-            yield (
-                replace(item, request=guardrails.apply(item.request, None)[0])
-                if guardrails
-                else item
-            )
+            request = guardrails.apply(item.request, None)[0] if guardrails else None
+            yield item if request is None else replace(item, request=request)

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from routelab.core import wording as say
 from routelab.core.errors import DataError
+from routelab.core.interface import option
 from routelab.lab.running.calls import DEFAULT_CONCURRENCY, DEFAULT_RETRIES
 from routelab.store.queries import Window
 
@@ -28,12 +30,14 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         if not 1 <= self.concurrency <= MAX_CONCURRENCY:
-            raise DataError(f"--concurrency is {self.concurrency}. Give 1 to {MAX_CONCURRENCY}.")
+            raise DataError(
+                f"{option('concurrency')} is {self.concurrency}. Give 1 to {MAX_CONCURRENCY}."
+            )
         for name in ("limit", "sample", "retries"):
             if (getattr(self, name) or 0) < 0:
-                raise DataError(f"--{name} is {getattr(self, name)}. Give 0 or more.")
+                raise DataError(f"{option(name)} is {getattr(self, name)}. Give 0 or more.")
         if self.as_routed and self.classifiers:
-            raise DataError("--as-routed runs the whole config, so it takes no --classifier.")
+            raise DataError(f"{option('as_routed')} runs the whole config, so name no classifier.")
 
 
 @dataclass
@@ -44,11 +48,11 @@ class Tally:
     spent: float = 0.0
     unpriced_calls: int = 0
     estimated_calls: int = 0
-    """Those whose cost is unknown, and is in `spent` at its estimate."""
+    """Attempts that reported no cost, and count in `spent` at their estimate."""
     planned_calls: int = 0
     estimate: float = 0.0
     is_upper_bound: bool = False
-    """The plan counts calls that a gate may spare."""
+    """The plan counts calls that `only_if_unset` or a decisive match may make needless."""
     unpriced: set[str] = field(default_factory=set)
     stopped: str | None = None
     outcomes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -56,7 +60,7 @@ class Tally:
 
     @property
     def price(self) -> str:
-        unknown = f"no price is known for {', '.join(sorted(self.unpriced))}"
+        unknown = f"no price is known for {', '.join(map(say.name, sorted(self.unpriced)))}"
         if self.unpriced and not self.estimate:
             return unknown
         about = "at most about" if self.is_upper_bound else "about"

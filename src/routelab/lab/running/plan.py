@@ -24,9 +24,9 @@ _BATCH_ITEMS = 2000
 class Task:
     item: stored.StoredItem
     missing: list[Classifier]
-    """Those whose current version has no verdict on the item, or one that is worth a retry."""
-    is_retry: bool
-    """All that it needs was tried before, and got no reply."""
+    """The classifiers whose current version has no verdict on the item, or a failed one."""
+    is_retry: bool = False
+    """Every missing verdict was asked for before, and got no reply."""
 
 
 def choose_classifiers(stack: ClassifierStack, options: RunOptions) -> list[Classifier]:
@@ -35,8 +35,12 @@ def choose_classifiers(stack: ClassifierStack, options: RunOptions) -> list[Clas
     if options.as_routed:
         return [*stack.merged, *stack.fallbacks_only]
     # An escalation judge reads a reply, which a stored request does not have.
-    everyone = [name for name, it in stack.classifiers.items() if it.type != "escalation_judge"]
-    return [stack.named(name) for name in options.classifiers or everyone]
+    runnable = [
+        name
+        for name, classifier in stack.classifiers.items()
+        if classifier.type != "escalation_judge"
+    ]
+    return [stack.named(name) for name in options.classifiers or runnable]
 
 
 class Planner:
@@ -50,17 +54,17 @@ class Planner:
     ) -> None:
         self._store, self._stack, self._chosen = store, stack, chosen
         self._options, self._calls = options, calls
-        self._has_remote = any(isinstance(it, Remote) for it in chosen)
+        self._has_remote = any(isinstance(classifier, Remote) for classifier in chosen)
         self._priced: set[bytes] = set()
-        self._calling: dict[str, Remote] = {}
+        self._to_call: dict[str, Remote] = {}
 
     async def plan(self, tally: Tally) -> list[int]:
-        """The ids of the items to classify, in order. Their price goes into `tally`."""
+        """Return the ids of the items to classify, in order, and add their price to `tally`."""
         options = self._options
         with self._store.read() as connection:
             found = stored.runnable_items(connection, options.window)
         ids = (found if options.sample is None else stored.in_random_order(found)).tolist()
-        most = min(it for it in (options.limit, options.sample, len(ids)) if it is not None)
+        most = min(cap for cap in (options.limit, options.sample, len(ids)) if cap is not None)
         # Retries go last, so that items which always fail cannot keep a run from the others.
         planned: list[int] = []
         retries: list[int] = []
@@ -68,9 +72,9 @@ class Planner:
             for batch in batches(candidates, _BATCH_ITEMS):
                 if len(planned) >= most:
                     break
-                await asyncio.sleep(0)  # An interrupt is seen only at a pause.
+                await asyncio.sleep(0)  # An interrupt is seen only at an await.
                 if not (self._has_remote or options.dry_run or most < len(ids)):
-                    planned += self._lacking(batch)[0]  # Nothing to price, so no text is read.
+                    planned += self._unjudged(batch)[0]  # Nothing to price, so no text is read.
                     continue
                 for task in self._tasks(batch):
                     if task.is_retry and candidates is ids:
@@ -83,7 +87,7 @@ class Planner:
 
     def check_keys(self) -> None:
         """A missing key should stop a run before any other classifier is paid for."""
-        for classifier in self._calling.values():
+        for classifier in self._to_call.values():
             problems = [unusable_credentials(target) for target in classifier.targets]
             if all(problems):
                 raise CredentialError(problems[0])
@@ -92,53 +96,57 @@ class Planner:
         for batch in batches(item_ids, _BATCH_ITEMS):
             yield from self._tasks(batch)
 
-    def _lacking(self, batch: list[int]) -> tuple[list[int], stored.Held]:
-        wanted = {it.name: (it.version, False) for it in self._chosen}
-        names = None if self._options.as_routed else list(wanted)
+    def _unjudged(self, batch: list[int]) -> tuple[list[int], stored.LatestVerdicts]:
+        names = (
+            None if self._options.as_routed else [classifier.name for classifier in self._chosen]
+        )
         with self._store.read() as connection:
-            held = stored.latest_verdicts(connection, batch, names)
+            latest = stored.latest_verdicts(connection, batch, names)
         if self._options.as_routed:
-            return [
-                id_ for id_ in batch if not self._is_merged(id_, held) or self._failed(id_, held)
-            ], held
+            ids = [
+                id_
+                for id_ in batch
+                if not self._is_merged(id_, latest) or self._failed(id_, latest)
+            ]
+        else:
+            ids = [id_ for id_ in batch if self._missing(id_, latest)]
+        return ids, latest
+
+    def _missing(self, id_: int, latest: stored.LatestVerdicts) -> list[Classifier]:
+        return [one for one in self._chosen if latest.get((id_, one.name)) != (one.version, False)]
+
+    def _is_merged(self, id_: int, latest: stored.LatestVerdicts) -> bool:
+        return latest.get((id_, MERGED), ("",))[0] == self._stack.version
+
+    def _failed(self, id_: int, latest: stored.LatestVerdicts) -> list[Classifier]:
         return [
-            id_ for id_ in batch if any(held.get((id_, name)) != it for name, it in wanted.items())
-        ], held
-
-    def _is_merged(self, id_: int, held: stored.Held) -> bool:
-        return held.get((id_, MERGED), ("",))[0] == self._stack.version
-
-    def _failed(self, id_: int, held: stored.Held) -> list[Classifier]:
-        return [it for it in self._chosen if held.get((id_, it.name)) == (it.version, True)]
+            classifier
+            for classifier in self._chosen
+            if latest.get((id_, classifier.name)) == (classifier.version, True)
+        ]
 
     def _tasks(self, batch: list[int]) -> list[Task]:
-        lacking, held = self._lacking(batch)
+        unjudged, latest = self._unjudged(batch)
         with self._store.read() as connection:
-            loaded = as_classified(self._stack.config, stored.load_items(connection, lacking))
+            loaded = as_classified(self._stack.config, stored.load_items(connection, unjudged))
             items = {item.id: item for item in loaded}
-        tasks = [
-            Task(
-                items[id_],
-                [it for it in self._chosen if held.get((id_, it.name)) != (it.version, False)],
-                is_retry=False,
-            )
-            for id_ in lacking
-            if id_ in items
-        ]
+        tasks = [Task(items[id_], self._missing(id_, latest)) for id_ in unjudged if id_ in items]
         if not self._has_remote:
             return tasks
-        self._calls.look_up(key for it in tasks for _, _, key in _calls_for(it.item, it.missing))
-        return [task for task in tasks if self._is_wanted(task, held)]
+        self._calls.look_up(
+            key for task in tasks for _, _, key in _calls_for(task.item, task.missing)
+        )
+        return [task for task in tasks if self._needs_work(task, latest)]
 
-    def _is_wanted(self, task: Task, held: stored.Held) -> bool:
-        retries = self._failed(task.item.id, held)
+    def _needs_work(self, task: Task, latest: stored.LatestVerdicts) -> bool:
+        retries = self._failed(task.item.id, latest)
         for classifier, _, key in _calls_for(task.item, list(retries)):
             if (reply := self._calls.cached(key)) is not None and stored.has_failure(reply):
-                # It replied, uselessly. Asking again would pay twice for one question.
+                # Its reply was unusable. Asking again would pay twice for one question.
                 retries.remove(classifier)
                 task.missing.remove(classifier)
         if self._options.as_routed:
-            task.is_retry = self._is_merged(task.item.id, held)
+            task.is_retry = self._is_merged(task.item.id, latest)
         else:
             task.is_retry = len(retries) == len(task.missing)
         return bool(retries) or not task.is_retry
@@ -147,7 +155,7 @@ class Planner:
         for classifier, text, key in _calls_for(task.item, task.missing):
             if key not in self._priced and self._calls.cached(key) is None:
                 self._priced.add(key)
-                self._calling[classifier.name] = classifier
+                self._to_call[classifier.name] = classifier
                 if (cost := classifier.estimate_cost(text)) is None:
                     tally.unpriced.add(classifier.name)
                 tally.estimate += cost or 0.0

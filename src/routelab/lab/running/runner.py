@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AsyncExitStack, ExitStack, closing
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import asdict
 from importlib.metadata import version as package_version
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from routelab.classifiers.base import Judgement
 from routelab.classifiers.local import Local, predict_here
 from routelab.classifiers.remote import Remote
 from routelab.classifiers.stack import ClassifierStack
+from routelab.core import lazy
 from routelab.core.progress import Progress
 from routelab.core.verdict import MERGED, Outcome, Verdict
 from routelab.lab.running.calls import PaidCalls, for_each
@@ -27,14 +28,12 @@ from routelab.store.bulk import batches
 from routelab.store.database import Store
 
 if TYPE_CHECKING:
-    import httpx
-
     from routelab.lab.running.cluster import Cluster
 
 __all__ = ["Run", "RunOptions", "Tally"]
 
-_ITEMS_AHEAD = 2000
-_MOST_ITEMS_AHEAD = 50_000
+_LOCAL_BATCH_PER_THREAD = 2000
+_LARGEST_LOCAL_BATCH = 50_000
 _ITEMS_BETWEEN_PAUSES = 250
 _SECONDS_BETWEEN_SAVES = 1.0
 
@@ -51,26 +50,26 @@ class Run:
         """`spending` takes the place of the caps in `options`, for runs that share theirs."""
         self._store, self._stack, self._options, self._progress = store, stack, options, progress
         self._chosen = choose_classifiers(stack, options)
-        self._local = [it for it in self._chosen if isinstance(it, Local)]
-        self._sampled = self._given_a_random_sample()
+        self._local = [classifier for classifier in self._chosen if isinstance(classifier, Local)]
+        self._sampled = self._sampled_classifiers()
         self._spending = spending or Spending(options.max_cost, options.max_calls)
         self._cluster: Cluster | None = None
-        self._ahead: dict[int, dict[str, Judgement]] = {}
+        self._local_judgements: dict[int, dict[str, Judgement]] = {}
         self._verdicts = Saver(self._write)
         self._saved_at = time.monotonic()
         self._run_id: int | None = None
         self.tally = Tally(is_upper_bound=options.as_routed)
 
-    async def execute(self, transport: "httpx.AsyncBaseTransport | None" = None) -> Tally:
+    async def execute(self, transport: "lazy.AsyncBaseTransport | None" = None) -> Tally:
         spending, tally = self._spending, self.tally
         calls, estimated = spending.calls, spending.estimated_calls
         spent, unpriced = spending.spent, spending.unpriced_calls
         client = Client(HttpxTransport(transport), retries=self._options.retries, patient=True)
         self._calls = PaidCalls(self._store, client, spending)
         remote = [classifier for classifier in self._chosen if isinstance(classifier, Remote)]
-        async with client, AsyncExitStack() as turn:
+        async with client, AsyncExitStack() as locks:
             if remote and not self._options.dry_run and self._store.exists():
-                await turn.enter_async_context(self._calls.turn(remote, self._progress))
+                await locks.enter_async_context(self._calls.exclusive(remote, self._progress))
             await self._plan_and_work()
         tally.calls, tally.reused = spending.calls - calls, self._calls.reused
         tally.spent = spending.spent - spent
@@ -89,21 +88,21 @@ class Run:
         if calls := tally.planned_calls:
             bound = "Up to " if options.as_routed else ""
             self._progress.say(f"{bound}{calls:,} calls to make: {tally.price}.")
-        with ExitStack() as ending:
+        with ExitStack() as cleanup:
             if options.scheduler is not None and self._local and item_ids:
-                from routelab.lab.running.cluster import Cluster
+                from routelab.lab.running.cluster import connect
 
-                self._cluster = ending.enter_context(closing(Cluster(options.scheduler)))
-            ending.callback(self._verdicts.save_now)
+                self._cluster = cleanup.enter_context(connect(options.scheduler))
+            cleanup.callback(self._verdicts.save_now)
             self._progress.start("Classifying", len(item_ids))
             tally.stopped = await self._work_through(planner.tasks(item_ids))
 
-    def _given_a_random_sample(self) -> set[str]:
-        """What a gate or a decisive match lets through is not random, so it speaks for no more."""
+    def _sampled_classifiers(self) -> set[str]:
+        """Name those that see a random sample. One behind a gate or a decisive match does not."""
         if self._options.sample is None:
             return set()
         if not self._options.as_routed:
-            return {it.name for it in self._chosen}
+            return {classifier.name for classifier in self._chosen}
         names = {MERGED}
         for classifier in self._stack.merged:
             if not classifier.gated:
@@ -117,17 +116,19 @@ class Run:
         if not self._local:
             return await for_each(tasks, work, self._options.concurrency)
         # Models and calls take turns, or a model's time would count as the calls' latency.
-        size = _ITEMS_AHEAD * (self._cluster.threads if self._cluster else 1)
-        for batch in batches(tasks, min(size, _MOST_ITEMS_AHEAD)):
-            await self._judge_ahead(batch)
+        size = _LOCAL_BATCH_PER_THREAD * (self._cluster.threads if self._cluster else 1)
+        for batch in batches(tasks, min(size, _LARGEST_LOCAL_BATCH)):
+            await self._predict_locally(batch)
             if stopped := await for_each(batch, work, self._options.concurrency):
                 return stopped
         return None
 
-    async def _judge_ahead(self, tasks: list[Task]) -> None:
-        self._ahead = {task.item.id: {} for task in tasks}
+    async def _predict_locally(self, tasks: list[Task]) -> None:
+        self._local_judgements = {task.item.id: {} for task in tasks}
         for classifier in self._local:
-            items = [it.item for it in tasks if self._options.as_routed or classifier in it.missing]
+            items = [
+                task.item for task in tasks if self._options.as_routed or classifier in task.missing
+            ]
             for part in batches(items, len(tasks) if self._cluster else _ITEMS_BETWEEN_PAUSES):
                 requests = [item.request for item in part]
                 if self._cluster:
@@ -137,10 +138,10 @@ class Run:
                     judgements = classifier.judge_all(requests, predict_here)
                     await asyncio.sleep(0)
                 for item, judgement in zip(part, judgements, strict=True):
-                    self._ahead[item.id][classifier.name] = judgement
+                    self._local_judgements[item.id][classifier.name] = judgement
 
     def _asker(self, task: Task) -> Asker:
-        return self._calls.asker(task.item.text_id, judged=self._ahead.get(task.item.id))
+        return self._calls.asker(task.item.text_id, judged=self._local_judgements.get(task.item.id))
 
     async def _classify(self, task: Task) -> None:
         asker = self._asker(task)
@@ -170,7 +171,7 @@ class Run:
         self._progress.advance()
         if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
             self._saved_at = time.monotonic()
-            # Also a pause, without which work that needs no call would never see an interrupt.
+            # Without this await, work that needs no call would never see an interrupt.
             await self._verdicts.save()
 
     def _write(self, verdicts: list[tuple[int, Verdict]]) -> None:
@@ -187,5 +188,5 @@ class Run:
             "routelab": package_version("routelab"),
             "config": self._stack.config.path.name,
             "options": asdict(self._options),
-            "classifiers": {it.name: it.version for it in self._chosen},
+            "classifiers": {classifier.name: classifier.version for classifier in self._chosen},
         }

@@ -16,7 +16,7 @@ class Saver(Generic[T]):
         self._rows: list[T] = []
         self._added = self._saved = 0
         # Waiting here takes no thread from the pool, which calls need for looking up host names.
-        self._turn = asyncio.Lock()
+        self._saving = asyncio.Lock()
         self._writing = threading.Lock()
 
     def add(self, rows: Iterable[T]) -> None:
@@ -27,12 +27,12 @@ class Saver(Generic[T]):
     async def save(self) -> None:
         """Returns once all that was added so far is in the store."""
         wanted = self._added
-        async with self._turn:
+        async with self._saving:
             if self._saved < wanted:
                 await asyncio.to_thread(self.save_now)
 
     def save_now(self) -> None:
-        """Blocks, so it is for when no call is in flight. An interrupt cannot skip it."""
+        """Write at once, so that no interrupt can skip it. It blocks: no call may be in flight."""
         with self._writing:
             if rows := self._rows[:]:
                 self._write(rows)

@@ -4,7 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
+from routelab.core import wording as say
 from routelab.core.errors import DataError
+from routelab.core.interface import option
 from routelab.core.ledger import Ledger, Reservation
 
 DEFAULT_MAX_COST = 5.0
@@ -19,16 +21,18 @@ class StopRunError(Exception):
 
 
 class Spending:
-    """The caps on a ledger. Several runs, one after another, can share them.
+    """Enforces the caps on cost and calls. Several runs, one after another, can share them.
 
     Each attempt at a call is reserved and settled apart, since each can be billed.
     """
 
     def __init__(self, max_cost: float | None = None, max_calls: int | None = None) -> None:
         if max_cost is not None and not max_cost >= 0:
-            raise DataError(f"--max-cost is {max_cost}. Give an amount in USD, 0 or more.")
+            raise DataError(
+                f"{option('max_cost')} is {max_cost}. Give an amount in USD, 0 or more."
+            )
         if max_calls is not None and max_calls < 0:
-            raise DataError(f"--max-calls is {max_calls}. Give 0 or more.")
+            raise DataError(f"{option('max_calls')} is {max_calls}. Give 0 or more.")
         self.max_cost = DEFAULT_MAX_COST if max_cost is None else max_cost
         self._max_calls = max_calls
         self._allows_unpriced = max_cost is None or math.isinf(max_cost) or max_calls is not None
@@ -50,7 +54,7 @@ class Spending:
         """Attempts that may have been billed, with neither a cost nor an estimate."""
         return self._unpriced.total()
 
-    def is_tight(self, name: str, estimate: float | None) -> bool:
+    def may_exceed_cap(self, name: str, estimate: float | None) -> bool:
         """Whether the calls in flight must settle before it is known that another one fits."""
         if (expected := self._ledger.expected(name, estimate)) is None:
             return not self._allows_unpriced
@@ -60,20 +64,24 @@ class Spending:
     def reserve(
         self, name: str, estimate: float | None, is_retry: bool, on_end: Callable[[], None]
     ) -> Reservation:
-        """Room for one attempt by the classifier `name`, or StopRunError."""
+        """Reserve money for one attempt by the classifier `name`, or raise StopRunError."""
         if not is_retry and self._max_calls is not None and self.calls >= self._max_calls:
-            raise StopRunError(f"it reached its cap of {self._max_calls:,} calls (--max-calls)")
+            raise StopRunError(
+                f"it reached its cap of {self._max_calls:,} calls ({option('max_calls')})"
+            )
         if not is_retry and self._failures[name] >= MOST_FAILURES_IN_A_ROW:
-            raise StopRunError(f"{MOST_FAILURES_IN_A_ROW} calls of {name} in a row got no reply")
+            raise StopRunError(
+                f"{MOST_FAILURES_IN_A_ROW} calls of {say.name(name)} in a row got no reply"
+            )
         is_unpriced = self._ledger.expected(name, estimate) is None
         if is_unpriced:
             self._check_unpriced(name)
-            passes_cap = self.spent >= self.max_cost - _ROUNDING
+            exceeds_cap = self.spent >= self.max_cost - _ROUNDING
         else:
-            passes_cap = self.is_tight(name, estimate)
-        if passes_cap:
+            exceeds_cap = self.may_exceed_cap(name, estimate)
+        if exceeds_cap:
             raise StopRunError(
-                f"the next call would pass its cap of ${self.max_cost:g} (--max-cost)"
+                f"the next call would exceed its cap of ${self.max_cost:g} ({option('max_cost')})"
             )
         self.calls += not is_retry
         self._unpriced_in_flight += is_unpriced
@@ -103,14 +111,14 @@ class Spending:
     def _check_unpriced(self, name: str) -> None:
         if self._max_calls is not None or math.isinf(self.max_cost):
             return
-        # One call may be made to hear its price. After one that gave none, no other may.
+        # One call may be made to learn its price. After one that gave none, no other may.
         if not self._allows_unpriced and self._unpriced:
             raise StopRunError(
-                f"{name} has no price, so --max-cost cannot hold it. Give its model a row in "
-                "model_catalog, or cap it with --max-calls"
+                f"{say.name(name)} has no price, so {option('max_cost')} cannot limit it. Add its "
+                f"model to `model_catalog`, or set {option('max_calls')}"
             )
         if self.unpriced_calls + self._unpriced_in_flight >= DEFAULT_MAX_UNPRICED_CALLS:
             raise StopRunError(
-                f"it made {DEFAULT_MAX_UNPRICED_CALLS:,} calls of unknown price. Give the model a "
-                "row in model_catalog, or allow more with --max-calls"
+                f"it made {DEFAULT_MAX_UNPRICED_CALLS:,} calls of unknown price. Add the model to "
+                f"`model_catalog`, or allow more with {option('max_calls')}"
             )

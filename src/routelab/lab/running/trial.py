@@ -32,12 +32,12 @@ class Trial:
     concurrency: int
     progress: Progress
     stopped: str | None = None
-    """Why a call was not made, once one was not."""
+    """The reason, once a cap has stopped a call."""
 
     async def ask(
         self, classifier: Classifier, items: Sequence[StoredItem], repeat: int = 0
     ) -> list[list[Verdict] | None]:
-        """The verdicts on each item, or None where a cap stood in the way."""
+        """Return the verdicts on each item, or None where a cap stopped the call."""
         answers: list[list[Verdict] | None] = [None] * len(items)
 
         async def work(index: int) -> None:
@@ -48,24 +48,26 @@ class Trial:
                 self.stopped = str(stop)
             self.progress.advance()
 
-        async with AsyncExitStack() as turn:
+        async with AsyncExitStack() as locks:
             if isinstance(classifier, Remote):
                 version = classifier.version + "+" * repeat
                 keys = [call_key(version, classifier.read(item.request)) for item in items]
                 self.calls.look_up(keys)
                 if any(self.calls.cached(key) is None for key in keys):
-                    await turn.enter_async_context(self.calls.turn([classifier], self.progress))
+                    await locks.enter_async_context(
+                        self.calls.exclusive([classifier], self.progress)
+                    )
                     self.calls.look_up(keys)
             self.progress.start(f"Asking {classifier.name}", len(items))
             await for_each(range(len(items)), work, self.concurrency)
         return answers
 
     async def ask_text(self, model: Remote, text: str) -> Verdict:
-        """One question that quotes no stored item. Raises StopRunError if a cap forbids it.
+        """Ask one question that quotes no stored item, or raise StopRunError if a cap forbids it.
 
-        A usable reply is paid for once. After a useless one, the question is asked afresh.
+        A usable reply is paid for once. After an unusable one, the question is asked afresh.
         """
-        async with self.calls.turn([model], self.progress):
+        async with self.calls.exclusive([model], self.progress):
             repeat = 0
             while reply := self.calls.cached(call_key(model.version + "+" * repeat, text)):
                 if not has_failure(reply):

@@ -15,12 +15,12 @@ _TOOL_DEFINITIONS = -1
 
 
 def is_cut(text: str, cap: int) -> bool:
-    """A text that ends in the mark of its own accord is whole if it is too short for a cut."""
+    """Whether Arbiter cut the text. A short text may end in an ellipsis and still be whole."""
     return text.endswith(CUT_MARK) and len(text[:-1].encode()) > cap - _LONGEST_CHARACTER
 
 
 def prompt_and_input(refs: Sequence[Ref]) -> tuple[bytes | None, bytes | None]:
-    """The hashes of what a classifier was sent."""
+    """Return the hashes of the prompt and the text that a classifier was sent."""
     prompt = text = None
     for _, _, _, role, _, digest in refs:
         if role == "system":
@@ -31,7 +31,7 @@ def prompt_and_input(refs: Sequence[Ref]) -> tuple[bytes | None, bytes | None]:
 
 
 class Captured:
-    """A client's request."""
+    """A client's request, as far as its captured blocks show it."""
 
     __slots__ = ("_first_gap", "_source", "_texts", "has_attachment", "has_tools", "system")
 
@@ -62,16 +62,16 @@ class Captured:
                     self.system = source.body(digest)
 
     def first_text(self) -> tuple[str | None, bool]:
-        """The first user turn with text, and whether a part of it may be missing."""
-        index = next((it[1] for it in self._texts if it[3] == "user"), None)
+        """Return the first user turn with text, and whether a part of it may be missing."""
+        index = next((ref[1] for ref in self._texts if ref[3] == "user"), None)
         if index is None or (self._first_gap is not None and self._first_gap < index):
             return None, False
         bodies = self._bodies(index)
         return " ".join(filter(None, bodies)) or None, self._first_gap == index or None in bodies
 
     def whole_turns(self) -> Iterator[str]:
-        """The first user turn and the last, which is the one that early builds classified."""
-        indices = [it[1] for it in self._texts if it[3] == "user"]
+        """Yield the first user turn, and the last, which early Arbiter builds classified."""
+        indices = [ref[1] for ref in self._texts if ref[3] == "user"]
         for index in dict.fromkeys(indices[:1] + indices[-1:]):
             if self._first_gap != index and None not in (bodies := self._bodies(index)):
                 yield " ".join(filter(None, bodies))
@@ -84,8 +84,8 @@ class Captured:
             if (size := self._source.size(ref[5])) is None:
                 return None
             total += size
-        spaces = len(self._texts) - len({it[1] for it in self._texts})
+        spaces = len(self._texts) - len({ref[1] for ref in self._texts})
         return (total + spaces) // _BYTES_PER_TOKEN
 
     def _bodies(self, index: int) -> list[str | None]:
-        return [self._source.body(it[5]) for it in self._texts if it[1] == index]
+        return [self._source.body(ref[5]) for ref in self._texts if ref[1] == index]

@@ -9,9 +9,10 @@ from sqlalchemy import Connection
 from routelab.config.loader import load_config
 from routelab.core import wording as say
 from routelab.core.hashing import version_hash
+from routelab.core.interface import command, option
 from routelab.core.progress import Progress
 from routelab.lab.importing.arbiter.profiles import Profiles, declared_in
-from routelab.lab.importing.arbiter.reader import Position, Reader, Waiting
+from routelab.lab.importing.arbiter.reader import PendingRequest, Position, Reader
 from routelab.lab.importing.arbiter.source import Row, Source, open_source
 from routelab.lab.importing.arbiter.survey import Survey
 from routelab.lab.importing.rows import Findings, ImportOptions
@@ -31,84 +32,92 @@ def import_arbiter(
     progress: Progress,
 ) -> None:
     configured = None if options.config is None else declared_in(load_config(options.config))
-    marks: dict[str, dict[str, Any]] = read_bookmark(connection, _BOOKMARK) or {}
+    bookmarks: dict[str, dict[str, Any]] = read_bookmark(connection, _BOOKMARK) or {}
     with open_source(path) as source:
         if not (oldest := source.rows("TRUE ORDER BY id LIMIT 1")):
             findings.note(f"{path} has no rows.")
             return
-        scope = options.source or _scope_of(source, oldest[0], marks)
-        mark = marks.get(scope, {})
-        resumes = _holds_last_row(source, mark)
-        if resumes and configured and not mark["declared"] and mark["first"] == _print(oldest[0]):
-            ingest.withdraw(scope, [tuple(it) for it in mark["classifiers"]])
-            resumes, mark = False, {}
+        scope = options.source or _scope_of(source, oldest[0], bookmarks)
+        bookmark = bookmarks.get(scope, {})
+        resumes = _holds_last_row(source, bookmark)
+        if (
+            resumes
+            and configured
+            and not bookmark["declared"]
+            and bookmark["first"] == _fingerprint(oldest[0])
+        ):
+            ingest.withdraw(scope, [tuple(identity) for identity in bookmark["classifiers"]])
+            resumes, bookmark = False, {}
             findings.note(f"{path} was read again, to give its classifiers the config's names.")
-        position = _position(mark) if resumes else Position()
-        declared = configured or mark.get("declared", [])
+        position = _position(bookmark) if resumes else Position()
+        declared = configured or bookmark.get("declared", [])
 
         labels = {
             axis.name: queries.label_names(connection, axis).values()
             for axis in queries.list_axes(connection)
         }
-        survey = Survey(source, position.last_id, mark["sample"] if resumes else [], labels)
-        [(last_id,)] = source.ask("SELECT max(id) FROM requests")
+        survey = Survey(source, labels)
+        survey.read(position.last_id, bookmark["sample"] if resumes else [])
+        [(last_id,)] = source.query("SELECT max(id) FROM requests")
         progress.start(f"Importing {path.name}", last_id - max(position.last_id, oldest[0].id - 1))
         reader = Reader(source, scope, Profiles(source, survey, declared), position, str(path))
         ingest.add(reader.records(findings, progress), str(path), from_gateway=True)
 
-        identities = {(it.name, it.type, it.version): it.definition for it in reader.used}
-        ingest.define({key: it for key, it in identities.items() if it is not None})
-        marks[scope] = {
-            "first": mark.get("first") or _print(oldest[0]),
-            "last": _print(source.rows("id = ?", last_id)[0]),
+        identities = {
+            (profile.name, profile.type, profile.version): profile.definition
+            for profile in reader.used
+        }
+        ingest.define(
+            {key: definition for key, definition in identities.items() if definition is not None}
+        )
+        bookmarks[scope] = {
+            "first": bookmark.get("first") or _fingerprint(oldest[0]),
+            "last": _fingerprint(source.rows("id = ?", last_id)[0]),
             "last_id": last_id,
             "axes_in_use": position.axes_in_use,
-            "waiting": {key: astuple(it) for key, it in position.waiting.items()},
+            "waiting": {key: astuple(request) for key, request in position.waiting.items()},
             "sample": survey.rows_to_remember,
             "declared": declared,
-            "classifiers": list({*map(tuple, mark.get("classifiers", ())), *identities}),
+            "classifiers": list({*map(tuple, bookmark.get("classifiers", ())), *identities}),
         }
-    write_bookmark(connection, _BOOKMARK, marks)
-    _explain(path, reader, {it["name"] for it in declared}, findings)
+    write_bookmark(connection, _BOOKMARK, bookmarks)
+    _note_gaps(path, reader, {classifier["name"] for classifier in declared}, findings)
 
 
-def _print(row: Row) -> str:
+def _fingerprint(row: Row) -> str:
     return version_hash(row.id, str(row.trace_id), str(row.ts))
 
 
-def _holds_last_row(source: Source, mark: dict[str, Any]) -> bool:
-    found = source.rows("id = ?", mark["last_id"]) if mark else []
-    return bool(found) and _print(found[0]) == mark["last"]
+def _holds_last_row(source: Source, bookmark: dict[str, Any]) -> bool:
+    found = source.rows("id = ?", bookmark["last_id"]) if bookmark else []
+    return bool(found) and _fingerprint(found[0]) == bookmark["last"]
 
 
-def _scope_of(source: Source, oldest: Row, marks: dict[str, dict[str, Any]]) -> str:
-    """A store is known by its rows, so that it may be moved, copied or pruned."""
-    for scope, mark in marks.items():
-        if mark["first"] == _print(oldest) or _holds_last_row(source, mark):
+def _scope_of(source: Source, oldest: Row, bookmarks: dict[str, dict[str, Any]]) -> str:
+    """Name the id source. A store is recognised by its rows, so it may be moved or pruned."""
+    for scope, bookmark in bookmarks.items():
+        if bookmark["first"] == _fingerprint(oldest) or _holds_last_row(source, bookmark):
             return scope
-    return f"arbiter-{_print(oldest)[:8]}"
+    return f"arbiter-{_fingerprint(oldest)[:8]}"
 
 
-def _position(mark: dict[str, Any]) -> Position:
-    waiting = {key: Waiting(*fields) for key, fields in mark["waiting"].items()}
-    return Position(mark["last_id"], tuple(mark["axes_in_use"]), waiting)
+def _position(bookmark: dict[str, Any]) -> Position:
+    waiting = {key: PendingRequest(*fields) for key, fields in bookmark["waiting"].items()}
+    return Position(bookmark["last_id"], tuple(bookmark["axes_in_use"]), waiting)
 
 
-def _explain(path: Path, reader: Reader, declared: set[str], findings: Findings) -> None:
+def _note_gaps(path: Path, reader: Reader, declared: set[str], findings: Findings) -> None:
     if reader.used:
         findings.note(
-            "Arbiter keeps no probabilities, no labels and no row for a heuristic. Calibration has "
-            "only the decision models' confidence, at two decimals; an llm's is always 1. "
-            "Accuracy needs labels (`routelab label`), and a heuristic needs `routelab run`."
+            f"Arbiter keeps no labels, so get some with {command('label')} to measure accuracy. It "
+            f"keeps no row for a heuristic either: {command('run')} gets those verdicts. There are "
+            "no probabilities, only a decision model's confidence; an llm's is always 1."
         )
-    if unnamed := sorted({it.name for it in reader.used} - declared):
+    if unnamed := sorted({profile.name for profile in reader.used} - declared):
+        advice = f"Give {option('config')} to get the real names, axes and escape labels."
         findings.note(
-            f"{path}: {say.listing(unnamed)} "
-            + (
-                "could not be found in the config, and took the name of the model."
-                if declared
-                else "took the name of the model. --config gives real names, axes and escapes."
-            )
+            f"{path}: {say.listing(map(say.name, unnamed))} took the name of the model. "
+            + ("They could not be found in the config." if declared else advice)
         )
     if cut := reader.tally["cut"]:
         findings.note(
@@ -123,6 +132,6 @@ def _explain(path: Path, reader: Reader, declared: set[str], findings: Findings)
         )
     if axes := reader.partly_recorded_axes:
         findings.note(
-            f"{path}: of several questions on {say.listing(axes)}, Arbiter records only the last, "
-            "so those verdicts are not the whole set. `routelab run` gets the rest."
+            f"{path}: of several questions on {say.listing(map(say.name, axes))}, Arbiter records only the last, "
+            f"so those verdicts are not the whole set. {command('run')} gets the rest."
         )

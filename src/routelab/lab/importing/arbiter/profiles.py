@@ -1,4 +1,4 @@
-"""Which classifier wrote a row. Arbiter stores neither its name, its type nor an llm's axis."""
+"""Infers which classifier wrote a row, since Arbiter stores no name, type or llm's axis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from routelab.lab.importing.arbiter.source import Source
 from routelab.lab.importing.arbiter.survey import Evidence, Survey
 
 Target = tuple[str, str]
-_NOT_ARBITERS = {"strip", "turn", "logprobs", "extra_body", "option_order", "match"}
+_OPTIONS_ARBITER_LACKS = {"strip", "turn", "logprobs", "extra_body", "option_order", "match"}
 
 
 class Declared(TypedDict):
@@ -30,7 +30,7 @@ class Declared(TypedDict):
     targets: list[list[str]]
     prompt: str
     version: str | None
-    """routelab's own, if a call with this prompt and target is the call that routelab makes."""
+    """routelab's version of the classifier, if routelab would make exactly Arbiter's call."""
     definition: dict[str, Any]
 
 
@@ -40,7 +40,7 @@ class Profile:
     type: str | None
     version: str
     rubrics: dict[str, Rubric]
-    """By axis. One that nothing describes is empty."""
+    """The rubric of each axis, which is empty if it is unknown."""
     definition: dict[str, Any] | None
     shortest_cut: int = PREVIEW_BYTES
 
@@ -57,12 +57,14 @@ def declared_in(config: Config) -> list[Declared]:
             prompt = prompts.decisions_prompt(entry.config.questions)
         else:
             continue
-        same_call = len(built.targets) == 1 and not _NOT_ARBITERS & entry.config.model_fields_set
+        same_call = (
+            len(built.targets) == 1 and not _OPTIONS_ARBITER_LACKS & entry.config.model_fields_set
+        )
         declared.append(
             Declared(
                 name=built.name,
                 type=built.type,
-                targets=[[it.provider_name, it.model] for it in built.targets],
+                targets=[[target.provider_name, target.model] for target in built.targets],
                 prompt=prompt,
                 version=built.version if same_call else None,
                 definition={
@@ -91,72 +93,89 @@ class Profiles:
         kind: str | None,
         answer: str | tuple[str, ...],
     ) -> Sequence[Profile]:
-        """The classifiers that could have written a row, in the order in which they run.
+        """List the classifiers that could have written a row, in the order in which they run.
 
         `answer` is an llm's reply, the axes that a decision model answered, or empty.
         """
         if prompt is not None and (captured := self._from_prompt(target, prompt)):
             return captured
-        evidence = self._survey.of[target]
+        evidence = self._survey.by_target[target]
         if not any(target):  # The call never had a target, so only a lone classifier is certain.
             if len(self._declared) == 1:
-                return [self._from_config(self._declared[0], target, epoch)]
+                return [_from_config(self._declared[0], target, epoch)]
             return [Profile("unresolved", None, version_hash(epoch), {DEFAULT_AXIS: {}}, None)]
-        # An epoch is one config, so a prompt that other rows of it kept is this row's too.
-        kept = [it for when, it in evidence.prompts if when is not None and when == epoch]
-        borrowed = [it for digest in kept for it in self._from_prompt(target, digest)]
-        named = [self._from_config(it, target, epoch) for it in self._aimed_at(target)]
-        for group in (borrowed, named):
-            if fitting := [it for it in group if kind in (None, it.type) and _fits(it, answer)]:
+        # An epoch is one config, so a prompt captured with its other rows is this row's too.
+        kept = [
+            digest
+            for row_epoch, digest in evidence.prompts
+            if row_epoch is not None and row_epoch == epoch
+        ]
+        from_same_epoch = [
+            profile for digest in kept for profile in self._from_prompt(target, digest)
+        ]
+        named = [
+            _from_config(classifier, target, epoch) for classifier in self._declared_for(target)
+        ]
+        for group in (from_same_epoch, named):
+            if fitting := [
+                profile
+                for profile in group
+                if kind in (None, profile.type) and _fits(profile, answer)
+            ]:
                 return fitting
         kind = kind or (DECISIONS if evidence.questions else LLM)
         guessed = self._guessed(target, epoch, kind, answer, evidence)
         same_axes = [
-            it
-            for it in named
-            if it.type == kind and any(it.rubrics.keys() & guess.rubrics for guess in guessed)
+            profile
+            for profile in named
+            if profile.type == kind
+            and any(profile.rubrics.keys() & guess.rubrics for guess in guessed)
         ]
         return same_axes or guessed
 
-    def _aimed_at(self, target: Target) -> list[Declared]:
-        return [it for it in self._declared if list(target) in it["targets"]]
-
-    def _from_config(self, declared: Declared, target: Target, epoch: str | None) -> Profile:
-        version = version_hash(declared["type"], target, epoch)
-        return _named(declared, version, declared["definition"]["rubrics"])
+    def _declared_for(self, target: Target) -> list[Declared]:
+        return [
+            classifier for classifier in self._declared if list(target) in classifier["targets"]
+        ]
 
     def _from_prompt(self, target: Target, digest: bytes) -> list[Profile]:
         if (prompt := self._source.body(digest)) is None:
             return []
         kind = DECISIONS if prompt.startswith(prompts.DECISIONS_START) else LLM
         version = version_hash(kind, target, digest.hex())
-        of_kind = [it for it in self._declared if it["type"] == kind]
-        aimed = [it for it in of_kind if list(target) in it["targets"] or not any(target)]
-        if proven := [it for it in aimed if it["prompt"].strip() == prompt.strip()]:
+        of_kind = [classifier for classifier in self._declared if classifier["type"] == kind]
+        same_target = [
+            classifier
+            for classifier in of_kind
+            if list(target) in classifier["targets"] or not any(target)
+        ]
+        if same_prompt := [
+            known for known in same_target if known["prompt"].strip() == prompt.strip()
+        ]:
             return [
-                _named(
-                    declared,
-                    (any(target) and _own_version(declared)) or version,
-                    declared["definition"]["rubrics"],
-                )
-                for declared in proven
+                _declared_profile(known, (any(target) and _own_version(known)) or version)
+                for known in same_prompt
             ]
         if kind == DECISIONS:
             rubrics = prompts.decisions_rubrics(prompt) or {DEFAULT_AXIS: {}}
-            nearest = _nearest(aimed, rubrics)
+            nearest = _nearest(same_target, rubrics)
         else:
             rubric = prompts.llm_rubric(prompt)
             labels = rubric["labels"].keys() - {rubric["escape"]}
-            axis = self._survey.axis_of(labels, self._survey.of[target])
+            axis = self._survey.axis_of(labels, self._survey.by_target[target])
             alike = _nearest(of_kind, {"": rubric})
             axis = next(iter(alike["definition"]["rubrics"])) if alike else axis or DEFAULT_AXIS
             rubrics = {axis: rubric}
-            on_axis = [it for it in aimed if axis in it["definition"]["rubrics"]]
+            on_axis = [
+                classifier
+                for classifier in same_target
+                if axis in classifier["definition"]["rubrics"]
+            ]
             nearest = _nearest(on_axis, rubrics) or next(iter(on_axis), None)
         if nearest is not None:
-            return [_named(nearest, version, rubrics)]
+            return [_declared_profile(nearest, version, rubrics)]
         definition = {"rubrics": rubrics, "preparation": {}, "gated": None, "fallback": None}
-        return [Profile(_unnamed(kind, target), kind, version, rubrics, definition)]
+        return [Profile(_name_after_model(kind, target), kind, version, rubrics, definition)]
 
     def _guessed(
         self,
@@ -166,26 +185,36 @@ class Profiles:
         answer: str | tuple[str, ...],
         evidence: Evidence,
     ) -> list[Profile]:
-        name, version = _unnamed(kind, target), version_hash(kind, target, epoch)
+        name, version = _name_after_model(kind, target), version_hash(kind, target, epoch)
         if kind == DECISIONS:
-            fitting = [(when, it) for when, it in evidence.questions if set(answer) <= set(it)]
-            asked = [it for when, it in fitting if when == epoch] or [it for _, it in fitting[-1:]]
+            fitting = [
+                (row_epoch, axes)
+                for row_epoch, axes in evidence.questions
+                if set(answer) <= set(axes)
+            ]
+            asked = [axes for row_epoch, axes in fitting if row_epoch == epoch] or [
+                axes for _, axes in fitting[-1:]
+            ]
             return [
-                Profile(name, kind, version, {it: _yes_no(evidence, it) for it in axes}, None)
+                Profile(name, kind, version, {axis: _yes_no(evidence, axis) for axis in axes}, None)
                 for axes in asked or [tuple(answer) or (DEFAULT_AXIS,)]
             ]
         if answer and (axis := self._survey.axis_of([str(answer)], evidence)):
             return [Profile(name, kind, version, {axis: {}}, None)]
-        known = filter(None, (self._survey.axis_of([it], evidence) for it in evidence.replies))
+        known = filter(
+            None, (self._survey.axis_of([reply], evidence) for reply in evidence.replies)
+        )
         unmatched = evidence.unmatched[label_key(str(answer))]
         return [
-            Profile(name, kind, version, {it: {"escape": answer} if it in unmatched else {}}, None)
-            for it in dict.fromkeys(known) or [DEFAULT_AXIS]
+            Profile(
+                name, kind, version, {axis: {"escape": answer} if axis in unmatched else {}}, None
+            )
+            for axis in dict.fromkeys(known) or [DEFAULT_AXIS]
         ]
 
 
 def partly_recorded(rubrics: dict[str, Rubric]) -> list[str]:
-    """Set axes with several yes-or-no questions, of which a rationale keeps only one."""
+    """List the set axes with several yes-or-no questions, of which Arbiter records only one."""
     return [
         axis
         for axis, rubric in rubrics.items()
@@ -198,40 +227,41 @@ def _own_version(declared: Declared) -> str | None:
     return None if partly_recorded(declared["definition"]["rubrics"]) else declared["version"]
 
 
-def _unnamed(kind: str, target: Target) -> str:
+def _name_after_model(kind: str, target: Target) -> str:
     return f"{kind}:{target[1] or target[0] or 'unresolved'}"
 
 
-def _named(declared: Declared, version: str, rubrics: dict[str, Rubric]) -> Profile:
+def _from_config(declared: Declared, target: Target, epoch: str | None) -> Profile:
+    return _declared_profile(declared, version_hash(declared["type"], target, epoch))
+
+
+def _declared_profile(
+    declared: Declared, version: str, rubrics: dict[str, Rubric] | None = None
+) -> Profile:
+    """`rubrics` are those of a captured prompt, which may be older than the config."""
     definition = declared["definition"]
-    today = definition["rubrics"]
+    configured = definition["rubrics"]
+    rubrics = rubrics or configured
     for axis, rubric in rubrics.items():
-        escape = today.get(axis, {}).get("escape")
-        if (
-            declared["type"] == DECISIONS
-            and not rubric.get("escape")
-            and escape in rubric.get("labels", ())
-        ):
+        escape = configured.get(axis, {}).get("escape")
+        lacks_escape = declared["type"] == DECISIONS and not rubric.get("escape")
+        if lacks_escape and escape in rubric.get("labels", ()):
             rubric["escape"] = escape
-    cap = definition["preparation"].get("max_input_chars", PREVIEW_BYTES)
-    return Profile(
-        declared["name"],
-        declared["type"],
-        version,
-        rubrics,
-        definition | {"rubrics": rubrics},
-        min(cap, PREVIEW_BYTES),
-    )
+    cap = min(definition["preparation"].get("max_input_chars", PREVIEW_BYTES), PREVIEW_BYTES)
+    definition = definition | {"rubrics": rubrics}
+    return Profile(declared["name"], declared["type"], version, rubrics, definition, cap)
 
 
 def _labels_of(rubrics: dict[str, Rubric]) -> set[str]:
-    return {label_key(name) for it in rubrics.values() for name in it.get("labels", ())}
+    return {label_key(name) for rubric in rubrics.values() for name in rubric.get("labels", ())}
 
 
 def _nearest(declared: Sequence[Declared], rubrics: dict[str, Rubric]) -> Declared | None:
-    """The classifier that shares most of these labels, if one shares at least half."""
+    """Find the classifier that shares most of these labels, if one shares at least half."""
     ours = _labels_of(rubrics)
-    shared = [len(ours & _labels_of(it["definition"]["rubrics"])) for it in declared]
+    shared = [
+        len(ours & _labels_of(classifier["definition"]["rubrics"])) for classifier in declared
+    ]
     most = max(shared, default=0)
     return declared[shared.index(most)] if most and 2 * most >= len(ours) else None
 

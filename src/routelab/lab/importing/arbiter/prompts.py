@@ -37,7 +37,7 @@ def llm_rubric(prompt: str) -> Rubric:
     lines = "- " + paragraphs.pop() if paragraphs else ""
     while paragraphs and _DESCRIBED.match(earlier := "- " + paragraphs.pop()) and earlier < lines:
         lines = f"{earlier}\n{lines}"
-    entries = (it.strip().partition(": ") for it in f"\n{lines}".split("\n- ")[1:])
+    entries = (line.strip().partition(": ") for line in f"\n{lines}".split("\n- ")[1:])
     labels = {name: description for name, _, description in entries}
     return {"kind": "choice", "labels": labels, "escape": escape and escape[1]}
 
@@ -53,16 +53,21 @@ def decisions_rubrics(prompt: str) -> dict[str, Rubric]:
             rubric["labels"][yes[2]] = yes[1].strip()
         if kind == "choice":
             # An escape that has a description of its own looks like any other option.
-            marked = (name for name, it in rubric["labels"].items() if it == ESCAPE_DESCRIPTION)
+            marked = (
+                name for name, meaning in rubric["labels"].items() if meaning == ESCAPE_DESCRIPTION
+            )
             rubric["escape"] = next(marked, None)
     return rubrics
 
 
 def decisions_prompt(questions: Mapping[str, Question]) -> str:
-    """What Arbiter would capture for these questions."""
+    """Build the prompt that Arbiter would capture for these questions."""
     blocks = [f"{DECISIONS_START}{len(questions)}, asked in one call):"]
     for name, question in sorted(questions.items()):
-        options = [(f"[{n}] {level}", it) for n, (level, it) in enumerate(question.levels.items())]
+        options = [
+            (f"[{n}] {level}", meaning)
+            for n, (level, meaning) in enumerate(question.levels.items())
+        ]
         if question.type == "choice":
             escape = find_label(question.escape or "", question.labels) or IMPLICIT_ESCAPE
             described = {escape: question.labels.get(escape) or ESCAPE_DESCRIPTION}
@@ -71,6 +76,8 @@ def decisions_prompt(questions: Mapping[str, Question]) -> str:
             options = [(f'yes -> {question.axis}="{question.value}"', "")]
         lines = [f"{name} [{question.type}] -> axis {question.axis}"]
         lines += [f"  {question.instructions}"] if question.instructions else []
-        lines += [f"  - {label}: {it}" if it else f"  - {label}" for label, it in options]
+        lines += [
+            f"  - {label}: {meaning}" if meaning else f"  - {label}" for label, meaning in options
+        ]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)

@@ -45,7 +45,7 @@ class Part(NamedTuple):
     confidence: float | None
 
 
-class Said(NamedTuple):
+class Answer(NamedTuple):
     """An llm's reply, a decision model's parts, or neither if the call failed."""
 
     reply: str | None
@@ -60,19 +60,19 @@ class Route(NamedTuple):
     failed_model: str | None = None
 
 
-def read_said(rationale: str, error: str | None) -> Said:
-    """Raises ValueError with the reason."""
+def read_answer(rationale: str, error: str | None) -> Answer:
+    """Parse a classifier row's rationale, or raise ValueError with the reason."""
     if found := _ANSWER.fullmatch(rationale):
         reply, parts, preview = found.groups()
         preview = preview and unquote(preview)
         if reply:
-            return Said(unquote(reply), (), preview)
-        return Said(None, tuple(map(_part, _PARTS.findall(parts))), preview)
+            return Answer(unquote(reply), (), preview)
+        return Answer(None, tuple(map(_part, _PARTS.findall(parts))), preview)
     if rationale.startswith(_FAILED):
         # The error is not quoted, so only its own column tells for certain where it ends.
         known = error if error and rationale.startswith(error, len(_FAILED)) else ""
         if found := _FAILURE_END.search(rationale, len(_FAILED) + len(known)):
-            return Said(None, (), found[1] and unquote(found[1]))
+            return Answer(None, (), found[1] and unquote(found[1]))
     raise ValueError("its rationale is in none of the forms that Arbiter's classifiers write")
 
 
@@ -113,12 +113,14 @@ def _unescaped(found: re.Match[bytes]) -> bytes:
 
 @lru_cache(maxsize=10_000)
 def read_route(rationale: str) -> Route:
-    """What a client row's rationale tells of how its route was chosen."""
+    """Parse a client row's rationale, which says how its route was chosen."""
     if found := _FALLBACK.fullmatch(rationale):
         first = _BY_ALIAS.search(found[2])
         route = read_route(found[2])
         model = first[1] if first else route.literal_model
         return route._replace(failed_provider=unquote(found[1]), failed_model=model)
-    decided_by = next((it for start, it in _DECIDERS.items() if rationale.startswith(start)), None)
+    decided_by = next(
+        (decider for start, decider in _DECIDERS.items() if rationale.startswith(start)), None
+    )
     literal = _LITERAL.match(rationale)
     return Route(decided_by, unquote(literal[1]) if literal else None)

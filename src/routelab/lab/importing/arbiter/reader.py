@@ -1,4 +1,4 @@
-"""Arbiter's rows to records: one item for each client request, with all that judged it."""
+"""Turns Arbiter's rows into records: one item for each client request, with its verdicts."""
 
 import zlib
 from collections import Counter
@@ -15,7 +15,7 @@ from routelab.core.times import parse_time
 from routelab.lab.importing.arbiter import verdicts
 from routelab.lab.importing.arbiter.content import Captured, is_cut, prompt_and_input
 from routelab.lab.importing.arbiter.profiles import Profile, Profiles, partly_recorded
-from routelab.lab.importing.arbiter.rationale import DECISIONS, LLM, read_route, read_said
+from routelab.lab.importing.arbiter.rationale import DECISIONS, LLM, read_answer, read_route
 from routelab.lab.importing.arbiter.source import Ref, Row, Source
 from routelab.lab.importing.cells import fast_time
 from routelab.lab.importing.logs import safe_error
@@ -24,17 +24,18 @@ from routelab.store.ingest_ids import OfferedVerdict
 
 _MOST_WAITING = 5_000
 _TRANSPORT_FAILURE = 502
+_MERGED_COLUMNS = slice(Row._fields.index("domain"), Row._fields.index("request_kind") + 1)
 _NO_REFS: list[Ref] = []
 
 
 @dataclass(slots=True)
-class Waiting:
+class PendingRequest:
     """A request whose classifiers have answered, and whose own row is still to come."""
 
     id: str
     timestamp: int
     length: int = 0
-    """Of the text that they read, as far as it is known, and without the mark of a cut."""
+    """The length of the known part of the text that they read, without the final ellipsis."""
     checksum: int = 0
     cut: bool = True
     preview_checksum: int | None = None
@@ -43,11 +44,11 @@ class Waiting:
 
 @dataclass
 class Position:
-    """All that one import hands to the next."""
+    """Where an import stopped, so that the next can go on from there."""
 
     last_id: int = 0
     axes_in_use: tuple[str, ...] = ()
-    waiting: dict[str, Waiting] = field(default_factory=dict)
+    waiting: dict[str, PendingRequest] = field(default_factory=dict)
 
 
 class Reader:
@@ -83,11 +84,11 @@ class Reader:
             progress.advance(len(rows))
 
     def _classifier(self, row: Row, refs: list[Ref]) -> Record:
-        said = read_said(row.routing_rationale, row.error)
-        reply, parts, text = said
+        parsed = read_answer(row.routing_rationale, row.error)
+        reply, parts, text = parsed
         prompt, captured = prompt_and_input(refs)
         kind = DECISIONS if parts else verdicts.kind_of_failure(row.error) if reply is None else LLM
-        answer = tuple([it[0] for it in parts]) if reply is None else reply
+        answer = tuple([part[0] for part in parts]) if reply is None else reply
         target = (row.provider, row.model)
         candidates = self._profiles.candidates(target, row.config_epoch, prompt, kind, answer)
         judged_at = _time(row.ts)
@@ -103,10 +104,10 @@ class Reader:
         request = request or self._new_request(row)
         profile = candidates[0]
         if len(candidates) > 1:
-            profile = verdicts.choose(candidates, row, said, request.asked)
+            profile = verdicts.choose(candidates, row, parsed, request.asked)
         if profile.type != kind and kind is not None:
             raise ValueError("its captured prompt is that of another type of classifier")
-        given = verdicts.classifier_verdicts(row, said, profile)
+        given = verdicts.classifier_verdicts(row, parsed, profile)
         _check_numbers(row)
 
         cut = False
@@ -114,7 +115,7 @@ class Reader:
             if captured and (text is None or text[-1:] == "…"):
                 text = self._source.body(captured) or text
             if text is not None:
-                cut = is_cut(_checked(text), profile.shortest_cut)
+                cut = is_cut(_within_limit(text), profile.shortest_cut)
                 if captured and not cut:
                     self._source.sizes[captured] = len(text.encode())
                 start = text[:-1] if cut else text
@@ -123,7 +124,7 @@ class Reader:
                     request.checksum = _checksum(start) if cut else 0
         else:
             text = None
-        request.asked.append(verdicts.slot_of(profile))
+        request.asked.append(verdicts.name_and_axes(profile))
         self.position.waiting[key] = request
         self.used[profile] = None
 
@@ -140,26 +141,14 @@ class Reader:
         if captured is not None and request.cut:
             if not request.length:
                 text, cut = captured.first_text()
-            elif (text := self._continuation(row, captured, request)) is not None:
+            elif (text := self._whole_text(row, captured, request)) is not None:
                 cut = False
         merged, in_use = verdicts.merged_verdicts(
-            row.config_epoch,
-            (
-                row.domain,
-                row.difficulty,
-                row.cost_class,
-                row.required_capabilities_json,
-                row.tags_json,
-                row.request_kind,
-            ),
-            self.position.axes_in_use,
+            row.config_epoch, row[_MERGED_COLUMNS], self.position.axes_in_use
         )
-        record = OfferedVerdict(row.id, request.id, self._scope, text and _checked(text))
-        record.session, record.timestamp, record.verdicts = (
-            row.session_key,
-            request.timestamp,
-            merged,
-        )
+        record = OfferedVerdict(row.id, request.id, self._scope, text and _within_limit(text))
+        record.session, record.timestamp = row.session_key, request.timestamp
+        record.verdicts = merged
         record.cut, record.served = cut, _served(row, captured)
         record.system = captured.system if captured else None
         self.position.axes_in_use = in_use
@@ -170,21 +159,21 @@ class Reader:
             self.tally["cut"] += 1
         return record
 
-    def _continuation(self, row: Row, captured: Captured, request: Waiting) -> str | None:
-        """The whole of the text whose start the classifiers were seen to read."""
+    def _whole_text(self, row: Row, captured: Captured, request: PendingRequest) -> str | None:
+        """Find the captured turn that starts with the preview that the classifiers recorded."""
 
         def turns() -> Iterator[str]:
             yield from captured.whole_turns()
             rewritten = self._source.refs(row.id, row.id, "request_guardrailed")[row.id]
             yield from Captured(self._source, rewritten).whole_turns()
 
-        found = (it for it in turns() if _checksum(it[: request.length]) == request.checksum)
+        found = (turn for turn in turns() if _checksum(turn[: request.length]) == request.checksum)
         return next(found, None)
 
-    def _new_request(self, row: Row) -> Waiting:
+    def _new_request(self, row: Row) -> PendingRequest:
         timestamp = _time(row.arrival_ts or row.ts)
         # With the time first, new ids fall at the end of the store's index.
-        return Waiting(f"{timestamp}-{row.trace_id[:200]}", timestamp)
+        return PendingRequest(f"{timestamp}-{row.trace_id[:200]}", timestamp)
 
     @property
     def partly_recorded_axes(self) -> list[str]:
@@ -236,17 +225,15 @@ def _served(row: Row, captured: Captured | None) -> Served:
 
 
 def _check_numbers(row: Row) -> None:
-    """SQLite lets any column hold text, which would fail here rather than in an analysis."""
+    """SQLite lets any column hold text. That raises TypeError here, and not in an analysis."""
     if (
-        (row.latency_ms or 0) < 0
-        or (row.cost_usd or 0) < 0
-        or (row.input_tokens or 0) < 0
-        or (row.output_tokens or 0) < 0
+        min(row.latency_ms or 0, row.cost_usd or 0, row.input_tokens or 0, row.output_tokens or 0)
+        < 0
     ):
         raise ValueError("its latency, cost or token count is negative")
 
 
-def _checked(text: str) -> str:
+def _within_limit(text: str) -> str:
     if len(text) > MAX_TEXT_CHARS:
         raise ValueError(f"its text is longer than the limit of {MAX_TEXT_CHARS:,} characters")
     return text

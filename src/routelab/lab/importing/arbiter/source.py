@@ -1,9 +1,9 @@
-"""Reads Arbiter's database, of any age, without changing it or holding up its writer."""
+"""Reads Arbiter's database, in an old or a new schema, without changing it or blocking its writer."""
 
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,50 +62,29 @@ def is_sqlite(path: Path) -> bool:
 class Source:
     """One consistent view of the database."""
 
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        self._connection = connection
-        present = {it[1] for it in self.ask("PRAGMA table_info(requests)")}
-        if not present >= _REQUIRED:
-            if self.ask("PRAGMA application_id") == [(APPLICATION_ID,)]:
-                raise DataError(f"{path} is a routelab store. Export from it, and import that.")
-            raise DataError(
-                f"{path} is an SQLite database, but not Arbiter's: it has no table `requests` "
-                f"with {', '.join(sorted(_REQUIRED - present))}."
-            )
-        stand_ins = {
-            "kind": "iif(routing_rationale LIKE 'LLM classifier %', 'classifier', 'client')",
-            "difficulty": "effort" if "effort" in present else "NULL",
-        }
-        columns = [
-            it if it in present else f"{stand_ins.get(it, 'NULL')} AS {it}" for it in Row._fields
-        ]
-        self.table = f"(SELECT {', '.join(columns)} FROM requests)"
-        """`requests` with the columns of `Row`, for use in a query."""
-        tables = {name for (name,) in self.ask("SELECT name FROM sqlite_master")}
-        self.has_content = {"content", "content_refs"} <= tables
+    def __init__(self, connection: sqlite3.Connection, table: str, has_content: bool) -> None:
+        """`table` is SQL for `requests` with the columns of `Row`, whatever the schema."""
+        self._connection, self.table, self.has_content = connection, table, has_content
         self.body = lru_cache(maxsize=64)(self._body)
         self.sizes: dict[bytes, int | None] = {}
-        """Of blocks that were seen lately, since a conversation sends each of them many times."""
+        """The sizes of recent blocks, cached because a conversation sends each of them many times."""
 
-    def ask(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        try:
-            return self._connection.execute(query, parameters).fetchall()
-        except sqlite3.OperationalError as error:
-            if "decode" not in str(error):
-                raise
-        # Go stores any bytes as text. Forgiving that is slow, so it waits until it is needed.
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with suppress(sqlite3.OperationalError):
+            return self._connection.execute(sql, parameters).fetchall()
+        # Go stores any bytes as text. Lenient decoding is slow, so it is only the second attempt.
         self._connection.text_factory = _as_text
         try:
-            return self._connection.execute(query, parameters).fetchall()
+            return self._connection.execute(sql, parameters).fetchall()
         finally:
             self._connection.text_factory = str
 
     def rows(self, condition: str, *parameters: Any) -> list[Row]:
-        found = self.ask(f"SELECT * FROM {self.table} WHERE {condition}", parameters)
-        return list(map(partial(tuple.__new__, Row), found))  # `Row._make`, without its call.
+        found = self.query(f"SELECT * FROM {self.table} WHERE {condition}", parameters)
+        return list(map(partial(tuple.__new__, Row), found))  # Faster than `Row._make`.
 
     def pages(self, after: int) -> Iterator[tuple[list[Row], dict[int, list[Ref]]]]:
-        """The rows in the order of writing, with the blocks of each as the client sent them."""
+        """Yield pages of rows, oldest first, with the blocks that each client sent."""
         while rows := self.rows("id > ? ORDER BY id LIMIT ?", after, _PAGE_ROWS):
             after = rows[-1].id
             if len(self.sizes) > _MOST_SIZES:
@@ -115,7 +94,7 @@ class Source:
     def refs(self, first: int, last: int, direction: str = "request") -> dict[int, list[Ref]]:
         by_owner: dict[int, list[Ref]] = defaultdict(list)
         if self.has_content:
-            for ref in self.ask(
+            for ref in self.query(
                 "SELECT owner_id, msg_index, position, role, block_type, hash FROM content_refs "
                 "WHERE owner_kind = 'request' AND owner_id BETWEEN ? AND ? AND direction = ?",
                 (first, last, direction),
@@ -124,12 +103,12 @@ class Source:
         return by_owner
 
     def _body(self, digest: bytes) -> str | None:
-        found = self.ask("SELECT CAST(body AS BLOB) FROM content WHERE hash = ?", (digest,))
+        found = self.query("SELECT CAST(body AS BLOB) FROM content WHERE hash = ?", (digest,))
         return _as_text(found[0][0]) if found and found[0][0] is not None else None
 
     def size(self, digest: bytes) -> int | None:
         if digest not in self.sizes:
-            found = self.ask("SELECT length(body) FROM content WHERE hash = ?", (digest,))
+            found = self.query("SELECT length(body) FROM content WHERE hash = ?", (digest,))
             self.sizes[digest] = found[0][0] if found else None
         return self.sizes[digest]
 
@@ -138,11 +117,33 @@ def _as_text(stored: bytes) -> str:
     return stored.decode("utf-8", "replace")
 
 
+def _requests_table(connection: sqlite3.Connection, path: Path) -> str:
+    present = {column[1] for column in connection.execute("PRAGMA table_info(requests)")}
+    if not present >= _REQUIRED:
+        if connection.execute("PRAGMA application_id").fetchall() == [(APPLICATION_ID,)]:
+            raise DataError(f"{path} is a routelab store. Export from it, and import that.")
+        raise DataError(
+            f"{path} is an SQLite database, but not Arbiter's: it has no table `requests` "
+            f"with {', '.join(sorted(_REQUIRED - present))}."
+        )
+    substitutes = {
+        "kind": "iif(routing_rationale LIKE 'LLM classifier %', 'classifier', 'client')",
+        "difficulty": "effort" if "effort" in present else "NULL",
+    }
+    columns = [
+        name if name in present else f"{substitutes.get(name, 'NULL')} AS {name}"
+        for name in Row._fields
+    ]
+    return f"(SELECT {', '.join(columns)} FROM requests)"
+
+
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
     changed = partial(DataError, f"Arbiter started on {path} while it was being read. Try again.")
     try:
         with open_read_only(path, changed, timeout=30) as connection:
-            yield Source(connection, path)
+            tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+            has_content = {"content", "content_refs"} <= tables
+            yield Source(connection, _requests_table(connection, path), has_content)
     except (sqlite3.Error, OSError) as error:
         raise DataError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None

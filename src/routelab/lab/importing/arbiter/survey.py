@@ -1,4 +1,4 @@
-"""What a store's other rows tell about a classifier row that does not describe itself."""
+"""Samples an Arbiter store, to infer the classifier of a row that has no captured prompt."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ import orjson
 
 from routelab.core.verdict import UNMATCHED, label_key
 from routelab.lab.importing.arbiter.content import prompt_and_input
-from routelab.lab.importing.arbiter.rationale import NO_OPTION_FITS, read_said
+from routelab.lab.importing.arbiter.rationale import NO_OPTION_FITS, read_answer
 from routelab.lab.importing.arbiter.source import Row, Source
 
 SINGLE_AXES = ("domain", "difficulty", "cost_class")
@@ -22,11 +22,11 @@ _SUCCEEDED = "kind = 'classifier' AND error IS NULL"
 
 @dataclass
 class Evidence:
-    """From the calls to one provider and model that succeeded, oldest first."""
+    """What the successful calls to one provider and model show, oldest first."""
 
     row_ids: list[int] = field(default_factory=list)
     prompts: dict[tuple[str | None, bytes], None] = field(default_factory=dict)
-    """With the config epoch that each was sent in."""
+    """The config epoch and hash of each captured prompt."""
     replies: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """For each reply of an llm, the axes on which the merged answer was that reply."""
     unmatched: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -37,18 +37,20 @@ class Evidence:
 
 
 class Survey:
-    """Reads a sample of the rows after `after`, and the rows that earlier imports kept in mind."""
-
-    def __init__(
-        self, source: Source, after: int, earlier: Sequence[int], known: Mapping[str, Iterable[str]]
-    ) -> None:
+    def __init__(self, source: Source, labels_by_axis: Mapping[str, Iterable[str]]) -> None:
         self._source = source
-        self.of: dict[tuple[str, str], Evidence] = defaultdict(Evidence)
-        self._vocabulary = {axis: set(map(label_key, known.get(axis, ()))) for axis in AXES}
+        self.by_target: dict[tuple[str, str], Evidence] = defaultdict(Evidence)
+        self._vocabulary = {
+            axis: set(map(label_key, labels_by_axis.get(axis, ()))) for axis in AXES
+        }
+
+    def read(self, after: int, earlier: Sequence[int]) -> None:
+        """Learn from a sample of the rows after `after`, and the rows that `earlier` lists."""
+        source = self._source
         sample = set(source.rows("id IN (SELECT value FROM json_each(?))", str(list(earlier))))
-        # One scan serves both ends: the vocabulary of each axis, and where each target's rows are.
+        # One scan finds both the vocabulary of each axis and where each target's rows are.
         spans: dict[tuple[str, ...], list[int]] = {}
-        for succeeded, first, last, *values in source.ask(
+        for succeeded, first, last, *values in source.query(
             f"SELECT {_SUCCEEDED}, min(id), max(id), provider, model, config_epoch, domain, "
             f"difficulty, cost_class, required_capabilities_json, tags_json FROM {source.table} "
             "WHERE id > ? GROUP BY 1, 4, 5, 6, 7, 8, 9, 10, 11",
@@ -57,7 +59,7 @@ class Survey:
             for axis, value in zip(AXES, values[3:], strict=True):
                 with suppress(ValueError):
                     held = [value] if axis in SINGLE_AXES else read_members(value)
-                    self._vocabulary[axis].update(label_key(str(it)) for it in held if it)
+                    self._vocabulary[axis].update(label_key(str(label)) for label in held if label)
             if succeeded:
                 spans.setdefault(tuple(values[:3]), []).extend((first, last))
         for target, ids in spans.items():
@@ -73,14 +75,18 @@ class Survey:
 
     @property
     def rows_to_remember(self) -> list[int]:
-        return [id_ for it in self.of.values() for id_ in it.row_ids[-_ROWS_REMEMBERED:]]
+        return [
+            id_
+            for evidence in self.by_target.values()
+            for id_ in evidence.row_ids[-_ROWS_REMEMBERED:]
+        ]
 
     def axis_of(self, labels: Collection[str], evidence: Evidence) -> str | None:
-        """The axis that an llm's labels match, if any does."""
+        """Return the axis that an llm's labels match best, if they match any."""
         keys = set(map(label_key, labels)) - {UNMATCHED}
         scores = {
             axis: (
-                sum(evidence.replies[it][axis] for it in keys & evidence.replies.keys()),
+                sum(evidence.replies[key][axis] for key in keys & evidence.replies.keys()),
                 len(keys & self._vocabulary[axis]),
             )
             for axis in AXES
@@ -89,23 +95,25 @@ class Survey:
         return best if any(scores[best]) else None
 
     def _learn(self, row: Row) -> None:
-        said = read_said(row.routing_rationale, row.error)
-        evidence = self.of[row.provider, row.model]
+        parsed = read_answer(row.routing_rationale, row.error)
+        evidence = self.by_target[row.provider, row.model]
         evidence.row_ids.append(row.id)
         if prompt := prompt_and_input(self._source.refs(row.id, row.id)[row.id])[0]:
             evidence.prompts[row.config_epoch, prompt] = None
-        if said.reply is not None:
-            reply = label_key(said.reply)
+        if parsed.reply is not None:
+            reply = label_key(parsed.reply)
             merged = {
                 axis: label_key(str(getattr(row, axis)))
                 for axis in SINGLE_AXES
                 if getattr(row, axis)
             }
-            evidence.replies[reply].update(axis for axis, it in merged.items() if it == reply)
-            evidence.unmatched[reply].update(axis for axis, it in merged.items() if it == UNMATCHED)
-        elif said.parts:
-            evidence.questions[row.config_epoch, tuple(it.axis for it in said.parts)] = None
-            for axis, value, _ in said.parts:
+            evidence.replies[reply].update(axis for axis, value in merged.items() if value == reply)
+            evidence.unmatched[reply].update(
+                axis for axis, value in merged.items() if value == UNMATCHED
+            )
+        elif parsed.parts:
+            evidence.questions[row.config_epoch, tuple(part.axis for part in parsed.parts)] = None
+            for axis, value, _ in parsed.parts:
                 if value != NO_OPTION_FITS:
                     evidence.answers[axis].add(value)
 
@@ -113,6 +121,6 @@ class Survey:
 def read_members(stored: str | None) -> list[str]:
     with suppress(orjson.JSONDecodeError):
         members = orjson.loads(stored or "null") or []
-        if isinstance(members, list) and all(isinstance(it, str) for it in members):
+        if isinstance(members, list) and all(isinstance(member, str) for member in members):
             return members
     raise ValueError("its tags or capabilities are not a JSON list of names")

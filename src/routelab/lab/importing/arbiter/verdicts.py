@@ -15,7 +15,7 @@ from routelab.core.verdict import (
     label_key,
 )
 from routelab.lab.importing.arbiter.profiles import Profile
-from routelab.lab.importing.arbiter.rationale import DECISIONS, LLM, NO_OPTION_FITS, Said
+from routelab.lab.importing.arbiter.rationale import DECISIONS, LLM, NO_OPTION_FITS, Answer
 from routelab.lab.importing.arbiter.source import Row
 from routelab.lab.importing.arbiter.survey import AXES, SINGLE_AXES, read_members
 from routelab.lab.importing.logs import safe_error
@@ -30,69 +30,55 @@ def kind_of_failure(error: str | None) -> str | None:
     return LLM if error and error.startswith('reply "') else None
 
 
-def choose(candidates: Sequence[Profile], row: Row, said: Said, asked: Sequence[str]) -> Profile:
-    """Each classifier runs once for a request. `asked` has the slots of those that already did."""
-    left = [it for it in candidates if slot_of(it) not in asked] or candidates
-    if said.reply is not None:
-        agreeing = (label_key(said.reply), UNMATCHED)
+def choose(
+    candidates: Sequence[Profile], row: Row, parsed: Answer, asked: Sequence[str]
+) -> Profile:
+    """Pick the classifier that wrote a row. Each runs once a request; `asked` lists those that did."""
+    left = [profile for profile in candidates if name_and_axes(profile) not in asked] or candidates
+    if parsed.reply is not None:
+        agreeing = (label_key(parsed.reply), UNMATCHED)
         for profile in left:
-            if any(getattr(row, it) in agreeing for it in SINGLE_AXES if it in profile.rubrics):
+            if any(
+                getattr(row, axis) in agreeing for axis in SINGLE_AXES if axis in profile.rubrics
+            ):
                 return profile
     return left[0]
 
 
 @lru_cache(maxsize=1_000)
-def slot_of(profile: Profile) -> str:
+def name_and_axes(profile: Profile) -> str:
     return " ".join([profile.name, *sorted(profile.rubrics)])
 
 
-def classifier_verdicts(row: Row, said: Said, profile: Profile) -> list[Verdict]:
-    name, kind, version = profile.name, profile.type, profile.version
-    latency, cost = row.latency_ms, row.cost_usd or None  # 0 is what Arbiter writes for unknown.
-    verdicts = []
-    if said.reply is not None:
-        axis, outcome, value = _reply(profile, said.reply)
-        # The row's own 0 is no confidence. An llm's answer counts as 1 wherever it is used.
-        verdict = Verdict(
-            axis, name, kind, version, outcome, value, 1.0, None, None, None, latency, cost
-        )
-        return [verdict]
-    for axis, chosen, confidence in said.parts:
-        outcome, value = _part(profile, axis, chosen)
-        verdicts.append(
-            Verdict(
-                axis,
-                name,
-                kind,
-                version,
-                outcome,
-                value,
-                confidence,
-                None,
-                None,
-                None,
-                latency,
-                cost,
-            )
-        )
+def classifier_verdicts(row: Row, parsed: Answer, profile: Profile) -> list[Verdict]:
+    if parsed.reply is not None:
+        # The row holds a confidence of 0, but Arbiter counts an llm's answer as 1 wherever it is used.
+        return [_verdict(row, profile, *_reply(profile, parsed.reply), 1.0)]
+    verdicts = [
+        _verdict(row, profile, axis, *_part(profile, axis, chosen), confidence)
+        for axis, chosen, confidence in parsed.parts
+    ]
     if row.error or not verdicts:
-        answered = {it.axis for it in verdicts}
-        reason = safe_error(row.error)
-        verdicts += [
-            Verdict(
-                it,
-                name,
-                kind,
-                version,
-                Outcome.FAILED,
-                latency_ms=latency,
-                cost_usd=cost,
-                rationale=reason,
-            )
-            for it in profile.rubrics
-            if it not in answered
-        ]
+        answered = {verdict.axis for verdict in verdicts}
+        for axis in profile.rubrics:
+            if axis not in answered:
+                verdicts.append(_verdict(row, profile, axis, Outcome.FAILED, None, None))
+                verdicts[-1].rationale = safe_error(row.error)
     return verdicts
+
+
+def _verdict(
+    row: Row,
+    profile: Profile,
+    axis: str,
+    outcome: Outcome,
+    value: str | None,
+    confidence: float | None,
+) -> Verdict:
+    verdict = Verdict(axis, profile.name, profile.type, profile.version, outcome, value, confidence)
+    # Arbiter writes 0 for an unknown cost.
+    verdict.latency_ms, verdict.cost_usd = row.latency_ms, row.cost_usd or None
+    return verdict
 
 
 @lru_cache(maxsize=20_000)
@@ -100,7 +86,7 @@ def _reply(profile: Profile, reply: str) -> tuple[str, Outcome, str]:
     [(axis, rubric)] = profile.rubrics.items()
     if not (key := label_key(reply)):
         raise ValueError("its reply is empty")
-    label = next((it for it in rubric.get("labels", ()) if label_key(it) == key), key)
+    label = next((name for name in rubric.get("labels", ()) if label_key(name) == key), key)
     escaped = key == label_key(rubric.get("escape") or "")
     value = encode_set([] if escaped else [label]) if axis in SET_AXES else label
     return axis, Outcome.ESCAPED if escaped else Outcome.ANSWERED, value
@@ -124,7 +110,7 @@ def _part(profile: Profile, axis: str, chosen: str | None) -> tuple[Outcome, str
 def merged_verdicts(
     epoch: str | None, columns: tuple[str | None, ...], in_use: tuple[str, ...]
 ) -> tuple[tuple[Verdict, ...], tuple[str, ...]]:
-    """A client row's verdicts, and the axes in use after it.
+    """Return a client row's verdicts, and the axes in use after it.
 
     A classified request that left an axis empty declines on it, if earlier ones have filled it.
     """
