@@ -99,7 +99,7 @@ def test_an_id_in_two_sources_needs_its_source(lab, tmp_path, source):
 
     ran = cli("import", path, "--store", lab.store.path)
     assert ran.code == 2
-    assert 'the id "1" belongs to an item in each of the sources "" and "mine"' in ran.err
+    assert 'the id "1" belongs to a request in each of the sources "" and "mine"' in ran.err
 
     assert cli("import", path, "--store", lab.store.path, "--source", source).code == 0
     assert list(lab.labels()["id_source"].fillna("")) == [source]

@@ -79,7 +79,7 @@ def test_a_rerun_retries_what_got_no_reply_but_not_a_useless_reply(lab, stock, r
 def test_items_that_always_fail_do_not_keep_a_rerun_from_the_others(stock, run):
     texts = stock(70)
     broken = Provider(lambda body: refusal(400) if text_of(body) in texts[:50] else "code")
-    assert "50 calls of llm in a row" in run(llm(), provider=broken, concurrency=1)["stopped"]
+    assert "50 calls of `llm` in a row" in run(llm(), provider=broken, concurrency=1)["stopped"]
     run(llm(), provider=broken, concurrency=1)
     assert broken.texts[50:70] == texts[50:]
 
