@@ -194,7 +194,7 @@ def world(request, tmp_path_factory):
         elif rows is not None:
             write_rows(folder / "rows.jsonl", rows)
             assert check_json(ask("import rows.jsonl --json"), "import")["verdicts"] >= 60
-            assert "Added 0 items" in ask("import rows.jsonl").out
+            assert "Added 0 requests" in ask("import rows.jsonl").out
         yield request.param
 
 
