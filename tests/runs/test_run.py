@@ -179,11 +179,11 @@ def test_a_key_revoked_halfway_loses_nothing(lab, stock, run):
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [
-        ({"concurrency": 0}, DataError, "--concurrency"),
-        ({"limit": -1}, DataError, "--limit"),
-        ({"max_cost": float("nan")}, DataError, "--max-cost"),
-        ({"max_calls": -1}, DataError, "--max-calls"),
-        ({"only": "llm", "as_routed": True}, DataError, "--as-routed"),
+        ({"concurrency": 0}, DataError, "`concurrency`"),
+        ({"limit": -1}, DataError, "`limit`"),
+        ({"max_cost": float("nan")}, DataError, "`max_cost`"),
+        ({"max_calls": -1}, DataError, "`max_calls`"),
+        ({"only": "llm", "as_routed": True}, DataError, "`as_routed`"),
         ({"only": "lmm"}, ConfigError, 'Did you mean "llm"'),
     ],
 )
