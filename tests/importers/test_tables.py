@@ -117,13 +117,13 @@ def test_options_settle_what_a_file_leaves_open(tmp_path):
     ("text", "message"),
     [
         (CLEAN.encode("cp1252"), "is not UTF-8 text"),
-        (CLEAN.encode("utf-16"), "--encoding utf-16"),
+        (CLEAN.encode("utf-16"), "encoding='utf-16'"),
         (CLEAN.replace("2026-09-23", "3/9/2026"), r':3: timestamp "3/9/2026 .*--date-order'),
         (CLEAN.replace("0.95", "95"), ':2: confidence "95" is not between 0 and 1'),
         (CLEAN.replace("0.95", "#DIV/0!"), ':2: confidence "#DIV/0!" is not a number'),
         (CLEAN.replace(",0.5,", ",0,5,"), ":3: this row has 8 cells"),
         (CLEAN.replace('""now"""', "now"), ":2: this row is not valid CSV"),
-        (CLEAN.replace("text,", "prompt,"), "--map text=COLUMN"),
+        (CLEAN.replace("text,", "prompt,"), "columns={'text': 'COLUMN'}"),
         (CLEAN.replace("verdict", "Label"), '"label" more than once'),
         ('text,verdict,latency_ms\na,b,"1,234"', "could mean 1234 or 1.234"),
         ("text;verdict;latency_ms\na;b;1.234", "could mean 1234 or 1.234"),
@@ -150,7 +150,7 @@ def test_a_table_or_a_log_inside_a_prompt_stays_text(lab, tmp_path):
 def test_a_label_that_misses_its_text_is_pointed_out(lab, tmp_path):
     lab.import_(write_rows(tmp_path / "v.jsonl", [{"text": "a\nb", "verdict": "x"}]))
     summary = lab.import_(save(tmp_path, 'text,label\r\n"a\r\nb",x\r\n'))
-    assert "no stored item has, and so were added as new: 1" in summary.notes[0]
+    assert "match no stored request, and so were added as new: 1" in summary.notes[0]
 
 
 def test_bad_rows_are_listed_when_skipped(lab, tmp_path):

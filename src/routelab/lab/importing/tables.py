@@ -143,8 +143,9 @@ class Table:
         except UnicodeError:
             raise DataError(
                 f"{self.path} is not {self.encoding or 'UTF-8'} text. Save it as UTF-8, or name "
-                f"its encoding, as in {option('encoding', 'cp1252')} or utf-16. A file that is "
-                "still being written may also end inside a character."
+                f"its encoding, as in {option('encoding', 'cp1252')} or "
+                f"{option('encoding', 'utf-16')}. A file that is still being written may also end "
+                "inside a character."
             ) from None
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
             cause = getattr(error, "strerror", None) or error
