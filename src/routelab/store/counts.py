@@ -33,10 +33,6 @@ def system_prompts(connection: Connection, window: Window) -> Iterator[tuple[str
     return iter(connection.execute(query.order_by(used.c.n.desc(), texts.c.id)))
 
 
-def _axis_names(connection: Connection) -> dict[int, str]:
-    return {axis.id: axis.name for axis in queries.list_axes(connection)}
-
-
 def verdict_counts(connection: Connection, window: Window) -> pd.DataFrame:
     """A row for each classifier and axis, with a column for each outcome."""
     keys = verdicts.c["axis_id", "classifier_id", "outcome"]
@@ -45,7 +41,7 @@ def verdict_counts(connection: Connection, window: Window) -> pd.DataFrame:
     known = queries.classifiers(connection)
     named = pd.DataFrame(
         {
-            "axis": rows["axis_id"].map(_axis_names(connection)),
+            "axis": rows["axis_id"].map(queries.axis_names(connection)),
             "classifier": rows["classifier_id"].map(known["name"]),
             "type": rows["classifier_id"].map(known["type"]),
             "verdicts": rows["verdicts"],
@@ -67,6 +63,6 @@ def label_counts(connection: Connection, window: Window) -> pd.DataFrame:
     keys = labels.c["axis_id", "source"]
     query = select(*keys, func.count(labels.c.value_id).label("labels")).where(~superseded.exists())
     rows = fetch(connection, window.narrow(query.group_by(*keys), labels))
-    named = rows.assign(axis=rows["axis_id"].map(_axis_names(connection)))
+    named = rows.assign(axis=rows["axis_id"].map(queries.axis_names(connection)))
     counted = named.loc[rows["labels"] > 0, ["axis", "source", "labels"]].astype({"labels": int})
     return counted.sort_values(["axis", "source"], ignore_index=True)

@@ -132,9 +132,7 @@ def _with_items(
         {
             "id": item["external_id"].astype("str"),
             "text": _named(item["text_id"], bodies),
-            "axis": _named(
-                rows["axis_id"], {axis.id: axis.name for axis in queries.list_axes(connection)}
-            ),
+            "axis": _named(rows["axis_id"], queries.axis_names(connection)),
             **own,
             "session": item["session"].astype("str"),
             "timestamp": as_times(item["timestamp"]),

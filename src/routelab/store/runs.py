@@ -19,8 +19,8 @@ from routelab.store.bulk import batches, fetch, fetch_among, insert_rows, rows_a
 from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
 from routelab.store.erased import erased_hashes, tombstones_of
 from routelab.store.names import Names
-from routelab.store.queries import Window
-from routelab.store.schema import FAILED, calls, classifiers, items, requests, texts, verdicts
+from routelab.store.queries import OLDEST_FIRST, REQUESTS, Window
+from routelab.store.schema import FAILED, calls, classifiers, items, texts, verdicts
 
 _ITEMS_AT_ONCE = 2000
 _CACHED_FIELDS = [field.name for field in fields(Verdict) if field.name != "classifier"]
@@ -56,18 +56,7 @@ def sample_items(connection: Connection, window: Window, most: int) -> list[Stor
 
 def load_items(connection: Connection, item_ids: Iterable[int]) -> Iterator[StoredItem]:
     """Yield the items that have a text, in the order of their ids."""
-    system, turns = texts.alias(), texts.alias()
-    query = (
-        select(
-            items.c.id, items.c.text_id, texts.c.body, system.c.body, requests.c.facts, turns.c.body
-        )
-        .select_from(items)
-        .join(texts, texts.c.id == items.c.text_id)
-        .outerjoin(system, system.c.id == items.c.system_id)
-        .outerjoin(requests, requests.c.item_id == items.c.id)
-        .outerjoin(turns, turns.c.id == requests.c.conversation_id)
-        .order_by(items.c.id)
-    )
+    query = REQUESTS.where(items.c.text_id.is_not(None)).order_by(items.c.id)
     for batch in batches(sorted(item_ids), _ITEMS_AT_ONCE):
         rows = connection.execute(query.where(_among(items.c.id, batch))).all()
         for id_, text_id, *parts in rows:
@@ -90,7 +79,7 @@ def latest_verdicts(
         .add_columns(verdicts.c.axis_id, verdicts.c.outcome)
         .join(classifiers, classifiers.c.id == verdicts.c.classifier_id)
         .where(_among(verdicts.c.item_id, item_ids))
-        .order_by(verdicts.c.judged_at.nulls_first(), verdicts.c.id)
+        .order_by(*OLDEST_FIRST)
     )
     if names is not None:
         query = query.where(classifiers.c.name.in_(names))
