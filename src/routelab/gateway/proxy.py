@@ -57,7 +57,6 @@ class Engine(Loaded):
         self.forwarder = Forwarder(upstream, state.cooling_until, self.router.budgets)
         self.shadows = Shadows(self.router, Client(upstream))
         self.asker = self.shadows.asker
-        self.has_shadows = bool(self.shadows)
         self.rows = RowMaker(self.router)
         stack = self.router.stack
         self.definitions = stack.definitions(stack.classifiers.values())
@@ -263,7 +262,7 @@ class Gateway(ReloadingApp[Engine]):
             self.metrics.observe(time.perf_counter() - exchange.started)
             self._count_request(decision, answer, status)
             self._recorder.add(engine.rows.of_request(request_id, decision, route, answer, status))
-            if engine.has_shadows:
+            if engine.shadows.in_use:
                 self._start_shadows(engine, request_id, decision)
 
     def _count_request(self, decision: Decision, answer: Answer, status: int) -> None:

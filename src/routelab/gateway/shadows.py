@@ -74,9 +74,7 @@ class Shadows:
                         f"The audit of {wording.name(entry.name)} only counts disagreements, and "
                         "never takes the model out of service. Set audit.max_disagreement for that."
                     )
-
-    def __bool__(self) -> bool:
-        return bool(self._shadows or self.audits)
+        self.in_use = bool(self._shadows or self.audits)
 
     def pick(self, decision: Decision) -> tuple[list[Classifier], list[Audit]]:
         if decision.decided_by in _NOT_CLASSIFIED or decision.status == 429:

@@ -141,7 +141,7 @@ def _timeout(total: float | None, silence: float | None) -> aiohttp.ClientTimeou
 def _address_and_proxy(url: str, header_names: tuple[str, ...]) -> tuple[URL, URL | None]:
     """aiohttp's `trust_env` would use two threads on each call, and send passwords from .netrc."""
     if not all(map(_HEADER_NAME.fullmatch, header_names)):
-        raise ValueError("aiohttp would send a malformed header name as it is")
+        raise ValueError("A header name is malformed.")  # aiohttp would send it as it is.
     address, proxies = URL(url), getproxies()
     if (
         "authorization" in header_names
