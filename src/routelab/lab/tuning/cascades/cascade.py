@@ -16,6 +16,7 @@ from routelab.core.locations import StrPath
 from routelab.evaluation.cascades import frontier
 from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.results.result import interval_of
+from routelab.lab.results.tables import Column, display_table
 from routelab.lab.tuning.cascades.search import Goal, Search, prepare_search
 from routelab.lab.tuning.patches import as_cascade, patch
 from routelab.lab.tuning.tuned import Tuned
@@ -24,6 +25,18 @@ from routelab.store.database import Store
 from routelab.store.queries import Window
 
 _ROUNDING = 1e-9
+_PLAN_COLUMNS: dict[str, Column] = {
+    "ask": "ask",
+    "accuracy": ("accuracy", say.percent),
+    "passed to the second": ("escalated", say.percent),
+    "cost per 1,000": ("cost", say.dollars),
+    "latency": ("latency", say.duration),
+}
+_HELD_OUT_COLUMNS: dict[str, Column] = {
+    "labels": "n",
+    "accuracy": ("accuracy", say.percent_range),
+    "points above the best single classifier": ("gain", say.points_range),
+}
 _AXIS_TITLES = {
     "cost": "Cost per 1,000 requests, USD",
     "latency": "Mean latency, ms",
@@ -93,32 +106,15 @@ class Cascade(Tuned):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         def shown(plans: pd.DataFrame) -> pd.DataFrame:
-            return pd.DataFrame(
-                {
-                    "ask": _spell(plan),
-                    "accuracy": say.percent(plan["accuracy"]),
-                    "passed to the second": say.percent(plan["escalated"]),
-                    "cost per 1,000": say.dollars(plan["cost"]),
-                    "latency": say.duration(plan["latency"]),
-                }
-                for plan in plans.to_dict("records")
-            )
+            rows = plans.to_dict("records")
+            return display_table((row | {"ask": _spell(row)} for row in rows), _PLAN_COLUMNS)
 
-        best, held_out = self.frame, self.recommendation["held_out"]
+        best, pairs, held_out = self.frame, self.least_escalated(), self.recommendation["held_out"]
         spread = np.unique(np.linspace(0, len(best) - 1, 10).round().astype(int))
-        summary = {
-            "labels": held_out["n"],
-            "accuracy": say.percent_range(interval_of(held_out, "accuracy")),
-            "points above the best single classifier": say.points_range(
-                interval_of(held_out, "gain")
-            ),
-        }
         return {
-            "The recommendation, on held-out labels": pd.DataFrame([summary]),
+            "The recommendation, on held-out labels": display_table([held_out], _HELD_OUT_COLUMNS),
             "The best cascade at each price, on the labels that chose it": shown(best.iloc[spread]),
-            f"Pairs that reach {say.percent(self.target)} on those labels": shown(
-                self.least_escalated()
-            ),
+            f"Pairs that reach {say.percent(self.target)} on those labels": shown(pairs),
         }
 
     def _draw(self, ax: "lazy.Axes") -> None:
@@ -142,7 +138,7 @@ class Cascade(Tuned):
 def _spell(plan: Any, mark: Callable[[str], str] = str) -> str:
     *first, last = map(mark, plan["order"])
     steps = [
-        f"{name} (accept at confidence {at_least:.3g} or more)" if at_least else name
+        f"{name} (if confidence ≥ {at_least:.3g})" if at_least else name
         for name, at_least in zip(first, plan["thresholds"], strict=True)
     ]
     return ", then ".join([*steps, last]) if steps else f"{last} alone"

@@ -16,14 +16,12 @@ from routelab.lab.replay.stored_answers import StoredAnswers, reusable
 from routelab.store.traffic import stored_requests
 
 
-class Merged(NamedTuple):
-    """Each array has an entry for every request."""
+class Run(NamedTuple):
+    """What one plan does with each request."""
 
     right: Flags
-    asked: dict[str, Flags]
-    """By classifier on the axis."""
-    prices: dict[str, dict[str, Floats]]
-    """By classifier and measure, what its verdicts took."""
+    escalated: Flags
+    prices: dict[str, Floats]
 
 
 def is_plain_chain(stack: ClassifierStack, axis: str) -> bool:
@@ -36,16 +34,20 @@ def is_plain_chain(stack: ClassifierStack, axis: str) -> bool:
 
 
 def run_merge(
-    connection: Connection, evidence: Evidence, stack: ClassifierStack, at: Ints
-) -> Merged:
-    """Run the merge on stored verdicts. One that is missing counts as no answer."""
-    axis, count = evidence.axis.name, len(at)
-    names = [name for name, classifier in stack.classifiers.items() if axis in classifier.axes]
-    asked = {name: np.zeros(count, dtype=bool) for name in names}
-    prices = {
-        name: {key: np.zeros(count) for key in ("cost", "latency", "calls")} for name in names
-    }
-    answers = np.zeros(count, dtype=np.int64)
+    connection: Connection,
+    evidence: Evidence,
+    stack: ClassifierStack,
+    at: Ints,
+    first: str,
+    means: dict[str, Floats],
+) -> Run:
+    """Run the merge on stored verdicts. One that is missing counts as no answer.
+
+    A classifier of `evidence` is charged its price in `means`, and any other what its verdict took.
+    """
+    axis, prices = evidence.axis.name, {measure: np.zeros(len(at)) for measure in means}
+    positions = {name.partition("@")[0]: index for index, name in enumerate(evidence.classifiers)}
+    answers, escalated = np.zeros(len(at), dtype=np.int64), np.zeros(len(at), dtype=bool)
     stored, wanted = StoredAnswers(connection), reusable(connection, [stack], trust_names=True)
     ids = evidence.item_ids[at].tolist()
     for row, stored_request in enumerate(stored_requests(connection, ids, wanted, latest=True)):
@@ -53,13 +55,17 @@ def run_merge(
         signals = finish(stack.merge(stored_request.request, stored.lenient))
         if answer := _answer(signals, stack, axis):
             answers[row] = evidence.vocabulary.find(answer.value or "") or 0
-        for name in signals.standing.keys() & asked.keys():
-            asked[name][row] = True
-            prices[name]["calls"][row] = not traits_of(stack.classifiers[name].type).is_free
+        for name in (name for name in signals.standing if axis in stack.classifiers[name].axes):
+            escalated[row] |= name != first
+            if name in positions:
+                for measure, mean in means.items():
+                    prices[measure][row] += mean[positions[name]]
+                continue
+            prices["calls"][row] += not traits_of(stack.classifiers[name].type).is_free
             if verdict := signals.said_by(name, axis):
-                prices[name]["cost"][row] = 1000 * (verdict.cost_usd or 0)
-                prices[name]["latency"][row] = verdict.latency_ms or 0
-    return Merged(evidence.vocabulary.is_right(answers, evidence.label[at]), asked, prices)
+                prices["cost"][row] += 1000 * (verdict.cost_usd or 0)
+                prices["latency"][row] += verdict.latency_ms or 0
+    return Run(evidence.vocabulary.is_right(answers, evidence.label[at]), escalated, prices)
 
 
 def _answer(signals: Signals, stack: ClassifierStack, axis: str) -> Verdict | None:

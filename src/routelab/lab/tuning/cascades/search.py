@@ -23,7 +23,7 @@ from routelab.evaluation.intervals import mean, paired, proportion
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
 from routelab.lab.evidence.scores import mean_cost
 from routelab.lab.results.result import with_interval
-from routelab.lab.tuning.cascades.merge import is_plain_chain, run_merge
+from routelab.lab.tuning.cascades.merge import Run, is_plain_chain, run_merge
 from routelab.lab.tuning.patches import Step, as_cascade, threshold_entry
 from routelab.lab.tuning.tuned import MOST_LABELS, require_labels
 from routelab.lab.tuning.verdicts import Latest, latest_version, stale_notes, usable_confidences
@@ -38,14 +38,6 @@ class Goal(NamedTuple):
     tolerance: float
     """With no `accuracy`: how far below the best classifier a cascade may be."""
     minimise: str | None
-
-
-class Run(NamedTuple):
-    """What one plan does with each request."""
-
-    right: Flags
-    escalated: Flags
-    prices: dict[str, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,19 +160,7 @@ class Search:
         steps, config = self.steps(index), self.stack.config
         text = as_cascade(self.stack, self.evidence.axis.name, steps)
         stack = ClassifierStack(parse_config(text, config.path))
-        merged = run_merge(self.connection, self.evidence, stack, self.at)
-        for position, judged in enumerate(self.judged):
-            if (name := judged.name.partition("@")[0]) in merged.asked:
-                merged.prices[name] = {
-                    key: np.where(merged.asked[name], prices[position], 0)
-                    for key, prices in self.prices.items()
-                }
-        others = [asked for name, asked in merged.asked.items() if name != steps[0][0]]
-        escalated = np.any([np.zeros(len(self.at), dtype=bool), *others], axis=0)
-        prices = {
-            key: np.sum([own[key] for own in merged.prices.values()], axis=0) for key in self.prices
-        }
-        return Run(merged.right, escalated, prices)
+        return run_merge(self.connection, self.evidence, stack, self.at, steps[0][0], self.prices)
 
     def cross_validate(self) -> dict[str, Any]:
         """Repeat the whole choice without each fold, and score it on that fold."""
@@ -281,13 +261,9 @@ def _stage(
     at: Ints,
     stack: ClassifierStack | None,
 ) -> cascades.Stage:
-    confidences, rows = (
-        usable_confidences(connection, evidence, judged),
-        np.searchsorted(judged.at, at),
-    )
-    score = np.where(
-        np.isnan(confidences.score), np.where(judged.answer != 0, 0.0, -np.inf), confidences.score
-    )
+    confidences = usable_confidences(connection, evidence, judged)
+    rows, unscored = np.searchsorted(judged.at, at), np.where(judged.answer != 0, 0.0, -np.inf)
+    score = np.where(np.isnan(confidences.score), unscored, confidences.score)
     score[judged.column("confidence") <= 0] = -np.inf
     # By value, since a local model's decline becomes an escape under a lower threshold.
     open_ended = {*judged.guess[judged.column("outcome") == ESCAPED].tolist()}
@@ -307,6 +283,4 @@ def _denials(
     if stack is not None and name in stack.classifiers:
         return [value for own, value in stack.classifiers[name].denials if own == axis]
     rubric = dict(queries.definitions(connection)).get(name, {}).get("rubrics", {}).get(axis, {})
-    return (
-        [denial_of(label) for label in rubric["labels"]] if rubric.get("kind") == "yes_no" else []
-    )
+    return list(map(denial_of, rubric["labels"])) if rubric.get("kind") == "yes_no" else []

@@ -22,6 +22,7 @@ from routelab.evaluation.intervals import Finding, finding
 from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.replay.replayer import ASSUMED_OUTPUT_TOKENS
 from routelab.lab.results.result import MOST_LINES, interval_of
+from routelab.lab.results.tables import Column, display_table
 from routelab.lab.tuning.patches import entry_of, patch
 from routelab.lab.tuning.routes.losses import Choice, Losses
 from routelab.lab.tuning.routes.priced_routes import (
@@ -36,11 +37,21 @@ from routelab.lab.tuning.verdicts import unknown_version_note
 _LEAST_COVERAGE = 0.8
 """To be chosen, a classifier must have seen this share of what the busiest one saw."""
 _REQUESTS_PER_MISS, _UNPRICED_MISS = 10, 0.01
-_CONFUSION_HEADINGS = {
-    "due": "right route",
-    "given": "route taken",
-    "kind": "effect",
-    "items": "requests",
+_RATE_COLUMNS: dict[str, Column] = {
+    "classifier": "classifier",
+    "labels": "n",
+    "verdicts right": ("accuracy", say.percent_range),
+    "routes right": ("route_accuracy", say.percent_range),
+    "sent to too weak a model": ("under_routed", say.percent_range),
+}
+_ERROR_COLUMNS: dict[str, Column] = {
+    "label": "label",
+    "verdict": "verdict",
+    "right route": "due",
+    "route taken": "given",
+    "effect": "kind",
+    "requests": "items",
+    "loss per 1,000": ("loss_per_1000", say.dollars),
 }
 
 
@@ -67,11 +78,9 @@ class Routes(Tuned):
 
     def _conclude(self) -> str:
         held_out, bound, next_step = self.held_out, self.facts["bound"], self._next_step
-        text = (
-            f"Use {say.name(self.recommended)}"
-            if self.recommended
-            else "Keep the config's classifiers"
-        )
+        text = "Keep the config's classifiers"
+        if self.recommended:
+            text = f"Use {say.name(self.recommended)}"
         if bound:
             text += f", and move the bound of rule {say.name(bound['rule'])} from {bound['from']:g} to {bound['to']:g}"
         text += (
@@ -90,35 +99,24 @@ class Routes(Tuned):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         rows: list[Any] = self.frame.to_dict("records")
-        unknown = dict.fromkeys(self.frame.columns, math.nan)
-        rows.append(unknown | self.held_out | {"classifier": "(recommended, held out)"})
-        rates = pd.DataFrame(
-            {
-                "classifier": row["classifier"],
-                "labels": row["n"],
-                "verdicts right": say.percent_range(interval_of(row, "accuracy")),
-                "routes right": say.percent_range(interval_of(row, "route_accuracy")),
-                "sent to too weak a model": say.percent_range(interval_of(row, "under_routed")),
-            }
-            for row in rows
-        )
+        rows.append(self.held_out | {"classifier": "(recommended, held out)"})
         costs = pd.DataFrame(
             {
                 "classifier": row["classifier"],
                 "overspent on models": _dollars(row, "overspend_per_1000"),
-                "classifier calls": say.dollars(row["asking_per_1000"]),
+                "classifier calls": say.dollars(row.get("asking_per_1000")),
                 "total loss, with the miss cost": _dollars(row, "loss_per_1000"),
-                "saving": _dollars(row, "saving_per_1000") if "saving_per_1000" in row else None,
+                "saving": _dollars(row, "saving_per_1000"),
             }
             for row in rows
         )
-        worst = self.confusions[self.confusions["classifier"] == self.classifier].head(10)
-        worst = worst.drop(columns="classifier").rename(columns=_CONFUSION_HEADINGS)
-        worst["loss per 1,000"] = worst.pop("loss_per_1000").map(say.dollars)
+        worst = self.confusions[self.confusions["classifier"] == self.classifier][:10].to_dict(
+            "records"
+        )
         return {
-            "Verdicts and routes": rates,
+            "Verdicts and routes": display_table(rows, _RATE_COLUMNS),
             "Per 1,000 requests": costs,
-            f"The costliest errors of {self.classifier}": worst,
+            f"The costliest errors of {self.classifier}": display_table(worst, _ERROR_COLUMNS),
         }
 
     @property
@@ -136,14 +134,13 @@ class Routes(Tuned):
             ax, names, losses, [draw.REFERENCE if style is None else style for style in styles]
         )
         ax.set_xlim(left=0)
-        draw.label(
-            ax, self.title, "Overspend, miss cost and classifier calls per 1,000 requests, USD"
-        )
+        draw.label(ax, self.title, "Total loss per 1,000 requests, USD")
 
 
 def _dollars(row: dict[str, Any], key: str) -> str:
-    value, low, high = map(say.dollars, interval_of(row, key))
-    return value if math.isnan(row[key]) else f"{value} ({low} to {high})"
+    if math.isnan(row.get(key, math.nan)):
+        return say.UNKNOWN
+    return "{} ({} to {})".format(*map(say.dollars, interval_of(row, key)))
 
 
 def weigh_errors(
@@ -226,9 +223,8 @@ def _caveats(pricer: RoutePricer, contenders: list[Contender], labels: int) -> I
         yield f"{pricer.named_model:,} requests name their model, so no verdict moves them."
     if contenders[0].judged:
         yield "Your config is not measured: its classifiers have no verdicts on labels that are new to them."
-    if unknown := [
-        say.name(each.name) for each in contenders if np.isnan(each.cost[each.seen]).any()
-    ]:
+    unknown = [say.name(each.name) for each in contenders if np.isnan(each.cost[each.seen]).any()]
+    if unknown:
         yield f"Verdicts of unknown cost count as free: {say.listing(unknown)}."
 
 
@@ -239,19 +235,12 @@ def _change(
     (contender, sweep, value), name = choice, choice.contender.name.partition("@")[0]
     if contender.judged is None or (name in stack.classifiers and axis in stack.named(name).axes):
         try:
-            text = (
-                _put_in_charge(contender, config, stack, axis, notes)
-                if contender.judged
-                else config.text
-            )
+            text = _put_in_charge(contender, config, stack, axis, notes)
             return patch(config, sweep.bound.written(text, value) if sweep else text)
         except ConfigError as error:
             notes.append(f"The change cannot be given as a diff. {error}")
-    steps = (
-        [f"Make {say.shorten(contender.name, 80)} the only classifier on {axis}."]
-        if contender.judged
-        else []
-    )
+    alone = f"Make {say.shorten(contender.name, 80)} the only classifier on {axis}."
+    steps = [alone] if contender.judged else []
     if sweep:
         steps.append(f"In rule {sweep.bound.name}, set {sweep.bound.sign}: {value:g}.")
     return "".join(f"# {say.shorten(step, 200)}\n" for step in steps)
@@ -262,7 +251,9 @@ def _put_in_charge(
 ) -> str:
     """Return the config's text with this classifier as the only one that answers on the axis."""
     text, name = config.text, contender.name.partition("@")[0]
-    if contender.judged and stack.named(name).version not in (contender.judged.versions or [])[-1:]:
+    if contender.judged is None:
+        return text
+    if stack.named(name).version not in (contender.judged.versions or [])[-1:]:
         notes.append(unknown_version_note(name))
     rivals = [other for other in stack.merged if axis in other.axes and other.name != name]
     for key, off in {"shadow": None, "on_demand": False, "only_in_ai_mode": False}.items():

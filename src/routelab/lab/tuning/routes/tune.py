@@ -101,9 +101,8 @@ def _tune_on_outcomes(
         outcomes = load_outcomes(connection, options.window, options.classifiers)
         prices, notes = load_prices(connection, outcomes, switch)
         for name, judged in outcomes.evidence.classifiers.items():
-            if forecast := stored_forecast(
-                connection, outcomes, judged, switch.unmatched_steps if switch else 1
-            ):
+            steps = switch.unmatched_steps if switch else 1
+            if forecast := stored_forecast(connection, outcomes, judged, steps):
                 forecasts.append(forecast)
                 continue
             notes.append(

@@ -66,17 +66,14 @@ class Rubric:
             raise DataError(
                 f'The variant "{name}" must be a map with "labels" (label: description), "instructions" or both.'
             )
-        descriptions, spelled = (
-            dict(base.descriptions),
-            {label_key(label): label for label in self.current.descriptions},
-        )
+        descriptions = dict(base.descriptions)
+        spelled = {label_key(label): label for label in descriptions}
         for label, description in given.items():
-            if label_key(str(label)) not in spelled:
-                raise DataError(
-                    f'The variant "{name}" describes "{label}". {suggest(str(label), self.current.descriptions, "labels")}'
-                )
-            written = description if isinstance(description, str) else str(description or "")
-            descriptions[spelled[label_key(str(label))]] = written
+            if (key := label_key(str(label))) not in spelled:
+                hint = suggest(str(label), descriptions, "labels")
+                raise DataError(f'The variant "{name}" describes "{label}". {hint}')
+            is_text = isinstance(description, str)  # `str` would undo a Verbatim.
+            descriptions[spelled[key]] = description if is_text else str(description or "")
         text = self._described(base, descriptions)
         if "instructions" in change:
             text = set_value(text, (*self.question, "instructions"), change["instructions"])
