@@ -118,7 +118,7 @@ def test_options_settle_what_a_file_leaves_open(tmp_path):
     [
         (CLEAN.encode("cp1252"), "is not UTF-8 text"),
         (CLEAN.encode("utf-16"), "encoding='utf-16'"),
-        (CLEAN.replace("2026-09-23", "3/9/2026"), r':3: timestamp "3/9/2026 .*--date-order'),
+        (CLEAN.replace("2026-09-23", "3/9/2026"), r':3: timestamp "3/9/2026 .*`date_order`'),
         (CLEAN.replace("0.95", "95"), ':2: confidence "95" is not between 0 and 1'),
         (CLEAN.replace("0.95", "#DIV/0!"), ':2: confidence "#DIV/0!" is not a number'),
         (CLEAN.replace(",0.5,", ",0,5,"), ":3: this row has 8 cells"),

@@ -5,6 +5,7 @@ import time
 from datetime import UTC, date, datetime, timedelta
 from typing import Literal
 
+from routelab.core import interface
 from routelab.core.errors import DataError
 
 DateOrder = Literal["dmy", "mdy"]
@@ -54,9 +55,8 @@ def _parse_loosely(text: str, order: DateOrder | None) -> datetime:
     if written := _YEAR_LAST.match(text):
         first, second = int(written[1]), int(written[3])
         if order is None and written[2] != "." and first != second and max(first, second) <= 12:
-            raise ValueError(
-                "could have the day or the month first. Say which with --date-order dmy or mdy"
-            )
+            flag = interface.option("date_order")
+            raise ValueError(f"could have the day or the month first. Set {flag} to dmy or mdy")
         day_first = order == "dmy" if order else written[2] == "." or first > 12
 
     def zone(name: str | None, offset: int | None) -> int | None:

@@ -84,14 +84,10 @@ class IdWriter:
         by_source, per_record = _group_by_id(batch, file)
         first_new = next_id(self._connection, items)
         new_rows = set()
-        for source, incoming_by_id in by_source.items():
-            new_rows |= self._save_items(source, incoming_by_id, file)
+        for source, by_id in by_source.items():
+            new_rows |= self._save_items(source, by_id, file)
         item_ids = [incoming.id for incoming in per_record]
-        all_incoming = (
-            incoming
-            for incoming_by_id in by_source.values()
-            for incoming in incoming_by_id.values()
-        )
+        all_incoming = (incoming for by_id in by_source.values() for incoming in by_id.values())
         served = {
             incoming.id: incoming.served for incoming in all_incoming if incoming.served is not None
         }
@@ -108,13 +104,13 @@ class IdWriter:
         return Written(item_ids, new_rows, added)
 
     def _save_items(
-        self, source: str, incoming_by_id: dict[str, _Incoming], file: str | None
+        self, source: str, by_id: dict[str, _Incoming], file: str | None
     ) -> set[tuple[int, int]]:
         query = select(*items.c["external_id", "id", *_DETAILS]).where(items.c.id_source == source)
-        found = rows_among(self._connection, query, items.c.external_id, incoming_by_id)
+        found = rows_among(self._connection, query, items.c.external_id, by_id)
         stored = {name: current for name, *current in found}
         for name, (id_, text_id, cut, length, system_id, *_) in stored.items():
-            incoming = incoming_by_id[name]
+            incoming = by_id[name]
             incoming.id = id_
             must_check = file is not None and not incoming.cut
             if text_id and not must_check and not _is_fuller(incoming, cut, length):
@@ -122,14 +118,14 @@ class IdWriter:
             if system_id:
                 incoming.system = None
         with_text = {name for name, (_, text_id, *_) in stored.items() if text_id}
-        copies = self._withhold_erased(incoming_by_id, with_text, file)
-        text_ids = self._names.texts([incoming.text for incoming in incoming_by_id.values()])
-        system_ids = self._names.texts([incoming.system for incoming in incoming_by_id.values()])
+        copies = self._withhold_erased(by_id, with_text, file)
+        text_ids = self._names.texts([incoming.text for incoming in by_id.values()])
+        system_ids = self._names.texts([incoming.system for incoming in by_id.values()])
 
         new_rows, added, changed = set(), [], []
         id_ = next_id(self._connection, items)
         for (name, incoming), text_id, system_id in zip(
-            incoming_by_id.items(), text_ids, system_ids, strict=True
+            by_id.items(), text_ids, system_ids, strict=True
         ):
             details: tuple[Any, ...] = (
                 text_id or None,
@@ -162,29 +158,25 @@ class IdWriter:
         insert_rows(self._connection, items, ("id", "id_source", "external_id", *_DETAILS), added)
         if changed:
             self._connection.execute(items.update().where(items.c.id == bindparam("item")), changed)
-        save_tombstones(
-            self._connection, {incoming_by_id[name].id: copies[name] for name in copies}
-        )
+        save_tombstones(self._connection, {by_id[name].id: copies[name] for name in copies})
         self._erasures.kept_erased.update(
-            incoming.id for incoming in incoming_by_id.values() if incoming.erased
+            incoming.id for incoming in by_id.values() if incoming.erased
         )
         self.items_added += len(added)
         return new_rows
 
     def _withhold_erased(
-        self, incoming_by_id: dict[str, _Incoming], with_text: set[str], file: str | None
+        self, by_id: dict[str, _Incoming], with_text: set[str], file: str | None
     ) -> dict[str, Tombstone]:
         """Remove the text of requests that were erased, and return the tombstones to add, by id."""
-        textless = {
-            name: incoming for name, incoming in incoming_by_id.items() if name not in with_text
-        }
+        textless = {name: incoming for name, incoming in by_id.items() if name not in with_text}
         names = list(textless)
         found = self._erasures.copies_among(list(textless.values()))
         copies = {names[index]: tombstone for index, tombstone in found.items()}
         stored = {incoming.id: name for name, incoming in textless.items() if incoming.id}
         learned = []
         for item, tombstone in tombstones_of(self._connection, stored).items():
-            incoming = incoming_by_id[name := stored[item]]
+            incoming = by_id[name := stored[item]]
             copies.pop(name, None)
             if incoming.text is not None and not incoming.cut:
                 fingerprint = fingerprint_of(incoming.text)
@@ -197,7 +189,7 @@ class IdWriter:
             update = erased_items.update().where(erased_items.c.item_id == bindparam("item"))
             self._connection.execute(update, learned)
         for name in copies:
-            _remove_text(incoming_by_id[name])
+            _remove_text(by_id[name])
         return copies
 
     def _save_verdicts(
@@ -267,8 +259,8 @@ def _group_by_id(
     by_source: dict[str, dict[Any, _Incoming]] = defaultdict(dict)
     per_record = []
     for record in batch:
-        incoming_by_id = by_source[record.id_source]
-        if (incoming := incoming_by_id.get(record.id)) is None:
+        by_id = by_source[record.id_source]
+        if (incoming := by_id.get(record.id)) is None:
             cut = record.cut and record.text is not None
             incoming = _Incoming(
                 record.line,
@@ -279,7 +271,7 @@ def _group_by_id(
                 record.timestamp,
                 record.served,
             )
-            incoming_by_id[record.id] = incoming
+            by_id[record.id] = incoming
         else:
             if (record.text is not None and record.text != incoming.text) or (
                 incoming.cut and record.text

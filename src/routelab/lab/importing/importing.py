@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.garbage import fewer_collections
+from routelab.core.interface import command
 from routelab.core.locations import StrPath, user_path
 from routelab.core.progress import Progress
 from routelab.core.record import Record
@@ -101,6 +102,8 @@ def _summarise(counts: Counter[str], findings: Findings) -> Summary:
         sentence += f" {say.count(counts['repeats'], 'row was', 'rows were')} already stored."
     if skipped := findings.skipped.total():
         sentence += f" {say.count(skipped, 'row')} could not be read; the reasons are below."
+    else:
+        sentence += f" {command('status')} shows all that the store holds."
     notes = [note.format(counts[key]) for key, note in _NOTES_BY_COUNT.items() if counts[key]]
     facts = {key: counts[key] for key in (*nouns, "repeats", "rows")}
     problems = pd.DataFrame({"place and reason": findings.problems})

@@ -105,60 +105,41 @@ class Profiles:
                 return [_from_config(self._declared[0], target, epoch)]
             return [Profile("unresolved", None, version_hash(epoch), {DEFAULT_AXIS: {}}, None)]
         # An epoch is one config, so a prompt captured with its other rows is this row's too.
-        kept = [
-            digest
-            for row_epoch, digest in evidence.prompts
-            if row_epoch is not None and row_epoch == epoch
-        ]
-        from_same_epoch = [
-            profile for digest in kept for profile in self._from_prompt(target, digest)
-        ]
-        named = [
-            _from_config(classifier, target, epoch) for classifier in self._declared_for(target)
-        ]
+        from_same_epoch: list[Profile] = []
+        for row_epoch, digest in evidence.prompts:
+            if epoch is not None and row_epoch == epoch:
+                from_same_epoch += self._from_prompt(target, digest)
+        declared = [entry for entry in self._declared if list(target) in entry["targets"]]
+        named = [_from_config(entry, target, epoch) for entry in declared]
         for group in (from_same_epoch, named):
-            if fitting := [
-                profile
-                for profile in group
-                if kind in (None, profile.type) and _fits(profile, answer)
-            ]:
+            of_kind = (profile for profile in group if kind in (None, profile.type))
+            if fitting := [profile for profile in of_kind if _fits(profile, answer)]:
                 return fitting
         kind = kind or (DECISIONS if evidence.questions else LLM)
         guessed = self._guessed(target, epoch, kind, answer, evidence)
-        same_axes = [
-            profile
-            for profile in named
-            if profile.type == kind
-            and any(profile.rubrics.keys() & guess.rubrics for guess in guessed)
-        ]
-        return same_axes or guessed
-
-    def _declared_for(self, target: Target) -> list[Declared]:
-        return [
-            classifier for classifier in self._declared if list(target) in classifier["targets"]
-        ]
+        axes = {axis for guess in guessed for axis in guess.rubrics}
+        same_axes = (profile for profile in named if axes & profile.rubrics.keys())
+        return [profile for profile in same_axes if profile.type == kind] or guessed
 
     def _from_prompt(self, target: Target, digest: bytes) -> list[Profile]:
         if (prompt := self._source.body(digest)) is None:
             return []
         kind = DECISIONS if prompt.startswith(prompts.DECISIONS_START) else LLM
         version = version_hash(kind, target, digest.hex())
-        of_kind = [classifier for classifier in self._declared if classifier["type"] == kind]
-        same_target = [
-            classifier
-            for classifier in of_kind
-            if list(target) in classifier["targets"] or not any(target)
+        of_kind = [entry for entry in self._declared if entry["type"] == kind]
+        possible = [
+            entry for entry in of_kind if list(target) in entry["targets"] or not any(target)
         ]
         if same_prompt := [
-            known for known in same_target if known["prompt"].strip() == prompt.strip()
+            entry for entry in possible if entry["prompt"].strip() == prompt.strip()
         ]:
             return [
-                _declared_profile(known, (any(target) and _own_version(known)) or version)
-                for known in same_prompt
+                _declared_profile(entry, (any(target) and _own_version(entry)) or version)
+                for entry in same_prompt
             ]
         if kind == DECISIONS:
             rubrics = prompts.decisions_rubrics(prompt) or {DEFAULT_AXIS: {}}
-            nearest = _nearest(same_target, rubrics)
+            nearest = _nearest(possible, rubrics)
         else:
             rubric = prompts.llm_rubric(prompt)
             labels = rubric["labels"].keys() - {rubric["escape"]}
@@ -166,11 +147,7 @@ class Profiles:
             alike = _nearest(of_kind, {"": rubric})
             axis = next(iter(alike["definition"]["rubrics"])) if alike else axis or DEFAULT_AXIS
             rubrics = {axis: rubric}
-            on_axis = [
-                classifier
-                for classifier in same_target
-                if axis in classifier["definition"]["rubrics"]
-            ]
+            on_axis = [entry for entry in possible if axis in entry["definition"]["rubrics"]]
             nearest = _nearest(on_axis, rubrics) or next(iter(on_axis), None)
         if nearest is not None:
             return [_declared_profile(nearest, version, rubrics)]
@@ -188,28 +165,21 @@ class Profiles:
         name, version = _name_after_model(kind, target), version_hash(kind, target, epoch)
         if kind == DECISIONS:
             fitting = [
-                (row_epoch, axes)
-                for row_epoch, axes in evidence.questions
-                if set(answer) <= set(axes)
+                (seen, axes) for seen, axes in evidence.questions if set(answer) <= set(axes)
             ]
-            asked = [axes for row_epoch, axes in fitting if row_epoch == epoch] or [
-                axes for _, axes in fitting[-1:]
-            ]
+            asked = [axes for seen, axes in fitting if seen == epoch]
+            asked = asked or [axes for _, axes in fitting[-1:]]
             return [
                 Profile(name, kind, version, {axis: _yes_no(evidence, axis) for axis in axes}, None)
                 for axes in asked or [tuple(answer) or (DEFAULT_AXIS,)]
             ]
         if answer and (axis := self._survey.axis_of([str(answer)], evidence)):
             return [Profile(name, kind, version, {axis: {}}, None)]
-        known = filter(
-            None, (self._survey.axis_of([reply], evidence) for reply in evidence.replies)
-        )
-        unmatched = evidence.unmatched[label_key(str(answer))]
+        known = (self._survey.axis_of([reply], evidence) for reply in evidence.replies)
+        escapes = {axis: {"escape": answer} for axis in evidence.unmatched[label_key(str(answer))]}
         return [
-            Profile(
-                name, kind, version, {axis: {"escape": answer} if axis in unmatched else {}}, None
-            )
-            for axis in dict.fromkeys(known) or [DEFAULT_AXIS]
+            Profile(name, kind, version, {axis: escapes.get(axis, {})}, None)
+            for axis in dict.fromkeys(filter(None, known)) or [DEFAULT_AXIS]
         ]
 
 
