@@ -109,6 +109,23 @@ class LongContextPrices(Section):
     output_cost_per_mtok: NonNegativeFloat | None = None
     cache_read_cost_per_mtok: NonNegativeFloat | None = None
     cache_write_cost_per_mtok: NonNegativeFloat | None = None
+    cache_write_1h_cost_per_mtok: NonNegativeFloat | None = None
+
+
+class StatedAbilities(Section):
+    """What a model accepts, where that differs from what is known of its family."""
+
+    limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    temperature: Literal["always", "without_reasoning", "never"] | None = None
+    efforts: list[Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]] | None = None
+    reasons_by_default: bool | None = None
+    thinking: list[Literal["adaptive", "enabled", "disabled", "between_tools"]] | None = None
+    system_in_conversation: bool | None = None
+    stop_sequences: bool | None = None
+    forced_tool_choice: bool | None = None
+    tools_need_responses: bool | None = None
+    thought_signatures: bool | None = None
+    cache_control: bool | None = None
 
 
 class CatalogRow(Section):
@@ -118,11 +135,13 @@ class CatalogRow(Section):
     output_cost_per_mtok: NonNegativeFloat | None = None
     cache_read_cost_per_mtok: NonNegativeFloat | None = None
     cache_write_cost_per_mtok: NonNegativeFloat | None = None
+    cache_write_1h_cost_per_mtok: NonNegativeFloat | None = None
     long_context: list[LongContextPrices] = []
     latency_ms_p50: NonNegativeFloat | None = None
     input_modalities: list[Text] | None = None
     max_input_tokens: int | None = None
     max_output_tokens: int | None = None
+    abilities: StatedAbilities | None = None
     tier: Literal["light", "mid", "premium"] | None = None
     metadata: dict[str, Any] = {}
 

@@ -3,8 +3,10 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from routelab.catalog.abilities import Abilities, abilities_of
 from routelab.config.loader import Config
 from routelab.config.schema import Alias, CatalogRow, Member, Provider
 from routelab.core.redaction import Redactor, secrets_in_url
@@ -16,7 +18,7 @@ _RANKED_BY = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Target:
     provider_name: str
     provider: Provider
@@ -27,6 +29,10 @@ class Target:
     @property
     def name(self) -> str:
         return f"{self.provider_name}/{self.model}"
+
+    @cached_property
+    def abilities(self) -> Abilities:
+        return abilities_of(self.model, self.catalog_row)
 
     def redact(self, text: str) -> str:
         """Providers quote keys back in their errors, which clients see and the store keeps."""
