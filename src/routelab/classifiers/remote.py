@@ -64,7 +64,7 @@ class Remote(Classifier):
         calls = [self.build(target, "") for target in self.targets]
         select = self._config.settings.aliases[self._alias].select if self._alias else None
         return {
-            "calls": [(call.url, call.body) for call in calls],
+            "calls": [(call.endpoint + call.path, call.body) for call in calls],
             "select": select if len(calls) > 1 else None,
             "rubrics": {
                 axis: {**rubric, "labels": sorted(rubric["labels"])}

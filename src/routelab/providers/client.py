@@ -15,6 +15,7 @@ from routelab.config.document import VARIABLE
 from routelab.config.schema import DEFAULT_PROVIDER_TIMEOUT
 from routelab.core.errors import CredentialError
 from routelab.core.ledger import Reservation
+from routelab.providers.accounts import is_key_refused, is_out_of_credit
 from routelab.providers.billing import may_be_billed
 from routelab.providers.targets import Target
 from routelab.providers.transport import Reply, Transport, TransportError
@@ -25,9 +26,9 @@ _FIRST_BACKOFF = 0.5
 _MAX_BACKOFF = 8.0
 _MAX_ERROR_CHARS = 300
 _MAX_CHARS_READ = 100_000
-_ACCOUNT_ERRORS = (
-    "API key (not valid|expired)|(incorrect|invalid) API key|your credit balance is too low"
-)
+_SETUP_CODES = ("unsupported_parameter", "unsupported_value", "model_not_found")
+# Anthropic gives such errors no code, but starts the message with the field's name.
+_NAMES_A_SETTING = re.compile(r"\W*(temperature|top_p|max_tokens|thinking|output_config)\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,8 @@ class Attempt:
     """The fault may be gone in a moment."""
     unbilled: bool = False
     """It surely cost nothing: it was never sent, or the provider refused it."""
+    bad_setup: bool = False
+    """The provider refused the model, the address or a setting, so any other text would fail too."""
 
     @property
     def cost(self) -> float | None:
@@ -183,7 +186,13 @@ class Client:
             status = int(as_number(dig(reply, "error", "code"), 400, 599) or status)
         said = redact(target, error_text(reply) or body.decode("utf-8", "replace"))
         error = f"HTTP {status}: {said}".removesuffix(": ")
-        if _is_about_the_account(status, reply, said):
+        if is_out_of_credit(status, reply):
+            problem = (
+                f'Provider "{target.provider_name}" refused the account, which has no credit left '
+                f"or has reached a spend limit ({error})."
+            )
+            return self._refuse(target, seconds, problem)
+        if is_key_refused(status, said):
             problem = f'Provider "{target.provider_name}" refused the key or the account ({error}).'
             return self._refuse(target, seconds, problem)
         transient = status in (408, 429) or (status >= 500 and status != 501)
@@ -196,8 +205,14 @@ class Client:
             endpoint = target.provider.endpoint
             resume_at = time.monotonic() + wait
             self._resume_at[endpoint] = max(self._resume_at.get(endpoint, 0), resume_at)
-        unbilled = not may_be_billed(status)
-        return Attempt(target, seconds, error=error, transient=transient, unbilled=unbilled)
+        return Attempt(
+            target,
+            seconds,
+            error=error,
+            transient=transient,
+            unbilled=not may_be_billed(status),
+            bad_setup=_is_about_the_setup(status, reply, said),
+        )
 
     def _refuse(self, target: Target, seconds: float, problem: str) -> Attempt:
         if self._patient:
@@ -206,12 +221,10 @@ class Client:
         return Attempt(target, seconds, error=problem, unbilled=True)
 
 
-def _is_about_the_account(status: int, reply: Any, said: str) -> bool:
-    if status == 403:  # Some hosts also use it to refuse one prompt.
-        return not re.search("moderation|flagged", said, re.IGNORECASE)
-    if status == 400:  # Google's and xAI's status for a bad key, and Anthropic's for no credit.
-        return bool(re.match(_ACCOUNT_ERRORS, said, re.IGNORECASE))
-    return status in (401, 402) or dig(reply, "error", "code") == "insufficient_quota"
+def _is_about_the_setup(status: int, reply: Any, said: str) -> bool:
+    if status == 404 or dig(reply, "error", "code") in _SETUP_CODES:
+        return True
+    return status == 400 and bool(_NAMES_A_SETTING.match(said))
 
 
 def unusable_credentials(target: Target) -> str | None:

@@ -22,10 +22,24 @@ MAX_USD_PER_CALL = 10**5
 class Call:
     """One POST, ready to send."""
 
-    url: str = field(repr=False)
+    endpoint: str = field(repr=False)
+    path: str
     headers: dict[str, str] = field(repr=False)
     body: dict[str, Any]
     max_reply_bytes: int = 8 * 2**20
+
+    @property
+    def url(self) -> str:
+        return url_of(self.endpoint, self.path)
+
+
+def url_of(endpoint: str, path: str) -> str:
+    """Add a path to an endpoint, in front of any query such as Azure's `?api-version=`."""
+    root, mark, query = endpoint.partition("?")
+    if not (mark and path):
+        return endpoint + path
+    # Azure's portal shows the URL with the path already in it.
+    return f"{root.rstrip('/').removesuffix(path)}{path}?{query}"
 
 
 def headers_for(provider: Provider) -> dict[str, str]:
@@ -43,7 +57,8 @@ def build_call(target: Target, path: str, body: dict[str, Any], extra: dict[str,
     """A null in `extra` removes that field."""
     fields = {"model": target.model} | target.extra_body | body | extra
     return Call(
-        target.provider.endpoint + path,
+        target.provider.endpoint,
+        path,
         headers_for(target.provider),
         {name: value for name, value in fields.items() if value is not None},
     )
