@@ -113,6 +113,16 @@ def test_importing_the_same_labels_again_changes_no_chance(traffic):
     assert chances(traffic) == before
 
 
+@pytest.mark.parametrize(("left_out", "new"), [(0, 10), (0, 200), (15, 10)])
+def test_a_table_of_the_queues_labels_and_some_more_changes_no_chance(traffic, left_out, new):
+    traffic.work(40)
+    before = chances(traffic)
+    others = sorted(set(range(1, 401)) - set(before))
+    traffic.import_labels([*list(before)[left_out:], *others[:new]])
+    assert chances(traffic) == before
+    assert (traffic.evidence().label != 0).sum() == 40 + new
+
+
 def test_chances_survive_export_and_import(traffic, tmp_path):
     traffic.import_mistakes(0.3)
     traffic.work(80)

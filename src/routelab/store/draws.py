@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
+from scipy.special import pdtrc
 from sqlalchemy import Connection, bindparam, select
 
 from routelab.evaluation.design import Ints
@@ -25,6 +26,7 @@ from routelab.store.schema import (
 
 _MAX_BLANK_SHARE = 0.2
 _MAX_UNQUEUED_SHARE = 0.1
+_LEAST_PROBABILITY_OF_COINCIDENCE = 0.01
 
 
 def rounds_of(connection: Connection, axis_id: int) -> pd.DataFrame:
@@ -91,6 +93,7 @@ def note_imported_labels(
 
     A table that is not a labelling sheet counts as the queue's work only if it follows the queue's
     order. Otherwise its items were not picked at random, so they represent only themselves.
+    Labels that it copies from the queue's earlier work keep their inclusion probabilities.
     """
     for axis_id in offered["axis_id"].unique().tolist():
         drawn = draws_of(connection, axis_id)
@@ -100,11 +103,20 @@ def note_imported_labels(
             continue
         answered = drawn["item_id"][named & (drawn["state"] != LABELLED)].unique()
         blank = _left_blank(drawn, answered)
-        if is_sheet or _follows_the_queue(connection, rows, drawn[named], len(blank)):
+        unqueued, queued = _count_unqueued(connection, rows, drawn["item_id"][named])
+        if is_sheet or (
+            len(blank) <= _MAX_BLANK_SHARE * (len(blank) + len(answered))
+            and unqueued <= _MAX_UNQUEUED_SHARE * queued
+        ):
             set_state(connection, axis_id, blank, SKIPPED)
             set_state(connection, axis_id, answered, LABELLED)
-        else:
-            set_state(connection, axis_id, drawn["item_id"][named].unique(), LABELLED_ELSEWHERE)
+            continue
+        earlier = drawn["state"] == LABELLED
+        repeated, others = drawn["item_id"][named & earlier].unique(), unqueued + len(answered)
+        repeats_all = named[earlier].all()
+        if not repeats_all and _overlaps_by_coincidence(connection, axis_id, repeated, others):
+            answered = np.union1d(answered, repeated)
+        set_state(connection, axis_id, answered, LABELLED_ELSEWHERE)
 
 
 def _left_blank(drawn: pd.DataFrame, answered: Ints) -> Ints:
@@ -117,15 +129,28 @@ def _left_blank(drawn: pd.DataFrame, answered: Ints) -> Ints:
     return np.asarray(drawn["item_id"][blank & (drawn["round_id"] == best)], dtype=np.int64)
 
 
-def _follows_the_queue(
-    connection: Connection, rows: pd.DataFrame, named: pd.DataFrame, blank: int
-) -> bool:
-    """Say whether a table fills in the queue from the top, or corrects it, and has little else."""
+def _count_unqueued(
+    connection: Connection, rows: pd.DataFrame, queued: "pd.Series[int]"
+) -> tuple[int, int]:
+    """Count a table's new labels on items outside the queue, and the queue's items that it names."""
     # A label without an id reaches every item with its text.
-    own = fetch_among(connection, select(items.c.text_id), items.c.id, named["item_id"])
+    own = fetch_among(connection, select(items.c.text_id), items.c.id, queued)
     same_text = fetch_among(connection, select(items.c.id), items.c.text_id, own["text_id"])
-    unqueued = len(np.setdiff1d(rows["item_id"][rows["is_new"]], same_text["id"]))
-    answered = named["item_id"][named["state"] != LABELLED].nunique()
-    return blank <= _MAX_BLANK_SHARE * (blank + answered) and unqueued <= _MAX_UNQUEUED_SHARE * len(
-        own
-    )
+    return len(np.setdiff1d(rows["item_id"][rows["is_new"]], same_text["id"])), len(own)
+
+
+def _overlaps_by_coincidence(
+    connection: Connection, axis_id: int, repeated: Ints, others: int
+) -> bool:
+    """Say whether a table has no more of the queue's labels than any list of its size would.
+
+    Then it was picked apart from the queue, as a list of all known mistakes is. It already holds
+    the items that those labels represent, which would count twice if the labels kept their weights.
+    """
+    query = select(*labels.c["item_id", "chance"]).where(labels.c.axis_id == axis_id)
+    stored = fetch_among(connection, query, labels.c.item_id, repeated)
+    probability = stored.groupby("item_id")["chance"].max().dropna()
+    if probability.empty or (mean := probability.mean()) >= 1:
+        return False
+    expected = others * mean / (1 - mean)
+    return bool(pdtrc(len(probability) - 1, expected) >= _LEAST_PROBABILITY_OF_COINCIDENCE)
