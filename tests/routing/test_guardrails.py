@@ -1,4 +1,5 @@
 import copy
+import json
 import re
 
 import pytest
@@ -92,7 +93,7 @@ def test_system_blocks_are_matched_as_one_text_and_keep_their_cache_marks():
     assert edited["system"] == [block("More", cache_control={"type": "ephemeral"})]
 
 
-def test_rewriting_messages_changes_what_is_classified_but_spares_tool_results():
+def test_rewriting_messages_changes_what_is_classified():
     sections = {"classifiers": [words(code=["bug"])]}
     body = ask([block("bug"), IMAGE], system="bug")
     body["messages"].append({"role": "tool", "content": "bug"})
@@ -101,7 +102,43 @@ def test_rewriting_messages_changes_what_is_classified_but_spares_tool_results()
     }
     decision = guarded("prompt_rewrite", sections, match="bug", where=["messages"]).route(body)
     assert decision.signals == {}
-    assert [it["content"] for it in decision.request.turns] == ["bug", [IMAGE], "bug"]
+    assert [it["content"] for it in decision.request.turns] == ["bug", [IMAGE], ""]
+
+
+def tool_turns(text):
+    """Each place where either format has the text of a tool call or result, with no other match."""
+    arguments = {"sk-0": 1, "lines": [{"text": text}]}
+    function = {"name": "sk-0", "arguments": json.dumps(arguments)}
+    document = {"type": "document", "source": {"type": "text", "data": text}}
+    use = {"type": "tool_use", "id": "sk-0", "name": "sk-0", "input": arguments}
+    result = {"type": "tool_result", "tool_use_id": "sk-0"}
+    return [
+        {"role": "assistant", "tool_calls": [{"id": "sk-0", "function": function}]},
+        {"role": "assistant", "tool_calls": [{"function": {"arguments": '{"cut": "' + text}}]},
+        {"role": "assistant", "tool_calls": [{"type": "custom", "custom": {"input": text}}]},
+        {"role": "assistant", "function_call": function},
+        {"role": "tool", "tool_call_id": "sk-0", "content": text},
+        {"role": "tool", "content": [block(text)]},
+        {"role": "function", "name": "sk-0", "content": text},
+        {"role": "assistant", "content": [use]},
+        {"role": "user", "content": [result | {"content": text}]},
+        {"role": "user", "content": [result | {"content": [block(text), IMAGE]}]},
+        {"role": "user", "content": [result | {"content": [document]}]},
+    ]
+
+
+@pytest.mark.parametrize("where", ["messages", "all"])
+def test_a_secret_in_a_tool_call_or_result_is_replaced_or_blocked(where):
+    options = {"match": r"\bsk-\d+", "mode": "regex", "where": [where]}
+    replacing = guarded("prompt_rewrite", action="replace", replacement='"key"', **options)
+    blocking = guarded("prompt_rewrite", action="block", **options)
+    for secret, clean in zip(tool_turns("is\nsk-12"), tool_turns('is\n"key"'), strict=True):
+        body = {"messages": [{"role": "user", "content": "hi"}, secret]}
+        sent = copy.deepcopy(body)
+        assert replacing.route(body).request.turns[1] == clean
+        assert blocking.route(body).status == 403
+        assert blocking.route({"messages": [clean]}).status == 200
+        assert body == sent
 
 
 def test_a_block_refuses_before_any_call_even_for_a_named_model():

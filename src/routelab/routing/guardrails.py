@@ -1,7 +1,7 @@
 """Pre-guardrails, which run before classification and so change what gets classified."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -16,8 +16,8 @@ from routelab.config.routers import (
 from routelab.core.matching import Scanner, Span, compile_scanner
 from routelab.core.request import NOT_SPOKEN, Request
 from routelab.routing.decision import RefusedError
+from routelab.routing.tool_texts import Edit, with_tools_edited
 
-Edit = Callable[[str], str]
 Splice = tuple[int, int, str]
 """A span of a text, and what takes its place."""
 _SEAM = "\n\n"
@@ -70,22 +70,19 @@ class Guardrails:
         find, where = partial(self._splices, entry), set(entry.config.where or ["system"])
         if where & {"system", "all"} and (splices := find(request.system)):
             request = _with_system_spliced(request, deque(splices))
-        texts = (
-            (text for message in request.messages for text in message.texts)
-            if where & {"messages", "all"}
-            else ()
-        )
-        if any(map(find, texts)):
+        if not where & {"messages", "all"}:
+            return request
 
-            def edit(text: str) -> str:
-                return _spliced(text, find(text))
+        def edit(text: str) -> str:
+            return _spliced(text, find(text))
 
+        turns = request.turns
+        if any(find(text) for message in request.messages for text in message.texts):
             turns = [
-                turn if turn["role"] in NOT_SPOKEN else _edited_turn(turn, edit)
-                for turn in request.turns
+                turn if turn["role"] in NOT_SPOKEN else _edited_turn(turn, edit) for turn in turns
             ]
-            request = request.with_fields(messages=turns)
-        return request
+        turns = [with_tools_edited(turn, edit) for turn in turns]
+        return request if turns == request.turns else request.with_fields(messages=turns)
 
     def _splices(self, entry: RewriteGuardrail, text: str) -> list[Splice]:
         """List the edits for every match in a text, in order and with no overlap."""
