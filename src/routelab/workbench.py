@@ -932,7 +932,7 @@ class Workbench:
         *,
         axis: Names = None,
         teacher: Names = None,
-        max_error: float = 0.05,
+        max_error: float | None = None,
         encoder: str | None = "default",
         since: Moment | None = None,
         until: Moment | None = None,
@@ -951,8 +951,9 @@ class Workbench:
             The questions to learn, such as "domain". By default, the store's main axis.
         teacher : str or list of str, optional
             A classifier, or one for each axis, whose stored verdicts teach the model.
-        max_error : float
-            The most error allowed among the requests that the model answers.
+        max_error : float, optional
+            Certify at most this much error among the requests that the model answers. By default,
+            certify that it loses at most one point against the call, or 0.05 if there is no call.
         encoder : str or None
             A Hugging Face name or a folder. None needs no download.
         since, until : str or datetime, optional

@@ -96,15 +96,47 @@ def test_copies_and_scaled_weights_add_no_evidence():
     assert certify_threshold(confidence, wrong, 0.1, weights=np.full(500, 9.1)).threshold == once
 
 
-def test_it_says_how_many_more_rows_it_needs():
-    def needed(n, errors):
-        return certify_threshold(np.ones(n), np.arange(n) < errors, 0.05).rows_needed
+def test_it_says_how_many_more_labels_it_needs_and_what_they_support_now():
+    def certified(n, errors):
+        return certify_threshold(np.ones(n), np.arange(n) < errors, 0.05)
 
     assert fewest_rows(0.05) == 59
-    assert [needed(0, 0), needed(20, 0), needed(59, 0)] == [59, 39, 0]
-    more = needed(100, 3)
-    assert needed(100 + more, round(0.03 * (100 + more))) == 0
-    assert needed(500, 100) is None
+    assert [certified(0, 0).rows_needed, certified(59, 0).rows_needed] == [59, 0]
+    assert 39 <= certified(20, 0).labels_needed.low <= 50
+    assert certified(20, 0).supported_error == 0.15  # 0.85 ** 20 < 0.05 < 0.88 ** 20
+    assert not certified(500, 100).labels_needed.will_help
+
+
+@pytest.mark.parametrize(("labels", "doubt"), [(60, 2), (150, 4), (300, 6)])
+def test_the_range_of_labels_holds_in_simulation(labels, doubt):
+    too_soon = too_late = advised = 0
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        confidence = 1 - rng.beta(0.6, 12 / doubt, 60_000)
+        wrong = rng.random(60_000) > confidence
+
+        def passes(n, confidence=confidence, wrong=wrong):
+            return certify_threshold(confidence[:n], wrong[:n], 0.03, advise=False).coverage >= 0.1
+
+        low, _, high = certify_threshold(confidence[:labels], wrong[:labels], 0.03).labels_needed
+        if low:
+            advised += 1
+            too_soon += passes(labels + int(0.9 * low))
+            too_late += high is not None and not passes(labels + high)
+    assert advised >= 20
+    assert max(too_soon, too_late) <= 0.15 * advised
+
+
+def test_a_looser_target_never_asks_for_more_labels():
+    rng = np.random.default_rng(0)
+    confidence = rng.uniform(0.6, 1, 80)
+    wrong = rng.random(80) > confidence
+
+    needed = [
+        certify_threshold(confidence, wrong, limit).labels_needed for limit in (0.04, 0.06, 0.08)
+    ]
+
+    assert [each.low for each in needed] == sorted((each.low for each in needed), reverse=True)
 
 
 def test_a_row_without_confidence_is_never_answered():

@@ -112,7 +112,7 @@ def test_twenty_rows_say_how_many_more_would_certify():
     assert (report.certified, report.error_bound, report.n_fit) == (False, None, 20)
     assert not model.axes["topic"].certified
     assert not report.held_out.any()
-    assert report.rows_needed == 5 * 59 - 20  # A fifth is held out, and 0.95 ** 59 < 0.05.
+    assert report.labels_needed.low >= 5 * 59 - 20  # A fifth is held out, and 0.95 ** 59 < 0.05.
 
 
 @pytest.mark.parametrize("n", [1, 2, 30])

@@ -86,7 +86,7 @@ def test_labels_count_as_one_over_their_chance(lab, tmp_path):
 @pytest.mark.parametrize(
     ("confidence", "wrong", "words"),
     [
-        ([0.8, 0.9] * 10, [False] * 20, "more labels."),
+        ([0.8, 0.9] * 10, [False] * 20, "more requests"),
         ([0.8, 0.9, 0.9] * 100, [True, False] * 150, "more labels would not help"),
         ([None] * 100, [False] * 100, "carry no confidence"),
     ],

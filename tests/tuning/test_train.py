@@ -55,12 +55,12 @@ def test_a_teacher_is_used_only_when_named_and_agreement_is_not_accuracy(lab, tm
     rows = [{"text": it["text"], "verdict": it["label"]} | said for it in labelled_prompts(120)]
     stored(lab, tmp_path, rows)
 
-    with pytest.raises(TooLittleDataError, match="--teacher llm"):
+    with pytest.raises(TooLittleDataError, match="teacher='llm'"):
         lab.train(encoder=None)
     trained = lab.train(teacher="llm", encoder=None)
 
     found = trained.to_dict()
-    assert (found["n"], found["accuracy"], found["bound_on"]) == (0, None, "disagreement")
+    assert (found["n"], found["accuracy"], found["bound_on"]) == (0, None, "loss")
     assert found["call"]["agreement"] > 0.7
     assert "not accuracy" in found["conclusion"]
     assert "provider allows" in found["notes"][-1]

@@ -95,8 +95,12 @@ class Classifier(ABC):
 
     @property
     def bounds(self) -> dict[str, dict[str, Any]]:
-        """By axis, the certified bound on its error, or on its disagreement with a teacher."""
+        """By axis, the certified bound on its loss against a call, its error or its disagreement."""
         return {}
+
+    def own_name(self, axis: str, label: str) -> str:
+        """Its name for another classifier's label, which differs after a merge of labels."""
+        return label
 
     def _timed(self, judgement: Judgement, seconds: float) -> Judgement:
         self.complete(judgement)

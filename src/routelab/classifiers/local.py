@@ -14,7 +14,7 @@ from routelab.core.errors import ConfigError, ModelError, suggest
 from routelab.core.hashing import text_hash
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
-from routelab.core.verdict import DEFAULT_AXIS, UNFAMILIAR, Outcome, Reason, Verdict, label_key
+from routelab.core.verdict import DEFAULT_AXIS, Outcome, Reason, Verdict, label_key
 
 if TYPE_CHECKING:
     from routelab.learn.model import LocalModel, Prediction
@@ -25,6 +25,8 @@ DENIALS = "denials"
 """The key for the answers that mean "no" to a yes-or-no question, which leave their axis open."""
 RUBRICS, TEACHERS = "rubrics", "teachers"
 """The keys for the descriptions of its labels, and for the classifier that it learnt from."""
+CALLS, SYNONYMS = "calls", "synonyms"
+"""The keys for the classifier that it stands in for, and for that one's other names for a label."""
 
 
 class Timed(NamedTuple):
@@ -139,12 +141,23 @@ class Local(Classifier):
     @property
     def bounds(self) -> dict[str, dict[str, Any]]:
         """A threshold in the config voids the certificate of the model's own."""
-        teachers = self._model.preparation.get(TEACHERS, {})
+        calls = self._model.preparation.get(CALLS) or self._model.preparation.get(TEACHERS, {})
         return {
-            axis: {"at_most": model.max_error, "on": model.bound_on, "teacher": teachers.get(own)}
+            axis: {
+                "at_most": model.max_error,
+                "on": model.bound_on,
+                "teacher": calls.get(own),
+                "max_disagreement": model.max_error
+                if model.bound_on == "disagreement"
+                else model.facts.get("max_disagreement"),
+            }
             for axis, own in self._model_axes.items()
             if (model := self._model.axes[own]).certified and axis not in self.thresholds
         }
+
+    def own_name(self, axis: str, label: str) -> str:
+        synonyms = self._model.preparation.get(SYNONYMS, {}).get(self._model_axes.get(axis), {})
+        return str(synonyms.get(label_key(label), label))
 
     def judge_all(self, requests: Sequence[Request], predict: Predict) -> list[Judgement]:
         """What `judge` gives for each request, with the model's work done in one batch."""
@@ -178,7 +191,7 @@ class Local(Classifier):
                     probabilities={str(label): p for label, p in prediction.probabilities.items()},
                     model_version=self._model.version,
                     rationale=prediction.reason,
-                    reason_code=Reason.UNFAMILIAR if prediction.reason == UNFAMILIAR else None,
+                    reason_code=Reason.UNFAMILIAR if prediction.unfamiliar else None,
                     in_sample=fingerprint in self._seen[model_axis],
                 )
             )

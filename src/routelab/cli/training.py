@@ -19,7 +19,13 @@ def train(
     teacher: Annotated[
         list[str] | None, Option(help="Learn from this classifier where there is no label.")
     ] = None,
-    max_error: options.MaxError = 0.05,
+    max_error: Annotated[
+        float | None,
+        Option(
+            help="Certify this error rate among its answers. Default: certify that it loses at most "
+            "one point against the call, or 0.05 if there is no call."
+        ),
+    ] = None,
     encoder: options.Encoder = "default",
     since: options.Since = None,
     until: options.Until = None,

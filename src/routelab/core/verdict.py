@@ -25,10 +25,6 @@ UNFAMILIAR = "unlike the training texts"
 Offers = dict[str, tuple[str, ...] | None]
 """The labels that a classifier can give on each axis, or None where its config does not say."""
 
-KEYWORD_TYPES = ("heuristic", "capability_detector")
-FREE_TYPES = (*KEYWORD_TYPES, "local")
-"""The classifier types that make no call."""
-
 MERGED = "merged"
 """The name and type under which the merged answer of a whole config is stored."""
 

@@ -22,6 +22,13 @@ def count(number: int, singular: str, plural: str | None = None) -> str:
     return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
 
 
+def label_range(low: int, high: int | None) -> str:
+    """How many more requests to label. With no `high`, there may be no number that does it."""
+    if high is None:
+        return f"at least {low:,} more requests, and perhaps far more"
+    return f"{low:,} to {high:,} more requests"
+
+
 def percent(share: float | None) -> str:
     return UNKNOWN if _is_unknown(share) else f"{share:.1%}"
 

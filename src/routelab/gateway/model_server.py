@@ -17,7 +17,7 @@ from routelab.core.interface import option
 from routelab.core.nesting import TOO_DEEP
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
-from routelab.core.verdict import UNFAMILIAR, WEAK_CORRECT, label_key
+from routelab.core.verdict import WEAK_CORRECT, label_key
 from routelab.gateway import system_one
 from routelab.gateway.access import Access
 from routelab.gateway.forwarding import deliver
@@ -208,7 +208,7 @@ class ModelServer(ReloadingApp[LoadedModel]):
 
 def _forecast(prediction: Prediction, yes: Any) -> str | None:
     """Answer as Switchyard's judge does. A model trained on outcomes names no capability rule."""
-    if prediction.reason == UNFAMILIAR:
+    if prediction.unfamiliar:
         return None
     verdict = {
         "crux": "Forecast from the outcomes of similar tasks.",

@@ -47,7 +47,7 @@ class Audit:
     teacher: Classifier
     share: float
     bounds: dict[str, float]
-    """By axis. A bound on error against labels says nothing about disagreeing with a teacher."""
+    """The most disagreement on each axis. A model that was shown to beat its teacher has none."""
 
 
 class Shadows:
@@ -62,14 +62,14 @@ class Shadows:
             if isinstance(entry, LocalEntry) and (audit := entry.config.audit):
                 model = named[entry.name]
                 bounds = {
-                    axis: bound["at_most"]
+                    axis: bound["max_disagreement"]
                     for axis, bound in model.bounds.items()
-                    if bound["on"] == "disagreement"
+                    if bound["max_disagreement"] is not None
                 }
                 if audit.max_disagreement is not None:
                     bounds = dict.fromkeys(model.axes, audit.max_disagreement)
                 self.audits.append(Audit(model, named[audit.teacher], audit.share, bounds))
-                if not bounds:
+                if not bounds and all(bound["on"] != "loss" for bound in model.bounds.values()):
                     self.warnings.append(
                         f"The audit of {wording.name(entry.name)} only counts disagreements, and "
                         "never takes the model out of service. Set audit.max_disagreement for that."
@@ -108,7 +108,7 @@ class Shadows:
                 ):
                     name = _account(audit, ours.axis)
                     self._ledger.add((name, "n"), 1)
-                    self._ledger.add((name, "wrong"), not _agree(ours, theirs))
+                    self._ledger.add((name, "wrong"), not _agree(audit.model, ours, theirs))
         self.review()
         return fresh
 
@@ -136,6 +136,7 @@ def _account(audit: Audit, axis: str) -> str:
     return f"audit:{audit.model.version}:{audit.teacher.version}:{axis}:{audit.model.thresholds.get(axis)}"
 
 
-def _agree(ours: Verdict, theirs: Verdict) -> bool:
+def _agree(model: Classifier, ours: Verdict, theirs: Verdict) -> bool:
     both_escaped = ours.outcome is theirs.outcome is Outcome.ESCAPED
-    return both_escaped or label_key(ours.value or "") == label_key(theirs.value or "")
+    their_label = model.own_name(ours.axis, theirs.value or "")
+    return both_escaped or label_key(ours.value or "") == label_key(their_label)

@@ -29,7 +29,7 @@ from routelab.store import shared_state
 from routelab.store.database import Store
 from routelab.store.erasing import expire_text
 from routelab.store.ingest import Ingest
-from routelab.store.ingest_ids import OfferedVerdict
+from routelab.store.ingest_ids import RecordWithVerdicts
 from routelab.store.runs import save_definitions
 
 _MAX_SECONDS_BETWEEN_SWEEPS = 3600.0
@@ -155,7 +155,7 @@ def _pin(encoded: str) -> Pin | None:
 
 def _records(rows: Iterable[Row]) -> Iterator[Record]:
     for request_id, moment, session, text, system, served, verdicts in rows:
-        record = OfferedVerdict(0, request_id, ID_SOURCE, text, system, session, moment)
+        record = RecordWithVerdicts(0, request_id, ID_SOURCE, text, system, session, moment)
         record.served = Served(*served) if served else None
         record.verdicts = list(starmap(Verdict, verdicts))
         yield record

@@ -47,6 +47,11 @@ class Prediction:
             )
         return shares
 
+    @property
+    def unfamiliar(self) -> bool:
+        """Whether it declined because the text is unlike its training texts."""
+        return self.reason == UNFAMILIAR
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Prediction) and self._parts() == other._parts()
 
@@ -75,6 +80,7 @@ class EncoderHead:
     """Kernel regression on an embedding, mixed with the logits of the terms."""
 
     centre: Floats
+    """As wide as the part of the embedding that is read: the topic, or the opening too."""
     basis: Floats
     """The directions in which training texts differ most, one to a row."""
     landmarks: Floats
@@ -91,7 +97,9 @@ class EncoderHead:
     least_similarity: float
 
     def logits(self, embedding: Floats, term_logits: Floats) -> tuple[Floats, bool]:
-        similarity = self.landmarks @ (self.basis @ centred(embedding, self.centre))
+        similarity = self.landmarks @ (
+            self.basis @ centred(embedding[: len(self.centre)], self.centre)
+        )
         nearest = float(similarity.max())
         evidence = evidence_of(term_logits, kernel_of(similarity) @ self.weights)
         logits = self.slopes @ np.array(evidence) + self.bias + (1 - nearest) * self.novelty

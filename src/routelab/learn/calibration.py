@@ -75,19 +75,22 @@ def fit_mix(
     return Mix(best[:n_slopes] * usual, bias - middle * novelty, novelty, logits_of(best))
 
 
-def _is_right(logits: Floats, truth: Bools, *, tags: bool) -> Bools:
+def _is_right(logits: Floats, truth: Bools | Floats, *, tags: bool) -> Floats:
     if tags:
         return np.asarray(((logits > 0) == truth).all(axis=1))
     return np.asarray(truth[np.arange(len(truth)), logits.argmax(axis=1)])
 
 
-def fit_sharpness(logits: Floats, truth: Bools, *, tags: bool) -> float:
-    """The factor on the logits that makes confidence the chance of being right."""
+def fit_sharpness(logits: Floats, truth: Bools | Floats, *, tags: bool) -> float:
+    """The factor on the logits that makes confidence the probability of being right.
+
+    `truth` may hold the probability of each label.
+    """
     if not len(logits):
         return 1.0
     # As in Platt scaling: n rows without an error do not justify certainty.
     doubt = 1 / (len(logits) + 2)
-    right = np.where(_is_right(logits, truth, tags=tags), 1 - doubt, doubt)
+    right = np.clip(_is_right(logits, truth, tags=tags).astype(float), doubt, 1 - doubt)
     logits = logits.astype(np.float64)
 
     def loss(power: float) -> float:

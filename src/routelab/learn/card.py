@@ -31,12 +31,16 @@ def _describe(axis: AxisModel) -> list[str]:
     facts = axis.facts
     lines = [f"Labels ({axis.kind}): {', '.join(_plain(str(it)) for it in axis.labels)}"]
     if "n_fit" in facts:
-        lines.append(f"Fitted on {facts['n_fit']:,} rows.")
+        lines.append(f"Fitted on {facts['n_fit']:,} requests.")
     if axis.certified:
+        promise = f"its {axis.bound_on} on what it answers is at most {axis.max_error:.1%}"
+        if axis.bound_on == "loss":
+            promise = (
+                f"putting it in front of the call loses at most {axis.max_error:.1%} of accuracy"
+            )
         lines.append(
-            f"Declines below confidence {axis.threshold:.3f}. With 95% confidence, its "
-            f"{axis.bound_on} on what it answers is at most {axis.max_error:.1%}. It answered "
-            f"{facts['coverage']:.1%} of the {facts['n_certify']:,} held-out rows that show this."
+            f"Declines below confidence {axis.threshold:.3f}. With 95% confidence, {promise}. It "
+            f"answered {facts['coverage']:.1%} of the held-out requests, of {facts['n_certify']:,}."
         )
     elif not axis.threshold:
         lines.append("It never declines for low confidence.")

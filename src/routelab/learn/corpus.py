@@ -50,9 +50,13 @@ class Corpus:
         if self.encoder is None:
             return {}
         missing = [row for row in rows if row not in self._served]
-        vectors = self.encoder.embed_all([self._own(self.texts[row]) for row in missing])
+        vectors = self.encoder.embed_all([self.own_text(row) for row in missing])
         self._served.update(zip(missing, vectors, strict=True))
         return {row: self._served[row] for row in rows}
+
+    def own_text(self, row: int) -> str:
+        """A text without its boilerplate."""
+        return self._own(self.texts[row])
 
     def _own(self, text: str) -> str:
         return split_boilerplate(text, self.boilerplate)[0]

@@ -21,7 +21,9 @@ _GRAPH_PLACES = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/mode
 
 _HEAD_TOKENS = 64
 _TAIL_TOKENS = 32
+MOST_TOKENS = _HEAD_TOKENS + _TAIL_TOKENS
 _CHARS_PER_TOKEN = 12
+_OPENING_TOKENS = 4
 _MOST_THREADS = 8
 _TOKENS_PER_PASS = 192
 _RECIPE = f"ends {_HEAD_TOKENS} {_TAIL_TOKENS}, two layers, shared passes"
@@ -29,7 +31,11 @@ _LAYER_OUTPUT = re.compile(rb"/encoder/layer\.\d+/output/LayerNorm/Add_1_output_
 
 
 class Encoder:
-    """Turns a text into a unit vector. One instance serves any number of threads."""
+    """Turns a text into a unit vector for its topic, followed by one for its opening words.
+
+    The opening tells a question from an order, which a mean over all tokens blurs. One instance
+    serves any number of threads.
+    """
 
     def __init__(self, name: str, graph: bytes, tokenizer: bytes) -> None:
         import onnxruntime
@@ -53,7 +59,8 @@ class Encoder:
             )
             self._inputs = [it.name for it in self._session.get_inputs()]
             self._outputs = [self._session.get_outputs()[0].name, *filter(None, [inner])]
-            self.width = len(self.embed("a first text"))
+            topic, opening = self._pool([self._token_ids("a first text")])
+            self.topic_width, self.width = topic.shape[1], topic.shape[1] + opening.shape[1]
         except Exception as error:  # Neither library has a base class for its errors.
             raise ModelError(f'The encoder "{name}" cannot be run: {_first_line(error)}') from None
 
@@ -101,6 +108,9 @@ class Encoder:
         return vectors
 
     def _run(self, tokens: list[list[int]]) -> Floats:
+        return np.hstack(self._pool(tokens))
+
+    def _pool(self, tokens: list[list[int]]) -> tuple[Floats, Floats]:
         ids = np.array(tokens, dtype=np.int64)
         offered = {
             "input_ids": ids,
@@ -109,7 +119,10 @@ class Encoder:
         }
         layers = self._session.run(self._outputs, {it: offered[it] for it in self._inputs})
         pooled = [_unit(it.sum(axis=1) if it.ndim == 3 else it) for it in layers]
-        return _unit(np.sum(pooled, axis=0, dtype=np.float32))
+        topic = _unit(np.sum(pooled, axis=0, dtype=np.float32))
+        if layers[-1].ndim != 3:  # The graph pools by itself.
+            return topic, topic[:, :0]
+        return topic, _unit(layers[-1][:, 1 : 1 + _OPENING_TOKENS].sum(axis=1, dtype=np.float32))
 
     def _token_ids(self, text: str) -> list[int]:
         head, tail = _HEAD_TOKENS * _CHARS_PER_TOKEN, _TAIL_TOKENS * _CHARS_PER_TOKEN
@@ -117,7 +130,7 @@ class Encoder:
             text = f"{text[:head]} {text[-tail:]}"
         text = text.encode("utf-8", "replace").decode()  # The tokenizer refuses lone surrogates.
         ids: list[int] = self._tokenizer.encode(text, padding=None, truncation=None).ids
-        if len(ids) > _HEAD_TOKENS + _TAIL_TOKENS:
+        if len(ids) > MOST_TOKENS:
             return ids[:_HEAD_TOKENS] + ids[-_TAIL_TOKENS:]
         return ids
 

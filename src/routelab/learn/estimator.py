@@ -169,7 +169,7 @@ class LocalClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ModelError(f'"{axis}" holds sets of tags. Load {path} with LocalModel.load.')
         loaded = cls(
             model.encoder.name if model.encoder else None,
-            max_error=model.axes[axis].max_error or 0.05,
+            max_error=(model.axes[axis].bound_on != "loss" and model.axes[axis].max_error) or 0.05,
         )
         return loaded._adopt(model, axis, None)
 

@@ -1,5 +1,6 @@
 """Fitting one axis: both stages, their mix, and the gate between them, all by validation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,11 +21,11 @@ from routelab.learn.axis import (
 from routelab.learn.calibration import fit_mix, fit_sharpness
 from routelab.learn.catch_all import favour_catch_all
 from routelab.learn.corpus import Corpus
+from routelab.learn.encoder import MOST_TOKENS
 from routelab.learn.examples import Examples, gather
-from routelab.learn.features import Features, build_features
-from routelab.learn.kernel import centroids_of, find_basis, fit_kernel
+from routelab.learn.kernel import centroids_of, find_basis, fit_kernel, left_out_error
 from routelab.learn.scorers import Linear, fit_counts, fit_imitation, fit_margins, fit_order
-from routelab.learn.targets import AxisData
+from routelab.learn.targets import AxisData, as_values
 
 _USUAL_HEAD_SLOPES = (0.35, 2.0, 2.0)
 _UNFAMILIAR_SHARE = 0.005
@@ -37,6 +38,13 @@ _ENCODER_PRICE = 0.05
 _ROWS_FOR_FULL_PRICE = 9000
 _LEAST_GAIN = 0.002
 _MOST_ENTRIES = 40_000_000
+_ROWS_TO_CHOOSE_WIDTH = 1500
+_ROWS_FOR_TIME_LIMIT = 3000
+_MOST_ENCODER_TIME = 0.185
+"""Once terms have that many texts to learn from, passes get this share of the time that a plain
+encoder would take over all texts."""
+_PASS_TOKENS, _HEAD_TOKENS, _PLAIN_TOKENS = 8, 10, 256
+"""What starting a pass and our kernel step cost, counted in tokens, and the most a plain one reads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +57,31 @@ class Fit:
     confidences: Floats
     familiar: Bools
     encoder_share: float
+    targets: list[Label]
+    beliefs: Floats | None
+
+    def probability_of(self, values: Sequence[Label]) -> Floats:
+        """How likely each of these values is to be right on the row in its place."""
+        if self.beliefs is None:
+            return np.array(
+                [a == b for a, b in zip(values, self.targets, strict=True)], dtype=float
+            )
+        column_of = {label: column for column, label in enumerate(self.model.labels)}
+        columns = np.array([column_of.get(value, -1) for value in values], dtype=np.int64)
+        return np.where(columns >= 0, self.beliefs[np.arange(len(columns)), columns], 0.0)
 
 
 def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: int) -> Fit:
     examples = gather(corpus, rows, traffic, data, seed)
     labels, validated, tags = examples.labels, examples.validated, data.kind == "tags"
     truth = examples.truth[validated]
-    features = build_features(examples.texts, corpus.boilerplate, len(labels))
-    terms, logits = _fit_terms(examples, features, data.kind, seed)
+    features = examples.features
+    believed = truth if examples.beliefs is None else examples.beliefs
+    widths = () if corpus.encoder is None else (corpus.encoder.topic_width, corpus.encoder.width)
+    if examples.embeddings is not None:
+        width = _choose_width(examples, examples.embeddings, widths, seed)
+        examples = replace(examples, embeddings=examples.embeddings[:, :width])
+    terms, logits = _fit_terms(examples, data.kind, seed)
 
     known = features.known[validated]
     least_known = min(max(_low_end(known), 0.0), _SURELY_KNOWN)
@@ -70,17 +95,18 @@ def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: in
                 terms = Linear(terms.weights, terms.intercepts + shifts)
                 head = replace(head, bias=head.bias + (1 - head.slopes[0]) * shifts)
                 logits, mixed = logits + shifts, mixed + shifts
-            gate = _choose_gate(logits, mixed, len(rows), tags)
+            lengths = np.array([len(corpus.own_text(row)) for row in examples.rows[validated]])
+            gate = _choose_gate(logits, mixed, lengths, len(examples.rows), tags)
             hard = (lead_of(logits, tags=tags) < gate) | ~familiar
             familiar &= (nearest >= head.least_similarity) | ~hard
         else:
             head = None
 
     # Each stage answers only its own kind of text, so each is calibrated on that kind.
-    sharpness = fit_sharpness(logits[~hard], truth[~hard], tags=tags)
+    sharpness = fit_sharpness(logits[~hard], believed[~hard], tags=tags)
     logits = sharpness * logits
     if head is not None:
-        factor = fit_sharpness(mixed[hard], truth[hard], tags=tags)
+        factor = fit_sharpness(mixed[hard], believed[hard], tags=tags)
         logits[hard] = factor * mixed[hard]
         head = replace(
             head,
@@ -98,25 +124,37 @@ def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: in
     else:
         values = [labels[it] for it in logits.argmax(axis=1)]
     confidences = confidence_of(probabilities_of(logits.astype(float), tags=tags), tags=tags)
-    return Fit(model, rows[validated], values, confidences, familiar, float(hard.mean()))
+    rows = examples.rows[validated]
+    targets = as_values([data.targets[row] for row in rows], data.kind)
+    share = float(hard.mean())
+    return Fit(model, rows, values, confidences, familiar, share, targets, examples.beliefs)
 
 
-def _fit_terms(
-    examples: Examples, features: Features, kind: Kind, seed: int
-) -> tuple[Linear, Floats]:
+def _choose_width(examples: Examples, embeddings: Floats, widths: Sequence[int], seed: int) -> int:
+    """Whether to read an embedding's topic alone, or its opening too."""
+    rows = np.random.default_rng(seed).permutation(len(examples.landmarks))[:_ROWS_TO_CHOOSE_WIDTH]
+
+    def error(width: int) -> float:
+        points = embeddings[rows, :width]
+        truth = examples.truth[examples.landmarks[rows]]
+        return left_out_error(centred(points, points.mean(axis=0)), truth)
+
+    return min(widths, key=error)
+
+
+def _fit_terms(examples: Examples, kind: Kind, seed: int) -> tuple[Linear, Floats]:
     """The first stage, and its out-of-fold logits."""
-    validated, folds = examples.validated, examples.folds
+    validated, folds, features = examples.validated, examples.folds, examples.features
     scores: dict[int, Floats] = {}
     for fold in np.unique(folds[validated]):
         within = folds[validated] == fold
         tested = features.terms[validated[within]] @ features.spelling
-        for index, (scorer, _) in enumerate(
-            _scorers(examples, features, folds != fold, kind, seed)
-        ):
+        without = replace(examples, truth=examples.fold_truths.get(fold, examples.truth))
+        for index, (scorer, _) in enumerate(_scorers(without, folds != fold, kind, seed)):
             scores.setdefault(index, np.zeros((len(validated), len(examples.labels))))
             scores[index][within] = tested @ scorer.weights + scorer.intercepts
     everything = np.ones(len(folds), dtype=bool)
-    scorers, usual = zip(*_scorers(examples, features, everything, kind, seed), strict=True)
+    scorers, usual = zip(*_scorers(examples, everything, kind, seed), strict=True)
     mix = fit_mix(list(scores.values()), usual, examples.truth[validated], tags=kind == "tags")
     weighted = list(zip(mix.slopes.tolist(), scorers, strict=True))
     weights = sum((slope * it.weights for slope, it in weighted), np.float32(0))
@@ -125,9 +163,10 @@ def _fit_terms(
 
 
 def _scorers(
-    examples: Examples, features: Features, allowed: Bools, kind: Kind, seed: int
+    examples: Examples, allowed: Bools, kind: Kind, seed: int
 ) -> list[tuple[Linear, float]]:
     """Each scorer fitted on the allowed texts, with the slope that it usually earns."""
+    features = examples.features
     rows: Ints = np.flatnonzero(allowed[: len(examples.truth)])
     entries = (features.terms[rows] != 0) @ np.diff(features.spelling.indptr)
     if entries.sum() > _MOST_ENTRIES:
@@ -162,7 +201,8 @@ def _fit_head(
     basis = as_stored(find_basis(points))
     points = as_stored(points @ basis.T)
     folds = examples.folds[examples.validated]
-    fit = fit_kernel(points, examples.truth[examples.landmarks], folds, seed)
+    by_fold = {fold: truth[examples.landmarks] for fold, truth in examples.fold_truths.items()}
+    fit = fit_kernel(points, examples.truth[examples.landmarks], folds, seed, by_fold)
     evidence, truth = evidence_of(logits, fit.scores), examples.truth[examples.validated]
     mix = fit_mix(evidence, _USUAL_HEAD_SLOPES, truth, tags=tags, distance=1 - fit.nearest)
     least = min(_low_end(fit.nearest), _SURELY_SIMILAR)
@@ -186,7 +226,7 @@ def _helps(plain: Floats, mixed: Floats, truth: Bools, tags: bool) -> bool:
     return bool(gains.mean() + gains.std() / np.sqrt(len(gains)) > _LEAST_GAIN)
 
 
-def _choose_gate(plain: Floats, mixed: Floats, n_rows: int, tags: bool) -> float:
+def _choose_gate(plain: Floats, mixed: Floats, lengths: Ints, n_rows: int, tags: bool) -> float:
     """The lead below which the encoder mends enough answers to pay for its time."""
     # Gains as the second stage expects them vary far less than a count of mended answers.
     shares = probabilities_of(mixed, tags=tags)
@@ -202,4 +242,10 @@ def _choose_gate(plain: Floats, mixed: Floats, n_rows: int, tags: bool) -> float
     price = _ENCODER_PRICE * min(max(n_rows / _ROWS_FOR_FULL_PRICE, 1 / 3), 1) ** 3
     leads = lead_of(plain, tags=tags)
     order = np.argsort(leads)
-    return float(leads[order[np.cumsum(gains[order] - price).argmax()]]) + 1e-6
+    worth = np.cumsum(gains[order] - price)
+    if n_rows >= _ROWS_FOR_TIME_LIMIT:
+        tokens = lengths / 4
+        spent = np.cumsum(_PASS_TOKENS + _HEAD_TOKENS + np.minimum(tokens, MOST_TOKENS)[order])
+        plain_time = (_PASS_TOKENS + np.minimum(tokens, _PLAIN_TOKENS)).sum()
+        worth[1:][spent[1:] > _MOST_ENCODER_TIME * plain_time] = -np.inf
+    return float(leads[order[worth.argmax()]]) + 1e-6

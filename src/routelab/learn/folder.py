@@ -25,8 +25,10 @@ from routelab.learn.encoder import GRAPH_FILE, TOKENIZER_FILE, Encoder
 from routelab.learn.lexicon import Lexicon
 
 FORMAT = "routelab-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Goes up with any change to the files, or to how a text is turned into terms or tokens."""
+_VERSION_SALT = 1
+"""Tuned thresholds are tied to a model's version, so a new format must not change it."""
 
 _MANIFEST, _TERMS, _WEIGHTS, _CARD = "model.json", "terms.json", "weights.safetensors", "README.md"
 _GRAPH, _TOKENIZER = f"encoder/{GRAPH_FILE}", f"encoder/{TOKENIZER_FILE}"
@@ -79,7 +81,7 @@ def version_of(contents: Contents) -> str:
         digest.update(name.encode())
         digest.update(np.ascontiguousarray(tensor).data)
     return version_hash(
-        FORMAT_VERSION,
+        _VERSION_SALT,
         [(name, _settings(it, _DECIDING), it.lexicon.terms) for name, it in contents.axes.items()],
         contents.preparation,
         contents.encoder and contents.encoder.fingerprint,

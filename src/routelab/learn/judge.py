@@ -73,6 +73,8 @@ class JudgeTrainer:
         self._seed, self._say = seed, progress
         self._corpus = Corpus(texts, self.groups, find_boilerplate(texts), encoder, progress)
         self._embeddings = self._corpus.embed(texts)
+        if self._embeddings is not None and self._corpus.encoder is not None:
+            self._embeddings = self._embeddings[:, : self._corpus.encoder.topic_width]
         self.notes = self._corpus.notes
         self.folds = assign_folds(self.groups, self._gain.astype(int), FOLDS, seed)
 

@@ -1,5 +1,6 @@
 """Kernel ridge regression on embeddings, cross-validated from a single factorisation."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ _POINTS_WORTH_SHRINKING = 4000
 _VARIANCE_DROPPED = 0.05
 _MOST_POINTS = 10_000
 """Fitting takes the cube of this in time, and every pass at serving time reads them all."""
+_MOST_CORRECTED_POINTS = 5000
+"""Corrected targets are smooth already, so fewer points reproduce them."""
 
 
 class KernelFit(NamedTuple):
@@ -41,12 +44,26 @@ def find_basis(points: Floats) -> Floats:
     return np.asarray(directions[:, dropped:].T)
 
 
-def fit_kernel(points: Floats, truth: Bools, folds: Ints, seed: int) -> KernelFit:
-    """Fits `points`, of which the last `len(folds)` are validated in those folds."""
-    chances = np.ones(len(points))
-    if len(points) > _MOST_POINTS:
+def left_out_error(points: Floats, truth: Bools) -> float:
+    """The squared error of each point's scores from a fit on the others."""
+    gram = kernel_of(points @ points.T) + 3 * _RIDGE * np.eye(len(points), dtype=np.float32)
+    inverse = np.linalg.inv(gram)
+    residuals = inverse @ (truth - truth.mean(axis=0)) / np.diag(inverse)[:, None]
+    return float((residuals**2).sum())
+
+
+def fit_kernel(
+    points: Floats, truth: Bools, folds: Ints, seed: int, fold_truths: Mapping[int, Bools] = {}
+) -> KernelFit:
+    """Fits `points`, of which the last `len(folds)` are validated in those folds.
+
+    `fold_truths` gives other targets to fit on while a fold is left out.
+    """
+    chances, kept = np.ones(len(points)), np.ones(len(points), dtype=bool)
+    most = max(_MOST_CORRECTED_POINTS, len(folds) + 1000) if fold_truths else _MOST_POINTS
+    if len(points) > most:
         first = len(points) - len(folds)
-        chances[:first] = _chances(points[:first], truth[:first], _MOST_POINTS - len(folds))
+        chances[:first] = _chances(points[:first], truth[:first], most - len(folds))
         kept = np.random.default_rng(seed).random(len(points)) < chances
         points, truth, chances = points[kept], truth[kept], chances[kept]
     first = len(points) - len(folds)
@@ -63,7 +80,12 @@ def fit_kernel(points: Floats, truth: Bools, folds: Ints, seed: int) -> KernelFi
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
         block = inverse[np.ix_(rows, rows)]
-        scores[rows] -= solve(block, weights[first + rows], lower=True, assume_a="pos")
+        own = weights
+        if fold in fold_truths:
+            targets = fold_truths[fold][kept].astype(np.float32)
+            scores[rows] = targets[first + rows]
+            own = cho_solve((factor, True), targets, check_finite=False)
+        scores[rows] -= solve(block, own[first + rows], lower=True, assume_a="pos")
 
     nearest = np.empty(len(folds))
     for start in range(0, len(folds), _CHUNK):

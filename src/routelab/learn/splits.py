@@ -14,7 +14,9 @@ def hold_out(groups: Ints, eligible: Bools, share: float, seed: int) -> Bools:
     again, and held out it would outweigh all other evidence.
     """
     sizes = np.bincount(groups[eligible], minlength=groups.max() + 1)
-    candidates = np.flatnonzero((sizes > 0) & (sizes <= _OUTSIZE * sizes[sizes > 0].mean()))
+    candidates = np.flatnonzero(
+        (sizes > 0) & (sizes <= _OUTSIZE * sizes.sum() / max(np.count_nonzero(sizes), 1))
+    )
     # The same draw for every axis, so that axes labelled on the same texts hold out the same.
     draw = np.random.default_rng(seed).random(len(sizes))
     chosen = candidates[np.argsort(draw[candidates])][: round(share * len(candidates))]

@@ -1,15 +1,29 @@
 """What a model is asked to learn on one axis, checked and coded as a matrix."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from routelab.core.errors import DataError, suggest
 from routelab.core.verdict import decode_set, encode_set
-from routelab.learn.arrays import Bools
+from routelab.learn.arrays import Bools, Floats, Ints
 from routelab.learn.axis import Kind, Label
+
+_NAME_PARTS = re.compile(r"[^\W_]+")
+
+
+class Call(NamedTuple):
+    """The paid classifier that the model would stand in front of."""
+
+    answers: Sequence[Label]
+    """For each text, or None where it gave no answer."""
+    weights: Floats
+    """How many requests each text stands for, or 0 where the call did not see it."""
+    passed_on: Collection[Label] = ()
+    """The answers of a model that do not spare the call: an escape, or a "no"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +40,26 @@ class AxisData:
     teacher: Sequence[Any] | None = None
     descriptions: Mapping[Label, str] | None = None
     weights: Sequence[float | None] | None = None
-    """One over the chance that the text was labelled. None counts as 1."""
+    """One over the probability that the text was labelled. None counts as 1."""
+    chosen: Sequence[bool] | None = None
+    """Whether the label was chosen for what it teaches, which makes it no fair test."""
+    teacher_confidence: Floats | None = None
+    teacher_probabilities: Sequence[Mapping[Label, float] | None] | None = None
+    call: Call | None = None
+
+    def labels(self) -> list[Label]:
+        """The targets that are labels, with None for the rest."""
+        values = as_values(self.targets, self.kind)
+        taught = self.taught or [False] * len(values)
+        return [None if flag else value for value, flag in zip(values, taught, strict=True)]
+
+    def teacher_verdicts(self) -> list[Label]:
+        verdicts = self.teacher or [None] * len(self.targets)
+        taught = self.taught or [False] * len(self.targets)
+        return [
+            target if flag else verdict
+            for target, verdict, flag in zip(self.targets, verdicts, taught, strict=True)
+        ]
 
 
 def check_data(name: str, data: AxisData, n_texts: int) -> None:
@@ -69,6 +102,17 @@ def truth_of(values: Sequence[Label], labels: Sequence[Label], kind: Kind) -> Bo
         for label in decode_set(value) if kind == "tags" else (value,):
             truth[row, column_of[label]] = True
     return truth
+
+
+def descriptions_of(labels: Sequence[Label], data: AxisData) -> tuple[list[str], Ints]:
+    """A label's rubric, and a name that means something, each count as one more example."""
+    found = []
+    for column, label in enumerate(labels):
+        if description := (data.descriptions or {}).get(label):
+            found.append((description, column))
+        if data.kind == "choice" and isinstance(label, str) and sum(map(str.isalpha, label)) > 3:
+            found.append((" ".join(_NAME_PARTS.findall(label)), column))
+    return [text for text, _ in found], np.array([column for _, column in found], dtype=int)
 
 
 def _tags(target: Any) -> list[str]:

@@ -36,7 +36,7 @@ _WHOLE_ANSWER = itemgetter(0, *range(_VERDICT.index("axis_id"), _VERDICT.index("
 
 
 @dataclass(slots=True)
-class OfferedVerdict(Record):
+class RecordWithVerdicts(Record):
     """A record with an id and several verdicts, which costs less than a record for each.
 
     Its source must not repeat itself: the verdicts are checked against stored ones only.
@@ -213,7 +213,7 @@ class IdWriter:
         completed = []
         for record, item_id in zip(batch, item_ids, strict=True):
             given: Sequence[Verdict] = (record.verdict,) if record.verdict else ()
-            if isinstance(record, OfferedVerdict):
+            if isinstance(record, RecordWithVerdicts):
                 given = record.verdicts
             label = (
                 names.label(record.axis, record.label)
@@ -225,7 +225,7 @@ class IdWriter:
                 label,
                 record.timestamp if record.judged_at is None else record.judged_at,
             )
-            if item_id >= first_new and isinstance(record, OfferedVerdict):
+            if item_id >= first_new and isinstance(record, RecordWithVerdicts):
                 for verdict in given:
                     new.append(start + axis_and_verdict_row(names, verdict))
                 if given:
@@ -296,7 +296,7 @@ def _remove_text(incoming: _Incoming) -> None:
 
 
 def _without_rationales(record: Record) -> Record:
-    if isinstance(record, OfferedVerdict):
+    if isinstance(record, RecordWithVerdicts):
         return replace(record, verdicts=[replace(one, rationale=None) for one in record.verdicts])
     return replace(record, verdict=record.verdict and replace(record.verdict, rationale=None))
 

@@ -72,6 +72,13 @@ class Evidence:
     Label weights are fitted to these, so that a classifier has one accuracy in every command.
     """
     find_related: Callable[..., RelatedItems]
+    chosen_label: Ints | int = 0
+    """Labels that were chosen to teach a model. They are no random sample, so `label` has 0 there."""
+
+    @cached_property
+    def any_label(self) -> Ints:
+        """For training and for showing a request, never for a figure."""
+        return np.where(self.label != 0, self.label, self.chosen_label)
 
     @cached_property
     def item_ids(self) -> Ints:
@@ -197,18 +204,20 @@ def load_evidence(
             for name, ids in chosen.items()
         }
     definitions = dict(queries.definitions(connection))
-    classifiers = {}
+    classifiers, related = {}, partial(find_related, store_of(connection), items)
     for position, (name, rows) in enumerate(everyone.items()):
         if rows.empty:
             span = " in that time window" if window else ""
             raise DataError(f'"{name}" has no verdicts on {axis.name}{span}.')
         weight = verdict_weights(connection, rows, items)
-        if (trained_on := rows["in_sample"].to_numpy()).any():
+        if (trained_on := rows["in_sample"].to_numpy(copy=True)).any():
+            at = rows["at"].to_numpy()
+            labelled = at[has_label := label[at] != 0]
+            trained_on[has_label] = related(labelled).spread(labelled, trained_on[has_label])
             left_out = say.count(int(trained_on.sum()), "verdict")
             notes.append(
-                f"Left out: {left_out} of {say.name(name)} on texts that it was trained on."
+                f"Left out: {left_out} of {say.name(name)} on texts that it was trained on, or related ones."
             )
-            at = rows["at"].to_numpy()
             weight = _reweighted(trained_on & ~np.isnan(chance[at]), weight, contested[at])
             rows, weight = rows[~trained_on].reset_index(drop=True), weight[~trained_on]
             if rows.empty:
@@ -254,7 +263,7 @@ def load_evidence(
         merged,
         list(filter(None, notes)),
         contested,
-        partial(find_related, store_of(connection), items),
+        related,
     )
 
 

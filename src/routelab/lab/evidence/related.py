@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from routelab.evaluation.design import Design, DuplicateSample, Floats, Ints
+from routelab.evaluation.design import Design, DuplicateSample, Flags, Floats, Ints
 from routelab.learn.related import near_duplicates
 from routelab.store import queries
 from routelab.store.bulk import batches
@@ -31,6 +31,11 @@ class RelatedItems:
     def design(self, at: Ints, weights: Floats, strata: Ints | None = None) -> Design:
         sample = self.sample and self.sample.take(at)
         return Design.of(weights, self.sessions[at], self.texts[at], strata=strata, sample=sample)
+
+    def spread(self, at: Ints, flags: Flags) -> Flags:
+        """Extend flags on the items at `at` to those among them that are related to a flagged one."""
+        groups = self.design(at, np.ones(len(at))).groups
+        return np.isin(groups, groups[flags])
 
 
 def find_related(

@@ -66,7 +66,7 @@ class RetrainStep(Section):
     """The serving model's folder, which the job never changes."""
     candidates: Name = "models/candidates"
     teachers: list[Name] = []
-    max_error: Probability = 0.05
+    max_error: Probability | None = None
     max_rows: PositiveInt | None = None
     encoder: Name = "default"
 

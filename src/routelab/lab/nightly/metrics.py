@@ -191,12 +191,37 @@ def _bound(
         has_label, design = evidence.labelled(verdicts.at[own], verdicts.weight[own])
         at, wrong = verdicts.at[own][has_label], ~verdicts.right[own][has_label]
         yield Metric(BOUND, subject, "error on what it answers", at, wrong, design, bound=at_most)
-    elif teacher := evidence.classifiers.get(bound.get("teacher") or ""):
-        at, differs, design = _differences(evidence, verdicts, teacher)
-        kept, what = np.isin(at, verdicts.at[own]), f"disagreement with {teacher.name}"
-        yield Metric(
-            BOUND, subject, what, at[kept], differs[kept], design.take(kept), bound=at_most
+        return
+    if (call := evidence.classifiers.get(bound.get("teacher") or "")) is None:
+        return
+    at, differs, design = _differences(evidence, verdicts, call)
+    kept = np.isin(at, verdicts.at[own])
+    # A model that was shown to beat its teacher has no bound on disagreeing with it.
+    if (most := bound.get("max_disagreement", at_most)) is not None:
+        what = f"disagreement with {call.name}"
+        yield Metric(BOUND, subject, what, at[kept], differs[kept], design.take(kept), bound=most)
+    if bound["on"] == "loss":
+        yield from _loss(
+            evidence, verdicts, call, at[kept], at_most / own.mean() if own.any() else 1
         )
+
+
+def _loss(
+    evidence: Evidence,
+    model: ClassifierVerdicts,
+    call: ClassifierVerdicts,
+    at: Ints,
+    at_most: float,
+) -> Iterator[Metric]:
+    """Where just one of the two is right, how often it is the call. Above a half, accuracy is lost."""
+    has_label, design = evidence.labelled(at, np.ones(len(at)))
+    at = at[has_label]
+    ours, theirs = (verdicts.right[verdicts.at.searchsorted(at)] for verdicts in (model, call))
+    if (decisive := ours != theirs).any():
+        most = min(0.5 + at_most / (2 * design.mean(decisive)), 1.0)
+        what = f"share of disagreements that {call.name} wins"
+        subject, design = _subject(evidence, model), design.take(decisive)
+        yield Metric(BOUND, subject, what, at[decisive], theirs[decisive], design, bound=most)
 
 
 def _differences(

@@ -98,6 +98,7 @@ class _Tally:
     replayers: list[Replayer]
     """For the new config, and for the old one if it is given."""
     counts: Counter[str] = field(default_factory=Counter)
+    training_labels: list[int] = field(default_factory=list)
     routes: Counter[str] = field(default_factory=Counter)
     stages: Counter[str] = field(default_factory=Counter)
     compared: list[int] = field(default_factory=list)
@@ -133,6 +134,8 @@ class _Tally:
         self.stages[after.stage] += 1
         trained_on = after.trained_on or bool(before and before.trained_on)
         counts["trained_on"] += trained_on
+        if trained_on and stored.labels:
+            self.training_labels.append(stored.id)
         if before is None:
             return
         self.compared.append(stored.id)
@@ -205,6 +208,11 @@ def _result(connection: Connection, tally: _Tally, window: Window, texts: Texts)
     compared = items.index.get_indexer(pd.Index(tally.compared))
     related = find_related(store_of(connection), items, compared)
     design = related.design(compared, np.ones(len(compared)))
+    # Its answer on a near-duplicate of a training label, or later in that session, proves as little.
+    suspects = np.append(flips["item"], tally.training_labels).astype(np.int64)
+    is_training = np.arange(len(suspects)) >= len(flips)
+    leaked = related.spread(items.index.get_indexer(pd.Index(suspects)), is_training)
+    flips.loc[leaked[: len(flips)], ["was_right", "is_right"]] = None
     graded = flips.dropna(subset="was_right")
     test = paired(
         graded["is_right"].to_numpy(bool),

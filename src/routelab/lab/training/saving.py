@@ -1,10 +1,10 @@
 """Saving a model that was trained from the store."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from routelab.core.interface import command
 from routelab.core.locations import StrPath, short_path, user_path
+from routelab.evaluation.design import Ints
 from routelab.learn.model import LocalModel
 from routelab.store.copies import Kind, record_copy
 from routelab.store.database import Store
@@ -26,7 +26,7 @@ def save_model(model: LocalModel, out: StrPath, replace: bool) -> tuple[Path, li
 
 
 def record_training(
-    store: Store, item_ids: Iterable[int], model: LocalModel | None, folder: StrPath | None
+    store: Store, item_ids: Ints, model: LocalModel | None, folder: StrPath | None
 ) -> list[str]:
     """Record the requests that a model read, so that `forget` can name it. Returns any notes."""
     path = None if model is None or folder is None else user_path(folder)

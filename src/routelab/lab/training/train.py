@@ -1,18 +1,23 @@
 """Training a local model from the store."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.interface import option
 from routelab.core.locations import StrPath, user_path
 from routelab.core.progress import Progress
+from routelab.evaluation.intervals import Finding
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.running.cluster import spread_encoder
+from routelab.lab.training import replacement
 from routelab.lab.training.saving import record_training, save_model
-from routelab.lab.training.trained import Trained, TrainOptions
-from routelab.lab.training.training_set import load_training_set
+from routelab.lab.training.trained import Trained
+from routelab.lab.training.training_set import TrainingSet, load_training_set
 from routelab.learn.encoder import DEFAULT_ENCODER
 from routelab.learn.folder import check_destination
+from routelab.learn.training import Training, train_model
 from routelab.store.queries import Window
 
 
@@ -33,7 +38,7 @@ def train(
     axes: Sequence[str] = (),
     teachers: Sequence[str] = (),
     window: Window,
-    max_error: float = 0.05,
+    max_error: float | None = None,
     encoder: str | None = "default",
     max_rows: int | None = None,
     seed: int = 0,
@@ -48,10 +53,43 @@ def train(
     with texts.store.read() as connection:
         rows = load_training_set(connection, [*axes] or [None], teachers, window, max_rows)
     with spread_encoder(encoder_named(encoder), scheduler) as spread:
-        trained = Trained(rows, TrainOptions(max_error, spread, seed), texts, progress)
+        training = train_model(
+            rows.texts,
+            {name: axis.data for name, axis in rows.axes.items()},
+            sessions=rows.sessions,
+            max_error=max_error,
+            encoder=spread,
+            preparation=rows.preparation,
+            seed=seed,
+            progress=progress.start,
+        )
+    predictions, measured = {}, []
+    for name, axis in rows.axes.items():
+        predictions[name] = replacement.out_of_sample(axis, training.reports[name], rows.at)
+        measured.append(replacement.measure(axis, training.reports[name], predictions[name]))
+    path, notes = None, _notes(rows, training, measured)
     if out is not None:
-        folder, notes = save_model(trained.model, out, replace)
-        trained.path, trained.notes = str(folder), [*notes, *trained.notes]
-    notes = record_training(texts.store, rows.item_ids, trained.model, trained.path)
-    trained.notes = [*trained.notes, *notes]
-    return trained
+        folder, where = save_model(training.model, out, replace)
+        path, notes = str(folder), [*where, *notes]
+    notes += record_training(texts.store, rows.item_ids, training.model, path)
+    return Trained(training.model, path, measured, predictions, rows, texts, seed, notes)
+
+
+def _notes(rows: TrainingSet, training: Training, measured: list[dict[str, Any]]) -> list[str]:
+    notes = [*rows.notes, *training.notes]
+    for row in measured:
+        axis, call = say.name(row["axis"]), row["call"]
+        own = training.reports[row["axis"]].notes
+        notes += [f"{axis}: {note}" for note in own] if len(measured) > 1 else own
+        if call and call["model_is"] is Finding.BETTER and row["bound_on"] != "loss":
+            notes.append(
+                f"On {axis}, the model alone beats {say.name(call['classifier'])}, so declining costs "
+                f"accuracy. Without {option('max_error')} it would answer more."
+            )
+    if any(row["certified"] for row in measured):
+        notes.append(
+            "A certificate holds with 95% confidence, for traffic like the stored traffic."
+        )
+    if any(row["teacher"] for row in measured):
+        notes.append("Check that the teacher's provider allows training on its answers.")
+    return notes

@@ -20,7 +20,7 @@ from routelab.lab.importing.arbiter.source import Ref, Row, Source
 from routelab.lab.importing.cells import fast_time
 from routelab.lab.importing.logs import safe_error
 from routelab.lab.importing.rows import Findings
-from routelab.store.ingest_ids import OfferedVerdict
+from routelab.store.ingest_ids import RecordWithVerdicts
 
 _MOST_WAITING = 5_000
 _TRANSPORT_FAILURE = 502
@@ -128,7 +128,7 @@ class Reader:
         self.position.waiting[key] = request
         self.used[profile] = None
 
-        record = OfferedVerdict(row.id, request.id, self._scope, text, None, row.session_key)
+        record = RecordWithVerdicts(row.id, request.id, self._scope, text, None, row.session_key)
         record.timestamp, record.judged_at = request.timestamp, judged_at
         record.cut, record.verdicts = cut, given
         return record
@@ -146,7 +146,7 @@ class Reader:
         merged, in_use = verdicts.merged_verdicts(
             row.config_epoch, row[_MERGED_COLUMNS], self.position.axes_in_use
         )
-        record = OfferedVerdict(row.id, request.id, self._scope, text and _within_limit(text))
+        record = RecordWithVerdicts(row.id, request.id, self._scope, text and _within_limit(text))
         record.session, record.timestamp = row.session_key, request.timestamp
         record.verdicts = merged
         record.cut, record.served = cut, _served(row, captured)

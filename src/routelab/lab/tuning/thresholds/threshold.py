@@ -13,6 +13,7 @@ from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
 from routelab.core.interface import command, option
 from routelab.core.locations import StrPath
+from routelab.evaluation.advice import NO_HELP
 from routelab.evaluation.calibration import risk_coverage
 from routelab.evaluation.certify import certify_threshold, point_threshold
 from routelab.evaluation.intervals import proportion
@@ -68,14 +69,18 @@ class Threshold(Tuned):
         opening = f"No threshold can promise {say.percent(self.max_error)} error for {name}"
         if self.is_constant:
             opening += ", whose confidence never varies"
-        if needed := facts["labels_needed"]:
-            return (
-                f"{opening}: with {say.count(facts['n'], 'label')}, it would take about {needed:,} "
-                f"more labels. Add them with {command('label', needed, axis=facts['axis'])}."
-            )
+        if supported := facts["supported_error"]:
+            now = f"They do support {say.percent(supported)}: {option('max_error', supported)}."
+        else:
+            now = "They support no useful limit."
+        opening += f" from {say.count(facts['n'], 'label')}. {now}"
+        if low := facts["labels_needed_low"]:
+            more = say.label_range(low, facts["labels_needed_high"])
+            how = command("label", facts["labels_needed"] or low, axis=facts["axis"])
+            return f"{opening} To try for {say.percent(self.max_error)}, label {more}: {how}."
         return (
-            f"{opening}. Even its most confident answers are wrong too often, so more labels would "
-            f"not help. Allow more error with {option('max_error')}, or try another classifier."
+            f"{opening} Even its most confident answers are wrong too often, so more labels would "
+            "not help."
         )
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -164,6 +169,7 @@ def _certify(
     groups = evidence.groups(judged.at[~np.isnan(score) & (evidence.label[judged.at] != 0)])
     certificate = certify_threshold(scored.score, wrong, max_error, weights=weights, groups=groups)
     threshold, has_confidence = certificate.threshold, not np.isnan(score).all()
+    needed = certificate.labels_needed if has_confidence else NO_HELP
 
     uncertified, curve = None, pd.DataFrame(columns=["threshold", "coverage", "risk"])
     if len(wrong):
@@ -190,7 +196,10 @@ def _certify(
             "error_bound": certificate.error_bound,
             "n": len(wrong),
             "n_coverage": len(score),
-            "labels_needed": certificate.rows_needed if has_confidence else None,
+            "labels_needed": needed.likely,
+            "labels_needed_low": needed.low,
+            "labels_needed_high": needed.high,
+            "supported_error": certificate.supported_error,
             "source": scored.source,
             "version": latest.version,
             "model_version": latest.model_version,

@@ -1,0 +1,23 @@
+"""How often "at most one point below the call" is false. Run with `python -m`."""
+
+import sys
+
+from tests.evaluation.simulated_calls import TEACHERS, Population
+
+SETTINGS = {
+    "100 random labels": (1, [100], False),
+    "100 from the queue": (1, [100], True),
+    "the same, sessions of 4": (4, [100], True),
+    "a look after each of 12 rounds": (1, range(17, 205, 17), True),
+}
+
+if __name__ == "__main__":
+    draws = int(sys.argv[1]) if len(sys.argv) > 1 else 400
+    print(f"| The call is | True loss, answering all | {' | '.join(SETTINGS)} |")
+    for teacher in TEACHERS:
+        cells = []
+        for session, looks, queue in SETTINGS.values():
+            broken, answered = Population(teacher, session).run(draws, looks, queue)
+            cells.append(f"{broken:.1%} / {answered:.0%}")
+        loss = 100 * Population(teacher).true_loss(0)
+        print(f"| {teacher} | {loss:.1f} points | {' | '.join(cells)} |", flush=True)
