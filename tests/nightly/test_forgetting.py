@@ -60,7 +60,7 @@ def test_no_trace_is_left_but_in_what_forget_named(lab, nightly, tmp_path, monke
         def run_night(name, **more):
             classifier = llm(name, turn="last", labels={"code": name, "chat": "Talk."})
             write_config(tmp_path, config_of(classifier, root=provider.root))
-            run = {"config": "router.yaml"}
+            run = {"config": "router.yaml", "max_calls": 1000}
             said = nightly(0, imports=["logs/*"], run=run, retrain=retrain, **more)
             assert said["report"], said
 

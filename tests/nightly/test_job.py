@@ -126,7 +126,7 @@ def test_an_unknown_parameter_costs_no_call(traffic, nightly, paid):
 def test_a_rerun_finishes_the_sample_and_pays_for_no_second_one(lab, nightly, paid, tmp_path):
     rows = [{"text": f"q {at}", "timestamp": f"{day(at % 2)}T01:00:00Z"} for at in range(100)]
     lab.import_(write_rows(tmp_path / "texts.jsonl", rows))
-    run = {"config": "router.yaml", "sample": 10}
+    run = {"config": "router.yaml", "sample": 10, "max_calls": 100}
     nightly(1, run=run | {"max_calls": 14})
     assert len(paid.answered) == 14
     for _ in range(2):

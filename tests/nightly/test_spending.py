@@ -37,6 +37,7 @@ def test_the_cap_is_shared_by_all_classifiers_even_after_a_failed_call(
     assert sum(billed) == cap.get("max_cost", 5)
 
 
-def test_after_one_reply_with_no_price_no_other_unpriced_call_is_made(nightly, upstream):
-    nightly(1, run={"config": "router.yaml", "max_cost": 1})
+@pytest.mark.parametrize("cap", [{"max_cost": 1}, {}])
+def test_after_one_reply_with_no_price_no_other_unpriced_call_is_made(nightly, upstream, cap):
+    assert "The sample is incomplete" in str(nightly(1, run={"config": "router.yaml", **cap}))
     assert len(upstream.answered) == 1

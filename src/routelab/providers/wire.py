@@ -114,13 +114,29 @@ def read_usage(reply: Any) -> Usage:
     # OpenAI counts cached tokens inside the input total, and Anthropic beside it.
     read = _count(as_object(details), "cached_tokens") or 0
     written = _count(as_object(details), "cache_write_tokens") or 0
-    return Usage(
-        input_tokens=None if sent is None else max(sent - read - written, 0),
-        output_tokens=got,
-        cache_read_tokens=read or _count(usage, "cache_read_input_tokens") or 0,
-        cache_write_tokens=written or _count(usage, "cache_creation_input_tokens") or 0,
-        reported_cost=as_number(usage.get("cost"), 0, MAX_USD_PER_CALL),
-    )
+    uncached = None if sent is None else max(sent - read - written, 0)
+    read = read or _count(usage, "cache_read_input_tokens") or 0
+    written = written or _count(usage, "cache_creation_input_tokens") or 0
+    if uncached is not None:
+        prompt = uncached + read + written
+        # Some hosts bill reasoning as output, but count it only in the total.
+        if (rest := (_count(usage, "total_tokens") or 0) - prompt) > (got or 0):
+            got = rest
+        if not prompt and not got:  # No call is that small. Hosts that do not count send zeros.
+            uncached = got = None
+    return Usage(uncached, got, read, written, _reported_cost(usage))
+
+
+def _reported_cost(usage: dict[str, Any]) -> float | None:
+    """With the user's own key, OpenRouter's `cost` is only its fee, and the vendor bills the rest.
+
+    Otherwise `upstream_inference_cost` repeats a part of `cost`, and must not be added to it.
+    """
+    cost = as_number(usage.get("cost"), 0, MAX_USD_PER_CALL)
+    upstream = as_number(dig(usage, "cost_details", "upstream_inference_cost"), 0, MAX_USD_PER_CALL)
+    if usage.get("is_byok") is True:
+        return (cost or 0.0) + upstream if upstream else None
+    return upstream if upstream and not cost else cost
 
 
 def _count(counts: dict[str, Any], name: str) -> int | None:

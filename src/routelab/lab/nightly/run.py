@@ -23,7 +23,7 @@ from routelab.lab.results.summaries import Summary
 from routelab.lab.running.options import RunOptions
 from routelab.lab.running.plan import choose_classifiers
 from routelab.lab.running.run import run_classifiers
-from routelab.lab.running.spending import Spending
+from routelab.lab.running.spending import DEFAULT_MAX_COST, Spending
 from routelab.store.database import Store
 from routelab.store.queries import Window
 
@@ -74,6 +74,8 @@ class _NightlyRun:
     progress: Progress
     outcome: ending.Outcome
     notes: list[str] = field(default_factory=list)
+    stopped: str = ""
+    """A sentence on why classifying stopped early, if it did."""
 
     def execute(self, folder: Path, rebuild: bool) -> None:
         job, plan = self.job, self._plan_report()
@@ -86,6 +88,7 @@ class _NightlyRun:
         watch = watch_night(store, self.night, job.axes, job.baseline)
         status = ending.DROPPED if watch.alarms else ending.FINE if watch.items else ending.NO_DATA
         self.outcome |= watch.to_dict() | {"status": status}
+        self.outcome["conclusion"] += self.stopped
         self.notes += watch.notes
         if not watch.items and (folder / report.PAGE).exists():
             return  # An empty page must not replace a full one.
@@ -152,7 +155,9 @@ class _NightlyRun:
         )
         with self.lab.store.read() as connection:
             sampled = sampled_already(connection, self.night)
-        spending = Spending(step.max_cost, step.max_calls)
+        # Nobody watches a nightly run, so the default is as strict as a cap that was written down.
+        max_cost = DEFAULT_MAX_COST if step.max_cost is None else step.max_cost
+        spending = Spending(max_cost, step.max_calls)
         for name in (classifier.name for classifier in chosen):
             if (missing := step.sample - sampled.get(name, 0)) <= 0:
                 continue
@@ -162,6 +167,8 @@ class _NightlyRun:
                 done = run_classifiers(
                     self.lab.store, config, options, self.progress, spending=spending
                 )
+            if done["stopped"]:
+                self.stopped = f" The sample is incomplete, because {done['stopped']}."
             yield f"{say.name(name)}: {done.conclusion()}"
 
     def _retrain(self, step: RetrainStep) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A provider's stream on its way to a client."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from routelab.catalog.prices import Usage
 from routelab.core.errors import DataError
@@ -38,7 +39,7 @@ class StreamRelay:
         self._wants_usage = sse.wants_usage(request_body)
         self._splitter = sse.EventSplitter()
         self._usage: Json = {}
-        self._has_begun = False
+        self._has_begun = self._usage_is_final = False
         self._unfinished_choices = as_number(request_body.get("n"), 1) or 1
         self._writer: OpenAIWriter | AnthropicWriter | None = None
         if source != target:
@@ -47,8 +48,13 @@ class StreamRelay:
 
     @property
     def usage(self) -> Usage:
-        """What the provider has reported so far."""
-        return read_usage({"usage": self._usage})
+        """What the provider has reported. A running count says nothing of the reply's whole cost."""
+        usage = read_usage({"usage": self._usage})
+        return (
+            usage
+            if self._usage_is_final
+            else replace(usage, output_tokens=None, reported_cost=None)
+        )
 
     @property
     def awaits_usage(self) -> bool:
@@ -124,7 +130,7 @@ class StreamRelay:
                     raise DataError(error_text(choice) or 'The finish_reason is "error".')
                 self._unfinished_choices -= 1
         if isinstance(usage := chunk.get("usage"), dict):
-            self._usage = usage
+            self._usage, self._usage_is_final = usage, self._unfinished_choices <= 0
             return bool(choices) or self._wants_usage
         return True
 
@@ -137,12 +143,13 @@ class StreamRelay:
                 self._usage = usage | {"output_tokens": None}
         elif isinstance(usage := event.get("usage"), dict):
             self._usage |= {name: count for name, count in usage.items() if count is not None}
+            self._usage_is_final = bool(dig(event, "delta", "stop_reason"))
 
     def _close(self, event: bytes) -> bytes:
         if not self._has_begun:
             raise DataError("It held no reply.")
         last = event if self._writer is None else self._writer.close(self._usage)
-        self.ended = True
+        self.ended = self._usage_is_final = True
         return last
 
     def _pass_error(self, event: bytes, name: bytes, text: bytes) -> bytes:
