@@ -127,3 +127,21 @@ def _has_ended(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_model_in_use_keeps_its_prices(config, tmp_path, in_file):
+    catalog = yaml.safe_dump({"model_catalog": config.pop("model_catalog")}, sort_keys=False)
+    rest = yaml.safe_dump(config)
+
+    def with_catalog(text):
+        (tmp_path / "prices.yaml").write_text(text)
+        return rest + ("model_catalog_file: prices.yaml\n" if in_file else text)
+
+    with Gateway(tmp_path, with_catalog(catalog)) as gateway:
+        for end in (catalog.rindex("  output_cost"), catalog.rindex("- provider")):
+            gateway.write(with_catalog(catalog[:end]))
+            assert gateway.admin("reload").status_code == 400
+            assert gateway.health()["reload_would_weaken"] == ["model_catalog"]
+        gateway.write(with_catalog(catalog.replace("mtok: ", "mtok: 1")))
+        assert gateway.admin("reload").status_code == 200

@@ -3,12 +3,14 @@
 A YAML file that was cut short, by a full disk or a broken copy, is often still a valid config.
 """
 
+import json
 import multiprocessing
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from routelab.config.document import MAX_BYTES, parse_document
+from routelab.config.loader import Config
 from routelab.config.problems import validate
 from routelab.config.routers import Budget
 from routelab.config.schema import Settings
@@ -35,15 +37,25 @@ class AcceptedConfig:
     """The text of the last accepted config. It may hold keys, so workers share it in memory."""
 
     def __init__(self, shared: bool = False) -> None:
-        self._memory: Any = SimpleNamespace(value=b"")
-        if shared:
-            self._memory = multiprocessing.get_context("spawn").Array("c", MAX_BYTES + 1)
+        self._text, self._prices = _memory(shared), _memory(shared)
 
     def read(self) -> str:
-        return bytes(self._memory.value).decode()
+        return bytes(self._text.value).decode()
 
-    def write(self, text: str) -> None:
-        self._memory.value = text.encode()
+    def prices(self) -> dict[str, list[str]]:
+        """Return the names of its models' prices, some of which come from a catalog file."""
+        prices: dict[str, list[str]] = json.loads(self._prices.value)
+        return prices
+
+    def write(self, config: Config) -> None:
+        self._prices.value = json.dumps(_price_names(config)).encode()
+        self._text.value = config.text.encode()
+
+
+def _memory(shared: bool) -> Any:
+    if shared:
+        return multiprocessing.get_context("spawn").Array("c", MAX_BYTES + 1)
+    return SimpleNamespace(value=b"")
 
 
 class _Version(NamedTuple):
@@ -57,16 +69,44 @@ class _Version(NamedTuple):
         return ((value or {}).get(key) if key else value) in ([], {})
 
 
-def require_no_weaker(old_text: str, new_text: str, name: str) -> None:
-    """Raises WeakerConfigError if the new config lacks a protection that the old one has."""
-    if old_text == new_text:
+def require_no_weaker(accepted: AcceptedConfig, config: Config, name: str) -> None:
+    """Raises WeakerConfigError if the new config lacks a protection that the accepted one has."""
+    if not (old_text := accepted.read()):
         return
-    old, new = _read(old_text, name), _read(new_text, name)
-    losses = [loss for find in (_keys, _budgets, _guardrails, _storage) for loss in find(old, new)]
-    if old_text.startswith(new_text) and _stops_inside_a_line(old_text, len(new_text)):
-        losses.append(Loss("file", "it stops in the middle of a line of the config in use"))
+    losses = list(_prices(accepted.prices(), config))
+    if old_text != config.text:
+        old, new = _read(old_text, name), _read(config.text, name)
+        for find in (_keys, _budgets, _guardrails, _storage):
+            losses += find(old, new)
+        if old_text.startswith(new.text) and _stops_inside_a_line(old_text, len(new.text)):
+            losses.append(Loss("file", "it stops in the middle of a line of the config in use"))
     if losses:
         raise WeakerConfigError(name, losses)
+
+
+def _price_names(config: Config) -> dict[str, list[str]]:
+    """Name the prices of each model that a provider lists, or that the config itself prices."""
+    settings = config.settings
+    in_use = {(row.provider, row.model) for row in settings.model_catalog}
+    in_use |= {(name, model) for name, host in settings.providers.items() for model in host.models}
+    names: dict[str, list[str]] = {}
+    for provider, model in sorted(in_use):
+        row = config.catalog.get((provider, model))
+        steps = [row, *row.long_context] if row else []
+        names[f"{provider}/{model}"] = [
+            key + (f" in long_context step {step}" if step else "")
+            for step, prices in enumerate(steps)
+            for key in prices.model_dump(exclude_none=True)
+            if key.endswith("_cost_per_mtok")
+        ]
+    return names
+
+
+def _prices(before: dict[str, list[str]], config: Config) -> Iterator[Loss]:
+    """A budget cannot count what a model costs without them. A changed price is no loss."""
+    for model, now in _price_names(config).items():
+        if lost := [price for price in before.get(model, ()) if price not in now]:
+            yield Loss("model_catalog", f'the model "{model}" has no {lost[0]}')
 
 
 def _read(text: str, name: str) -> _Version:

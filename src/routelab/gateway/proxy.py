@@ -145,8 +145,7 @@ class Gateway(ReloadingApp[Engine]):
 
     def load(self) -> Engine:
         config = load_config(self._config)
-        if accepted := self._accepted.read():
-            require_no_weaker(accepted, config.text, str(self._config))
+        require_no_weaker(self._accepted, config, str(self._config))
         return self._engine_for(config)
 
     def load_at_start(self) -> Engine:
@@ -173,7 +172,7 @@ class Gateway(ReloadingApp[Engine]):
         super().adopt(loaded)
 
     def _accept(self, engine: Engine) -> None:
-        self._accepted.write(engine.router.config.text)
+        self._accepted.write(engine.router.config)
         self._recorder.definitions |= engine.definitions
         self._recorder.content_ttl = engine.router.config.settings.storage.content_ttl
 
