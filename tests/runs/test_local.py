@@ -69,3 +69,23 @@ def test_a_wrong_folder_or_axis_is_refused_on_load(model, tmp_path):
         router_of(tmp_path, local(model_path="nowhere"))
     with pytest.raises(ConfigError, match="not trained for"):
         router_of(tmp_path, local(model_path=model, axis="difficulty"))
+
+
+def test_what_is_stored_is_what_serves_under_each_threshold(lab, stock, run, model, tmp_path):
+    stock(texts := TEXTS[:60])
+    answered = []
+    for threshold in (0, None, 1, 0):
+        classifier = local(model_path=model, threshold=threshold)
+        router = router_of(tmp_path, classifier)
+        served = sum(router.classify(text).is_set("domain") for text in texts)
+        assert (run(classifier)["items"], run(classifier)["items"]) == (60, 0)
+        assert lab.compare().frame["decline_rate"].iloc[0] == pytest.approx(1 - served / 60)
+        answered.append(served)
+    assert answered[0] > answered[1] > answered[2]
+
+
+def test_a_stored_answer_is_declined_again_under_the_model_s_own_threshold(model, tmp_path):
+    eager, plain = (router_of(tmp_path, local(model_path=model, threshold=at)) for at in (0, None))
+    for text in TEXTS[:60]:
+        (stored,), (served,) = eager.classify(text).verdicts, plain.classify(text).verdicts
+        assert plain.stack.merged[0].under_threshold(stored).outcome == served.outcome

@@ -95,18 +95,18 @@ class Local(Classifier):
         return {"model": self._model.version, "axes": self._model_axes}
 
     def under_threshold(self, verdict: Verdict) -> Verdict:
-        """A threshold in the config takes the place of the model's own, even a higher one."""
-        if (
-            verdict.axis in self.thresholds
-            and verdict.value is not None
-            and verdict.reason_code is not Reason.UNFAMILIAR
-        ):
-            verdict = replace(
-                verdict,
-                outcome=self._outcome(self._model_axes[verdict.axis], verdict.value),
-                rationale=None,
-            )
-        return super().under_threshold(verdict)
+        """Apply the config's threshold or else the model's own, whichever the verdict came under."""
+        if verdict.value is None or verdict.reason_code is not None:
+            return super().under_threshold(verdict)
+        model_axis = self._model_axes.get(verdict.axis, "")
+        outcome = self._outcome(model_axis, verdict.value)
+        if verdict.axis in self.thresholds:
+            return super().under_threshold(replace(verdict, outcome=outcome, rationale=None))
+        if verdict.model_version != self._model.version:
+            return verdict
+        if (verdict.confidence or 0.0) < self._model.axes[model_axis].threshold:
+            outcome = Outcome.DECLINED
+        return replace(verdict, outcome=outcome)
 
     def _outcome(self, model_axis: str, value: object) -> Outcome:
         return Outcome.ESCAPED if value == self._escapes.get(model_axis) else Outcome.ANSWERED
@@ -195,7 +195,8 @@ class Local(Classifier):
                     in_sample=fingerprint in self._seen[model_axis],
                 )
             )
-        return Judgement(verdicts)
+        # The model's own threshold shows in a stored verdict, so the one that replaces it must too.
+        return Judgement(list(map(self.under_threshold, verdicts)) if self.thresholds else verdicts)
 
     @cached_property
     def _seen(self) -> dict[str, frozenset[int]]:

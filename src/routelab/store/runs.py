@@ -1,7 +1,7 @@
 """What a run reads and writes: items as requests, paid replies, and fresh verdicts."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -71,12 +71,18 @@ def _among(column: ColumnElement[int], ids: Sequence[int]) -> ColumnElement[bool
 
 
 def latest_verdicts(
-    connection: Connection, item_ids: Sequence[int], names: Sequence[str] | None = None
+    connection: Connection,
+    item_ids: Sequence[int],
+    names: Sequence[str] | None = None,
+    outdated: Container[tuple[int, str]] = (),
 ) -> LatestVerdicts:
-    """A merged verdict no longer counts once a failure that came before it has been retried."""
+    """A merged verdict no longer counts once a failure that came before it has been retried.
+
+    Nor do the verdicts of the runs and classifiers in `outdated`.
+    """
     query = (
         select(verdicts.c.item_id, classifiers.c.name, classifiers.c.version)
-        .add_columns(verdicts.c.axis_id, verdicts.c.outcome)
+        .add_columns(verdicts.c.axis_id, verdicts.c.outcome, verdicts.c.run_id)
         .join(classifiers, classifiers.c.id == verdicts.c.classifier_id)
         .where(_among(verdicts.c.item_id, item_ids))
         .order_by(*OLDEST_FIRST)
@@ -84,13 +90,26 @@ def latest_verdicts(
     if names is not None:
         query = query.where(classifiers.c.name.in_(names))
     outcomes: dict[tuple[int, str], tuple[str, dict[int, int]]] = {}
-    for item, name, version, axis, outcome in connection.execute(query).all():
+    for item, name, version, axis, outcome, run in connection.execute(query).all():
+        version = "" if (run, name) in outdated else version
         if outcomes.get((item, name), ("",))[0] != version or (item, name) not in outcomes:
             outcomes[item, name] = (version, {})
         if outcomes[item, name][1].get(axis) == FAILED and outcome != FAILED and name != MERGED:
             outcomes.pop((item, MERGED), None)
         outcomes[item, name][1][axis] = outcome
     return {key: (version, FAILED in axes.values()) for key, (version, axes) in outcomes.items()}
+
+
+def under_other_thresholds(
+    connection: Connection, thresholds: Mapping[str, Mapping[str, Any]]
+) -> set[tuple[int, str]]:
+    """Find the runs in which a named classifier had other thresholds, as pairs of run and name."""
+    return {
+        (run, name)
+        for run, details in connection.execute(select(*schema.runs.c["id", "details"]))
+        for name, wanted in thresholds.items()
+        if json.loads(details).get("thresholds", {}).get(name, {}) != wanted
+    }
 
 
 def save_definitions(

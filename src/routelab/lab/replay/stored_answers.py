@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.base import Classifier, Judgement
+from routelab.classifiers.local import Local
 from routelab.classifiers.remote import Remote, all_failed
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import traits_of
@@ -174,9 +175,12 @@ class StoredAnswers:
             or held.get(self._stand_ins.get(classifier.name, ""))
             or held.get(_BY_NAME + classifier.name, {})
         )
-        return [
+        verdicts = [
             self._as_own(classifier, stored[axis]) for axis in classifier.all_axes if axis in stored
         ]
+        if isinstance(classifier, Local):  # They may have been stored under another threshold.
+            return list(map(classifier.under_threshold, verdicts))
+        return verdicts
 
     def _inferred_from_merge(self, classifier: Classifier) -> Judgement:
         """Arbiter records no keyword hit, but a merged answer that no model gave must be one."""

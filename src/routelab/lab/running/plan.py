@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from routelab.classifiers.base import Classifier
+from routelab.classifiers.local import Local
 from routelab.classifiers.remote import Remote
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core.errors import ConfigError, CredentialError
@@ -43,6 +45,18 @@ def choose_classifiers(stack: ClassifierStack, options: RunOptions) -> list[Clas
     return [stack.named(name) for name in options.classifiers or runnable]
 
 
+def applied_thresholds(chosen: Iterable[Classifier]) -> dict[str, dict[str, list[Any]]]:
+    """Return the config's thresholds of local models, which change verdicts but not versions."""
+    return {
+        classifier.name: {
+            axis: [threshold.at_least, threshold.model_version]
+            for axis, threshold in classifier.thresholds.items()
+        }
+        for classifier in chosen
+        if isinstance(classifier, Local)
+    }
+
+
 class Planner:
     def __init__(
         self,
@@ -57,12 +71,15 @@ class Planner:
         self._has_remote = any(isinstance(classifier, Remote) for classifier in chosen)
         self._priced: set[bytes] = set()
         self._to_call: dict[str, Remote] = {}
+        self._outdated: set[tuple[int, str]] = set()
 
     async def plan(self, tally: Tally) -> list[int]:
         """Return the ids of the items to classify, in order, and add their price to `tally`."""
         options = self._options
         with self._store.read() as connection:
             found = stored.runnable_items(connection, options.window)
+            thresholds = applied_thresholds(self._chosen)
+            self._outdated = stored.under_other_thresholds(connection, thresholds)
         ids = (found if options.sample is None else stored.in_random_order(found)).tolist()
         most = min(cap for cap in (options.limit, options.sample, len(ids)) if cap is not None)
         # Retries go last, so that items which always fail cannot keep a run from the others.
@@ -101,7 +118,7 @@ class Planner:
             None if self._options.as_routed else [classifier.name for classifier in self._chosen]
         )
         with self._store.read() as connection:
-            latest = stored.latest_verdicts(connection, batch, names)
+            latest = stored.latest_verdicts(connection, batch, names, self._outdated)
         if self._options.as_routed:
             ids = [
                 id_

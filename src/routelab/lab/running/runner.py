@@ -18,7 +18,7 @@ from routelab.core.progress import Progress
 from routelab.core.verdict import MERGED, Outcome, Verdict
 from routelab.lab.running.calls import PaidCalls, for_each
 from routelab.lab.running.options import RunOptions, Tally
-from routelab.lab.running.plan import Planner, Task, choose_classifiers
+from routelab.lab.running.plan import Planner, Task, applied_thresholds, choose_classifiers
 from routelab.lab.running.saving import Saver
 from routelab.lab.running.spending import Spending
 from routelab.providers.client import Client
@@ -189,4 +189,5 @@ class Run:
             "config": self._stack.config.path.name,
             "options": asdict(self._options),
             "classifiers": {classifier.name: classifier.version for classifier in self._chosen},
+            "thresholds": applied_thresholds(self._chosen),
         }
