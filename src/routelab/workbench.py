@@ -1262,7 +1262,7 @@ class Workbench:
         """
         from routelab.lab.nightly.promote import promote_candidate
 
-        return promote_candidate(candidate, to)
+        return promote_candidate(self.store, candidate, to)
 
     @contextmanager
     def _leaving_the_sample(self) -> Iterator[None]:

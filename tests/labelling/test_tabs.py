@@ -171,3 +171,19 @@ def test_a_tab_does_not_erase_a_sheets_label(lab, fill, tmp_path):
     while queue.current:
         queue.label("code")
     assert sorted(stored(lab).values()) == ["chat"] * 3 + ["code"] * 5
+
+
+def test_an_open_tab_passes_over_requests_that_were_forgotten(lab, tmp_path):
+    rows = [
+        {"text": f"prompt {at}", "session": f"s{at % 2}", "classifier": "c", "verdict": "code"}
+        for at in range(20)
+    ]
+    lab.import_(write_rows(tmp_path / "rows.jsonl", rows))
+    queue = lab.label(8)
+    gone = int(queue.current.text[-1]) % 2
+    lab.forget(session=f"s{gone}")
+    assert all(card.text for card in queue.cards())
+    while card := queue.current:
+        assert int(card.text[-1]) % 2 != gone
+        queue.label("code")
+    assert queue.done == 8

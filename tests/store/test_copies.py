@@ -112,3 +112,11 @@ def test_forget_deletes_the_cached_vectors(lab, tmp_path):
     assert [mode(file) for file in tmp_path.glob("cache/*/*")] == [0o600]
     lab.forget(session="s1")
     assert not list(tmp_path.glob("cache/*/*"))
+
+
+def test_forget_names_a_model_that_was_promoted_anywhere(lab, tmp_path):
+    lab.import_("rows.jsonl")
+    lab.train("models/new", encoder=None)
+    lab.promote("models/new", "gateway/domain")
+    named = lab.forget(session="s1")["models"]
+    assert named == [str(tmp_path / "gateway/domain"), str(tmp_path / "models/new")]

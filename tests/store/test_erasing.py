@@ -1,11 +1,12 @@
 import random
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
 from routelab.core.errors import StoreError
-from routelab.store.erasing import compact
+from routelab.store.erasing import compact, expire_text
 from tests.classifiers.fakes import Provider, config_of, llm
 from tests.support import cli, write_config, write_rows
 
@@ -108,3 +109,34 @@ def test_rows_without_ids_are_still_repeats_after_their_text_is_erased(lab, tmp_
     assert lab.forget(session="s")["items"] == 2
     again = lab.import_(rows)
     assert (again["items"], again["verdicts"], again["labels"]) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize("ending", ["", " ticket {day}", " and {letter}x"])
+def test_repeated_texts_stay_one_piece_of_evidence_once_erased(lab, tmp_path, ending, labelled):
+    """Each day has one copy of every text, so only groups that span erasures give the same figures."""
+    rng = random.Random(1)
+    texts = [" ".join("".join(rng.choices("abcdefg", k=6)) for _ in range(30)) for _ in range(12)]
+    rows = [
+        {
+            "id": f"{number}-{day}",
+            "timestamp": f"2026-03-0{day}T12:00:00Z",
+            "text": text + ending.format(day=day, letter="abcde"[day]),
+            "label": "code" if labelled else None,
+            "classifier": name,
+            "verdict": "code" if (number < 8) == (name == "a") or number < 3 else "chat",
+        }
+        for day in range(1, 5)
+        for number, text in enumerate(texts)
+        for name in "ab"
+    ]
+    lab.import_(write_rows(tmp_path / "rows.jsonl", rows), source="log")
+    before = lab.compare().to_dict()
+    for day in range(2, 6):
+        if labelled:
+            assert lab.forget(until=f"2026-03-0{day}")["items"] == 12
+        else:
+            with lab.store.write() as connection:
+                until = int(datetime(2026, 3, day, tzinfo=UTC).timestamp() * 1e6)
+                assert expire_text(connection, until, "log") == 12
+        assert lab.compare().to_dict() == before

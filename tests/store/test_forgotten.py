@@ -166,3 +166,23 @@ def test_a_reply_that_arrives_after_forget_leaves_no_quote(lab, add, tmp_path):
     add(FORMS["text"])
     lab.run(write_config(tmp_path, config_of(llm())), transport=Provider(reply))
     assert b"CANARY" not in on_disk(lab).upper()
+
+
+@pytest.mark.parametrize("id_", [{}, {"id": "b"}])
+@pytest.mark.parametrize(
+    ("first", "again"),
+    [
+        ("CANARY", {"text": "CANARY \n", "label": "code"}),
+        (" CANARY\n", {"text": "CANARY", "label": "code"}),
+        ("CANARY\n", {"text": "CANARY ", "label": "code"}),
+        ("CANARY", {"text": "CANARY", "session": "trace", "timestamp": "2026-03-01T12:00:00.6Z"}),
+        ("CANARY", {"text": "CANARY", "session": "s", "timestamp": "2099-01-01"}),
+        ("CANARY text", {"messages": TURNS, "session": "s", "timestamp": "2099-01-01"}),
+        ("a turn that was dropped", {"messages": TURNS, "session": "s", "timestamp": "2099-01-01"}),
+    ],
+)
+def test_padding_another_log_and_a_later_turn_bring_nothing_back(lab, add, first, again, id_):
+    add({"id": "a", "text": first} | WHEN)
+    lab.forget(session="s")
+    assert add(again | id_)["items"] == 1
+    assert b"CANARY" not in on_disk(lab)

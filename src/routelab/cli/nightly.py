@@ -52,6 +52,7 @@ def watch(
 def promote(
     candidate: Annotated[Path, Argument(help="A model folder.")],
     to: Annotated[Path, Option(help="The folder that the config names.")],
+    store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Put a retrained model in service, and keep a copy of the old one."""

@@ -19,7 +19,9 @@ def with_tools_edited(turn: dict[str, Any], edit: Edit) -> dict[str, Any]:
         changes["content"] = [_block(block, edit) for block in content]
     if isinstance(calls := turn.get("tool_calls"), list):
         changes["tool_calls"] = [_call(call, edit) for call in calls]
-    return _within(turn | changes, ("function_call", "arguments"), _arguments, edit)
+    if call := turn.get("function_call"):
+        changes["function_call"] = _within(call, ("arguments",), _arguments, edit)
+    return turn | changes
 
 
 def _call(call: Any, edit: Edit) -> Any:

@@ -28,7 +28,7 @@ class Kind(StrEnum):
     REPORT = "report"
     MODEL = "model"
     FOLDER = "folder"
-    """Holds no text itself, but a command that is killed may leave a draft there."""
+    """Holds no text itself, but may hold a promoted model, or a draft that a killed command left."""
 
 
 class Copy(NamedTuple):
@@ -61,7 +61,7 @@ def record_copy(
 
 
 def record_folder(store: Store, folder: Path) -> None:
-    """Remember a folder before a long write, so that `forget` finds a draft left by a kill."""
+    """Remember a folder before writing to it, so that `forget` finds drafts and models there."""
     row = {"kind": Kind.FOLDER.value, "path": str(folder.resolve())}
     with suppress(StoreError):  # Recording the finished file will report it.
         with store.read() as connection:

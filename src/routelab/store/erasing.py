@@ -3,11 +3,12 @@
 import json
 import re
 import sqlite3
+import string
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, or_, select, union
+from sqlalchemy import Connection, bindparam, case, func, or_, select, union
 
 from routelab.core import times
 from routelab.core.errors import DataError, StoreError
@@ -22,6 +23,7 @@ from routelab.store.erased import (
     save_tombstones,
     sessions_of,
     tombstones_of,
+    trimmed_fingerprint,
 )
 from routelab.store.queries import Window
 from routelab.store.runs import without_rationales
@@ -37,8 +39,12 @@ from routelab.store.schema import (
     texts,
     verdicts,
 )
+from routelab.store.text_groups import save_groups
 
 _BATCH_SIZE = 10_000
+_TEXTS_GROUPED_ON_FORGETTING = 10_000
+_TEXTS_GROUPED_ON_EXPIRY = 2000
+"""Fewer, since a gateway's rows wait meanwhile. Labelled texts never expire."""
 _TEXT_REFERENCES = (items.c.text_id, items.c.system_id, requests.c.conversation_id)
 _NAMED_AFTER_TEXT = re.compile(rf"([0-9a-f]{{{2 * FINGERPRINT_BYTES}}})-\d+")
 
@@ -60,6 +66,7 @@ def forget_text(connection: Connection, window: Window, session: str | None) -> 
         item_ids = _items_of_session(connection, window, session)
         period = {"session": session, "since": window.since, "cutoff": cutoff}
         connection.execute(erased_sessions.insert().values(period))
+    save_groups(connection, item_ids, _TEXTS_GROUPED_ON_FORGETTING)
     lost_text = _erase(connection, item_ids, cutoff)
     _drop_unused_texts(connection, connection.scalar(select(func.max(texts.c.id))) or 0)
     return Forgotten(item_ids, lost_text)
@@ -87,6 +94,7 @@ def expire_text(connection: Connection, until: int, id_source: str) -> int:
     if not (found := connection.execute(Window(until=until).narrow_items(query)).all()):
         return 0
     item_ids = [row[0] for row in found]
+    save_groups(connection, item_ids, _TEXTS_GROUPED_ON_EXPIRY)
     _erase(connection, item_ids, until)
     _drop_unused_texts(connection, max(text_id or 0 for row in found for text_id in row[1:]))
     if copies_of(connection, item_ids, Kind.MODEL):
@@ -128,22 +136,28 @@ def _erase(connection: Connection, item_ids: Sequence[int], cutoff: int) -> int:
     if connection.dialect.name == "sqlite":
         # Else the text stays in the file's free pages.
         connection.exec_driver_sql("PRAGMA secure_delete = ON")
+    trimmed = func.ltrim(func.rtrim(texts.c.body, string.whitespace), string.whitespace)
+    if_padded = case((trimmed != texts.c.body, texts.c.body))
     query = (
-        select(*items.c["id", "external_id", "cut", "seen_at"], texts.c.hash, *_TEXT_REFERENCES)
+        select(*items.c["id", "external_id", "cut", "seen_at"], texts.c.hash, if_padded)
+        .add_columns(*_TEXT_REFERENCES)
         .outerjoin_from(items, requests)
         .outerjoin(texts, texts.c.id == items.c.text_id)
     )
     lost_text, text_ids = 0, set()
     for ids in batches(item_ids, _BATCH_SIZE):
         known, new = tombstones_of(connection, ids), {}
-        for item, name, cut, seen_at, digest, *references in rows_among(
+        for item, name, cut, seen_at, digest, padded, *references in rows_among(
             connection, query, items.c.id, ids
         ):
             lost_text += any(references)
             text_ids.add(references[0])
             if item not in known:
                 new[item] = Tombstone(
-                    _fingerprint(digest, name), bool(cut), max(cutoff, seen_at + 1)
+                    _fingerprint(digest, name),
+                    bool(cut),
+                    max(cutoff, seen_at + 1),
+                    trimmed_fingerprint(padded),
                 )
         save_tombstones(connection, new)
         earlier = erased_items.c.item_id.in_(known) & (erased_items.c.cutoff < cutoff)

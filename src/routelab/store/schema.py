@@ -257,8 +257,21 @@ erased_items = Table(
     Column("was_cut", Boolean, nullable=False),
     # A request with the same text at this time or later is a new one, not a copy.
     Column("cutoff", BigInteger, nullable=False),
+    # The fingerprint of the text without the white space around it, if it had any.
+    Column("trimmed", Text),
     Index("erased_items_by_fingerprint", "fingerprint"),
+    Index("erased_items_by_trimmed", "trimmed"),
     Index("erased_items_by_cutoff", "cutoff"),
+)
+
+# Erased items that had near-duplicates, and those near-duplicates. A group is numbered after its
+# first item. See learn/related.py for the two kinds of group.
+text_groups = Table(
+    "text_groups",
+    metadata,
+    Column("item_id", Integer, ForeignKey("items.id"), primary_key=True, autoincrement=False),
+    Column("same_words", Integer, nullable=False),
+    Column("family", Integer, nullable=False),
 )
 
 # Sessions that were forgotten. This also covers their requests that are imported later.

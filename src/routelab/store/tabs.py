@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 from routelab.core import times
 from routelab.store.bulk import fetch_among
 from routelab.store.labels import HISTORY, current
-from routelab.store.schema import WAITING, draws, labels, rounds
+from routelab.store.schema import WAITING, draws, items, labels, rounds
 
 HOLD_MINUTES = 15
 """How long other tabs pass over an item that one is showing. That tab may have been killed."""
@@ -31,11 +31,12 @@ def hold(connection: Connection, round_id: int, item: int | None) -> None:
 
 
 def is_free(connection: Connection, axis_id: int, round_id: int, item: int) -> bool:
-    """Whether an item still needs an answer, and no other tab is showing it."""
+    """Whether an item still needs an answer and has its text, and no other tab is showing it."""
     latest = select(draws.c.state).join(rounds).order_by(draws.c.id.desc()).limit(1)
     state = connection.scalar(latest.where(rounds.c.axis_id == axis_id, draws.c.item_id == item))
     return (
         state == WAITING
+        and connection.scalar(select(items.c.text_id).where(items.c.id == item)) is not None
         and item not in held_items(connection, axis_id, other_than=round_id)
         and standing_labels(connection, axis_id, [item]).empty
     )

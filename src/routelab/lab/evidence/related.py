@@ -11,6 +11,7 @@ from routelab.learn.related import near_duplicates
 from routelab.store import queries
 from routelab.store.bulk import batches
 from routelab.store.database import Store
+from routelab.store.text_groups import first_of_group, join_groups, load_groups
 
 MOST_TEXTS_SEARCHED = 10_000
 _SAMPLED_TEXTS = 3000
@@ -43,14 +44,21 @@ def find_related(
 ) -> RelatedItems:
     """Search the items at `at`. Of very many texts only a sample is searched, unless `all_texts`."""
     sessions, text_ids = (items[name].to_numpy() for name in ("session", "text_id"))
+    highest_stored, saved = text_ids.max(initial=0), None
+    if not text_ids[at].all():
+        with store.read() as connection:
+            text_ids, saved = load_groups(connection, items["text_id"])
     distinct = np.setdiff1d(text_ids[at], [0])
     searched = distinct
     if not all_texts and len(distinct) > MOST_TEXTS_SEARCHED:
         searched = np.sort(np.random.default_rng(0).choice(distinct, _SAMPLED_TEXTS, replace=False))
     family_of = np.zeros(text_ids.max(initial=0) + 1, dtype=np.int64)
-    family_of[searched] = _families(store, searched)
+    family_of[searched] = _families(store, searched, highest_stored, saved)
     if searched is distinct:
-        return RelatedItems(sessions, family_of[text_ids], None)
+        families = family_of[text_ids]
+        if saved is not None:  # Numbered in their old order, so that a bootstrap draws the same.
+            families = np.where(families, first_of_group(families) + 1, 0)
+        return RelatedItems(sessions, families, None)
     if len(np.unique(family_of[searched])) == len(searched):
         return RelatedItems(sessions, text_ids, None)
     share_of_pairs = (len(searched) / len(distinct)) ** 2
@@ -58,12 +66,18 @@ def find_related(
     return RelatedItems(sessions, text_ids, sample)
 
 
-def _families(store: Store, text_ids: Ints) -> Ints:
-    """For each text, the id of the first text in its family."""
-    same_words, family = near_duplicates(_bodies(store, text_ids))
+def _families(
+    store: Store, text_ids: Ints, highest_stored: int, saved: pd.DataFrame | None
+) -> Ints:
+    """For each text, the id of the first text in its family. Erased texts have `saved` groups."""
+    stored = text_ids[text_ids <= highest_stored]
+    same_words, family = near_duplicates(_bodies(store, stored))
+    if saved is not None:
+        members = pd.Index(text_ids)
+        same_words = join_groups(members, pd.Series(same_words, stored), saved["same_words"])
+        family = join_groups(members, pd.Series(family, stored), saved["family"])
     is_template = np.bincount(family)[family] > _TEMPLATE_SHARE * len(family)
-    first = np.unique(family, return_index=True)[1]
-    return text_ids[np.where(is_template, same_words, first[family])]
+    return text_ids[np.where(is_template, same_words, first_of_group(family))]
 
 
 def _bodies(store: Store, text_ids: Ints) -> Iterator[str]:

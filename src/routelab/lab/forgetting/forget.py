@@ -75,11 +75,12 @@ _ADVICE = {
 
 
 def _models_on_disk(known: Iterable[Copy]) -> dict[str, str]:
-    """Find the version of each model under `models`, or beside one that was trained here.
+    """Find the version of each model under `models`, or where one was trained or promoted to.
 
     Promoting a model copies it, and replacing one keeps the old folder under another name.
     """
     parents = {Path(copy.path).parent for copy in known if copy.kind == Kind.MODEL and copy.path}
+    parents |= {Path(copy.path) for copy in known if copy.kind == Kind.FOLDER and copy.path}
     folders = {folder for parent in parents for folder in parent.glob("*/")}
     folders.update(user_path("models").glob("**/"))
     versions = {str(folder.resolve()): saved_version(folder) for folder in sorted(folders)}

@@ -114,7 +114,10 @@ class LabelQueue:
                     self.shown = None
         if self.shown is None:
             self._advance()
-        return None if self.shown is None else self._round.cards(self._store, [self.shown])[0]
+        if self.shown is None:
+            return None
+        cards = self._round.cards(self._store, [self.shown])
+        return cards[0] if cards else self.current  # Its text was erased just now.
 
     def cards(self, most: int | None = None) -> list[Card]:
         """List the requests to come. Another tab may get to them first.

@@ -63,10 +63,13 @@ class Round:
         return self.axis.name in SET_AXES
 
     def cards(self, store: Store, items: list[int]) -> list[Card]:
+        """Load the cards of these items, except those whose text was erased since the draw."""
         with store.read() as connection:
             found = queries.item_texts(connection, items).loc[items]
         rows = zip(items, found["external_id"], found["text"], strict=True)
-        return [Card(item, id_, text or "", item in self.cut) for item, id_, text in rows]
+        return [
+            Card(item, id_, text, item in self.cut) for item, id_, text in rows if pd.notna(text)
+        ]
 
 
 def draw_round(store: Store, options: RoundOptions, *, for_tab: bool = False) -> Round:

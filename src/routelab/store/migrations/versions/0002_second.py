@@ -14,6 +14,7 @@ def upgrade() -> None:
     _clear_cached_quotes()
     _share_the_labelling_queue()
     _add_reason_codes()
+    _keep_groups_of_erased_texts()
 
 
 def _remember_erased_text() -> None:
@@ -29,7 +30,9 @@ def _remember_erased_text() -> None:
         sa.Column("fingerprint", sa.Text()),
         sa.Column("was_cut", sa.Boolean(), nullable=False),
         sa.Column("cutoff", sa.BigInteger(), nullable=False),
+        sa.Column("trimmed", sa.Text()),
     )
+    op.create_index("erased_items_by_trimmed", "erased_items", ["trimmed"])
     op.create_index("erased_items_by_fingerprint", "erased_items", ["fingerprint"])
     op.create_index("erased_items_by_cutoff", "erased_items", ["cutoff"])
     op.create_table(
@@ -59,6 +62,21 @@ def _remember_erased_text() -> None:
                seen_at + 1
         FROM items WHERE text_id IS NULL AND length IS NOT NULL
         """
+    )
+
+
+def _keep_groups_of_erased_texts() -> None:
+    op.create_table(
+        "text_groups",
+        sa.Column(
+            "item_id",
+            sa.Integer(),
+            sa.ForeignKey("items.id"),
+            primary_key=True,
+            autoincrement=False,
+        ),
+        sa.Column("same_words", sa.Integer(), nullable=False),
+        sa.Column("family", sa.Integer(), nullable=False),
     )
 
 
