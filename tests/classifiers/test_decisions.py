@@ -1,5 +1,6 @@
 import pytest
 
+from routelab.core.errors import ConfigError
 from tests.classifiers.fakes import Provider, answers, choice, decisions, keywords, llm
 
 QUESTIONS = {
@@ -136,3 +137,17 @@ def test_openai_answers_pair_by_name_or_else_by_position(ask):
     assert ask(listed("size", "topic", "urgent"), model="luna").values == whole
     assert ask(listed(None, None, None), model="luna").values == whole
     assert ask(listed(None, "topic"), model="luna").values == {"domain": "chat"}
+
+
+@pytest.mark.parametrize(
+    ("key", "most", "more"),
+    [("labels", 254, {}), ("labels", 255, {"escape": "n0"}), ("levels", 10, {"type": "score"})],
+)
+def test_a_question_may_have_as_many_options_as_the_api_takes(router, key, most, more):
+    def load(count):
+        question = {"axis": "domain", key: [f"n{number}" for number in range(count)]} | more
+        return router(decisions(questions={"q": question}))
+
+    load(most)
+    with pytest.raises(ConfigError, match=r"questions.q has .* takes at most (255|10)\b"):
+        load(most + 1)

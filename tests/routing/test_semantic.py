@@ -173,14 +173,14 @@ def test_every_published_classifier_signal_loads_with_the_decisions_on_it(shared
         routing = yaml.safe_load(path.read_text())["routing"]
         router = Router.from_config(path, transport=Upstream(500).transport)
         signals = routing.get("signals", {}).get("classifiers", [])
-        assert list(router.stack.classifiers) == [it["name"] for it in signals]
+        assert list(router.stack.classifiers)[: len(signals)] == [it["name"] for it in signals]
         made = router.route(chat("x"))
         assert made.model == "qwen3-8b-instruct" or "names no default model" in made.error
         loaded = [it["rule"] for it in made.to_dict()["rules"] if it["router"] == "decisions"]
         for name in {it["name"] for it in routing.get("decisions", [])} - set(loaded):
             assert f'("{name}") is left out' in "".join(router.config.advice)
         rules += loaded
-    assert rules == ["classifier_band_route", "phishing-local"]
+    assert rules == ["classifier_band_route", "long_context_latency_route", "phishing-local"]
 
 
 def test_the_examples_of_the_spec_and_the_reference(shared, tmp_path):

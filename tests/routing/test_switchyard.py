@@ -207,6 +207,18 @@ def test_a_decision_model_goes_strong_only_above_the_cutoff(start, monkeypatch, 
     assert host.bodies[0]["state"].split("\n") == [f"[user] {it}" for it in ("task", *range(2, 12))]
 
 
+def test_a_decision_s_own_instructions_meet_the_options_that_they_name(start, monkeypatch):
+    monkeypatch.setenv("DECIDE_KEY", "k")
+    asked = 'instructions = "Choose `capable` for hard tasks, else `efficient`."'
+    config = DECIDING.replace("cutoff = ", f"{asked}, cutoff = ")
+    for capable, model in ((0.9, "S"), (0.1, "W")):
+        chances = {"capable": capable, "efficient": 1 - capable}
+        answer = {"type": "choice", "choice": max(chances, key=chances.get)}
+        router, host = start(config, {"answers": {"route": answer | {"probabilities": chances}}})
+        assert router.route("task").model == model
+        assert host.bodies[0]["questions"]["route"]["criteria"].keys() == chances.keys()
+
+
 def escalate(router, host, verdicts, headers=SESSION):
     models = ""
     for turn, host.says in enumerate(verdicts):

@@ -148,6 +148,8 @@ class Classifier(ABC):
         texts = [system] if "system" in where or "all" in where else []
         if "messages" in where or "all" in where:
             texts += [text for message in request.messages for text in message.texts]
+        if "input" in where:
+            texts.append(self.read(request))
         return any(matches(text) for matches in self._matchers for text in texts)
 
     def _match_judgement(self) -> Judgement:

@@ -119,8 +119,10 @@ def check(
         count(len(settings.classifiers), "classifier"),
         count(len(settings.routers), "router"),
     )
-    print_prose(f"{config} is valid: {', '.join(sizes)}.")
-    for line in advice:
+    lost = router.config.lost_rules
+    opening = f"{lost} The rest loads" if lost else f"{config} is valid"
+    print_prose(f"{opening}: {', '.join(sizes)}.")
+    for line in advice[1:] if lost else advice:
         print_prose(f"- {line}", "  ")
 
 

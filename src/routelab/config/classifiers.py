@@ -31,6 +31,8 @@ from routelab.core.verdict import DEFAULT_AXIS, REQUEST_KIND, SET_AXES, UNMATCHE
 DEFAULT_MAX_INPUT_CHARS = 8192
 DEFAULT_TIMEOUT = 10.0
 IMPLICIT_ESCAPE = "other"
+MAX_OPTIONS = 255
+MAX_LEVELS = 10
 
 
 def _rubric(value: Any) -> dict[str, Any]:
@@ -137,7 +139,8 @@ class Options(Section):
     """Patterns, any of which gives `value` and `request_kind` with confidence 1."""
     value: Name | None = None
     request_kind: Name | None = None
-    where: list[Literal["system", "messages", "all"]] = ["system"]
+    where: list[Literal["system", "messages", "all", "input"]] = ["system"]
+    """Where `match` looks. `input` is the text that the classifier reads."""
     decisive: bool = False
     max_input_chars: int | None = None
     """Negative for no cap. Default: 8192 where a model is called, else none."""
@@ -250,6 +253,16 @@ class Question(Section):
                 f"named. Rename it, or add `escape: {IMPLICIT_ESCAPE}`"
             )
         _check_escape(self.escape, self.labels)
+        options = len(self.labels) + (1 if self.escape is None else 0)
+        if options > MAX_OPTIONS:
+            raise ValueError(
+                f"has {options:,} options, its escape included, but a decision model takes "
+                f"at most {MAX_OPTIONS}"
+            )
+        if len(self.levels) > MAX_LEVELS:
+            raise ValueError(
+                f"has {len(self.levels):,} levels, but a decision model takes at most {MAX_LEVELS}"
+            )
         return self
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from routelab.config.problems import (
 from routelab.config.references import broken_references
 from routelab.config.rule_checks import RuleFindings, check_routing
 from routelab.config.schema import CatalogFile, CatalogRow, Settings
-from routelab.core.errors import ConfigError
+from routelab.core.errors import ConfigError, UnknownName
 from routelab.core.locations import base_folder, user_path
 from routelab.core.verdict import label_key
 
@@ -52,6 +52,8 @@ class Config:
     """What loads, as it does in Arbiter, but fails a router when a request gets there."""
     base: Path = field(default_factory=base_folder)
     """The folder from which the user's relative paths started when this was loaded."""
+    lost_rules: str | None = None
+    """How many rules were lost in translation, if any. It is also the first piece of advice."""
 
     @property
     def label(self) -> str:
@@ -76,8 +78,9 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     config = parse_config(
         translation.text, path, f"{path} (as `routelab config convert` prints it)"
     )
-    config.advice[:0] = translation.left_out
-    return config
+    lost = translation.lost_rules
+    advice = [*([lost] if lost else []), *translation.left_out, *config.advice]
+    return replace(config, advice=advice, lost_rules=lost)
 
 
 def parse_config(text: str, path: Path, name: str | None = None) -> Config:
@@ -186,8 +189,9 @@ def _problems_elsewhere(value: Any, problems: list[Problem], path: Path) -> Iter
     sections = {place[0] for place in broken}
     for place, problem in [*errors, *found.faults]:
         # What a broken entry would have offered is unknown, so its absence is no mistake.
-        rests_on_it = any(f'"{name}"' in problem for name in names)
-        rests_on_it |= "providers" in sections and "model" in problem
+        rests_on_it = isinstance(problem, UnknownName) and (
+            problem.name in names or (problem.may_be_model and "providers" in sections)
+        )
         rests_on_it |= bool(sections & {"classifiers", "aliases"}) and bool(
             {"when", "no_pin", "force"} & set(place)
         )

@@ -122,7 +122,7 @@ def _target_problem(settings: Settings, entry: Entry, options: RemoteOptions) ->
         reached = {(owner, True)}
     else:
         declared = [name for provider in settings.providers.values() for name in provider.models]
-        return not_a(model, "a declared model", declared, "models")
+        return not_a(model, "a declared model", declared, "models", may_be_model=True)
     for name, names_a_model in sorted(reached):
         provider = settings.providers[name]
         leads = f'leads to "{name}", a provider of type {provider.type}'

@@ -130,7 +130,8 @@ def _router_problems(settings: Settings) -> Iterator[Problem]:
                 targets = {("weak",): router.config.weak, ("strong",): router.config.strong}
         for key, name in targets.items():
             if name not in known:
-                yield (*place, *key), not_a(name, "an alias or a model", known, "choices")
+                problem = not_a(name, "an alias or a model", known, "choices", may_be_model=True)
+                yield (*place, *key), problem
 
 
 def _judge_problems(settings: Settings, name: str, place: Place) -> Iterator[Problem]:

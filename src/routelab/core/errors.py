@@ -52,8 +52,22 @@ class ReportError(RoutelabError):
     """A notebook of the report did not run to its end."""
 
 
-def not_a(found: str, singular: str, choices: Iterable[str], plural: str) -> str:
-    return f'is "{found}", which is not {singular}. {suggest(found, choices, plural)}'
+class UnknownName(str):
+    """The words for a name that leads to nothing, with what code may need to know about it."""
+
+    name: str
+    may_be_model: bool
+    """A model of any provider would have done."""
+
+
+def not_a(
+    found: str, singular: str, choices: Iterable[str], plural: str, *, may_be_model: bool = False
+) -> UnknownName:
+    problem = UnknownName(
+        f'is "{found}", which is not {singular}. {suggest(found, choices, plural)}'
+    )
+    problem.name, problem.may_be_model = found, may_be_model
+    return problem
 
 
 def suggest(found: str, choices: Iterable[str], plural: str) -> str:

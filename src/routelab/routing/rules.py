@@ -70,7 +70,10 @@ class Policy:
     def refuse_if_unresolved(self, decision: Decision, values: Values) -> None:
         for compiled in self.must_resolve:
             if compiled.test(values, decision.classified) is None:
-                decision.tried.append((compiled, None))
+                # The trace shows what the other rules made of the request, though none may serve it.
+                decision.tried += [
+                    (rule, rule.test(values, decision.classified)) for rule in self.rules
+                ]
                 message = (
                     f'rule "{compiled.name}" could not be decided, because a classifier failed'
                 )

@@ -15,6 +15,8 @@ class Translation:
     """Native YAML, with `${VARIABLES}` left as they were written."""
     left_out: list[str]
     """What could not be carried over, each with its place and the reason."""
+    lost_rules: str | None = None
+    """A sentence on how many rules are among that, if any are."""
 
 
 def translate(text: str, path: Path) -> Translation | None:

@@ -73,6 +73,14 @@ class Draft:
                 self.note((*place, key), "is not carried over")
         return section
 
+    def entries(self, listed: Any, place: Place) -> list[tuple[Place, Json]]:
+        """Return each map of a list with its place, or report that it is no such list."""
+        listed = [] if listed is None else listed
+        if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
+            self.error(place, "must be a list of maps")
+            return []
+        return [((*place, index), entry) for index, entry in enumerate(listed)]
+
     def name(self, wanted: str) -> str:
         """A name for a provider or an alias that nothing else has."""
         return _claim(wanted, self.taken)

@@ -1,4 +1,4 @@
-"""Semantic Router's YAML: its classifier signals, and the decisions that use only those."""
+"""Semantic Router's YAML: the signals that have an equal here, and the decisions that use only those."""
 
 from pathlib import Path
 from typing import Any
@@ -6,11 +6,13 @@ from typing import Any
 from routelab.config.dialects.documents import with_variables, yaml_document
 from routelab.config.dialects.draft import Draft, Json
 from routelab.config.dialects.semantic_decisions import rules_from
+from routelab.config.dialects.semantic_heuristics import Heuristics
 from routelab.config.dialects.semantic_models import Models
 from routelab.config.dialects.semantic_schema import Entrypoint, Recipe, Routing
 from routelab.config.dialects.semantic_signals import EXTERNAL, Signals
 from routelab.config.document import Place
 from routelab.core.errors import not_a
+from routelab.core.wording import count
 
 DEFAULT_RECIPE = "default"
 _AUTO_NAMES = ("auto", "vllm-sr/auto", "MoM")
@@ -25,8 +27,8 @@ _COMPRESSION = ("global", "model_catalog", "modules", "prompt_compression")
 _NO_DEFAULT = "no decision matched, and the config names no default model"
 
 
-def translate_semantic(text: str, path: Path) -> tuple[str, list[str]] | None:
-    """None if the text turns out to be native."""
+def translate_semantic(text: str, path: Path) -> tuple[str, list[str], str | None] | None:
+    """Return the fields of a `Translation`, or None if the text turns out to be native."""
     document = yaml_document(text, str(path))
     if not _is_semantic(document.value):
         return None
@@ -38,7 +40,10 @@ def translate_semantic(text: str, path: Path) -> tuple[str, list[str]] | None:
     draft.taken.update(name for names in entered.values() for name in names)
     models = Models(draft, root.get("providers"))
     signals = Signals(draft, _at(root, EXTERNAL), path)
+    declared = kept = 0
     for recipe, (place, written) in _recipes(draft, root).items():
+        decisions = _at(written, ("decisions",))
+        declared += len(decisions) if isinstance(decisions, list) else 0
         names = [it for it in entered.get(recipe, ()) if it not in draft.aliases]
         draft.aliases |= {name: {"force": {}} for name in names}
         if not names and recipe != DEFAULT_RECIPE:
@@ -46,13 +51,22 @@ def translate_semantic(text: str, path: Path) -> tuple[str, list[str]] | None:
         elif routing := draft.read(Routing, written, place, closed=False):
             draft.not_carried(routing, place, ["model_bindings"])
             known = signals.read(routing, place)
-            if rules := rules_from(draft, models, known, routing.decisions, (*place, "decisions")):
+            heuristics = Heuristics(draft, routing.signals, (*place, "signals"))
+            at = (*place, "decisions")
+            rules = rules_from(draft, models, known, heuristics, routing.decisions, at)
+            heuristics.drop_unused(rules)
+            if rules:
+                kept += len(rules)
                 scope = [*names, ""] if recipe == DEFAULT_RECIPE else names
                 name = "decisions" if recipe == DEFAULT_RECIPE else recipe
                 draft.add_router(name, "policy", scope, {"rules": rules})
     signals.note_unused()
     _add_default(draft, models)
-    return draft.finish()
+    lost = (
+        f"{declared - kept:,} of the {count(declared, 'decision')} in {path.name} could not be "
+        "carried over, so requests are not routed as Semantic Router routes them."
+    )
+    return *draft.finish(), lost if kept < declared else None
 
 
 def _is_semantic(root: Any) -> bool:

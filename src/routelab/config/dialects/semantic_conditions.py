@@ -4,6 +4,7 @@ from typing import Any
 
 from routelab.config.conditions import BOUNDS, MAX_NESTING, WhenReader
 from routelab.config.dialects.draft import Draft, Json, present
+from routelab.config.dialects.semantic_heuristics import Heuristics
 from routelab.config.dialects.semantic_schema import Node
 from routelab.config.dialects.semantic_signals import Known
 from routelab.config.document import Place
@@ -14,8 +15,15 @@ _LEAF_KEYS = frozenset({"type", "name", "label", "predicate", "on_error"})
 
 
 class RuleTree:
-    def __init__(self, draft: Draft, signals: dict[str, Known], rules: Json, place: Place) -> None:
-        self._draft, self._signals = draft, signals
+    def __init__(
+        self,
+        draft: Draft,
+        signals: dict[str, Known],
+        heuristics: Heuristics,
+        rules: Json,
+        place: Place,
+    ) -> None:
+        self._draft, self._signals, self._heuristics = draft, signals, heuristics
         self.on_unknown: str | None = None
         self.lacks: dict[str, None] = {}
         """The signals in it that are not carried over. If there are any, `when` is not to be used."""
@@ -64,8 +72,11 @@ class RuleTree:
         if node.type != "classifier":
             for key in node.model_fields_set & {"label", "on_error"}:
                 self._fault((*place, key), "may stand only on a condition of type classifier")
-            self.lacks[f'the {node.type} signal "{node.name}"'] = None
-            return {}
+            # A predicate here would test the signal's own score, which a pattern does not give.
+            found = None if node.predicate else self._heuristics.condition(node.type, node.name)
+            if found is None:
+                self.lacks[f'the {node.type} signal "{node.name}"'] = None
+            return found or {}
         if node.on_error and self.on_unknown:
             problem = 'would be switched off by "on_unknown". Keep one of them'
             self._fault((*place, "on_error"), problem)

@@ -5,6 +5,7 @@ from typing import Any
 
 from routelab.config.dialects.draft import Draft, Json, present
 from routelab.config.dialects.semantic_conditions import RuleTree
+from routelab.config.dialects.semantic_heuristics import Heuristics
 from routelab.config.dialects.semantic_models import Models
 from routelab.config.dialects.semantic_schema import Decision, ModelRef
 from routelab.config.dialects.semantic_signals import Known
@@ -29,12 +30,17 @@ class _Read:
 
     @property
     def rank(self) -> tuple[int, bool, int, bytes]:
-        it = self.decision
-        return it.tier, self.is_catch_all, -it.priority, it.name.encode("utf-8", "replace")
+        name = self.decision.name.encode("utf-8", "replace")
+        return self.decision.tier, self.is_catch_all, -self.decision.priority, name
 
 
 def rules_from(
-    draft: Draft, models: Models, signals: dict[str, Known], decisions: list[Any], place: Place
+    draft: Draft,
+    models: Models,
+    signals: dict[str, Known],
+    heuristics: Heuristics,
+    decisions: list[Any],
+    place: Place,
 ) -> list[Json]:
     """In config order, which decides the rule that a 503 names. `priority` holds the ranking."""
     found: list[_Read] = []
@@ -45,40 +51,41 @@ def rules_from(
             if decision.name in names:
                 draft.error((*at, "name"), f'is "{decision.name}", which is already taken')
             names.add(decision.name)
-            tree = RuleTree(draft, signals, decision.rules, (*at, "rules"))
+            tree = RuleTree(draft, signals, heuristics, decision.rules, (*at, "rules"))
             obstacles = [*tree.lacks, *_obstacles(decision)]
             target = _target(draft, models, decision, at, needed=not obstacles)
-            obstacles += ["a model to route to"] * (target is None and not obstacles)
+            if target is None and not obstacles:
+                obstacles.append("a model to route to")
             found.append(_Read(decision, at, tree, target, obstacles))
 
     priorities: dict[_Read, int] = {}
     below: list[str] = []
-    for it in sorted(found, key=lambda it: it.rank, reverse=True):
-        if it.target is None:
-            draft.note(it.place, _why_left_out(it, below[:-3:-1]))
+    for read in sorted(found, key=lambda read: read.rank, reverse=True):
+        if read.target is None:
+            draft.note(read.place, _why_left_out(read, below[:-3:-1]))
         else:
-            below.append(f'"{it.decision.name}"')
-            priorities[it] = len(below)
+            below.append(f'"{read.decision.name}"')
+            priorities[read] = len(below)
     return [
         present(
             {
-                "name": it.decision.name,
-                "note": it.decision.description or None,
-                "priority": priorities[it],
-                "on_unknown": it.tree.on_unknown,
-                "when": it.tree.when,
-                "target": it.target,
+                "name": read.decision.name,
+                "note": read.decision.description or None,
+                "priority": priorities[read],
+                "on_unknown": read.tree.on_unknown,
+                "when": read.tree.when,
+                "target": read.target,
             }
         )
-        for it in found
-        if it in priorities
+        for read in found
+        if read in priorities
     ]
 
 
 def _obstacles(decision: Decision) -> list[str]:
     """What, besides its signals, decides who answers."""
-    plugins = [it.get("type") for it in decision.plugins]
-    found = [f'the plugin "{it}"' for it in _ANSWERING_PLUGINS if it in plugins]
+    plugins = [plugin.get("type") for plugin in decision.plugins]
+    found = [f'the plugin "{name}"' for name in _ANSWERING_PLUGINS if name in plugins]
     algorithm = decision.algorithm.get("type") or "static"
     if algorithm != "static" and len(decision.modelRefs) > 1:
         found.append(f'the algorithm "{algorithm}"')
@@ -95,7 +102,7 @@ def _target(
         if ref := draft.read(ModelRef, value, at, closed=False):
             names.append(ref.model)
             adapter = present({"model": ref.lora_name})
-            members += [it | adapter for it in models.members(ref.model, (*at, "model"))]
+            members += [member | adapter for member in models.members(ref.model, (*at, "model"))]
             draft.not_carried(ref, at, ["use_reasoning"])
     members = members or models.default
     if not needed or not members:
@@ -111,12 +118,11 @@ def _target(
     return models.alias_for(f"{decision.name}-models", names, members)
 
 
-def _why_left_out(it: _Read, below: list[str]) -> str:
+def _why_left_out(read: _Read, below: list[str]) -> str:
     heirs = f"to the lower rules, starting with {listing(below)}, or " if below else ""
-    closed = it.tree.on_unknown == "fail_request"
+    closed = read.tree.on_unknown == "fail_request"
     return (
-        f'("{it.decision.name}") is left out, as it needs {listing(it.obstacles)}. '
+        f'("{read.decision.name}") is left out, as it needs {listing(read.obstacles)}. '
         f"Requests that it would take now go {heirs}to the default"
-        + ", and none is refused when it cannot be decided"
-        * closed
+        + (", and none is refused when it cannot be decided" if closed else "")
     )

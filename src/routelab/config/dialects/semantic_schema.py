@@ -1,8 +1,17 @@
-"""The parts of Semantic Router's YAML that bear on classifier signals and their decisions."""
+"""The parts of Semantic Router's YAML that bear on signals and their decisions."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    NonNegativeFloat,
+    NonNegativeInt,
+    field_validator,
+)
 
 from routelab.config.document import VARIABLE
 from routelab.config.fields import Name, Section, Text
@@ -23,7 +32,15 @@ def _distinct(labels: list[str]) -> list[str]:
     return labels
 
 
+def _token_count(written: Any) -> int:
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([KM]?)", str(written or 0).strip().upper())
+    if not found:
+        raise ValueError("must be a number of tokens, such as 8000 or 8K")
+    return int(float(found[1]) * {"": 1, "K": 1000, "M": 1_000_000}[found[2]])
+
+
 Identifier = Annotated[Name, AfterValidator(_identifier)]
+TokenCount = Annotated[int, BeforeValidator(_token_count)]
 
 
 class Providers(Section):
@@ -124,6 +141,45 @@ class Signal(Section):
     model_path: Name | None = None
     use_cpu: bool | None = None
     disable_rationale: bool | None = None
+
+
+class KeywordSignal(Section):
+    name: Name
+    description: Text = ""
+    operator: Literal["AND", "OR", "NOR"]
+    keywords: list[Text] = Field(min_length=1)
+    case_sensitive: bool = False
+    method: Text = ""
+    """Unset for whole words. `regex` takes each keyword as a pattern."""
+    fuzzy_match: bool = False
+
+
+class ContextSignal(Section):
+    name: Name
+    description: Text = ""
+    min_tokens: TokenCount = 0
+    max_tokens: TokenCount = 0
+
+
+class Source(Section):
+    type: Name
+    pattern: Text = ""
+    sequences: list[list[Text]] = []
+    case_sensitive: bool = False
+
+
+class Feature(Section):
+    type: Name
+    source: Source
+
+
+class FeatureSignal(Section):
+    """A `structure` or `conversation` signal: something counted, and bounds on the count."""
+
+    name: Name
+    description: Text = ""
+    feature: Feature
+    predicate: dict[str, FiniteFloat] = {}
 
 
 class Decision(Section):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from routelab.config.dialects.draft import Draft, Json, label_problem, seconds
+from routelab.config.dialects.semantic_heuristics import SECTIONS
 from routelab.config.dialects.semantic_schema import Endpoint, External, Routing, Signal
 from routelab.config.document import Place
 from routelab.core.errors import not_a
@@ -44,7 +45,7 @@ class Signals:
         self._externals: dict[str, tuple[Place, Any]] = {}
         self._aliases: dict[tuple[str, str], str] = {}
         self._used: dict[str, tuple[External | None, Endpoint | None]] = {}
-        for place, value in self._entries(externals, EXTERNAL):
+        for place, value in draft.entries(externals, EXTERNAL):
             name = str(value.get("name", place))
             if name in self._externals:
                 draft.error((*place, "name"), f'is "{name}", which is already taken')
@@ -53,10 +54,10 @@ class Signals:
     def read(self, routing: Routing, place: Place) -> dict[str, Known]:
         known: dict[str, Known] = {}
         seen = set()
-        for kind in routing.signals.keys() - {"classifiers"}:
-            self._draft.note((*place, "signals", kind), "is not carried over: only classifiers are")
+        for kind in routing.signals.keys() - {"classifiers", *SECTIONS.values()}:
+            self._draft.note((*place, "signals", kind), "is not carried over")
         listed = routing.signals.get("classifiers")
-        for at, value in self._entries(listed, (*place, "signals", "classifiers")):
+        for at, value in self._draft.entries(listed, (*place, "signals", "classifiers")):
             signal = self._draft.read(Signal, value, at)
             name = signal.name if signal else str(value.get("name"))
             if signal and name.lower() in seen:
@@ -69,13 +70,6 @@ class Signals:
         for name, (place, _) in self._externals.items():
             if name not in self._used:
                 self._draft.note(place, "is not carried over: no classifier signal uses it")
-
-    def _entries(self, listed: Any, place: Place) -> list[tuple[Place, Json]]:
-        listed = [] if listed is None else listed
-        if not isinstance(listed, list) or not all(isinstance(it, dict) for it in listed):
-            self._draft.error(place, "must be a list of maps")
-            return []
-        return [((*place, index), it) for index, it in enumerate(listed)]
 
     def _add(self, signal: Signal, place: Place, routing: Routing) -> str | None:
         draft, needs = self._draft, _NEEDS[signal.type]

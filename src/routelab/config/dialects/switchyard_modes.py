@@ -20,10 +20,8 @@ from routelab.core.errors import not_a
 
 _DECISION_WINDOW = 10
 _DECISION_QUESTION = "Which model does this task need in order to be completed correctly?"
-_DECISION_OPTIONS = {
-    "weak": "a small, inexpensive model will complete the whole task",
-    "strong": "only a frontier model is likely to complete it",
-}
+_WEAK_OPTION = "a small, inexpensive model will complete the whole task"
+_STRONG_OPTION = "only a frontier model is likely to complete it"
 
 
 @dataclass(frozen=True)
@@ -89,11 +87,13 @@ class ModeReader:
         if not judge or not tiers or not decision:
             return None
         self._draft.not_carried(decision, at, ("candidates", "evidence"))
+        # Instructions that were written for Switchyard speak of the options by its names.
+        weak, strong = ("efficient", "capable") if decision.instructions else ("weak", "strong")
         question = {
             "axis": "tier",
             "instructions": verbatim(decision.instructions) or _DECISION_QUESTION,
-            "labels": _DECISION_OPTIONS,
-            "escape": "strong",  # Else a third option is added, and the two no longer sum to 1.
+            "labels": {weak: _WEAK_OPTION, strong: _STRONG_OPTION},
+            "escape": strong,  # Else a third option is added, and the two no longer sum to 1.
         }
         window = _DECISION_WINDOW if route.recent_turn_window is None else route.recent_turn_window
         name = self._draft.add_classifier(
@@ -105,7 +105,7 @@ class ModeReader:
             "judge": name,
             **tiers,
             # Strong only above the cutoff, so weak from 1 - cutoff up, that value included.
-            "label": "weak",
+            "label": weak,
             "base_threshold": round(1 - decision.cutoff, 12),
             "recent_turn_window": window or None,
             "fail_open": route.fail_open,
