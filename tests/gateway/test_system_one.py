@@ -149,8 +149,24 @@ def test_the_sdk_raises_with_the_axes_that_there_are(client):
 
 
 @pytest.mark.parametrize("state", [texts.UNFAMILIAR, ""])
-def test_what_it_declines_is_left_unanswered(server, state):
-    assert ask(server, state, q=TOPIC).json()["answers"] == {}
+def test_a_decline_is_no_error_to_arbiter_and_fills_no_axis(server, state):
+    """Arbiter fails a call with no answers, ignores confidence 0, and reads a noul of 0.5 as no."""
+    level = {"type": "score", "criteria": list(LEVELS.values())}
+    topic = TOPIC | {"criteria": TOPIC_LABELS | {"other": "none of the above apply"}}
+    given = ask(server, state, q=topic, level=level, urgent={"type": "noul"}).json()["answers"]
+    assert (given["q"]["choice"], given["q"]["confidence"]) == ("other", 0)
+    assert (given["level"]["confidence"], given["urgent"]["noul"]) == (0, 0.5)
+    assert given["q"]["probabilities"] == given["level"]["probabilities"] == {}
+
+
+def test_a_decline_reaches_our_own_classifier_as_one(server, tmp_path):
+    config = config_for("decisions", f"{server.url}/v1/systemone", DECISIONS)
+    signals = Router.from_config(write_config(tmp_path, config)).classify(texts.UNFAMILIAR)
+    assert {verdict.outcome for verdict in signals.verdicts} == {"declined"}
+
+
+def test_the_vendor_s_sdk_gets_no_placeholder(client):
+    assert client.system_one(texts.UNFAMILIAR, {"q": TOPIC}).answers == {}
 
 
 def test_only_the_rest_goes_upstream_and_under_our_own_key(forwarding, provider):

@@ -215,3 +215,15 @@ def test_unreadable_rows_are_listed_and_the_rest_is_kept(store, load, verdicts):
     ):
         assert f"arbiter.db:{number + 1}: " in problem and reason in problem.split(": ", 1)[1]
     assert verdicts("text", "session") == [("kept", "a\ufffd")]
+
+
+def test_what_the_model_server_declined_is_no_failure(store, load, verdicts):
+    store.capture = False
+    empty = 'UPSTREAM_ERROR: decision response carried no answers: {"model":"%s","answers":{}}'
+    for confidence in (0.9, 0):
+        head = f'decisions classifier answered domain="none of the options fit" ({confidence:.2f})'
+        store.classifier(store.arrival(), head, f"at {confidence}", go.DECIDER)
+    for error in (empty % "routelab-0a1b", empty % "jev-1"):
+        store.classifier(store.arrival(), go.failed(error), error[-30:], go.DECIDER, error=error)
+    load()
+    assert verdicts("outcome") == [("escaped",), ("declined",), ("declined",), ("failed",)]

@@ -75,6 +75,8 @@ class Decisions(Remote):
 
     def _read(self, asked: Asked, answer: Answer | None) -> Verdict:
         question = self._questions[asked.name]
+        if answer is not None and answer.declined:
+            return self.verdict(question.axis, Outcome.DECLINED)
         if answer is not None and not answer.refused:
             if asked.type == "choice" and answer.choice is not None:
                 return self._read_choice(asked, question, answer, answer.choice)
@@ -130,6 +132,8 @@ class Decisions(Remote):
         dropped = "; ".join(part.rationale for part in parts if part.rationale)
         if all_failed(parts):
             return self.failure(axis, dropped)
+        if all(part.outcome in (Outcome.DECLINED, Outcome.FAILED) for part in parts):
+            return self.verdict(axis, Outcome.DECLINED, rationale=dropped or None)
         members = [
             part.value
             for part in parts

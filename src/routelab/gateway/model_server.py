@@ -139,6 +139,10 @@ class ModelServer(ReloadingApp[LoadedModel]):
                 answers |= {name: given[name] for name in rest if name in given}
             elif self._upstream_url is not None and not answers:
                 raise _upstream_failed()
+        # The vendor's SDK copes with a missing answer, and would pass a placeholder off as real.
+        if "x-typesafe-sdk" not in exchange.headers:
+            for name in planned:
+                answers[name] = answers.get(name) or system_one.abstention(body["questions"][name])
         await exchange.reply(200, orjson.dumps(reply | {"answers": answers}), _request_id())
 
     async def _classify(self, exchange: Exchange) -> None:

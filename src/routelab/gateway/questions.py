@@ -34,6 +34,15 @@ class Match:
         return {option: p / total for option, p in given.items()}
 
 
+def escape_among(options: Mapping[str, Any]) -> str | None:
+    """Return the option that means "none of these fits", if the question has one."""
+    return next((name for name in options if _is_escape(name, options[name])), None)
+
+
+def _is_escape(name: str, description: Any) -> bool:
+    return label_key(name) in _ESCAPE_NAMES or str(description).startswith(ESCAPE_DESCRIPTION)
+
+
 class Matcher:
     def __init__(self, model: LocalModel) -> None:
         self._axes = model.axes
@@ -120,11 +129,7 @@ class Matcher:
             return None
         missing = [label for key, label in labels.items() if key not in asked]
         extra = [option for option, key in keys.items() if key not in labels]
-        escapes = [
-            option
-            for option in extra
-            if keys[option] in _ESCAPE_NAMES or str(options[option]).startswith(ESCAPE_DESCRIPTION)
-        ]
+        escapes = [option for option in extra if _is_escape(option, options[option])]
         # The teacher's rubric may have labels that no training text had.
         rubric = set(map(label_key, self._rubrics.get(axis, ())))
         unknown = [option for option in extra if keys[option] not in rubric]

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from routelab.gateway.http import HttpError
-from routelab.gateway.questions import Match, Matcher
+from routelab.gateway.questions import Match, Matcher, escape_among
 from routelab.learn.model import Prediction
 from routelab.providers.wire import dig
 
@@ -35,6 +35,24 @@ def plan(matcher: Matcher, questions: Any) -> dict[str, tuple[str, Answerer]]:
             kinds = "a choice with a map of criteria, a score with a list of them, or a noul"
             raise HttpError(422, f'the question "{name[:100]}" must be {kinds}')
     return planned
+
+
+def abstention(question: Mapping[str, Any]) -> Answer:
+    """Decline a question in a way that Arbiter takes for a call that worked and filled no axis.
+
+    To Arbiter a reply with no answers is an error, which runs its fallback ahead of the next
+    classifier. It ignores an answer of confidence 0, and reads a noul of 0.5 as no. Tags are
+    added whatever their confidence, so a choice names its escape.
+    """
+    kind, criteria = question["type"], question.get("criteria") or {}
+    if kind == "noul":
+        return {"type": kind, "noul": 0.5, "declined": True}
+    if kind == "choice":
+        given: Answer = {"choice": escape_among(criteria) or next(iter(criteria))}
+    else:
+        given = {"score": 0.0, "legend": {str(n): level for n, level in enumerate(criteria)}}
+    # A caller that decides by probabilities must find none to act on.
+    return {"type": kind, **given, "confidence": 0.0, "probabilities": {}, "declined": True}
 
 
 def _choice(match: Match, prediction: Prediction) -> Answer | None:

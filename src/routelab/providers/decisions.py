@@ -35,6 +35,8 @@ class Answer:
     """One answer in either format. What was missing or out of range is None."""
 
     refused: bool
+    declined: bool
+    """It is the placeholder that routelab's model server sends in place of an answer."""
     choice: str | None
     score: float | None
     yes: float | None
@@ -112,6 +114,7 @@ def _read_answer(answer: dict[str, Any]) -> Answer:
     checked = {name: p for name, value in given.items() if (p := as_probability(value)) is not None}
     return Answer(
         refused=answer.get("type") == "refusal",
+        declined=answer.get("declined") is True,
         choice=as_text(answer.get("choice")),
         score=as_number(answer.get("score")),
         yes=as_probability(answer.get("noul", answer.get("probability"))),

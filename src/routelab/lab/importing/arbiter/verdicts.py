@@ -1,5 +1,6 @@
 """One row's verdicts: a classifier's from its rationale, a client's from its merged axes."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -22,6 +23,10 @@ from routelab.lab.importing.logs import safe_error
 
 _MERGED_AXES = (*AXES, REQUEST_KIND)
 _DECISIONS_ERRORS = ("no answer for question ", "question ", "UPSTREAM_ERROR: decision ")
+# A log may hold declines that a model server sent as a reply with no answers.
+_EMPTY_REPLY_OF_OURS = re.compile(
+    r'UPSTREAM_ERROR: decision response carried no answers: \{"model":"routelab-'
+)
 
 
 def kind_of_failure(error: str | None) -> str | None:
@@ -54,8 +59,12 @@ def classifier_verdicts(row: Row, parsed: Answer, profile: Profile) -> list[Verd
     if parsed.reply is not None:
         # The row holds a confidence of 0, but Arbiter counts an llm's answer as 1 wherever it is used.
         return [_verdict(row, profile, *_reply(profile, parsed.reply), 1.0)]
+    if row.error and _EMPTY_REPLY_OF_OURS.match(row.error):
+        return [_declined(row, profile, axis) for axis in profile.rubrics]
     verdicts = [
-        _verdict(row, profile, axis, *_part(profile, axis, chosen), confidence)
+        _declined(row, profile, axis)
+        if confidence == 0 and _is_placeholder(profile, axis, chosen)
+        else _verdict(row, profile, axis, *_part(profile, axis, chosen), confidence)
         for axis, chosen, confidence in parsed.parts
     ]
     if row.error or not verdicts:
@@ -65,6 +74,17 @@ def classifier_verdicts(row: Row, parsed: Answer, profile: Profile) -> list[Verd
                 verdicts.append(_verdict(row, profile, axis, Outcome.FAILED, None, None))
                 verdicts[-1].rationale = safe_error(row.error)
     return verdicts
+
+
+def _is_placeholder(profile: Profile, axis: str, chosen: str | None) -> bool:
+    """The model server declines with the escape or the lowest level, at a confidence of 0."""
+    rubric = profile.rubrics.get(axis, {})
+    is_lowest = rubric.get("kind") == "levels" and chosen == next(iter(rubric["labels"]), None)
+    return is_lowest or chosen == NO_OPTION_FITS
+
+
+def _declined(row: Row, profile: Profile, axis: str) -> Verdict:
+    return _verdict(row, profile, axis, Outcome.DECLINED, None, None)
 
 
 def _verdict(
