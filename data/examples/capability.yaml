@@ -7,7 +7,7 @@ providers:
     type: openai
     endpoint: https://api.openai.com/v1
     key: ${OPENAI_API_KEY}
-    models: [gpt-4.1-nano, gpt-4.1-mini, gpt-4.1]
+    models: [gpt-6-luna, gpt-5.6-terra, gpt-6-sol]
 
 aliases:
   auto:
@@ -18,15 +18,15 @@ aliases:
 classifiers:
   - name: forecast
     type: capability_judge
-    config: {model: gpt-4.1-mini, recent_turn_window: 4}
+    config: {model: gpt-5.6-terra, recent_turn_window: 4}
 
 routers:
   - name: by-forecast
     type: capability
     config:
       judge: forecast
-      weak: gpt-4.1-nano
-      strong: gpt-4.1
+      weak: gpt-6-luna
+      strong: gpt-6-sol
       base_threshold: 0.5
       threshold_step: 0.1
 

@@ -6,7 +6,7 @@ providers:
     type: openai
     endpoint: https://api.openai.com/v1
     key: ${OPENAI_API_KEY}
-    models: [gpt-4.1-nano, gpt-4.1-mini, gpt-4.1]
+    models: [gpt-6-luna, gpt-5.6-terra, gpt-6-sol]
 
 aliases:
   auto:
@@ -18,7 +18,7 @@ classifiers:
   - name: triage
     type: custom_judge
     config:
-      model: gpt-4.1-mini
+      model: gpt-5.6-terra
       prompt: |
         Say how much work the user's newest request is. "lookup" needs one known fact, "routine"
         follows a clear procedure, and "puzzle" has a cause or a design that must be worked out.
@@ -37,7 +37,7 @@ routers:
     type: custom
     config:
       judge: triage
-      targets: {lookup: gpt-4.1-nano, routine: gpt-4.1-mini, puzzle: gpt-4.1}
+      targets: {lookup: gpt-6-luna, routine: gpt-5.6-terra, puzzle: gpt-6-sol}
       default_target: puzzle
 
 session_affinity: {enabled: false}

@@ -8,7 +8,7 @@ providers:
     type: openai
     endpoint: https://api.openai.com/v1
     key: ${OPENAI_API_KEY}
-    models: [gpt-4.1-nano, gpt-4.1-mini, gpt-4.1]
+    models: [gpt-6-luna, gpt-5.6-terra, gpt-6-sol]
 
 aliases:
   auto: {force: {}}
@@ -16,11 +16,11 @@ aliases:
 classifiers:
   - name: stuck
     type: escalation_judge
-    config: {model: gpt-4.1-mini}
+    config: {model: gpt-5.6-terra}
 
 routers:
   - name: when-stuck
     type: escalation
-    config: {judge: stuck, weak: gpt-4.1-nano, strong: gpt-4.1, confirmations: 2}
+    config: {judge: stuck, weak: gpt-6-luna, strong: gpt-6-sol, confirmations: 2}
 
 session_affinity: {enabled: false}

@@ -7,13 +7,13 @@ providers:
     type: openai
     endpoint: https://api.openai.com/v1
     key: ${OPENAI_API_KEY}
-    models: [gpt-4.1-mini, gpt-4.1-nano]
+    models: [gpt-5.6-terra, gpt-6-luna]
     retry_max: 1
   anthropic:
     type: anthropic
     endpoint: https://api.anthropic.com
     key: ${ANTHROPIC_API_KEY}
-    models: [claude-sonnet-4-5]
+    models: [claude-sonnet-5-6]
     timeout: 5m                   # For a whole reply, or for a silence inside a stream.
 
 aliases:
@@ -30,7 +30,7 @@ classifiers:
     axis: domain
     shadow: 0.1                   # It sees a tenth of the requests, after they are answered.
     config:
-      model: gpt-4.1-nano
+      model: gpt-6-luna
       labels: {code: "Write, fix or explain software.", general: Anything else.}
       escape: general
 

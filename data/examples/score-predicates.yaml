@@ -6,7 +6,7 @@ providers:
     type: openai
     endpoint: https://api.openai.com/v1
     key: ${OPENAI_API_KEY}
-    models: [gpt-4.1-nano, gpt-4.1-mini, gpt-4.1]
+    models: [gpt-6-luna, gpt-5.6-terra, gpt-6-sol]
   topic-server:
     type: classify
     endpoint: ${TOPIC_SERVER_URL}
@@ -21,7 +21,7 @@ classifiers:
     axis: risk
     on_demand: true
     config:
-      model: gpt-4.1-mini
+      model: gpt-5.6-terra
       reply: scores
       turn: last
       instructions: Could doing what the user asks destroy something that cannot be restored?
@@ -42,7 +42,7 @@ routers:
           when:
             score: {classifier: risk, label: destructive, gte: 0.3}
           provider: openai
-          model: gpt-4.1
+          model: gpt-6-sol
         - name: small-talk
           on_unknown: no_match # Without it, a failed classifier would make the `not` true.
           when:
@@ -51,9 +51,9 @@ routers:
                 - score: {classifier: topic, label: code, gt: 0.2}
                 - score: {classifier: topic, label: math, gt: 0.2}
           provider: openai
-          model: gpt-4.1-nano
+          model: gpt-6-luna
   - name: default
     type: simple
-    config: {default_provider: openai, default_model: gpt-4.1-mini}
+    config: {default_provider: openai, default_model: gpt-5.6-terra}
 
 session_affinity: {enabled: false}

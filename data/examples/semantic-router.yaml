@@ -6,7 +6,7 @@ providers:
   defaults: {default_model: hosted}
   models:
     - name: hosted
-      provider_model_id: gpt-4.1-mini
+      provider_model_id: gpt-5.6-terra
       backend_refs:
         - {name: openai, base_url: "https://api.openai.com/v1", api_key_env: OPENAI_API_KEY}
     - name: in-house

@@ -120,13 +120,13 @@ def test_the_oldest_lines_give_way_to_the_total_limit(chars):
 @pytest.mark.parametrize(
     ("name", "says", "model"),
     [
-        ("capability.yaml", forecast(0.9), "gpt-4.1-nano"),
-        ("custom-judge.yaml", '{"why": "clear", "work": "routine"}', "gpt-4.1-mini"),
-        ("escalation.yaml", None, "gpt-4.1-nano"),
-        ("score-predicates.yaml", scores(harmless=0.6, destructive=0.4), "gpt-4.1"),
-        ("score-predicates.yaml", scores(harmless=0.9, destructive=0.1), "gpt-4.1-mini"),
-        ("switchyard.toml", forecast(0.7, "uncertain"), "gpt-4.1"),
-        ("semantic-router.yaml", scores(PUBLIC=0.9, PERSONAL=0.1), "gpt-4.1-mini"),
+        ("capability.yaml", forecast(0.9), "gpt-6-luna"),
+        ("custom-judge.yaml", '{"why": "clear", "work": "routine"}', "gpt-5.6-terra"),
+        ("escalation.yaml", None, "gpt-6-luna"),
+        ("score-predicates.yaml", scores(harmless=0.6, destructive=0.4), "gpt-6-sol"),
+        ("score-predicates.yaml", scores(harmless=0.9, destructive=0.1), "gpt-5.6-terra"),
+        ("switchyard.toml", forecast(0.7, "uncertain"), "gpt-6-sol"),
+        ("semantic-router.yaml", scores(PUBLIC=0.9, PERSONAL=0.1), "gpt-5.6-terra"),
         ("semantic-router.yaml", 500, "qwen3-8b"),
     ],
 )
