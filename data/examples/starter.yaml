@@ -6,12 +6,12 @@ providers:
     type: openai                  # Or anthropic, or ollama.
     endpoint: ${OPENAI_BASE_URL}  # The root of the API, ending in /v1.
     key: ${OPENAI_API_KEY}
-    models: [gpt-4o-mini, gpt-4o]
+    models: [gpt-6-luna, gpt-6-sol]
 
 aliases:
   auto: {force: {}}               # A client that asks for this model is routed by the rules.
-  cheap: {type: pinned, provider: main, model: gpt-4o-mini}
-  strong: {type: pinned, provider: main, model: gpt-4o}
+  cheap: {type: pinned, provider: main, model: gpt-6-luna}
+  strong: {type: pinned, provider: main, model: gpt-6-sol}
 
 classifiers:
   - name: domain-keywords
@@ -43,7 +43,7 @@ routers:
         - {when: {domain: reasoning}, target: strong}
   - name: default
     type: simple
-    config: {default_provider: main, default_model: gpt-4o-mini}
+    config: {default_provider: main, default_model: gpt-6-luna}
 
 storage:
   path: data/routelab.db

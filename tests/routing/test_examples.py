@@ -46,9 +46,9 @@ def outcome(path, body, reply=500):
 @pytest.mark.parametrize(
     ("name", "body", "reply", "expected"),
     [
-        ("starter", ask("a traceback", "auto"), 500, "main/gpt-4o"),
-        ("starter", "which job should I take?", "reasoning", "main/gpt-4o"),
-        ("starter", "hello", "general", "main/gpt-4o-mini"),
+        ("starter", ask("a traceback", "auto"), 500, "main/gpt-6-sol"),
+        ("starter", "which job should I take?", "reasoning", "main/gpt-6-sol"),
+        ("starter", "hello", "general", "main/gpt-6-luna"),
         ("ladder", "translate this", 500, "cloud/small desk/tiny"),
         ("aliases", ask(model="helper"), 500, "desk/tiny cloud/small"),
         ("aliases", ask(model="coder"), 500, "cloud/large"),

@@ -63,7 +63,7 @@ def classifier_verdicts(row: Row, parsed: Answer, profile: Profile) -> list[Verd
         return [_declined(row, profile, axis) for axis in profile.rubrics]
     verdicts = [
         _declined(row, profile, axis)
-        if confidence == 0 and _is_placeholder(profile, axis, chosen)
+        if not confidence and _is_placeholder(profile, axis, chosen)
         else _verdict(row, profile, axis, *_part(profile, axis, chosen), confidence)
         for axis, chosen, confidence in parsed.parts
     ]
