@@ -13,7 +13,10 @@ from dataclasses import dataclass
 
 import httptools
 
+from tests.gateway.refusals import refusal
+
 ARGUMENTS = {"city": "Zürich", "days": 3}
+SIGNATURE = "CiQB+/signature=="
 USAGE = {
     "openai": {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100},
     "anthropic": {"input_tokens": 1000, "output_tokens": 100},
@@ -112,6 +115,12 @@ class _Connection(asyncio.Protocol):
             "type": "error",
             "error": {"type": "api_error", "message": f"no: {secrets} {call.text}"},
         }
+        if refused := refusal(call.format, call.body):
+            return self._send(400, refused)
+        if act == "broke":
+            return self._send(429, {"error": {"code": "insufficient_quota", "message": "Spent."}})
+        if act == "hopeless":
+            return self._send(500, error, "x-should-retry: false\r\n")
         if act == "hang":
             await asyncio.Future()
         while act == "wait" and not self.provider.gate.is_set():
@@ -200,9 +209,17 @@ def reply(call, said):
     message = {"role": "assistant", "content": said}
     if tools:
         function = {"name": "weather", "arguments": json.dumps(ARGUMENTS)}
-        message["tool_calls"] = [{"id": "t1", "type": "function", "function": function}]
+        message["tool_calls"] = [
+            {"id": "t1", "type": "function", "function": function} | _signed(call)
+        ]
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if tools else "stop"}
     return common | {"object": "chat.completion", "created": 1, "choices": [choice], "novel": 1}
+
+
+def _signed(call):
+    if not str(call.body.get("model")).startswith("gemini"):
+        return {}
+    return {"extra_content": {"google": {"thought_signature": SIGNATURE}}}
 
 
 def _event(call, data):
@@ -228,7 +245,10 @@ def events(call, said, pieces=4):
             "type": "function",
             "function": {"name": "weather", "arguments": ""},
         }
-        parts = [opening, *({"index": 0, "function": {"arguments": it}} for it in arguments)]
+        parts = [
+            opening | _signed(call),
+            *({"index": 0, "function": {"arguments": it}} for it in arguments),
+        ]
         deltas += [{"tool_calls": [it]} for it in parts]
     choices = [{"index": 0, "delta": it, "finish_reason": None} for it in deltas]
     choices.append(

@@ -65,7 +65,7 @@ def test_a_fallback_that_cannot_take_the_request_does_not_blame_the_client(with_
     assert (reply.status_code, called(provider)) == (503, ["a", "a"])
 
 
-def test_a_rate_limit_rests_the_provider_until_it_is_cleared(with_fallback, provider):
+def test_a_rate_limit_rests_the_model_until_it_is_cleared(with_fallback, provider):
     gateway = with_fallback
     provider.script["a"].append(429)
 

@@ -82,14 +82,14 @@ def serve(store, config, traffic, *, failing=0.0, reply=classify, seconds=4.0, s
             answer.target, answer.cost = decision.targets[0], 0.0
             return
         for target in decision.targets:
-            if cooling.get(target.provider_name, 0) > decision.now:
+            if cooling.get(target.name, 0) > decision.now:
                 continue
             if rng.random() >= failing:
                 answer.set_usage(target, Usage(rng.randrange(100, 900), 200))
                 return
             answer.failures.append((target.name, status := rng.choice([429, 500])))
             if status == 429:
-                cooling[target.provider_name] = decision.now + 5
+                cooling[target.name] = decision.now + 5
 
     def end(until):
         while in_flight and in_flight[0][0] <= until:

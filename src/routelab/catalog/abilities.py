@@ -19,6 +19,8 @@ class Abilities:
     images: bool | None = None
     limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     """For chat completions. Reasoning models refuse the first; many servers know only that one."""
+    refused_limit_field: str | None = None
+    """The other field, if the model is known to refuse it."""
     temperature: Literal["always", "without_reasoning", "never"] = "always"
     """When it takes `temperature` and the other sampling settings."""
     efforts: tuple[str, ...] | None = None
@@ -66,6 +68,7 @@ _O_SERIES = Abilities(
     100_000,
     200_000,
     limit_field="max_completion_tokens",
+    refused_limit_field="max_tokens",
     temperature="never",
     efforts=_LOW_TO_HIGH,
     reasons_by_default=True,
@@ -138,6 +141,7 @@ _FAMILIES = {
     r"claude-(fable|mythos)-5(?![-.]\d\b)": replace(_CLAUDE_5, thinking=("adaptive",)),
     r"claude-sonnet-5": replace(_CLAUDE_5_5, thinking=("adaptive", "between_tools")),
     r"claude-[a-z]+-[5-9]": _CLAUDE_5_5,
+    r"claude": Abilities(cache_control=True),
     r"gemini-2\.5-flash": replace(_GEMINI, efforts=("none", "minimal", *_LOW_TO_HIGH)),
     r"gemini-2\.5": _GEMINI,
     r"gemini-([3-9]|(pro|flash|flash-lite)-latest)": replace(_GEMINI, thought_signatures=True),
@@ -166,6 +170,9 @@ def abilities_of(model: str, row: CatalogRow | None = None) -> Abilities:
     if row.abilities is not None:
         for name, value in row.abilities.model_dump(exclude_none=True).items():
             stated[name] = tuple(value) if isinstance(value, list) else value
+    if field := stated.get("limit_field"):
+        other = "max_tokens" if field == "max_completion_tokens" else "max_completion_tokens"
+        stated["refused_limit_field"] = other
     return replace(known, **stated)
 
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from routelab.config.schema import CatalogRow
 
+_ONE_HOUR_WRITE_FACTOR = 2
+"""Anthropic's price for a one-hour cache write, as a multiple of its input price."""
+
 
 @dataclass(frozen=True, slots=True)
 class Usage:
@@ -13,6 +16,8 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reported_cost: float | None = None
+    cache_write_1h_tokens: int = 0
+    """Those of `cache_write_tokens` that are kept for an hour, at a higher price."""
 
 
 def cost_of(usage: Usage, row: CatalogRow | None) -> float | None:
@@ -25,12 +30,16 @@ def cost_of(usage: Usage, row: CatalogRow | None) -> float | None:
         row = _priced_for(usage, row)
     plain = row.input_cost_per_mtok
     read, write = row.cache_read_cost_per_mtok, row.cache_write_cost_per_mtok
+    hour_tokens = min(usage.cache_write_1h_tokens, usage.cache_write_tokens)
+    if (hour := row.cache_write_1h_cost_per_mtok) is None and plain is not None:
+        hour = _ONE_HOUR_WRITE_FACTOR * plain
     total = 0.0
     for tokens, price in (
         (usage.input_tokens, plain),
         (usage.output_tokens, row.output_cost_per_mtok),
         (usage.cache_read_tokens, plain if read is None else read),
-        (usage.cache_write_tokens, plain if write is None else write),
+        (usage.cache_write_tokens - hour_tokens, plain if write is None else write),
+        (hour_tokens, hour),
     ):
         if tokens == 0 or price == 0:
             continue
@@ -46,5 +55,7 @@ def _priced_for(usage: Usage, row: CatalogRow) -> CatalogRow:
     for step in sorted(row.long_context, key=lambda step: step.above_tokens):
         if prompt > step.above_tokens:
             prices = step.model_dump(exclude={"above_tokens"}, exclude_none=True)
+            if step.input_cost_per_mtok is not None:  # This price follows the input's.
+                prices.setdefault("cache_write_1h_cost_per_mtok", None)
             row = row.model_copy(update=prices)
     return row

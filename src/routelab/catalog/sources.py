@@ -32,6 +32,7 @@ _LITELLM_PRICES = {
     "output_cost_per_mtok": "output_cost_per_token",
     "cache_read_cost_per_mtok": "cache_read_input_token_cost",
     "cache_write_cost_per_mtok": "cache_creation_input_token_cost",
+    "cache_write_1h_cost_per_mtok": "cache_creation_input_token_cost_above_1hr",
 }
 _LITELLM_LONG_CONTEXT = re.compile(r"\w+_above_([1-9]\d{0,5})k_tokens")
 _LITELLM_MODALITIES = {

@@ -1,8 +1,6 @@
 """Getting one request answered: retries, cooldowns, fallbacks, and relaying the reply."""
 
 import asyncio
-import math
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,38 +14,31 @@ from routelab.catalog.prices import Usage, cost_of
 from routelab.config.schema import DEFAULT_PROVIDER_TIMEOUT
 from routelab.core.errors import DataError
 from routelab.gateway.http import EVENTS, Exchange, Headers, HttpError
+from routelab.gateway.rejections import AttemptError, rate_limited, rejection
 from routelab.gateway.upstream import Upstream, read_chunk, read_reply
 from routelab.providers import translate
 from routelab.providers.billing import estimate_usage, fill_in_usage, may_be_billed
-from routelab.providers.client import MAX_RETRY_AFTER, redact, retry_after, unusable_credentials
+from routelab.providers.client import redact, unusable_credentials
 from routelab.providers.targets import Target
 from routelab.providers.translate import BadReplyError, Format, StreamRelay
 from routelab.providers.translate.fields import loads
+from routelab.providers.translate.signatures import SignatureReader, Signatures
 from routelab.providers.transport import Reply, TransportError, TransportTimeoutError
-from routelab.providers.wire import dig, dumps, error_text, headers_for, read_usage
+from routelab.providers.wire import dig, dumps, headers_for, read_usage, url_of
 from routelab.routing.budgets import Budgets
 from routelab.routing.callers import ROUTING_FIELDS
 from routelab.routing.decision import Decision, RefusedError
+from routelab.routing.state import State
 
-_COOLDOWN_SECONDS = 5.0
 _SECONDS_FOR_END_OF_BODY = 0.1
 _SECONDS_FOR_USAGE = 2.0
 _ASSUMED_OUTPUT_TOKENS = 4096
 """For a request with no limit on its reply, to a model with none in the catalog."""
 _PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
 _PASSED_ON = ("anthropic-beta", "anthropic-version")
-_OVERFLOW = re.compile(r"context.{0,12}(length|window)|too long|too many tokens", re.IGNORECASE)
+_NAMING_STAGES = ("literal", "passthrough")
 _ANSWER_FIELDS = {"openai": "choices", "anthropic": "content"}
 NO_CACHING = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
-
-
-@dataclass(eq=False)
-class AttemptError(HttpError):
-    transient: bool = False
-    """The same provider may answer if it is asked again."""
-    final: bool = False
-    """The provider rejected the request itself, so no fallback is tried."""
-    code: str | None = "provider_error"
 
 
 @dataclass(slots=True)
@@ -95,21 +86,19 @@ class Forwarding:
 class Forwarder:
     """Forwards the requests of one loaded config."""
 
-    def __init__(
-        self, upstream: Upstream, cooling_until: dict[str, float], budgets: Budgets
-    ) -> None:
+    def __init__(self, upstream: Upstream, state: State, budgets: Budgets) -> None:
         self._budgets = budgets if budgets else None
-        self._upstream, self._cooling_until = upstream, cooling_until
+        self._upstream, self._state = upstream, state
         self._endpoints: dict[str, _Endpoint] = {}
 
     async def forward(self, job: Forwarding) -> None:
         """Try the decision's targets in order, and raise HttpError if none answers."""
         decision = job.decision
-        names_model = decision.decided_by in ("literal", "passthrough")
+        names_model = decision.decided_by in _NAMING_STAGES
         error: AttemptError | None = None
         for target in decision.targets:
-            if (wait := self._cooling_until.get(target.provider_name, 0) - time.time()) > 0:
-                limited = _rate_limited(f'provider "{target.provider_name}" is rate limited', wait)
+            if wait := self._state.cooldown_left(target.provider_name, target.model, time.time()):
+                limited = rate_limited(f'model "{target.name}" is rate limited', wait)
                 if names_model and target is decision.targets[0]:
                     raise limited
                 error = error or limited
@@ -124,15 +113,13 @@ class Forwarder:
                     break  # The client is told why the attempt before this one failed.
                 except AttemptError as failed:
                     # That a fallback cannot take the request does not make it a bad request.
-                    if error is None or failed.status != 400 or failed.final:
+                    if error is None or not failed.unsuitable:
                         error = failed
                     job.answer.failures.append((target.name, failed.status))
                     if not (failed.transient or (names_model and failed.status == 429)):
                         break
             assert error is not None
-            # Providers share no code for a prompt that is too long, so only their words tell.
-            overflowed = decision.escalation is not None and _OVERFLOW.search(str(error))
-            if (error.final and not overflowed) or (names_model and error.status == 429):
+            if error.final or (names_model and error.status == 429):
                 break
         assert error is not None
         raise error
@@ -142,13 +129,20 @@ class Forwarder:
             endpoint = self._endpoints[target.provider_name] = _endpoint(target)
         if endpoint.problem:
             raise AttemptError(502, endpoint.problem)
-        content, headers = _outgoing_body(job, endpoint.format, target), endpoint.headers
+        headers, job.decision.adjustments = endpoint.headers, ()
+        try:
+            body = _outgoing_body(job, endpoint.format, target, self._state.signatures)
+            # YAML allows numbers as keys, as in a logit_bias.
+            content = orjson.dumps(body, option=orjson.OPT_NON_STR_KEYS if target.extra_body else 0)
+        except (DataError, orjson.JSONEncodeError) as error:
+            message = f'the request cannot be sent to provider "{target.provider_name}": {error}'
+            raise AttemptError(400, message, unsuitable=True) from None
         if job.exchange.format == endpoint.format == "anthropic":
             headers = headers | _passed_on(job.exchange, target)
         if self._budgets is None:
             await self._send(job, target, headers, content)
             return
-        row, body = target.catalog_row, {**target.extra_body, **job.decision.request.body}
+        row = target.catalog_row
         longest = (row and row.max_output_tokens) or _ASSUMED_OUTPUT_TOKENS
         estimated = estimate_usage(content, body, longest)
         reservation = await self._budgets.reserve(job.decision, target, estimated)
@@ -174,7 +168,7 @@ class Forwarder:
                 async with await self._upstream.stream(url, headers, content, seconds) as response:
                     kind = response.headers.get("content-type", "")
                     if response.status == 200 and "json" not in kind:
-                        await _relay(job, response, endpoint.format, target)
+                        await _relay(job, response, endpoint.format, target, self._state.signatures)
                         return
                     reply = await read_reply(response)
         except TransportError as error:
@@ -189,6 +183,9 @@ class Forwarder:
         name, status, body = target.provider_name, reply.status, reply.body
         parsed, client = loads(body or b""), job.exchange.format
         if status < 300 and isinstance(dig(parsed, _ANSWER_FIELDS[source]), list):
+            if calls := dig(parsed, "choices", 0, "message", "tool_calls"):
+                (reader := SignatureReader()).read(calls)
+                self._state.signatures.keep(_owner(job, target), reader.found)
             try:
                 if source != client:
                     body = dumps(translate.translate_reply(parsed, source, client))
@@ -198,16 +195,14 @@ class Forwarder:
             job.answer.body = body
             job.answer.set_usage(target, read_usage(parsed))
             return
-        said = error_text(parsed) or (body or b"no usable body").decode("utf-8", "replace")
-        message = f'provider "{name}" answered {status}: {redact(target, said)}'
-        if status == 429:
-            asked = retry_after(reply.headers)
-            wait = min(_COOLDOWN_SECONDS if asked is None else asked, MAX_RETRY_AFTER)
-            self._cooling_until[name] = time.time() + wait
-            raise _rate_limited(message, wait)
-        if 400 <= status < 500 and status != 408:
-            raise AttemptError(status, message, final=True)
-        raise AttemptError(status if status >= 500 else 502, message, transient=True)
+        failure = rejection(reply, parsed, target, source == client)
+        if failure.cooldown:
+            rested = name if failure.out_of_credit else target.name
+            self._state.cool_down(rested, time.time(), failure.cooldown)
+        # A client that names its model wants that model's refusal, not another's answer.
+        if _is_named(job.decision, target) and (failure.unsuitable or failure.out_of_credit):
+            failure.final = True
+        raise failure
 
 
 def _endpoint(target: Target) -> _Endpoint:
@@ -216,7 +211,7 @@ def _endpoint(target: Target) -> _Endpoint:
     seconds = provider.timeout if provider.timeout > 0 else DEFAULT_PROVIDER_TIMEOUT
     # The model is left out of the check, since a client may have named it.
     problem = unusable_credentials(Target(target.provider_name, provider, "", None, {}))
-    url = provider.endpoint + _PATHS[kind]
+    url = url_of(provider.endpoint, _PATHS[kind])
     return _Endpoint(kind, url, headers_for(provider), seconds, problem)
 
 
@@ -230,12 +225,12 @@ def _passed_on(exchange: Exchange, target: Target) -> dict[str, str]:
     return passed
 
 
-def _rate_limited(message: str, seconds: float) -> AttemptError:
-    return AttemptError(429, message, headers=[(b"retry-after", b"%d" % math.ceil(seconds))])
-
-
-def _outgoing_body(job: Forwarding, provider: Format, target: Target) -> bytes:
-    body: Any = job.decision.request.body
+def _outgoing_body(
+    job: Forwarding, provider: Format, target: Target, signatures: Signatures
+) -> dict[str, Any]:
+    """Translate the request, fit it to the target's model, and note the changes in the decision."""
+    decision, abilities, client = job.decision, target.abilities, job.exchange.format
+    body: Any = decision.request.body
     dropped = ROUTING_FIELDS.intersection(body)
     if isinstance(body.get("provider"), str):
         dropped |= {"provider"}
@@ -244,19 +239,41 @@ def _outgoing_body(job: Forwarding, provider: Format, target: Target) -> bytes:
     if dropped:
         body = {name: value for name, value in body.items() if name not in dropped}
     limit = target.catalog_row.max_output_tokens if target.catalog_row else None
-    try:
-        translated = translate.translate_request(
-            body, job.exchange.format, provider, model=target.model, default_max_tokens=limit
-        )
-        if target.extra_body:  # YAML allows numbers as keys, as in a logit_bias.
-            return orjson.dumps(target.extra_body | translated, option=orjson.OPT_NON_STR_KEYS)
-        return orjson.dumps(translated)
-    except (DataError, orjson.JSONEncodeError) as error:
-        message = f'the request cannot be sent to provider "{target.provider_name}": {error}'
-        raise AttemptError(400, message) from None
+    sent = translate.translate_request(
+        body, client, provider, model=target.model, default_max_tokens=limit, abilities=abilities
+    )
+    if target.extra_body:
+        sent = target.extra_body | sent
+    notes: list[str] = []
+    # A client that names its model, in that model's format, knows best what it takes.
+    if client != provider or not _is_named(decision, target):
+        sent, notes = translate.fit_request(sent, provider, abilities)
+    if provider == "openai" and (signatures or abilities.thought_signatures):
+        sent, lost = signatures.restore(_owner(job, target), sent, abilities.thought_signatures)
+        notes += lost
+    decision.adjustments = notes
+    return sent
 
 
-async def _relay(job: Forwarding, response: ClientResponse, source: Format, target: Target) -> None:
+def _is_named(decision: Decision, target: Target) -> bool:
+    return (
+        decision.decided_by in _NAMING_STAGES
+        and target is decision.targets[0]
+        and not decision.overrides
+    )
+
+
+def _owner(job: Forwarding, target: Target) -> tuple[str, str]:
+    return job.exchange.client, target.name
+
+
+async def _relay(
+    job: Forwarding,
+    response: ClientResponse,
+    source: Format,
+    target: Target,
+    signatures: Signatures,
+) -> None:
     """Pass a stream on. Until its first event has gone to the client, a fault can fall back."""
     assert job.stream_headers is not None
     exchange, problem = job.exchange, None
@@ -274,6 +291,7 @@ async def _relay(job: Forwarding, response: ClientResponse, source: Format, targ
     except TransportError as error:
         problem = f"{stream} broke ({error})"
     finally:
+        signatures.keep(_owner(job, target), relay.signatures.found)
         if exchange.status is not None:
             job.answer.set_usage(target, relay.usage)
     ending = relay.finish(problem)

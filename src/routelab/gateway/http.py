@@ -38,6 +38,8 @@ class HttpError(Exception):
     message: str
     code: str | None = None
     headers: Headers = ()
+    body: bytes | None = None
+    """A provider's own error, to send in place of one made from the message."""
 
     def __str__(self) -> str:
         return self.message
@@ -117,8 +119,10 @@ class Exchange:
         if self.status is None:
             # HTTP allows no body with these, so a rule that names one could not say why it refused.
             status = 400 if error.status < 200 or error.status in (204, 205, 304) else error.status
-            body = error_body(self.format, status, str(error), error.code)
-            await self.reply(status, orjson.dumps(body), [*headers, *error.headers])
+            body = error.body or orjson.dumps(
+                error_body(self.format, status, str(error), error.code)
+            )
+            await self.reply(status, body, [*headers, *error.headers])
 
     async def give_up(self, status: int, message: str) -> None:
         """End the reply with an error, whether or not a stream has begun."""

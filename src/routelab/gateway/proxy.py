@@ -54,7 +54,7 @@ class Engine(Loaded):
         admin, keys = config.settings.admin, config.settings.server.client_keys
         self.access = Access(host, keys, admin.key, admin.forward_auth_header)
         self.router = Router(config, state)
-        self.forwarder = Forwarder(upstream, state.cooling_until, self.router.budgets)
+        self.forwarder = Forwarder(upstream, state, self.router.budgets)
         self.shadows = Shadows(self.router, Client(upstream))
         self.asker = self.shadows.asker
         self.rows = RowMaker(self.router)
@@ -331,7 +331,8 @@ def _reply_headers(request_id: str, decision: Decision, target: Target | None) -
         ]
         if target is not decision.targets[0]:
             headers.append((b"x-routelab-fallback-from", header_value(decision.targets[0].name)))
-    if decision.overrides or decision.warnings:
-        notes = [*(override["why"] for override in decision.overrides), *decision.warnings]
+    if decision.overrides or decision.warnings or decision.adjustments:
+        whys = (override["why"] for override in decision.overrides)
+        notes = [*decision.adjustments, *whys, *decision.warnings]
         headers.append((b"x-routelab-notes", header_value("; ".join(notes))))
     return headers

@@ -108,6 +108,8 @@ class RowMaker:
             overrides = [*overrides, fallback]
         if overrides:
             details["overrides"] = overrides
+        if decision.adjustments:
+            details["adjustments"] = decision.adjustments
         if answer.failures:
             details["failures"] = answer.failures
         if answer.stream_broke:

@@ -124,7 +124,8 @@ def read_usage(reply: Any) -> Usage:
             got = rest
         if not prompt and not got:  # No call is that small. Hosts that do not count send zeros.
             uncached = got = None
-    return Usage(uncached, got, read, written, _reported_cost(usage))
+    for_an_hour = _count(as_object(usage.get("cache_creation")), "ephemeral_1h_input_tokens") or 0
+    return Usage(uncached, got, read, written, _reported_cost(usage), for_an_hour)
 
 
 def _reported_cost(usage: dict[str, Any]) -> float | None:

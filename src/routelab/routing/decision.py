@@ -93,6 +93,8 @@ class Decision(Keyed):
     default_scope: str | None = None
     policy: dict[str, Any] | None = None
     """What the approved policy chose, if it did."""
+    adjustments: Sequence[str] = ()
+    """What the gateway changed in the request, to fit the last model that it was sent to."""
 
     @property
     def provider(self) -> str | None:

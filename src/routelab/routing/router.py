@@ -275,9 +275,9 @@ class Router:
         return not model.strip()
 
     def _pinned(self, pin: Pin, now: float) -> list[Target]:
-        """Return the pin's route, unless its model left the config or its provider is rate limited."""
+        """Return the pin's route, unless its model left the config or is rate limited."""
         offered = [step for step in pin.route if self.destinations.offers(*step[:2], pin.requested)]
-        if offered[:1] != [pin.route[0]] or self.state.cooling_until.get(offered[0][0], 0) > now:
+        if offered[:1] != [pin.route[0]] or self.state.cooldown_left(*offered[0][:2], now):
             return []
         return [target_at(self.config, *step) for step in offered]
 

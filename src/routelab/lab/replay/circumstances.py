@@ -100,14 +100,18 @@ class ReplayedRouter(Router):
         return [(member.provider, member.model or next(iter(declared), ""))]
 
 
-def cooling_providers(recorded: Recorded) -> list[str]:
-    """List the providers that were rate limited when the request came. The record was made when it ended."""
+def cooling_models(recorded: Recorded) -> list[str]:
+    """List what was rate limited when the request came. The record was made when it ended.
+
+    A name is `provider/model`, or a provider's if all its models were rested.
+    """
     if not recorded.details or '"cooling"' not in recorded.details:
         return []
     details = json.loads(recorded.details)
-    tried = {name.partition("/")[0] for name, _ in details.get("failures", ())}
+    tried = {name for name, _ in details.get("failures", ())}
     if recorded.decided_by == "pin":
-        tried.add(recorded.provider)
+        tried.add(f"{recorded.provider}/{recorded.model}")
+    tried |= {name.partition("/")[0] for name in tried}
     return [name for name in details.get("cooling", ()) if name not in tried]
 
 

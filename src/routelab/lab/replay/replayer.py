@@ -13,7 +13,7 @@ from routelab.core.sync import finish
 from routelab.lab.replay.circumstances import (
     Conversations,
     ReplayedRouter,
-    cooling_providers,
+    cooling_models,
     declared_target,
 )
 from routelab.lab.replay.stored_answers import (
@@ -130,9 +130,7 @@ class Replayer:
             self._pin_early(stored, slot)
             self._conversations.resume(stored, slot)
         router.stored = stored
-        router.state.cooling_until = dict.fromkeys(
-            cooling_providers(stored.recorded), stored.at + 1
-        )
+        router.state.cooling_until = dict.fromkeys(cooling_models(stored.recorded), stored.at + 1)
         if router.recorded_cache is not None:
             router.recorded_cache.expect(stored)
 

@@ -6,6 +6,7 @@ changed, and a result shares its large parts with the input, so treat both as re
 
 from routelab.providers.translate.failures import BadReplyError, error_body
 from routelab.providers.translate.fields import Format
+from routelab.providers.translate.fitting import fit_request
 from routelab.providers.translate.relay import StreamRelay
 from routelab.providers.translate.replies import reply_message, translate_reply
 from routelab.providers.translate.reply_stream import reply_as_stream
@@ -16,6 +17,7 @@ __all__ = [
     "Format",
     "StreamRelay",
     "error_body",
+    "fit_request",
     "reply_as_stream",
     "reply_message",
     "translate_reply",

@@ -9,6 +9,7 @@ from routelab.core.redaction import Redactor
 from routelab.providers.translate import sse
 from routelab.providers.translate.failures import BAD_GATEWAY, error_body, status_of
 from routelab.providers.translate.fields import Format, Json, loads
+from routelab.providers.translate.signatures import SignatureReader
 from routelab.providers.translate.stream_to_anthropic import AnthropicWriter
 from routelab.providers.translate.stream_to_openai import OpenAIWriter
 from routelab.providers.wire import as_list, as_number, as_text, dig, error_text, read_usage
@@ -35,6 +36,7 @@ class StreamRelay:
         self.model: str | None = None
         self.error: str | None = None
         self.ended = self.has_relayed = False
+        self.signatures = SignatureReader()
         self._source, self._target = source, target
         self._wants_usage = sse.wants_usage(request_body)
         self._splitter = sse.EventSplitter()
@@ -125,7 +127,11 @@ class StreamRelay:
         choices = as_list(chunk.get("choices"))
         for choice in choices:
             self._has_begun = True
-            if isinstance(choice, dict) and (reason := choice.get("finish_reason")):
+            if not isinstance(choice, dict):
+                continue
+            if isinstance(delta := choice.get("delta"), dict) and "tool_calls" in delta:
+                self.signatures.read(delta["tool_calls"])
+            if reason := choice.get("finish_reason"):
                 if reason == "error":
                     raise DataError(error_text(choice) or 'The finish_reason is "error".')
                 self._unfinished_choices -= 1

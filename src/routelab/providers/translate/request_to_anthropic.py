@@ -5,6 +5,7 @@ from base64 import b64decode
 
 from routelab.core.errors import DataError
 from routelab.core.hashing import version_hash
+from routelab.providers.translate.caching import carry_mark
 from routelab.providers.translate.fields import (
     EFFORTS,
     Json,
@@ -53,14 +54,14 @@ def anthropic_request(body: Json, model: str) -> Json:
             schema = required(named, "schema", dict, "response_format.json_schema")
             output["format"] = {"type": "json_schema", "schema": schema}
         elif kind == "json_object":
-            system.append(_ANY_JSON)
+            system.append(text_part(_ANY_JSON))
         elif kind != "text":
             raise untranslatable("response_format", of_type(kind), "anthropic")
     stops = [stop] if isinstance(stop := body.get("stop"), str) else strings(body, "stop")
     user = optional(body, "safety_identifier", str) or optional(body, "user", str)
     return present(
         model=model,
-        system="\n\n".join(system) or None,
+        system=_system_prompt(system),
         messages=turns,
         max_tokens=token_limit(body, "max_completion_tokens") or token_limit(body, "max_tokens"),
         stream=optional(body, "stream", bool),
@@ -70,6 +71,12 @@ def anthropic_request(body: Json, model: str) -> Json:
         **_sampling(body),
         **_tools(body),
     )
+
+
+def _system_prompt(blocks: list[Json]) -> str | list[Json] | None:
+    if any("cache_control" in block for block in blocks):
+        return blocks
+    return "\n\n".join(block["text"] for block in blocks) or None
 
 
 def _refuse_untranslatable(body: Json) -> None:
@@ -93,24 +100,25 @@ def _sampling(body: Json) -> Json:
     return {"top_p": top_p} if top_p is not None and top_p < 1 else {}
 
 
-def _conversation(body: Json) -> tuple[list[str], list[Json]]:
-    system: list[str] = []
+def _conversation(body: Json) -> tuple[list[Json], list[Json]]:
+    system: list[Json] = []
     turns: list[Json] = []
     required(body, "messages", list)
     empty_question = None
     for message, place in objects(body, "messages"):
         role = one_of(message, "role", _ROLES, place)
-        if role == "system":
-            system += (block["text"] for block in _blocks(message, place, media=False))
-            continue
         if role == "assistant":
             blocks = _assistant_blocks(message, place)
         elif role == "tool":
             blocks = [_tool_result(message, place)]
         else:
-            blocks = _blocks(message, place, media=True)
+            blocks = _blocks(message, place, media=role == "user")
+        carry_mark(message, blocks)
+        if role == "system" and not turns:  # A later one keeps its place, and so the cached prefix.
+            system += blocks
+            continue
         empty_question = place if role == "user" and not blocks else None
-        speaker = "assistant" if role == "assistant" else "user"
+        speaker = "user" if role == "tool" else role
         if turns and turns[-1]["role"] == speaker:
             turns[-1]["content"] += blocks
         elif blocks:
@@ -130,7 +138,7 @@ def _conversation(body: Json) -> tuple[list[str], list[Json]]:
 
 
 def _blocks(message: Json, place: str, *, media: bool) -> list[Json]:
-    blocks = []
+    blocks: list[Json] = []
     for kind, part, here in parts(message, "content", place):
         if kind in ("text", "refusal"):
             text = required(part, kind, str, here)
@@ -142,6 +150,7 @@ def _blocks(message: Json, place: str, *, media: bool) -> list[Json]:
             blocks.append(_document(required(part, "file", dict, here), f"{here}.file"))
         else:
             raise untranslatable(here, of_type(kind), "anthropic")
+        carry_mark(part, blocks)
     return blocks
 
 
@@ -154,15 +163,21 @@ def _assistant_blocks(message: Json, place: str) -> list[Json]:
         blocks.append(text_part(refusal))
     for call, here in objects(message, "tool_calls", place):
         blocks.append(as_tool_use(call, _call_id(required(call, "id", str, here)), here))
+        carry_mark(call, blocks)
     return blocks
 
 
 def _tool_result(message: Json, place: str) -> Json:
     call_id = _call_id(required(message, "tool_call_id", str, place))
     content = message.get("content")
+    mark = None
     if not isinstance(content, str):
         content = _blocks(message, place, media=True)
-    return present(type="tool_result", tool_use_id=call_id, content=content or None)
+        for block in content:  # Anthropic takes a mark on the result, and not inside it.
+            mark = block.pop("cache_control", mark)
+    return present(
+        type="tool_result", tool_use_id=call_id, content=content or None, cache_control=mark
+    )
 
 
 def _call_id(original: str) -> str:
@@ -251,4 +266,6 @@ def _tool(tool: Json, place: str) -> Json:
         description=optional(function, "description", str, here),
         input_schema=schema if "type" in schema else {"type": "object", **schema},
         strict=optional(function, "strict", bool, here) or None,
+        cache_control=optional(tool, "cache_control", dict, place)
+        or optional(function, "cache_control", dict, here),
     )

@@ -1,10 +1,11 @@
 """An Anthropic request as an OpenAI one."""
 
-import re
 from typing import Any
 
+from routelab.catalog.abilities import Abilities
 from routelab.core.errors import DataError
 from routelab.core.hashing import text_hash
+from routelab.providers.translate.caching import carry_mark, without_billing_line
 from routelab.providers.translate.fields import (
     EFFORTS,
     Json,
@@ -23,19 +24,15 @@ from routelab.providers.translate.fields import (
 )
 from routelab.providers.translate.tool_calls import as_tool_call
 
-_REASONING_MODEL = re.compile(r"(?:^|[/:.])(?:o\d|gpt-[5-9])")
 _ROLES = {role: role for role in ("user", "assistant", "system")}
 _TOOL_MODES = {"auto": "auto", "any": "required", "none": "none", "tool": "function"}
 _LONGEST_USER = 64
 _SEE_BELOW = "The result's attachments are in the next user message."
 
 
-def limit_field(model: str) -> str:
-    """OpenAI's reasoning models refuse `max_tokens`; many compatible servers know nothing else."""
-    return "max_completion_tokens" if _REASONING_MODEL.search(model) else "max_tokens"
-
-
-def openai_request(body: Json, model: str) -> Json:
+def openai_request(body: Json, model: str, abilities: Abilities) -> Json:
+    # Claude needs its cache marks behind this format too. Other models' hosts may refuse them.
+    keeps_marks = abilities.cache_control
     for key in ("mcp_servers", "container"):
         if body.get(key):
             raise untranslatable(key, "a server tool", "openai")
@@ -45,7 +42,8 @@ def openai_request(body: Json, model: str) -> Json:
         effort = one_of(output, "effort", EFFORTS, "output_config")
     return present(
         model=model,
-        messages=_messages(body),
+        messages=_messages(body, keeps_marks),
+        cache_control=body.get("cache_control") if keeps_marks else None,
         stream=optional(body, "stream", bool),
         stop=strings(body, "stop_sequences") or None,
         temperature=number(body, "temperature", 1),
@@ -54,8 +52,8 @@ def openai_request(body: Json, model: str) -> Json:
         reasoning_effort=effort,
         response_format=_response_format(output, "format", "output_config")
         or _response_format(body, "output_format", ""),
-        **{limit_field(model): token_limit(body, "max_tokens")},
-        **_tools(body),
+        **{abilities.limit_field: token_limit(body, "max_tokens")},
+        **_tools(body, keeps_marks),
     )
 
 
@@ -101,8 +99,8 @@ def _can_be_strict(schema: Json) -> bool:
     return schema.get("type") == "object"
 
 
-def _messages(body: Json) -> list[Json]:
-    messages = _system_messages(body, "system", "")
+def _messages(body: Json, keeps_marks: bool) -> list[Json]:
+    messages = _system_messages(body, "system", "", keeps_marks)
     if not required(body, "messages", list):
         raise DataError("messages must not be empty.")
     for turn, place in objects(body, "messages"):
@@ -110,11 +108,11 @@ def _messages(body: Json) -> list[Json]:
         if turn.get("content") is None:
             raise DataError(f"{place}.content must be a string or a list of parts.")
         if role == "system":
-            added = _system_messages(turn, "content", place)
+            added = _system_messages(turn, "content", place, keeps_marks)
         elif role == "assistant":
-            added = _assistant_messages(turn, place)
+            added = _assistant_messages(turn, place, keeps_marks)
         else:
-            added = _user_messages(turn, place)
+            added = _user_messages(turn, place, keeps_marks)
         messages += added
     if role == "assistant" and added and "tool_calls" not in added[0]:
         # Anthropic would continue this text, where OpenAI would start a reply of its own.
@@ -122,17 +120,22 @@ def _messages(body: Json) -> list[Json]:
     return messages
 
 
-def _system_messages(holder: Json, key: str, place: str) -> list[Json]:
-    texts = []
+def _system_messages(holder: Json, key: str, place: str, keeps_marks: bool) -> list[Json]:
+    content: list[Json] = []
     for kind, block, here in parts(holder, key, place):
         if kind != "text":
             raise untranslatable(here, of_type(kind), "openai")
-        texts.append(required(block, "text", str, here))
-    text = "\n\n".join(filter(None, texts))
+        if text := without_billing_line(required(block, "text", str, here)):
+            content.append(text_part(text))
+        if keeps_marks:
+            carry_mark(block, content)
+    if any("cache_control" in part for part in content):
+        return [{"role": "system", "content": content}]
+    text = "\n\n".join(part["text"] for part in content)
     return [{"role": "system", "content": text}] if text else []
 
 
-def _assistant_messages(turn: Json, place: str) -> list[Json]:
+def _assistant_messages(turn: Json, place: str, keeps_marks: bool) -> list[Json]:
     texts, calls = [], []
     for kind, block, here in parts(turn, "content", place):
         if kind == "text":
@@ -141,23 +144,37 @@ def _assistant_messages(turn: Json, place: str) -> list[Json]:
             calls.append(as_tool_call(block, here))
         elif kind not in ("thinking", "redacted_thinking"):
             raise untranslatable(here, of_type(kind), "openai")
-    text = "".join(texts)
+    text: str | list[Json] = "".join(texts)
+    if keeps_marks and text:
+        text = _marked("".join(texts), [block for _, block, _ in parts(turn, "content", place)])
     if calls:
         return [{"role": "assistant", "content": text or None, "tool_calls": calls}]
     return [{"role": "assistant", "content": text}] if text else []
 
 
-def _user_messages(turn: Json, place: str) -> list[Json]:
+def _marked(text: str, blocks: list[Json]) -> str | list[Json]:
+    """Return the text that these blocks became, as a marked part if one of them was marked."""
+    content = [text_part(text)]
+    for block in blocks:
+        carry_mark(block, content)
+    return content if text and "cache_control" in content[0] else text
+
+
+def _user_messages(turn: Json, place: str, keeps_marks: bool) -> list[Json]:
     messages: list[Json] = []
     content: list[Json] = []
     for kind, block, here in parts(turn, "content", place):
         if kind == "tool_result":
             result, attachments = _tool_message(block, here)
+            if keeps_marks:
+                result["content"] = _marked(result["content"], [block])
             messages.append(result)
             content += attachments
         else:
             content += _user_parts(kind, block, here)
-    if len(content) == 1 and content[0]["type"] == "text":
+            if keeps_marks:
+                carry_mark(block, content)
+    if len(content) == 1 and content[0].keys() == {"type", "text"}:
         messages.append({"role": "user", "content": content[0]["text"]})
     elif content or not messages:
         messages.append({"role": "user", "content": content or ""})
@@ -227,8 +244,12 @@ def _data_url(source: Json, place: str) -> str:
     return f"data:{media_type};base64,{required(source, 'data', str, place)}"
 
 
-def _tools(body: Json) -> Json:
-    tools = [_tool(tool, place) for tool, place in objects(body, "tools")]
+def _tools(body: Json, keeps_marks: bool) -> Json:
+    tools = []
+    for tool, place in objects(body, "tools"):
+        tools.append(_tool(tool, place))
+        if keeps_marks:
+            carry_mark(tool, tools)
     wanted = optional(body, "tool_choice", dict)
     if wanted is None:
         return {"tools": tools or None}
