@@ -22,6 +22,7 @@ _HEADERS_PASSED_ON = (
     "x-request-id",
 )
 _MODEL_CODES = ("unsupported_parameter", "unsupported_value", "model_not_found")
+_FILTER_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
 # Only OpenAI has codes for these causes. With other providers, only their words tell.
 _TOO_LONG = re.compile(
     r"context.{0,12}(length|window|size|limit)|(prompt|input|request) is too long"
@@ -32,6 +33,7 @@ _NOT_FOR_THIS_MODEL = re.compile(
     r"(not|n't|only|no longer) support|unsupported|(this|the selected) model|not a multimodal"
     r"|(unknown|unrecognized) (parameter|request argument|field|name)|extra inputs are not"
     r"|max_\w*tokens.{0,60}(too large|maximum|at most|less than|range)|too long|signature"
+    r"|anthropic-beta|beta is not|valid model"
     r"|unexpected role|system message must|roles must alternate|^model: |model.{0,80}not found",
     re.IGNORECASE,
 )
@@ -91,7 +93,7 @@ def rejection(reply: Reply, parsed: Any, target: Target, same_format: bool) -> A
 
 
 def _refusal(status: int, message: str, said: str, code: str | None) -> AttemptError:
-    if status in (401, 403) and code not in _MODEL_CODES:
+    if code in _FILTER_CODES or (status in (401, 403) and code not in _MODEL_CODES):
         return AttemptError(status, message, final=True)
     if code == "context_length_exceeded" or _TOO_LONG.search(said):
         # OpenAI's clients shorten their history on this code, and Anthropic's on these words.
