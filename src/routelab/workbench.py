@@ -439,6 +439,9 @@ class Workbench:
         *,
         axis: str | None = None,
         classifiers: Names = None,
+        teacher: str | None = None,
+        encoder: str | None = "default",
+        seed: int = 0,
         since: Moment | None = None,
         until: Moment | None = None,
         source: str = "queue",
@@ -453,6 +456,11 @@ class Workbench:
             The question, such as "domain". Needed only if the store has several.
         classifiers : str or list of str, optional
             Favour requests on which these disagree. By default, all that judged the axis.
+        teacher : str, optional
+            Label for training a model on this classifier's verdicts. The queue chooses what
+            teaches most, and draws the random labels that a certificate needs.
+        encoder, seed : optional
+            With a teacher, as in `train`. The same labels and seed give the same queue.
         since, until : str or datetime, optional
             An age such as "7d", or a time.
         source : str
@@ -461,13 +469,17 @@ class Workbench:
         Examples
         --------
         >>> queue = lab.label(20, axis="domain")
+        >>> for_training = lab.label(300, axis="domain", teacher="llm", encoder=None)
         """
         from routelab.lab.labelling.queue import open_queue
         from routelab.lab.labelling.rounds import RoundOptions
 
-        span = window(since, until)
-        options = RoundOptions(axis, size, as_list(classifiers), span, self._texts.shown)
-        return open_queue(self.store, options, source)
+        span, shown = window(since, until), self._texts.shown
+        options = RoundOptions(
+            axis, size, as_list(classifiers), span, shown, teacher, encoder, seed
+        )
+        with self._progress() as progress:
+            return open_queue(self.store, options, source, progress)
 
     @_with_project_paths
     def export_queue(
@@ -477,6 +489,9 @@ class Workbench:
         *,
         axis: str | None = None,
         classifiers: Names = None,
+        teacher: str | None = None,
+        encoder: str | None = "default",
+        seed: int = 0,
         since: Moment | None = None,
         until: Moment | None = None,
     ) -> Summary:
@@ -486,7 +501,7 @@ class Workbench:
         ----------
         file : path
             A new .csv or .xlsx file.
-        size, axis, classifiers, since, until
+        size, axis, classifiers, teacher, encoder, seed, since, until
             As for `label`.
 
         Examples
@@ -496,9 +511,12 @@ class Workbench:
         from routelab.lab.labelling.rounds import RoundOptions
         from routelab.lab.labelling.sheet import export_sheet
 
-        span = window(since, until)
-        options = RoundOptions(axis, size, as_list(classifiers), span, self._texts.shown)
-        return export_sheet(self.store, options, user_path(file))
+        span, shown = window(since, until), self._texts.shown
+        options = RoundOptions(
+            axis, size, as_list(classifiers), span, shown, teacher, encoder, seed
+        )
+        with self._progress() as progress:
+            return export_sheet(self.store, options, user_path(file), progress)
 
     @_with_project_paths
     def import_queue(

@@ -130,6 +130,11 @@ def label(
     size: Annotated[int, Option("--size", "-n", help="Requests in the sheet.")] = 100,
     axis: options.Axis = None,
     classifiers: options.Classifiers = None,
+    teacher: Annotated[
+        str | None, Option(help="Choose what most helps a model that learns from this classifier.")
+    ] = None,
+    encoder: options.Encoder = "default",
+    seed: Annotated[int, Option(help="Varies what is chosen with --teacher.")] = 0,
     since: options.Since = None,
     until: options.Until = None,
     source: Annotated[str, Option(help="Who or what made the labels.")] = "queue",
@@ -148,9 +153,8 @@ def label(
             "To label with the keyboard, open the labelling notebook in `routelab lab`."
         )
     if export is not None:
-        call_workbench(
-            "export_queue", only(given, "axis", "classifiers", "since", "until"), export, size
-        )
+        names = ("axis", "classifiers", "teacher", "encoder", "seed", "since", "until")
+        call_workbench("export_queue", only(given, *names), export, size)
     elif import_ is not None:
         call_workbench("import_queue", only(given, "source", "new_labels", "encoding"), import_)
     elif rename is not None and "=" in rename:

@@ -49,6 +49,8 @@ class Record:
     """The text is only the start of the prompt."""
     chance: float | None = None
     """The chance that this item had of being labelled."""
+    label_chosen: bool = False
+    """The item was chosen for what its label teaches, so the label is no fair test."""
     served: Served | None = None
     """Needs an id."""
     any_source: bool = False

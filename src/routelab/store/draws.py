@@ -1,6 +1,7 @@
 """The labelling queue's rounds and draws, and the inclusion probabilities that follow from them.
 
 The stored column `pull` is an item's sampling weight, and `chance` is its inclusion probability.
+A draw that is `chosen` was picked for what it teaches, and is no part of the random sample.
 """
 
 from collections.abc import Iterable
@@ -34,8 +35,25 @@ def rounds_of(connection: Connection, axis_id: int) -> pd.DataFrame:
 
 
 def draws_of(connection: Connection, axis_id: int) -> pd.DataFrame:
+    """The random draws, oldest first."""
     query = select(draws, *rounds.c["next_rank", "reached_rank"]).join(rounds)
-    return fetch(connection, query.where(rounds.c.axis_id == axis_id).order_by(draws.c.id))
+    query = query.where(rounds.c.axis_id == axis_id, draws.c.chosen.is_not(True))
+    return fetch(connection, query.order_by(draws.c.id))
+
+
+def chosen_draws(connection: Connection, axis_id: int) -> pd.DataFrame:
+    query = select(*draws.c["item_id", "state"]).join(rounds)
+    return fetch(connection, query.where(rounds.c.axis_id == axis_id, draws.c.chosen.is_(True)))
+
+
+def latest_states(connection: Connection, axis_id: int) -> "pd.Series[int]":
+    """The state of each item that was ever drawn or chosen."""
+    query = select(*draws.c["item_id", "state"]).join(rounds).where(rounds.c.axis_id == axis_id)
+    return fetch(connection, query.order_by(draws.c.id)).groupby("item_id")["state"].last()
+
+
+def items_without_text(connection: Connection) -> "pd.Series[int]":
+    return fetch(connection, select(items.c.id).where(items.c.text_id.is_(None)))["id"]
 
 
 def skipped_items(connection: Connection, axis_id: int) -> "pd.Series[int]":
@@ -97,7 +115,7 @@ def note_imported_labels(
     """
     for axis_id in offered["axis_id"].unique().tolist():
         drawn = draws_of(connection, axis_id)
-        rows = offered[offered["axis_id"] == axis_id]
+        rows = _note_chosen(connection, axis_id, offered[offered["axis_id"] == axis_id], drawn)
         named = drawn["item_id"].isin(rows["item_id"]) & (drawn["state"] != LABELLED_ELSEWHERE)
         if not named.any():
             continue
@@ -117,6 +135,23 @@ def note_imported_labels(
         if not repeats_all and _overlaps_by_coincidence(connection, axis_id, repeated, others):
             answered = np.union1d(answered, repeated)
         set_state(connection, axis_id, answered, LABELLED_ELSEWHERE)
+
+
+def _note_chosen(
+    connection: Connection, axis_id: int, rows: pd.DataFrame, drawn: pd.DataFrame
+) -> pd.DataFrame:
+    """Mark the labels that answer chosen draws, and return the rows that remain to be judged."""
+    chosen = chosen_draws(connection, axis_id)
+    is_chosen = rows["item_id"].isin(chosen["item_id"])
+    if not is_chosen.any():
+        return rows
+    unanswered = chosen["item_id"][chosen["state"].isin([WAITING, SKIPPED])]
+    answered = rows["item_id"][rows["item_id"].isin(unanswered)].unique()
+    if marks := [{"item": item} for item in answered.tolist()]:
+        of_item = (labels.c.item_id == bindparam("item")) & (labels.c.axis_id == axis_id)
+        connection.execute(labels.update().where(of_item).values(chosen=True), marks)
+    set_state(connection, axis_id, np.setdiff1d(answered, drawn["item_id"]), LABELLED)
+    return rows[~is_chosen | rows["item_id"].isin(drawn["item_id"])]
 
 
 def _left_blank(drawn: pd.DataFrame, answered: Ints) -> Ints:

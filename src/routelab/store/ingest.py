@@ -46,10 +46,11 @@ _ROW_COLUMNS = {
     "judged_at": float,
     "cut": bool,
     "chance": float,
+    "chosen": bool,
 } | VERDICT_COLUMNS
 _LABEL_COLUMNS = {"item_id": np.int64} | {
     name: _ROW_COLUMNS[name]
-    for name in ("axis_id", "row_label_id", "source", "labelled_at", "chance")
+    for name in ("axis_id", "row_label_id", "source", "labelled_at", "chance", "chosen")
 }
 _NO_VERDICT = (None,) * len(VERDICT_COLUMNS)
 # A verdict that format 0001 forgot has no reason code, and must still be known as a repeat.
@@ -148,6 +149,7 @@ class Ingest:
                 record.timestamp if record.judged_at is None else record.judged_at,
                 record.cut,
                 record.chance,
+                record.label_chosen,
                 *(_NO_VERDICT if record.verdict is None else verdict_row(names, record.verdict)),
             )
             for record in batch
@@ -176,6 +178,7 @@ class Ingest:
                 record.label_source,
                 record.labelled_at,
                 record.chance,
+                record.label_chosen,
             )
             for index, record in enumerate(batch)
             if record.label is not None and record.axis
@@ -258,7 +261,7 @@ class Ingest:
             self._connection, incoming.rename(columns={"row_label_id": "value_id"}), self._now
         )
         slots = incoming[["item_id", "axis_id"]].assign(is_new=appended.is_new)
-        self._imported_labels.append(slots[incoming["chance"].isna()])
+        self._imported_labels.append(slots[incoming["chance"].isna() & ~incoming["chosen"]])
         self._counts["labels"] += int(appended.is_new.sum())
         self._counts["corrected"] += appended.corrected
         self._counts["superseded"] += appended.superseded

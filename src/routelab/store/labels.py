@@ -11,7 +11,9 @@ from routelab.store.bulk import fetch_among, insert_frame
 from routelab.store.schema import labels
 
 _ITEM_AND_AXIS = ["item_id", "axis_id"]
-HISTORY = select(*labels.c["id", "item_id", "axis_id", "value_id", "labelled_at", "chance"])
+HISTORY = select(
+    *labels.c["id", "item_id", "axis_id", "value_id", "labelled_at", "chance", "chosen"]
+)
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,15 @@ class Appended:
 
 
 def current(history: pd.DataFrame) -> pd.DataFrame:
-    """Pick the latest label of each item and axis. An undone label leaves the item with none."""
+    """Pick the latest label of each item and axis. An undone label leaves the item with none.
+
+    `chosen` marks the labels that were chosen for training and not also drawn at random.
+    """
     if history["chance"].notna().any():  # A correction does not change how the item was picked.
         history = history.assign(chance=history.groupby(_ITEM_AND_AXIS)["chance"].transform("max"))
+    if (chosen := history["chosen"].eq(True)).any():
+        chosen = chosen.groupby([history[column] for column in _ITEM_AND_AXIS]).transform("any")
+    history = history.assign(chosen=chosen & history["chance"].isna())
     latest = history.sort_values(["labelled_at", "id"]).drop_duplicates(_ITEM_AND_AXIS, keep="last")
     return latest[latest["value_id"] != 0]
 

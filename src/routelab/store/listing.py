@@ -79,6 +79,7 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
             "model_version": _named(rows["model_version_id"], models),
             "in_sample": rows["in_sample"],
             "chance": label["chance"],
+            "label_chosen": label["chosen"].eq(True),
             "sampled": rows["sampled"],
             "judged_at": as_times(rows["judged_at"]),
             "rationale": rows["rationale"].astype("str"),
@@ -102,6 +103,7 @@ def label_pages(connection: Connection, selection: Selection) -> Iterator[pd.Dat
             "label_source": rows["source"].astype("str"),
             "labelled_at": as_times(rows["labelled_at"]),
             "chance": counting["chance"].loc[rows["id"]].to_numpy(),
+            "label_chosen": counting["chosen"].loc[rows["id"]].to_numpy(),
         }
         yield _with_items(connection, rows, own, selection)
 

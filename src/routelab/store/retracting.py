@@ -12,7 +12,15 @@ from routelab.store.bulk import next_id
 from routelab.store.schema import axes, classifiers, items, labels, metadata, texts, verdicts
 
 _IDENTIFY_THE_ITEM = ("id", "id_source", "text", "system", "session", "timestamp", "text_cut")
-_CHANGE_THE_LABEL = ("label", "label_source", "labelled_at", "chance", "axis", *_IDENTIFY_THE_ITEM)
+_CHANGE_THE_LABEL = (
+    "label",
+    "label_source",
+    "labelled_at",
+    "chance",
+    "label_chosen",
+    "axis",
+    *_IDENTIFY_THE_ITEM,
+)
 _UNKNOWN_AGAIN: dict[str, dict[str, Any]] = {
     "text": {"cut": True},
     "system": {"system_id": None},

@@ -149,6 +149,8 @@ labels = Table(
     Column("chance", Double),
     # The round of the tab or sheet that gave the label, if one did.
     Column("round_id", Integer),
+    # True if the item was chosen for what it teaches. With no `chance`, no figure uses the label.
+    Column("chosen", Boolean),
     Index("labels_by_item", "item_id", "axis_id"),
 )
 
@@ -181,6 +183,8 @@ draws = Table(
     Column("pull", Double, nullable=False),
     Column("rank", Double, nullable=False),
     Column("state", SmallInteger, nullable=False),
+    # True if the item was chosen for what it teaches. Then `pull` and `rank` mean nothing.
+    Column("chosen", Boolean),
     Index("draws_by_item", "item_id"),
 )
 WAITING, LABELLED, SKIPPED, LABELLED_ELSEWHERE = range(4)

@@ -160,6 +160,7 @@ class _Reader:
     def add_labels(self, found: Mapping[int, StoredRequest]) -> None:
         if len(history := fetch_among(self._connection, HISTORY, labels.c.item_id, found)):
             latest = current(history)
+            latest = latest[~latest["chosen"]]  # They are no fair sample to grade a router on.
             for item, axis, value in latest[["item_id", "axis_id", "value_id"]].to_numpy().tolist():
                 found[item].labels[self._axes[axis]] = self._names[value]
             drawn = latest.groupby("item_id")["chance"].max().dropna()

@@ -15,7 +15,13 @@ from routelab.core.errors import DataError, suggest
 from routelab.core.verdict import MERGED
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.queue import fit_to_strata
-from routelab.lab.evidence.notes import coverage_note, sampling_note, skip_note, versions_note
+from routelab.lab.evidence.notes import (
+    chosen_note,
+    coverage_note,
+    sampling_note,
+    skip_note,
+    versions_note,
+)
 from routelab.lab.evidence.related import RelatedItems, find_related
 from routelab.lab.evidence.sampled import verdict_weights
 from routelab.lab.evidence.vocabulary import Vocabulary, build_vocabulary
@@ -195,6 +201,11 @@ def load_evidence(
     label, chance = np.zeros(len(items), dtype=np.int64), np.full(len(items), np.nan)
     at = items.index.get_indexer(pd.Index(labels["item_id"]))
     label[at], chance[at] = vocabulary.code_of[labels["value_id"]], labels["chance"]
+    chosen_label = np.zeros_like(label)
+    # Once every text has a label, the labels are the whole traffic however they were picked.
+    if labels["chosen"].any() and not label[items["text_id"] != 0].all():
+        at = at[labels["chosen"]]
+        chosen_label[at], label[at] = label[at], 0
 
     contested = _contested(everyone, vocabulary, len(items))
     if wanted:
@@ -249,6 +260,7 @@ def load_evidence(
     notes = [
         vocabulary.note,
         sampling_note(label, chance, in_reach),
+        chosen_note(np.count_nonzero(chosen_label)),
         skip_note(len(skipped)),
         *notes,
     ]
@@ -264,6 +276,7 @@ def load_evidence(
         list(filter(None, notes)),
         contested,
         related,
+        chosen_label,
     )
 
 

@@ -26,6 +26,11 @@ def sampling_note(label: Ints, probability: Floats, in_reach: Flags) -> str | No
     return note + "."
 
 
+def chosen_note(chosen: int) -> str | None:
+    note = f"Left out of the figures: {say.count(chosen, 'label')} chosen for training."
+    return f"{note} The queue chooses hard requests, which are no fair sample." if chosen else None
+
+
 def skip_note(skipped: int) -> str | None:
     note = f"{say.count(skipped, 'request was', 'requests were')} skipped in labelling."
     return f"{note} If the hard ones get skipped, accuracy is overstated." if skipped else None

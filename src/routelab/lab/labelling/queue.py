@@ -2,6 +2,7 @@
 
 import atexit
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +13,18 @@ from sqlalchemy import Connection
 from routelab.core import times
 from routelab.core import wording as say
 from routelab.core.errors import DataError, StoreError
+from routelab.core.progress import Progress
 from routelab.core.verdict import encode_set
 from routelab.lab.labelling.display import for_reading
-from routelab.lab.labelling.rounds import Card, Round, RoundOptions, as_known, draw_round
+from routelab.lab.labelling.rounds import (
+    Card,
+    Chooser,
+    Plan,
+    Round,
+    RoundOptions,
+    as_known,
+    draw_round,
+)
 from routelab.store import draws, tabs
 from routelab.store.database import Store
 from routelab.store.names import Names
@@ -22,6 +32,10 @@ from routelab.store.renaming import check_name
 from routelab.store.schema import LABELLED, SKIPPED, WAITING, labels
 
 _MAX_CHARS_SHOWN = 200_000
+_TRAINING_ROUND = 50
+"""How many labels a queue for training collects before it learns from them."""
+_PLAN_AHEAD = 10
+"""The widget starts to plan the next round when this many requests are left."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +63,7 @@ class LabelQueue:
     choices : dict
         Each known label, with its description.
     earlier : int
-        How many labels the axis had before this round.
+        How many labels the axis had when the queue opened.
 
     Examples
     --------
@@ -58,7 +72,16 @@ class LabelQueue:
     ...     queue.label("code")
     """
 
-    def __init__(self, store: Store, options: RoundOptions, drawn: Round, source: str) -> None:
+    def __init__(
+        self,
+        store: Store,
+        options: RoundOptions,
+        drawn: Round,
+        source: str,
+        chooser: Chooser | None = None,
+    ) -> None:
+        self._chooser = chooser
+        self._next_plan: Future[Plan] | None = None
         self._store, self._round, self._source = store, drawn, source
         self._options, self._size = replace(options, axis=drawn.axis.name), options.size
         self._waiting = dict.fromkeys(drawn.ranks, drawn)
@@ -72,6 +95,8 @@ class LabelQueue:
         self.choices, self.earlier = dict(drawn.choices), drawn.earlier
 
     def __len__(self) -> int:
+        if self._chooser is not None:
+            return min(self._size, self.done + len(self._waiting) + self._round.left_over)
         drew_all_remaining = len(self._round.ranks) < self._size
         if self._lost_items and not drew_all_remaining:
             return self._size
@@ -121,6 +146,8 @@ class LabelQueue:
 
     def cards(self, most: int | None = None) -> list[Card]:
         """List the requests to come. Another tab may get to them first.
+
+        A queue with a teacher knows only the rest of its current round of 50.
 
         Parameters
         ----------
@@ -181,7 +208,7 @@ class LabelQueue:
 
     def another(self) -> "LabelQueue":
         """Open a queue like this one, with its own requests and undo history."""
-        return open_queue(self._store, self._options, self._source)
+        return _open(self._store, self._options, self._source, self._chooser)
 
     def _apply(self, message: dict[str, Any]) -> None:
         """Carry out a message from the widget, unless it is about an item no longer shown."""
@@ -200,6 +227,11 @@ class LabelQueue:
     def _view_state(self) -> dict[str, Any]:
         card, last = self.current, self.last
         text = card and for_reading(card.text, _MAX_CHARS_SHOWN)
+        certificate = None
+        if self._chooser is not None:
+            self._plan_ahead(self._chooser)
+            drawn, planned = self._chooser.progress(len(self) - self.done)
+            certificate = {"drawn": drawn, "planned": max(drawn, planned)}
         return {
             "axis": self.axis,
             "several": self.takes_several,
@@ -208,9 +240,21 @@ class LabelQueue:
             "done": self.done,
             "skipped": self.skipped,
             "earlier": self.earlier,
+            "certificate": certificate,
             "last": last and {"item": last.item, "labels": last.labels},
             "card": card and {"item": card.item, "text": text, "cut": card.cut},
         }
+
+    def _plan_ahead(self, chooser: Chooser) -> None:
+        """Plan the next round in the background, so that nobody waits for it.
+
+        A script does not do this, so that its queue depends on the labels and not on their timing.
+        """
+        has_next = self.done + len(self._waiting) < len(self)
+        if has_next and self._next_plan is None and len(self._waiting) <= _PLAN_AHEAD:
+            worker = ThreadPoolExecutor(1, "routelab-queue")
+            self._next_plan = worker.submit(chooser.plan, _TRAINING_ROUND, list(self._waiting))
+            worker.shutdown(wait=False)
 
     def _answer(self, names: list[str] | None) -> None:
         if self.shown is None:
@@ -240,6 +284,7 @@ class LabelQueue:
             axis_id=answer.round.axis.id,
             value_id=value and Names(connection).label(self.axis, value),
             round_id=answer.round.id,
+            chosen=answer.item in answer.round.chosen,
             source=self._source,
             labelled_at=times.now(),
         )
@@ -255,15 +300,22 @@ class LabelQueue:
         draws.set_state(connection, drawn.axis.id, [changed.item], state)
 
     def _advance(self) -> None:
-        """Hold the next free item, and draw more if other tabs have used up this round."""
+        """Hold the next free item, and draw more if this round is used up before the queue's end."""
         if self.done == self._size:
             return
         self._hold_next()
-        if self.shown is None and self._lost_items:
-            self._round = draw_round(self._store, self._options, for_tab=True)
+        if self.shown is None and (self._lost_items or self._round.left_over):
+            self._round = self._next_round()
             self._waiting = dict.fromkeys(self._round.ranks, self._round)
             self._hold_next()
             self._lost_items = self.shown is not None
+
+    def _next_round(self) -> Round:
+        if self._chooser is None:
+            return draw_round(self._store, self._options, for_tab=True)
+        size = min(_TRAINING_ROUND, self._size - self.done)
+        planned, self._next_plan = self._next_plan, None
+        return self._chooser.draw(planned.result() if planned else self._chooser.plan(size), size)
 
     def _hold_next(self) -> None:
         with self._store.write() as connection:
@@ -286,8 +338,21 @@ class LabelQueue:
             atexit.register(self.release)
 
 
-def open_queue(store: Store, options: RoundOptions, source: str) -> LabelQueue:
+def open_queue(store: Store, options: RoundOptions, source: str, progress: Progress) -> LabelQueue:
+    if options.teacher is None:
+        return _open(store, options, source, None)
+    from routelab.lab.labelling.chooser import prepare_chooser
+
+    return _open(store, options, source, prepare_chooser(store, options, progress))
+
+
+def _open(store: Store, options: RoundOptions, source: str, chooser: Chooser | None) -> LabelQueue:
     """Draw a round, and reserve its first free item."""
-    queue = LabelQueue(store, options, draw_round(store, options, for_tab=True), source)
+    if chooser is None:
+        drawn = draw_round(store, options, for_tab=True)
+    else:
+        size = min(_TRAINING_ROUND, options.size)
+        drawn = chooser.draw(chooser.plan(size), size)
+    queue = LabelQueue(store, options, drawn, source, chooser)
     queue._advance()
     return queue

@@ -1,7 +1,8 @@
 """Drawing a round of the labelling queue, for a tab or a sheet."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from sqlalchemy import Connection
 
 from routelab.core.errors import DataError
 from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
+from routelab.evaluation.design import Floats, Ints
 from routelab.evaluation.queue import random_keys, sampling_weights
 from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.store import draws, queries, tabs
@@ -30,6 +32,10 @@ class RoundOptions:
     classifiers: Sequence[str]
     window: Window
     shows_text: bool
+    teacher: str | None = None
+    """With a teacher, most requests are chosen for what they teach a model that learns from it."""
+    encoder: str | None = "default"
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,10 @@ class Round:
     renamed: Mapping[str, str]
     earlier: int
     """Labels that the axis had before this round."""
+    chosen: frozenset[int] = frozenset()
+    """The items that were chosen for what they teach. Their rank is 0."""
+    left_over: int = 0
+    """How many more items a queue for training can offer in later rounds."""
 
     @property
     def takes_several(self) -> bool:
@@ -72,23 +82,51 @@ class Round:
         ]
 
 
-def draw_round(store: Store, options: RoundOptions, *, for_tab: bool = False) -> Round:
-    """Draw the next items to label. A tab gets one more for each that another tab is showing."""
+class Plan(NamedTuple):
+    """What a model wants labelled next."""
+
+    picks: list[int]
+    """Items, the most instructive first."""
+    weights: "pd.Series[float]"
+    """Each item's sampling weight for the random part."""
+
+
+class Chooser(Protocol):
+    """Makes the rounds of a queue for training. Only such a queue has to import the learner."""
+
+    def plan(self, size: int, pending: Collection[int] = ()) -> Plan: ...
+    def draw(self, plan: Plan, size: int) -> Round: ...
+    def progress(self, to_come: int) -> tuple[int, int]: ...
+
+
+def check_options(options: RoundOptions) -> None:
     if not options.shows_text:
         raise DataError("Labelling shows prompts, and this workbench has `include_text=False`.")
     if not 1 <= options.size <= MAX_ROUND:
         raise DataError(f"A round of {options.size:,} is not possible. Give 1 to {MAX_ROUND:,}.")
+
+
+def draw_round(store: Store, options: RoundOptions, *, for_tab: bool = False) -> Round:
+    """Draw the next items to label. A tab gets one more for each that another tab is showing."""
+    check_options(options)
     with store.read() as connection:
         evidence = load_evidence(connection, options.axis, options.window, options.classifiers)
-        choices = choices_of(connection, evidence.axis)
-        renamed = queries.renamings(connection, evidence.axis)
+    judged = np.zeros(len(evidence.item_ids), dtype=bool)
+    for classifier in evidence.classifiers.values():
+        judged[classifier.at] = True
     with store.write() as connection:
         axis = Axis(Names(connection).axis(evidence.axis.name), evidence.axis.name)
+        labels = queries.current_labels(connection, axis, options.window)
+        with_text = evidence.item_ids[evidence.items["text_id"] != 0]
+        states = pool_states(connection, axis.id, with_text, labels)
+        if states.empty:
+            return describe_round(connection, 0, axis, evidence, {})
+        pool = evidence.items.index.get_indexer(states.index)
+        weights = sampling_weights(evidence.disagree[pool], judged[pool])
         spare = len(tabs.held_items(connection, axis.id)) if for_tab else 0
-        round_id, ranks = _draw(connection, axis, evidence, options.size + spare, options.window)
-    is_cut = evidence.items.loc[list(ranks), "cut"].astype(bool)
-    cut = frozenset(is_cut.index[is_cut].tolist())
-    return Round(round_id, axis, ranks, cut, choices, renamed, int((evidence.label != 0).sum()))
+        sample, next_rank = draw_sample(axis.id, states, weights, options.size + spare)
+        round_id = store_round(connection, axis.id, evidence, options, sample, next_rank)
+        return describe_round(connection, round_id, axis, evidence, waiting_ranks(sample))
 
 
 def as_known(names: Iterable[str], choices: Iterable[str], renamed: Mapping[str, str]) -> list[str]:
@@ -110,35 +148,64 @@ def choices_of(connection: Connection, axis: Axis) -> dict[str, str]:
     return dict(choices.values())
 
 
-def _draw(
-    connection: Connection, axis: Axis, evidence: Evidence, size: int, window: Window
-) -> tuple[int, dict[int, float]]:
-    """Store a new round. Return its id, and the ranks of its first `size` waiting items."""
-    earlier = draws.draws_of(connection, axis.id).groupby("item_id")["state"].last()
-    state = earlier.reindex(evidence.item_ids, fill_value=WAITING).to_numpy()
-    # An item whose label did not come from the queue is not drawn, and represents only itself.
-    known = ((evidence.label != 0) & (state != LABELLED)) | (state == LABELLED_ELSEWHERE)
-    pool = (evidence.items["text_id"] != 0).to_numpy() & ~known
-    if not pool.any():
-        return 0, {}
-    judged = np.zeros(len(pool), dtype=bool)
-    for classifier in evidence.classifiers.values():
-        judged[classifier.at] = True
-    ids, weights = evidence.item_ids[pool], sampling_weights(evidence.disagree[pool], judged[pool])
-    ranks = random_keys(ids, axis.id) / weights
-    drawn = pd.DataFrame({"item_id": ids, "pull": weights, "rank": ranks, "state": state[pool]})
-    drawn = drawn.sort_values("rank", ignore_index=True)
-    waiting = np.flatnonzero(drawn["state"] == WAITING)
-    end = int(waiting[size]) if len(waiting) > size else len(drawn)
+def pool_states(
+    connection: Connection, axis_id: int, item_ids: Ints, labels: pd.DataFrame
+) -> "pd.Series[int]":
+    """Return the state of each of these items that a random draw may include.
+
+    An item whose label did not come from the queue is not drawn, and represents only itself. One
+    that was chosen for training stays in the pool: if it is drawn, its label counts at no cost.
+    """
+    states = draws.latest_states(connection, axis_id).reindex(item_ids, fill_value=WAITING)
+    states[states.index.isin(labels["item_id"][labels["chosen"]])] = LABELLED
+    has_label = states.index.isin(labels["item_id"])
+    return states[~(has_label & (states != LABELLED)) & (states != LABELLED_ELSEWHERE)]
+
+
+def draw_sample(
+    axis_id: int, states: "pd.Series[int]", weights: Floats, size: int
+) -> tuple[pd.DataFrame, float | None]:
+    """Take items in the order of rank until `size` wait. Return them, and the next item's rank."""
+    ids = states.index.to_numpy()
+    ranks = random_keys(ids, axis_id) / weights
+    pool = pd.DataFrame({"item_id": ids, "pull": weights, "rank": ranks, "state": states.array})
+    pool = pool.sort_values("rank", ignore_index=True)
+    waiting = np.flatnonzero(pool["state"] == WAITING)
+    if len(waiting) <= size:
+        return pool, None
+    return pool[: waiting[size]], float(pool["rank"][waiting[size]])
+
+
+def waiting_ranks(sample: pd.DataFrame) -> dict[int, float]:
+    waiting = sample[sample["state"] == WAITING]
+    return dict(zip(waiting["item_id"].tolist(), waiting["rank"].tolist(), strict=True))
+
+
+def store_round(
+    connection: Connection,
+    axis_id: int,
+    evidence: Evidence,
+    options: RoundOptions,
+    drawn: pd.DataFrame,
+    next_rank: float | None,
+) -> int:
     round_id = draws.add_round(
         connection,
-        drawn[:end],
-        axis_id=axis.id,
+        drawn,
+        axis_id=axis_id,
         last_item=int(evidence.item_ids.max()),
-        since=window.since,
-        until=window.until,
-        next_rank=float(drawn["rank"][end]) if end < len(drawn) else None,
+        since=options.window.since,
+        until=options.window.until,
+        next_rank=next_rank,
     )
-    draws.refresh_probabilities(connection, axis.id)  # Those of earlier labels may have risen.
-    first = drawn.iloc[waiting[:size]]
-    return round_id, dict(zip(first["item_id"].tolist(), first["rank"].tolist(), strict=True))
+    draws.refresh_probabilities(connection, axis_id)  # Those of earlier labels may have risen.
+    return round_id
+
+
+def describe_round(
+    connection: Connection, round_id: int, axis: Axis, evidence: Evidence, ranks: dict[int, float]
+) -> Round:
+    is_cut = evidence.items.loc[list(ranks), "cut"].astype(bool)
+    cut = frozenset(is_cut.index[is_cut].tolist())
+    choices, renamed = choices_of(connection, axis), queries.renamings(connection, axis)
+    return Round(round_id, axis, ranks, cut, choices, renamed, int((evidence.any_label != 0).sum()))

@@ -16,6 +16,7 @@ from routelab.core.errors import DataError, suggest
 from routelab.core.files import replacing
 from routelab.core.hashing import text_hash
 from routelab.core.interface import command, option
+from routelab.core.progress import Progress
 from routelab.core.verdict import SET_AXES, decode_set, encode_set, label_key
 from routelab.lab.importing import cells
 from routelab.lab.importing.tables import Table
@@ -44,6 +45,7 @@ _KEY = re.compile(r"(item-(\d{1,18})-[0-9a-f]{6})(?:-r(\d{1,9}))?")
 _MAX_CELL_CHARS = 16_000  # Excel holds 32,767, and counts an emoji as two.
 _CUT_MARK = "\n[Only this preview was stored.]"
 _MAX_PROBLEMS_SHOWN = 10
+_MAX_FOR_TRAINING = 1_000
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,13 @@ def _key(item: int, public_id: str) -> str:
     return f"item-{item}-{text_hash(public_id).hex()[:6]}"
 
 
-def export_sheet(store: Store, options: RoundOptions, path: Path) -> Summary:
+def export_sheet(store: Store, options: RoundOptions, path: Path, progress: Progress) -> Summary:
     """Draw a round and write it to a new file."""
     if path.suffix.lower() not in (".csv", ".xlsx"):
         raise DataError(f"{path}: a labelling sheet is a .csv or an .xlsx file.")
     if path.exists():
         raise DataError(f"{path} exists, and may hold labels. Import it, or name another file.")
-    drawn = draw_round(store, options)
+    drawn = _draw(store, options, progress)
     items, axis = list(drawn.ranks), drawn.axis.name
     file = str(path) if items else None
     facts = {"axis": axis, "items": len(items), "file": file, "choices": list(drawn.choices)}
@@ -97,7 +99,27 @@ def export_sheet(store: Store, options: RoundOptions, path: Path) -> Summary:
     notes = [f"The labels so far: {known}."] if known else []
     if drawn.takes_several:
         notes.append("Put commas between a request's labels, and write [] for none.")
+    if drawn.chosen:
+        notes.append(
+            f"{len(drawn.chosen):,} were chosen for what they teach, and the rest at random for the "
+            "certificate. Several sheets of 50 to 100 teach more than one long one, if you import "
+            "each before you export the next."
+        )
     return Summary("Queue", sentence, facts, notes + record_copy(store, Kind.SHEET, path, items))
+
+
+def _draw(store: Store, options: RoundOptions, progress: Progress) -> Round:
+    if options.teacher is None:
+        return draw_round(store, options)
+    from routelab.lab.labelling.chooser import prepare_chooser
+
+    if options.size > _MAX_FOR_TRAINING:
+        raise DataError(
+            f"A sheet for training holds at most {_MAX_FOR_TRAINING:,} requests, not "
+            f"{options.size:,}. Several sheets of 50 to 100 teach more than one long one."
+        )
+    chooser = prepare_chooser(store, options, progress)
+    return chooser.draw(chooser.plan(options.size), options.size)
 
 
 def _write_sheet(drawn: Round, cards: Sequence[Card], path: Path) -> None:

@@ -161,12 +161,13 @@ class Labeller {
   }
 
   draw() {
-    const { axis, card, done, earlier, last, several, size, skipped } = this.state;
+    const { axis, card, certificate, done, earlier, last, several, size, skipped } = this.state;
     this.title.textContent = several ? `${axis}: all that apply` : axis;
     this.count.textContent = [
       `${done} of ${size}`,
       skipped && `${skipped} skipped`,
       earlier && `${earlier} labelled earlier`,
+      certificate && `towards a certificate: ${certificate.drawn} of ${certificate.planned} random labels`,
     ]
       .filter(Boolean)
       .join(" · ");

@@ -14,6 +14,7 @@ def upgrade() -> None:
     _clear_cached_quotes()
     _share_the_labelling_queue()
     _add_reason_codes()
+    _mark_chosen_labels()
     _keep_groups_of_erased_texts()
 
 
@@ -85,6 +86,11 @@ def _share_the_labelling_queue() -> None:
     op.add_column("rounds", sa.Column("held_item", sa.Integer()))
     op.add_column("rounds", sa.Column("held_at", sa.BigInteger()))
     op.add_column("labels", sa.Column("round_id", sa.Integer()))
+
+
+def _mark_chosen_labels() -> None:
+    op.add_column("labels", sa.Column("chosen", sa.Boolean()))
+    op.add_column("draws", sa.Column("chosen", sa.Boolean()))
 
 
 def _add_reason_codes() -> None:

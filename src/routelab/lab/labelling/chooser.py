@@ -1,0 +1,259 @@
+"""The rounds of the queue for training: the requests that teach a model most, and a random part."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from threading import Lock
+
+import numpy as np
+import pandas as pd
+from sqlalchemy import Connection
+
+from routelab.core import wording as say
+from routelab.core.errors import DataError, TooLittleDataError
+from routelab.core.interface import option
+from routelab.core.progress import Progress
+from routelab.core.verdict import SET_AXES, label_key
+from routelab.evaluation.design import Floats, Ints
+from routelab.evaluation.queue import sampling_weights
+from routelab.lab.labelling import rounds
+from routelab.lab.labelling.rounds import Plan, Round, RoundOptions
+from routelab.lab.training.train import encoder_named
+from routelab.lab.training.training_set import TrainingSet, load_training_set
+from routelab.learn.boilerplate import find_boilerplate
+from routelab.learn.choosing import (
+    certificate_sampling_weights,
+    labels_to_certify,
+    most_instructive,
+)
+from routelab.learn.corpus import Corpus
+from routelab.learn.correction import Correction
+from routelab.learn.lessons import Lessons, prepare_lessons
+from routelab.learn.related import find_groups
+from routelab.store import draws, queries, tabs
+from routelab.store.database import Store
+from routelab.store.schema import LABELLED, WAITING
+
+_SPARE_PICKS = 20
+"""Picks beyond a round's size, to replace those that are labelled or drawn before it starts."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Standing:
+    """What the store says now. All but `labels` hold item ids."""
+
+    labels: pd.DataFrame
+    states: "pd.Series[int]"
+    """The state of each item in the pool of the random draws."""
+    drawn: Ints
+    """The items whose label was drawn at random."""
+    picked: Ints
+    """The items that were ever picked for what they teach."""
+
+    @property
+    def waiting(self) -> Ints:
+        return self.states.index[self.states == WAITING].to_numpy()
+
+
+class ModelChooser:
+    """Plans each round from the labels so far. The tabs of one widget share it.
+
+    Labels that were drawn at random are kept for the certificate, so no plan learns from them.
+    """
+
+    def __init__(
+        self, store: Store, options: RoundOptions, rows: TrainingSet, corpus: Corpus
+    ) -> None:
+        self._store, self._options, self._corpus = store, options, corpus
+        (axis_rows,) = rows.axes.values()
+        self._evidence, self._data = axis_rows.evidence, axis_rows.data
+        self._groups = pd.Series(corpus.groups, index=rows.item_ids)
+        self._judged = np.zeros(len(self._evidence.item_ids), dtype=bool)
+        self._judged[axis_rows.teacher.at if axis_rows.teacher else []] = True
+        self._lessons: Lessons | None = None
+        self._planning = Lock()
+
+    def plan(self, size: int, pending: Collection[int] = ()) -> Plan:
+        """Do the slow part of a round. This writes nothing, so it can run in the background."""
+        with self._store.read() as connection:
+            standing = self._standing(connection)
+            names = queries.label_names(connection, self._evidence.axis)
+            renamed = queries.renamings(connection, self._evidence.axis)
+        given = standing.labels.set_index("item_id")["value_id"].map(names)
+        given = given[given.index.isin(self._groups.index)]
+        given = given[~self._groups[given.index].isin(self._groups_of(standing.drawn))]
+        with self._planning:
+            lessons, columns = self._lessons_for(given, renamed)
+            ids = self._groups.index[lessons.rows]
+            places = ids.get_indexer(given.index)
+            correction = lessons.corrector.fit(places[places >= 0], columns[places >= 0])
+        seed = self._options.seed + len(standing.labels)
+        picks = self._pick(lessons, correction, standing, size + _SPARE_PICKS, pending, seed)
+        return Plan(picks, self._weights(lessons, correction))
+
+    def draw(self, plan: Plan, size: int) -> Round:
+        """Store a round of `size`, with its two parts mixed so that labelling may stop anywhere."""
+        axis, evidence = self._evidence.axis, self._evidence
+        with self._store.write() as connection:
+            standing = self._standing(connection)
+            held = tabs.held_items(connection, axis.id)
+            allowed = set(self._allowed(standing, held).tolist())
+            picks = np.array([item for item in plan.picks if item in allowed], dtype=np.int64)
+            needs_label = ~np.isin(picks, standing.drawn)
+            planned = labels_to_certify(len(standing.labels) + size) - len(standing.drawn)
+            count = min(size - int(np.clip(planned, 0, size)), int(needs_label.sum()))
+            picked = picks[np.cumsum(needs_label) - needs_label < count]
+
+            weights = plan.weights[standing.states.index]
+            weights[weights.index.isin([*standing.picked, *picked])] = 1.0
+            sample, next_rank = rounds.draw_sample(
+                axis.id, standing.states, weights.to_numpy(), size - count + len(held)
+            )
+            random = rounds.waiting_ranks(sample)
+            sampled = sample["item_id"].to_numpy()
+            is_apart = ~self._groups[picks].isin(self._groups_of(sampled)).to_numpy()
+            chosen = picks[needs_label & is_apart][:count]
+            recorded = np.union1d(chosen, picked[np.isin(picked, [*standing.drawn, *sampled])])
+            rows = {"item_id": recorded, "state": standing.states[recorded].to_numpy()}
+            choices = pd.DataFrame(rows).assign(pull=1.0, rank=0.0, chosen=True)
+            both = pd.concat([sample.assign(chosen=False), choices], ignore_index=True)
+            round_id = rounds.store_round(
+                connection, axis.id, evidence, self._options, both, next_rank
+            )
+            ranks = _mixed(random, dict.fromkeys(chosen.tolist(), 0.0))
+            return replace(
+                rounds.describe_round(connection, round_id, axis, evidence, ranks),
+                earlier=len(standing.labels),
+                chosen=frozenset(chosen.tolist()),
+                left_over=len(standing.waiting) - len(ranks),
+            )
+
+    def progress(self, to_come: int) -> tuple[int, int]:
+        """Count the random labels, and those that are planned once `to_come` more are given."""
+        with self._store.read() as connection:
+            labels = queries.current_labels(connection, self._evidence.axis, self._options.window)
+        return int(labels["chance"].notna().sum()), labels_to_certify(len(labels) + to_come)
+
+    def _standing(self, connection: Connection) -> _Standing:
+        axis = self._evidence.axis
+        labels = queries.current_labels(connection, axis, self._options.window)
+        with_text = np.setdiff1d(self._evidence.item_ids, draws.items_without_text(connection))
+        chosen = labels["item_id"][labels["chosen"]]
+        return _Standing(
+            labels,
+            rounds.pool_states(connection, axis.id, with_text, labels),
+            labels["item_id"][labels["chance"].notna()].to_numpy(),
+            np.union1d(draws.chosen_draws(connection, axis.id)["item_id"], chosen),
+        )
+
+    def _groups_of(self, item_ids: Ints) -> Ints:
+        return self._groups[self._groups.index.isin(item_ids)].to_numpy()
+
+    def _lessons_for(
+        self, given: "pd.Series[str]", renamed: dict[str, str]
+    ) -> tuple[Lessons, Ints]:
+        """Return the lessons, and each label's column. A new label means preparing them again."""
+        if self._lessons is not None:
+            keys = (label_key(str(label)) for label in self._lessons.labels)
+            column_of = {label_key(renamed.get(key, key)): at for at, key in enumerate(keys)}
+            columns = np.array([column_of.get(label_key(name), -1) for name in given], np.int64)
+            if (columns >= 0).all():
+                return self._lessons, columns
+        # The teacher's spelling of a label comes first, so that both have one column.
+        verdicts = self._data.teacher_verdicts()
+        keys_of = {name: label_key(name) for name in sorted(set(filter(None, verdicts)))}
+        spelling = {label_key(renamed.get(key, key)): name for name, key in keys_of.items()}
+        spelled = {item: spelling.get(label_key(name), name) for item, name in given.items()}
+        labels = [spelled.get(item) for item in self._groups.index]
+        data = replace(self._data, targets=labels, taught=None)
+        lessons = prepare_lessons(self._corpus, np.arange(len(labels)), data, self._options.seed)
+        self._lessons = lessons
+        column_of = {str(label): at for at, label in enumerate(lessons.labels)}
+        return lessons, np.array([column_of.get(name, -1) for name in spelled.values()], np.int64)
+
+    def _allowed(self, standing: _Standing, taken: Collection[int]) -> Ints:
+        """The items that may be picked.
+
+        An item that was drawn at random may be picked too, though it is never offered again. It
+        then gets a picked item's sampling weight. Otherwise its inclusion probability would depend
+        on its own random key, and accuracies would come out too high.
+        """
+        labelled = standing.states.index[standing.states == LABELLED].to_numpy()
+        used = self._groups_of(np.array([*labelled, *taken], dtype=np.int64))
+        ids = self._groups.index
+        is_open = ids.isin(standing.waiting) & ~self._groups.isin(used)
+        return ids[is_open | ids.isin(np.setdiff1d(standing.drawn, standing.picked))].to_numpy()
+
+    def _pick(
+        self,
+        lessons: Lessons,
+        correction: Correction,
+        standing: _Standing,
+        count: int,
+        pending: Collection[int],
+        seed: int,
+    ) -> list[int]:
+        """Pick up to `count` items that need a label, the best first, and no two from one group."""
+        groups = self._groups.iloc[lessons.rows]
+        allowed = groups.index.isin(self._allowed(standing, pending))
+        picks: list[int] = []
+        while allowed.any() and (missing := count - len(np.setdiff1d(picks, standing.drawn))) > 0:
+            for place in most_instructive(lessons.corrector, correction, allowed, missing, seed):
+                if allowed[place]:
+                    picks.append(int(groups.index[place]))
+                    allowed &= groups.to_numpy() != groups.iloc[place]
+        return picks
+
+    def _weights(self, lessons: Lessons, correction: Correction) -> "pd.Series[float]":
+        """Favour likely disagreements with the teacher, and disfavour what it has not judged."""
+        column_of = {label: at for at, label in enumerate(lessons.labels)}
+        verdicts = self._data.teacher_verdicts()
+        call = np.array([column_of.get(verdicts[row], -1) for row in lessons.rows])
+        known = pd.Series(
+            certificate_sampling_weights(correction, call), self._groups.index[lessons.rows]
+        )
+        weights = known.reindex(self._evidence.item_ids, fill_value=known.median())
+        usual: Floats = sampling_weights(np.zeros(len(weights), dtype=bool), self._judged)
+        return weights.where(self._judged, usual)
+
+
+def prepare_chooser(store: Store, options: RoundOptions, progress: Progress) -> ModelChooser:
+    """Load and group the texts, once for each queue."""
+    rounds.check_options(options)
+    if options.classifiers:
+        raise DataError(
+            f"Give {option('teacher', options.teacher)} to label for training, or name classifiers "
+            "to label for comparing them, but not both."
+        )
+    with store.read() as connection:
+        axis = queries.find_axis(connection, options.axis).name
+        if axis in SET_AXES:
+            raise DataError(
+                f"The queue cannot choose what teaches most on {say.name(axis)}, where a request "
+                "has several labels. Leave out the teacher: training uses those labels too."
+            )
+        teacher = options.teacher or ""
+        try:
+            rows = load_training_set(connection, [axis], [teacher], options.window)
+        except TooLittleDataError:
+            rows = None
+    if rows is None or not any(rows.axes[axis].data.teacher_verdicts()):
+        raise DataError(
+            f"The teacher {say.name(teacher)} answered no request with a whole text on "
+            f"{say.name(axis)}. Run it first, or label without a teacher."
+        )
+    progress.say(f"Learning from the verdicts of {say.name(teacher)}, to choose what to label")
+    groups, boilerplate = find_groups(rows.texts, rows.sessions), find_boilerplate(rows.texts)
+    corpus = Corpus(rows.texts, groups, boilerplate, encoder_named(options.encoder), progress.say)
+    for note in corpus.notes:
+        progress.say(note)
+    return ModelChooser(store, options, rows, corpus)
+
+
+def _mixed(*parts: dict[int, float]) -> dict[int, float]:
+    """Merge the parts so that each is spread evenly, and keeps its own order."""
+    placed = [
+        ((place + 0.5) / len(part), item, rank)
+        for part in parts
+        for place, (item, rank) in enumerate(part.items())
+    ]
+    return {item: rank for _, item, rank in sorted(placed)}
