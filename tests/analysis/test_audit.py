@@ -61,7 +61,31 @@ def by_name(frame):
     return frame.set_index("classifier").to_dict("index")
 
 
+def test_a_cap_that_keeps_the_tail_keeps_a_closing_question(lab, config):
+    lab.run(config, transport=Model().transport)
+    row = by_name(lab.audit().frame)["llm"]
+    assert row["capped"] >= 20 and row["question_cut_off"] == 0
+
+
+def test_keywords_that_mostly_hit_inside_words_are_named(lab, tmp_path):
+    texts = [
+        "improve it",
+        "Improve this",
+        "approve me",
+        "prove it",
+        "python",
+        "pythons",
+        "a python",
+    ]
+    lab.import_(write_rows(tmp_path / "texts.jsonl", [{"text": text} for text in texts]))
+    audit = lab.audit(write_config(tmp_path, CONFIG.replace("hello", "prove")))
+    (found,) = audit.keywords.to_dict("records")
+    assert list(found.values()) == ["words", "prove", 4, 3, "improve, approve"]
+    assert "`prove` (3 of 4 hits)" in audit.conclusion()
+
+
 def test_known_faults_are_counted_exactly(lab, config):
+    config.write_text(CONFIG + "reading: arbiter\n")
     lab.run(config, transport=Model().transport)
     audit = lab.audit()
     facts, rows = audit.to_dict(), by_name(audit.frame)
@@ -79,7 +103,8 @@ def test_the_samples_agent_openers_are_found(lab):
     lab.run(sample / "router.yaml", "domain-keywords")
     facts = lab.audit().to_dict()
     assert (facts["with_boilerplate"], len(facts["boilerplate"])) == (75, 7)
-    assert facts["classifiers"][0]["question_cut_off"] == 15
+    assert facts["classifiers"][0]["capped"] >= 15
+    assert facts["classifiers"][0]["question_cut_off"] == 0
 
 
 def test_a_gap_is_priced_as_the_run_that_fills_it(lab, config):

@@ -37,7 +37,7 @@ def test_every_group_with_a_hit_joins_a_set(router):
 
 
 def test_keywords_read_the_whole_text_unless_capped(router):
-    text = "x" * 9000 + " bug"
+    text = "x" * 9000 + " bug " + "x" * 9000
     assert router(keywords()).classify(text).values == {"domain": "code"}
     assert router(keywords(max_input_chars=9000)).classify(text).values == {}
 
@@ -51,7 +51,7 @@ def test_keywords_read_the_whole_text_unless_capped(router):
         (chat([{"type": "document", "source": {}}]), ["attachment"], 1),
         (chat("é" * 10, system="s" * 20), ["long_context"], 1),
         (chat("é" * 10, system="s" * 19, tools=[]), None, None),
-        (chat("hi", {"role": "tool", "content": "t" * 400}), None, None),
+        (chat("hi", {"role": "tool", "content": "t" * 400}), ["long_context"], 1),
     ],
 )
 def test_a_request_s_shape_proves_capabilities(router, body, found, confidence):

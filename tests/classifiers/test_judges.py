@@ -174,7 +174,7 @@ def test_what_the_judge_is_shown(ask, messages, window, texts):
 
 def test_a_cap_applies_to_each_message(ask):
     host = ask(forecast(1), chat("a" * 9, "b" * 9), max_input_chars=3)[1]
-    assert host.shown == [("user", "aaa…"), ("user", "bbb…")]
+    assert host.shown == [("user", "aa…a"), ("user", "bb…b")]
 
 
 def test_a_request_with_no_words_costs_no_call(ask):

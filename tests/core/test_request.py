@@ -35,12 +35,12 @@ def test_the_system_prompt_in_each_format():
     assert (openai.system, request(system=[text("a"), text("b")]).system) == ("a\nb\n\nc", "a\n\nb")
 
 
-def test_the_token_estimate_is_a_quarter_of_the_bytes_of_words():
+def test_the_token_estimate_is_a_quarter_of_the_bytes_of_words_and_tool_results():
     call = {"type": "tool_use", "input": {"big": "x" * 99}}
     turns = [("user", "é" * 4), ("assistant", [text("abc"), call]), ("tool", "x" * 99)]
     assert (
         request(*turns, system="12345", tools=[{"name": "x" * 99}]).estimated_tokens
-        == (8 + 3 + 5) // 4
+        == (8 + 3 + 5) // 4 + 99 // 4
     )
 
 

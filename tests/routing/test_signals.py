@@ -60,7 +60,7 @@ def test_the_first_user_turn_with_text_is_read_up_to_the_cap():
     signals("x" * 9000, models, llm())
     signals("x" * 9000, models, llm(max_input_chars=-1))
     sent = [it["messages"][1]["content"] for it in models.bodies]
-    assert sent == ["éééé…", "x" * 8192 + "…", "x" * 9000]
+    assert sent == ["éé…éé", "x" * 4096 + "…" + "x" * 4096, "x" * 9000]
 
 
 def test_nothing_to_classify_makes_no_call():

@@ -6,6 +6,7 @@ import re
 
 import httpx
 import pytest
+import yaml
 
 from routelab import Workbench
 from routelab.classifiers.stack import ClassifierStack
@@ -147,8 +148,9 @@ def test_boundaries_and_keywords_come_from_the_open_splits(lab, config, tmp_path
     assert result.plot() is not None
 
     patched = apply(result.snippet, config)
-    assert '[hello, "hi ", zweather]' in patched
-    assert "- compile    # Less so.\n          - zpython\n" in patched
+    words = yaml.safe_load(patched)["classifiers"][0]["config"]["words"]
+    assert "zweather" in words["chat"] and "zpython" in words["code"]
+    assert '[hello, "hi "]' in patched and "- compile    # Less so.\n" in patched
 
     relabelled = [{"text": it, "label": "locked"} for it in locked]
     lab.import_(write_rows(tmp_path / "new.jsonl", relabelled))

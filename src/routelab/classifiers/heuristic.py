@@ -5,6 +5,7 @@ from typing import Any
 from routelab.classifiers.base import Classifier, Judgement, preparation_of
 from routelab.config.classifiers import HeuristicEntry
 from routelab.config.loader import Config
+from routelab.core.matching import has_word
 from routelab.core.request import Request
 from routelab.core.verdict import SET_AXES, Outcome, encode_set
 
@@ -15,22 +16,31 @@ class Heuristic(Classifier):
         only_names_a_kind = not (options.groups or options.detect or options.value)
         axes = [] if only_names_a_kind else [entry.own_axis]
         super().__init__(entry, axes, preparation_of(options, default=None))
-        self._groups = {
-            value: [word.lower() for word in words] for value, words in options.groups.items()
-        }
+        self.substrings, self._words = _lowered(options.substrings), _lowered(options.whole_words)
+        self._groups = [
+            (value, self.substrings.get(value, ()), self._words.get(value, ()))
+            for value in options.groups
+        ]
         self._detect = options.detect
         self._long_context_tokens = options.long_context_tokens or 0
 
     def _settings(self) -> dict[str, Any]:
-        return {"keywords": self._groups, "detect": self._detect, "long": self._long_context_tokens}
+        settings = {
+            "keywords": self.substrings,
+            "detect": self._detect,
+            "long": self._long_context_tokens,
+        }
+        return settings | {"words": self._words} if self._words else settings
 
     def _judge_text(self, request: Request) -> Judgement:
-        text = self.read(request).lower()
-        hits = {
-            value: found
-            for value, words in self._groups.items()
-            if (found := [word for word in words if word in text])
-        }
+        text = self.read(request).lower() if self._groups else ""
+        hits = {}
+        for value, substrings, words in self._groups:
+            found = [word for word in substrings if word in text]
+            if words:
+                found += [word for word in words if word not in found and has_word(text, word)]
+            if found:
+                hits[value] = found
         proven = [fact for fact in self._detect if self._proves(fact, request)]
         if not self.axes:
             return Judgement([])
@@ -51,9 +61,16 @@ class Heuristic(Classifier):
         return Judgement([self.verdict(axis, Outcome.ANSWERED, **fields)])
 
     def _proves(self, fact: str, request: Request) -> bool:
+        # Arbiter does not look inside tool results.
+        verbatim = self.prepare.reader.verbatim or request.from_arbiter
         if fact == "long_context":
-            return request.estimated_tokens >= self._long_context_tokens
+            tokens = request.spoken_tokens if verbatim else request.estimated_tokens
+            return tokens >= self._long_context_tokens
+        if fact == "attachment":
+            return request.attachments.in_turns if verbatim else request.has_attachment
         # `vision` is accepted as in Arbiter, but no shape proves it.
-        return {"tool_use": request.has_tools, "attachment": request.has_attachment}.get(
-            fact, False
-        )
+        return fact == "tool_use" and request.has_tools
+
+
+def _lowered(groups: dict[str, list[str]]) -> dict[str, list[str]]:
+    return {value: [word.lower() for word in words] for value, words in groups.items()}

@@ -84,9 +84,9 @@ class WindowJudge(Judge):
 
     def read(self, request: Request) -> str:
         shown = (
-            latest_from_user(request.turns)
+            latest_from_user(request.turns, self.prepare.reader)
             if self.prepare.last_turn
-            else task_and_window(request.turns, self._window)
+            else task_and_window(request.turns, self._window, self.prepare.reader)
         )
         # As plain text, tool traffic suits any provider, and needs no tools to be declared.
         messages = [

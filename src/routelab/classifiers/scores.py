@@ -28,7 +28,7 @@ _DEFAULT_INSTRUCTIONS = "Classify the user's message."
 
 def current_text(prepare: Preparation, request: Request) -> str:
     """Under `turn: last`, a request with no words from the user is read by its other messages."""
-    if (text := prepare.read(request)) or not prepare.last_turn or request.text:
+    if (text := prepare.read(request)) or not prepare.last_turn or request.verbatim_text:
         return text
     return prepare(
         " ".join(filter(None, [request.system, *(message.text for message in request.messages)]))

@@ -72,7 +72,7 @@ class ClassifierStack:
         return {
             (classifier.name, classifier.type, classifier.version): {
                 "rubrics": classifier.rubrics,
-                "preparation": classifier.prepare.to_json(),
+                "preparation": classifier.prepare.record(),
                 "gated": classifier.gated,
                 "fallback": classifier.fallback,
                 "bounds": classifier.bounds,

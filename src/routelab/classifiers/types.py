@@ -1,6 +1,7 @@
 """The registry of classifier types: how each is built, and what other code may know about it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from routelab.classifiers.base import Classifier
@@ -67,6 +68,10 @@ def traits_of(type_name: str | None) -> Traits:
 def build_classifier(entry: Entry, config: Config) -> Classifier:
     build, _ = TYPES[entry.type]
     classifier = build(entry, config)
+    reader = config.settings.reader
+    # A local model also keeps the wrappings that were passed over when it was trained.
+    added = tuple(dict.fromkeys([*reader.added, *classifier.prepare.reader.added]))
+    classifier.prepare = replace(classifier.prepare, reader=replace(reader, added=added))
     classifier.rewrites = [
         guardrail.config.model_dump(exclude_defaults=True)
         for guardrail in config.settings.guardrails.pre

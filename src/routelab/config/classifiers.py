@@ -167,23 +167,41 @@ class Options(Section):
         return self
 
 
+def _without_blanks(groups: dict[str, list[str | None] | None]) -> dict[str, list[str]]:
+    return {value: [word for word in words or [] if word] for value, words in groups.items()}
+
+
 class HeuristicOptions(Options):
     keywords: dict[str, list[Text | None] | None] = {}
     detectors: dict[str, list[Text | None] | None] = {}
+    words: dict[str, list[Text | None] | None] = {}
+    """Like `keywords`, but each must be a whole word."""
     detect: list[Literal["tool_use", "attachment", "long_context", "vision"]] = Field(
         default=[], min_length=1
     )
     long_context_tokens: PositiveInt | None = None
 
     @property
+    def substrings(self) -> dict[str, list[str]]:
+        return _without_blanks(self.keywords or self.detectors)
+
+    @property
+    def whole_words(self) -> dict[str, list[str]]:
+        return _without_blanks(self.words)
+
+    @property
     def groups(self) -> dict[str, list[str]]:
-        written = self.keywords or self.detectors
-        return {value: [word for word in words or [] if word] for value, words in written.items()}
+        """The keywords of both kinds, by the value that they give."""
+        substrings, words = self.substrings, self.whole_words
+        return {
+            value: [*substrings.get(value, ()), *words.get(value, ())]
+            for value in substrings | words
+        }
 
     @model_validator(mode="after")
     def _can_fire(self) -> Self:
         if not (self.groups or self.match or self.detect):
-            raise ValueError('needs at least one of "keywords", "match" and "detect"')
+            raise ValueError('needs at least one of "keywords", "words", "match" and "detect"')
         if "long_context" in self.detect and self.long_context_tokens is None:
             raise ValueError('detects long_context, which needs "long_context_tokens"')
         return self

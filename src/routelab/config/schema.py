@@ -20,6 +20,8 @@ from routelab.config.routers import (
     Routing,
     SessionAffinity,
 )
+from routelab.core.clients import Wrapping
+from routelab.core.wrapping import Reader
 
 DEFAULT_PROVIDER_TIMEOUT = 60.0
 MAX_ENTRIES = 1000
@@ -177,12 +179,40 @@ class Logging(Section):
     output: Text = ""
 
 
+class WrappingEntry(Section):
+    """Text that a client adds, and that is not to be read as the person's request."""
+
+    tag: Name | None = None
+    start: Name | None = None
+    end: Name | None = None
+    role: Literal["injected", "request", "system_line"] = "injected"
+
+    def as_row(self) -> Wrapping:
+        if self.tag is not None:
+            name = self.tag.strip("<>")
+            return Wrapping("config", f"<{name}", f"</{name}>", self.role)
+        return Wrapping("config", (self.start or "").lstrip(), self.end or "", self.role)
+
+    @model_validator(mode="after")
+    def _has_one_start(self) -> Self:
+        if (self.tag is None) == (self.start is None):
+            raise ValueError('needs exactly one of "tag" and "start"')
+        if self.end is not None and self.start is None:
+            raise ValueError('has "end", which needs "start" in place of "tag"')
+        if self.role == "system_line" and (self.tag or self.end):
+            raise ValueError('is a system_line, which takes only "start"')
+        return self
+
+
 class Settings(CatalogFile):
     version: Text | None = None
     providers: dict[str, Provider] = Field(default={}, max_length=MAX_ENTRIES)
     aliases: dict[str, Alias] = Field(default={}, max_length=MAX_ENTRIES)
     classifiers: list[ClassifierEntry] = Field(default=[], max_length=MAX_ENTRIES)
     model_catalog_file: Name | None = None
+    reading: Literal["request", "arbiter"] | None = None
+    """`arbiter` reads the first user turn as it came. By default, clients' wrapping is passed over."""
+    wrappings: list[WrappingEntry] = Field(default=[], max_length=MAX_ENTRIES)
 
     routers: list[AnyRouter] = Field(default=[], max_length=MAX_ENTRIES)
     routing: Routing = Field(default_factory=Routing)
@@ -193,6 +223,10 @@ class Settings(CatalogFile):
     server: Server = Field(default_factory=Server)
     admin: Admin = Field(default_factory=Admin)
     logging: Logging = Field(default_factory=Logging)
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.reading == "arbiter", tuple(row.as_row() for row in self.wrappings))
 
     @property
     def destinations(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The seven ways in which a pattern can match a text."""
+"""The ways in which a pattern or a keyword can match a text."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -14,6 +14,31 @@ Finder = Callable[[str], Span | None]
 Scanner = Callable[[str], Iterator[Span]]
 
 _GAPS = {"line": re.compile(r"\n"), "paragraph": re.compile(r"\n(?:[^\S\n]*+\n)++")}
+
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no space between words, and Korean joins
+# particles to them, so a word may start or end at any of their letters.
+_UNSPACED = (
+    r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff"
+    r"\uff66-\uff9f\U00020000-\U0003ffff"
+)
+# Accents and the vowel signs of Indic scripts belong to a word, though `\w` leaves them out.
+_WORD_LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0981-\u0dff])"
+
+
+def has_word(text: str, word: str) -> bool:
+    """Tell whether `word` is in `text` other than as a part of a longer word. Case counts."""
+    return (start := text.find(word)) >= 0 and _whole_word(word).search(text, start) is not None
+
+
+@lru_cache(maxsize=4096)
+def _whole_word(word: str) -> re.Pattern[str]:
+    # The word comes first, and its left edge is checked afterwards, so that the search is quick.
+    pattern = escaped = re.escape(word)
+    if re.match(_WORD_LETTER, word[0]):
+        pattern += f"(?<!{_WORD_LETTER}{escaped})"
+    if re.match(_WORD_LETTER, word[-1]):
+        pattern += f"(?!{_WORD_LETTER})"
+    return re.compile(pattern)
 
 
 def compile_matcher(mode: Mode, pattern: str) -> Callable[[str], bool]:

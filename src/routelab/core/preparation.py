@@ -1,11 +1,12 @@
 """Which of a request's text a classifier reads, and what is done to it first."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from routelab.core.matching import compile_regex
 from routelab.core.request import Request
+from routelab.core.wrapping import DEFAULT_READER, VERBATIM, Reader, first_request
 
 Block = tuple[Literal["tag", "text", "regex"], str]
 CUT_MARK = "…"
@@ -20,30 +21,47 @@ class Preparation:
     max_input_chars: int | None = None
     strip: tuple[Block, ...] = ()
     last_turn: bool = False
+    reader: Reader = DEFAULT_READER
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         blocks = tuple((kind, pattern) for kind, pattern in record.get("strip", ()))
-        return cls(record.get("max_input_chars"), blocks, record.get("last_turn", False))
+        cap, last_turn = record.get("max_input_chars"), record.get("last_turn", False)
+        return cls(cap, blocks, last_turn, Reader.from_json(record))
 
     def to_json(self) -> dict[str, Any]:
-        """Leaving out what is unset keeps versions, and so paid caches, valid as options are added."""
-        return {key: value for key, value in asdict(self).items() if value}
+        """Return the settings that are part of a classifier's version.
+
+        What is unset is left out, so that versions stay valid as options are added. So is the
+        reader: it leaves most texts as they are, and their cached calls must still serve.
+        """
+        names = ("max_input_chars", "strip", "last_turn")
+        return {name: value for name in names if (value := getattr(self, name))}
+
+    def record(self) -> dict[str, Any]:
+        """Return all that `from_json` needs."""
+        return self.to_json() | self.reader.to_json()
 
     def read(self, request: Request) -> str:
+        reader = VERBATIM if request.from_arbiter else self.reader
         if not self.strip and not self.last_turn:
-            return self.cap(request.text)
+            return self._cap(request.task_for(reader), reader)
         # A turn that was all boilerplate has no text left, so the next one is read.
-        stripped = map(self.without_blocks, request.user_texts(newest_first=self.last_turn))
-        return self.cap(next(filter(None, stripped), ""))
+        turns = filter(None, map(self.without_blocks, request.user_texts(self.last_turn, reader)))
+        text = next(turns, "") if reader.verbatim or self.last_turn else first_request(turns)
+        return self._cap(text, reader)
 
     def __call__(self, text: str) -> str:
-        return self.cap(self.without_blocks(text))
+        return self._cap(self.without_blocks(self.reader.unwrap(text)), self.reader)
 
-    def cap(self, text: str) -> str:
-        if self.max_input_chars is not None and len(text) > self.max_input_chars:
-            return text[: self.max_input_chars] + CUT_MARK
-        return text
+    def kept(self, text: str) -> tuple[str, str]:
+        """Return the head and the tail of a text that the cap lets through."""
+        return _kept(text, self.max_input_chars, self.reader)
+
+    def _cap(self, text: str, reader: Reader) -> str:
+        if self.max_input_chars is None or len(text) <= self.max_input_chars:
+            return text
+        return CUT_MARK.join(_kept(text, self.max_input_chars, reader))
 
     def without_blocks(self, text: str) -> str:
         left = text
@@ -60,6 +78,14 @@ class Preparation:
                 )
         # An untouched text stays as it is, so that its cached answer still serves.
         return text if len(left) == len(text) else left.strip()
+
+
+def _kept(text: str, cap: int | None, reader: Reader) -> tuple[str, str]:
+    if cap is None or len(text) <= cap:
+        return text, ""
+    # A question comes before a long paste as often as after it.
+    tail = 0 if reader.verbatim else cap // 2
+    return text[: cap - tail], text[len(text) - tail :]
 
 
 def without_tag(text: str, tag: str) -> str:

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from routelab.core.errors import DataError
 from routelab.core.nesting import TOO_DEEP, is_too_deep
+from routelab.core.wrapping import DEFAULT_READER, Reader, asks_something, first_request
 
 if TYPE_CHECKING:
     from functools import cached_property
@@ -41,6 +43,11 @@ class Message(NamedTuple):
         return " ".join(self.texts)
 
 
+class Attachments(NamedTuple):
+    in_turns: bool
+    in_tool_results: bool
+
+
 class Request:
     """An OpenAI or an Anthropic body; their shapes do not conflict.
 
@@ -53,6 +60,10 @@ class Request:
     """The name of the key that it came with."""
     as_sent: "Request | None" = None
     """The request before guardrails rewrote it, if any did."""
+    from_arbiter = False
+    """It is being replayed as Arbiter handled it: read verbatim, and pinned by Arbiter's rules."""
+    asked_unseen = False
+    """Its text was not stored, but the person had asked for something."""
 
     def __init__(
         self,
@@ -77,15 +88,17 @@ class Request:
     def with_fields(self, **fields: Any) -> "Request":
         """This request as a guardrail rewrote it. A field that is None or empty text is dropped."""
         body = {
-            key: it
-            for key, it in {**self.body, **fields}.items()
-            if key not in fields or it not in (None, "")
+            key: value
+            for key, value in {**self.body, **fields}.items()
+            if key not in fields or value not in (None, "")
         }
         rewritten = Request(body, self.headers, checked=True)
         rewritten.format, rewritten.client = self.format, self.client
         rewritten.as_sent = sent = self.as_sent or self
         rewritten.effort, rewritten.has_tools = sent.effort, sent.has_tools
-        rewritten.has_attachment = sent.has_attachment
+        rewritten.from_arbiter, rewritten.asked_unseen = sent.from_arbiter, sent.asked_unseen
+        # A stored request has no attachments or tool results to find again.
+        rewritten.attachments, rewritten.tool_tokens = sent.attachments, sent.tool_tokens
         return rewritten
 
     @classmethod
@@ -93,7 +106,7 @@ class Request:
         request = cls(
             {"messages": [{"role": "user", "content": text}], "system": system}, checked=True
         )
-        request.text, request.system = text, system
+        request.verbatim_text, request.system = text, system
         return request
 
     @classmethod
@@ -101,11 +114,11 @@ class Request:
         cls, text: str, system: str | None, facts: str | None, conversation: str | None
     ) -> Self:
         """The request that `facts` and `conversation` were taken from, as far as routing can tell."""
-        if facts is None and conversation is None:
+        if text and facts is None and conversation is None:
             return cls.from_text(text, system or "")
         known = json.loads(facts or "{}")
         turns = [
-            {"role": role, "content": [{"type": "text", "text": it} for it in texts]}
+            {"role": role, "content": [{"type": "text", "text": block} for block in texts]}
             for role, texts in (json.loads(conversation) if conversation else [("user", [text])])
         ]
         body = {"model": known.get("model"), "system": system, "messages": turns}
@@ -113,9 +126,14 @@ class Request:
         request.client = known.get("client", "")
         request.effort = known.get("effort")
         request.has_tools = known.get("tools", False)
-        request.has_attachment = known.get("attachment", False)
+        request.attachments = Attachments(
+            known.get("attachment", False), known.get("tool_attachment", False)
+        )
+        request.asked_unseen = not text and not known.get("no_task")
+        request.tool_tokens = known.get("tool_tokens", 0)
+        request.opening_system = request.system[: known.get("opening_chars")]
         if "tokens" in known:
-            request.estimated_tokens = known["tokens"]
+            request.spoken_tokens = known["tokens"]
         return request
 
     def facts(self, headers: Collection[str] = (), **more: Any) -> str:
@@ -125,12 +143,18 @@ class Request:
             "client": self.client,
             "effort": self.effort,
             "tools": self.has_tools,
-            "attachment": self.has_attachment,
-            "tokens": self.estimated_tokens,
+            "attachment": self.attachments.in_turns,
+            "tokens": self.spoken_tokens,
             "headers": {name: self.headers[name] for name in headers if name in self.headers},
+            "tool_attachment": self.attachments.in_tool_results,
+            "tool_tokens": self.tool_tokens,
+            "no_task": not asks_something(self.task),
             **more,
         }
-        return json.dumps({key: it for key, it in known.items() if it}, separators=(",", ":"))
+        if len(self.opening_system) < len(self.system):
+            known["opening_chars"] = len(self.opening_system)
+        kept = {key: value for key, value in known.items() if value or key == "opening_chars"}
+        return json.dumps(kept, separators=(",", ":"))
 
     def conversation(self) -> str | None:
         """The words of each turn as JSON, or None if `text` says it all."""
@@ -142,20 +166,39 @@ class Request:
     def messages(self) -> tuple[Message, ...]:
         return tuple(self._spoken(range(len(self.turns))))
 
-    def user_texts(self, newest_first: bool = False) -> Iterator[str]:
+    def user_turns(self, newest_first: bool = False) -> Iterator[list[str]]:
+        """Yield the text blocks of each user turn that has any."""
         order = range(len(self.turns))
-        for message in self._spoken(reversed(order) if newest_first else order):
-            if message.role == "user" and message.texts:
-                yield message.text
+        for role, texts in map(self._words, reversed(order) if newest_first else order):
+            if texts and role == "user":
+                yield texts
+
+    def user_texts(
+        self, newest_first: bool = False, reader: Reader = DEFAULT_READER
+    ) -> Iterator[str]:
+        """Yield the person's words in each turn that has any."""
+        return filter(None, map(reader.own_words, self.user_turns(newest_first)))
 
     @cached_property
+    def verbatim_text(self) -> str:
+        """The first user turn that has text, with any wrapping. This is what Arbiter reads."""
+        return " ".join(next(self.user_turns(), ()))
+
+    @cached_property
+    def task(self) -> str:
+        """The first thing that the person asked for, or their greeting if that is all so far."""
+        return first_request(self.user_texts())
+
+    def task_for(self, reader: Reader) -> str:
+        """Return `task` as a config's own reader finds it."""
+        if reader.verbatim or self.from_arbiter:
+            return self.verbatim_text
+        return first_request(self.user_texts(reader=reader)) if reader.added else self.task
+
+    @property
     def text(self) -> str:
-        """The first user turn that has text: an agent's later turns are mostly tool results."""
-        for index in range(len(self.turns)):
-            role, texts = self._words(index)
-            if texts and role == "user":
-                return " ".join(texts)
-        return ""
+        """The text that stands for this request in a store: its task, or else its wrapping."""
+        return self.task or self.verbatim_text
 
     @property
     def last_texts(self) -> list[str]:
@@ -164,8 +207,16 @@ class Request:
 
     @cached_property
     def system(self) -> str:
+        return self._system_among(self.turns)
+
+    @cached_property
+    def opening_system(self) -> str:
+        """The system prompt without the system messages that a client adds in later turns."""
+        return self._system_among(takewhile(_precedes_a_reply, self.turns))
+
+    def _system_among(self, turns: Iterable[Any]) -> str:
         parts = texts_of(self.body.get("system"), "system")
-        for index, turn in enumerate(self.turns):
+        for index, turn in enumerate(turns):
             if isinstance(turn, dict) and turn.get("role") == "system":
                 parts.append("\n".join(texts_of(turn.get("content"), index)))
         return "\n\n".join(parts)
@@ -182,20 +233,49 @@ class Request:
     def has_tools(self) -> bool:
         return bool(self.body.get("tools"))
 
-    @cached_property
+    @property
     def has_attachment(self) -> bool:
+        return any(self.attachments)
+
+    @cached_property
+    def attachments(self) -> Attachments:
+        in_results = False
         for turn in self.turns:
             if isinstance(turn, dict) and isinstance(parts := turn.get("content"), list):
                 for part in parts:
-                    if isinstance(part, dict) and str(part.get("type")) in _ATTACHMENT_PARTS:
-                        return True
-        return False
+                    kind = str(part.get("type")) if isinstance(part, dict) else None
+                    if kind in _ATTACHMENT_PARTS:
+                        return Attachments(True, in_results)
+                    if kind == "tool_result" and isinstance(inner := part.get("content"), list):
+                        in_results = in_results or any(map(_is_attachment, inner))
+        return Attachments(False, in_results)
+
+    @property
+    def estimated_tokens(self) -> int:
+        return self.spoken_tokens + self.tool_tokens
 
     @cached_property
-    def estimated_tokens(self) -> int:
-        texts = (self.system, *(" ".join(self._words(n)[1]) for n in range(len(self.turns))))
-        sizes = (len(it) if it.isascii() else len(it.encode("utf-8", "replace")) for it in texts)
-        return sum(sizes) // _BYTES_PER_TOKEN
+    def spoken_tokens(self) -> int:
+        """The size of the system prompt and the turns' text, which is all that Arbiter counts."""
+        size = _size(self.system)
+        for index in range(len(self.turns)):
+            if texts := self._words(index)[1]:
+                size += _size(" ".join(texts))
+        return size // _BYTES_PER_TOKEN
+
+    @cached_property
+    def tool_tokens(self) -> int:
+        """The size of the text in tool results."""
+        size = 0
+        for turn in self.turns:
+            role = turn.get("role") if isinstance(turn, dict) else None
+            if role in ("tool", "function"):
+                size += _result_size(turn.get("content"))
+            elif role == "user" and isinstance(parts := turn.get("content"), list):
+                for part in parts:
+                    if isinstance(part, dict) and part.get("type") == "tool_result":
+                        size += _result_size(part.get("content"))
+        return size // _BYTES_PER_TOKEN
 
     def _spoken(self, indices: Iterable[int]) -> Iterator[Message]:
         for role, texts in map(self._words, indices):
@@ -227,6 +307,26 @@ def texts_of(content: object, place: str | int) -> list[str]:
             if text:
                 texts.append(text)
     return texts
+
+
+def _precedes_a_reply(turn: object) -> bool:
+    return not isinstance(turn, dict) or turn.get("role") != "assistant"
+
+
+def _is_attachment(part: object) -> bool:
+    return isinstance(part, dict) and str(part.get("type")) in _ATTACHMENT_PARTS
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
+
+
+def _result_size(content: object) -> int:
+    if isinstance(content, str):
+        return _size(content)
+    parts = content if isinstance(content, list) else ()
+    texts = (part.get("text") for part in parts if isinstance(part, dict))
+    return sum(_size(text) for text in texts if isinstance(text, str))
 
 
 def _named(place: str | int) -> str:

@@ -14,6 +14,7 @@ from zlib import crc32
 
 from routelab.core.hashing import text_hash
 from routelab.core.preparation import Block, Preparation, without_tag
+from routelab.core.wrapping import VERBATIM
 
 _Sentence = TypeVar("_Sentence", str, int)
 
@@ -107,7 +108,7 @@ def find_blocks(texts: Iterable[str]) -> list[RepeatedBlock]:
     tags, rests = _tags(sample, fewest)
     blocks = [*tags, *_runs(list(dict.fromkeys(rests)), fewest)][:_MOST_BLOCKS]
     holders, chars = Counter[Block](), Counter[Block]()
-    strippers = {block: Preparation(strip=(block,)) for block in blocks}
+    strippers = {block: Preparation(strip=(block,), reader=VERBATIM) for block in blocks}
     for text in distinct:
         for block, strip in strippers.items():
             if len(rest := strip(text)) < len(text):
@@ -122,7 +123,7 @@ def find_blocks(texts: Iterable[str]) -> list[RepeatedBlock]:
 
 
 def stripper(found: Iterable[RepeatedBlock]) -> Preparation:
-    return Preparation(strip=tuple(repeated.block for repeated in found))
+    return Preparation(strip=tuple(repeated.block for repeated in found), reader=VERBATIM)
 
 
 def _sample(texts: Sequence[str]) -> list[str]:

@@ -110,6 +110,19 @@ class Destinations:
                     chain.setdefault(target.name, target)
         return list(chain.values())
 
+    def able_to_take(self, targets: Sequence[Target], request: Request) -> list[Target]:
+        """Those of a route that can take the request, or else its provider's cheapest that can.
+
+        No other provider is tried, since the route may be what keeps the request private.
+        """
+        if able := [target for target in targets if can_take(target, request)]:
+            return able
+        name, models = targets[0].provider_name, targets[0].provider.models
+        others = (target_at(self._config, name, model) for model in models)
+        able = [target for target in others if can_take(target, request)]
+        # A model that the catalog does not describe is a guess, so it comes last.
+        return sorted(able, key=lambda one: (one.catalog_row is None, price_of(one) or 0.0))[:1]
+
     def lighter(self, target: Target, request: Request) -> Target | None:
         """Return the provider's light model, if it costs no more and can take the request."""
         light = target.provider.light_model
@@ -147,6 +160,9 @@ def accepts(target: Target, modalities: frozenset[str]) -> bool:
 
 
 def can_take(target: Target, request: Request) -> bool:
-    """False only if the catalog says that the model takes text alone and the request has more."""
+    """False only if the model is known to take text alone, or less text, and the request has more."""
     modalities = target.catalog_row and target.catalog_row.input_modalities
-    return not modalities or set(modalities) != {"text"} or not request.has_attachment
+    if modalities and set(modalities) == {"text"} and request.has_attachment:
+        return False
+    limit = target.abilities.max_input_tokens
+    return limit is None or request.estimated_tokens <= limit

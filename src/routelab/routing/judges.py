@@ -160,7 +160,7 @@ class Escalation(JudgeRouter[EscalationOptions]):
         )
 
     def _key(self, decision: Decision) -> str | None:
-        session = switchyard_session(decision.request, message_hash=False)
+        session = switchyard_session(decision.request)
         if session is None:
             return None
         return "streak:" + text_hash(f"{decision.request.client}\0{self.name}\0{session}").hex()

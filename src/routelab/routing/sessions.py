@@ -15,6 +15,7 @@ from routelab.config.headers import (
 )
 from routelab.config.routers import DEFAULT_PIN_SECONDS, AliasAffinity, SessionAffinity
 from routelab.core.request import Request
+from routelab.core.wrapping import DEFAULT_READER, Reader, asks_something
 from routelab.routing.callers import as_headers
 
 MAX_PINS = 100_000
@@ -46,6 +47,8 @@ class Pins:
         self._held: OrderedDict[str, Pin] = OrderedDict()
         self.changes: dict[str, Pin | None] | None = None
         """If set, it collects the changes that must be saved to the store."""
+        self.withheld = 0
+        """How many routes were not pinned because an outage had a part in them."""
 
     def get(self, key: str, now: float) -> Pin | None:
         pin = self._held.get(key)
@@ -74,12 +77,17 @@ def _digest(text: str) -> str:
     return sha256(text.encode("utf-8", "replace")).hexdigest()
 
 
-def arbiter_session(request: Request, header: str) -> str | None:
-    """Return the header's value, else a hash of the opening text if that is long enough."""
-    if named := request.headers.get(header):
-        return named
-    opener = f"{request.system}\0{request.text}".encode("utf-8", "replace")
+def _opener_session(system: str, task: str) -> str | None:
+    """Name a session by its opening text, if that is long enough."""
+    opener = f"{system}\0{task}".encode("utf-8", "replace")
     return sha256(opener).hexdigest() if len(opener) > _SHORTEST_OPENER_BYTES else None
+
+
+def has_asked(request: Request, reader: Reader) -> bool:
+    """Tell whether the person has asked for anything yet. Arbiter does not wait for that."""
+    if reader.verbatim or request.from_arbiter or request.asked_unseen:
+        return True
+    return asks_something(request.task_for(reader))
 
 
 def is_subagent(request: Request) -> bool:
@@ -87,7 +95,8 @@ def is_subagent(request: Request) -> bool:
     return flagged or bool(request.headers.get(CLAUDE_AGENT_HEADER))
 
 
-def switchyard_session(request: Request, message_hash: bool) -> str | None:
+def switchyard_session(request: Request, task: str = "") -> str | None:
+    """Return the session that the headers name, or else a hash of `task` if one is given."""
     headers = request.headers
     session = next(filter(None, map(headers.get, SESSION_HEADERS)), None)
     if session is None and CODEX_HEADER in headers:
@@ -97,28 +106,37 @@ def switchyard_session(request: Request, message_hash: bool) -> str | None:
     if is_subagent(request):
         agent = headers.get(AGENT_HEADER) or headers.get(CLAUDE_AGENT_HEADER)
         return f"{session}/{agent}" if session and agent else None
-    return session or (_digest(request.text) if message_hash and request.text else None)
+    return session or (_digest(task) if task else None)
 
 
 def pin_slot(
-    request: Request, settings: SessionAffinity, own: AliasAffinity | None
+    request: Request,
+    settings: SessionAffinity,
+    own: AliasAffinity | None,
+    reader: Reader = DEFAULT_READER,
 ) -> PinSlot | None:
     """Where this request's pin is kept. Each client key has pins of its own."""
     if own is not None:
-        session = switchyard_session(request, own.message_hash_fallback)
+        session = switchyard_session(
+            request, request.task_for(reader) if own.message_hash_fallback else ""
+        )
         if session is None or own.trigger == "every_request":
             return None
         may_use = own.trigger == "new_session" or not _ends_with_user_words(request)
         return PinSlot(
             _digest(f"{request.client}\0{request.model}\0{session}"), session, may_use, _ONE_YEAR
         )
-    if (
-        not settings.enabled
-        or (session := arbiter_session(request, header := settings.header.lower())) is None
-    ):
+    if not settings.enabled:
         return None
-    # A title generator shares its session's header, but has a system prompt of its own.
-    key = _digest(f"{session}\0{request.system}") if request.headers.get(header) else session
+    verbatim = reader.verbatim or request.from_arbiter
+    system = request.system if verbatim else reader.steady(request.opening_system)
+    if session := request.headers.get(settings.header.lower()):
+        # A title generator shares its session's header, but has a system prompt of its own.
+        key = _digest(f"{session}\0{system}")
+    elif session := _opener_session(system, request.task_for(reader)):
+        key = session
+    else:
+        return None
     # Rules read what the caller states, so one application's route must not serve another.
     if caller := as_headers(request):
         key = _digest(f"{key}\0{json.dumps(caller)}")

@@ -7,6 +7,9 @@ from sqlalchemy import Connection, select
 
 from routelab.store.schema import bookmarks
 
+ARBITER_IMPORTS = "arbiter imports"
+"""Holds, by id source, how far each of Arbiter's stores was imported."""
+
 
 def read_bookmark(connection: Connection, name: str) -> Any:
     found = connection.scalar(select(bookmarks.c.value).where(bookmarks.c.name == name))

@@ -58,12 +58,12 @@ def load_items(connection: Connection, item_ids: Iterable[int]) -> Iterator[Stor
     """Yield the items that have a text, in the order of their ids."""
     query = REQUESTS.where(items.c.text_id.is_not(None)).order_by(items.c.id)
     for batch in batches(sorted(item_ids), _ITEMS_AT_ONCE):
-        rows = connection.execute(query.where(_among(items.c.id, batch))).all()
+        rows = connection.execute(query.where(among(items.c.id, batch))).all()
         for id_, text_id, *parts in rows:
             yield StoredItem(id_, text_id, Request.from_stored(*parts))
 
 
-def _among(column: ColumnElement[int], ids: Sequence[int]) -> ColumnElement[bool]:
+def among(column: ColumnElement[int], ids: Sequence[int]) -> ColumnElement[bool]:
     # A first run asks for unbroken ranges, and a range costs far less to bind than a list.
     if ids and max(ids) - min(ids) + 1 == len(set(ids)):
         return column.between(min(ids), max(ids))
@@ -84,7 +84,7 @@ def latest_verdicts(
         select(verdicts.c.item_id, classifiers.c.name, classifiers.c.version)
         .add_columns(verdicts.c.axis_id, verdicts.c.outcome, verdicts.c.run_id)
         .join(classifiers, classifiers.c.id == verdicts.c.classifier_id)
-        .where(_among(verdicts.c.item_id, item_ids))
+        .where(among(verdicts.c.item_id, item_ids))
         .order_by(*OLDEST_FIRST)
     )
     if names is not None:

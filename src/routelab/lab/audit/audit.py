@@ -17,7 +17,9 @@ from routelab.core.locations import StrPath
 from routelab.core.preparation import Preparation
 from routelab.core.progress import Progress
 from routelab.core.sync import run_sync
+from routelab.core.wrapping import DEFAULT_READER
 from routelab.lab.audit.inputs import readings
+from routelab.lab.audit.keywords import stray_keywords
 from routelab.lab.audit.outages import outages
 from routelab.lab.audit.result import Audit
 from routelab.lab.audit.stripping import Stripping, as_option, try_stripping
@@ -52,13 +54,17 @@ def audit(
         evidence = load_evidence(connection, axis, window)
         items = sample_items(connection, window, max_items)
         stored = dict(queries.definitions(connection))
-    found = find_blocks(item.request.text for item in items)
+    reader = DEFAULT_READER if stack is None else stack.config.settings.reader
+    prompts = [item.request.task_for(reader) for item in items]
+    found = find_blocks(prompts)
     if stack is None:
-        return _inspect(evidence, items, found, stored, texts)
+        return _inspect(evidence, items, prompts, found, stored, texts)
     # What was stored with the verdicts outranks today's config.
     configured = stack.definitions(stack.classifiers.values())
     definitions = {name: definition for (name, _, _), definition in configured.items()} | stored
-    result = _inspect(evidence, items, found, definitions, texts)
+    result = _inspect(evidence, items, prompts, found, definitions, texts)
+    strays = stray_keywords(stack, evidence.axis.name, [item.request for item in items], texts)
+    result = replace(result, keywords=pd.DataFrame(strays))
 
     gaps = []
     for name, judged in evidence.classifiers.items():
@@ -90,6 +96,7 @@ def audit(
 def _inspect(
     evidence: Evidence,
     items: Sequence[StoredItem],
+    prompts: Sequence[str],
     found: Sequence[RepeatedBlock],
     definitions: Mapping[str, Row],
     texts: Texts,
@@ -125,7 +132,10 @@ def _inspect(
                 "empty": total["empty"],
             }
         )
-    counts = _count(evidence.items, [request.text for request in requests], bare)
+    counts = _count(evidence.items, prompts, bare)
+    counts["with_wrapping"] = sum(
+        prompt != request.verbatim_text for prompt, request in zip(prompts, requests, strict=True)
+    )
     axis, strip_option = evidence.axis.name, to_yaml({"strip": as_option(bare.strip)})
     title, notes = f"What classifiers read on {axis}", _notes(evidence, counts, rows)
     stretches = pd.DataFrame(failures)
@@ -138,6 +148,8 @@ def _notes(evidence: Evidence, counts: Mapping[str, int], rows: Sequence[Row]) -
         notes.append(
             f"The input cap of {say.listing(unknown)} is unknown. Give {option('config')}."
         )
+    if wrapped := counts["with_wrapping"]:
+        notes.append(f"Prompts found behind a client's wrapping or a greeting: {wrapped:,}.")
     if repeats := counts["near_duplicates"]:
         notes.append(f"Prompts that repeat another, or nearly so: {repeats:,}.")
     if unread := counts["no_text"] + counts["preview_only"]:

@@ -25,27 +25,31 @@ class Reading(NamedTuple):
 
 def readings(requests: Sequence[Request], prepare: Preparation, bare: Preparation) -> pd.DataFrame:
     """A `Reading` of each request as `prepare` presents it. `bare` strips the boilerplate."""
-    uncapped, cap = replace(prepare, max_input_chars=None), prepare.max_input_chars
-    rows = [_reading(uncapped.read(request), cap, bare) for request in requests]
+    uncapped = replace(prepare, max_input_chars=None)
+    rows = [_reading(uncapped.read(request), prepare, bare) for request in requests]
     return pd.DataFrame(rows, columns=Reading._fields)
 
 
-def _reading(whole: str, cap: int | None, bare: Preparation) -> Reading:
-    read, own = whole[:cap], bare(whole)
+def _reading(whole: str, prepare: Preparation, bare: Preparation) -> Reading:
+    (head, tail), own = prepare.kept(whole), bare(whole)
+    read = head + tail
     capped, with_boilerplate = len(read) < len(whole), len(own) < len(whole)
     if capped and with_boilerplate:
         # A block that the cap cuts in two is not stripped, so count up to where the texts differ.
-        start = bare(read).strip()
-        own_chars = bisect(
-            range(len(start)), False, key=lambda n: not own.startswith(start[: n + 1])
-        )
+        in_head = _shared_start(own, bare(head).strip())
+        in_tail = _shared_start(own[in_head:][::-1], bare(tail).strip()[::-1])
     else:
-        own_chars = min(len(own), len(read))
+        in_head, in_tail = min(len(own), len(head)), len(tail)
+    own_chars, lost = in_head + in_tail, own[in_head : len(own) - in_tail]
     # The question is lost if the cap left little of it, or fell before a closing question.
     little_left = own_chars < min(len(own), len(read)) / 2
-    closing_lost = _asks(own[own_chars:][-_CLOSING_CHARS:]) and not _asks(own[:own_chars])
+    closing_lost = not in_tail and _asks(lost[-_CLOSING_CHARS:]) and not _asks(own[:in_head])
     cut_off = little_left or closing_lost
     return Reading(len(read), own_chars, with_boilerplate, capped, cut_off, not read.strip())
+
+
+def _shared_start(text: str, other: str) -> int:
+    return bisect(range(len(other)), False, key=lambda n: not text.startswith(other[: n + 1]))
 
 
 def _asks(text: str) -> bool:

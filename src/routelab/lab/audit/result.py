@@ -41,6 +41,8 @@ class Audit(Result):
     stripping, gaps : DataFrame
         With a config: what stripping the boilerplate would change, and the price of asking each
         classifier about a sample of what it missed.
+    keywords : DataFrame
+        With a config: the keywords that mostly hit inside other words.
     patch : str
         With a config: the change that strips the boilerplate, for `patch -p0`.
 
@@ -62,6 +64,7 @@ class Audit(Result):
     stripping: pd.DataFrame = field(default_factory=pd.DataFrame)
     gaps: pd.DataFrame = field(default_factory=pd.DataFrame)
     patch: str = ""
+    keywords: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -98,6 +101,14 @@ class Audit(Result):
 
     def _conclude(self) -> str:
         sentences = self._about_texts()
+        if strays := [
+            f"{say.name(row['keyword'])} ({row['inside_words']:,} of {row['hits']:,} hits)"
+            for row in self.keywords.head(_MOST_NAMED).to_dict("records")
+        ]:
+            sentences.append(
+                f"Keywords that mostly hit inside other words: {say.listing(strays)}. "
+                "To match whole words, move them from `keywords` to `words`."
+            )
         if len(self.outages):
             stretches = say.count(len(self.outages), "stretch", "stretches")
             sentences.append(f"{self.outages['failed'].sum():,} calls failed in {stretches}.")
@@ -144,6 +155,7 @@ class Audit(Result):
             "stripping": self.stripping,
             "patch": self.patch,
             "gaps": self.gaps,
+            "keywords": self.keywords,
         }
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -153,6 +165,7 @@ class Audit(Result):
             "Boilerplate": table.assign(block=[say.shorten(block, 60) for block in table["block"]]),
             "If the boilerplate were stripped": self.stripping.rename(columns=_in_words),
             "To fill each gap on a random sample": self.gaps.rename(columns=_in_words),
+            "Keywords that hit inside other words": self.keywords.rename(columns=_in_words),
             "Stretches of failed calls": self.outages,
         }
 

@@ -73,6 +73,8 @@ def load_training_set(
     taught = next((definitions.get(teacher.name, {}) for teacher in taught_by if teacher), {})
     # A cap is there to hold down a call's price. The model bounds its own time, and reads on.
     prepare = replace(Preparation.from_json(taught.get("preparation", {})), max_input_chars=None)
+    # A model learns from the person's request, even if its teacher was shown the wrapping too.
+    prepare = replace(prepare, reader=replace(prepare.reader, verbatim=False))
     stored = load_items(connection, evidences[0].item_ids[at].tolist())
     texts = [prepare.read(item.request) for item in stored]
     at = at[[bool(text.strip()) for text in texts]]
@@ -80,7 +82,7 @@ def load_training_set(
 
     rows = {}
     keys = (ESCAPE_LABELS, DENIALS, RUBRICS, TEACHERS, CALLS, SYNONYMS)
-    preparation: dict[str, Any] = prepare.to_json() | {key: {} for key in keys}
+    preparation: dict[str, Any] = prepare.record() | {key: {} for key in keys}
     for evidence, teacher in zip(evidences, taught_by, strict=True):
         axis = evidence.axis.name
         rows[axis], record = _axis_rows(connection, evidence, teacher, at)

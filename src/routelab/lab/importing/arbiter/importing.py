@@ -17,10 +17,8 @@ from routelab.lab.importing.arbiter.source import Row, Source, open_source
 from routelab.lab.importing.arbiter.survey import Survey
 from routelab.lab.importing.rows import Findings, ImportOptions
 from routelab.store import queries
-from routelab.store.bookmarks import read_bookmark, write_bookmark
+from routelab.store.bookmarks import ARBITER_IMPORTS, read_bookmark, write_bookmark
 from routelab.store.ingest import Ingest
-
-_BOOKMARK = "arbiter imports"
 
 
 def import_arbiter(
@@ -32,7 +30,7 @@ def import_arbiter(
     progress: Progress,
 ) -> None:
     configured = None if options.config is None else declared_in(load_config(options.config))
-    bookmarks: dict[str, dict[str, Any]] = read_bookmark(connection, _BOOKMARK) or {}
+    bookmarks: dict[str, dict[str, Any]] = read_bookmark(connection, ARBITER_IMPORTS) or {}
     with open_source(path) as source:
         if not (oldest := source.rows("TRUE ORDER BY id LIMIT 1")):
             findings.note(f"{path} has no rows.")
@@ -80,7 +78,7 @@ def import_arbiter(
             "declared": declared,
             "classifiers": list({*map(tuple, bookmark.get("classifiers", ())), *identities}),
         }
-    write_bookmark(connection, _BOOKMARK, bookmarks)
+    write_bookmark(connection, ARBITER_IMPORTS, bookmarks)
     _note_gaps(path, reader, {classifier["name"] for classifier in declared}, findings)
 
 

@@ -11,6 +11,7 @@ from routelab.config.classifiers import DecisionsEntry, LlmEntry
 from routelab.config.loader import Config
 from routelab.core.hashing import version_hash
 from routelab.core.verdict import DEFAULT_AXIS, SET_AXES, label_key
+from routelab.core.wrapping import VERBATIM
 from routelab.lab.importing.arbiter import prompts
 from routelab.lab.importing.arbiter.content import PREVIEW_BYTES
 from routelab.lab.importing.arbiter.prompts import Rubric
@@ -69,7 +70,7 @@ def declared_in(config: Config) -> list[Declared]:
                 version=built.version if same_call else None,
                 definition={
                     "rubrics": dict(built.rubrics),
-                    "preparation": built.prepare.to_json(),
+                    "preparation": built.prepare.to_json() | VERBATIM.to_json(),
                     "gated": built.gated,
                     "fallback": built.fallback,
                 },
@@ -151,7 +152,8 @@ class Profiles:
             nearest = _nearest(on_axis, rubrics) or next(iter(on_axis), None)
         if nearest is not None:
             return [_declared_profile(nearest, version, rubrics)]
-        definition = {"rubrics": rubrics, "preparation": {}, "gated": None, "fallback": None}
+        reading = VERBATIM.to_json()
+        definition = {"rubrics": rubrics, "preparation": reading, "gated": None, "fallback": None}
         return [Profile(_name_after_model(kind, target), kind, version, rubrics, definition)]
 
     def _guessed(

@@ -10,7 +10,8 @@ import numpy as np
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.classifiers import HeuristicEntry
-from routelab.config.editing import Verbatim, append, to_yaml
+from routelab.config.editing import Verbatim, append, set_value, to_yaml
+from routelab.core.matching import has_word
 from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
 from routelab.evaluation.intervals import Estimate, proportion
 from routelab.lab.evidence.evidence import Evidence
@@ -75,11 +76,13 @@ def suggest_keywords(evidence: Evidence, train: Part, check: Part) -> Iterator[K
         ]
         covered, kept = np.zeros(len(texts), dtype=bool), 0
         for term in likely[: 5 * _MOST_KEYWORDS]:
-            hits = np.array([term in text for text in texts])  # A heuristic matches inside words.
+            hits = np.array([has_word(text, term) for text in texts])
+            if not hits.any():  # It is only ever a part of a name such as `file_1`.
+                continue
             is_precise = train.design.take(hits).mean(is_ours[hits]) >= _LEAST_PRECISION
             if kept < _MOST_KEYWORDS and is_precise and (hits & is_ours & ~covered).sum() > 1:
                 covered, kept = covered | hits, kept + 1
-                fired = np.array([term in text for text in others])
+                fired = np.array([has_word(text, term) for text in others])
                 precision = proportion(check.truth[fired] == code, check.design.take(fired))
                 yield Keyword(label, term, int(fired.sum()), precision)
 
@@ -100,16 +103,22 @@ def keywords_change(
             stack
             and isinstance(entry, HeuristicEntry)
             and entry.own_axis == axis
-            and entry.config.keywords
+            and entry.config.groups
         ):
             config, text, held = stack.config, stack.config.text, entry.config.groups
-            place = (*config.place_of(entry.name), "config", "keywords")
+            place = (*config.place_of(entry.name), "config", "words")
+            added: dict[str, list[str]] = {}
             for label, words in groups.items():
                 group = next((name for name in held if find(name) == find(label)), label)
                 known = {word.lower() for word in held.get(group, ())}
                 if new := [word for word in words if word not in known]:
-                    text = append(text, (*place, group), new)
+                    added[Verbatim(group)] = new
+            if entry.config.words:
+                for group, new in added.items():
+                    text = append(text, (*place, str(group)), new)
+            elif added:
+                text = set_value(text, place, added)
             changed = text != config.text
             return patch(config, without_threshold(text, stack, entry.name)) if changed else ""
     named = {"name": Verbatim(f"{axis}-keywords"), "type": "heuristic", "axis": Verbatim(axis)}
-    return to_yaml([named | {"config": {"keywords": groups}}])
+    return to_yaml([named | {"config": {"words": groups}}])
