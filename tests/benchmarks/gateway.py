@@ -3,7 +3,9 @@
     ROUTELAB_PEERS_PYTHON=peers/bin/python python -m tests.benchmarks.gateway
     ROUTELAB_PEERS_PYTHON=peers/bin/python python -m tests.benchmarks.gateway --quick
 
-routelab runs the default local model, with its encoder, unless a name says "n-grams".
+routelab runs the default local model, with its encoder, unless a name says "n-grams". With
+ROUTELAB_SHARED set, it learns Banking77's traffic from a teacher and 300 random labels, and the
+prompts are Banking77's test texts. Otherwise both come from the shipped sample.
 Servers take turns within each round, and each figure is the median of the rounds. CPU time is
 that of a server's whole process tree, counted until its last row is in the store.
 """
@@ -11,6 +13,7 @@ that of a server's whole process tree, counted until its last row is in the stor
 import argparse
 import asyncio
 import json
+import os
 import re
 import secrets
 import socket
@@ -21,7 +24,6 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 
 import httptools
@@ -38,6 +40,7 @@ VERDICT = {
     "p_solve": 0.9,
 }
 SLOW_JUDGE_SECONDS = 0.4
+N_LABELS = 300
 KEY = f"sk-{secrets.token_hex(32)}"
 """LiteLLM will not start without a key. The others are sent it too."""
 # Each request gets a number, so that no cache answers it and the store must keep a new text.
@@ -201,15 +204,64 @@ def litellm(folder, upstream):
     )
 
 
-@cache
-def fitted_model(has_encoder, texts, labels):
-    from routelab import LocalClassifier
+def sample_task():
+    """Training texts, their targets, and other texts to send."""
+    from routelab.learn.targets import AxisData
 
-    model = LocalClassifier() if has_encoder else LocalClassifier(None)
-    return model.fit(list(texts), list(labels))
+    rows = [
+        row for row in map(json.loads, SAMPLE.read_text().splitlines()) if row["axis"] == "domain"
+    ]
+    fitted = [row for number, row in enumerate(rows) if number % 4]
+    data = AxisData([row["label"] for row in fitted])
+    return [row["text"] for row in fitted], data, [row["text"] for row in rows[::4]]
 
 
-def start(name, folder, upstream, training):
+def banking_task(folder):
+    """As `sample_task`, from a teacher's verdicts on Banking77 and a few labels."""
+    import numpy as np
+    import pandas as pd
+
+    from routelab.learn.targets import AxisData, Call
+
+    verdicts = pd.read_csv(folder / "teacher-verdicts/banking77.csv.gz").query("split == 'train'")
+    rows = pd.read_csv(folder / "banking77/train.csv").iloc[verdicts["row"]]
+    taught = np.random.default_rng(0).permutation(len(rows)) >= N_LABELS
+    answers = verdicts["verdict"].tolist()
+    data = AxisData(
+        np.where(taught, answers, rows["label"]).tolist(),
+        taught=taught.tolist(),
+        teacher=answers,
+        teacher_confidence=verdicts["confidence"].to_numpy(),
+        call=Call(answers, np.ones(len(rows))),
+    )
+    return rows["text"].tolist(), data, pd.read_csv(folder / "banking77/test.csv")["text"].tolist()
+
+
+class Task:
+    """The prompts to send, and the models that classify them, each trained once."""
+
+    def __init__(self):
+        shared = os.environ.get("ROUTELAB_SHARED")
+        loaded = banking_task(Path(shared, "data")) if shared else sample_task()
+        self._texts, self._data, self.prompts = loaded
+        self._models = {}
+
+    def model(self, has_encoder):
+        from routelab.learn.encoder import DEFAULT_ENCODER
+        from routelab.learn.training import train_model
+
+        if has_encoder not in self._models:
+            encoder = DEFAULT_ENCODER if has_encoder else None
+            model = train_model(self._texts, {"domain": self._data}, encoder=encoder).model
+            self._models[has_encoder] = model
+            if has_encoder:
+                sent = [f"{text} {10**9 + n}" for n, text in enumerate(self.prompts)]  # As in LUA.
+                share = statistics.mean(model.classify_quickly(text) is None for text in sent)
+                print(f"{share:.1%} of the prompts take the encoder.", flush=True)
+        return self._models[has_encoder]
+
+
+def start(name, folder, upstream, task):
     if name == "litellm":
         return litellm(folder, upstream)
     if name.startswith("switchyard"):
@@ -217,9 +269,11 @@ def start(name, folder, upstream, training):
         return switchyard(folder, switchyard_config(upstream, judge))
     if "judge" in name:
         return Gateway(folder, routelab_config(upstream))
-    model = fitted_model("n-grams" not in name, *training)
+    model = task.model("n-grams" not in name)
     model.save(folder / "model")
-    config = routelab_config(upstream, folder / "model", model.classes_.tolist(), "pins" in name)
+    config = routelab_config(
+        upstream, folder / "model", model.axes["domain"].labels, "pins" in name
+    )
     return Gateway(folder, config, "--workers", 2 if "workers" in name else 1)
 
 
@@ -330,9 +384,7 @@ def main():
     if options.quick:
         options.cases, options.seconds = ["plain"], 2
         options.without += [name for name in CASES["plain"][1] if name not in QUICK]
-    rows = [it for it in map(json.loads, SAMPLE.read_text().splitlines()) if it["axis"] == "domain"]
-    held_out, fitted = rows[::4], [it for n, it in enumerate(rows) if n % 4]
-    training = tuple(it["text"] for it in fitted), tuple(it["label"] for it in fitted)
+    task = Task()
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder = Path(scratch)
         command = [sys.executable, "-m", "tests.benchmarks.gateway", "--upstream"]
@@ -342,9 +394,9 @@ def main():
             for name in names:
                 if name not in running:
                     running[name] = stack.enter_context(
-                        start(name, folder / name, running["direct"].url, training)
+                        start(name, folder / name, running["direct"].url, task)
                     )
-            script = write_script(folder, case, [it["text"] for it in held_out])
+            script = write_script(folder, case, task.prompts)
             measure(case, {name: running[name] for name in names}, script, options)
     return None
 

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
@@ -13,16 +13,22 @@ from routelab.core.errors import DataError
 from routelab.core.hashing import text_hash
 from routelab.learn.arrays import Floats
 
-if TYPE_CHECKING:  # A gateway's writer clears the cache, and needs no encoder for that.
-    from routelab.learn.encoder import Encoder
-
 _CHUNK = 2000
 
 
-def cache_folder() -> Path:
+class Embedder(Protocol):
+    """What the cache needs of an encoder."""
+
+    fingerprint: str
+    width: int
+
+    def embed_all(self, texts: Sequence[str], *, exact: bool = True) -> Floats: ...
+
+
+def cache_folder(contents: str = "embeddings") -> Path:
     if chosen := os.environ.get("ROUTELAB_CACHE"):
-        return Path(chosen).expanduser() / "embeddings"
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "routelab/embeddings")
+        return Path(chosen).expanduser() / contents
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "routelab", contents)
 
 
 def clear_cache() -> None:
@@ -37,7 +43,7 @@ def clear_cache() -> None:
                 ) from None
 
 
-def embed_cached(encoder: "Encoder", texts: Sequence[str], say: Callable[[str], None]) -> Floats:
+def embed_cached(encoder: Embedder, texts: Sequence[str], say: Callable[[str], None]) -> Floats:
     """Vectors to fit on. A cache that cannot be read or written only costs time."""
     vectors = np.empty((len(texts), encoder.width), dtype=np.float32)
     for start in range(0, len(texts), _CHUNK):
@@ -54,7 +60,7 @@ def embed_cached(encoder: "Encoder", texts: Sequence[str], say: Callable[[str], 
     return vectors
 
 
-def _open(encoder: "Encoder") -> sqlite3.Connection:
+def _open(encoder: Embedder) -> sqlite3.Connection:
     folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o700)  # A vector gives away much of its text.
@@ -66,7 +72,7 @@ def _open(encoder: "Encoder") -> sqlite3.Connection:
     return connection
 
 
-def _read(encoder: "Encoder", keys: list[bytes]) -> dict[bytes, Floats]:
+def _read(encoder: Embedder, keys: list[bytes]) -> dict[bytes, Floats]:
     query = f"SELECT key, vector FROM vectors WHERE key IN ({','.join('?' * len(keys))})"
     with suppress(OSError, RuntimeError, sqlite3.Error), closing(_open(encoder)) as connection:
         return {
@@ -77,7 +83,7 @@ def _read(encoder: "Encoder", keys: list[bytes]) -> dict[bytes, Floats]:
     return {}
 
 
-def _write(encoder: "Encoder", vectors: dict[bytes, Floats]) -> None:
+def _write(encoder: Embedder, vectors: dict[bytes, Floats]) -> None:
     rows = [(key, vector.astype("<f4").tobytes()) for key, vector in vectors.items()]
     with suppress(OSError, RuntimeError, sqlite3.Error), closing(_open(encoder)) as connection:
         connection.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)

@@ -10,6 +10,7 @@ from routelab.learn.arrays import Floats, Ints
 from routelab.learn.boilerplate import split_boilerplate
 from routelab.learn.cache import embed_cached
 from routelab.learn.encoder import DEFAULT_ENCODER, Encoder
+from routelab.learn.languages import language_advice
 
 
 class Corpus:
@@ -35,6 +36,8 @@ class Corpus:
             if encoder != DEFAULT_ENCODER:
                 raise
             self.notes.append(f"Trained on words alone, which is often less accurate. {error}")
+        if self.encoder is not None and self.encoder.name == DEFAULT_ENCODER:
+            self.notes += language_advice(texts, self._own)
 
     def embed(self, texts: Sequence[str]) -> Floats | None:
         """Vectors to fit on. Each text is encoded when first asked for, and once."""

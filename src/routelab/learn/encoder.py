@@ -11,9 +11,13 @@ from typing import Any
 import numpy as np
 
 from routelab.core.errors import ModelError
+from routelab.core.files import replacing
+from routelab.learn import conversion
 from routelab.learn.arrays import Floats
+from routelab.learn.cache import cache_folder
 
 DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
+_REVISIONS = {DEFAULT_ENCODER: "751bff37182d3f1213fa05d7196b954e230abad9"}
 
 GRAPH_FILE = "model.onnx"
 TOKENIZER_FILE = "tokenizer.json"
@@ -57,7 +61,7 @@ class Encoder:
             self._session = onnxruntime.InferenceSession(
                 runnable, options, ["CPUExecutionProvider"]
             )
-            self._inputs = [it.name for it in self._session.get_inputs()]
+            self._inputs = [given.name for given in self._session.get_inputs()]
             self._outputs = [self._session.get_outputs()[0].name, *filter(None, [inner])]
             topic, opening = self._pool([self._token_ids("a first text")])
             self.topic_width, self.width = topic.shape[1], topic.shape[1] + opening.shape[1]
@@ -70,11 +74,11 @@ class Encoder:
 
     @classmethod
     def find(cls, name: str | os.PathLike[str]) -> "Encoder":
-        """Loads the encoder in a folder, else the one of that name on the Hugging Face hub."""
+        """Load the encoder in a folder, or else the one of that name on the Hugging Face hub."""
         folder = Path(name).expanduser()
         try:
-            graph, tokenizer = _in_folder(folder) if folder.is_dir() else _on_hub(str(name))
             shown = folder.resolve().name if folder.is_dir() else str(name)
+            graph, tokenizer = _in_folder(shown, folder) if folder.is_dir() else _on_hub(shown)
             return cls(shown, graph.read_bytes(), tokenizer.read_bytes())
         except OSError as error:
             raise ModelError(f'The encoder "{name}" cannot be read: {error}') from None
@@ -117,8 +121,8 @@ class Encoder:
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
         }
-        layers = self._session.run(self._outputs, {it: offered[it] for it in self._inputs})
-        pooled = [_unit(it.sum(axis=1) if it.ndim == 3 else it) for it in layers]
+        layers = self._session.run(self._outputs, {name: offered[name] for name in self._inputs})
+        pooled = [_unit(layer.sum(axis=1) if layer.ndim == 3 else layer) for layer in layers]
         topic = _unit(np.sum(pooled, axis=0, dtype=np.float32))
         if layers[-1].ndim != 3:  # The graph pools by itself.
             return topic, topic[:, :0]
@@ -159,38 +163,50 @@ def _as_output(name: str) -> bytes:
     return message
 
 
-def _in_folder(folder: Path) -> tuple[Path, Path]:
-    graph = next((folder / it for it in _GRAPH_PLACES if (folder / it).is_file()), None)
-    if graph is None or not (folder / TOKENIZER_FILE).is_file():
+def _graph_for(name: str, folder: Path) -> Path | None:
+    """The folder's own graph, or else the place in the cache for the one made from its weights."""
+    if not (folder / TOKENIZER_FILE).is_file():
+        return None
+    own = next(filter(Path.is_file, map(folder.joinpath, _GRAPH_PLACES)), None)
+    if own or not (folder / conversion.WEIGHTS_FILE).is_file():
+        return own
+    return cache_folder("encoders") / f"{conversion.cache_key(name, folder)}.onnx"
+
+
+def _in_folder(name: str, folder: Path) -> tuple[Path, Path]:
+    if (graph := _graph_for(name, folder)) is None:
         raise ModelError(
-            f"The encoder folder {folder} needs {TOKENIZER_FILE} and one of: "
-            f"{', '.join(_GRAPH_PLACES)}."
+            f'The encoder "{name}" needs {TOKENIZER_FILE} and one of: '
+            f"{', '.join(_GRAPH_PLACES)}, {conversion.WEIGHTS_FILE}."
         )
+    if not graph.is_file():
+        graph.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with replacing(graph, error=ModelError) as draft:
+            conversion.convert(name, folder, draft)
     return graph, folder / TOKENIZER_FILE
 
 
 def _on_hub(name: str) -> tuple[Path, Path]:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub import list_repo_files, snapshot_download, try_to_load_from_cache
 
+    revision = _REVISIONS.get(name)
     try:
         # A copy on disk is used without asking the hub, so training works offline.
-        tokenizer = try_to_load_from_cache(name, TOKENIZER_FILE)
-        for place in _GRAPH_PLACES:
-            graph = try_to_load_from_cache(name, place)
-            if isinstance(graph, str) and isinstance(tokenizer, str):
-                return Path(graph), Path(tokenizer)
-        downloaded = Path(hf_hub_download(name, TOKENIZER_FILE))
-        for place in _GRAPH_PLACES:
-            try:
-                return Path(hf_hub_download(name, place)), downloaded
-            except RemoteEntryNotFoundError:
-                continue
+        if isinstance(
+            cached := try_to_load_from_cache(name, TOKENIZER_FILE, revision=revision), str
+        ):
+            graph = _graph_for(name, Path(cached).parent)
+            if graph and graph.is_file():
+                return graph, Path(cached)
+        offered = list_repo_files(name, revision=revision)
+        graphs = [place for place in _GRAPH_PLACES if place in offered]
+        wanted = [TOKENIZER_FILE, *(graphs[:1] or conversion.SOURCE_FILES)]
+        folder = snapshot_download(name, revision=revision, allow_patterns=wanted)
     except Exception as error:  # The hub client passes on its HTTP library's errors too.
         raise ModelError(
             f'The encoder "{name}" is not a folder and cannot be downloaded: {_first_line(error)}'
         ) from None
-    raise ModelError(f'The encoder "{name}" has no ONNX graph at: {", ".join(_GRAPH_PLACES)}.')
+    return _in_folder(name, Path(folder))
 
 
 def _thread_count() -> int:
