@@ -27,6 +27,7 @@ class RowMaker:
         settings, self._stack = router.config.settings, router.stack
         self._cooling_until = router.state.cooling_until
         self._captures = settings.storage.capture_content
+        self._unwraps = not settings.reader.verbatim
         self._session_headers = (settings.session_affinity.header.lower(), *SESSION_HEADERS)
         self._headers = frozenset((*self._session_headers, *SWITCHYARD_HEADERS))
         merged = router.stack.merged
@@ -47,7 +48,7 @@ class RowMaker:
             headers[name] = request.headers[name]
         text = system = conversation = facts = None
         try:
-            facts = _facts(request, headers)
+            facts = _facts(request, headers, self._unwraps)
             if self._captures:
                 text = request.text[:MAX_TEXT_CHARS]
                 system = request.system[:MAX_TEXT_CHARS] or None
@@ -121,13 +122,13 @@ class RowMaker:
         return list(map(verdict_as_tuple, kept))
 
 
-def _facts(request: Request, headers: dict[str, str]) -> str:
+def _facts(request: Request, headers: dict[str, str], unwrapped: bool) -> str:
     if not headers:
-        return request.facts()
+        return request.facts(unwrapped=unwrapped)
     shortened = {name: value[:MAX_NAME_CHARS] for name, value in headers.items()}
     known = Request(request.body, shortened, checked=True)
     known.client = request.client
-    return known.facts(sorted(headers))
+    return known.facts(sorted(headers), unwrapped=unwrapped)
 
 
 def _tokens(usage: Usage | None) -> tuple[int | None, int | None]:

@@ -81,6 +81,8 @@ class Decision(Keyed):
     rule: CompiledRule | None = None
     task_axis: str = ""
     pin_slot: PinSlot | None = None
+    pin_is_resting: bool = False
+    """The conversation's pin was passed over, but only until its model's rate limit ends."""
     cache_key: bytes | None = None
     cached: Any = None
     """The stored reply, if the cache has one for this request."""

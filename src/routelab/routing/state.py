@@ -14,6 +14,8 @@ class State:
     ledger: Ledger = field(default_factory=Ledger)
     cooling_until: dict[str, float] = field(default_factory=dict)
     """By `provider/model`: when its rate limit ends. A provider's name stands for all its models."""
+    failing_classifiers: set[str] = field(default_factory=set)
+    """Those whose latest call failed."""
     arrivals: dict[str, deque[float]] = field(default_factory=dict)
     """By rate-limit guardrail: when its latest requests came."""
     signatures: Signatures = field(default_factory=Signatures)
