@@ -100,7 +100,7 @@ def test_anthropic_messages(tmp_path):
     # These two are Arbiter's. The SDK names a later version, and sends its key as a bearer token.
     assert exchange.ours.headers["anthropic-version"] == "2023-06-01"
     assert exchange.ours.headers["x-api-key"] == KEY
-    block = {"type": "text", "text": "hi", "cache_control": {"type": "ephemeral"}}
+    block = {"type": "text", "text": "hi"}
     assert exchange.body["messages"] == [{"role": "user", "content": [block]}]
     assert "authorization" not in exchange.ours.headers
     assert exchange.winners["domain"].value == "".join(it.text for it in read.content[1:])

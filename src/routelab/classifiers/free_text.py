@@ -7,7 +7,7 @@ from routelab.config.classifiers import LlmEntry
 from routelab.config.loader import Config
 from routelab.core.record import well_formed
 from routelab.core.verdict import Outcome, Verdict
-from routelab.providers.chat import chat_call, reply_text
+from routelab.providers.chat import answer_text, chat_call
 from routelab.providers.targets import Target
 from routelab.providers.wire import Call
 
@@ -35,6 +35,6 @@ class FreeText(Remote):
         return chat_call(target, self._prompt, text, self.expected_output_tokens, False, {})
 
     def parse(self, target: Target, reply: Any) -> list[Verdict]:
-        if not (said := (reply_text(target, reply) or "").strip()):
+        if not (said := (answer_text(target, reply) or "").strip()):
             return [self.failure(AXIS, "the reply holds no text")]
         return [self.verdict(AXIS, Outcome.ANSWERED, value=well_formed(target.redact(said)))]

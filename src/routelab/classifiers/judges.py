@@ -7,7 +7,7 @@ from typing import Any
 from routelab.classifiers import capability_card, judge_prompts
 from routelab.classifiers.base import preparation_of
 from routelab.classifiers.remote import Remote
-from routelab.classifiers.structured import NamedSchema, UnusableReplyError, json_call, reply_json
+from routelab.classifiers.structured import NamedSchema, UnusableReplyError, json_call, parse_json
 from routelab.classifiers.window import latest_from_user, task_and_window
 from routelab.config.judges import (
     BOUNDARIES,
@@ -18,6 +18,7 @@ from routelab.config.judges import (
 from routelab.config.loader import Config
 from routelab.core.request import Request
 from routelab.core.verdict import BOUNDARY, SET_AXES, Outcome, Verdict, encode_set
+from routelab.providers.chat import reply_text
 from routelab.providers.targets import Target
 from routelab.providers.wire import Call, as_text, dig
 
@@ -61,7 +62,8 @@ class Judge(Remote):
 
     def parse(self, target: Target, reply: Any) -> list[Verdict]:
         try:
-            return self._verdicts(reply_json(target, reply, may_be_fenced=True))
+            # As in Switchyard, a verdict with any text in front of it is unusable.
+            return self._verdicts(parse_json(reply_text(target, reply), may_be_fenced=True))
         except UnusableReplyError as error:
             return [self.failure(axis, str(error)) for axis in self.axes]
 

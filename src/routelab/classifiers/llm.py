@@ -7,9 +7,9 @@ from routelab.classifiers.remote import ESCAPE_DESCRIPTION, Remote
 from routelab.config.classifiers import LlmEntry, find_label
 from routelab.config.loader import Config
 from routelab.core.verdict import DEFAULT_AXIS, SET_AXES, Outcome, Verdict, encode_set
-from routelab.providers.chat import chat_call, reply_text, reply_tokens
+from routelab.providers.chat import answer_text, chat_call, output_limit, reply_tokens
 from routelab.providers.targets import Target
-from routelab.providers.wire import Call, as_number
+from routelab.providers.wire import Call
 
 # These two are Arbiter's protocol: a verdict holds for a gateway only if the prompt is the same.
 DEFAULT_INSTRUCTIONS = "Classify the user's message into exactly one of these categories."
@@ -17,7 +17,7 @@ REPLY_CONTRACT = (
     "Reply with the single matching word and nothing else — no punctuation, no explanation."
 )
 MAX_TOKENS = 16
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
+_LEAST_LONE_MASS = 0.01
 
 
 class Llm(Remote):
@@ -29,8 +29,7 @@ class Llm(Remote):
         self._logprobs = options.logprobs
         self._max_tokens = options.max_output_tokens or MAX_TOKENS
         # A reasoning model is given room to think, and may use all of it.
-        limits = (as_number(options.extra_body.get(key)) for key in _OUTPUT_LIMITS)
-        self.expected_output_tokens = int(max(filter(None, limits), default=self._max_tokens))
+        self.expected_output_tokens = output_limit(options.extra_body) or self._max_tokens
         self._spellings = {label.strip().lower(): label for label in options.labels}
         lines = [
             f"- {label}: {description}" if description else f"- {label}"
@@ -51,8 +50,8 @@ class Llm(Remote):
 
     def parse(self, target: Target, reply: Any) -> list[Verdict]:
         axis = self.axes[0]
-        text = reply_text(target, reply)
-        if text is None:
+        text = answer_text(target, reply)
+        if not text:
             return [self.failure(axis, "the reply holds no text")]
         # Only case and whitespace are ignored: a guess would hide a rubric that does not work.
         label = self._spellings.get(text.strip().lower())
@@ -65,8 +64,12 @@ class Llm(Remote):
         verdict = self.verdict(axis, outcome, value=value, confidence=1.0)
         if self._logprobs:
             mass = label_mass(reply_tokens(reply), self._spellings)
-            if mass.get(label):
-                total = sum(mass.values())
+            total = sum(mass.values())
+            if len(mass) == 1 and total < _LEAST_LONE_MASS:
+                # A grammar forced the label. The others are unlisted, and may be as likely.
+                verdict.confidence = None
+                verdict.rationale = "no label was among the likeliest tokens"
+            elif mass.get(label):
                 verdict.probabilities = {name: share / total for name, share in mass.items()}
                 verdict.confidence = verdict.probabilities[label]
                 verdict.rationale = f"the labels held {total:.3f} of the probability"

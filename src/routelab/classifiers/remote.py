@@ -19,11 +19,23 @@ from routelab.core.record import MAX_NAME_CHARS, well_formed
 from routelab.core.request import Request
 from routelab.core.verdict import Outcome, Verdict
 from routelab.providers.billing import BYTES_PER_TOKEN, estimate_usage
+from routelab.providers.chat import (
+    OUTPUT_LIMITS,
+    answer_text,
+    fit_to_model,
+    output_limit,
+    refusal_in,
+    was_cut_off,
+)
 from routelab.providers.client import Attempt, Client, Reserve, redact
 from routelab.providers.targets import Target, alias_targets, model_target, reachable_targets
 from routelab.providers.wire import Call, as_text, dig
 
 ESCAPE_DESCRIPTION = "none of the above apply"
+_CUT_OFF = (
+    "the model reached its output limit before it gave an answer. If it thinks first, raise "
+    "`max_output_tokens`, or turn its thinking off in `extra_body`"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +43,8 @@ class Called:
     verdicts: list[Verdict]
     replied: bool
     """A provider answered, usably or not, so asking again would pay twice."""
+    setup_fault: str | None = None
+    """Why it failed, if the cause lies in the classifier's settings and not in this text."""
 
 
 class Remote(Classifier):
@@ -45,6 +59,9 @@ class Remote(Classifier):
         self._alias = options.alias
         self._max_reply_bytes = options.max_response_bytes
         self._extra_body = options.extra_body
+        self._states_limit = "max_output_tokens" in options.model_fields_set or any(
+            field in options.extra_body for field in OUTPUT_LIMITS
+        )
         self._sorts_options = options.option_order == "sorted"
         self._timeout = options.timeout if (options.timeout or 0) > 0 else None
         self.targets = (
@@ -54,7 +71,8 @@ class Remote(Classifier):
         )
 
     @abstractmethod
-    def build(self, target: Target, text: str) -> Call: ...
+    def build(self, target: Target, text: str) -> Call:
+        """Return the call as the config describes it, whatever the model. The version hashes it."""
 
     @abstractmethod
     def parse(self, target: Target, reply: Any) -> list[Verdict]: ...
@@ -83,9 +101,14 @@ class Remote(Classifier):
         """Estimate one call at the most expensive target. None means that a target has no price."""
         costs = []
         for target in self.targets:
-            body = json.dumps(self.build(target, text).body, ensure_ascii=False)
+            call = self.build(target, text)
+            fitted = self._fitted(target, call).body
+            body = json.dumps(fitted, ensure_ascii=False)
             tokens = round(len(body.encode("utf-8", "replace")) / BYTES_PER_TOKEN)
-            cost = cost_of(Usage(tokens, self.expected_output_tokens), target.catalog_row)
+            thinking = max(output_limit(fitted) - output_limit(call.body), 0)
+            cost = cost_of(
+                Usage(tokens, self.expected_output_tokens + thinking), target.catalog_row
+            )
             if cost is None:
                 return None
             costs.append(cost)
@@ -103,15 +126,12 @@ class Remote(Classifier):
         verdicts: list[Verdict] = []
 
         def usable(attempt: Attempt) -> bool:
-            if attempt.error is None:
-                verdicts[:] = self.parse(attempt.target, attempt.reply)
-            else:
-                verdicts[:] = [self.failure(axis, attempt.error) for axis in self.axes]
+            verdicts[:] = self._read_attempt(attempt)
             return not all_failed(verdicts)
 
         attempts = await client.send(
             alias_targets(self._config, self._alias) if self._alias else self.targets,
-            lambda target: self._limited(self.build(target, text)),
+            lambda target: self._fitted(target, self.build(target, text)),
             usable,
             self._timeout or DEFAULT_TIMEOUT,
             reserve,
@@ -127,12 +147,28 @@ class Remote(Classifier):
             verdict.unreached = not last.replied
             if verdict.rationale:
                 verdict.rationale = well_formed(redact(last.target, verdict.rationale))
-        return Called(verdicts, replied=last.replied)
+        setup_fault = last.error if last.bad_setup else None
+        if all_failed(verdicts) and was_cut_off(last.reply):
+            setup_fault = _CUT_OFF
+        return Called(verdicts, last.replied, setup_fault)
 
-    def _limited(self, call: Call) -> Call:
-        return (
-            replace(call, max_reply_bytes=self._max_reply_bytes) if self._max_reply_bytes else call
-        )
+    def _fitted(self, target: Target, call: Call) -> Call:
+        if target.provider.chats:
+            call = fit_to_model(target, call, may_raise_limit=not self._states_limit)
+        return replace(call, max_reply_bytes=self._max_reply_bytes or call.max_reply_bytes)
+
+    def _read_attempt(self, attempt: Attempt) -> list[Verdict]:
+        if attempt.error is not None:
+            reason = attempt.error
+        elif refusal := refusal_in(attempt.reply):
+            reason = f"the model refused to answer ({refusal})"
+        else:
+            verdicts = self.parse(attempt.target, attempt.reply)
+            if not (all_failed(verdicts) and was_cut_off(attempt.reply)):
+                return verdicts
+            begun = (answer_text(attempt.target, attempt.reply) or "").strip()
+            reason = f'{_CUT_OFF}. Its reply began "{begun}"' if begun else _CUT_OFF
+        return [self.failure(axis, reason) for axis in self.axes]
 
     def conclude(self, verdicts: list[Verdict]) -> Judgement:
         """The judgement for a call's verdicts, fresh or from the cache."""

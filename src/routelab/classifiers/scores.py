@@ -9,13 +9,14 @@ from typing import Any
 
 from routelab.classifiers.base import Classifier
 from routelab.classifiers.remote import Remote
-from routelab.classifiers.structured import UnusableReplyError, json_call, reply_json
+from routelab.classifiers.structured import UnusableReplyError, json_call, parse_json
 from routelab.config.classifiers import LlmEntry, find_label
 from routelab.config.judges import SequenceEntry
 from routelab.config.loader import Config
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
 from routelab.core.verdict import DEFAULT_AXIS, SET_AXES, Outcome, Verdict, encode_set
+from routelab.providers.chat import answer_text
 from routelab.providers.targets import Target
 from routelab.providers.wire import Call, as_number, as_text, build_call, dig
 
@@ -117,7 +118,7 @@ class ScoringLlm(Scorer):
         return json_call(target, self.prompt, [("user", text)], None, limit, extra, "max_tokens")
 
     def _scores(self, target: Target, reply: Any) -> tuple[Sequence[tuple[Any, Any]], str | None]:
-        parsed = reply_json(target, reply, may_be_fenced=False)
+        parsed = parse_json(answer_text(target, reply), may_be_fenced=False)
         if not isinstance(dig(parsed, "scores"), dict) or parsed.keys() - {"scores", "rationale"}:
             raise UnusableReplyError('the reply must hold "scores" and "rationale", and no more')
         rationale = (as_text(parsed.get("rationale")) or "").strip()

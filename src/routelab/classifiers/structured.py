@@ -4,7 +4,6 @@ import json
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-from routelab.providers.chat import reply_text
 from routelab.providers.targets import Target
 from routelab.providers.wire import Call, build_call
 
@@ -65,9 +64,9 @@ def without_keywords(schema: Any, names: Container[str], of_type: Any) -> Any:
     }
 
 
-def reply_json(target: Target, reply: Any, may_be_fenced: bool) -> Any:
-    """The JSON that is the whole of a reply's text. Reasoning fields are never read."""
-    text = (reply_text(target, reply) or "").strip()
+def parse_json(text: str | None, may_be_fenced: bool) -> Any:
+    """Return the JSON that is the whole of a reply's text."""
+    text = (text or "").strip()
     if not text:
         raise UnusableReplyError("the reply holds no text")
     if may_be_fenced and text.startswith("```"):

@@ -4,7 +4,7 @@ from collections.abc import ItemsView, Sequence
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.conditions import REQUEST_KEYS, Equals, Score, When, leaves, spell
-from routelab.config.document import Place
+from routelab.config.document import Place, Problem
 from routelab.config.problems import raise_any
 from routelab.config.routers import PolicyRouter, Refusal
 from routelab.core.errors import not_a
@@ -145,7 +145,8 @@ def check_label(
 ) -> None:
     """Check a rule's axis and label. A local model's are known only once it is loaded."""
     classifier = stack.classifiers[name]
-    offers, problem = classifier.offers, None
+    offers = classifier.offers
+    problem: Problem | None = None
     if axis is not None and axis not in offers:
         problem = (*place, "axis"), not_a(axis, f"an axis of {name}", offers, "axes")
     elif axis is None and len(classifier.axes) > 1 and not classifier.has_main_axis:

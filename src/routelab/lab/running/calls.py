@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from routelab.classifiers.askers import Asker, calling_asker
 from routelab.classifiers.base import Judgement
-from routelab.classifiers.remote import Remote
+from routelab.classifiers.remote import Called, Remote, all_failed
+from routelab.core import wording as say
 from routelab.core.ledger import Reservation
 from routelab.core.progress import Progress
 from routelab.core.verdict import Verdict
@@ -26,6 +27,9 @@ T = TypeVar("T")
 
 DEFAULT_CONCURRENCY = 8
 DEFAULT_RETRIES = 4
+MOST_SETUP_FAULTS = 3
+MOST_UNUSABLE = 20
+"""After this many failures of each kind and no success, a classifier is not called again."""
 _SECONDS_BETWEEN_LOCK_TRIES = 0.1
 
 
@@ -39,6 +43,10 @@ class PaidCalls:
         self._in_flight: dict[bytes, asyncio.Future[str]] = {}
         self._first_call: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._has_replied: set[str] = set()
+        self._works: set[str] = set()
+        """The versions of the classifiers that have given a usable answer."""
+        self._faults: dict[str, list[Called]] = defaultdict(list)
+        """By version, the failures of the others, leaving out those that may pass."""
         self._replies = Saver(self._write)
         self._reserved_calls = 0
         self._settled = asyncio.Event()
@@ -103,7 +111,7 @@ class PaidCalls:
         return stored.decode_call(encoded, classifier.name)
 
     async def _call(self, classifier: Remote, text: str, text_id: int | None, key: bytes) -> str:
-        # Calls go alone until one gets a reply: that finds a bad key, and shows the real price.
+        # Calls go alone until one gets a whole reply, to find a bad key or setting and the price.
         if classifier.name not in self._has_replied:
             async with self._first_call[classifier.name]:
                 if classifier.name not in self._has_replied:
@@ -112,6 +120,8 @@ class PaidCalls:
 
     async def _pay(self, classifier: Remote, text: str, text_id: int | None, key: bytes) -> str:
         name, is_retry = classifier.name, False
+        if problem := self.lasting_failure(classifier, is_final=False):
+            raise StopRunError(problem)
 
         async def reserve(target: Target, call: Call) -> Reservation:
             nonlocal is_retry
@@ -124,13 +134,33 @@ class PaidCalls:
         except WaitTooLongError as error:
             raise StopRunError(str(error)) from None
         self.spending.note_outcome(name, called.replied)
+        if not all_failed(called.verdicts):
+            self._works.add(classifier.version)
+        elif called.replied or called.setup_fault:
+            self._faults[classifier.version].append(called)
         encoded = stored.encode_call(called.verdicts)
         if called.replied:
-            self._has_replied.add(name)
+            if not called.setup_fault:
+                self._has_replied.add(name)
             self._replies.add([(key, (text_id, encoded))])
             await self._replies.save()
             self._cache[key] = encoded
         return encoded
+
+    def lasting_failure(self, classifier: Remote, is_final: bool) -> str | None:
+        """Say why a classifier is taken not to work at all, or return None.
+
+        Once the work is over (`is_final`), it is enough that every call had a fault of setup.
+        """
+        faults = [] if classifier.version in self._works else self._faults[classifier.version]
+        causes = [called.setup_fault for called in faults if called.setup_fault]
+        all_setup = is_final and 0 < len(causes) == len(faults)
+        if not (all_setup or len(causes) >= MOST_SETUP_FAULTS or len(faults) >= MOST_UNUSABLE):
+            return None
+        # A reply may repeat a prompt's words, and this sentence can reach a report.
+        cause = causes[-1] if causes else "no reply had the form that it asks for"
+        calls = say.count(len(faults), "call")
+        return f"{say.name(classifier.name)} gave no usable answer in {calls}: {cause.rstrip('.')}"
 
     def _write(self, replies: list[tuple[bytes, tuple[int | None, str]]]) -> None:
         with self._store.write() as connection:

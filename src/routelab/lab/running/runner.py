@@ -14,6 +14,7 @@ from routelab.classifiers.local import Local, predict_here
 from routelab.classifiers.remote import Remote
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core import lazy
+from routelab.core.errors import ConfigError
 from routelab.core.progress import Progress
 from routelab.core.verdict import MERGED, Outcome, Verdict
 from routelab.lab.running.calls import PaidCalls, for_each
@@ -71,6 +72,7 @@ class Run:
             if remote and not self._options.dry_run and self._store.exists():
                 await locks.enter_async_context(self._calls.exclusive(remote, self._progress))
             await self._plan_and_work()
+        self._raise_if_any_cannot_work(remote)
         tally.calls, tally.reused = spending.calls - calls, self._calls.reused
         tally.spent = spending.spent - spent
         tally.unpriced_calls = spending.unpriced_calls - unpriced
@@ -96,6 +98,14 @@ class Run:
             cleanup.callback(self._verdicts.save_now)
             self._progress.start("Classifying", len(item_ids))
             tally.stopped = await self._work_through(planner.tasks(item_ids))
+
+    def _raise_if_any_cannot_work(self, classifiers: Iterable[Remote]) -> None:
+        for classifier in classifiers:
+            if problem := self._calls.lasting_failure(classifier, is_final=True):
+                # A failure may quote a prompt, so it is shown here and kept out of the error.
+                if first := self.tally.first_failures.get(classifier.name):
+                    self._progress.say(f"The first failure: {first}")
+                raise ConfigError(f"{problem}.")
 
     def _sampled_classifiers(self) -> set[str]:
         """Name those that see a random sample. One behind a gate or a decisive match does not."""
