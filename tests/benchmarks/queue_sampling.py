@@ -95,7 +95,7 @@ def replay(traffic, history, draws):
         traffic.clear()
         # Each draw reuses the item ids, and so would reuse one sample of random keys.
         with patch(
-            "routelab.lab.labelling.queue.random_keys",
+            "routelab.lab.labelling.rounds.random_keys",
             lambda ids, _, own=stream: random_keys(ids, own),
         ):
             found.append(estimates(history(traffic) or traffic.evidence()))

@@ -61,6 +61,8 @@ class StoredRequest:
     """By the key of their classifier, and by axis: those that the gateway got, else the latest."""
     labels: dict[str, str] = field(default_factory=dict)
     """Labels by axis, under today's names. Verdicts keep the names that they came with."""
+    has_chosen_label: bool = False
+    """It has a label that was chosen for training. That is no fair test, so `labels` lacks it."""
     label_weight: float = 1.0
     """One over the probability that it was labelled, where that is known."""
     asked: dict[int, float] = field(default_factory=dict)
@@ -160,7 +162,9 @@ class _Reader:
     def add_labels(self, found: Mapping[int, StoredRequest]) -> None:
         if len(history := fetch_among(self._connection, HISTORY, labels.c.item_id, found)):
             latest = current(history)
-            latest = latest[~latest["chosen"]]  # They are no fair sample to grade a router on.
+            for item in latest["item_id"][latest["chosen"]].tolist():
+                found[item].has_chosen_label = True
+            latest = latest[~latest["chosen"]]
             for item, axis, value in latest[["item_id", "axis_id", "value_id"]].to_numpy().tolist():
                 found[item].labels[self._axes[axis]] = self._names[value]
             drawn = latest.groupby("item_id")["chance"].max().dropna()

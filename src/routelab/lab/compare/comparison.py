@@ -160,10 +160,10 @@ class Comparison(Result):
         """Up to 10,000 requests on which classifiers differ: labelled ones first, then the newest."""
         evidence = self.evidence
         at = np.flatnonzero(evidence.disagree)[::-1]
-        at = at[np.argsort(evidence.label[at] == 0, kind="stable")][:_MOST_DISAGREEMENTS]
+        at = at[np.argsort(evidence.any_label[at] == 0, kind="stable")][:_MOST_DISAGREEMENTS]
         table = self._texts.of(evidence.item_ids[at])
         table["label"] = [
-            evidence.vocabulary.names.get(code) for code in evidence.label[at].tolist()
+            evidence.vocabulary.names.get(code) for code in evidence.any_label[at].tolist()
         ]
         for judged in self._judged:
             answers = pd.Series(judged.answer, judged.at).reindex(at)

@@ -223,7 +223,7 @@ def load_evidence(
         weight = verdict_weights(connection, rows, items)
         if (trained_on := rows["in_sample"].to_numpy(copy=True)).any():
             at = rows["at"].to_numpy()
-            labelled = at[has_label := label[at] != 0]
+            labelled = at[has_label := (label[at] != 0) | (chosen_label[at] != 0)]
             trained_on[has_label] = related(labelled).spread(labelled, trained_on[has_label])
             left_out = say.count(int(trained_on.sum()), "verdict")
             notes.append(
@@ -260,7 +260,7 @@ def load_evidence(
     notes = [
         vocabulary.note,
         sampling_note(label, chance, in_reach),
-        chosen_note(np.count_nonzero(chosen_label)),
+        chosen_note(int((chosen_label != 0).sum())),
         skip_note(len(skipped)),
         *notes,
     ]

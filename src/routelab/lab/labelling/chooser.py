@@ -106,7 +106,7 @@ class ModelChooser:
             weights = plan.weights[standing.states.index]
             weights[weights.index.isin([*standing.picked, *picked])] = 1.0
             sample, next_rank = rounds.draw_sample(
-                axis.id, standing.states, weights.to_numpy(), size - count + len(held)
+                axis.id, standing.states, weights.to_numpy(float), size - count + len(held)
             )
             random = rounds.waiting_ranks(sample)
             sampled = sample["item_id"].to_numpy()
@@ -213,7 +213,7 @@ class ModelChooser:
         )
         weights = known.reindex(self._evidence.item_ids, fill_value=known.median())
         usual: Floats = sampling_weights(np.zeros(len(weights), dtype=bool), self._judged)
-        return weights.where(self._judged, usual)
+        return pd.Series(np.where(self._judged, weights, usual), weights.index, dtype=float)
 
 
 def prepare_chooser(store: Store, options: RoundOptions, progress: Progress) -> ModelChooser:

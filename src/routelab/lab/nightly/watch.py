@@ -12,6 +12,7 @@ from routelab.core import lazy, times
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.interface import command
+from routelab.lab.evidence.notes import chosen_note
 from routelab.lab.nightly.alarms import LONGEST_SPAN, Alarm, Series, changes, swapped_models
 from routelab.lab.nightly.job import MAX_BASELINE_NIGHTS, Baseline, Night
 from routelab.lab.nightly.metrics import (
@@ -186,6 +187,9 @@ def _notes(traffic: Traffic, night: Night) -> Iterator[str]:
         yield "That day has not ended yet."
     for evidence in traffic.axes:
         axis = evidence.axis.name
+        is_chosen = (evidence.any_label != evidence.label)[traffic.age == 0]
+        if note := chosen_note(int(is_chosen.sum())):
+            yield note
         if not evidence.label[traffic.age == 0].any():
             label = command("label --export", "queue.xlsx", axis=axis, since=str(night.day))
             yield f"Accuracy on {say.name(axis)} is unknown without labels. Make some with {label}."

@@ -134,7 +134,7 @@ class _Tally:
         self.stages[after.stage] += 1
         trained_on = after.trained_on or bool(before and before.trained_on)
         counts["trained_on"] += trained_on
-        if trained_on and stored.labels:
+        if trained_on and (stored.labels or stored.has_chosen_label):
             self.training_labels.append(stored.id)
         if before is None:
             return
@@ -147,6 +147,7 @@ class _Tally:
             counts["without_usage"] += stored.recorded.input_tokens is None
         if before.route != after.route:
             flip = _Flip(stored.id, before.route, after.route, after.stage, stored.label_weight)
+            counts["chosen"] += stored.has_chosen_label
             can_grade = stored.labels and not trained_on
             self.flips.append(self._graded(flip, stored, answers) if can_grade else flip)
 
@@ -271,6 +272,8 @@ def _notes(tally: _Tally, graded: int) -> Iterator[str]:
         f"{option('trust_names', True)} reuses the verdicts of other versions.",
         "trained_on": "A local model was trained on {} here. They count as neither fixed nor "
         "broken, and it will be less sure of new ones.",
+        "chosen": "Labels that were chosen for training are no fair sample. They are left out on "
+        "{} whose route changed.",
         "without_usage": f"For {{}} with no recorded usage, {ASSUMED_OUTPUT_TOKENS} output tokens are assumed.",
         "unpriced": "The costs leave out {} whose route has no price.",
         "ungraded": "The rules may have changed, so the labels of {} cannot tell which route is "
