@@ -5,10 +5,10 @@ import sys
 from tests.evaluation.simulated_calls import TEACHERS, Population
 
 SETTINGS = {
-    "100 random labels": (1, [100], False),
-    "100 from the queue": (1, [100], True),
-    "the same, sessions of 4": (4, [100], True),
-    "a look after each of 12 rounds": (1, range(17, 205, 17), True),
+    "120 random labels": (1, [120], False),
+    "120 from the queue": (1, [120], True),
+    "the same, sessions of 4": (4, [120], True),
+    "a look after each of 10 rounds": (1, range(20, 201, 20), True),
 }
 
 if __name__ == "__main__":

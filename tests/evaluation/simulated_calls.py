@@ -30,7 +30,7 @@ class Population:
         self.session = session
         # The queue foresees most disagreements, and misses those that the call wins most often.
         foreseen = rng.random(len(model)) < np.where(self.loss > 0, 0.75, 0.95)
-        self.sampling_weight = np.where(self.differs & foreseen, 10.0, 1.0)
+        self.sampling_weight = np.where(self.differs & foreseen, 3.0, 1.0)
 
     def true_loss(self, threshold):
         return 0.0 if threshold is None else np.mean(self.loss * (self.confidence >= threshold))

@@ -20,8 +20,8 @@ NEARLY_ALL = 0.9
 
 _THRESHOLDS = 50
 # The 5% risk is shared among the bound on the share and two sequences of tests on the labels.
-_SHARE_LEVEL, _SHARE_LEVEL_WITHOUT_LABELS = 0.015, 0.04
-_MAIN_LEVEL, _FALLBACK_LEVEL = 0.025, 0.005
+_SHARE_LEVEL, _SHARE_LEVEL_WITHOUT_LABELS = 0.012, 0.04
+_MAIN_LEVEL, _FALLBACK_LEVEL = 0.035, 0.003
 _LABELS_AT_FULL_LEVEL = 60
 """With more than this the level shrinks, to pay for a user who tests again after every round."""
 _SAFE_Z = 4.0

@@ -9,15 +9,16 @@ from routelab.learn.correction import Correction, Corrector
 _CANDIDATES = 1200
 _CANDIDATES_PER_PICK = 4
 _JITTER = 0.2
-_DISAGREEMENT_SCALE = 0.06
-_LEAST_SAMPLING_WEIGHT = 0.1
-_THIRD_UP_TO = 360
-_SHARE_BEYOND = 0.06
+_DISAGREEMENT_SCALE = 0.08
+_MOST_SAMPLING_WEIGHT = 3.0
+"""With more, one disagreement that nobody foresaw would outweigh dozens that were drawn on purpose."""
+_FIRST_LABELS, _FIRST_SHARE, _LATER_SHARE = 300, 0.4, 0.06
 
 
 def labels_to_certify(labels: int) -> int:
     """How many of this many labels should be random, and held out for the certificate."""
-    return round(min(labels, _THIRD_UP_TO) / 3 + _SHARE_BEYOND * max(labels - _THIRD_UP_TO, 0))
+    first = min(labels, _FIRST_LABELS)
+    return round(_FIRST_SHARE * first + _LATER_SHARE * (labels - first))
 
 
 def most_instructive(
@@ -62,5 +63,5 @@ def certificate_sampling_weights(correction: Correction, call: Ints) -> Floats:
     is_call = np.arange(scores.shape[1]) == call[:, None]
     own = np.where(is_call, scores, -1).max(axis=1)
     lead = np.where(is_call, -1, scores).max(axis=1) - own
-    weights: Floats = 1 + expit(lead / _DISAGREEMENT_SCALE) * (1 / _LEAST_SAMPLING_WEIGHT - 1)
+    weights: Floats = 1 + expit(lead / _DISAGREEMENT_SCALE) * (_MOST_SAMPLING_WEIGHT - 1)
     return weights

@@ -213,7 +213,8 @@ def _result(connection: Connection, tally: _Tally, window: Window, texts: Texts)
     suspects = np.append(flips["item"], tally.training_labels).astype(np.int64)
     is_training = np.arange(len(suspects)) >= len(flips)
     leaked = related.spread(items.index.get_indexer(pd.Index(suspects)), is_training)
-    flips.loc[leaked[: len(flips)], ["was_right", "is_right"]] = None
+    for column in ("was_right", "is_right"):
+        flips[column] = np.where(leaked[: len(flips)], np.array(None), flips[column])
     graded = flips.dropna(subset="was_right")
     test = paired(
         graded["is_right"].to_numpy(bool),
