@@ -60,7 +60,7 @@ def load_groups(connection: Connection, text_ids: "pd.Series[int]") -> tuple[Int
     fingerprints = erased[erased["item_id"].isin(text_ids.index)].set_index("item_id")[key.name]
     unused = pd.Series(pd.factorize(fingerprints)[0] + text_ids.max() + 1, fingerprints.index)
     of_erased = fingerprints.map(id_of).astype(float).fillna(unused).reindex(text_ids.index)
-    numbers = of_erased.where(of_erased.notna(), text_ids).astype(np.int64)
+    numbers = of_erased.where(of_erased.notna(), text_ids.astype(float)).astype(np.int64)
     return numbers.to_numpy(np.int64), groups[_LEVELS].set_axis(groups["item_id"].map(numbers))
 
 
