@@ -48,6 +48,8 @@ class Provider(Section):
     models: list[Name] = []
     format: Literal["systemone", "openai"] | None = None
     """The wire format of a decisions provider, where its URL does not give it away."""
+    responses_api: bool | None = None
+    """Whether it speaks OpenAI's Responses API. By default, OpenAI's own hosts and models do."""
     timeout: Seconds = DEFAULT_PROVIDER_TIMEOUT
     retry_max: NonNegativeInt = 0
     cache_ttl: Seconds | None = None

@@ -55,7 +55,7 @@ class Request:
     agent's hundreds. Header names are in lower case.
     """
 
-    format: Literal["openai", "anthropic"] = "openai"
+    format: Literal["openai", "anthropic", "responses"] = "openai"
     client = ""
     """The name of the key that it came with."""
     as_sent: "Request | None" = None

@@ -22,6 +22,10 @@ from routelab.providers.client import redact, unusable_credentials
 from routelab.providers.targets import Target
 from routelab.providers.translate import BadReplyError, Format, StreamRelay
 from routelab.providers.translate.fields import loads
+from routelab.providers.translate.responses.passthrough import passthrough_request, uses_responses
+from routelab.providers.translate.responses.request_from_chat import responses_request
+from routelab.providers.translate.responses.request_to_chat import chat_request
+from routelab.providers.translate.responses.view import body_of
 from routelab.providers.translate.signatures import SignatureReader, Signatures
 from routelab.providers.transport import Reply, TransportError, TransportTimeoutError
 from routelab.providers.wire import dig, dumps, headers_for, read_usage, url_of
@@ -34,10 +38,10 @@ _SECONDS_FOR_END_OF_BODY = 0.1
 _SECONDS_FOR_USAGE = 2.0
 _ASSUMED_OUTPUT_TOKENS = 4096
 """For a request with no limit on its reply, to a model with none in the catalog."""
-_PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages"}
+_PATHS = {"openai": "/chat/completions", "anthropic": "/v1/messages", "responses": "/responses"}
 _PASSED_ON = ("anthropic-beta", "anthropic-version")
 _NAMING_STAGES = ("literal", "passthrough")
-_ANSWER_FIELDS = {"openai": "choices", "anthropic": "content"}
+_ANSWER_FIELDS = {"openai": "choices", "anthropic": "content", "responses": "output"}
 NO_CACHING = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
@@ -89,7 +93,7 @@ class Forwarder:
     def __init__(self, upstream: Upstream, state: State, budgets: Budgets) -> None:
         self._budgets = budgets if budgets else None
         self._upstream, self._state = upstream, state
-        self._endpoints: dict[str, _Endpoint] = {}
+        self._endpoints: dict[tuple[str, bool], _Endpoint] = {}
 
     async def forward(self, job: Forwarding) -> None:
         """Try the decision's targets in order, and raise HttpError if none answers."""
@@ -125,8 +129,9 @@ class Forwarder:
         raise error
 
     async def _attempt(self, job: Forwarding, target: Target) -> None:
-        if (endpoint := self._endpoints.get(target.provider_name)) is None:
-            endpoint = self._endpoints[target.provider_name] = _endpoint(target)
+        by_responses = uses_responses(target, job.decision.request)
+        if (endpoint := self._endpoints.get(key := (target.provider_name, by_responses))) is None:
+            endpoint = self._endpoints[key] = _endpoint(target, by_responses)
         if endpoint.problem:
             raise AttemptError(502, endpoint.problem)
         headers, job.decision.adjustments = endpoint.headers, ()
@@ -140,7 +145,7 @@ class Forwarder:
         if job.exchange.format == endpoint.format == "anthropic":
             headers = headers | _passed_on(job.exchange, target)
         if self._budgets is None:
-            await self._send(job, target, headers, content)
+            await self._send(job, target, endpoint, headers, content)
             return
         row = target.catalog_row
         longest = (row and row.max_output_tokens) or _ASSUMED_OUTPUT_TOKENS
@@ -148,7 +153,7 @@ class Forwarder:
         reservation = await self._budgets.reserve(job.decision, target, estimated)
         job.unbilled = False
         try:
-            await self._send(job, target, headers, content)
+            await self._send(job, target, endpoint, headers, content)
         finally:
             if job.unbilled:
                 reservation.release()
@@ -157,9 +162,13 @@ class Forwarder:
                 reservation.settle(job.answer.cost, self._budgets.estimate(target, usage))
 
     async def _send(
-        self, job: Forwarding, target: Target, headers: dict[str, str], content: bytes
+        self,
+        job: Forwarding,
+        target: Target,
+        endpoint: _Endpoint,
+        headers: dict[str, str],
+        content: bytes,
     ) -> None:
-        endpoint = self._endpoints[target.provider_name]
         url, seconds = endpoint.url, endpoint.seconds
         try:
             if job.stream_headers is None:
@@ -182,20 +191,29 @@ class Forwarder:
     def _accept(self, job: Forwarding, reply: Reply, source: Format, target: Target) -> None:
         name, status, body = target.provider_name, reply.status, reply.body
         parsed, client = loads(body or b""), job.exchange.format
-        if status < 300 and isinstance(dig(parsed, _ANSWER_FIELDS[source]), list):
+        has_failed = source == "responses" and dig(parsed, "status") == "failed"
+        if (
+            status < 300
+            and isinstance(dig(parsed, _ANSWER_FIELDS[source]), list)
+            and not has_failed
+        ):
             if calls := dig(parsed, "choices", 0, "message", "tool_calls"):
                 (reader := SignatureReader()).read(calls)
                 self._state.signatures.keep(_owner(job, target), reader.found)
             try:
                 if source != client:
-                    body = dumps(translate.translate_reply(parsed, source, client))
+                    asked = body_of(job.decision.request)
+                    body = dumps(translate.translate_reply(parsed, source, client, asked))
             except (BadReplyError, DataError) as error:
                 message = f'provider "{name}" sent a reply that cannot be read'
                 raise AttemptError(502, f"{message}: {redact(target, str(error))}") from None
             job.answer.body = body
             job.answer.set_usage(target, read_usage(parsed))
             return
-        failure = rejection(reply, parsed, target, source == client)
+        # OpenAI's two formats have one shape of error.
+        failure = rejection(
+            reply, parsed, target, (source == "anthropic") == (client == "anthropic")
+        )
         if failure.cooldown:
             rested = name if failure.out_of_credit else target.name
             self._state.cool_down(rested, time.time(), failure.cooldown)
@@ -205,9 +223,11 @@ class Forwarder:
         raise failure
 
 
-def _endpoint(target: Target) -> _Endpoint:
+def _endpoint(target: Target, by_responses: bool) -> _Endpoint:
     provider = target.provider
     kind: Format = "anthropic" if provider.type == "anthropic" else "openai"
+    if by_responses:
+        kind = "responses"
     seconds = provider.timeout if provider.timeout > 0 else DEFAULT_PROVIDER_TIMEOUT
     # The model is left out of the check, since a client may have named it.
     problem = unusable_credentials(Target(target.provider_name, provider, "", None, {}))
@@ -230,7 +250,7 @@ def _outgoing_body(
 ) -> dict[str, Any]:
     """Translate the request, fit it to the target's model, and note the changes in the decision."""
     decision, abilities, client = job.decision, target.abilities, job.exchange.format
-    body: Any = decision.request.body
+    body = body_of(decision.request)
     dropped = ROUTING_FIELDS.intersection(body)
     if isinstance(body.get("provider"), str):
         dropped |= {"provider"}
@@ -238,21 +258,40 @@ def _outgoing_body(
         dropped |= {"stream", "stream_options"}
     if dropped:
         body = {name: value for name, value in body.items() if name not in dropped}
-    limit = target.catalog_row.max_output_tokens if target.catalog_row else None
-    sent = translate.translate_request(
-        body, client, provider, model=target.model, default_max_tokens=limit, abilities=abilities
-    )
-    if target.extra_body:
-        sent = target.extra_body | sent
     notes: list[str] = []
+    if client == provider == "responses":
+        sent = passthrough_request(body, target)
+    else:
+        sent, notes = _translated(body, client, provider, target)
     # A client that names its model, in that model's format, knows best what it takes.
     if client != provider or not _is_named(decision, target):
-        sent, notes = translate.fit_request(sent, provider, abilities)
+        sent, changes = translate.fit_request(sent, provider, abilities)
+        notes += changes
     if provider == "openai" and (signatures or abilities.thought_signatures):
         sent, lost = signatures.restore(_owner(job, target), sent, abilities.thought_signatures)
         notes += lost
     decision.adjustments = notes
     return sent
+
+
+def _translated(
+    body: dict[str, Any], client: Format, provider: Format, target: Target
+) -> tuple[dict[str, Any], list[str]]:
+    """Translate a request, and note what is left out. The Responses API is reached through chat."""
+    notes: list[str] = []
+    if client == "responses":
+        (body, notes), client = chat_request(body), "openai"
+    sent = translate.translate_request(
+        body,
+        client,
+        "openai" if provider == "responses" else provider,
+        model=target.model,
+        default_max_tokens=target.catalog_row.max_output_tokens if target.catalog_row else None,
+        abilities=target.abilities,
+    )
+    if target.extra_body:
+        sent = target.extra_body | sent
+    return responses_request(sent) if provider == "responses" else (sent, notes)
 
 
 def _is_named(decision: Decision, target: Target) -> bool:
@@ -278,7 +317,7 @@ async def _relay(
     assert job.stream_headers is not None
     exchange, problem = job.exchange, None
     stream = f'the stream from provider "{target.provider_name}"'
-    relay = StreamRelay(source, exchange.format, dict(job.decision.request.body), target.redact)
+    relay = StreamRelay(source, exchange.format, body_of(job.decision.request), target.redact)
     try:
         while not relay.ended and (chunk := await _next_chunk(response, relay)):
             if not (events := relay.feed(chunk)):

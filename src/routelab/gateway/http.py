@@ -25,6 +25,7 @@ Handler = Callable[["Exchange"], Awaitable[None]]
 JSON, EVENTS = b"application/json", b"text/event-stream"
 CLIENT_LEFT = 499
 MAX_HEADER_BYTES = 64 * 2**10
+_FORMATS: dict[str, Format] = {"messages": "anthropic", "responses": "responses"}
 _WATCH_SECONDS = 0.05
 _MAX_HEADER_CHARS = 500
 _PRINTABLE = "".join(chr(code) for code in range(32, 127) if chr(code) != "%")
@@ -61,7 +62,7 @@ class Exchange:
             name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]
         }
         self.receive, self.send = receive, send
-        self.format: Format = "anthropic" if self.path.endswith("/messages") else "openai"
+        self.format: Format = _FORMATS.get(self.path.rpartition("/")[2], "openai")
         self.client = ""
         self.status: int | None = None
         """Set once the reply has begun."""

@@ -35,6 +35,7 @@ from routelab.providers.client import Client
 from routelab.providers.targets import Target
 from routelab.providers.translate import BadReplyError, reply_message
 from routelab.providers.translate.fields import loads
+from routelab.providers.translate.responses.view import ResponsesRequest
 from routelab.routing.automatic import policy_path
 from routelab.routing.decision import Decision, RefusedError
 from routelab.routing.router import Router
@@ -44,7 +45,9 @@ MAX_SHADOWS_IN_FLIGHT = 256
 _SECONDS_FOR_SHADOWS = 10.0
 _UNROUTED = "the request ended before it was routed"
 _RELOADS = ("reloads", "n")
-_CHAT_PATHS = ("/v1/chat/completions", "/chat/completions", "/v1/messages", "/messages")
+_CHAT_PATHS = [
+    root + path for path in ("/chat/completions", "/responses", "/messages") for root in ("/v1", "")
+]
 
 
 class Engine(Loaded):
@@ -303,7 +306,8 @@ class Gateway(ReloadingApp[Engine]):
 
 def _request(body: dict[str, Any], exchange: Exchange) -> Request:
     try:
-        request = Request(body, exchange.headers)
+        read = ResponsesRequest if exchange.format == "responses" else Request
+        request = read(body, exchange.headers)
     except DataError as error:
         raise HttpError(400, str(error), "invalid_request") from None
     if len(request.model) > MAX_NAME_CHARS or len(request.effort or "") > MAX_NAME_CHARS:

@@ -12,7 +12,7 @@ from routelab.providers.wire import as_number
 BYTES_PER_TOKEN = 3.5
 _TOKENS_PER_ATTACHMENT = 3000
 _ATTACHMENT = re.compile(rb'(?:;base64,|"data": ?")[A-Za-z0-9+/=]{10000,}')
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _MAX_OUTPUT_TOKENS = 1_000_000
 _MAX_CHOICES = 128
 _TIMEOUT_STATUSES = (408, 504, 524)

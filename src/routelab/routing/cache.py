@@ -31,6 +31,8 @@ class ReplyCache:
     @staticmethod
     def key(request: Request) -> bytes | None:
         """Every field of the body, since any may change the answer, and who is asking."""
+        if request.format == "responses" and request.body.get("conversation"):
+            return None  # The provider holds that conversation, and each call adds to it.
         body = {name: value for name, value in request.body.items() if name not in _DELIVERY_FIELDS}
         features = [request.headers.get(name) for name in _FEATURE_HEADERS]
         try:

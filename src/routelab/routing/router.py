@@ -21,6 +21,7 @@ from routelab.core.sync import finish
 from routelab.core.verdict import REQUEST_KIND, SET_AXES, Outcome, Verdict, label_key
 from routelab.providers.client import Client
 from routelab.providers.targets import Target, target_at
+from routelab.providers.translate.responses.view import read_request
 from routelab.providers.transport import HttpxTransport
 from routelab.routing.budgets import Budgets
 from routelab.routing.callers import stated
@@ -381,4 +382,4 @@ def _force(signals: Signals, axis: str, value: str, source: str) -> None:
 def _read(request: Body, headers: Mapping[str, str] | None) -> Request:
     if isinstance(request, str):
         request = {"messages": [{"role": "user", "content": request}]}
-    return Request(request, {name.lower(): value for name, value in (headers or {}).items()})
+    return read_request(request, {name.lower(): value for name, value in (headers or {}).items()})

@@ -1,4 +1,4 @@
-"""OpenAI or Anthropic chat requests, bare or wrapped as in either vendor's batch file."""
+"""Chat, Responses or Anthropic requests, bare or wrapped as in either vendor's batch file."""
 
 import json
 from collections import Counter
@@ -7,23 +7,35 @@ from collections.abc import Iterator
 from routelab.core.hashing import text_hash
 from routelab.core.interface import command
 from routelab.core.record import Record, Served
-from routelab.core.request import Request
 from routelab.core.verdict import SET_AXES, label_key
 from routelab.lab.importing import cells, logs
 from routelab.lab.importing.logs import Cells, Log, cell, name_in
+from routelab.providers.translate.responses.view import is_responses_body, read_request
 
 _WRAPPERS = ("body", "params", "request")
+_RESPONSES_FIELDS = frozenset(
+    {"instructions", "max_output_tokens", "previous_response_id", "reasoning", "store", "stream"}
+)
 
 
 def recognises(row: Cells) -> bool:
-    return isinstance(_body(row).get("messages"), list)
+    body = _body(row)
+    if not is_responses_body(body):
+        return isinstance(body.get("messages"), list)
+    # Many tables and traces have a column named `input`, so that alone makes no request.
+    if "output" in body or "verdict" in body:
+        return False
+    if isinstance(items := body["input"], list):
+        return any(isinstance(item, dict) and item.keys() & {"role", "call_id"} for item in items)
+    is_bare = body is not row or len(body) == 2
+    return "model" in body and (is_bare or not _RESPONSES_FIELDS.isdisjoint(body))
 
 
 def records(log: Log) -> Iterator[Record]:
     seen: Counter[bytes] = Counter()
 
     def convert(line: int, row: Cells) -> list[Record]:
-        request = Request(_body(row))
+        request = read_request(_body(row), {})
         record = Record(line, name_in(row, "id") or name_in(row, "custom_id"))
         record.text, record.system = logs.texts_of(request)
         record.served = Served(request.facts(), request.conversation())

@@ -35,7 +35,7 @@ class BadReplyError(RoutelabError):
 
 def error_body(format: Format, status: int, message: str, code: str | None = None) -> Json:
     """Anthropic's shape has no code, so one is added only when given; its clients ignore it."""
-    if format == "openai":
+    if format != "anthropic":
         kind = "server_error" if status >= 500 else "invalid_request_error"
         kind = _OPENAI_TYPES.get(status, kind)
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}

@@ -9,7 +9,7 @@ import orjson
 from routelab.core.errors import DataError
 from routelab.providers.wire import as_number
 
-Format = Literal["openai", "anthropic"]
+Format = Literal["openai", "anthropic", "responses"]
 Json = dict[str, Any]
 _T = TypeVar("_T")
 

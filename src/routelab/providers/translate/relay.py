@@ -9,10 +9,18 @@ from routelab.core.redaction import Redactor
 from routelab.providers.translate import sse
 from routelab.providers.translate.failures import BAD_GATEWAY, error_body, status_of
 from routelab.providers.translate.fields import Format, Json, loads
+from routelab.providers.translate.responses.reply_to_chat import ENDING_EVENTS
 from routelab.providers.translate.signatures import SignatureReader
-from routelab.providers.translate.stream_to_anthropic import AnthropicWriter
-from routelab.providers.translate.stream_to_openai import OpenAIWriter
-from routelab.providers.wire import as_list, as_number, as_text, dig, error_text, read_usage
+from routelab.providers.translate.stream_writers import response_failure, writer_for
+from routelab.providers.wire import (
+    as_list,
+    as_number,
+    as_object,
+    as_text,
+    dig,
+    error_text,
+    read_usage,
+)
 
 _KEY_SHAPES_ONLY = Redactor()
 
@@ -43,10 +51,7 @@ class StreamRelay:
         self._usage: Json = {}
         self._has_begun = self._usage_is_final = False
         self._unfinished_choices = as_number(request_body.get("n"), 1) or 1
-        self._writer: OpenAIWriter | AnthropicWriter | None = None
-        if source != target:
-            to_openai = target == "openai"
-            self._writer = OpenAIWriter(self._wants_usage) if to_openai else AnthropicWriter()
+        self._writer = writer_for(source, target, request_body)
 
     @property
     def usage(self) -> Usage:
@@ -110,6 +115,8 @@ class StreamRelay:
                 return self._pass_error(event, name, text)
             if not isinstance(data, dict):
                 raise DataError("An event is not a JSON object.")
+            if self._source == "responses":
+                return self._relay_response_event(event, data)
             if self._source == "openai":
                 if not self._note_chunk(data) and self._writer is None:
                     return b""
@@ -120,6 +127,18 @@ class StreamRelay:
             return event if self._writer is None else self._writer.write(data)
         except DataError as error:
             return self._fail(f"The provider's stream cannot be used. {error}")
+
+    def _relay_response_event(self, event: bytes, data: Json) -> bytes:
+        if response := as_object(data.get("response")):
+            self._has_begun, self.model = True, as_text(response.get("model"))
+            self._usage = as_object(response.get("usage"))
+        if data.get("type") == "response.failed":
+            self._usage_is_final = True
+            message = error_text(response) or "The provider's response failed."
+            failure = self._fail(message, status_of(response))
+            return failure if self._writer else self._redacted(event)
+        relayed = event if self._writer is None else self._writer.write(data)
+        return relayed + self._close(b"") if data.get("type") in ENDING_EVENTS else relayed
 
     def _note_chunk(self, chunk: Json) -> bool:
         """False for a chunk that only the gateway asked for."""
@@ -161,17 +180,25 @@ class StreamRelay:
     def _pass_error(self, event: bytes, name: bytes, text: bytes) -> bytes:
         data = loads(text)
         message = error_text(data) or "The provider reported an error in its stream."
+        if self._target == "responses":  # Codex acts on codes, such as context_length_exceeded.
+            code = as_text(dig(data, "error", "code") or dig(data, "code"))
+            return self._fail(message, status_of(data), code and self._redact(code))
         translated = self._fail(message, status_of(data))
         sdk_raises = dig(data, "error") if self._target == "openai" else name == b"error"
         if self._writer is None and sdk_raises:
-            return self._redact(event.decode("utf-8", "replace")).encode()
+            return self._redacted(event)
         return translated
 
-    def _fail(self, message: str, status: int = BAD_GATEWAY) -> bytes:
+    def _redacted(self, event: bytes) -> bytes:
+        return self._redact(event.decode("utf-8", "replace")).encode()
+
+    def _fail(self, message: str, status: int = BAD_GATEWAY, code: str | None = None) -> bytes:
         message = self._redact(message)
         self.error, self.ended = message, True
         self._splitter.pending.clear()
-        body = error_body(self._target, status, message)
+        body = error_body(self._target, status, message, code)
+        if self._target == "responses":
+            return response_failure(self._writer, body["error"])
         if self._target == "openai":
             return sse.openai_event(body)
         return sse.anthropic_event("error", error=body["error"])
