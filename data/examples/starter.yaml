@@ -14,13 +14,33 @@ aliases:
   strong: {type: pinned, provider: main, model: gpt-6-sol}
 
 classifiers:
+  - name: title-calls             # Apps ask for titles and tags by quoting the chat.
+    type: heuristic
+    config:
+      request_kind: title
+      decisive: true
+      where: [system, input]
+      match:
+        - "Generate a title for this conversation"            # OpenCode
+        - "Provide a concise, 5-word-or-less title"           # LibreChat
+        - "Given the following... please reply with a"        # Continue
+        - "You are an expert in crafting pithy titles"        # Copilot
+        - "Please write a 5-10 word title for the following"  # Claude Code, as is the next
+        - {mode: regex, pattern: '^(.*\n){0,4}(Generate a concise, sentence-case title|Analyze if this message indicates a new conversation topic)'}
+        - {mode: regex, pattern: '^### Task:(?s:.*)<chat_history>'}  # Open WebUI
+  - name: summary-calls
+    type: heuristic
+    config:
+      request_kind: summary
+      decisive: true
+      match: {mode: regex, pattern: '^(.*\n){0,4}You are a helpful AI assistant tasked with summarizing conversations'}
   - name: domain-keywords
     type: heuristic
     axis: domain
     config:
-      keywords:
-        code: [function, traceback, compile, refactor, unit test]
-        reasoning: [prove, probability, trade-off, step by step]
+      words:                      # Whole words. `keywords` would also find "prove" in "improve".
+        code: [function, functions, traceback, compile, compiler, refactor, refactoring, unit test, unit tests]
+        reasoning: [prove, probability, trade-off, trade-offs, step by step]
   - name: domain-llm
     type: llm
     axis: domain
@@ -39,11 +59,16 @@ routers:
     type: policy
     config:
       rules:
+        - {when: {request_kind: title}, target: cheap}
+        - {when: {request_kind: summary}, target: cheap}
         - {when: {domain: code}, target: strong}
         - {when: {domain: reasoning}, target: strong}
   - name: default
     type: simple
     config: {default_provider: main, default_model: gpt-6-luna}
+
+session_affinity:
+  no_pin: [title, summary]        # A conversation stays with its model. Side calls are no conversation.
 
 storage:
   path: data/routelab.db
