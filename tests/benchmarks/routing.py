@@ -13,7 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 
+import yaml
+
 from routelab import Router
+from routelab.core.locations import shipped
+from tests.core.clients import tag, user
 from tests.support import cli, write_config
 
 ROUNDS = 15
@@ -85,7 +89,7 @@ def agent_request(rng, number, steps):
             {"name": f"tool_{n}", "description": prose(rng, 900), "input_schema": schema}
             for n in range(20)
         ],
-        "messages": [{"role": "user", "content": f"{prose(rng, 2000)}\n{prompt(rng, number)}"}],
+        "messages": [user(tag("system-reminder", prose(rng, 2000)), prompt(rng, number))],
     }
     each = (200_000 - len(json.dumps(body))) // steps - 330
     for step in range(steps):
@@ -124,7 +128,18 @@ def decide(folder):
     )
 
 
+def starter():
+    """The config that `init` writes, less its call."""
+    settings = yaml.safe_load(shipped("data/examples/starter.yaml").read_bytes())
+    return settings | {"classifiers": settings["classifiers"][:-1]}
+
+
 def agent(folder):
+    configs = {
+        "keywords": config(),
+        "keywords, match and detect": config(True),
+        "starter": starter(),
+    }
     for steps in (10, 50, 200, 0):
         rng = random.Random(0)
         # With no steps it is one pasted document, all of which the keywords must read.
@@ -134,8 +149,8 @@ def agent(folder):
             for n in range(20)
         ]
         bodies = [json.loads(it) for it in texts]
-        for reads_all in (False, True):
-            path = write_config(folder, config(reads_all))
+        for name, settings in configs.items():
+            path = write_config(folder, settings)
             rounds = [
                 (
                     microseconds(Router.from_config(path).route, bodies),
@@ -146,9 +161,23 @@ def agent(folder):
             routing, parsing = map(statistics.median, zip(*rounds, strict=True))
             print(
                 f"{len(texts[0]) / 1000:.0f} KB, {2 * steps + 1} messages, "
-                f"{'keywords, match and detect' if reads_all else 'keywords'}: route {routing:.0f} µs, "
+                f"{name}: route {routing:.0f} µs, "
                 f"json.loads {parsing:.0f} µs, ratio {routing / parsing:.2f}"
             )
+
+
+def wrapped(folder):
+    """All 200 KB is a reminder in front of a short task."""
+    rng, path = random.Random(0), write_config(folder, starter())
+    turns = (user(tag("system-reminder", prose(rng, 200_000)), prompt(rng, n)) for n in range(20))
+    texts = [json.dumps({"messages": [turn]}) for turn in turns]
+    bodies = [json.loads(text) for text in texts]
+    rounds = [
+        (microseconds(Router.from_config(path).route, bodies), microseconds(json.loads, texts))
+        for _ in range(ROUNDS)
+    ]
+    routing, parsing = map(statistics.median, zip(*rounds, strict=True))
+    print(f"one reminder: route {routing:.0f} µs, json.loads {parsing:.0f} µs")
 
 
 def start(folder):
@@ -206,7 +235,6 @@ def _run(command, environment):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or ("decide", "agent", "start", "limits"):
-            {"decide": decide, "agent": agent, "start": start, "limits": limits}[name](
-                Path(scratch)
-            )
+        parts = {part.__name__: part for part in (decide, agent, wrapped, start, limits)}
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(scratch))

@@ -236,6 +236,26 @@ routers:
     assert lab.replay(swapped, trust_names=not capture).to_dict()["flipped"] == 40
 
 
+def test_arbiters_traffic_is_read_and_pinned_as_arbiter_did(lab, tmp_path):
+    settings = (
+        go.CONFIG.partition("  - name: topic")[0]
+        + """
+routers:
+  - {name: main, type: policy, config: {rules: [{when: {domain: code}, provider: chat, model: big-1}]}}
+  - {name: rest, type: simple, config: {default_provider: chat}}
+"""
+    )
+    turns = [("user", ["<system-reminder>A bug.</system-reminder>", "hello"])]
+    with go.ArbiterStore(tmp_path / "arbiter.db") as store:
+        for why in ('policy router "main"', "session affinity pin"):
+            store.client(store.arrival(session="s"), why, turns, model="big-1", domain="code")
+    lab.import_(tmp_path / "arbiter.db")
+    for reading, flipped in (("", 0), ("reading: request", 2)):
+        assert (
+            lab.replay(write_config(tmp_path, settings + reading)).to_dict()["flipped"] == flipped
+        )
+
+
 def test_the_command(lab, tmp_path):
     path, _ = recorded(lab, tmp_path, world(), count=30)
     command = ("replay", "--config", path, "--store", lab.store.location)

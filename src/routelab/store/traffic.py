@@ -9,6 +9,7 @@ from sqlalchemy import Connection, exists, select
 from routelab.core.request import Request
 from routelab.core.verdict import MERGED, Reason, Verdict
 from routelab.store import queries
+from routelab.store.bookmarks import ARBITER_IMPORTS, read_bookmark
 from routelab.store.bulk import batches, fetch, fetch_among, rows_among
 from routelab.store.encoding import unpack
 from routelab.store.labels import HISTORY, current
@@ -43,7 +44,7 @@ class Recorded(NamedTuple):
 
 
 _REQUESTS = queries.REQUESTS.add_columns(
-    *items.c["cut", "session", "seen_at"], *requests.c[*Recorded._fields]
+    *items.c["cut", "session", "seen_at", "id_source"], *requests.c[*Recorded._fields]
 )
 
 
@@ -69,6 +70,7 @@ class StoredRequest:
     """What the gateway paid each stored classifier to route this request."""
     knows_system: bool = True
     """False if it may have had a system prompt that was not kept."""
+    from_arbiter: bool = False
 
 
 def items_in_time_order(connection: Connection, window: Window) -> list[int]:
@@ -102,6 +104,7 @@ def stored_requests(
 class _Reader:
     def __init__(self, connection: Connection, wanted: Mapping[int, str]) -> None:
         self._connection, self._wanted = connection, wanted
+        self._arbiter_sources = read_bookmark(connection, ARBITER_IMPORTS) or {}
         self._axes = queries.axis_names(connection)
         self._names = queries.label_names(connection)
         self._given_names = queries.names_as_given(connection)
@@ -112,14 +115,15 @@ class _Reader:
     def requests(self, batch: list[int]) -> dict[int, StoredRequest]:
         found = {}
         for row in rows_among(self._connection, _REQUESTS, items.c.id, batch):
-            id_, text_id, text, system, facts, turns, cut, session, seen_at = row[:9]
+            id_, text_id, text, system, facts, turns, cut, session, seen_at, source = row[:10]
             request = Request.from_stored(text or "", system, facts, turns)
-            whole, recorded = text is not None and not cut, Recorded._make(row[9:])
+            whole, recorded = text is not None and not cut, Recorded._make(row[10:])
             found[id_] = stored = StoredRequest(
                 id_, text_id or 0, request, whole, session, seen_at / 1e6, recorded
             )
             # A gateway that captured the messages also counted their tokens.
             captured = whole and (facts is None or '"tokens":' in facts)
+            stored.from_arbiter = source in self._arbiter_sources
             stored.knows_system = captured or system is not None
         return found
 

@@ -120,15 +120,22 @@ class Conversations:
 
     def __init__(self, router: Router, pins_on_record: bool) -> None:
         self._settings, self._pins = router.config.settings, router.state.pins
+        self._reader = self._settings.reader
         self._header = self._settings.session_affinity.header.lower()
         self._follows_record = pins_on_record and self._settings.session_affinity.enabled
         self._seen: set[str] = set()
         self._served: dict[str, dict[tuple[str, str], None]] = {}
         self._capped = _capped(router.config)
 
+    def as_read(self, stored: StoredRequest) -> Request:
+        """Arbiter's traffic is read as Arbiter read it, unless the config names a `reading`."""
+        if stored.from_arbiter and self._settings.reading != "request":
+            return _copy_with(stored.request, from_arbiter=True)
+        return stored.request
+
     def place(self, stored: StoredRequest) -> Request:
         """Return the request, changed so that it falls in its recorded session."""
-        request = stored.request
+        request = self.as_read(stored)
         if stored.session is None:
             return request
         own = self._own_affinity(request)
@@ -138,11 +145,13 @@ class Conversations:
         if own and stored.recorded.decided_by == "pin" and not stored.has_text:
             return _copy_with(request, turns=[*request.turns, {"role": "assistant"}])
         if self._guesses_thread(stored):
-            return _copy_with(request, system=self._thread(stored))
+            return _in_thread(request, self._thread(stored))
         return request
 
     def slot_of(self, request: Request) -> PinSlot | None:
-        return pin_slot(request, self._settings.session_affinity, self._own_affinity(request))
+        return pin_slot(
+            request, self._settings.session_affinity, self._own_affinity(request), self._reader
+        )
 
     def resume(self, stored: StoredRequest, slot: PinSlot) -> None:
         """Give a conversation that began before the stored traffic the pin that it had."""
@@ -159,7 +168,7 @@ class Conversations:
         if not (stored.session and record.served_model and self._guesses_thread(stored)):
             return
         route = record.served_provider or "", record.served_model
-        moved = self.slot_of(_copy_with(request, system="/".join(route)))
+        moved = self.slot_of(_in_thread(request, "/".join(route)))
         if moved is not None and record.decided_by != "budget":
             self._seen.add(moved.key)
             self._served.setdefault(stored.session, {})[route] = None
@@ -185,6 +194,10 @@ class Conversations:
                 if _led_to(record, route, self._capped):
                     return "/".join(route)
         return str(stored.id)
+
+
+def _in_thread(request: Request, thread: str) -> Request:
+    return _copy_with(request, system=thread, opening_system=thread)
 
 
 def _copy_with(request: Request, **changes: object) -> Request:

@@ -116,7 +116,9 @@ class Replayer:
             return None
         knowing = answers.knowing(known, answers.strict)
         try:
-            decision = finish(router.decide(stored.request, knowing, stored.at))
+            decision = finish(
+                router.decide(self._conversations.as_read(stored), knowing, stored.at)
+            )
         except UndecidedError:
             return None
         return route_name(decision.status, decision.provider, decision.model)

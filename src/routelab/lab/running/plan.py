@@ -14,6 +14,7 @@ from routelab.core.verdict import MERGED
 from routelab.lab.running.calls import PaidCalls
 from routelab.lab.running.inputs import as_classified
 from routelab.lab.running.options import RunOptions, Tally
+from routelab.lab.running.stale import drop_stale
 from routelab.providers.client import unusable_credentials
 from routelab.store import runs as stored
 from routelab.store.bulk import batches
@@ -119,6 +120,7 @@ class Planner:
         )
         with self._store.read() as connection:
             latest = stored.latest_verdicts(connection, batch, names, self._outdated)
+            drop_stale(connection, self._stack.config, self._chosen, batch, latest)
         if self._options.as_routed:
             ids = [
                 id_

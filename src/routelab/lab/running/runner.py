@@ -197,6 +197,7 @@ class Run:
         return {
             "routelab": package_version("routelab"),
             "config": self._stack.config.path.name,
+            "reader": self._stack.config.settings.reader.to_json(),
             "options": asdict(self._options),
             "classifiers": {classifier.name: classifier.version for classifier in self._chosen},
             "thresholds": applied_thresholds(self._chosen),
