@@ -8,7 +8,6 @@ from safetensors.numpy import save_file
 from scipy.special import erf, softmax
 
 from routelab.core.errors import ModelError
-from routelab.learn import conversion
 from routelab.learn.cache import cache_folder
 from routelab.learn.encoder import Encoder
 from routelab.learn.languages import MULTILINGUAL_ENCODER, is_foreign
@@ -135,19 +134,14 @@ def test_the_graph_computes_what_the_model_does(tmp_path, name, kind, pooling, p
     opening = inner[1 + len(prefix.split()) :][:4].sum(0)
     expected = np.hstack([unit(unit(top) + unit(inner.mean(0))), unit(opening)])
 
-    int8 = Encoder.find(folder)
-    graph = conversion.build_graph(conversion.read_source(name, folder))
-    float32 = Encoder(name, graph.SerializeToString(), int8.tokenizer)
+    encoder = Encoder.find(folder)
 
-    assert float32.embed(TEXT) == pytest.approx(expected, abs=1e-4)
-    assert float32.embed_all([TEXT, TEXT[::-1]], exact=False)[0] == pytest.approx(
-        expected, abs=1e-4
-    )
-    assert int8.embed(TEXT) @ expected / 2 > 0.99
-    assert b"MatMulInteger" in int8.graph
+    assert encoder.embed(TEXT) == pytest.approx(expected, abs=0.015)
+    together = encoder.embed_all([TEXT, TEXT[::-1]], exact=False)
+    assert together[0] == pytest.approx(expected, abs=0.015)
 
 
-def test_it_converts_once_and_only_that_needs_the_extra(tmp_path, monkeypatch):
+def test_a_model_is_converted_once_and_only_that_needs_the_extra(tmp_path, monkeypatch):
     write_model(tmp_path / "tiny")
     write_model(tmp_path / "other", "mpnet")
     model = train_model(["a b", "g h"] * 5, {"x": AxisData(["p", "q"] * 5)}, encoder=None).model

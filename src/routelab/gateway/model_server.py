@@ -1,6 +1,5 @@
 """Serves a local model in the protocol of the service it replaces, so a caller changes one URL."""
 
-import asyncio
 import json
 import os
 import secrets
@@ -20,6 +19,7 @@ from routelab.core.request import Request
 from routelab.core.verdict import WEAK_CORRECT, label_key
 from routelab.gateway import system_one
 from routelab.gateway.access import Access
+from routelab.gateway.encoder_threads import in_encoder_thread
 from routelab.gateway.forwarding import deliver
 from routelab.gateway.http import Exchange, Handler, HttpError
 from routelab.gateway.listing import model_list
@@ -102,7 +102,7 @@ class ModelServer(ReloadingApp[LoadedModel]):
         model, text, wanted = served.model, served.prepare(text), list(dict.fromkeys(axes))
         # The encoder, when it is needed, runs off the event loop.
         quick = model.classify_quickly(text, wanted)
-        predictions = quick or await asyncio.to_thread(model.classify_axes, text, wanted)
+        predictions = quick or await in_encoder_thread(model.classify_axes, text, wanted)
         for axis, prediction in predictions.items():
             self.metrics.add("verdicts", axis, "declined" if prediction.declined else "answered")
         return predictions

@@ -1,6 +1,5 @@
 """Classifier calls made after a request is answered: shadows, and the audit of local models."""
 
-import asyncio
 import random
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from routelab.core import wording
 from routelab.core.request import Request
 from routelab.core.verdict import Outcome, Verdict, label_key
 from routelab.evaluation.sequential import provably_above
+from routelab.gateway.encoder_threads import in_encoder_thread
 from routelab.providers.client import Client
 from routelab.routing.decision import Decision
 from routelab.routing.router import Router
@@ -32,7 +32,7 @@ def serving_asker(live: Asker, retired: Container[str]) -> Asker:
             return await live.ask(classifier, request)
         if classifier.name in retired:
             return classifier.declined(rationale=OUT_OF_SERVICE)
-        judgement = classifier.judge_quickly(request) or await asyncio.to_thread(
+        judgement = classifier.judge_quickly(request) or await in_encoder_thread(
             classifier.judge, request
         )
         assert judgement is not None

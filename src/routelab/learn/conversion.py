@@ -6,7 +6,7 @@ It takes no attention mask, since `Encoder` never pads a text.
 
 import hashlib
 import json
-import logging
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ SOURCE_FILES = (
     "tokenizer.json",
     WEIGHTS_FILE,
 )
-_RECIPE = "int8 by channel, 1"
+_RECIPE = "int8 in blocks, 1"
 """Part of a converted graph's cache key. Change it whenever the graph changes."""
 
 _BERT_PARTS = (
@@ -49,7 +49,9 @@ _ATTENTION_PARTS = {
 _MEAN, _FIRST_TOKEN = "mean", "cls"
 _E5_NAME = re.compile(r"(?:^|[/-])e5-(?:small|base|large)(?:-v2)?$")
 _MAX_RELATIVE_DISTANCE = 128
-_OPSET, _IR_VERSION = 20, 9
+_BLOCK_SIZE = 128
+_RUNTIME_DOMAIN = "com.microsoft"
+_OPSETS, _IR_VERSION = {"": 20, _RUNTIME_DOMAIN: 1}, 9
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Source:
     """What the model was trained to find before each text."""
 
 
-def read_source(name: str, folder: Path) -> Source:
+def _read_source(name: str, folder: Path) -> Source:
     """Read a model's settings, and refuse any that the graph would get wrong."""
 
     def read(file: str) -> Any:
@@ -111,38 +113,22 @@ def cache_key(name: str, folder: Path) -> str:
 
 def convert(name: str, folder: Path, target: Path) -> None:
     """Write the int8 graph to the file `target`."""
-    source = read_source(name, folder)
+    source = _read_source(name, folder)
     try:
-        import onnx
-        from onnxruntime.quantization import quantize_dynamic
+        graph = _build_graph(source)
     except ImportError:
         raise ModelError(
             f'The encoder "{name}" has no ONNX graph. To have it converted, run: '
             'pip install "routelab[convert]"'
         ) from None
-    try:
-        graph = build_graph(source)
     except Exception as error:  # Neither safetensors nor tokenizers has a base class for errors.
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ModelError(f'The encoder "{name}" cannot be converted: {cause}') from None
-    # The quantiser logs advice about preprocessing, which is for graphs exported by tracing.
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        # Weights of 7 bits cannot overflow on processors that lack VNNI instructions.
-        quantize_dynamic(
-            graph,
-            target,
-            per_channel=True,
-            reduce_range=True,
-            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
-        )
-    finally:
-        logging.disable(disabled)
+    target.write_bytes(graph)
 
 
-def build_graph(source: Source) -> Any:
-    """The model in float32, as an `onnx.ModelProto`."""
+def _build_graph(source: Source) -> bytes:
+    """The serialised ONNX model."""
     from onnx import TensorProto, helper
 
     graph = _Graph(source)
@@ -158,11 +144,12 @@ def build_graph(source: Source) -> Any:
         hidden = graph.add("Gather", hidden, np.array(0), axis=1)
     inputs = [helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["texts", "tokens"])]
     outputs = [helper.make_tensor_value_info(hidden, TensorProto.FLOAT, None)]
-    return helper.make_model(
+    model = helper.make_model(
         helper.make_graph(graph.nodes, "encoder", inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
         ir_version=_IR_VERSION,
     )
+    return bytes(model.SerializeToString())
 
 
 class _Graph:
@@ -201,6 +188,7 @@ class _Graph:
         The prefix's tokens come last but have the first positions. Attention cannot tell the
         difference, and the text's opening stays where `Encoder` reads it.
         """
+        from onnx import TensorProto
         from tokenizers import Tokenizer
 
         config, weights, ids = self._config, self._weights, "input_ids"
@@ -219,8 +207,10 @@ class _Graph:
             shape = self.add("Concat", self.add("Shape", ids, end=1), np.array([1]), axis=0)
             ids = self.add("Concat", ids, self.add("Expand", np.array([prefix]), shape), axis=1)
             positions = self.add("Concat", positions, of_prefix, axis=0)
-        words = self.add("Gather", weights["embeddings.word_embeddings.weight"], ids)
-        places = self._look_up(table, positions)
+        vectors, scales = _quantise(weights["embeddings.word_embeddings.weight"])
+        words = self.add("Cast", self.add("Gather", vectors, ids), to=TensorProto.FLOAT)
+        words = self.add("Mul", words, self.add("Gather", scales, ids))
+        places = self.add("Gather", table, positions)
         return self._normalise("embeddings.LayerNorm", words, places), positions
 
     def relative_bias(self, positions: str) -> str:
@@ -234,7 +224,7 @@ class _Graph:
         far = np.minimum(exact + (scale * (half - exact)).astype(int), half - 1)
         buckets = np.where(distance < exact, distance, far) + half * (offsets > 0)
         pairs = self.add("Sub", positions, self.add("Unsqueeze", positions, np.array([1])))
-        bias = self._look_up(table[buckets], self.add("Add", pairs, np.array(longest)))
+        bias = self.add("Gather", table[buckets], self.add("Add", pairs, np.array(longest)))
         return self.add("Transpose", bias, perm=[2, 0, 1])
 
     def layer(self, layer: str, hidden: str, bias: str | None, name: str) -> str:
@@ -258,12 +248,27 @@ class _Graph:
         narrow = self._dense(f"{layer}.output.dense", wide)
         return self._normalise(f"{layer}.output.LayerNorm", narrow, attended, name)
 
-    def _look_up(self, table: NDArray[Any], rows: str) -> str:
-        # Through Identity a small table stays in float32, since only constants are quantised.
-        return self.add("Gather", self.add("Identity", table), rows)
-
     def _dense(self, part: str, value: str) -> str:
-        product = self.add("MatMul", value, self._weights[f"{part}.weight"].T)
+        """A linear layer in int8, with a scale for each block of a token's activations.
+
+        One scale for a whole text would let MPNet's few huge activations drown the others.
+        """
+        weights = self._weights[f"{part}.weight"]
+        n_out, n_in = weights.shape
+        block_size = math.gcd(n_in, _BLOCK_SIZE)
+        blocks, scales = _quantise(weights.reshape(n_out, -1, block_size))
+        product = self.add(
+            "MatMulNBits",
+            value,
+            (blocks.astype(np.int16) + 128).astype(np.uint8),  # Its zero point is 128.
+            scales[..., 0],
+            domain=_RUNTIME_DOMAIN,
+            K=n_in,
+            N=n_out,
+            bits=8,
+            block_size=block_size,
+            accuracy_level=4,  # The activations are int8 too.
+        )
         return self.add("Add", product, self._weights[f"{part}.bias"])
 
     def _normalise(self, part: str, value: str, residual: str, name: str = "") -> str:
@@ -275,6 +280,12 @@ class _Graph:
             name=name,
             epsilon=self._config["layer_norm_eps"],
         )
+
+
+def _quantise(weights: NDArray[Any]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Integers, and for each vector along the last dimension the scale that restores it."""
+    scales = np.abs(weights).max(axis=-1, keepdims=True) / 127 + 1e-12
+    return np.rint(weights / scales).astype(np.int8), scales
 
 
 def _undeclared_prefix(name: str) -> str:
