@@ -163,8 +163,8 @@ class Workbench:
     @_with_project_paths
     def import_(
         self,
-        *files: StrPath | Iterable[StrPath],
-        columns: Mapping[str, str] | None = None,
+        *files: StrPath | pd.DataFrame | Iterable[Any],
+        columns: Mapping[str, str | list[str]] | None = None,
         axis: str | None = None,
         classifier: str | None = None,
         source: str | None = None,
@@ -173,17 +173,23 @@ class Workbench:
         encoding: str | None = None,
         date_order: DateOrder | None = None,
         skip_bad_rows: bool = False,
+        where: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
     ) -> Summary:
         """Add verdicts, labels, prompts or a gateway's logs to the store, all or nothing.
 
         Parameters
         ----------
-        *files : path or list of paths
-            Tables or logs. The format is recognised from each file.
+        *files : path, DataFrame or list
+            Tables, other tools' exports or logs. The format is recognised from the content. A list
+            may hold texts, conversations, dicts of columns, or paths.
         columns : dict, optional
-            routelab's column names to the file's, as in `{"text": "Prompt"}`. "" skips a column.
+            routelab's column names to the file's, as in `{"text": "Prompt"}`, or to paths into
+            nested data, as in `{"verdict": "output.0.choice"}`. "" skips a column. In a wide
+            table, "verdict" takes a list of columns, one for each classifier.
         axis, classifier, label_source : str, optional
-            The value to use where a file has no such column.
+            The value to use where a file has no such column. With a log of calls to a model,
+            `classifier` says that their replies are that classifier's verdicts.
         source : str, optional
             A name that keeps these files' ids apart from those of other files.
         config : path, optional
@@ -194,11 +200,15 @@ class Workbench:
             How to read a date such as 3/9/2026.
         skip_bad_rows : bool
             List the rows that cannot be read and go on, instead of stopping.
+        where : dict, optional
+            Read only the rows that have these values in these columns or paths.
+        dry_run : bool
+            Store nothing, and show the first rows as they would be stored.
 
         Examples
         --------
-        >>> pd.DataFrame({"Prompt": ["Fix my loop"], "label": ["code"]}).to_csv("new.csv")
-        >>> lab.import_("new.csv", columns={"text": "Prompt"}, axis="domain").labels
+        >>> frame = pd.DataFrame({"Prompt": ["Fix my loop"], "label": ["code"]})
+        >>> lab.import_(frame, columns={"text": "Prompt"}, axis="domain").labels
         1
         """
         from routelab.lab.importing.importing import import_files
@@ -214,6 +224,8 @@ class Workbench:
             date_order,
             skip_bad_rows,
             config,
+            where or {},
+            dry_run,
         )
         with self._leaving_the_sample(), self._progress() as progress:
             return import_files(self.store, files, options, progress)
@@ -469,7 +481,7 @@ class Workbench:
         Examples
         --------
         >>> queue = lab.label(20, axis="domain")
-        >>> for_training = lab.label(300, axis="domain", teacher="llm", encoder=None)
+        >>> for_training = lab.label(300, axis="domain", teacher="domain-llm", encoder=None)
         """
         from routelab.lab.labelling.queue import open_queue
         from routelab.lab.labelling.rounds import RoundOptions
@@ -521,7 +533,7 @@ class Workbench:
     @_with_project_paths
     def import_queue(
         self,
-        file: StrPath,
+        file: StrPath | pd.DataFrame | Iterable[Any],
         *,
         source: str = "queue",
         new_labels: bool = False,
@@ -531,7 +543,7 @@ class Workbench:
 
         Parameters
         ----------
-        file : path
+        file : path, DataFrame or list of dict
             A sheet from `export_queue`.
         source : str
             Who made the labels.
@@ -550,7 +562,7 @@ class Workbench:
         """
         from routelab.lab.labelling.sheet import import_sheet
 
-        return import_sheet(self.store, user_path(file), source, new_labels, encoding)
+        return import_sheet(self.store, file, source, new_labels, encoding)
 
     @_with_project_paths
     def rename_label(self, old: str, new: str, *, axis: str | None = None) -> Summary:
@@ -1014,19 +1026,19 @@ class Workbench:
     def predict(
         self,
         model: StrPath,
-        file: StrPath,
+        file: StrPath | pd.DataFrame | Iterable[Any],
         *,
         axis: str | None = None,
         columns: Mapping[str, str] | None = None,
         encoding: str | None = None,
     ) -> pd.DataFrame:
-        """Classify each row of a file with a saved model.
+        """Classify each row of a table, or each text of a list, with a saved model.
 
         Parameters
         ----------
         model : path
             The model's folder.
-        file : path
+        file : path, DataFrame or list
             Any table that `import_` reads. Only its ids and texts are used.
         axis : str, optional
             One of the model's axes. By default, all of them.
@@ -1038,8 +1050,7 @@ class Workbench:
         Examples
         --------
         >>> _ = lab.train("models/domain", encoder=None, max_rows=200)
-        >>> lab.verdicts(limit=5)[["text"]].to_csv("prompts.csv", index=False)
-        >>> list(lab.predict("models/domain", "prompts.csv").columns)
+        >>> list(lab.predict("models/domain", ["Fix my loop", "Name my cat"]).columns)
         ['text', 'axis', 'verdict', 'confidence', 'declined']
         """
         from routelab.lab.training.predicting import predictions

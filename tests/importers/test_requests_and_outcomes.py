@@ -56,9 +56,9 @@ def test_each_row_of_outcomes_is_an_item(lab, tmp_path):
 
 
 def test_outcome_columns_can_be_mapped(lab, tmp_path):
-    (path := tmp_path / "outcomes.csv").write_text("Prompt,Mixtral,GPT-4\nq,False,True\nr,0.5,1\n")
+    (path := tmp_path / "outcomes.csv").write_text("Prompt,Mixtral,GPT-4\nq,False,True\nr,7,1\n")
     columns = {"text": "Prompt", "weak_correct": "Mixtral", "strong_correct": "GPT-4"}
-    with pytest.raises(DataError, match=r'outcomes.csv:3: mixtral "0.5" is neither true nor'):
+    with pytest.raises(DataError, match=r'outcomes.csv:3: mixtral "7" is neither true, false nor'):
         lab.import_(path, columns=columns)
     with pytest.raises(DataError, match="needs a column for both"):
         lab.import_(path, columns=columns | {"weak_correct": "Llama"})

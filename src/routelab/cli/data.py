@@ -12,11 +12,14 @@ from routelab.core.errors import DataError
 
 @app.command("import")
 def import_(
-    files: Annotated[list[Path], Argument(help="Tables, or a gateway's store or logs.")],
+    files: Annotated[
+        list[Path], Argument(help="Tables, other tools' exports, or a gateway's logs.")
+    ],
     columns: options.Columns = None,
     axis: Annotated[str | None, Option(help="The axis of rows that name none.")] = None,
     classifier: Annotated[
-        str | None, Option(help="The classifier of verdicts that name none.")
+        str | None,
+        Option(help="The classifier of verdicts that name none, or whose calls a log holds."),
     ] = None,
     source: Annotated[
         str | None, Option(help="Keep these files' ids apart, under this name.")
@@ -32,6 +35,13 @@ def import_(
     skip_bad_rows: Annotated[
         bool, Option("--skip-bad-rows", help="List unreadable rows, and import the rest.")
     ] = False,
+    where: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="Read only the rows with this value.")
+    ] = None,
+    dry_run: Annotated[
+        bool,
+        Option("--dry-run", help="Show the first rows as they would be stored; store nothing."),
+    ] = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
@@ -40,7 +50,12 @@ def import_(
     Importing the same file twice adds nothing.
     """
     call_workbench(
-        "import_", locals() | {"columns": options.column_map(columns)}, files, skip=["files"]
+        "import_",
+        locals()
+        | {"columns": options.column_map(columns)}
+        | {"where": options.column_map(where, "--where", "model=gpt-5-nano")},
+        files,
+        skip=["files"],
     )
 
 

@@ -36,12 +36,18 @@ Encoder = Annotated[str, Option(help="The text encoder: a Hugging Face name, a f
 Encoding = Annotated[str | None, Option(help="The encoding of text files that are not UTF-8.")]
 Columns = Annotated[
     list[str] | None,
-    Option("--map", metavar="OURS=THEIRS", help="Read a column under another name: text=prompt."),
+    Option(
+        "--map",
+        metavar="OURS=THEIRS",
+        help="Read another column, or a path into JSON: text=input.0.content.",
+    ),
 ]
 
 
-def column_map(pairs: list[str] | None) -> dict[str, str]:
+def column_map(
+    pairs: list[str] | None, flag: str = "--map", example: str = "text=prompt"
+) -> dict[str, str]:
     for pair in pairs or ():
         if "=" not in pair:
-            raise DataError(f'--map is "{pair}". Write OURS=THEIRS, as in --map text=prompt.')
+            raise DataError(f'{flag} is "{pair}". Write a pair with "=", as in {flag} {example}.')
     return dict(pair.split("=", 1) for pair in pairs or ())

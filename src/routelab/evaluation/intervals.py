@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc, betaincinv, gammaincinv, ndtri
 
-from routelab.evaluation.design import TAIL, Design, Flags
+from routelab.evaluation.design import TAIL, Design, Flags, Floats
 
 Z = float(ndtri(1 - TAIL))
 POWER = 0.8
@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
 UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 
 
-def proportion(hits: Flags, design: Design) -> Estimate:
+def proportion(hits: Flags | Floats, design: Design) -> Estimate:
     """Clopper and Pearson's interval, extended to weights and groups.
 
     Their bound is the share that would be seen after one more row on the far side. Here that row
@@ -109,7 +109,9 @@ def finding(difference: Sequence[float], p_value: float = 0.0) -> Finding:
     return Finding.UNCLEAR
 
 
-def paired(first: Flags, second: Flags, design: Design, disagree: Flags | None = None) -> Paired:
+def paired(
+    first: Flags | Floats, second: Flags | Floats, design: Design, disagree: Flags | None = None
+) -> Paired:
     """Bonett and Price's interval for first minus second, and McNemar's exact test.
 
     `disagree` marks the rows on which the two gave different answers, right or wrong.

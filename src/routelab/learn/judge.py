@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import cholesky, solve, solve_triangular
 from scipy.optimize import minimize, nnls
@@ -55,8 +56,8 @@ class JudgeTrainer:
     def __init__(
         self,
         texts: Sequence[str],
-        weak: Bools,
-        strong: Bools,
+        weak: NDArray[Any],
+        strong: NDArray[Any],
         sessions: Sequence[Hashable | None] | None = None,
         *,
         encoder: str | os.PathLike[str] | None,
@@ -69,14 +70,14 @@ class JudgeTrainer:
                 f"A judge needs outcomes for {FEWEST_GROUPS} unrelated texts, and there are "
                 f"{count}. It takes thousands to route well."
             )
-        self._gain = strong.astype(np.float32) - weak
+        self._gain = strong.astype(np.float32) - weak.astype(np.float32)
         self._seed, self._say = seed, progress
         self._corpus = Corpus(texts, self.groups, find_boilerplate(texts), encoder, progress)
         self._embeddings = self._corpus.embed(texts)
         if self._embeddings is not None and self._corpus.encoder is not None:
             self._embeddings = self._embeddings[:, : self._corpus.encoder.topic_width]
         self.notes = self._corpus.notes
-        self.folds = assign_folds(self.groups, self._gain.astype(int), FOLDS, seed)
+        self.folds = assign_folds(self.groups, np.sign(self._gain).astype(int), FOLDS, seed)
 
     def cross_validate(self) -> Floats:
         """Each text's P("yes") from a judge that was fitted, mixed and scaled without its fold."""

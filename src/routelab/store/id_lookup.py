@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
+from routelab.core.hashing import text_hash
 from routelab.store.bulk import rows_among
-from routelab.store.schema import items, labels, requests, texts
+from routelab.store.schema import erased_items, items, labels, requests, texts, verdicts
 
 
 class KnownItem(NamedTuple):
@@ -50,6 +51,27 @@ def items_with_ids(
     for name, *item in rows_among(connection, query, items.c.external_id, ids):
         found[name].append(KnownItem(*item))
     return dict(found)
+
+
+def ids_of_texts(connection: Connection, bodies: Iterable[str]) -> dict[str, set[str]]:
+    """Return the ids of the items with each of these texts that is stored."""
+    by_hash = {text_hash(body): body for body in bodies}
+    query = select(texts.c.hash, items.c.external_id).join(items, items.c.text_id == texts.c.id)
+    found = defaultdict(set)
+    for digest, name in rows_among(connection, query, texts.c.hash, by_hash):
+        found[by_hash[digest]].add(name)
+    return dict(found)
+
+
+def remove_empty_items(connection: Connection, among: range) -> list[str]:
+    """Delete those of these new items about which nothing is stored, and return their ids."""
+    is_empty = [items.c.id >= among.start, items.c.id < among.stop, items.c.text_id.is_(None)]
+    for table in (labels, verdicts, requests, erased_items):
+        is_empty.append(~select(table.c.item_id).where(table.c.item_id == items.c.id).exists())
+    names = list(connection.scalars(select(items.c.external_id).where(*is_empty)))
+    if names:
+        connection.execute(items.delete().where(*is_empty))
+    return names
 
 
 def was_labelled_by(connection: Connection, item_id: int, source: str | None) -> bool:

@@ -71,6 +71,8 @@ class Ingest:
         self._labels_by_text: list[pd.DataFrame] = []
         self._imported_labels: list[pd.DataFrame] = []
         self._counts: Counter[str] = Counter()
+        self.labellers: set[str] = set()
+        """The label sources whose labels are kept even where another gave the same one."""
 
     def add(self, records: Iterable[Record], file: str, *, from_gateway: bool = False) -> None:
         """Add one file. A gateway's rows about one request may each hold part of its text.
@@ -239,7 +241,9 @@ class Ingest:
             self._counts["labels_with_no_item"] += len(unseen)
         items = pd.concat([items, self._items.add(unseen, items)])
         # Dropping repeats first keeps a text that is common on both sides from multiplying.
-        distinct = rows.drop_duplicates(["text_id", "axis_id", "row_label_id", "labelled_at"])
+        distinct = rows.drop_duplicates(
+            ["text_id", "axis_id", "row_label_id", "labelled_at", "source"]
+        )
         spread = distinct.reset_index(names="row").merge(
             items[["text_id", "item_id"]], on="text_id"
         )
@@ -258,7 +262,10 @@ class Ingest:
         if incoming.empty:
             return has_label
         appended = append_new_labels(
-            self._connection, incoming.rename(columns={"row_label_id": "value_id"}), self._now
+            self._connection,
+            incoming.rename(columns={"row_label_id": "value_id"}),
+            self._now,
+            labellers=self.labellers,
         )
         slots = incoming[["item_id", "axis_id"]].assign(is_new=appended.is_new)
         self._imported_labels.append(slots[incoming["chance"].isna() & ~incoming["chosen"]])

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Literal
 
 import orjson
@@ -23,6 +24,16 @@ DecimalMark = Literal[".", ",", "either"] | None
 # text, each is itself.
 _NOTHING = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "—", "\\n"})
 _UNITS = re.compile(r"^(?:us)?\$|(?:\$|usd|ms)$|[\s']")
+MILLISECONDS_IN = {
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1.0),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1000.0),
+    **dict.fromkeys(("us", "μs", "micros", "microseconds"), 1e-3),
+    **dict.fromkeys(("ns", "nanos", "nanoseconds"), 1e-6),
+    **dict.fromkeys(("min", "minutes"), 60_000.0),
+}
+_WITH_UNIT = re.compile(r"(.*\d)\s*([^\W\d]+)")
+_STARTS_NESTED = re.compile(r"\s*[\[{]")
+_TAG_SEPARATOR = re.compile(r"[,;|]|(?<=\S)#(?=\w)")  # doccano writes `c##sql` for c# and sql.
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _DECIMAL = re.compile(r"\d[\d.,]*([.,])\d+")
 _SERIAL_DAY = re.compile(r"[3-6]\d{4}([.,]\d+)?")
@@ -77,6 +88,36 @@ def read_name(value: Any) -> str | None:
     return value.strip() or None
 
 
+def read_label(value: Any) -> str | None:
+    """Read a name, which a labelling tool may have written as a list of one."""
+    if type(value) is not str or value[:1] in "[{":
+        inner = _choices(unpack(value))
+        if isinstance(inner, list) and len(inner) <= 1:
+            value = inner[0] if inner else None
+        elif isinstance(inner, list) and all(isinstance(name, str) for name in inner):
+            value = inner
+    return read_name(value)
+
+
+def _choices(value: Any) -> Any:
+    """Label Studio wraps a list of labels in an object."""
+    return value["choices"] if isinstance(value, dict) and "choices" in value else value
+
+
+def unpack(value: Any) -> Any:
+    """Parse a list or an object that a cell holds as text. Anything else is left as it is."""
+    return _unpack_text(value) if isinstance(value, str) and _STARTS_NESTED.match(value) else value
+
+
+@lru_cache(maxsize=8)  # Several paths often lead into one cell.
+def _unpack_text(text: str) -> Any:
+    try:
+        parsed = _parse_nested(text, orjson.loads)
+    except ValueError:
+        return text
+    return parsed if isinstance(parsed, list | dict) else text
+
+
 def _as_string(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
@@ -87,10 +128,10 @@ def _as_string(value: Any) -> str:
 def read_set(value: Any) -> str | None:
     if isinstance(value, str) and value.lstrip().startswith("["):
         value = _parse_nested(value)
-    if not isinstance(value, list):
+    if not isinstance(value := _choices(unpack(value)), list):
         if (written := read_name(value)) is None:
             return None
-        value = re.split("[,;|]", written)
+        value = _TAG_SEPARATOR.split(written)
     return encode_set(
         {label_key(name): name for name in filter(None, map(read_name, value))}.values()
     )
@@ -154,6 +195,18 @@ def read_amount(value: Any, mark: DecimalMark = None) -> float | None:
     if number is not None and number < 0:
         raise ValueError("is negative")
     return number
+
+
+def read_duration(value: Any, mark: DecimalMark = None, unit: float = 1.0) -> float | None:
+    """Read milliseconds. `unit` is the column's, and a cell such as `1.2 s` may name its own."""
+    if isinstance(value, timedelta):
+        return value / timedelta(milliseconds=1)
+    if isinstance(value, str) and value[-1:].isalpha():
+        found = _WITH_UNIT.fullmatch(value.casefold())
+        if found and found[2] in MILLISECONDS_IN:
+            value, unit = found[1], MILLISECONDS_IN[found[2]]
+    amount = read_amount(value, mark)
+    return amount if amount is None or unit == 1 else round(amount * unit, 9)
 
 
 def read_probability(value: Any) -> float | None:

@@ -1,6 +1,7 @@
 """The registry of importers. To add one, write its module and list it in one of these tables.
 
-They are tried in the order of this file. What none recognises is read in routelab's own columns.
+They are tried in the order of this file. What none recognises goes to the general reader, which
+has its own table of presets for other tools' exports.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from routelab.core.record import Record
-from routelab.lab.importing import arbr, request_bodies, semantic_router, switchyard
+from routelab.lab.importing import arbr, semantic_router, switchyard
 from routelab.lab.importing.arbiter.source import is_sqlite
 from routelab.lab.importing.logs import Cells, Log
 from routelab.lab.importing.tables import Row
@@ -35,8 +36,6 @@ class RowFormat(NamedTuple):
 
     recognises: Callable[[Cells], bool]
     records: Callable[[Log], Iterator[Record]]
-    from_gateway: bool = True
-    """Its ids are its own, and several rows may each hold a part of one request."""
     columns: Sequence[str] = ()
     """Column names by which to find its header in a CSV file."""
 
@@ -49,7 +48,6 @@ ROW_FORMATS = (
     RowFormat(arbr.recognises, arbr.records, columns=arbr.COLUMNS),
     RowFormat(semantic_router.recognises, semantic_router.records),
     RowFormat(switchyard.recognises, switchyard.records),
-    RowFormat(request_bodies.recognises, request_bodies.records, from_gateway=False),
 )
 REFUSALS = (switchyard.refuse_stats,)
 """Each raises DataError for a row of a file that is easily taken for a log, but is none."""

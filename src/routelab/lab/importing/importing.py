@@ -1,161 +1,145 @@
-"""One import: any number of files, each in the format that its content shows, all or nothing."""
+"""One import: any number of tables, each in the format that its content shows, all or nothing."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
-import pandas as pd
 from sqlalchemy import Connection
 
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.garbage import fewer_collections
-from routelab.core.interface import command
-from routelab.core.locations import StrPath, user_path
+from routelab.core.interface import option
+from routelab.core.locations import user_path
 from routelab.core.progress import Progress
 from routelab.core.record import Record
-from routelab.lab.importing import formats, outcomes
+from routelab.lab.importing import formats, hints
+from routelab.lab.importing.frames import as_sources
 from routelab.lab.importing.known_ids import KnownIds
-from routelab.lab.importing.logs import Log
-from routelab.lab.importing.rows import Findings, ImportOptions, RowReader
-from routelab.lab.importing.tables import Row
+from routelab.lab.importing.paths import find
+from routelab.lab.importing.reading import read_table
+from routelab.lab.importing.rows import Findings, ImportOptions
+from routelab.lab.importing.summary import next_step, summarise
+from routelab.lab.importing.tables import Table
 from routelab.lab.importing.unfinished import OpenEnds
+from routelab.lab.importing.votes import Votes
 from routelab.lab.results.summaries import Summary
 from routelab.store import queries
+from routelab.store.bulk import next_id
 from routelab.store.database import Store
+from routelab.store.id_lookup import remove_empty_items
 from routelab.store.ingest import Ingest
+from routelab.store.schema import items
 
-_OWN_COLUMNS = frozenset({"text", "verdict", "classifier", "probabilities"})
-_ROWS_TO_DETECT_FORMAT = 20
-_ROWS_PER_PROGRESS_STEP = 5_000
-_NOTES_BY_COUNT = {
-    "labels_with_no_item": (
-        "Labelled texts that match no stored request, and so were added as new: {:,}. A text must "
-        "match to the last space and line break. If a spreadsheet may have changed it, label by id."
-    ),
-    "corrected": "Labels that replaced an earlier one: {:,}.",
-    "superseded": "Labels that were not applied, because the store has a later one: {:,}.",
-    "kept_erased": "Requests that get no text, because it was forgotten or expired: {:,}.",
-    "same_verdict_other_label": (
-        "Rows that repeat a stored verdict with another label, and so were added as new: {:,}. "
-        "To correct labels, import a file that has only ids or texts, and labels."
-    ),
-}
+_ROWS_PREVIEWED = 5
+
+
+class _RollBackError(Exception):
+    """Ends the transaction of a dry run."""
+
+
+@dataclass(frozen=True)
+class _AddedByTable:
+    name: str
+    item_ids: range
+    sample: hints.Sample
 
 
 def import_files(
-    store: Store,
-    files: Iterable[StrPath | Iterable[StrPath]],
+    store: Store, files: Iterable[Any], options: ImportOptions, progress: Progress
+) -> Summary:
+    sources = as_sources(files)
+    paths = [source.resolve() for source in sources if isinstance(source, Path)]
+    if options.config is not None and not user_path(options.config).is_file():
+        raise DataError(f"The gateway's config, {options.config}, is not a file.")
+    if not sources:
+        raise DataError("Name at least one file to import.")
+    # Opening and closing the store's own file would drop this process's locks on it.
+    if store.path is not None and store.path.resolve() in paths:
+        raise DataError(f"{store.name} is named both as the store and as a file to import.")
+    with suppress(_RollBackError), fewer_collections(), store.write_or_create() as connection:
+        summary = _import(connection, sources, options, progress)
+        if options.dry_run:
+            raise _RollBackError
+    return summary
+
+
+def _import(
+    connection: Connection,
+    sources: Sequence[Path | Table],
     options: ImportOptions,
     progress: Progress,
 ) -> Summary:
-    groups = [
-        file if isinstance(file, Iterable) and not isinstance(file, str) else [file]
-        for file in files
-    ]
-    paths = [user_path(path) for group in groups for path in group]
-    if options.config is not None and not user_path(options.config).is_file():
-        raise DataError(f"The gateway's config, {options.config}, is not a file.")
-    if not paths:
-        raise DataError("Name at least one file to import.")
-    # Opening and closing the store's own file would drop this process's locks on it.
-    if store.path is not None and store.path.resolve() in [path.resolve() for path in paths]:
-        raise DataError(f"{store.name} is named both as the store and as a file to import.")
-    findings = Findings()
-    with fewer_collections(), store.write_or_create() as connection:
-        open_ends, known_ids = OpenEnds(connection), KnownIds(connection)
-        for path in paths:
-            if open_ends.take_back(path, options.encoding):
-                findings.note(
-                    f"{path}: a row that was half written at an earlier import is now replaced."
-                )
-        ingest, default_axis = Ingest(connection), _default_axis_now(connection)
-        for number, path in enumerate(paths, 1):
-            if database := next(
-                (kind for kind in formats.DATABASE_FORMATS if kind.recognises(path)), None
-            ):
-                resolve_name(database.importer)(
-                    path, connection, ingest, options, findings, progress
-                )
-                continue
-            progress.start(f"Importing {path.name}")
-            records, from_gateway = _read_records(
-                path, options, default_axis, findings, progress, open_ends
+    findings, open_ends = Findings(), OpenEnds(connection)
+    for path in sources:
+        if isinstance(path, Path) and open_ends.take_back(path, options.encoding):
+            findings.note(
+                f"{path}: a row that was half written at an earlier import is now replaced."
             )
-            if not from_gateway:
-                records = known_ids.resolve(records, str(path), is_last=number == len(paths))
-            ingest.add(records, str(path), from_gateway=from_gateway)
-            open_ends.file_added()
-        known_ids.check_order()
-        counts = ingest.finish()
-        open_ends.remember()
-    return _summarise(counts, findings)
+    ingest, default_axis = Ingest(connection), _default_axis_now(connection)
+    known_ids, votes = KnownIds(connection, findings), Votes(ingest.labellers)
+    preview: list[Record] = []
+    added = []
+    for number, source in enumerate(sources, 1):
+        path = source if isinstance(source, Path) else source.path
+        databases = formats.DATABASE_FORMATS if isinstance(source, Path) else ()
+        if database := next((kind for kind in databases if kind.recognises(path)), None):
+            resolve_name(database.importer)(path, connection, ingest, options, findings, progress)
+            continue
+        progress.start(f"Importing {path.name}")
+        first_item = next_id(connection, items)
+        reading = read_table(source, options, default_axis, findings, progress)
+        records, reader = reading.records, reading.reader
+        if not reading.from_gateway:
+            records = open_ends.watch(reader.table, reader.our_names, records)
+            records = known_ids.resolve(records, str(path), is_last=number == len(sources))
+        if reading.names_labellers:
+            records = votes.watch(records)
+        if options.dry_run:
+            first = list(islice(records, _ROWS_PREVIEWED))
+            preview, records = preview + first, chain(first, records)
+        ingest.add(records, str(path), from_gateway=reading.from_gateway)
+        open_ends.file_added()
+        if not reading.from_gateway:
+            item_ids = range(first_item, next_id(connection, items))
+            added.append(_AddedByTable(str(path), item_ids, reader.sample))
+    known_ids.check_order()
+    majorities = votes.majorities()
+    ingest.add(majorities, "the majority's labels")
+    counts = ingest.finish()
+    counts["conflicts"] = len(majorities)
+    counts["rows"] -= len(majorities)
+    counts["repeats"] = min(counts["repeats"], counts["rows"])
+    for table in added:
+        counts["items"] -= _refuse_empty_items(connection, table, options, findings)
+    open_ends.remember()
+    shown = preview if options.dry_run else None
+    return summarise(counts, findings, votes.conflicts, next_step(connection), shown)
 
 
-def _summarise(counts: Counter[str], findings: Findings) -> Summary:
-    nouns = {"items": "request", "verdicts": "verdict", "labels": "label"}
-    added = say.listing(say.count(counts[key], noun) for key, noun in nouns.items())
-    sentence = f"Added {added}."
-    if counts["repeats"]:
-        sentence += f" {say.count(counts['repeats'], 'row was', 'rows were')} already stored."
-    if skipped := findings.skipped.total():
-        sentence += f" {say.count(skipped, 'row')} could not be read; the reasons are below."
-    else:
-        sentence += f" {command('status')} shows all that the store holds."
-    notes = [note.format(counts[key]) for key, note in _NOTES_BY_COUNT.items() if counts[key]]
-    facts = {key: counts[key] for key in (*nouns, "repeats", "rows")}
-    problems = pd.DataFrame({"place and reason": findings.problems})
-    return Summary(
-        "Import",
-        sentence,
-        facts | {"skipped": skipped, "problems": findings.problems},
-        [*findings.notes, *notes],
-        {"Rows that could not be read": problems} if skipped else {},
-    )
-
-
-def _read_records(
-    path: Path,
-    options: ImportOptions,
-    default_axis: Callable[[], str],
-    findings: Findings,
-    progress: Progress,
-    open_ends: OpenEnds,
-) -> tuple[Iterator[Record], bool]:
-    """Return the file's records, and whether a gateway wrote it."""
-    others = chain(outcomes.COLUMNS, *(kind.columns for kind in formats.ROW_FORMATS))
-    reader = RowReader(path, options, default_axis, findings, others, skip_unfinished=True)
-    table = reader.table
-    first_lines = table.first_lines_of_log()
-    for text_format in formats.TEXT_FORMATS:
-        if text_format.recognises(first_lines):
-            log = Log(path, text_format.rows(table.lines()), options, findings, default_axis)
-            return text_format.records(log), True
-    rest = _with_progress(iter(table), progress)
-    top = list(islice(rest, _ROWS_TO_DETECT_FORMAT))
-    rows = chain(top, rest)
-    for row in (row for _, row in top if isinstance(row, dict)):
-        if columns := outcomes.columns_in(row, options.columns):
-            records = outcomes.records(reader, rows, columns)
-            return open_ends.watch(table, reader.our_names, records), False
-        for refuse in formats.REFUSALS:
-            refuse(path, row)
-        if options.columns or _OWN_COLUMNS & row.keys():
-            break
-        for kind in formats.ROW_FORMATS:
-            if kind.recognises(row):
-                log = Log(path, rows, options, findings, default_axis)
-                return kind.records(log), kind.from_gateway
-    return open_ends.watch(table, reader.our_names, reader.records(rows)), False
-
-
-def _with_progress(rows: Iterator[Row], progress: Progress) -> Iterator[Row]:
-    for number, row in enumerate(rows, 1):
-        yield row
-        if not number % _ROWS_PER_PROGRESS_STEP:
-            progress.advance(_ROWS_PER_PROGRESS_STEP)
+def _refuse_empty_items(
+    connection: Connection, table: _AddedByTable, options: ImportOptions, findings: Findings
+) -> int:
+    """Return how many were removed. This comes last, since a later file may give their texts."""
+    ids = remove_empty_items(connection, table.item_ids)
+    problem = f"{say.count(len(ids), 'request')} with no text, no label and no verdict"
+    text = options.mapped.get("text", "text")
+    has_texts = len(ids) < len(table.item_ids) and any(find(row, text) for row in table.sample)
+    if ids and not has_texts:
+        advice = hints.where_the_text_is(table.sample)
+        raise DataError(f"{table.name} would add {problem}. {advice}")
+    if ids and not options.skip_bad_rows:
+        raise DataError(
+            f"{table.name} would add {problem}: {say.listing(ids)}. "
+            f"{option('skip_bad_rows', True)} leaves them out."
+        )
+    if ids:
+        findings.note(f"{table.name}: left out {problem}: {say.listing(ids)}.")
+    return len(ids)
 
 
 def _default_axis_now(connection: Connection) -> Callable[[], str]:

@@ -1,6 +1,8 @@
 """Finds the stored item for a row that gives an id but not the id's source."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
 
 from sqlalchemy import Connection
 
@@ -8,8 +10,15 @@ from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.interface import option
 from routelab.core.record import Record
+from routelab.lab.importing.rows import Findings
 from routelab.store.bulk import batches
-from routelab.store.id_lookup import KnownItem, items_with_ids, named_sources, was_labelled_by
+from routelab.store.id_lookup import (
+    KnownItem,
+    ids_of_texts,
+    items_with_ids,
+    named_sources,
+    was_labelled_by,
+)
 
 _BATCH_SIZE = 2_000
 
@@ -17,12 +26,14 @@ _BATCH_SIZE = 2_000
 class KnownIds:
     """For one import. Pass each table through `resolve`, then call `check_order`."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, findings: Findings) -> None:
+        self._findings = findings
         self._connection = connection
         self._unmatched: dict[str, list[str]] = {}
 
     def resolve(self, records: Iterable[Record], file: str, is_last: bool) -> Iterator[Record]:
         """Yield the records, each with the source of the stored item that it is about."""
+        records = self._without_foreign_ids(iter(records), file)
         sources = named_sources(self._connection)
         if is_last and not sources:
             yield from records
@@ -39,6 +50,25 @@ class KnownIds:
                 elif not is_last:
                     self._unmatched.setdefault(file, []).append(id_)
             yield from batch
+
+    def _without_foreign_ids(self, records: Iterator[Record], file: str) -> Iterator[Record]:
+        """A file that labels mostly stored texts, under other ids, has a labelling tool's own ids."""
+        first = list(islice(records, _BATCH_SIZE))
+        labelled = list(filter(_is_label_with_id_and_text, first))
+        stored = ids_of_texts(self._connection, {record.text or "" for record in labelled})
+        is_known = [
+            record.id in stored[record.text] for record in labelled if record.text in stored
+        ]
+        if any(is_known) or 2 * len(is_known) <= len(labelled):
+            return chain(first, records)
+        self._findings.note(
+            f"{file}: its texts are stored under other ids, so its labels were matched by text. "
+            f"{option('source', 'NAME')} keeps them apart as new requests."
+        )
+        return (
+            replace(record, id=None, served=None) if _is_label_with_id_and_text(record) else record
+            for record in chain(first, records)
+        )
 
     def check_order(self) -> None:
         """Refuse a table that came before the log it is about, since its rows became new items."""
@@ -86,6 +116,11 @@ class KnownIds:
         if record.text is not None and (record.label is None or record.verdict is not None):
             return True
         return was_labelled_by(self._connection, matching[0].item_id, record.label_source)
+
+
+def _is_label_with_id_and_text(record: Record) -> bool:
+    is_only_a_label = record.label is not None and record.verdict is None
+    return bool(is_only_a_label and record.any_source and record.id and record.text)
 
 
 def _could_match(record: Record, item: KnownItem) -> bool:

@@ -1,4 +1,4 @@
-"""Tables of whether a weak and a strong model got each prompt right."""
+"""Tables of whether a weak and a strong model got each prompt right, or of their grades."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,7 +36,7 @@ def columns_in(row: Mapping[str, Any], mapped: Mapping[str, str]) -> dict[str, s
 def records(reader: RowReader, rows: Iterable[Row], columns: Mapping[str, str]) -> Iterator[Record]:
     """Each row is an item of its own, since one prompt can come out differently twice."""
     seen: Counter[bytes] = Counter()
-    readers = dict.fromkeys(columns.values(), _yes_or_no)
+    readers = dict.fromkeys(columns.values(), _grade)
     for record, answers in reader.records_with(rows, readers):
         record.any_source = False
         if record.id is None:
@@ -49,7 +49,15 @@ def records(reader: RowReader, rows: Iterable[Row], columns: Mapping[str, str]) 
             yield replace(record, axis=axis, label=label, label_source=source, verdict=None)
 
 
-def _yes_or_no(cell: Any) -> str | None:
+def _grade(cell: Any) -> str | None:
+    """Return yes, no, or a grade between them, rounded so that an axis has few enough labels."""
     if cells.is_nothing(cell):
         return None
-    return "yes" if cells.read_flag(cell) else "no"
+    try:
+        grade = float(cells.read_flag(cell))
+    except ValueError:
+        try:
+            grade = round(cells.read_probability(cell) or 0.0, 3)
+        except ValueError:
+            raise ValueError("is neither true, false nor a grade from 0 to 1") from None
+    return {0.0: "no", 1.0: "yes"}.get(grade, str(grade))

@@ -1,9 +1,9 @@
 """routelab's own columns: one row is an item, with a label or a verdict if it has one."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,14 @@ from routelab.core.verdict import (
     Verdict,
     label_key,
 )
-from routelab.lab.importing import cells
+from routelab.lab.importing import cells, hints
 from routelab.lab.importing.delimited import Unfinished, unfinished
 from routelab.lab.importing.tables import Row, Table, column_key
 from routelab.store.listing import TEXT_COLUMNS
 
 _ITEM_COLUMNS = ("id", "id_source", "text", "system", "session", "timestamp", "axis", "text_cut")
-_LABEL_COLUMNS = ("label", "label_source", "labelled_at", "chance")
-_VERDICT_COLUMNS = (
+_LABEL_COLUMNS = ("label", "label_source", "labelled_at", "chance", "label_chosen")
+VERDICT_COLUMNS = (
     *("classifier", "type", "version", "model_version", "outcome", "verdict", "confidence"),
     *("probabilities", "score", "latency_ms", "cost_usd", "rationale", "in_sample", "judged_at"),
     *("sampled", "reason_code"),
@@ -40,11 +40,21 @@ _REASONS_BY_RATIONALE = {
     (Outcome.DECLINED, UNFAMILIAR): Reason.UNFAMILIAR,
 }
 """For the exports of 0.1.0, which have no `reason_code` column."""
-COLUMNS = (*_ITEM_COLUMNS, *_LABEL_COLUMNS, *_VERDICT_COLUMNS)
+COLUMNS = (*_ITEM_COLUMNS, *_LABEL_COLUMNS, *VERDICT_COLUMNS)
 OUTCOME_AXES = ("weak_correct", "strong_correct")
+LATENCY_COLUMNS = {f"latency_{unit}": size for unit, size in cells.MILLISECONDS_IN.items()}
+COST_COLUMNS = {"cost_usd": 1.0, "cost_dollars": 1.0, "cost_cents": 0.01}
+"""These two give the size of each column's unit, in milliseconds and in dollars."""
+CALL_COLUMNS = (
+    *("model", "requested_model", "input_tokens", "output_tokens", "status", "ended_at", "reply"),
+)
+"""What a log says about the call that answered a request. Only a preset or a mapping reads them."""
+SERVED = "(served)"
+"""The key under which a reshaped row carries its `Served`. No column of a file can have it."""
+_MAPPABLE = {*COLUMNS, *OUTCOME_AXES, *LATENCY_COLUMNS, *COST_COLUMNS, *CALL_COLUMNS, "rows"}
 _NUMBER_COLUMNS = ("confidence", "latency_ms", "cost_usd", "score", "chance")
 _NAME_COLUMNS = ("classifier", "type", "verdict", "label", "axis", "outcome")
-_IMPLY_A_VERDICT = frozenset({"classifier", "verdict", "probabilities"})
+IMPLY_A_VERDICT = frozenset({"classifier", "verdict", "probabilities"})
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _MOST_SHOWN_CHARS = 60
 _MOST_CACHED = 50_000
@@ -54,6 +64,8 @@ _READERS: dict[str, Reader] = {
     **dict.fromkeys(TEXT_COLUMNS, cells.read_text),
     **dict.fromkeys(("confidence", "chance"), cells.read_probability),
     "probabilities": cells.read_distribution,
+    # How to read a label or a verdict depends on the row's axis.
+    **dict.fromkeys(("label", "verdict", SERVED), lambda cell: cell),
     # Another tool's column of this name holds codes that mean nothing here.
     "reason_code": lambda cell: _REASONS.get(str(cell)),
 }
@@ -61,8 +73,8 @@ _READERS: dict[str, Reader] = {
 
 @dataclass(frozen=True)
 class ImportOptions:
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """Our column names to the file's. An empty name leaves that column of the file unread."""
+    columns: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    """Our column names to the file's, or to paths. An empty name leaves that column of the file unread."""
     axis: str | None = None
     classifier: str | None = None
     source: str | None = None
@@ -72,10 +84,23 @@ class ImportOptions:
     skip_bad_rows: bool = False
     config: StrPath | None = None
     """The config of the gateway that wrote the file."""
+    where: Mapping[str, Any] = field(default_factory=dict)
+    """The value that a row must have at each of these paths, to be read."""
+    dry_run: bool = False
+
+    @cached_property
+    def mapped(self) -> dict[str, str]:
+        """`columns`, by our keys, with commas between the names where there are several."""
+        return {
+            column_key(ours): ",".join(map(str, theirs))
+            if isinstance(theirs, Iterable) and not isinstance(theirs, str)
+            else str(theirs)
+            for ours, theirs in self.columns.items()
+        }
 
     def __post_init__(self) -> None:
         for ours in self.columns:
-            if column_key(ours) not in (*COLUMNS, *OUTCOME_AXES):
+            if column_key(ours) not in _MAPPABLE:
                 hint = suggest(ours, COLUMNS, "columns")
                 raise DataError(f'{option("map")} names "{ours}", which is unknown. {hint}')
         if self.date_order not in (None, "dmy", "mdy"):
@@ -107,7 +132,7 @@ class Findings:
 class RowReader:
     def __init__(
         self,
-        path: Path,
+        source: Path | Table,
         options: ImportOptions,
         default_axis: Callable[[], str],
         findings: Findings,
@@ -120,23 +145,30 @@ class RowReader:
         With `skip_unfinished`, a half-written last row is listed in `findings` and is no error.
         """
         self._skip_unfinished = skip_unfinished
-        self._path = path
+        self.table = Table(source, ()) if isinstance(source, Path) else source
+        self._path = self.table.path
         self._options = options
         self._default_axis = default_axis
         self._findings = findings
-        mapped = {column_key(ours): column_key(theirs) for ours, theirs in options.columns.items()}
+        mapped = {ours: column_key(theirs) for ours, theirs in options.mapped.items()}
+        mapped.pop("rows", None)
         unmapped = {name: name for name in COLUMNS if name not in {*mapped, *mapped.values()}}
         self._sources = {ours: theirs for ours, theirs in (unmapped | mapped).items() if theirs}
+        self._sources[SERVED] = SERVED
         self._id_source = self._sources.get("id_source")
         self._mapped = {theirs for theirs in mapped.values() if theirs}
-        numeric = [self._sources[name] for name in _NUMBER_COLUMNS if name in self._sources]
-        self.table = Table(
-            path, {*self._sources.values(), *other_columns}, options.encoding, numeric
-        )
+        self.table.wanted = {*self._sources.values(), *other_columns}
+        self.table.encoding = options.encoding
+        numeric = (*_NUMBER_COLUMNS, *LATENCY_COLUMNS, *COST_COLUMNS, *OUTCOME_AXES)
+        self.table.numeric = {self._sources.get(name, name) for name in numeric}
         self.table.names = [self._sources[name] for name in _NAME_COLUMNS if name in self._sources]
         self.table.classifier = self._sources.get("classifier")
         self.our_names = {theirs: ours for ours, theirs in self._sources.items()}
-        self.label_source = options.label_source or path.name
+        self.label_source = options.label_source or self._path.name
+        self.sample: hints.Sample = ()
+        """The table's first rows, from which to suggest how to read it."""
+        self.is_reshaped = False
+        """The rows come from a layout, which itself names the columns that it did not read."""
         self._also_read: Mapping[str, Reader] = {}
         self._plans: dict[tuple[str, ...], list[tuple[str, str, Reader]]] = {}
         self._seen_columns: dict[str, None] = {}
@@ -195,6 +227,7 @@ class RowReader:
             get("session"),
             get("timestamp"),
             cut=get("text_cut", False),
+            served=get(SERVED),
         )
         if record.id is None and record.text is None:
             raise _BadRowError("this row has neither a text nor an id")
@@ -208,6 +241,7 @@ class RowReader:
         record.label = self._label("label", label, axis)
         record.label_source = get("label_source") or self.label_source
         record.labelled_at, record.chance = get("labelled_at"), get("chance")
+        record.label_chosen = get("label_chosen", False)
         if record.chance == 0:
             raise _BadRowError("the chance of being picked for labelling is 0, yet it was picked")
         if has_verdict:
@@ -219,7 +253,7 @@ class RowReader:
         if cell is None:
             return None
         try:
-            return cells.read_set(cell) if axis in SET_AXES else cells.read_name(cell)
+            return cells.read_set(cell) if axis in SET_AXES else cells.read_label(cell)
         except ValueError as error:
             raise _bad_cell(ours, self._sources[ours], cell, error) from None
 
@@ -273,21 +307,21 @@ class RowReader:
         present = {
             ours: theirs
             for ours, theirs in self._sources.items()
-            if theirs in shape and ours in COLUMNS
+            if theirs in shape and ours in (*COLUMNS, SERVED)
         }
         if not self._seen_columns and not {"id", "text"} & present.keys():
             wanted = self._sources.get("text", "text")
             raise DataError(
                 f'{self._path} has no column "{wanted}" and no id. Its columns are: '
                 f"{', '.join(name[:30] for name in shape[:30] if name)}. "
-                f"Name the one that holds the prompt with {option('map', {'text': 'COLUMN'})}."
+                f"{hints.where_the_text_is(self.sample)}"
             )
-        if not _IMPLY_A_VERDICT & present.keys():
+        if not IMPLY_A_VERDICT & present.keys():
             # In a file of labels, a column called `score` or `type` means something else.
             present = {
-                ours: theirs for ours, theirs in present.items() if ours not in _VERDICT_COLUMNS
+                ours: theirs for ours, theirs in present.items() if ours not in VERDICT_COLUMNS
             }
-        self._seen_columns |= dict.fromkeys(shape[:100])
+        self._seen_columns |= dict.fromkeys(shape)
         plan = [(ours, theirs, self._reader(ours)) for ours, theirs in present.items()]
         if len(self._plans) < _MOST_CACHED:
             self._plans[shape] = plan
@@ -295,15 +329,15 @@ class RowReader:
 
     def _reader(self, ours: str) -> Reader:
         mark = self.table.decimal_mark
-        if ours in ("label", "verdict"):
-            return lambda cell: cell  # How to read these depends on the row's axis.
         if ours in ("timestamp", "labelled_at", "judged_at"):
             return _cached(partial(cells.read_time, order=self._options.date_order))
-        if ours in ("latency_ms", "cost_usd"):
+        if ours == "latency_ms":
+            return lambda cell: cells.read_duration(cell, mark)
+        if ours == "cost_usd":
             return lambda cell: cells.read_amount(cell, mark)
         if ours == "score":
             return lambda cell: cells.read_number(cell, mark)
-        if ours in ("in_sample", "sampled", "text_cut"):
+        if ours in ("in_sample", "sampled", "text_cut", "label_chosen"):
             return _cached(cells.read_flag)
         if ours in ("axis", "type", "outcome"):
             return _cached(_read_outcome if ours == "outcome" else _read_key)
@@ -311,6 +345,8 @@ class RowReader:
 
     def _check_columns(self) -> None:
         seen = [name for name in self._seen_columns if name]
+        if self.is_reshaped:
+            return
         if not seen:
             self._findings.note(f"{self._path} has no rows.")
         elif missing := sorted(self._mapped - set(seen)):
@@ -318,10 +354,9 @@ class RowReader:
             raise DataError(f'{self._path} has no column "{missing[0]}". {hint}')
         read = {theirs for plan in self._plans.values() for _, theirs, _ in plan}
         if unread := [name for name in seen if name not in read and name not in self._also_read]:
-            self._findings.note(
-                f"{self._path}: these columns were not read: {', '.join(unread[:20])}. "
-                f"To read one, say what it holds, as in {option('map', {'label': unread[0]})}."
-            )
+            taken = {ours for plan in self._plans.values() for ours, _, _ in plan}
+            note = hints.unread_note(unread, self.table.written, self.sample, taken)
+            self._findings.note(f"{self._path}: {note}")
 
 
 class _BadRowError(Exception):

@@ -9,7 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
@@ -92,6 +92,8 @@ class Table:
     """The one among them that names the classifier."""
     open_end: OpenEnd | None = None
     """Set when the last row is reached, if it has no line break."""
+    written: dict[str, str] = field(default_factory=dict)
+    """Each column's name as the file spells it, by its key."""
     _unterminated_line: str | None = None
     """The last line, once it has been read, if it has no line break."""
 
@@ -138,6 +140,8 @@ class Table:
     def _errors(self) -> Iterator[None]:
         if not self.path.is_file():
             raise DataError(f"{self.path} is {'a folder' if self.path.is_dir() else 'missing'}.")
+        if self._suffix() == ".xls":
+            raise DataError(f"{self.path} is in Excel's old .xls format. Save it as .xlsx or .csv.")
         try:
             yield
         except UnicodeError:
@@ -285,7 +289,7 @@ class Table:
     def _rows_by_column(
         self, header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any] | str]]
     ) -> Iterator[Row]:
-        keys = [column_key(name) for name in header]
+        keys = self._keys_of(header)
         for key, count in Counter(keys).items():
             if count > 1 and key in self.wanted:
                 raise DataError(f'{self.path} has the column "{key}" more than once.')
@@ -309,6 +313,21 @@ class Table:
             else:
                 yield line, dict(zip(keys, cells, strict=False))
 
+    def _keys_of(self, names: Iterable[str]) -> list[str]:
+        pairs = [(column_key(name), name.strip()) for name in names]
+        self.written |= pairs
+        return [key for key, _ in pairs]
+
+    def json_rows(self, entries: Iterable[Any], first: int = 1) -> Iterator[Row]:
+        return ((number, self._json_cells(entry)) for number, entry in enumerate(entries, first))
+
+    def _json_cells(self, row: Any) -> dict[str, Any] | str:
+        if is_too_deep(row):
+            return f"this row is {TOO_DEEP}"
+        if isinstance(row, dict) and _renamed(tuple(row)):
+            self._keys_of(row)
+        return cells_of(row)
+
     def _jsonl(self) -> Iterator[Row]:
         with self.open_text() as file:
             for line, text in enumerate(self._lines(file), 1):
@@ -317,12 +336,8 @@ class Table:
                 try:
                     row = _parse_line(text)
                     # A level takes two characters, so most lines are too short to need the check.
-                    yield (
-                        line,
-                        _cells_unless_too_deep(row)
-                        if len(text) > 2 * MAX_NESTING
-                        else cells_of(row),
-                    )
+                    is_plain = len(text) <= 2 * MAX_NESTING and line > _LINES_ABOVE_HEADER
+                    yield line, cells_of(row) if is_plain else self._json_cells(row)
                 except json.JSONDecodeError as error:
                     problem = f"not valid JSON ({error.msg}, column {error.colno})"
                     if line > 1 and text[-1] not in "\r\n" and text.lstrip().startswith("{"):
@@ -349,8 +364,7 @@ class Table:
             raise DataError(f"{self.path}:{error.lineno}: not valid JSON ({error.msg}).") from None
         except (RecursionError, ValueError):
             raise DataError(f"{self.path} holds too long a number, or is {TOO_DEEP}.") from None
-        for number, row in enumerate(document if isinstance(document, list) else [document], 1):
-            yield number, _cells_unless_too_deep(row)
+        yield from self.json_rows(document if isinstance(document, list) else [document])
 
     def _documents(self, text: str) -> Iterator[Row]:
         """Read JSON documents that were saved one after another into one file."""
@@ -363,7 +377,7 @@ class Table:
                 yield line, "from here to its end, the file is not valid JSON"
                 return
             for row in document if isinstance(document, list) else [document]:
-                yield line, _cells_unless_too_deep(row)
+                yield line, self._json_cells(row)
             line += text.count("\n", start.start(), position)
 
     def _parquet(self) -> Iterator[Row]:
@@ -373,7 +387,7 @@ class Table:
         try:
             with pyarrow.parquet.ParquetFile(self.path) as file:
                 batches = file.iter_batches(batch_size=10_000)
-                keys = [column_key(name) for name in file.schema_arrow.names]
+                keys = self._keys_of(file.schema_arrow.names)
                 rows = (
                     dict(zip(keys, cells, strict=True))
                     for batch in batches
@@ -419,6 +433,8 @@ def _parquet_cells(column: Any) -> list[Any]:
         return [None] * len(column)
     if str(column.type).startswith("timestamp"):  # Python's zones are slow, and the values are UTC.
         column = column.cast("timestamp[us]", safe=False)
+    elif str(column.type) == "float":  # Widened as it is, 0.9 would be 0.8999999761.
+        column = column.cast("string").cast("double")
     cells: list[Any] = column.to_pylist()
     return cells
 
@@ -436,10 +452,6 @@ def _parse_line(text: str) -> Any:
         pass
     # Slower, but it takes NaN and half an emoji, and keeps every digit of a very long number.
     return json.loads(text)
-
-
-def _cells_unless_too_deep(row: Any) -> dict[str, Any] | str:
-    return f"this row is {TOO_DEEP}" if is_too_deep(row) else cells_of(row)
 
 
 def cells_of(row: Any) -> dict[str, Any] | str:

@@ -2,9 +2,10 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,11 @@ from routelab.core.errors import DataError, suggest
 from routelab.core.files import replacing
 from routelab.core.hashing import text_hash
 from routelab.core.interface import command, option
+from routelab.core.locations import StrPath
 from routelab.core.progress import Progress
 from routelab.core.verdict import SET_AXES, decode_set, encode_set, label_key
 from routelab.lab.importing import cells
+from routelab.lab.importing.frames import as_source
 from routelab.lab.importing.tables import Table
 from routelab.lab.labelling.display import for_reading
 from routelab.lab.labelling.rounds import (
@@ -166,10 +169,16 @@ def _write_workbook(rows: Sequence[tuple[str, ...]], drawn: Round, path: Path) -
 
 
 def import_sheet(
-    store: Store, path: Path, source: str, new_labels: bool, encoding: str | None
+    store: Store,
+    sheet: StrPath | Iterable[Any],
+    source: str,
+    new_labels: bool,
+    encoding: str | None,
 ) -> Summary:
+    given = as_source(sheet)
+    table = Table(given, _COLUMNS, encoding) if isinstance(given, Path) else given
     with store.write() as connection:
-        done = _read_sheet(connection, path, source, new_labels, encoding)
+        done = _read_sheet(connection, table, source, new_labels)
     sentence = f"Added {say.count(done.labels, 'label')}, with {done.blank:,} left blank."
     if done.labels:
         sentence += f" See which classifier is right most often with {command('compare')}."
@@ -189,11 +198,10 @@ def import_sheet(
     return Summary("Queue", sentence, asdict(done), notes)
 
 
-def _read_sheet(
-    connection: Connection, path: Path, source: str, new_labels: bool, encoding: str | None
-) -> Imported:
+def _read_sheet(connection: Connection, table: Table, source: str, new_labels: bool) -> Imported:
     """Store a sheet's labels, all or none."""
-    filled, blank = _filled_rows(connection, path, encoding)
+    path = table.path
+    filled, blank = _filled_rows(connection, table)
     if not filled and not blank:
         raise DataError(f"{path} holds no rows of a labelling sheet.")
     if not filled:
@@ -223,13 +231,11 @@ def _skipped(connection: Connection, axes: set[Axis]) -> set[tuple[int, int]]:
     return {(axis.id, item) for axis in axes for item in skipped_items(connection, axis.id)}
 
 
-def _filled_rows(
-    connection: Connection, path: Path, encoding: str | None
-) -> tuple[list[_Filled], int]:
+def _filled_rows(connection: Connection, table: Table) -> tuple[list[_Filled], int]:
     """Return the rows that have a label, and the number of those that have none."""
-    filled, blank = [], 0
+    filled, blank, path = [], 0, table.path
     axes = {axis.name: axis for axis in queries.list_axes(connection)}
-    for line, row in Table(path, _COLUMNS, encoding):
+    for line, row in table:
         if isinstance(row, str):
             raise DataError(f"{path}:{line}: {row}.")
         if missing := [column for column in ("label", "axis", "item") if column not in row]:

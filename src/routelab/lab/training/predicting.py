@@ -1,19 +1,21 @@
-"""A trained model's answers on the rows of a file."""
+"""A trained model's answers on the rows of a file, a DataFrame or a list."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from routelab.core.errors import DataError
 from routelab.core.locations import StrPath, user_path
 from routelab.core.preparation import Preparation
 from routelab.core.verdict import DEFAULT_AXIS
-from routelab.lab.importing.rows import COLUMNS, Findings, ImportOptions, RowReader
+from routelab.lab.importing.frames import as_source
+from routelab.lab.importing.reading import read_table
+from routelab.lab.importing.rows import COLUMNS, Findings, ImportOptions
 from routelab.learn.model import LocalModel
 
 
 def predictions(
     folder: StrPath,
-    file: StrPath,
+    file: StrPath | Iterable[Any],
     axis: str | None,
     columns: Mapping[str, str],
     encoding: str | None,
@@ -23,11 +25,14 @@ def predictions(
     prepare = Preparation.from_json(model.preparation)
     unread = {name: "" for name in COLUMNS if name not in ("id", "text")}
     options = ImportOptions(unread | dict(columns), encoding=encoding)
-    records = list(RowReader(user_path(file), options, lambda: DEFAULT_AXIS, Findings()).records())
-    if textless := next((it for it in records if it.text is None), None):
-        raise DataError(f"{file}:{textless.line}: this row has no text.")
+    reading = read_table(as_source(file), options, lambda: DEFAULT_AXIS, findings := Findings())
+    records = list(reading.records)
+    if findings.problems:
+        raise DataError(findings.problems[0])
+    if textless := next((record for record in records if record.text is None), None):
+        raise DataError(f"{reading.reader.table.path}:{textless.line}: this row has no text.")
     answers = model.classify_batch(
-        (prepare(it.text or "") for it in records), [axis] if axis else None
+        (prepare(record.text or "") for record in records), [axis] if axis else None
     )
     for index, record in enumerate(records):
         for name, given in answers.items():

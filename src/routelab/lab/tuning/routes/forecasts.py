@@ -1,5 +1,6 @@
 """Requests with a weak and a strong outcome, and the forecasts that judges made for them."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,8 +36,9 @@ class Outcomes:
 
     evidence: Evidence
     known: Flags
-    weak: Flags
-    strong: Flags
+    weak: Floats
+    strong: Floats
+    """Each model's grade, from 0 for a failure to 1 for a solved task."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,22 +73,21 @@ def load_outcomes(connection: Connection, window: Window, wanted: list[str]) -> 
         raise TooLittleDataError(
             f"No request has labels on both {WEAK_CORRECT} and {STRONG_CORRECT}."
         )
-    return Outcomes(weak, known, _solved(weak), _solved(strong))
+    return Outcomes(weak, known, _grades(weak), _grades(strong))
 
 
-def _solved(evidence: Evidence) -> Flags:
+def _grades(evidence: Evidence) -> Floats:
     vocabulary = evidence.vocabulary
-    if others := set(np.unique(evidence.label).tolist()) - {
-        0,
-        vocabulary.find("yes"),
-        vocabulary.find("no"),
-    }:
+    known = {vocabulary.find("no"): 0.0, vocabulary.find("yes"): 1.0, 0: 0.0}
+    codes, positions = np.unique(evidence.label, return_inverse=True)
+    others = {code: vocabulary.name(code) for code in codes.tolist() if code not in known}
+    if wrong := [name for name in others.values() if not re.fullmatch(r"0\.\d+", name)]:
         raise DataError(
-            f"The labels on {evidence.axis.name} must be yes or no, and some are "
-            f"{listing(sorted(map(vocabulary.name, others)))}."
+            f"The labels on {evidence.axis.name} must be yes or no, or a grade such as 0.75, and "
+            f"some are {listing(sorted(wrong))}."
         )
-    solved: Flags = evidence.label == vocabulary.find("yes")
-    return solved
+    known |= {code: float(name) for code, name in others.items()}
+    return np.array([known[code] for code in codes.tolist()])[positions]
 
 
 def _labelled(outcomes: Outcomes, at: Ints, weight: Floats) -> tuple[Flags, Design]:

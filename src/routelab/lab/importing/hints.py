@@ -1,0 +1,121 @@
+"""Guesses from a column's name and first values what it holds, to suggest how to read it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import date
+from statistics import median
+from typing import Any
+
+from routelab.core import wording as say
+from routelab.core.interface import option
+from routelab.lab.importing import cells, paths
+from routelab.lab.importing.tables import column_key
+
+Sample = Sequence[Mapping[str, Any]]
+"""The first rows of a table."""
+
+_PROMPT = re.compile(r"prompt|question|query|input|instruction|text|request|message|content")
+_NOT_PROMPT = re.compile(r"output|response|completion|answer|reply|system|error|(^|_)id$")
+_ID = re.compile(r"(^|_)(id|uuid|idx|key|index)$")
+_BY_NAME = {
+    "session": re.compile(r"(^|_)(session|conversation|thread)(_id)?$"),
+    "label": re.compile(r"label|categor|topic|class$|intent|domain|gold|truth|expected|target"),
+    "verdict": re.compile(r"predict|(^|_)pred($|_)|verdict|choice"),
+}
+_DURATION = re.compile(r"latency|duration|elapsed")
+_LONGEST_LABEL = 40
+
+
+def values_by_path(sample: Sample) -> dict[str, list[Any]]:
+    found = defaultdict(list)
+    for row in sample:
+        for path, value in paths.leaves(row):
+            if path[:1] != "(" and not cells.is_nothing(value):
+                found[path].append(value)
+    return found
+
+
+def text_path(sample: Sample) -> str | None:
+    """Find where the prompts seem to be: in varied texts of several words, best if so named."""
+    scores = {}
+    for path, values in values_by_path(sample).items():
+        texts = [value for value in values if isinstance(value, str)]
+        key = column_key(path)
+        if not texts or _is_time(texts[0]):
+            continue
+        is_wordy = median(len(text.split()) for text in texts) > 1 or not texts[0].isascii()
+        is_named = bool(_PROMPT.search(key)) and not _NOT_PROMPT.search(key)
+        if is_wordy or is_named:
+            size = median(map(len, texts))
+            scores[path] = (is_wordy, is_named, not _NOT_PROMPT.search(key), len(set(texts)), size)
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def where_the_text_is(sample: Sample) -> str:
+    if (path := text_path(sample)) is None:
+        return f"Name the column that holds the prompt with {option('map', {'text': 'COLUMN'})}."
+    example = say.shorten(say.printable(str(values_by_path(sample)[path][0])), 50)
+    return (
+        f'The prompts seem to be in {say.name(path)}, as in "{example}". '
+        f"Read them with {option('map', {'text': path})}."
+    )
+
+
+def unread_note(
+    unread: Iterable[str], written: Mapping[str, str], sample: Sample, taken: Collection[str]
+) -> str:
+    """Name every unread column, and suggest a use for those that fit one that is not `taken`."""
+    names = {key: written.get(key, key) for key in unread}
+    fits = defaultdict(list)
+    columns = [{key: row.get(key) for key in names} for row in sample]
+    for path, values in values_by_path(columns).items():
+        if (ours := _guess(column_key(path), values)) and ours not in taken:
+            fits[ours].append(names.get(path, path))
+    mapping = {ours: found[0] for ours, found in fits.items() if ours != "category"}
+    if fits["category"] and not {"label", "verdict"} & {*mapping, *taken}:
+        mapping["label"] = fits["category"].pop(0)
+    if fits["category"] and not {"verdict"} & {*mapping, *taken}:
+        answers = _sharing_labels(sample, mapping.get("label", "label"), fits["category"])
+        mapping |= {"verdict": ",".join(answers)} if answers else {}
+    if "verdict" not in {*mapping, *taken}:  # These describe a verdict.
+        mapping = {ours: mapping[ours] for ours in mapping if ours in (*_BY_NAME, "timestamp")}
+    note = f"these columns were not read: {', '.join(names.values())}."
+    return f"{note} If it fits, add {option('map', mapping)}." if mapping else note
+
+
+def _sharing_labels(sample: Sample, label: str, columns: Iterable[str]) -> list[str]:
+    def values(column: str) -> set[str]:
+        return {str(paths.find(row, column)) for row in sample} - {"None"}
+
+    return [column for column in columns if values(column) & values(label)]
+
+
+def _guess(key: str, values: Sequence[Any]) -> str | None:
+    if _BY_NAME["session"].search(key):
+        return "session"
+    if _is_time(values[0]):
+        return "timestamp"
+    if _ID.search(key):
+        return None
+    try:
+        numbers = [cells.read_number(value) or 0.0 for value in values]
+    except ValueError:
+        numbers = []
+    if numbers and _DURATION.search(key):
+        return "latency_s" if median(numbers) < 30 and not key.endswith("ms") else "latency_ms"
+    if numbers and re.search("cost|spend", key):
+        return "cost_usd"
+    if any(not number.is_integer() for number in numbers):
+        is_confidence = re.search("conf|prob", key) and 0 <= min(numbers) <= max(numbers) <= 1
+        return "confidence" if is_confidence else None
+    if any(len(str(value)) > _LONGEST_LABEL for value in values):
+        return None
+    named = next((ours for ours, pattern in _BY_NAME.items() if pattern.search(key)), None)
+    repeats = 1 < len(set(map(str, values))) <= max(len(values) // 2, 3 if not numbers else 0)
+    is_about_the_call = re.search("model|user|name|status|token|provider|version|role", key)
+    return named or ("category" if repeats and not is_about_the_call else None)
+
+
+def _is_time(value: Any) -> bool:
+    return isinstance(value, date) or bool(re.match(r"\d{4}-\d\d-\d\d([T ]\d|$)", str(value)))
