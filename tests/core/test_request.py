@@ -77,7 +77,7 @@ def test_effort_and_tools():
 )
 def test_a_malformed_body_is_named_by_its_place(body, message):
     with pytest.raises(DataError, match=re.escape(message)):
-        assert Request(body).estimated_tokens
+        Request(body).facts()
 
 
 def test_a_stored_request_reads_as_the_original_and_keeps_only_the_named_headers():

@@ -87,7 +87,7 @@ def test_detectors_see_inside_tool_results_also_once_stored():
     live = Request({"messages": turns})
     for request in (live, Request.from_stored("look", None, live.facts(), live.conversation())):
         assert (request.estimated_tokens, request.has_attachment) == (1101, True)
-        assert (request.spoken_tokens, request.attachments.in_turns) == (1, False)
+        assert (request.extent.tokens, request.extent.attachment) == (1, False)
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,7 @@ def test_the_first_stage_that_applies_decides_in_every_combination(approved):
             continue
         router = Router(config)
         body = ask(
+            "why?",
             model="b-1" if "literal" in on else "named" if "alias" in on else "auto",
             workflow="ruled" if "rule" in on else "other",
             taskType="faq" if "policy" in on else "other",
@@ -206,7 +207,7 @@ def test_an_aliass_request_kind_beats_a_match_and_is_stamped_on_every_path():
         routing={"cache": {}},
         session_affinity={},
     )
-    body = ask("hi", "sub", "You")
+    body = ask("why?", "sub", "You")
     turns = [at(router, 0, body, reply=b"{}", headers={"x-session-id": it}) for it in "112"]
     assert [it.decided_by for it in turns] == ["rule", "pin", "cache"]
     assert {(it.model, it.signals["request_kind"]) for it in turns} == {("c-1", "subagent")}

@@ -3,6 +3,8 @@
 import pytest
 
 from routelab import Router
+from routelab.core.request import Request
+from routelab.core.sync import finish
 from routelab.routing import sessions
 from tests.routing.ladder import (
     PROVIDERS,
@@ -127,18 +129,25 @@ def test_a_kind_in_no_pin_is_never_pinned_even_from_the_cache():
     assert stages == ["rule", "cache", "rule"]
 
 
-def test_the_pin_is_to_the_member_that_served_unless_it_is_cooling_or_gone():
+def test_a_fallback_that_served_is_not_pinned():
     router = pinning(aliases={"g": group("ordered", "a", "b")})
-    first = at(router, 0, ask(OPENER, "g"))
+    first = finish(router.decide(Request(ask(OPENER, "g")), None, 0))
     router.served(first, first.targets[1])
-    assert chain(at(router, 1, ask(OPENER, "g"))) == ["b/b-1", "a/big"]
+    again = at(router, 1, ask(OPENER, "g"))
+    assert (again.decided_by, chain(again)) == ("alias", ["a/big", "b/b-1"])
 
+
+def test_a_pin_is_passed_over_while_its_model_is_cooling_or_gone():
+    router = pinning(aliases={"g": group("ordered", "b", "a")})
+    at(router, 0, ask(OPENER, "g"))
+    router.state.cooling_until["b"] = 10
     without = world(
         providers={"a": PROVIDERS["a"]}, aliases={"g": pinned("a")}, session_affinity={}
     )
-    assert at(Router(load(without), router.state), 2, ask(OPENER, "g")).decided_by == "alias"
-    router.state.cooling_until["a"] = 10
     assert at(router, 3, ask(OPENER, "g")).decided_by == "alias"
+    assert router.state.pins.withheld == 1
+    assert at(router, 11, ask(OPENER, "g")).decided_by == "pin"
+    assert at(Router(load(without), router.state), 12, ask(OPENER, "g")).decided_by == "alias"
 
 
 def test_a_pin_outlives_a_reload():
@@ -154,7 +163,7 @@ def test_a_literal_model_is_classified_once_in_a_conversation():
 def test_the_pin_idle_longest_makes_room(monkeypatch):
     monkeypatch.setattr(sessions, "MAX_PINS", 2)
     router = pinning()
-    pinned_now = [router.route("hi", {"x-session-id": it}).decided_by == "pin" for it in "abacab"]
+    pinned_now = [router.route("why?", {"x-session-id": it}).decided_by == "pin" for it in "abacab"]
     assert pinned_now == [False, False, True, False, True, False]
 
 

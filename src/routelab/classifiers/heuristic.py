@@ -64,10 +64,10 @@ class Heuristic(Classifier):
         # Arbiter does not look inside tool results.
         verbatim = self.prepare.reader.verbatim or request.from_arbiter
         if fact == "long_context":
-            tokens = request.spoken_tokens if verbatim else request.estimated_tokens
+            tokens = request.extent.tokens if verbatim else request.estimated_tokens
             return tokens >= self._long_context_tokens
         if fact == "attachment":
-            return request.attachments.in_turns if verbatim else request.has_attachment
+            return request.extent.attachment if verbatim else request.has_attachment
         # `vision` is accepted as in Arbiter, but no shape proves it.
         return fact == "tool_use" and request.has_tools
 

@@ -28,7 +28,7 @@ else:
 
 MAX_BODY_BYTES = 64 * 2**20
 
-_ATTACHMENT_PARTS = frozenset({"image_url", "file", "image", "document"})
+_ATTACHMENT_PARTS = ("image_url", "file", "image", "document")
 NOT_SPOKEN = ("system", "tool", "function")  # A tool's result is nobody's words.
 _BYTES_PER_TOKEN = 4
 _NO_HEADERS: Mapping[str, str] = {}
@@ -43,9 +43,13 @@ class Message(NamedTuple):
         return " ".join(self.texts)
 
 
-class Attachments(NamedTuple):
-    in_turns: bool
-    in_tool_results: bool
+class Extent(NamedTuple):
+    """How much a request holds. Tool results are apart, since Arbiter does not look at them."""
+
+    tokens: int
+    attachment: bool
+    tool_tokens: int
+    tool_attachment: bool
 
 
 class Request:
@@ -98,7 +102,7 @@ class Request:
         rewritten.effort, rewritten.has_tools = sent.effort, sent.has_tools
         rewritten.from_arbiter, rewritten.asked_unseen = sent.from_arbiter, sent.asked_unseen
         # A stored request has no attachments or tool results to find again.
-        rewritten.attachments, rewritten.tool_tokens = sent.attachments, sent.tool_tokens
+        rewritten.extent = sent.extent._replace(tokens=rewritten.extent.tokens)
         return rewritten
 
     @classmethod
@@ -126,14 +130,14 @@ class Request:
         request.client = known.get("client", "")
         request.effort = known.get("effort")
         request.has_tools = known.get("tools", False)
-        request.attachments = Attachments(
-            known.get("attachment", False), known.get("tool_attachment", False)
-        )
         request.asked_unseen = not text and not known.get("no_task")
-        request.tool_tokens = known.get("tool_tokens", 0)
         request.opening_system = request.system[: known.get("opening_chars")]
-        if "tokens" in known:
-            request.spoken_tokens = known["tokens"]
+        request.extent = Extent(
+            known["tokens"] if "tokens" in known else request.extent.tokens,
+            known.get("attachment", False),
+            known.get("tool_tokens", 0),
+            known.get("tool_attachment", False),
+        )
         return request
 
     def facts(self, headers: Collection[str] = (), **more: Any) -> str:
@@ -143,11 +147,11 @@ class Request:
             "client": self.client,
             "effort": self.effort,
             "tools": self.has_tools,
-            "attachment": self.attachments.in_turns,
-            "tokens": self.spoken_tokens,
+            "attachment": self.extent.attachment,
+            "tokens": self.extent.tokens,
             "headers": {name: self.headers[name] for name in headers if name in self.headers},
-            "tool_attachment": self.attachments.in_tool_results,
-            "tool_tokens": self.tool_tokens,
+            "tool_attachment": self.extent.tool_attachment,
+            "tool_tokens": self.extent.tool_tokens,
             "no_task": not asks_something(self.task),
             **more,
         }
@@ -235,47 +239,24 @@ class Request:
 
     @property
     def has_attachment(self) -> bool:
-        return any(self.attachments)
-
-    @cached_property
-    def attachments(self) -> Attachments:
-        in_results = False
-        for turn in self.turns:
-            if isinstance(turn, dict) and isinstance(parts := turn.get("content"), list):
-                for part in parts:
-                    kind = str(part.get("type")) if isinstance(part, dict) else None
-                    if kind in _ATTACHMENT_PARTS:
-                        return Attachments(True, in_results)
-                    if kind == "tool_result" and isinstance(inner := part.get("content"), list):
-                        in_results = in_results or any(map(_is_attachment, inner))
-        return Attachments(False, in_results)
+        return self.extent.attachment or self.extent.tool_attachment
 
     @property
     def estimated_tokens(self) -> int:
-        return self.spoken_tokens + self.tool_tokens
+        return self.extent.tokens + self.extent.tool_tokens
 
     @cached_property
-    def spoken_tokens(self) -> int:
-        """The size of the system prompt and the turns' text, which is all that Arbiter counts."""
-        size = _size(self.system)
-        for index in range(len(self.turns)):
-            if texts := self._words(index)[1]:
-                size += _size(" ".join(texts))
-        return size // _BYTES_PER_TOKEN
-
-    @cached_property
-    def tool_tokens(self) -> int:
-        """The size of the text in tool results."""
-        size = 0
+    def extent(self) -> Extent:
+        """Measure every turn in one pass. What is malformed counts for nothing."""
+        spoken: list[Any] = []
+        results: list[Any] = []
         for turn in self.turns:
-            role = turn.get("role") if isinstance(turn, dict) else None
-            if role in ("tool", "function"):
-                size += _result_size(turn.get("content"))
-            elif role == "user" and isinstance(parts := turn.get("content"), list):
-                for part in parts:
-                    if isinstance(part, dict) and part.get("type") == "tool_result":
-                        size += _result_size(part.get("content"))
-        return size // _BYTES_PER_TOKEN
+            if isinstance(turn, dict) and (role := turn.get("role")) != "system":
+                (results if role in NOT_SPOKEN else spoken).append(turn.get("content"))
+        size, attachment = _measure(spoken, results)
+        tool_size, tool_attachment = _measure(results, [])
+        tokens = (size + _size(self.system)) // _BYTES_PER_TOKEN
+        return Extent(tokens, attachment, tool_size // _BYTES_PER_TOKEN, tool_attachment)
 
     def _spoken(self, indices: Iterable[int]) -> Iterator[Message]:
         for role, texts in map(self._words, indices):
@@ -313,20 +294,27 @@ def _precedes_a_reply(turn: object) -> bool:
     return not isinstance(turn, dict) or turn.get("role") != "assistant"
 
 
-def _is_attachment(part: object) -> bool:
-    return isinstance(part, dict) and str(part.get("type")) in _ATTACHMENT_PARTS
-
-
 def _size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode("utf-8", "replace"))
 
 
-def _result_size(content: object) -> int:
-    if isinstance(content, str):
-        return _size(content)
-    parts = content if isinstance(content, list) else ()
-    texts = (part.get("text") for part in parts if isinstance(part, dict))
-    return sum(_size(text) for text in texts if isinstance(text, str))
+def _measure(contents: list[Any], results: list[Any]) -> tuple[int, bool]:
+    """Return the bytes of text and whether there is an attachment. Tool results go to `results`."""
+    size, attachment = 0, False
+    for content in contents:
+        if isinstance(content, str):
+            size += _size(content)
+        elif isinstance(content, list):
+            space = 0  # Between the blocks of one message.
+            for part in content:
+                kind = part.get("type") if isinstance(part, dict) else None
+                if kind == "tool_result":
+                    results.append(part.get("content"))
+                elif kind != "text":
+                    attachment = attachment or kind in _ATTACHMENT_PARTS
+                elif isinstance(text := part.get("text"), str) and text:
+                    size, space = size + space + _size(text), 1
+    return size, attachment
 
 
 def _named(place: str | int) -> str:

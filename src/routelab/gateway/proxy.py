@@ -226,6 +226,10 @@ class Gateway(ReloadingApp[Engine]):
             "recording": self._recorder.error is None,
             "rows_waiting": self._recorder.waiting,
             "rows_lost": self.metrics.total("rows_lost"),
+            "failing_classifiers": sorted(
+                self._state.failing_classifiers.intersection(self.loaded.router.stack.classifiers)
+            ),
+            "pins_withheld": self._state.pins.withheld,
             "audits": self.loaded.shadows.review(),
             "out_of_service": sorted(self.loaded.shadows.retired),
         }

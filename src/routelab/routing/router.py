@@ -26,12 +26,12 @@ from routelab.providers.transport import HttpxTransport
 from routelab.routing.budgets import Budgets
 from routelab.routing.callers import stated
 from routelab.routing.decision import Decision, RefusedError
-from routelab.routing.destinations import Destinations
+from routelab.routing.destinations import Destinations, can_take
 from routelab.routing.evaluator import Values
 from routelab.routing.guardrails import Guardrails
 from routelab.routing.judges import JUDGE_ROUTERS, JudgeRouter
 from routelab.routing.rules import Policy
-from routelab.routing.sessions import Pin, pin_seconds, pin_slot
+from routelab.routing.sessions import Pin, has_asked, pin_seconds, pin_slot
 from routelab.routing.state import State
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ class Router:
     ) -> None:
         self.config, self.state = config, state or State()
         settings = self._settings = config.settings
+        self._reader = settings.reader
         self.stack = ClassifierStack(config)
         self.destinations = Destinations(config)
         self.links = [self._link(index) for index in range(len(settings.routers))]
@@ -194,7 +195,8 @@ class Router:
             self.budgets.charge(decision, target, cost, requests=1)
         if reply is not None and self._cache and decision.cache_key and decision.cached is None:
             self._cache.put(decision.cache_key, target, reply, decision.now)
-        if (slot := decision.pin_slot) is None:
+        failed = self._note_failures(decision.classified)
+        if (slot := decision.pin_slot) is None or not self._worth_pinning(decision, target, failed):
             return
         affinity = self._settings.session_affinity
         winner = decision.classified.winners.get(REQUEST_KIND)
@@ -209,11 +211,36 @@ class Router:
                 slot.key, Pin(decision.request.model, tuple(route), expires_at, kind)
             )
 
+    def _note_failures(self, signals: Signals) -> bool:
+        """Keep track of which classifiers are failing, and tell whether any of these did."""
+        failed = {one.classifier for one in signals.verdicts if one.outcome is Outcome.FAILED}
+        if failed or self.state.failing_classifiers:
+            self.state.failing_classifiers.difference_update(signals.standing)
+            self.state.failing_classifiers.update(failed)
+        return bool(failed)
+
+    def _worth_pinning(self, decision: Decision, target: Target, classifier_failed: bool) -> bool:
+        request = decision.request
+        alias = self._settings.aliases.get(request.model)
+        if request.from_arbiter or (alias and alias.affinity):
+            return True  # Arbiter's and Switchyard's sessions keep whatever served first.
+        if (
+            target.name != decision.targets[0].name
+            or decision.pin_is_resting
+            or (classifier_failed and decision.decided_by not in ("literal", "passthrough"))
+        ):
+            self.state.pins.withheld += 1
+            return False
+        return decision.decided_by == "pin" or has_asked(request.as_sent or request, self._reader)
+
     async def _choose_route(self, decision: Decision, asker: Asker) -> Sequence[Target]:
         request, pins = decision.request, self.state.pins
         model, alias = request.model, self._settings.aliases.get(request.model)
         slot = decision.pin_slot = pin_slot(
-            request, self._settings.session_affinity, alias.affinity if alias else None
+            request,
+            self._settings.session_affinity,
+            alias.affinity if alias else None,
+            self._reader,
         )
         if self._has_guardrails:
             decision.request, unpin = self.guardrails.apply(request, decision.now)
@@ -231,11 +258,11 @@ class Router:
         if self._cache and not is_destination:
             key = decision.cache_key = self._cache.key(request)
             hit = self._cache.get(key, decision.now) if key else None
-        if (
-            pin is not None
-            and pin.requested == model
-            and (pinned := self._pinned(pin, decision.now))
-        ):
+        pinned = self._pinned(pin, decision) if pin and pin.requested == model else []
+        gives_way = bool(pinned) and not request.from_arbiter and not can_take(pinned[0], request)
+        if gives_way:
+            decision.warnings.append(f"The pin gave way: {pinned[0].name} cannot take the request.")
+        elif pin and pinned:
             decision.decided_by, decision.reason = "pin", "the conversation is pinned to it"
             if kind := (alias and alias.request_kind) or pin.kind:
                 _force(decision.classified, REQUEST_KIND, kind, model or "pin")
@@ -248,7 +275,7 @@ class Router:
             if not (targets := self.destinations.named(model)):
                 message = f'no provider of the alias "{model}" is connected'
                 raise RefusedError(400, message, "alias", "provider_not_connected")
-            return targets
+            return self._able(decision, targets) if gives_way and len(targets) > 1 else targets
         if hit:
             decision.decided_by, decision.reason = "cache", "the same request was just answered"
             # Nothing was classified, so this may be a kind of request that must not be pinned.
@@ -259,7 +286,20 @@ class Router:
         await self.stack.merge(decision.request, asker, self._provided(decision))
         if alias is not None:
             self._apply_force(decision.classified, alias, model)
-        return await self._through_routers(decision, asker)
+        routed = await self._through_routers(decision, asker)
+        by_default = decision.decided_by == "default" and not request.from_arbiter
+        return self._able(decision, routed) if gives_way or by_default else routed
+
+    def _able(self, decision: Decision, targets: Sequence[Target]) -> Sequence[Target]:
+        """Move to a model that can take the request, if the chosen one cannot."""
+        request = decision.request
+        if can_take(targets[0], request) or not (
+            able := self.destinations.able_to_take(targets, request)
+        ):
+            return targets
+        decision.targets = targets
+        decision.override("capability", able, f"{targets[0].name} could not take the request")
+        return able
 
     def _literal(self, decision: Decision) -> list[Target]:
         model = decision.request.model
@@ -275,10 +315,13 @@ class Router:
             return model not in self.destinations.literal
         return not model.strip()
 
-    def _pinned(self, pin: Pin, now: float) -> list[Target]:
+    def _pinned(self, pin: Pin, decision: Decision) -> list[Target]:
         """Return the pin's route, unless its model left the config or is rate limited."""
         offered = [step for step in pin.route if self.destinations.offers(*step[:2], pin.requested)]
-        if offered[:1] != [pin.route[0]] or self.state.cooldown_left(*offered[0][:2], now):
+        if offered[:1] != [pin.route[0]]:
+            return []
+        if self.state.cooldown_left(*offered[0][:2], decision.now):
+            decision.pin_is_resting = True
             return []
         return [target_at(self.config, *step) for step in offered]
 

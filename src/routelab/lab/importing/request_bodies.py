@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from routelab.core.hashing import text_hash
 from routelab.core.interface import command
 from routelab.core.record import Record, Served
+from routelab.core.request import Message, Request
 from routelab.core.verdict import SET_AXES, label_key
 from routelab.lab.importing import cells, logs
 from routelab.lab.importing.logs import Cells, Log, cell, name_in
 from routelab.providers.translate.responses.view import is_responses_body, read_request
 
+_ID_FACTS = ("model", "effort", "tools", "attachment", "tokens")
 _WRAPPERS = ("body", "params", "request")
 _RESPONSES_FIELDS = frozenset(
     {"instructions", "max_output_tokens", "previous_response_id", "reasoning", "store", "stream"}
@@ -47,7 +49,7 @@ def records(log: Log) -> Iterator[Record]:
             record.axis, record.label = axis, cell(row, "label", read)
             record.label_source = log.options.label_source or log.path.name
         # Batch files all count from 1, so a given id is told apart by what the request says.
-        content = [record.text, record.system, record.served.facts, record.served.conversation]
+        content = _as_it_came(request)
         digest = text_hash(json.dumps([record.id, record.session, record.timestamp, *content]))[:8]
         if "id" not in row or record.id is None:
             seen[digest] += 1
@@ -59,6 +61,15 @@ def records(log: Log) -> Iterator[Record]:
     yield from log.read(convert)
     log.note(f"requests hold no verdicts. {command('run')} gets them.")
     log.note_counts({"blank": "requests with no text from the user, so nothing to classify: {:,}."})
+
+
+def _as_it_came(request: Request) -> list[str | None]:
+    """Describe a request in a way that no reader changes, since stored ids are hashes of this."""
+    text = cells.read_text(request.verbatim_text) or None
+    facts = {key: value for key, value in json.loads(request.facts()).items() if key in _ID_FACTS}
+    is_plain = request.messages == (Message("user", (request.verbatim_text,)),)
+    system, turns = cells.read_text(request.system) or None, request.conversation()
+    return [text, system, json.dumps(facts, separators=(",", ":")), None if is_plain else turns]
 
 
 def _body(row: Cells) -> Cells:
