@@ -167,7 +167,7 @@ def test_two_tabs_never_label_the_same_request(lab, taught):
     assert len(set(seen)) == 120 == len(lab.labels())
 
 
-def test_what_cannot_be_chosen_for_says_why(lab, taught, fill, tmp_path):
+def test_what_cannot_be_chosen_for_says_why(lab, taught, tmp_path):
     taught(60)
     with pytest.raises(DataError, match='"lmm" has no verdicts'):
         lab.label(10, teacher="lmm")
@@ -179,6 +179,7 @@ def test_what_cannot_be_chosen_for_says_why(lab, taught, fill, tmp_path):
     lab.import_(write_rows(tmp_path / "failed.jsonl", [failed]))
     with pytest.raises(DataError, match="`down` answered no request"):
         lab.label(10, teacher="down")
-    fill(axis="tags")
+    tagged = {"id": "i1", "axis": "tags", "classifier": "first", "verdict": ["code"]}
+    lab.import_(write_rows(tmp_path / "tagged.jsonl", [tagged]))
     with pytest.raises(DataError, match="several labels"):
         lab.label(10, axis="tags", teacher="first")

@@ -202,9 +202,10 @@ def load_evidence(
     at = items.index.get_indexer(pd.Index(labels["item_id"]))
     label[at], chance[at] = vocabulary.code_of[labels["value_id"]], labels["chance"]
     chosen_label = np.zeros_like(label)
-    # Once every text has a label, the labels are the whole traffic however they were picked.
-    if labels["chosen"].any() and not label[items["text_id"] != 0].all():
-        at = at[labels["chosen"]]
+    in_reach, at = _in_reach(items, rounds_of(connection, axis.id)), at[labels["chosen"]]
+    # Once all that the queue chose from has a label, it does not matter which came first. That
+    # cannot be known of labels that another store chose.
+    if not (in_reach[at].all() and label[in_reach].all()):
         chosen_label[at], label[at] = label[at], 0
 
     contested = _contested(everyone, vocabulary, len(items))
@@ -255,7 +256,6 @@ def load_evidence(
         if name != MERGED or wanted:
             notes += [judged.coverage, versions_note(name, judged.versions)]
     merged = None if wanted and MERGED in wanted else classifiers.pop(MERGED, None)
-    in_reach = _in_reach(items, rounds_of(connection, axis.id))
     skipped = items.index.intersection(pd.Index(skipped_items(connection, axis.id)))
     notes = [
         vocabulary.note,
