@@ -1,0 +1,33 @@
+import pytest
+
+from routelab.lab.importing.request_bodies import recognises
+from tests.support import write_rows
+
+
+def test_responses_bodies_are_imported_with_the_persons_words(lab, tmp_path):
+    def asking(text):
+        return {"role": "user", "content": [{"type": "input_text", "text": text}]}
+
+    items = [
+        asking("<environment_context>\n<cwd>/srv</cwd>\n</environment_context>"),
+        asking("One"),
+    ]
+    rows = [
+        {"model": "m", "instructions": "Be brief.", "input": items},
+        {"model": "m", "input": "Two"},
+        {"custom_id": "1", "url": "/v1/responses", "body": {"model": "m", "input": "Three"}},
+    ]
+    lab.import_(write_rows(tmp_path / "log.jsonl", rows))
+    assert sorted(lab.items()["text"]) == ["One", "Three", "Two"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"input": "Hi", "label": "chat"},
+        {"input": "Hi", "model": "m", "choice": "chat"},
+        {"input": [{"role": "user", "content": "Hi"}], "model": "m", "output": "Hello"},
+    ],
+)
+def test_a_column_named_input_does_not_make_a_request(row):
+    assert not recognises(row)
