@@ -1,6 +1,7 @@
 import pytest
 
 from routelab.lab.importing.request_bodies import recognises
+from routelab.store.runs import load_items
 from tests.support import write_rows
 
 
@@ -18,7 +19,10 @@ def test_responses_bodies_are_imported_with_the_persons_words(lab, tmp_path):
         {"custom_id": "1", "url": "/v1/responses", "body": {"model": "m", "input": "Three"}},
     ]
     lab.import_(write_rows(tmp_path / "log.jsonl", rows))
-    assert sorted(lab.items()["text"]) == ["One", "Three", "Two"]
+    with lab.store.read() as connection:
+        stored = [item.request for item in load_items(connection, [1, 2, 3])]
+    assert [request.text for request in stored] == ["One", "Two", "Three"]
+    assert stored[0].system == "Be brief."
 
 
 @pytest.mark.parametrize(
