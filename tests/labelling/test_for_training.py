@@ -137,7 +137,9 @@ def test_a_sheet_filled_halfway_keeps_both_kinds_apart(lab, taught, tmp_path):
         csv.writer(file).writerows(rows)
     assert lab.import_queue(path).skipped == 0
     labels = lab.labels()
-    assert (labels["label_chosen"].sum(), labels["chance"].count()) == (20, 10)
+    random = labels["chance"].count()
+    assert abs(random - labels_to_certify(60) / 2) < 1
+    assert labels["label_chosen"].sum() == 30 - random
     assert not {card.id for card in lab.label(50, **TEACHER).cards()} & set(labels["id"])
 
 
@@ -151,11 +153,11 @@ def test_the_widget_plans_ahead_and_shows_progress(lab, taught, monkeypatch):
 
     monkeypatch.setattr(ModelChooser, "plan", recorded)
     state = queue._widget.reply_to({"action": "show"})["state"]
-    assert state["certificate"] == {"drawn": 0, "planned": 20}
+    assert state["certificate"] == {"drawn": 0, "planned": labels_to_certify(60)}
     while card := state["card"]:
         message = {"action": "label", "item": card["item"], "labels": [truth[queue.current.id]]}
         state = queue._widget.reply_to(message)["state"]
-    assert state["done"] == 60 and state["certificate"]["drawn"] >= 20
+    assert state["done"] == 60 and state["certificate"]["drawn"] >= labels_to_certify(60)
     assert len(threads) == 1 and threads[0] is not threading.current_thread()
 
 
