@@ -69,18 +69,37 @@ def input_items(body: Json) -> list[tuple[Json, str]]:
 
 def item_type(item: Json, place: str) -> str:
     """A message and a reference to a stored item may both leave out their type."""
-    implied = "item_reference" if item.keys() <= {"id", "type"} and "id" in item else "message"
-    return optional(item, "type", str, place) or implied
+    if kind := optional(item, "type", str, place):
+        return kind
+    return "item_reference" if "id" in item and "role" not in item else "message"
 
 
 def _view(body: Json) -> Json:
     view = {name: value for name, value in body.items() if name not in ("input", "instructions")}
     reasoning = optional(body, "reasoning", dict) or {}
     return view | {
-        "messages": [_turn(item, place) for item, place in input_items(body)],
+        "messages": _turns(body),
         "system": optional(body, "instructions", str),
         "reasoning_effort": optional(reasoning, "effort", str, "reasoning"),
     }
+
+
+def _turns(body: Json) -> list[Json]:
+    if not isinstance(items := body.get("input"), list):
+        return [_turn(item, place) for item, place in input_items(body)]
+    turns = []
+    for index, item in enumerate(items):
+        if not isinstance(item, dict):
+            raise DataError(f"input[{index}] must be an object.")
+        # Most of an agent's hundreds of items are of these two kinds, so they skip the checked reads.
+        kind = item.get("type")
+        if kind == "function_call" and isinstance(item.get("arguments"), str):
+            turns.append({"role": "assistant", "tool_calls": [{"function": item}], _SOURCE: item})
+        elif kind in _TOOL_RESULTS and isinstance(output := item.get("output"), str):
+            turns.append({"role": "tool", "content": output, _SOURCE: item})
+        else:
+            turns.append(_turn(item, f"input[{index}]"))
+    return turns
 
 
 def _turn(item: Json, place: str) -> Json:
