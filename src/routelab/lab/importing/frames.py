@@ -85,7 +85,7 @@ def _is_a_table(entry: Any) -> bool:
     # A prompt may end in a file's name, but it has other words too.
     is_one_word = len(entry.split()) == 1
     has_suffix = entry.lower().endswith((*FORMATS, ".gz", ".db", ".log", ".xls"))
-    with suppress(OSError, RuntimeError):  # A prompt may be too long for a path, or start with ~.
+    with suppress(OSError, DataError):  # A prompt may be too long for a path, or start with ~.
         return (is_one_word and has_suffix) or user_path(entry).is_file()
     return False
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from routelab.core import wording as say
 from routelab.core.interface import option
+from routelab.core.verdict import STRONG_CORRECT, WEAK_CORRECT
 from routelab.lab.importing import cells, paths
 from routelab.lab.importing.tables import column_key
 
@@ -22,8 +23,10 @@ _BY_NAME = {
     "session": re.compile(r"(^|_)(session|conversation|thread)(_id)?$"),
     "label": re.compile(r"label|categor|topic|class$|intent|domain|gold|truth|expected|target"),
     "verdict": re.compile(r"predict|(^|_)pred($|_)|verdict|choice"),
+    "classifier": re.compile(r"^(model|model_name|judge)$"),
 }
 _DURATION = re.compile(r"latency|duration|elapsed")
+_MODEL = re.compile(r"weak|strong|gpt|claude|gemini|llama|mi[sx]tral|qwen|deepseek|\d+b(_|$)")
 _LONGEST_LABEL = 40
 
 
@@ -72,14 +75,19 @@ def unread_note(
     for path, values in values_by_path(columns).items():
         if (ours := _guess(column_key(path), values)) and ours not in taken:
             fits[ours].append(names.get(path, path))
-    mapping = {ours: found[0] for ours, found in fits.items() if ours != "category"}
+    mapping = {ours: found[0] for ours, found in fits.items() if ours not in ("category", "grade")}
     if fits["category"] and not {"label", "verdict"} & {*mapping, *taken}:
         mapping["label"] = fits["category"].pop(0)
     if fits["category"] and not {"verdict"} & {*mapping, *taken}:
         answers = _sharing_labels(sample, mapping.get("label", "label"), fits["category"])
         mapping |= {"verdict": ",".join(answers)} if answers else {}
+    if "classifier" in taken or "verdict" not in taken:
+        mapping.pop("classifier", None)
     if "verdict" not in {*mapping, *taken}:  # These describe a verdict.
         mapping = {ours: mapping[ours] for ours in mapping if ours in (*_BY_NAME, "timestamp")}
+    if len(grades := fits["grade"]) > 1 and not {"verdict", "label", WEAK_CORRECT} & {*taken}:
+        grades.sort(key=lambda path: sum(_numbers(paths.find(row, path) or 0 for row in sample)))
+        mapping = {WEAK_CORRECT: grades[0], STRONG_CORRECT: grades[-1]}
     note = f"these columns were not read: {', '.join(names.values())}."
     return f"{note} If it fits, add {option('map', mapping)}." if mapping else note
 
@@ -98,23 +106,41 @@ def _guess(key: str, values: Sequence[Any]) -> str | None:
         return "timestamp"
     if _ID.search(key):
         return None
-    try:
-        numbers = [cells.read_number(value) or 0.0 for value in values]
-    except ValueError:
-        numbers = []
+    numbers = _numbers(values)
     if numbers and _DURATION.search(key):
-        return "latency_s" if median(numbers) < 30 and not key.endswith("ms") else "latency_ms"
+        return "latency_s" if _are_seconds(key, numbers) else "latency_ms"
     if numbers and re.search("cost|spend", key):
         return "cost_usd"
+    is_share = bool(numbers) and 0 <= min(numbers) <= max(numbers) <= 1
+    if is_share and _MODEL.search(key):
+        return "grade"
     if any(not number.is_integer() for number in numbers):
-        is_confidence = re.search("conf|prob", key) and 0 <= min(numbers) <= max(numbers) <= 1
-        return "confidence" if is_confidence else None
+        return "confidence" if is_share and re.search("conf|prob", key) else None
     if any(len(str(value)) > _LONGEST_LABEL for value in values):
         return None
     named = next((ours for ours, pattern in _BY_NAME.items() if pattern.search(key)), None)
     repeats = 1 < len(set(map(str, values))) <= max(len(values) // 2, 3 if not numbers else 0)
     is_about_the_call = re.search("model|user|name|status|token|provider|version|role", key)
     return named or ("category" if repeats and not is_about_the_call else None)
+
+
+def look_like_seconds(sample: Sample, path: str) -> bool:
+    values = (paths.find(row, path) for row in sample)
+    return _are_seconds(column_key(path), _numbers(value for value in values if value is not None))
+
+
+def _are_seconds(key: str, durations: Sequence[float]) -> bool:
+    """A call to a model takes under 30 seconds, and more than 30 milliseconds."""
+    has_unit = not cells.MILLISECONDS_IN.keys().isdisjoint(key.split("_"))
+    return not has_unit and bool(durations) and 0 < median(durations) < 30
+
+
+def _numbers(values: Iterable[Any]) -> list[float]:
+    """Return an empty list unless all are numbers with no unit."""
+    try:
+        return [float(str(value).replace(",", ".")) for value in values]
+    except ValueError:
+        return []
 
 
 def _is_time(value: Any) -> bool:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from routelab.core.errors import DataError
+from routelab.core.interface import option
 from routelab.core.request import Request
-from routelab.lab.importing import outcomes, paths, wide
+from routelab.lab.importing import hints, outcomes, paths, wide
 from routelab.lab.importing.conversations import body_request, request_in
 from routelab.lab.importing.hints import Sample
 from routelab.lab.importing.presets import Preset
@@ -47,6 +48,11 @@ def find_layout(
     present = dict.fromkeys(name for row in sample for name in row if name)
     mapped = {_in_its_unit(ours, theirs, preset): theirs for ours, theirs in options.mapped.items()}
     mapped.pop("rows", None)
+    if (theirs := mapped.get("latency_ms")) and hints.look_like_seconds(sample, theirs):
+        raise DataError(
+            f'"{theirs}" names no unit, and its values look like seconds. Say which it is, with '
+            f"{option('map', {'latency_s': theirs})} or {option('map', {'latency_millis': theirs})}."
+        )
     if mapped.get("label_source"):
         mapped["labeller"] = mapped.pop("label_source")
     columns = _by_default(preset, present, mapped)
@@ -78,10 +84,10 @@ def find_layout(
         for path in mapped.values()
     )
     has_verdicts = bool(IMPLY_A_VERDICT & columns.keys())
-    if not (has_verdicts or classifiers or preset):
-        # With no verdict, a column called `score` or `type` means something else.
+    if not (has_verdicts or len(classifiers) == 1 or preset):
+        # Unless a row has one verdict, a column called `score` or `type` means something else.
         unused = {*VERDICT_COLUMNS, *_IN_OTHER_UNITS}
-        if has_conversations or {*CALL_COLUMNS} & columns.keys():
+        if not classifiers and (has_conversations or {*CALL_COLUMNS} & columns.keys()):
             unused -= {*LATENCY_COLUMNS, *COST_COLUMNS}
         columns = {ours: theirs for ours, theirs in columns.items() if ours not in unused}
     if has_verdicts and not preset and "labeller" in mapped:  # One row is not one person's vote.
@@ -123,7 +129,11 @@ def _in_its_unit(ours: str, theirs: str, preset: Preset | None) -> str:
     if ours == "latency_ms" and preset and preset.columns.get("latency_s") == theirs:
         return "latency_s"
     for spellings in (LATENCY_COLUMNS, COST_COLUMNS):
-        if ours in spellings and (named := f"{ours.partition('_')[0]}_{unit}") in spellings:
+        if (
+            ours in spellings
+            and ours in COLUMNS
+            and (named := f"{ours.partition('_')[0]}_{unit}") in spellings
+        ):
             return named
     return ours
 

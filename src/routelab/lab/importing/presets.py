@@ -1,5 +1,6 @@
 """Other tools' exports. A preset says where a tool keeps what routelab's own columns hold."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -40,6 +41,12 @@ class Preset:
 def _entries(value: Any, *paths: str) -> list[dict[str, Any]]:
     found = unpack(find(value, *paths))
     return [entry for entry in found if isinstance(entry, dict)] if isinstance(found, list) else []
+
+
+def _chats(sample: hints.Sample) -> Split:
+    """LiteLLM logs every kind of call."""
+    others = re.compile("embed|moderation|transcription|speech|image|rerank")
+    return lambda row: [] if others.search(str(row.get("call_type"))) else [{**row, USED: ["call_type"]}]
 
 
 def _generations(sample: hints.Sample) -> Split:
@@ -193,6 +200,7 @@ PRESETS = (
         _LITELLM
         | {"id": "request_id", "text": "proxy_server_request messages"}
         | {"session": "session_id", "cost_usd": "spend"},
+        _chats,
         id_source="litellm",
         advice="LiteLLM keeps prompts only with `store_prompts_in_spend_logs: true`.",
     ),
@@ -201,6 +209,7 @@ PRESETS = (
         ("id call_type response_cost",),
         _LITELLM
         | {"id": "id", "text": "messages", "session": "trace_id", "cost_usd": "response_cost"},
+        _chats,
         id_source="litellm",
         advice="LiteLLM leaves prompts out while `turn_off_message_logging` is set.",
     ),
@@ -312,7 +321,11 @@ PRESETS = (
 )
 
 
-def preset_for(sample: hints.Sample) -> Preset | None:
-    """A table that has verdicts in routelab's own columns is never another tool's."""
-    rows = [row for row in sample if "verdict" not in row]
-    return next((preset for preset in PRESETS if any(map(preset.recognises, rows))), None)
+def preset_for(sample: hints.Sample, maps_text: bool = False) -> Preset | None:
+    """Recognise an export, but not a table that happens to share some of its column names."""
+    for preset in PRESETS:
+        own = {"verdict"} if preset.splitter is _flat_annotations else {"verdict", "text"}
+        if any(preset.recognises(row) and own.isdisjoint(row) for row in sample):
+            split = preset.splitter(sample)
+            return None if maps_text and not any(list(split(row)) for row in sample) else preset
+    return None

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from routelab.core import wording as say
@@ -31,9 +32,10 @@ Flat = dict[str, Any]
 _STATUSES = {"success": 200, "failure": 502}
 _LONGEST_ANSWER = 60
 _ANSWER_KEYS = ("label", "verdict", "category", "class", "choice", "answer")
-_REDACTED = "redacted-by-litellm"
+_REDACTED, _CUT_MARK = "redacted-by-litellm", "(litellm_truncated"
 _NOTES = {
     "no text": "calls that were left out because they hold no prompt: {:,}.",
+    "other": "entries that were left out because they are not requests: {:,}.",
     "blank": "requests with no text from the user, so nothing to classify: {:,}.",
     "no answer": "empty answers, which count as not asked and not as failed calls: {:,}.",
     "prose": "replies that are not one label, and so count as failed calls: {:,}.",
@@ -69,16 +71,24 @@ class Reshaper:
     def _is_log(self) -> bool:
         return bool(self.layout.preset and self.layout.preset.id_source)
 
+    @cached_property
+    def _advice(self) -> str:
+        texts = self.layout.columns.get("text", ())
+        has_texts = any(paths.find(row, *texts) for row in self.sample) and not self._is_log
+        return "" if has_texts else hints.where_the_text_is(self.sample)
+
     def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
         for line, row in rows:
             if isinstance(row, str):
                 yield line, row
                 continue
-            for part in self.split(row):
+            parts = list(self.split(row))
+            self._tally["other"] += not parts
+            for part in parts:
                 try:
                     flat_rows = self._reshape(part)
                 except ValueError as error:
-                    yield line, str(error).removesuffix(".")
+                    yield line, str(error).strip().removesuffix(".")
                 else:
                     self._tally["kept"] += len(flat_rows)
                     yield from ((line, flat) for flat in flat_rows)
@@ -110,6 +120,8 @@ class Reshaper:
         if is_log and not flat.get("text"):
             self._tally["no text"] += 1
             return []
+        if request is None and flat.get("text") is None and flat.get("id") is None:
+            raise ValueError(f"this row has neither a text nor an id. {self._advice}")
         if self.replies_are_verdicts:
             return [self._as_verdict(flat, call, is_log)]
         if preset and is_log:
@@ -162,16 +174,20 @@ class Reshaper:
             texts = [value for _, value in paths.leaves(nested) if isinstance(value, str)]
             is_prompt = isinstance(nested, dict) and len(texts) == 1 and "model" not in nested
             flat["text"] = texts[0] if is_prompt else None
-        if self._is_log and flat.get("text") == _REDACTED:
-            flat["text"] = None
+        if self._is_log and isinstance(text := flat.get("text"), str):
+            flat |= {"text": None if text == _REDACTED else text, "text_cut": _CUT_MARK in text}
         return request
 
     def _add_served(self, flat: Flat, call: Flat, request: Request | None) -> None:
         """Keep the whole conversation and what the call took, so that it can be routed again."""
         is_judged = bool(self.layout.classifiers or flat.get("verdict") or flat.get("classifier"))
-        is_one_turn = request is not None and len(list(request.user_texts())) == 1
-        if flat.get("id") is None and is_one_turn and (is_judged or flat.get("label") is not None):
-            return  # With no id, it joins the stored request that has its text.
+        took = () if is_judged else (flat.get("cost_usd"), flat.get("latency_ms"))
+        if flat.get("id") is None and request and not any((*call.values(), *took)):
+            is_labelled = is_judged or flat.get("label") is not None
+            has_facts = request.model or request.has_tools or request.has_attachment
+            is_plain = not has_facts and request.text == request.verbatim_text
+            if len(list(request.user_texts())) == 1 and (is_labelled or is_plain):
+                return  # With no id, it joins the stored request that has its text.
         asked_for = logs.name_in(call, "requested_model")
         served = Served(logs.compact(model=asked_for))
         if request is not None:
@@ -263,7 +279,7 @@ class Reshaper:
                 hint = suggest(theirs, list(hints.values_by_path(self.sample)), "columns")
                 raise DataError(f'{path} has no column "{theirs}". {hint}')
         if preset and not tally["kept"] and (tally["no text"] or not self._seen):
-            advice = preset.advice or hints.where_the_text_is(self.sample)
+            advice = preset.advice or self._advice
             raise DataError(f"{path} looks like {preset.name}, but no prompt was found. {advice}")
         if tally["prose"] and not tally["answers"]:
             raise DataError(
