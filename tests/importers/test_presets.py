@@ -181,6 +181,13 @@ def test_label_studio_gives_labels_and_predictions():
     assert (labelled.text, labelled.label, labelled.label_source) == ("Fix my loop", "code", "4")
 
 
+def test_label_studios_table_is_refused_if_the_label_could_be_in_two_columns():
+    row = {"id": 1, "annotation_id": 9, "annotator": 4, "text": "Fix my loop", "topic": "code"}
+    assert read([row | {"note": None}])[0].label == "code"
+    with pytest.raises(DataError, match="which column holds the label"):
+        read([row | {"team": "web"}])
+
+
 def test_agents_logs_give_only_what_the_user_typed():
     def said(content, **more):
         message = {"role": "user", "content": content}

@@ -1,6 +1,6 @@
 import pytest
 
-from routelab.lab.importing.request_bodies import recognises
+from routelab.core.errors import DataError
 from routelab.store.runs import load_items
 from tests.support import write_rows
 
@@ -30,8 +30,9 @@ def test_responses_bodies_are_imported_with_the_persons_words(lab, tmp_path):
     [
         {"input": "Hi", "label": "chat"},
         {"input": "Hi", "model": "m", "choice": "chat"},
-        {"input": [{"role": "user", "content": "Hi"}], "model": "m", "output": "Hello"},
+        {"input": "Hi", "model": "m", "output": "Hello"},
     ],
 )
-def test_a_column_named_input_does_not_make_a_request(row):
-    assert not recognises(row)
+def test_a_column_named_input_does_not_make_a_request(lab, row):
+    with pytest.raises(DataError, match="seem to be in `input`"):
+        lab.import_([row])

@@ -13,7 +13,9 @@ BODY_FIELDS = frozenset(
     | {"output_config", "system_instruction"}
 )
 """What is read from a row that is itself a request body."""
-_RESPONSES_FIELDS = frozenset({"model", "instructions", "previous_response_id"})
+_RESPONSES_FIELDS = frozenset(
+    {"instructions", "max_output_tokens", "previous_response_id", "reasoning", "store", "stream"}
+)
 _TURN_LISTS = ("messages", "conversations", "conversation", "contents", "input", "kwargs.messages")
 # In order: OpenAI and Anthropic, ShareGPT, chat apps, and LangChain's two ways of saving.
 _SPEAKER = ("role", "from", "speaker", "author.role", "author", "sender", "kwargs.type", "type")
@@ -34,14 +36,16 @@ def request_in(cell: Any) -> Request | None:
         value = [value]
     if isinstance(value, list):
         return Request({"messages": [_turn(turn) for turn in value]}) if _is_turns(value) else None
-    return body_request(value) if isinstance(value, dict) else None
+    return body_request(value, is_row=False) if isinstance(value, dict) else None
 
 
-def body_request(body: Mapping[str, Any]) -> Request | None:
+def body_request(body: Mapping[str, Any], is_row: bool = True) -> Request | None:
+    """Read a request body, which may be a whole row with other columns beside its fields."""
     if isinstance(turns := body.get("messages"), list) and all(map(_is_native, turns)):
         return Request(body)
     # Many tables have a column named `input`, so that alone makes no request to the Responses API.
-    is_request = is_responses_body(body) and not _RESPONSES_FIELDS.isdisjoint(body)
+    is_bare = not is_row or len(body) == 2 or not _RESPONSES_FIELDS.isdisjoint(body)
+    is_request = is_responses_body(body) and "model" in body and is_bare
     if is_request and unpack(body["input"]) is body["input"]:
         return read_request(body, {})
     for key in _TURN_LISTS:

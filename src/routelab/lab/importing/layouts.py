@@ -53,6 +53,11 @@ def find_layout(
             f'"{theirs}" names no unit, and its values look like seconds. Say which it is, with '
             f"{option('map', {'latency_s': theirs})} or {option('map', {'latency_millis': theirs})}."
         )
+    if preset and preset.needs_label and "label" not in {*mapped, *present}:
+        raise DataError(
+            f"This looks like {preset.name}. Say which column holds the label, with "
+            f"{option('map', {'label': 'COLUMN'})}. The columns are: {', '.join(present)}."
+        )
     if mapped.get("label_source"):
         mapped["labeller"] = mapped.pop("label_source")
     columns = _by_default(preset, present, mapped)

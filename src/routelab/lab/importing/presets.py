@@ -34,6 +34,9 @@ class Preset:
     advice: str = ""
     """What to do if the file holds no prompts."""
 
+    needs_label: bool = False
+    """Each row is a label, so a file in which none is found was misread."""
+
     def recognises(self, row: Cells) -> bool:
         return any(all(name in row for name in sign.split()) for sign in self.signs)
 
@@ -46,7 +49,9 @@ def _entries(value: Any, *paths: str) -> list[dict[str, Any]]:
 def _chats(sample: hints.Sample) -> Split:
     """LiteLLM logs every kind of call."""
     others = re.compile("embed|moderation|transcription|speech|image|rerank")
-    return lambda row: [] if others.search(str(row.get("call_type"))) else [{**row, USED: ["call_type"]}]
+    return lambda row: (
+        [] if others.search(str(row.get("call_type"))) else [{**row, USED: ["call_type"]}]
+    )
 
 
 def _generations(sample: hints.Sample) -> Split:
@@ -138,8 +143,9 @@ def _annotations(sample: hints.Sample) -> Split:
 def _flat_annotations(sample: hints.Sample) -> Split:
     """In Label Studio's CSV, the label's column is named after the question."""
     fixed = {"id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "text"}
-    others = list({name for row in sample for name in row} - fixed - {"agreement"})
-    if len(others) != 1 or "text" not in sample[0]:
+    fixed |= {"agreement", hints.text_path(sample) or ""}
+    others = sorted({name for row in sample for name in row if row[name] is not None} - fixed)
+    if len(others) != 1:
         return as_it_is(sample)
     return lambda row: [{**row, "label": row.get(others[0]), USED: others}]
 
@@ -215,7 +221,7 @@ PRESETS = (
     ),
     Preset(
         "Langfuse's traces or observations",
-        ("id timestamp name user_id session_id input output", "id trace_id start_time type input"),
+        ("id timestamp user_id session_id input output", "id trace_id start_time type input"),
         {
             "id": "id",
             "text": "input",
@@ -284,6 +290,7 @@ PRESETS = (
         ("annotation_id annotator",),
         {"text": "text", "labeller": "annotator", "labelled_at": "updated_at created_at"},
         _flat_annotations,
+        needs_label=True,
     ),
     Preset(
         "OpenAI's batch output",
@@ -324,7 +331,7 @@ PRESETS = (
 def preset_for(sample: hints.Sample, maps_text: bool = False) -> Preset | None:
     """Recognise an export, but not a table that happens to share some of its column names."""
     for preset in PRESETS:
-        own = {"verdict"} if preset.splitter is _flat_annotations else {"verdict", "text"}
+        own = {"verdict"} if preset.needs_label else {"verdict", "text"}
         if any(preset.recognises(row) and own.isdisjoint(row) for row in sample):
             split = preset.splitter(sample)
             return None if maps_text and not any(list(split(row)) for row in sample) else preset

@@ -58,7 +58,7 @@ def read_table(
         return Reading(kind.records(log), reader, from_gateway=True)
 
     sample, rows = _unwrapped(table, sample, rows, options)
-    preset = preset_for(sample)
+    preset = preset_for(sample, maps_text=bool(options.mapped.get("text")))
     splitter = preset.splitter if preset else as_it_is
     reader.sample = list(chain.from_iterable(map(splitter(sample), sample)))
     layout = find_layout(reader.sample, preset, options, table.written) if sample else None

@@ -252,15 +252,14 @@ class Reshaper:
         return answer
 
     def _for_each_classifier(self, row: Cells, flat: Flat) -> list[Flat]:
-        answers = [
-            flat
-            | self._pick(row, {ours: [path] for ours, path in columns.items()})
-            | {"classifier": name}
-            for name, columns in self.layout.classifiers.items()
-        ]
-        given = [answer for answer in answers if answer["verdict"] is not None]
-        self._tally["no answer"] += len(answers) - len(given)
-        return given or [flat]
+        rows = []
+        for name, columns in self.layout.classifiers.items():
+            answer = self._pick(row, {ours: [path] for ours, path in columns.items()})
+            if any(value is not None for value in answer.values()):
+                rows.append(flat | answer | {"classifier": name})
+            else:
+                self._tally["no answer"] += 1
+        return rows or [flat]
 
     def _check(self) -> None:
         path, preset, tally = self.table.path, self.layout.preset, self._tally
