@@ -1,4 +1,4 @@
-"""Price lists and a mapping in, a file for `model_catalog_file` out."""
+"""Converts price lists, by a mapping, into a file for `model_catalog_file`."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,10 +14,8 @@ from routelab.catalog.sources import Source, read_source
 from routelab.config.schema import CatalogRow
 from routelab.core.errors import DataError, suggest
 from routelab.core.files import replacing
-from routelab.core.locations import user_path
+from routelab.core.locations import StrPath, user_path
 from routelab.core.wording import count, listing
-
-PathLike = str | os.PathLike[str]
 
 _PROVIDER_KEYS = {"litellm": "litellm_provider", "modelsdev-api": "models_dev_provider"}
 _MOST_HINTS = 20
@@ -70,7 +68,7 @@ class Conversion:
 
 
 class StrictError(DataError):
-    """A strict conversion found something amiss, and wrote nothing."""
+    """A strict conversion found a problem, and wrote nothing."""
 
     def __init__(self, conversion: Conversion) -> None:
         super().__init__(f"No catalog was written, because of {'; '.join(conversion.failures)}.")
@@ -78,11 +76,11 @@ class StrictError(DataError):
 
 
 def convert_catalog(
-    mapping: PathLike,
-    out: PathLike | None,
+    mapping: StrPath,
+    out: StrPath | None,
     *,
-    config: PathLike | None = None,
-    sources: Sequence[PathLike] = (),
+    config: StrPath | None = None,
+    sources: Sequence[StrPath] = (),
     strict: bool = False,
 ) -> Conversion:
     """Replace `out` with the catalog that `mapping` describes. On any error it stays as it was.
@@ -95,7 +93,8 @@ def convert_catalog(
         refuse_overwrite(target, input_files(mapping, config, sources))
     plan, files = read_mapping(user_path(mapping), _names(sources))
     declared = None if config is None else declared_models(user_path(config))
-    conversion = _convert(plan, {name: read_source(*it) for name, it in files.items()}, declared)
+    loaded = {name: read_source(path, kind) for name, (path, kind) in files.items()}
+    conversion = _convert(plan, loaded, declared)
     if strict and conversion.failures:
         raise StrictError(conversion)
     if not conversion.rows:
@@ -108,11 +107,9 @@ def convert_catalog(
     return replace(conversion, out=target)
 
 
-def input_files(
-    mapping: PathLike, config: PathLike | None, sources: Sequence[PathLike]
-) -> list[Path]:
+def input_files(mapping: StrPath, config: StrPath | None, sources: Sequence[StrPath]) -> list[Path]:
     _, files = read_mapping(user_path(mapping), _names(sources))
-    named = [user_path(it) for it in (mapping, config) if it is not None]
+    named = [user_path(given) for given in (mapping, config) if given is not None]
     return named + [path for path, _ in files.values()]
 
 
@@ -121,7 +118,7 @@ def refuse_overwrite(target: Path, in_use: Iterable[Path]) -> None:
         raise DataError(f"{target} is already one of this conversion's files. Write to another.")
 
 
-def _names(sources: Sequence[PathLike]) -> list[str]:
+def _names(sources: Sequence[StrPath]) -> list[str]:
     # A lone string is a sequence too, of one-letter names.
     paths = [sources] if isinstance(sources, str | os.PathLike) else sources
     return [os.fspath(path) for path in paths]
@@ -151,29 +148,29 @@ def _convert(
 def _provider_rows(
     plan: MappingFile, provider: str, source: Source
 ) -> tuple[list[CatalogRow], list[str]]:
-    """The rows in order of model, and the reasons for any that were left out."""
+    """Return the rows in order of model, and the reasons for any that were left out."""
     entry = plan.providers[provider]
     key_field = _PROVIDER_KEYS.get(source.kind)
-    filed_under = getattr(entry, key_field) if key_field else None
-    if filed_under == "":
+    provider_key = getattr(entry, key_field) if key_field else None
+    if provider_key == "":
         return [], [f'{source.name} is a {source.kind} source, which needs "{key_field}"']
-    if filed_under not in source.models:
-        if filed_under is None:
+    if provider_key not in source.models:
+        if provider_key is None:
             return [], [f"{source.name} has no models"]
-        choices = suggest(filed_under, filter(None, source.models), "provider keys")
-        return [], [f'{source.name} has no chat models under "{filed_under}". {choices[:-1]}']
+        choices = suggest(provider_key, filter(None, source.models), "provider keys")
+        return [], [f'{source.name} has no chat models under "{provider_key}". {choices[:-1]}']
 
-    rows, strays = [], []
-    for key, fields in sorted(source.models[filed_under].items()):
+    rows, unprefixed = [], []
+    for key, fields in sorted(source.models[provider_key].items()):
         bare = key.removeprefix(entry.key_prefix)
         if not key.startswith(entry.key_prefix) or not bare.strip():
-            strays.append(key)
+            unprefixed.append(key)
             continue
         model = entry.namespace + bare
         latency = plan.latency_of(provider, model)
         rows.append(CatalogRow(provider=provider, model=model, latency_ms_p50=latency, **fields))
-    reason = f'{count(len(strays), "key")} without the key_prefix "{entry.key_prefix}"'
-    return rows, [f"{reason}: {listing(strays)}"] if strays else []
+    reason = f'{count(len(unprefixed), "key")} without the key_prefix "{entry.key_prefix}"'
+    return rows, [f"{reason}: {listing(unprefixed)}"] if unprefixed else []
 
 
 def _unused_latencies(plan: MappingFile, rows: list[CatalogRow]) -> Iterator[str]:

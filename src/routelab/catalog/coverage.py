@@ -1,4 +1,4 @@
-"""Which of a config's models got a row. The join is exact, so a miss is otherwise silent."""
+"""Reports which of a config's models got a row. Names must match exactly, so a miss is easy."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

@@ -9,8 +9,7 @@ from pydantic import BeforeValidator, Field
 from routelab.catalog.sources import STDIN, Kind
 from routelab.config.document import Problem, read_document
 from routelab.config.fields import Name, Section, Text
-from routelab.config.problems import raise_any, unknown_keys, validate
-from routelab.core.errors import suggest
+from routelab.config.problems import check_name, raise_any, unknown_keys, validate
 from routelab.core.locations import user_path
 
 Milliseconds = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
@@ -42,14 +41,14 @@ class MappingFile(Section):
     manual: list[Text] = Field(default=[])
 
     def latency_keys(self, provider: str, model: str) -> tuple[str, str]:
-        """The name on the row comes before that name without its namespace."""
+        """Return the keys that may give a model's latency: with its namespace, then without."""
         bare = model.removeprefix(self.providers[provider].namespace)
         return f"{provider}/{model}", f"{provider}/{bare}"
 
     def latency_of(self, provider: str, model: str) -> float | None:
         keys = self.latency_keys(provider, model)
         overrides = (self.latency_ms_p50[key] for key in keys if key in self.latency_ms_p50)
-        # Nothing answers in no time: 0 is how Arbiter's mappings spell an unknown latency.
+        # Arbiter's mappings write 0 for an unknown latency.
         return next(overrides, self.providers[provider].latency_ms_p50) or None
 
 
@@ -64,7 +63,7 @@ class _Declarations(Section):
 def read_mapping(
     path: Path, arguments: Sequence[str]
 ) -> tuple[MappingFile, dict[str, tuple[Path, Kind | None]]]:
-    """The mapping, and each source's file and kind by the name it was given, first source first."""
+    """Return the mapping, and each source's file and kind by its name, in their order."""
     document = read_document(path)
     mapping = validate(MappingFile, document)
     problems: list[Problem] = list(unknown_keys(mapping, ()))
@@ -76,19 +75,16 @@ def read_mapping(
         problems.append((("sources",), "lists the price lists, so pass none as arguments"))
     files = files or {name: (user_path(name), None) for name in arguments}
     if not files:
-        problems.append(
-            (("sources",), "is missing. List the price lists, or pass them as arguments")
-        )
+        problem = "is missing. List the price lists, or pass them as arguments"
+        problems.append((("sources",), problem))
     for name, provider in mapping.providers.items():
-        if provider.source and provider.source not in files:
-            choices = suggest(provider.source, files, "sources")
-            problem = f'is "{provider.source}", which is not a listed source. {choices}'
-            problems.append((("providers", name, "source"), problem))
+        place, source = ("providers", name, "source"), provider.source or None
+        problems += check_name(place, source, "a listed source", files, "sources")
     raise_any(document, problems)
     return mapping, files
 
 
 def declared_models(config: Path) -> dict[str, list[str]]:
-    """Reads no more of a config than this, as its catalog file may be the one about to be made."""
+    """Read only a config's models, since its catalog file may not exist yet."""
     providers = validate(_Declarations, read_document(config)).providers
     return {name: sorted(set(providers[name].models)) for name in sorted(providers)}

@@ -1,4 +1,4 @@
-"""Tokens to dollars. A missing price is unknown, never free."""
+"""Computes the cost of a call from its tokens. A missing price is unknown, never free."""
 
 from dataclasses import dataclass
 
@@ -21,24 +21,24 @@ class Usage:
 
 
 def cost_of(usage: Usage, row: CatalogRow | None) -> float | None:
-    """What the provider said that it charged, else the catalog's price for the tokens."""
+    """Return the cost that the provider reported, or else the catalog's price for the tokens."""
     if usage.reported_cost is not None:
         return usage.reported_cost
     if row is None:
         return None
     if row.long_context:
         row = _priced_for(usage, row)
-    plain = row.input_cost_per_mtok
+    input_price = row.input_cost_per_mtok
     read, write = row.cache_read_cost_per_mtok, row.cache_write_cost_per_mtok
     hour_tokens = min(usage.cache_write_1h_tokens, usage.cache_write_tokens)
-    if (hour := row.cache_write_1h_cost_per_mtok) is None and plain is not None:
-        hour = _ONE_HOUR_WRITE_FACTOR * plain
+    if (hour := row.cache_write_1h_cost_per_mtok) is None and input_price is not None:
+        hour = _ONE_HOUR_WRITE_FACTOR * input_price
     total = 0.0
     for tokens, price in (
-        (usage.input_tokens, plain),
+        (usage.input_tokens, input_price),
         (usage.output_tokens, row.output_cost_per_mtok),
-        (usage.cache_read_tokens, plain if read is None else read),
-        (usage.cache_write_tokens - hour_tokens, plain if write is None else write),
+        (usage.cache_read_tokens, input_price if read is None else read),
+        (usage.cache_write_tokens - hour_tokens, input_price if write is None else write),
         (hour_tokens, hour),
     ):
         if tokens == 0 or price == 0:
@@ -50,7 +50,7 @@ def cost_of(usage: Usage, row: CatalogRow | None) -> float | None:
 
 
 def _priced_for(usage: Usage, row: CatalogRow) -> CatalogRow:
-    """The row with the prices of a prompt this long. One that a step leaves out stays as it was."""
+    """Apply the long-context steps that this prompt reaches. Prices that they omit are kept."""
     prompt = (usage.input_tokens or 0) + usage.cache_read_tokens + usage.cache_write_tokens
     for step in sorted(row.long_context, key=lambda step: step.above_tokens):
         if prompt > step.above_tokens:

@@ -4,7 +4,7 @@ import json
 from decimal import Decimal
 from typing import Any
 
-from routelab.config.document import MAX_BYTES, MAX_VALUES
+from routelab.config.document import MAX_BYTES, MAX_VALUES, children
 from routelab.config.schema import CatalogRow
 from routelab.core.errors import DataError
 
@@ -31,7 +31,7 @@ def render_catalog(rows: list[CatalogRow]) -> str:
 
 
 def _flow(value: Any) -> str:
-    """JSON that every YAML reader takes the same way."""
+    """Write JSON that YAML 1.1 and 1.2 read the same way."""
     if isinstance(value, dict):
         return "{" + ", ".join(f'"{key}": {_flow(inner)}' for key, inner in value.items()) + "}"
     if isinstance(value, list):
@@ -43,6 +43,4 @@ def _flow(value: Any) -> str:
 
 
 def _count_values(value: Any) -> int:
-    if not isinstance(value, dict | list):
-        return 1
-    return 1 + sum(map(_count_values, value.values() if isinstance(value, dict) else value))
+    return 1 + sum(_count_values(child) for _, child in children(value))

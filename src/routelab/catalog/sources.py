@@ -19,7 +19,7 @@ STDIN = Path("-")
 MAX_BYTES = 128 * 2**20
 MAX_NUMBER = 10**15
 
-_TELLTALES: dict[str, Kind] = {
+_IDENTIFYING_KEYS: dict[str, Kind] = {
     "litellm_provider": "litellm",
     "models": "modelsdev-api",
     "modalities": "modelsdev-models",
@@ -66,7 +66,7 @@ _MODELS_DEV_DATES = ("knowledge", "last_updated", "release_date")
 
 
 class _Undecodable(Exception):
-    """One entry is of no use. The rest of its file still is."""
+    """One entry cannot be read. The rest of its file is still used."""
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Source:
 def read_source(path: Path, kind: Kind | None = None) -> Source:
     name = "standard input" if path == STDIN else str(path)
     entries = _read_object(path, name)
-    source = Source(name, kind or _sniff(entries, name))
+    source = Source(name, kind or _detect_kind(entries, name))
     if source.kind == "litellm":
         entries.pop("sample_spec", None)  # The list's own documentation, in the shape of a model.
     for key in entries:
@@ -116,12 +116,12 @@ def _read_object(path: Path, name: str) -> Fields:
     return entries
 
 
-def _sniff(entries: Fields, name: str) -> Kind:
-    """A download can have any file name, and a wrong guess would misprice every model."""
-    for key, kind in _TELLTALES.items():
+def _detect_kind(entries: Fields, name: str) -> Kind:
+    """Tell a list's kind from its content. Its file name could mislead, and misprice every model."""
+    for key, kind in _IDENTIFYING_KEYS.items():
         if any(isinstance(entry, dict) and key in entry for entry in entries.values()):
             return kind
-    signs = ", ".join(f'"{key}" ({kind})' for key, kind in _TELLTALES.items())
+    signs = ", ".join(f'"{key}" ({kind})' for key, kind in _IDENTIFYING_KEYS.items())
     raise DataError(
         f"Cannot tell what kind of source {name} is: no entry has any of {signs}. "
         "List it in the mapping's sources as {path: ..., kind: ...}."
@@ -135,7 +135,7 @@ def _report(source: Source, key: str, problem: _Undecodable) -> None:
 def _add(source: Source, provider: str | None, key: str, fields: Fields) -> None:
     if not key.strip() or not key.isprintable():
         raise _Undecodable("has a blank or unprintable name")
-    source.models.setdefault(provider, {})[key] = _stated(fields)
+    source.models.setdefault(provider, {})[key] = _without_nulls(fields)
 
 
 def _read_litellm(source: Source, entries: Fields, key: str) -> None:
@@ -152,7 +152,7 @@ def _read_litellm(source: Source, entries: Fields, key: str) -> None:
         if any(_typed(entry, flag, bool) for flag in flags)
     ]
     fields: Fields = {
-        **{ours: _price(entry, theirs, per=10**6) for ours, theirs in _LITELLM_PRICES.items()},
+        **_litellm_prices(entry),
         "long_context": _litellm_long_context(entry) or None,
         # The list names only some modalities, so their absence does not mean text alone.
         "input_modalities": ["text", *beside_text] if beside_text else None,
@@ -165,15 +165,17 @@ def _read_litellm(source: Source, entries: Fields, key: str) -> None:
 
 def _litellm_long_context(entry: Fields) -> list[Fields]:
     sizes = {int(found[1]) for key in entry if (found := _LITELLM_LONG_CONTEXT.fullmatch(key))}
-    return _steps(
-        {
-            size * 1000: {
-                ours: _price(entry, f"{theirs}_above_{size}k_tokens", per=10**6)
-                for ours, theirs in _LITELLM_PRICES.items()
-            }
-            for size in sizes
-        }
+    return _price_steps(
+        {size * 1000: _litellm_prices(entry, f"_above_{size}k_tokens") for size in sizes}
     )
+
+
+def _litellm_prices(entry: Fields, suffix: str = "") -> Fields:
+    return {ours: _price(entry, key + suffix, per=10**6) for ours, key in _LITELLM_PRICES.items()}
+
+
+def _models_dev_prices(cost: Fields) -> Fields:
+    return {ours: _price(cost, key) for ours, key in _MODELS_DEV_PRICES.items()}
 
 
 def _models_dev_long_context(cost: Fields) -> list[Fields]:
@@ -184,16 +186,11 @@ def _models_dev_long_context(cost: Fields) -> list[Fields]:
         if tier.get("type", "context") == "context" and (size := _limit(tier, "size")):
             by_size[size] = prices
     by_size = by_size or {200_000: _typed(cost, "context_over_200k", dict) or {}}
-    return _steps(
-        {
-            size: {ours: _price(prices, theirs) for ours, theirs in _MODELS_DEV_PRICES.items()}
-            for size, prices in by_size.items()
-        }
-    )
+    return _price_steps({size: _models_dev_prices(prices) for size, prices in by_size.items()})
 
 
-def _steps(prices_by_size: dict[int, Fields]) -> list[Fields]:
-    stated = {size: _stated(prices) for size, prices in sorted(prices_by_size.items())}
+def _price_steps(prices_by_size: dict[int, Fields]) -> list[Fields]:
+    stated = {size: _without_nulls(prices) for size, prices in sorted(prices_by_size.items())}
     return [{"above_tokens": size} | prices for size, prices in stated.items() if prices]
 
 
@@ -201,7 +198,7 @@ def _read_models_dev_provider(source: Source, entries: Fields, provider: str) ->
     for key, entry in (_typed(_object(entries[provider]), "models", dict) or {}).items():
         try:
             cost = _typed(_object(entry), "cost", dict) or {}
-            prices = {ours: _price(cost, theirs) for ours, theirs in _MODELS_DEV_PRICES.items()}
+            prices = _models_dev_prices(cost)
             steps = {"long_context": _models_dev_long_context(cost) or None}
             _add(source, provider, key, prices | steps | _models_dev_capabilities(entry))
         except _Undecodable as problem:
@@ -273,8 +270,8 @@ def _limit(entry: Fields, key: str) -> int | None:
 
 
 def _flags(entry: Fields, names: dict[str, str]) -> Fields:
-    return _stated({ours: _typed(entry, theirs, bool) for ours, theirs in names.items()})
+    return _without_nulls({ours: _typed(entry, theirs, bool) for ours, theirs in names.items()})
 
 
-def _stated(fields: Fields) -> Fields:
+def _without_nulls(fields: Fields) -> Fields:
     return {key: value for key, value in fields.items() if value is not None}

@@ -1,7 +1,7 @@
 """The schema of a config's `classifiers` list."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
@@ -36,7 +36,7 @@ MAX_LEVELS = 10
 
 
 def _rubric(value: Any) -> dict[str, Any]:
-    """Names, `name: description` pairs and `{name, description}` maps, in any mix."""
+    """Read any mix of names, `name: description` pairs and `{name, description}` maps."""
     if not isinstance(value, list | dict):
         raise ValueError("must be a list of names, or a map of name to description")
     pairs: list[tuple[Any, Any]] = []
@@ -78,7 +78,7 @@ Levels = Annotated[dict[str, Text], BeforeValidator(_levels), Written(_LISTED | 
 
 
 def find_label(name: str, labels: Iterable[str]) -> str | None:
-    """The configured spelling of `name`, ignoring case."""
+    """Return the configured spelling of `name`, ignoring case."""
     return next((label for label in labels if label.lower() == name.lower()), None)
 
 
@@ -97,10 +97,8 @@ class Pattern(Section):
     def _bare_text_is_a_prefix(cls, data: Any) -> Any:
         return data if isinstance(data, dict) else {"pattern": data}
 
-    @model_validator(mode="after")
-    def _compiles(self) -> Self:
+    def check(self) -> None:
         compile_matcher(self.mode, self.pattern)
-        return self
 
 
 class Strip(Section):
@@ -115,13 +113,10 @@ class Strip(Section):
             return "tag", self.tag.strip("<>")
         return ("text", self.text) if self.text is not None else ("regex", self.regex or "")
 
-    @model_validator(mode="after")
-    def _is_one_block(self) -> Self:
-        if [self.tag, self.text, self.regex].count(None) != 2:
-            raise ValueError('needs exactly one of "tag", "text" and "regex"')
+    def check(self) -> None:
+        self.require_one_of("tag", "text", "regex")
         if self.regex is not None:
             compile_regex(self.regex)
-        return self
 
 
 class Threshold(Section):
@@ -155,16 +150,14 @@ class Options(Section):
 
     @field_validator("max_input_chars", mode="before")
     @classmethod
-    def _a_real_cap(cls, value: Any) -> Any:
+    def _cap_is_not_zero(cls, value: Any) -> Any:
         if isinstance(value, bool) or value == 0:
             raise ValueError("must be a positive number of characters, or negative for no cap")
         return value
 
-    @model_validator(mode="after")
-    def _match_has_a_result(self) -> Self:
+    def check(self) -> None:
         if self.match and self.value is None and self.request_kind is None:
             raise ValueError('has "match" but neither "value" nor "request_kind" beside it')
-        return self
 
 
 def _without_blanks(groups: dict[str, list[str | None] | None]) -> dict[str, list[str]]:
@@ -198,13 +191,12 @@ class HeuristicOptions(Options):
             for value in substrings | words
         }
 
-    @model_validator(mode="after")
-    def _can_fire(self) -> Self:
+    def check(self) -> None:
+        super().check()
         if not (self.groups or self.match or self.detect):
             raise ValueError('needs at least one of "keywords", "words", "match" and "detect"')
         if "long_context" in self.detect and self.long_context_tokens is None:
             raise ValueError('detects long_context, which needs "long_context_tokens"')
-        return self
 
 
 class RemoteOptions(Options):
@@ -222,11 +214,9 @@ class RemoteOptions(Options):
         # Arbiter ignores it, so such configs exist; the loader's advice points it out.
         return None if isinstance(value, int | float) else value
 
-    @model_validator(mode="after")
-    def _has_one_target(self) -> Self:
-        if (self.alias is None) == (self.model is None):
-            raise ValueError('needs exactly one of "alias" and "model"')
-        return self
+    def check(self) -> None:
+        super().check()
+        self.require_one_of("alias", "model")
 
 
 class LlmOptions(RemoteOptions):
@@ -239,10 +229,9 @@ class LlmOptions(RemoteOptions):
     rationale: bool = True
     max_output_tokens: PositiveInt | None = None
 
-    @model_validator(mode="after")
-    def _escape_is_a_label(self) -> Self:
+    def check(self) -> None:
+        super().check()
         _check_escape(self.escape, self.labels)
-        return self
 
 
 class Question(Section):
@@ -254,8 +243,7 @@ class Question(Section):
     levels: Levels = {}
     value: Name | None = None
 
-    @model_validator(mode="after")
-    def _fits_its_type(self) -> Self:
+    def check(self) -> None:
         needed = {"choice": "labels", "score": "levels", "noul": "value"}[self.type]
         allowed = {needed, "escape"} if self.type == "choice" else {needed}
         for key in ("labels", "escape", "levels", "value"):
@@ -281,14 +269,13 @@ class Question(Section):
             raise ValueError(
                 f"has {len(self.levels):,} levels, but a decision model takes at most {MAX_LEVELS}"
             )
-        return self
 
 
 class DecisionsOptions(RemoteOptions):
     questions: dict[str, Question] = Field(min_length=1)
 
-    @model_validator(mode="after")
-    def _axes_are_unambiguous(self) -> Self:
+    def check(self) -> None:
+        super().check()
         asked: dict[str, str] = {}
         for name, question in self.questions.items():
             if question.axis in asked and question.axis not in SET_AXES:
@@ -299,7 +286,6 @@ class DecisionsOptions(RemoteOptions):
             raise ValueError(
                 'has a "match" with a "value" but several axes. Put the match in a heuristic'
             )
-        return self
 
 
 class AuditOptions(Section):
@@ -319,6 +305,7 @@ class LocalOptions(Options):
 class Entry(Section):
     provider_type: ClassVar[str | None] = None
     """The type of provider that it calls, if that is no chat provider."""
+    default_axis: ClassVar[str] = DEFAULT_AXIS
 
     name: Name
     axis: Axis | None = None
@@ -335,8 +322,9 @@ class Entry(Section):
 
     @property
     def own_offers(self) -> Offers:
-        """What its type can answer, apart from `match`."""
-        return {}
+        """What its type can answer, apart from `match`. A judge with no labels says yes or no."""
+        labels = getattr(self.config, "labels", ("yes", "no"))
+        return {self.axis or self.default_axis: tuple(labels)}
 
     @property
     def offers(self) -> Offers:
@@ -360,24 +348,18 @@ class HeuristicEntry(Entry):
         labels = (*self.config.groups, *(fact for fact in self.config.detect if fact != "vision"))
         return {self.own_axis: labels} if labels or self.config.value else {}
 
-    @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
+    def check(self) -> None:
         if self.only_if_unset:
             raise ValueError(f'has "only_if_unset", but a {self.type} makes no call to save')
         if self.type == "capability_detector" and self.axis is not None:
             raise ValueError('has an "axis", but a capability_detector always fills capabilities')
         if self.config.detect and self.own_axis != "capabilities":
             raise ValueError('has "detect", which works only on the capabilities axis')
-        return self
 
 
 class LlmEntry(Entry):
     type: Literal["llm"]
     config: LlmOptions
-
-    @property
-    def own_offers(self) -> Offers:
-        return {self.axis or DEFAULT_AXIS: tuple(self.config.labels)}
 
 
 class DecisionsEntry(Entry):
@@ -391,19 +373,14 @@ class DecisionsEntry(Entry):
         offers: Offers = {}
         for question in self.config.questions.values():
             # As in Arbiter, a level does not count as a tag that can be given.
-            labels = (
-                *question.labels,
-                *(question.levels if question.axis != "tags" else ()),
-                *filter(None, [question.value]),
-            )
+            levels = question.levels if question.axis != "tags" else ()
+            labels = (*question.labels, *levels, *filter(None, [question.value]))
             offers[question.axis] = (*(offers.get(question.axis) or ()), *labels)
         return offers
 
-    @model_validator(mode="after")
-    def _has_no_axis(self) -> Self:
+    def check(self) -> None:
         if self.axis is not None:
             raise ValueError('has an "axis", but each of its questions names its own')
-        return self
 
 
 class LocalEntry(Entry):

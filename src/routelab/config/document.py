@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,15 +47,22 @@ class Document:
     lines: dict[Place, int] = field(default_factory=dict)
 
     def line_of(self, place: Place) -> int:
-        """The line of the nearest key that was written."""
+        """Return the line of `place`, or of its nearest parent if it is not in the file."""
         return next(
             (self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), 1
         )
 
     def describe(self, place: Place, problem: str) -> str:
-        """`file:line: the.key[0] problem`."""
+        """Format a problem as `file:line: the.key[0] problem`."""
         key = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
         return f"{self.name}:{self.line_of(place)}: {key[1:] or 'the config'} {problem}"
+
+
+def children(value: Any) -> Iterable[tuple[Any, Any]]:
+    """Return the keys and values of a map, or the indexes and entries of a list, or nothing."""
+    if isinstance(value, dict):
+        return value.items()
+    return enumerate(value) if isinstance(value, list) else ()
 
 
 def read_document(path: Path) -> Document:
@@ -90,7 +98,7 @@ def parse_document(text: str, name: str) -> Document:
 
 
 class _Composer(yaml.composer.Composer, yaml.resolver.Resolver):
-    """Nodes from the fast parser's events. Its own composer has no limits, and recurses in C."""
+    """Builds nodes from libyaml's events. Its own composer has no limits, and recurses in C."""
 
     def __init__(self, text: str, name: str) -> None:
         yaml.composer.Composer.__init__(self)
@@ -124,7 +132,7 @@ class _Builder:
     def build(self, node: yaml.Node, place: Place) -> Any:
         self._repeated += node in self._seen
         self._seen.add(node)
-        if max(len(place) / MAX_DEPTH, self._repeated / MAX_REPEATED_VALUES) > 1:
+        if len(place) > MAX_DEPTH or self._repeated > MAX_REPEATED_VALUES:
             raise self._too_large(node)
         self._document.lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, yaml.SequenceNode):

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import CoreSchema, PydanticKnownError, core_schema
 
 from routelab.config.document import WrittenFloat, WrittenInt
+from routelab.core.wording import listing
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = r"(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h)"
@@ -47,12 +48,14 @@ class ByType:
 
 def members_by_type(union: Any) -> dict[str, type["Section"]]:
     return {
-        tag: it for it in get_args(union) for tag in get_args(it.model_fields["type"].annotation)
+        tag: member
+        for member in get_args(union)
+        for tag in get_args(member.model_fields["type"].annotation)
     }
 
 
 def as_written(value: Any) -> Any:
-    """Where text is expected, a bare `007` or `true` is that text."""
+    """Turn an unquoted `007` or `true` back into its text, for a field that expects text."""
     if isinstance(value, WrittenInt | WrittenFloat):
         return value.written
     return str(value).lower() if isinstance(value, bool) else value
@@ -95,3 +98,15 @@ class Section(BaseModel):
         if isinstance(data, dict):
             return {key: value for key, value in data.items() if value is not None}
         return data
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        self.check()
+        return self
+
+    def check(self) -> None:
+        """Raise ValueError if the fields, each valid by itself, do not go together."""
+
+    def require_one_of(self, *keys: str) -> None:
+        if sum(getattr(self, key) is not None for key in keys) != 1:
+            raise ValueError("needs exactly one of " + listing(f'"{key}"' for key in keys))

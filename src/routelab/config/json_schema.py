@@ -42,15 +42,17 @@ def _ref(name: str) -> Schema:
 
 
 def _either(*options: Schema) -> Schema:
-    flat = [it for each in options for it in (each["anyOf"] if [*each] == ["anyOf"] else [each])]
-    distinct = [it for n, it in enumerate(flat) if it not in flat[:n]]
-    if (
-        _NULL in distinct
-        and (typed := next((it for it in distinct if "type" in it), _NULL)) != _NULL
-    ):
+    distinct: list[Schema] = []
+    for option in options:
+        choices = option["anyOf"] if list(option) == ["anyOf"] else [option]
+        distinct += [choice for choice in choices if choice not in distinct]
+    typed = next((choice for choice in distinct if "type" in choice), _NULL)
+    if _NULL in distinct and typed != _NULL:
         kinds = typed["type"] if isinstance(typed["type"], list) else [typed["type"]]
         nullable = typed | {"type": list(dict.fromkeys([*kinds, "null"]))}
-        distinct = [nullable if it is typed else it for it in distinct if it != _NULL]
+        distinct = [
+            nullable if choice is typed else choice for choice in distinct if choice != _NULL
+        ]
     return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
 
 
@@ -122,20 +124,20 @@ class _Writer:
         origin, inner = get_origin(annotation), get_args(annotation)
         if origin is Annotated:
             return self._value(inner[0], [*inner[1:], *marks], is_open)
-        marks = [it for mark in marks for it in getattr(mark, "metadata", [mark])]
-        if written := [it.schema for it in marks if isinstance(it, Written)]:
+        marks = [part for mark in marks for part in getattr(mark, "metadata", [mark])]
+        if written := [mark.schema for mark in marks if isinstance(mark, Written)]:
             return written[-1] if "type" in written[-1] else _either(written[-1], _ref("Variable"))
         if origin in (Union, UnionType):
-            return _either(*(self._value(it, (), is_open) for it in inner))
+            return _either(*(self._value(option, (), is_open) for option in inner))
         if origin is Literal:
             return _either({"enum": list(inner)}, _ref("Variable"))
         if origin in (list, dict):
             kind, key = ("array", "items") if origin is list else ("object", "additionalProperties")
             sizes = {
-                f"{side}{_SIZES[kind]}": getattr(it, f"{side}_length")
-                for it in marks
+                f"{side}{_SIZES[kind]}": getattr(mark, f"{side}_length")
+                for mark in marks
                 for side in ("min", "max")
-                if hasattr(it, f"{side}_length")
+                if hasattr(mark, f"{side}_length")
             }
             return {"type": kind, key: self._value(inner[-1], (), is_open), **sizes}
         if annotation in _PLAIN:
@@ -148,7 +150,9 @@ class _Writer:
 
 
 def _plain(kind: type, marks: Iterable[Any]) -> Schema:
-    limits = {to: getattr(it, of) for it in marks for of, to in _LIMITS.items() if hasattr(it, of)}
+    limits = {
+        to: getattr(mark, of) for mark in marks for of, to in _LIMITS.items() if hasattr(mark, of)
+    }
     schema = {"type": _PLAIN[kind], **limits}
     if kind in (str, NoneType):
         return schema
@@ -157,7 +161,7 @@ def _plain(kind: type, marks: Iterable[Any]) -> Schema:
 
 
 def _descriptions(model: type[Section]) -> dict[str, str]:
-    """The string that follows a field. Pydantic could read these, but at every start."""
+    """Read each field's docstring. Pydantic could, but would slow every start to do so."""
     found = {}
     for owner in reversed(model.__mro__[: model.__mro__.index(Section)]):
         [definition] = ast.parse(inspect.getsource(owner)).body

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -11,13 +11,13 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
-    model_validator,
 )
 
 from routelab.config.classifiers import Entry, RemoteOptions, Rubric
+from routelab.config.document import children
 from routelab.config.fields import Name, Text
 from routelab.core.matching import compile_regex
-from routelab.core.verdict import BOUNDARY, DEFAULT_AXIS, WEAK_CORRECT, Offers
+from routelab.core.verdict import BOUNDARY, WEAK_CORRECT, Offers
 
 ESCALATE = "escalate"
 BOUNDARIES = ("supported", "uncertain", "unsupported", "unmatched")
@@ -39,7 +39,7 @@ def _pointer(selector: str) -> str:
 
 
 def _response_schema(schema: Any) -> Any:
-    """JSON text or a map."""
+    """Check a JSON Schema that is given as JSON text or as a map, and return the map."""
     try:
         schema = json.loads(schema) if isinstance(schema, str) else schema
     except (ValueError, RecursionError):
@@ -83,9 +83,7 @@ def _check_keywords(schema: dict[str, Any]) -> None:
             raise ValueError('has "patternProperties", which is not supported. Name the properties')
         if key == "pattern" and isinstance(value, str):
             compile_regex(value)
-        if isinstance(value, dict | list):
-            inner = value.items() if isinstance(value, dict) else enumerate(value)
-            found += [(name, child, depth + 1) for name, child in inner]
+        found += [(name, child, depth + 1) for name, child in children(value)]
 
 
 Prompt = Annotated[Name, AfterValidator(_without_placeholder)]
@@ -103,11 +101,10 @@ class WindowOptions(StructuredOptions):
     recent_turn_window: NonNegativeInt | None = None
     """How many messages are shown after the opening task. Unset: the latest user message."""
 
-    @model_validator(mode="after")
-    def _reads_one_way(self) -> Self:
+    def check(self) -> None:
+        super().check()
         if self.turn == "last" and self.recent_turn_window is not None:
             raise ValueError('has "recent_turn_window", but `turn: last` reads one message')
-        return self
 
 
 class CustomJudgeOptions(WindowOptions):
@@ -122,33 +119,34 @@ class SequenceOptions(RemoteOptions):
 
 
 class CapabilityJudgeEntry(Entry):
+    default_axis = WEAK_CORRECT
+
     type: Literal["capability_judge"]
     on_demand: bool = True
     config: WindowOptions
 
     @property
     def own_offers(self) -> Offers:
-        return {self.axis or WEAK_CORRECT: ("yes", "no"), BOUNDARY: BOUNDARIES}
+        return super().own_offers | {BOUNDARY: BOUNDARIES}
 
 
 class CustomJudgeEntry(Entry):
+    default_axis = "target"
+
     type: Literal["custom_judge"]
     on_demand: bool = True
     config: CustomJudgeOptions
 
-    @property
-    def own_offers(self) -> Offers:
-        return {self.axis or "target": tuple(self.config.labels)}
-
 
 class EscalationJudgeEntry(Entry):
+    default_axis = ESCALATE
+
     type: Literal["escalation_judge"]
     on_demand: bool = True
     config: StructuredOptions
 
-    @property
-    def own_offers(self) -> Offers:
-        return {self.axis or ESCALATE: ("yes", "no")}
+
+JudgeEntry = CapabilityJudgeEntry | CustomJudgeEntry | EscalationJudgeEntry
 
 
 class SequenceEntry(Entry):
@@ -156,7 +154,3 @@ class SequenceEntry(Entry):
 
     type: Literal["sequence_classifier"]
     config: SequenceOptions
-
-    @property
-    def own_offers(self) -> Offers:
-        return {self.axis or DEFAULT_AXIS: tuple(self.config.labels)}

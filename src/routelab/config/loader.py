@@ -16,12 +16,12 @@ from routelab.config.dialects import translate
 from routelab.config.document import Document, Place, Problem, parse_document, read_text
 from routelab.config.listing import parse_listing
 from routelab.config.problems import (
-    MOST_SOUGHT,
-    attempt,
+    MAX_PROBLEMS_CHECKED,
+    describe_problems,
     misspelt_keys,
     raise_any,
-    raise_said,
-    sentences,
+    raise_messages,
+    try_validate,
     unknown_keys,
     validate,
 )
@@ -63,14 +63,14 @@ class Config:
         return self.path.name if self.path.is_absolute() else str(self.path)
 
     def place_of(self, classifier: str) -> Place:
-        return "classifiers", [it.name for it in self.settings.classifiers].index(classifier)
+        return "classifiers", [entry.name for entry in self.settings.classifiers].index(classifier)
 
     def __repr__(self) -> str:
         return f"Config({str(self.path)!r})"  # The document holds keys.
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
-    """Arbiter's YAML with our additions, Switchyard's TOML, or Semantic Router's YAML."""
+    """Load a native (or Arbiter) YAML file, Switchyard's TOML, or Semantic Router's YAML."""
     path = user_path(path, ConfigError)
     text = read_text(path)
     if (translation := translate(text, path)) is None:
@@ -84,24 +84,24 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 
 
 def parse_config(text: str, path: Path, name: str | None = None) -> Config:
-    """`path` is where the native text stands, or would: other paths in it start from there."""
+    """Load native YAML text. Relative paths in it start from the folder of `path`."""
     document = parse_document(text, name or str(path))
-    settings, problems = attempt(Settings, document.value)
+    settings, problems = try_validate(Settings, document.value)
     if settings is None:
-        # A key that is ignored where all else is well may be why its section is not.
+        # An unknown key that would be ignored is reported if its section failed: it may be why.
         broken = {place[:n] for place, _ in problems for n in (len(place), len(place) - 1)}
-        misspelt = islice(misspelt_keys(Settings, document.value), MOST_SOUGHT)
-        causes = [it for it in misspelt if it[0][:-1] in broken or not _is_ignored(it[0])]
+        misspelt = islice(misspelt_keys(Settings, document.value), MAX_PROBLEMS_CHECKED)
+        causes = [(at, why) for at, why in misspelt if at[:-1] in broken or not _is_ignored(at)]
         elsewhere = _problems_elsewhere(document.value, problems, path)
         raise_any(document, [*problems, *causes, *elsewhere])
     assert settings is not None
     rules, errors, ignored = _cross_check(settings, path)
-    said = sentences(document, [*errors, *rules.faults] if errors else [])
+    messages = describe_problems(document, [*errors, *rules.faults] if errors else [])
     try:
         rows = [*_generated_rows(settings, path, document), *settings.model_catalog]
     except ConfigError as error:
-        said.append(str(error))
-    raise_said(said)
+        messages.append(str(error))
+    raise_messages(messages)
     return Config(
         settings,
         {(row.provider, row.model): row for row in rows},
@@ -109,13 +109,13 @@ def parse_config(text: str, path: Path, name: str | None = None) -> Config:
         path,
         text,
         document,
-        sentences(document, [*ignored, *_advice(settings, document)]),
-        sentences(document, rules.faults),
+        describe_problems(document, [*ignored, *_advice(settings, document)]),
+        describe_problems(document, rules.faults),
     )
 
 
 def model_folder(model_path: str, config_path: Path) -> Path:
-    """Beside the config, like its other paths; else where `train --out` would have put it."""
+    """Find a model's folder beside the config, or else where `train` would have put it."""
     written = Path(os.path.expanduser(model_path))  # noqa: PTH111 (that of Path raises for ~nobody)
     beside_config = config_path.parent / written
     in_base = base_folder() / written
@@ -127,13 +127,12 @@ def _cross_check(
     settings: Settings, path: Path
 ) -> tuple[RuleFindings, list[Problem], list[Problem]]:
     rules = check_routing(settings, _model_axes(settings, path))
-    unknown = list(unknown_keys(settings))
-    errors = [
-        *(it for it in unknown if not _is_ignored(it[0])),
-        *islice(broken_references(settings), MOST_SOUGHT),
-        *rules.errors,
-    ]
-    return rules, errors, [it for it in unknown if _is_ignored(it[0])]
+    errors: list[Problem] = []
+    ignored: list[Problem] = []
+    for place, problem in unknown_keys(settings):
+        (ignored if _is_ignored(place) else errors).append((place, problem))
+    errors += [*islice(broken_references(settings), MAX_PROBLEMS_CHECKED), *rules.errors]
+    return rules, errors, ignored
 
 
 def _is_ignored(unknown_key: Place) -> bool:
@@ -153,7 +152,7 @@ def _model_axes(settings: Settings, path: Path) -> Iterator[str]:
 
 
 def _problems_elsewhere(value: Any, problems: list[Problem], path: Path) -> Iterator[Problem]:
-    """Check the config less its broken entries, so that one run shows every mistake."""
+    """Check the config without its broken entries, so that one run shows every mistake."""
     if not isinstance(value, dict):
         return
     value, broken = deepcopy(value), set()
@@ -172,37 +171,33 @@ def _problems_elsewhere(value: Any, problems: list[Problem], path: Path) -> Iter
     for key, section in value.items():
         if isinstance(section, list):
             positions[key] = [n for n in range(len(section)) if (key, n) not in broken]
-            names |= {
-                str(it.get("name"))
-                for n, it in enumerate(section)
-                if (key, n) in broken and isinstance(it, dict)
-            }
+            dropped = [entry for n, entry in enumerate(section) if (key, n) in broken]
+            names |= {str(entry.get("name")) for entry in dropped if isinstance(entry, dict)}
             section = [section[n] for n in positions[key]]
         elif isinstance(section, dict):
             names |= {name for name in section if (key, name) in broken}
-            section = {name: it for name, it in section.items() if (key, name) not in broken}
+            section = {name: section[name] for name in section if (key, name) not in broken}
         if (key,) not in broken:
             rest[key] = section
-    if (settings := attempt(Settings, rest)[0]) is None:
+    if (settings := try_validate(Settings, rest)[0]) is None:
         return
     found, errors, _ = _cross_check(settings, path)
     sections = {place[0] for place in broken}
     for place, problem in [*errors, *found.faults]:
         # What a broken entry would have offered is unknown, so its absence is no mistake.
-        rests_on_it = isinstance(problem, UnknownName) and (
+        is_consequence = isinstance(problem, UnknownName) and (
             problem.name in names or (problem.may_be_model and "providers" in sections)
         )
-        rests_on_it |= bool(sections & {"classifiers", "aliases"}) and bool(
-            {"when", "no_pin", "force"} & set(place)
-        )
-        if not rests_on_it:
+        if sections & {"classifiers", "aliases"} and {"when", "no_pin", "force"} & set(place):
+            is_consequence = True
+        if not is_consequence:
             if len(place) > 1 and isinstance(place[0], str) and isinstance(place[1], int):
                 place = (place[0], positions[place[0]][place[1]], *place[2:])
             yield place, problem
 
 
 def _generated_rows(settings: Settings, path: Path, document: Document) -> list[CatalogRow]:
-    """The file's rows for declared models. It is meant to list more than any one config uses."""
+    """Read the catalog file's rows for the declared models. Its other rows are no mistake."""
     if not settings.model_catalog_file:
         return []
     file = path.parent / settings.model_catalog_file

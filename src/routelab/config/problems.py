@@ -1,20 +1,20 @@
-"""Validation whose findings are in our words, each with its file and line."""
+"""Validates a config, and words each problem plainly, with its file and line."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from routelab.config.document import VARIABLE, Document, Place, Problem
+from routelab.config.document import VARIABLE, Document, Place, Problem, children
 from routelab.config.fields import ByType, Section, members_by_type
-from routelab.core.errors import ConfigError, suggest
+from routelab.core.errors import ConfigError, not_a, suggest
 
 S = TypeVar("S", bound=Section)
 
-_MOST_PROBLEMS = 50
-MOST_SOUGHT = 200
+MAX_PROBLEMS_SHOWN = 50
+MAX_PROBLEMS_CHECKED = 200
 """A check stops after this many problems, since each suggestion is a search."""
 _EXPECTED = {
     "dict_type": "must be a map",
@@ -29,42 +29,53 @@ _EXPECTED = {
 }
 
 
-def attempt(schema: type[S], value: Any) -> tuple[S | None, list[Problem]]:
+def try_validate(schema: type[S], value: Any) -> tuple[S | None, list[Problem]]:
     try:
         return schema.model_validate(value), []
     except ValidationError as error:
-        found = [_translate(details, value) for details in error.errors()[:MOST_SOUGHT]]
+        found = [_translate(details, value) for details in error.errors()[:MAX_PROBLEMS_CHECKED]]
     # Of the ways in which a value fails a union, the deepest says the most.
     deeper = {place[:n] for place, _ in found for n in range(len(place))}
-    return None, [it for it in dict(found).items() if it[0] not in deeper]
+    return None, [(place, problem) for place, problem in dict(found).items() if place not in deeper]
 
 
 def validate(schema: type[S], document: Document) -> S:
-    section, problems = attempt(schema, document.value)
+    section, problems = try_validate(schema, document.value)
     raise_any(document, problems)
     assert section is not None
     return section
 
 
 def raise_any(document: Document, problems: Iterable[Problem]) -> None:
-    raise_said(sentences(document, problems))
+    raise_messages(describe_problems(document, problems))
 
 
-def raise_said(said: list[str]) -> None:
-    if said:
-        more = [f"Only the first {_MOST_PROBLEMS} are shown."] * (len(said) > _MOST_PROBLEMS)
-        raise ConfigError("\n".join(said[:_MOST_PROBLEMS] + more))
+def raise_messages(messages: list[str]) -> None:
+    if len(messages) > MAX_PROBLEMS_SHOWN:
+        messages = [
+            *messages[:MAX_PROBLEMS_SHOWN],
+            f"Only the first {MAX_PROBLEMS_SHOWN} are shown.",
+        ]
+    if messages:
+        raise ConfigError("\n".join(messages))
 
 
-def sentences(document: Document, problems: Iterable[Problem]) -> list[str]:
-    ordered = sorted(
-        dict.fromkeys(islice(problems, 5 * MOST_SOUGHT)), key=lambda it: document.line_of(it[0])
-    )
-    return [document.describe(*it).removesuffix(".") + "." for it in ordered]
+def describe_problems(document: Document, problems: Iterable[Problem]) -> list[str]:
+    distinct = dict.fromkeys(islice(problems, 5 * MAX_PROBLEMS_CHECKED))
+    ordered = sorted(distinct, key=lambda problem: document.line_of(problem[0]))
+    return [document.describe(*problem).removesuffix(".") + "." for problem in ordered]
+
+
+def check_name(
+    place: Place, name: str | None, what: str, choices: Collection[str], plural: str
+) -> Iterator[Problem]:
+    """Yield a problem, with a suggestion, if `name` is set and is not one of `choices`."""
+    if name is not None and name not in choices:
+        yield place, not_a(name, what, choices, plural)
 
 
 def _translate(details: ErrorDetails, value: Any) -> Problem:
-    """Only a choice is quoted back, as any other value may be a key."""
+    """Reword pydantic's error. Only a choice is quoted, as any other value may be a secret."""
     kind, context = details["type"], details.get("ctx", {})
     place = _as_written(details["loc"], value, missing=kind == "missing")
     if kind == "union_tag_not_found":
@@ -103,33 +114,32 @@ def unknown_keys(value: Any, place: Place = ()) -> Iterator[Problem]:
     if isinstance(value, BaseModel):
         known = type(value).model_fields
         for key in value.model_extra or ():
-            yield _unknown(place, key, known)
+            yield unknown_key(place, key, known)
         value = {key: getattr(value, key) for key in value.model_fields_set & known.keys()}
-    if isinstance(value, dict | list):
-        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from unknown_keys(inner, (*place, step))
+    for step, child in children(value):
+        if isinstance(child, BaseModel | dict | list):
+            yield from unknown_keys(child, (*place, step))
 
 
 def misspelt_keys(annotation: Any, value: Any, place: Place = ()) -> Iterator[Problem]:
-    """The same for a value that failed validation, where a misspelt key is often the cause."""
+    """Find the unknown keys of a value that failed validation. One of them is often the cause."""
     origin, inner = get_origin(annotation), get_args(annotation)
     if origin is Annotated and ByType in inner:
         tag = str(value.get("type")) if isinstance(value, dict) else ""
         yield from misspelt_keys(members_by_type(inner[0]).get(tag), value, place)
     elif origin in (list, dict):
-        if isinstance(value, origin):
-            for step, it in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from misspelt_keys(inner[-1], it, (*place, step))
+        for step, child in children(value) if isinstance(value, origin) else ():
+            yield from misspelt_keys(inner[-1], child, (*place, step))
     elif inner:
         for option in inner[:1] if origin is Annotated else inner:
             yield from misspelt_keys(option, value, place)
     elif isinstance(value, dict) and (known := getattr(annotation, "model_fields", None)):
-        for key, it in value.items():
+        for key, child in value.items():
             if key in known:
-                yield from misspelt_keys(known[key].annotation, it, (*place, key))
+                yield from misspelt_keys(known[key].annotation, child, (*place, key))
             else:
-                yield _unknown(place, key, known)
+                yield unknown_key(place, key, known)
 
 
-def _unknown(place: Place, key: str, known: Iterable[str]) -> Problem:
+def unknown_key(place: Place, key: str, known: Iterable[str]) -> Problem:
     return (*place, key), f"is not a known key. {suggest(key, known, 'keys')}"

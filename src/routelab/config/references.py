@@ -5,7 +5,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from routelab.config.classifiers import Entry, LlmOptions, LocalOptions, RemoteOptions
 from routelab.config.document import Place, Problem
-from routelab.config.schema import Settings
+from routelab.config.problems import check_name
+from routelab.config.schema import Provider, Settings
 from routelab.core.errors import not_a
 from routelab.core.verdict import MERGED
 
@@ -20,23 +21,33 @@ def broken_references(settings: Settings) -> Iterator[Problem]:
     yield from _classifier_problems(settings, aliases_resolve=not alias_problems)
 
 
+def check_provider(settings: Settings, place: Place, name: str | None) -> Iterator[Problem]:
+    return check_name(place, name, "a provider", settings.providers, "providers")
+
+
+def check_model(
+    provider: Provider | None, place: Place, model: str | None, what: str
+) -> Iterator[Problem]:
+    """Yield a problem if the provider lacks the model. One that declares none takes any."""
+    if provider and provider.models:
+        yield from check_name(place, model, what, provider.models, "models")
+
+
 def _alias_problems(settings: Settings) -> Iterator[Problem]:
+    known = [*settings.routable_aliases, *settings.providers]
     for name, alias in settings.aliases.items():
         if name in settings.providers or settings.provider_of(name):
             yield ("aliases", name), "has the name of a provider or of a declared model"
         for index, member in enumerate(alias.destinations):
             place: Place = ("aliases", name)
             place += ("members", index) if alias.type == "group" else ()
-            provider = settings.providers.get(member.provider)
-            if provider is None:
-                known = [other for other, it in settings.aliases.items() if it.type]
-                if member.provider not in known:
-                    known += settings.providers
-                    problem = not_a(member.provider, "a provider", known, "choices")
-                    yield (*place, "provider"), problem
-            elif member.model and provider.models and member.model not in provider.models:
+            if provider := settings.providers.get(member.provider):
                 what = f'a model of "{member.provider}"'
-                yield (*place, "model"), not_a(member.model, what, provider.models, "models")
+                yield from check_model(provider, (*place, "model"), member.model, what)
+            else:
+                yield from check_name(
+                    (*place, "provider"), member.provider, "a provider", known, "choices"
+                )
 
 
 def _alias_nesting_problems(settings: Settings) -> Iterator[Problem]:
@@ -59,13 +70,9 @@ def _catalog_problems(settings: Settings) -> Iterator[Problem]:
     seen = set()
     for index, row in enumerate(settings.model_catalog):
         place = ("model_catalog", index)
-        provider = settings.providers.get(row.provider)
-        if provider is None:
-            problem = not_a(row.provider, "a provider", list(settings.providers), "providers")
-            yield (*place, "provider"), problem
-        elif provider.models and row.model not in provider.models:
-            what = f'a model of "{row.provider}"'
-            yield (*place, "model"), not_a(row.model, what, provider.models, "models")
+        provider, what = settings.providers.get(row.provider), f'a model of "{row.provider}"'
+        yield from check_provider(settings, (*place, "provider"), row.provider)
+        yield from check_model(provider, (*place, "model"), row.model, what)
         if (row.provider, row.model) in seen:
             yield place, f"repeats {row.provider}/{row.model}"
         seen.add((row.provider, row.model))
@@ -81,41 +88,24 @@ def _classifier_problems(settings: Settings, aliases_resolve: bool) -> Iterator[
         if entry.name == MERGED:
             yield ("classifiers", index, "name"), f'is "{MERGED}", which names the merged answer'
         seen.add(entry.name)
-        options = entry.config
-        if (
-            isinstance(options, LocalOptions)
-            and options.audit
-            and options.audit.teacher not in paid
-        ):
-            yield (
-                ("classifiers", index, "config", "audit", "teacher"),
-                not_a(options.audit.teacher, "a classifier that calls a model", paid, "choices"),
-            )
+        options, place = entry.config, ("classifiers", index, "config")
+        if isinstance(options, LocalOptions) and options.audit:
+            teacher, what = options.audit.teacher, "a classifier that calls a model"
+            yield from check_name((*place, "audit", "teacher"), teacher, what, paid, "choices")
         if not isinstance(options, RemoteOptions):
             continue
-        place = ("classifiers", index, "config")
         if aliases_resolve and (problem := _target_problem(settings, entry, options)):
             yield (*place, "alias" if options.alias else "model"), problem
-        if options.fallback is None:
-            continue
-        if options.fallback not in types:
-            problem = not_a(options.fallback, "a classifier", list(types), "classifiers")
-            yield (*place, "fallback"), problem
-        elif options.fallback in paid and (
-            entry.type,
-            types[options.fallback],
-        ) != ("decisions", "llm"):
-            yield (
-                (*place, "fallback"),
-                f'is "{options.fallback}", of type {types[options.fallback]}. The only paid '
-                "fallback allowed is from decisions to llm",
-            )
+        fallback, at = options.fallback, (*place, "fallback")
+        yield from check_name(at, fallback, "a classifier", types, "classifiers")
+        if fallback in paid and (entry.type, types[fallback]) != ("decisions", "llm"):
+            rule = "The only paid fallback allowed is from decisions to llm"
+            yield at, f'is "{fallback}", of type {types[fallback]}. {rule}'
 
 
 def _target_problem(settings: Settings, entry: Entry, options: RemoteOptions) -> str | None:
     if options.alias is not None:
-        routable = [name for name, alias in settings.aliases.items() if alias.type]
-        if options.alias not in routable:
+        if options.alias not in (routable := settings.routable_aliases):
             return not_a(options.alias, "a pinned or group alias", routable, "aliases to call")
         reached = _destinations(settings, options.alias)
     elif owner := settings.provider_of(model := options.model or ""):
@@ -136,7 +126,7 @@ def _target_problem(settings: Settings, entry: Entry, options: RemoteOptions) ->
 
 
 def _destinations(settings: Settings, alias: str) -> set[tuple[str, bool]]:
-    """Each provider that the alias can reach, and whether a model is named on the way."""
+    """Return each provider that the alias can reach, and whether a model is named on the way."""
     reached = {(alias, False)}
     for _ in range(MAX_ALIAS_DEPTH):
         nested = {step for step in reached if step[0] in settings.aliases}

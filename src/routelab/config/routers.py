@@ -1,17 +1,17 @@
 """The schema of `routers`, `routing`, `budgets`, `session_affinity` and `guardrails`."""
 
 import sys
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from routelab.config.classifiers import Axis
 from routelab.config.fields import ByType, Name, Probability, Seconds, Section, Text
 from routelab.core.matching import Mode, compile_matcher
 from routelab.core.verdict import REQUEST_KIND, SET_AXES, WEAK_CORRECT
 
-SLACK = sys.float_info.epsilon
-"""0.4 + 2 * 0.1 is a hair above 0.6 in floating point, and must count as 0.6."""
+ROUNDING_TOLERANCE = sys.float_info.epsilon
+"""0.4 + 2 * 0.1 is slightly above 0.6 in floating point, and must count as 0.6."""
 CHEAP_TASK_TYPES = (
     "classification",
     "extraction",
@@ -44,13 +44,10 @@ class Rule(Section):
     on_unknown: Literal["no_match", "match", "fail_request"] | None = None
     note: Text = ""
 
-    @model_validator(mode="after")
-    def _has_one_target(self) -> Self:
-        if (self.target is None) == (self.provider is None):
-            raise ValueError('needs exactly one of "target" and "provider"')
+    def check(self) -> None:
+        self.require_one_of("target", "provider")
         if self.model is not None and self.provider is None:
             raise ValueError('has "model", which needs "provider" beside it')
-        return self
 
 
 class PolicyOptions(Section):
@@ -93,11 +90,9 @@ class CapabilityOptions(JudgeOptions):
     def own_axis(self) -> str:
         return self.axis or WEAK_CORRECT
 
-    @model_validator(mode="after")
-    def _can_be_reached(self) -> Self:
-        if not self.base_threshold + 2 * self.threshold_step <= 1 + SLACK:
+    def check(self) -> None:
+        if self.base_threshold + 2 * self.threshold_step > 1 + ROUNDING_TOLERANCE:
             raise ValueError("has a base_threshold + 2 * threshold_step above 1")
-        return self
 
 
 class CustomOptions(JudgeOptions):
@@ -105,13 +100,11 @@ class CustomOptions(JudgeOptions):
     """The alias or model for each of the judge's labels."""
     default_target: Name
 
-    @model_validator(mode="after")
-    def _default_is_a_target(self) -> Self:
+    def check(self) -> None:
         if self.default_target not in self.targets:
             raise ValueError(
                 f'has the default_target "{self.default_target}", which is not one of its targets'
             )
-        return self
 
 
 class EscalationOptions(JudgeOptions):
@@ -185,11 +178,9 @@ class Routing(Section):
     classifier_cache: NonNegativeInt = 2000
     """How many paid classifications are kept in memory, by their input."""
 
-    @model_validator(mode="after")
-    def _task_axis_holds_one_label(self) -> Self:
+    def check(self) -> None:
         if self.task_axis in (*SET_AXES, REQUEST_KIND):
             raise ValueError(f'has the task_axis "{self.task_axis}", which cannot hold a task type')
-        return self
 
 
 class Budget(Section):
@@ -205,11 +196,9 @@ class Budget(Section):
     warning_threshold: Probability = 0.8
     enabled: bool = True
 
-    @model_validator(mode="after")
-    def _has_a_scope(self) -> Self:
+    def check(self) -> None:
         if (self.dimension is None) != (self.value is None):
             raise ValueError('needs both "dimension" and "value", or neither for all traffic')
-        return self
 
 
 class SessionAffinity(Section):
@@ -225,13 +214,11 @@ class AliasAffinity(Section):
     trigger: Literal["every_request", "new_session", "user_turn"] = "every_request"
     message_hash_fallback: bool = False
 
-    @model_validator(mode="after")
-    def _hash_has_a_use(self) -> Self:
+    def check(self) -> None:
         if self.message_hash_fallback and self.trigger == "every_request":
             raise ValueError(
                 'has "message_hash_fallback", which needs the trigger new_session or user_turn'
             )
-        return self
 
 
 class SystemPromptOptions(Section):
@@ -248,10 +235,8 @@ class MatchOptions(Section):
     match: Name
     mode: Mode = "prefix"
 
-    @model_validator(mode="after")
-    def _compiles(self) -> Self:
+    def check(self) -> None:
         compile_matcher(self.mode, self.match)
-        return self
 
 
 class UnpinOptions(MatchOptions):
@@ -265,13 +250,12 @@ class RewriteOptions(MatchOptions):
     block_status: int = Field(default=403, ge=400, le=599)
     where: list[Literal["system", "messages", "all"]] = ["system"]
 
-    @model_validator(mode="after")
-    def _has_a_replacement(self) -> Self:
+    def check(self) -> None:
+        super().check()
         if self.action == "replace" and not self.replacement:
             raise ValueError(
                 'has the action replace, which needs a "replacement". To remove, use strip'
             )
-        return self
 
 
 class SystemPromptGuardrail(Section):
@@ -299,8 +283,7 @@ class UnpinGuardrail(Section):
 
 
 Guardrail = Annotated[
-    SystemPromptGuardrail | RateLimitGuardrail | RewriteGuardrail | UnpinGuardrail,
-    ByType,
+    SystemPromptGuardrail | RateLimitGuardrail | RewriteGuardrail | UnpinGuardrail, ByType
 ]
 
 

@@ -16,7 +16,8 @@ from routelab.config.conditions import (
     leaves,
 )
 from routelab.config.document import Place, Problem
-from routelab.config.problems import MOST_SOUGHT
+from routelab.config.problems import MAX_PROBLEMS_CHECKED, check_name
+from routelab.config.references import check_model, check_provider
 from routelab.config.routers import CustomRouter, PolicyRouter, Rule, SimpleRouter
 from routelab.config.schema import Settings
 from routelab.core.errors import not_a
@@ -36,8 +37,8 @@ class RuleFindings:
     """Arbiter loads these and fails the router when it gets there, so we do too."""
 
 
-def offered(settings: Settings, entries: Iterable[Entry]) -> dict[str, set[str]]:
-    """Every value that one of these classifiers or a force alias can put on each axis."""
+def possible_values(settings: Settings, entries: Iterable[Entry]) -> dict[str, set[str]]:
+    """Return every value that one of these classifiers or a force alias can put on each axis."""
     values: dict[str, set[str]] = {}
     for entry in entries:
         for axis, labels in entry.offers.items():
@@ -53,23 +54,23 @@ def offered(settings: Settings, entries: Iterable[Entry]) -> dict[str, set[str]]
     return values
 
 
-def filling(settings: Settings) -> list[Entry]:
-    """The classifiers whose answers can reach an axis."""
-    fallbacks = {getattr(it.config, "fallback", None) for it in settings.classifiers}
+def axis_fillers(settings: Settings) -> list[Entry]:
+    """Return the classifiers whose answers can reach an axis."""
+    fallbacks = {getattr(entry.config, "fallback", None) for entry in settings.classifiers}
     return [
-        it
-        for it in settings.classifiers
-        if it.name in fallbacks or (not it.on_demand and it.shadow is None)
+        entry
+        for entry in settings.classifiers
+        if entry.name in fallbacks or (not entry.on_demand and entry.shadow is None)
     ]
 
 
 def check_routing(settings: Settings, model_axes: Iterable[str]) -> RuleFindings:
     """`model_axes` are those of local models that name none in the config."""
     found, of_models = RuleFindings(), {axis: {ANY} for axis in model_axes}
-    values = offered(settings, settings.classifiers) | of_models
-    tags = (offered(settings, filling(settings)) | of_models).get("tags", set())
+    values = possible_values(settings, settings.classifiers) | of_models
+    tags = (possible_values(settings, axis_fillers(settings)) | of_models).get("tags", set())
     reader = WhenReader([*values.keys() - {REQUEST_KIND}, settings.routing.task_axis])
-    rules = [
+    rules: list[tuple[Place, Rule]] = [
         (("routers", index, "config", "rules", number), rule)
         for index, router in enumerate(settings.routers)
         if isinstance(router, PolicyRouter)
@@ -78,27 +79,29 @@ def check_routing(settings: Settings, model_axes: Iterable[str]) -> RuleFindings
     if len(rules) > MAX_RULES:
         found.errors.append((("routers",), f"has more than the limit of {MAX_RULES:,} rules"))
     for place, rule in rules[:MAX_RULES]:
-        if len(found.errors) + len(reader.problems) > MOST_SOUGHT:
+        if len(found.errors) + len(reader.problems) > MAX_PROBLEMS_CHECKED:
             break
         when = found.whens[place] = reader.read(rule.when, (*place, "when"))
-        found.errors += islice(_leaf_problems(settings, tags, rule, when), MOST_SOUGHT)
-    faults = chain(
-        *(_target_faults(settings, it, at) for at, it in rules), _default_faults(settings)
-    )
-    found.faults += islice(faults, MOST_SOUGHT)
+        found.errors += islice(_leaf_problems(settings, tags, rule, when), MAX_PROBLEMS_CHECKED)
+    found.faults += islice(_target_faults(settings, rules), MAX_PROBLEMS_CHECKED)
     others = chain(reader.problems, _router_problems(settings), _section_problems(settings, values))
-    found.errors += islice(others, MOST_SOUGHT)
+    found.errors += islice(others, MAX_PROBLEMS_CHECKED)
     return found
 
 
-def _default_faults(settings: Settings) -> Iterator[Problem]:
-    providers = settings.providers
+def _target_faults(settings: Settings, rules: list[tuple[Place, Rule]]) -> Iterator[Problem]:
+    routable, what = set(settings.routable_aliases), "a pinned or group alias"
+    for place, rule in rules:
+        yield from check_provider(settings, (*place, "provider"), rule.provider)
+        if isinstance(rule.target, str):
+            yield from check_name((*place, "target"), rule.target, what, routable, "aliases")
     for index, router in enumerate(settings.routers):
-        if isinstance(router, SimpleRouter):
-            named = router.config.default_provider
-            if named not in providers and router.config.fallback_provider not in providers:
-                place = ("routers", index, "config", "default_provider")
-                yield place, not_a(named, "a provider", providers, "providers")
+        if (
+            isinstance(router, SimpleRouter)
+            and router.config.fallback_provider not in settings.providers
+        ):
+            place = ("routers", index, "config", "default_provider")
+            yield from check_provider(settings, place, router.config.default_provider)
 
 
 def _router_problems(settings: Settings) -> Iterator[Problem]:
@@ -106,22 +109,17 @@ def _router_problems(settings: Settings) -> Iterator[Problem]:
     known = set(settings.destinations)
     for index, router in enumerate(settings.routers):
         place: Place = ("routers", index, "config")
-        for name in router.models or ():
-            if name and name not in forced:
-                problem = not_a(name, "a force alias", forced, "force aliases")
-                yield ("routers", index, "models"), problem
+        for name in filter(None, router.models or ()):
+            at = ("routers", index, "models")
+            yield from check_name(at, name, "a force alias", forced, "force aliases")
         if isinstance(router, PolicyRouter):
             continue
         targets: dict[Place, str]
         if isinstance(router, SimpleRouter):
-            targets = {
-                ("by_application", it): to for it, to in router.config.by_application.items()
-            }
-            model = router.config.default_model
-            provider = settings.providers.get(router.config.default_provider)
-            if model and provider and provider.models and model not in provider.models:
-                problem = not_a(model, "one of the provider's models", provider.models, "models")
-                yield (*place, "default_model"), problem
+            options, what = router.config, "one of the provider's models"
+            targets = {("by_application", app): to for app, to in options.by_application.items()}
+            provider = settings.providers.get(options.default_provider)
+            yield from check_model(provider, (*place, "default_model"), options.default_model, what)
         else:
             yield from _judge_problems(settings, router.config.judge, (*place, "judge"))
             if isinstance(router, CustomRouter):
@@ -135,91 +133,50 @@ def _router_problems(settings: Settings) -> Iterator[Problem]:
 
 
 def _judge_problems(settings: Settings, name: str, place: Place) -> Iterator[Problem]:
-    serving = [it.name for it in settings.classifiers if it.shadow is None]
-    if name not in serving:
-        yield place, not_a(name, "a classifier that routing may ask", serving, "classifiers")
+    serving = [entry.name for entry in settings.classifiers if entry.shadow is None]
+    return check_name(place, name, "a classifier that routing may ask", serving, "classifiers")
 
 
 def _leaf_problems(settings: Settings, tags: set[str], rule: Rule, when: When) -> Iterator[Problem]:
     for leaf in leaves(when.condition):
         if isinstance(leaf, Has) and leaf.axis == "tags" and ANY not in tags:
-            for tag in sorted(leaf.members - tags):
-                yield (
-                    leaf.place,
-                    not_a(tag, "a tag that any classifier or force alias can give", tags, "tags"),
-                )
+            what = "a tag that any classifier or force alias can give"
+            for tag in sorted(leaf.members):
+                yield from check_name(leaf.place, tag, what, tags, "tags")
         if not isinstance(leaf, Score) or leaf.classifier is None:
             continue
         if leaf.on_error and rule.on_unknown:
-            yield (
-                (*leaf.place, "on_error"),
-                'would be switched off by the rule\'s "on_unknown". Keep one of them',
-            )
+            problem = 'would be switched off by the rule\'s "on_unknown". Keep one of them'
+            yield (*leaf.place, "on_error"), problem
         yield from _judge_problems(settings, leaf.classifier, (*leaf.place, "classifier"))
 
 
-def _target_faults(settings: Settings, rule: Rule, place: Place) -> Iterator[Problem]:
-    if rule.provider is not None and rule.provider not in settings.providers:
-        yield (
-            (*place, "provider"),
-            not_a(rule.provider, "a provider", settings.providers, "providers"),
-        )
-    if isinstance(rule.target, str) and not getattr(
-        settings.aliases.get(rule.target), "type", None
-    ):
-        routable = [name for name, alias in settings.aliases.items() if alias.type]
-        yield (*place, "target"), not_a(rule.target, "a pinned or group alias", routable, "aliases")
-
-
 def _section_problems(settings: Settings, values: dict[str, set[str]]) -> Iterator[Problem]:
-    routing, providers = settings.routing, settings.providers
+    routing, guardrails = settings.routing, settings.guardrails
+    post_names = [str(guardrail.get("name")) for guardrail in guardrails.post]
     named = {
-        ("routers",): [it.name for it in settings.routers],
-        ("guardrails",): [
-            *(it.name for it in settings.guardrails.pre),
-            *(str(it.get("name")) for it in settings.guardrails.post),
-        ],
+        ("routers",): [router.name for router in settings.routers],
+        ("guardrails",): [guardrail.name for guardrail in guardrails.pre] + post_names,
         ("routing", "fallback_providers"): routing.fallback_providers,
     }
     for place, names in named.items():
         yield from ((place, f'has "{name}" twice') for name, n in Counter(names).items() if n > 1)
     for index, name in enumerate(routing.fallback_providers):
-        if name not in providers:
-            yield (
-                ("routing", "fallback_providers", index),
-                not_a(name, "a provider", providers, "providers"),
-            )
-    if isinstance(routing.pass_through, str) and routing.pass_through not in providers:
-        yield (
-            ("routing", "pass_through"),
-            not_a(routing.pass_through, "a provider", providers, "providers"),
-        )
-    for name, provider in providers.items():
+        yield from check_provider(settings, ("routing", "fallback_providers", index), name)
+    if isinstance(routing.pass_through, str):
+        yield from check_provider(settings, ("routing", "pass_through"), routing.pass_through)
+    for name, provider in settings.providers.items():
         for key in ("light_model", "strong_model"):
-            if (
-                (model := getattr(provider, key))
-                and provider.models
-                and model not in provider.models
-            ):
-                yield (
-                    ("providers", name, key),
-                    not_a(model, "one of its models", provider.models, "models"),
-                )
-    kinds = values.get(REQUEST_KIND, set())
+            model = getattr(provider, key)
+            yield from check_model(provider, ("providers", name, key), model, "one of its models")
+    kinds, what = values.get(REQUEST_KIND, set()), "a request kind that anything declares"
     for index, kind in enumerate(settings.session_affinity.no_pin):
-        if kind not in kinds:
-            yield (
-                ("session_affinity", "no_pin", index),
-                not_a(kind, "a request kind that anything declares", kinds, "kinds"),
-            )
+        yield from check_name(("session_affinity", "no_pin", index), kind, what, kinds, "kinds")
     for index, budget in enumerate(settings.budgets):
-        if budget.dimension == "provider" and budget.value not in providers:
-            yield (
-                ("budgets", index, "value"),
-                not_a(budget.value or "", "a provider", providers, "providers"),
-            )
+        if budget.dimension == "provider":
+            yield from check_provider(settings, ("budgets", index, "value"), budget.value)
     axes = {*ARBITER_AXES, *values, routing.task_axis} - {REQUEST_KIND}
     for name, alias in settings.aliases.items():
         for axis in (alias.force or {}).keys() - axes - OLD_SPELLINGS.keys():
-            hint = ' What was called "effort" is now "difficulty".' * (axis == "effort")
+            hint = ' What was called "effort" is now "difficulty".' if axis == "effort" else ""
             yield ("aliases", name, "force", axis), not_a(axis, "an axis", axes, "axes") + hint

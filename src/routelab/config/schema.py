@@ -1,17 +1,12 @@
 """The schema of a whole config."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 
 from routelab.config.classifiers import DecisionsEntry, HeuristicEntry, LlmEntry, LocalEntry
 from routelab.config.fields import DURATION, ByType, Name, Seconds, Section, Text, Written
-from routelab.config.judges import (
-    CapabilityJudgeEntry,
-    CustomJudgeEntry,
-    EscalationJudgeEntry,
-    SequenceEntry,
-)
+from routelab.config.judges import JudgeEntry, SequenceEntry
 from routelab.config.routers import (
     AliasAffinity,
     AnyRouter,
@@ -28,15 +23,7 @@ MAX_ENTRIES = 1000
 """Of providers, of aliases, of classifiers and of routers."""
 
 ClassifierEntry = Annotated[
-    HeuristicEntry
-    | LlmEntry
-    | DecisionsEntry
-    | LocalEntry
-    | SequenceEntry
-    | CapabilityJudgeEntry
-    | CustomJudgeEntry
-    | EscalationJudgeEntry,
-    ByType,
+    HeuristicEntry | LlmEntry | DecisionsEntry | LocalEntry | SequenceEntry | JudgeEntry, ByType
 ]
 
 
@@ -92,17 +79,14 @@ class Alias(Section):
             return [Member(provider=self.provider, model=self.model, extra_body=self.extra_body)]
         return self.members if self.type == "group" else []
 
-    @model_validator(mode="after")
-    def _has_one_shape(self) -> Self:
-        if (self.force is None) == (self.type is None):
-            raise ValueError('needs exactly one of "force" and "type"')
+    def check(self) -> None:
+        self.require_one_of("force", "type")
         if self.type is not None and self.request_kind is not None:
             raise ValueError('has "request_kind", which only a force alias may declare')
         if self.type == "pinned" and self.provider is None:
             raise ValueError('is pinned, which needs "provider"')
         if self.type == "group" and not self.members:
             raise ValueError('is a group, which needs "members"')
-        return self
 
 
 class LongContextPrices(Section):
@@ -161,7 +145,7 @@ class Storage(Section):
 
     @field_validator("content_ttl", mode="before")
     @classmethod
-    def _empty_is_for_good(cls, ttl: Any) -> Any:
+    def _empty_means_forever(cls, ttl: Any) -> Any:
         return ttl or 0
 
 
@@ -195,15 +179,12 @@ class WrappingEntry(Section):
             return Wrapping("config", f"<{name}", f"</{name}>", self.role)
         return Wrapping("config", (self.start or "").lstrip(), self.end or "", self.role)
 
-    @model_validator(mode="after")
-    def _has_one_start(self) -> Self:
-        if (self.tag is None) == (self.start is None):
-            raise ValueError('needs exactly one of "tag" and "start"')
+    def check(self) -> None:
+        self.require_one_of("tag", "start")
         if self.end is not None and self.start is None:
             raise ValueError('has "end", which needs "start" in place of "tag"')
         if self.role == "system_line" and (self.tag or self.end):
             raise ValueError('is a system_line, which takes only "start"')
-        return self
 
 
 class Settings(CatalogFile):
@@ -231,10 +212,15 @@ class Settings(CatalogFile):
         return Reader(self.reading == "arbiter", tuple(row.as_row() for row in self.wrappings))
 
     @property
+    def routable_aliases(self) -> list[str]:
+        """The pinned and group aliases. A force alias leads to no model by itself."""
+        return [name for name, alias in self.aliases.items() if alias.type]
+
+    @property
     def destinations(self) -> list[str]:
-        """The pinned and group aliases, and the declared chat models."""
-        models = (model for it in self.providers.values() if it.chats for model in it.models)
-        return [*(name for name, alias in self.aliases.items() if alias.type), *models]
+        """The routable aliases and the declared chat models."""
+        chat = (provider for provider in self.providers.values() if provider.chats)
+        return [*self.routable_aliases, *(model for provider in chat for model in provider.models)]
 
     def provider_of(self, model: str) -> str | None:
         """A model that several providers declare belongs to the first by name."""

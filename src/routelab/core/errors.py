@@ -1,13 +1,13 @@
 """Errors, split by what the caller can do next.
 
-RoutelabError        a mistake the user can mend; the command line prints it and exits 2
-├── ConfigError      mend the config
-├── DataError        mend the file, or the arguments that select data
+RoutelabError        a mistake the user can fix; the command line prints it and exits 2
+├── ConfigError      fix the config
+├── DataError        fix the file, or the arguments that select data
 │   └── TooLittleDataError  add labels or verdicts; a report says so and goes on
 ├── StoreError       point at another store
 ├── ModelError       train the model again, or point at another folder
-├── CredentialError  mend the key or the account; no further call can succeed
-└── ReportError      mend the notebook that failed
+├── CredentialError  fix the key or the account; no further call can succeed
+└── ReportError      fix the notebook that failed
 """
 
 from collections.abc import Iterable
@@ -53,7 +53,7 @@ class ReportError(RoutelabError):
 
 
 class UnknownName(str):
-    """The words for a name that leads to nothing, with what code may need to know about it."""
+    """The message for an unknown name. It keeps the name, so that no code parses the words."""
 
     name: str
     may_be_model: bool
@@ -71,7 +71,7 @@ def not_a(
 
 
 def suggest(found: str, choices: Iterable[str], plural: str) -> str:
-    """The end of an error message: the nearest choice, then what there is to choose from."""
+    """Return the end of an error message: the nearest choice, then all the choices."""
     known = sorted(choices)
     if not known:
         return f"There are no {plural}."

@@ -1,4 +1,4 @@
-"""Sparing bulk work the garbage collector."""
+"""Makes the garbage collector run less often during bulk work."""
 
 import gc
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 @contextmanager
 def fewer_collections() -> Iterator[None]:
-    """Rows hold no cycles, and looking for some in every batch takes up to a third of the time."""
+    """Collect rarely. Rows hold no cycles, and looking for them takes up to a third of the time."""
     thresholds = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:

@@ -29,7 +29,7 @@ def _for_shell() -> bool:
 
 
 def option(name: str, value: object = None, *, argument: str | None = None) -> str:
-    """`--max-error 0.1` or `max_error=0.1`. `name` is the flag's, with underscores."""
+    """Return `--max-error 0.1` or `max_error=0.1`. `name` is the flag's, with underscores."""
     if _for_shell():
         flag = f"--{name.replace('_', '-')}"
         if isinstance(value, dict):
@@ -40,7 +40,7 @@ def option(name: str, value: object = None, *, argument: str | None = None) -> s
 
 
 def command(name: str, *arguments: object, **options: object) -> str:
-    """`routelab label 300 --teacher llm` or `lab.label(300, teacher='llm')`."""
+    """Return `routelab label 300 --teacher llm` or `lab.label(300, teacher='llm')`."""
     if _for_shell() or name.split()[0] in _SHELL_ONLY:
         flags = [
             f"--{key.replace('_', '-')}" + ("" if value is True else f" {_quoted(value)}")

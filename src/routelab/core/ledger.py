@@ -9,10 +9,10 @@ Account = tuple[str, str]
 
 
 @dataclass(slots=True)
-class _Bills:
+class _CostHistory:
     """How the known costs of one kind of call have compared with their estimates."""
 
-    dearest: float = 0.0
+    highest_cost: float = 0.0
     worst_ratio: float = 1.0
     cost: float = 0.0
     estimate: float = 0.0
@@ -26,13 +26,13 @@ class Ledger:
         self.unsaved: dict[Account, float] = defaultdict(float)
         """The part of the totals that no store has been told of."""
         self._reserved: dict[Account, float] = {}
-        self._bills: dict[str, _Bills] = {}
+        self._history: dict[str, _CostHistory] = {}
 
     def spent(self, account: Account) -> float:
         return self.totals.get(account, 0.0)
 
     def reserved(self, account: Account) -> float:
-        """What the calls in flight are expected to add."""
+        """Return what the calls in flight are expected to add."""
         return self._reserved.get(account, 0.0)
 
     def add(self, account: Account, amount: float) -> None:
@@ -45,22 +45,24 @@ class Ledger:
         self._reserved[account] = round(self._reserved.get(account, 0.0) + amount, 12)
 
     def expected(self, kind: str, estimate: float | None) -> float | None:
-        """An estimate, raised if earlier calls of this kind cost more than theirs."""
-        if (bills := self._bills.get(kind)) is None:
+        """Return the estimate, raised if earlier calls of this kind cost more than theirs."""
+        if (history := self._history.get(kind)) is None:
             return estimate
         if not estimate:
-            return bills.dearest
-        usual_ratio = max(bills.cost / bills.estimate, 1.0) if bills.estimate else 1.0
+            return history.highest_cost
+        usual_ratio = max(history.cost / history.estimate, 1.0) if history.estimate else 1.0
         # A small call that cost a hundred times its estimate says little about a large one.
-        return max(estimate * usual_ratio, min(estimate * bills.worst_ratio, bills.dearest))
+        return max(
+            estimate * usual_ratio, min(estimate * history.worst_ratio, history.highest_cost)
+        )
 
     def learn(self, kind: str, estimate: float | None, cost: float) -> None:
-        bills = self._bills.setdefault(kind, _Bills())
-        bills.dearest = max(bills.dearest, cost)
+        history = self._history.setdefault(kind, _CostHistory())
+        history.highest_cost = max(history.highest_cost, cost)
         if estimate:
-            bills.worst_ratio = max(bills.worst_ratio, cost / estimate)
-            bills.cost += cost
-            bills.estimate += estimate
+            history.worst_ratio = max(history.worst_ratio, cost / estimate)
+            history.cost += cost
+            history.estimate += estimate
 
 
 class Reservation:
@@ -86,7 +88,7 @@ class Reservation:
             ledger.hold(account, held)
 
     def settle(self, cost: float | None, closer_estimate: float | None = None) -> None:
-        """The call was billed, or may have been. An unknown cost counts at its estimate."""
+        """Record a call that was or may have been billed. An unknown cost counts at its estimate."""
         if cost is None:
             estimate = self._estimate if closer_estimate is None else closer_estimate
             amount = self._ledger.expected(self._kind, estimate)
@@ -100,7 +102,7 @@ class Reservation:
         self._end(True, cost)
 
     def release(self) -> None:
-        """The call was surely not billed."""
+        """End a call that was certainly not billed."""
         self._end(False, None)
 
     def _end(self, billed: bool, cost: float | None) -> None:

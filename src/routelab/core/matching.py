@@ -42,7 +42,7 @@ def _whole_word(word: str) -> re.Pattern[str]:
 
 
 def compile_matcher(mode: Mode, pattern: str) -> Callable[[str], bool]:
-    """A test for one pattern. Raises ValueError, with the reason, if it is unusable."""
+    """Compile a test for one pattern. Raise ValueError, with the reason, if it is unusable."""
     scan = compile_scanner(mode, pattern)
     return lambda text: next(scan(text), None) is not None
 
@@ -101,7 +101,7 @@ def _regex_scanner(pattern: str) -> Scanner:
 
 @lru_cache(maxsize=1024)
 def compile_regex(pattern: str) -> Any:
-    """A pattern over UTF-8 bytes. Raises ValueError, with the reason, if it is not valid."""
+    """Compile a pattern over UTF-8 bytes. Raise ValueError, with the reason, if it is invalid."""
     # RE2 is Arbiter's dialect, and no pattern can make it take more than linear time.
     import re2
 

@@ -9,7 +9,7 @@ TOO_DEEP = f"nested too deeply: the limit is {MAX_NESTING} levels"
 
 
 def is_too_deep(value: Any) -> bool:
-    """Whether objects and lists stand more than MAX_NESTING inside one another."""
+    """Tell whether objects and lists are nested more than MAX_NESTING levels deep."""
     try:
         # orjson stops at 254 levels, and gets there many times faster than the walk below.
         orjson.dumps([[[[value]]]])

@@ -1,12 +1,12 @@
-"""How long work reports on itself. This base says nothing."""
+"""The interface through which long work reports progress. This base class shows nothing."""
 
 
 class Progress:
     def say(self, message: str) -> None:
-        """A line for whoever is waiting."""
+        """Show a line to the person who is waiting."""
 
     def start(self, task: str, total: int | None = None) -> None:
-        """A new stage begins."""
+        """Begin a new stage of the work."""
 
     def advance(self, steps: int = 1) -> None:
-        """Some of the stage is done."""
+        """Record that some steps of the stage are done."""

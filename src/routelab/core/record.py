@@ -48,7 +48,7 @@ class Record:
     cut: bool = False
     """The text is only the start of the prompt."""
     chance: float | None = None
-    """The chance that this item had of being labelled."""
+    """The inclusion probability: how likely this item was to be drawn for labelling."""
     label_chosen: bool = False
     """The item was chosen for what its label teaches, so the label is no fair test."""
     served: Served | None = None
@@ -58,7 +58,7 @@ class Record:
 
 
 def well_formed(text: str) -> str:
-    """Logs that cut text inside an emoji hold half a character, which no database accepts."""
+    """Replace half characters, which logs cut inside an emoji hold and no database accepts."""
     return (
         text
         if text.isascii()

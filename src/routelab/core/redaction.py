@@ -57,7 +57,7 @@ class Redactor:
 
 
 def secrets_in_url(url: str) -> Iterator[str]:
-    """Its password, the Basic credentials made from it, and the values in its query."""
+    """Yield a URL's password, the Basic credentials made from it, and its query values."""
     if found := _USER_AND_PASSWORD.search(url):
         user, _, password = found[1].partition(":")
         yield from (password or user, unquote(password or user))

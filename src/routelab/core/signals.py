@@ -3,16 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from routelab.core.verdict import (
-    REQUEST_KIND,
-    SET_AXES,
-    UNMATCHED,
-    Outcome,
-    Verdict,
-    decode_set,
-)
+from routelab.core.verdict import REQUEST_KIND, SET_AXES, UNMATCHED, Outcome, Verdict, decode_set
 
-_SILENT = (Outcome.DECLINED, Outcome.FAILED)
+_NO_ANSWER = (Outcome.DECLINED, Outcome.FAILED)
 
 
 @dataclass(slots=True)
@@ -34,18 +27,12 @@ class Signals:
         return list({verdict.classifier: verdict.cost_usd for verdict in self.verdicts}.values())
 
     def said_by(self, classifier: str, axis: str | None = None) -> Verdict | None:
-        """A classifier's verdict on an axis, or on its first."""
-        return next(
-            (
-                verdict
-                for verdict in self.standing.get(classifier, ())
-                if axis in (None, verdict.axis)
-            ),
-            None,
-        )
+        """Return a classifier's verdict on `axis`, by default its first, with its threshold applied."""
+        verdicts = self.standing.get(classifier, ())
+        return next((verdict for verdict in verdicts if axis in (None, verdict.axis)), None)
 
     def add(self, verdict: Verdict) -> None:
-        if verdict.value is None or verdict.outcome in _SILENT:
+        if verdict.value is None or verdict.outcome in _NO_ANSWER:
             return
         if verdict.axis in SET_AXES:
             self.members.setdefault(verdict.axis, set()).update(decode_set(verdict.value))
@@ -53,7 +40,7 @@ class Signals:
             self.winners[verdict.axis] = verdict
 
     def is_set(self, axis: str) -> bool:
-        """Whether the axis holds a real value. A set can always take more, so it never does."""
+        """Tell whether an axis has an answer. A set-valued axis never counts, as it can take more."""
         winner = self.winners.get(axis)
         return winner is not None and winner.outcome is Outcome.ANSWERED
 
@@ -94,7 +81,7 @@ def _replaces(challenger: Verdict, holder: Verdict | None) -> bool:
 
 
 def _strength(verdict: Verdict) -> float:
-    """Some hosts send no confidence. Such an answer fills an axis but takes it from no other."""
+    """Rank a verdict. One with no confidence can fill an empty axis, but replaces no answer."""
     if verdict.confidence is not None:
         return verdict.confidence
     return (verdict.probabilities or {}).get(verdict.value or "", 0.0)

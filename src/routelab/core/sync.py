@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def finish(work: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that never has to wait. A loop would cost more than a routing decision."""
+    """Run a coroutine that never waits, without an event loop, which costs more than routing."""
     try:
         work.send(None)
     except StopIteration as done:
@@ -42,7 +42,7 @@ def run_sync(work: Callable[[], Awaitable[T]]) -> T:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """A loop's handler of Ctrl-C only asks the loop to cancel, and we are keeping it from running."""
+    """Let Ctrl-C raise. The notebook's handler needs its event loop, which this call blocks."""
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield

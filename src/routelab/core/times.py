@@ -25,7 +25,7 @@ def now() -> int:
 
 
 def to_micros(moment: date) -> int:
-    """A moment with no zone is UTC, so that a file means the same on every machine."""
+    """Convert to microseconds. With no time zone it is UTC, so that every machine agrees."""
     if not isinstance(moment, datetime):
         moment = datetime(moment.year, moment.month, moment.day)
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICROSECOND
@@ -36,7 +36,7 @@ def to_datetime(micros: int) -> datetime:
 
 
 def parse_time(text: str, order: DateOrder | None = None) -> int:
-    """Raises ValueError with the end of a sentence that begins with the value."""
+    """Parse a time. A ValueError's message completes a sentence that begins with the value."""
     if _SINCE_EPOCH.fullmatch(text):
         # Seconds, milliseconds, microseconds and nanoseconds are a factor of 1,000 apart.
         digits = len(text.partition(".")[0])
@@ -78,7 +78,7 @@ def _parse_loosely(text: str, order: DateOrder | None) -> datetime:
 
 
 def parse_bound(value: Moment | None, option: str) -> int | None:
-    """An end of a time window: a moment, or an age such as `7d` or `12h`."""
+    """Parse one end of a time window: a time, or an age such as `7d` or `12h`."""
     if value is None:
         return None
     if isinstance(value, timedelta):

@@ -77,7 +77,7 @@ class Verdict:
     """The item was picked at random from those that the classifier would not have seen."""
     reason_code: Reason | None = None
     unreached: bool = False
-    """It failed for want of a reply, not because of one. This is not stored."""
+    """The call failed with no reply, as opposed to an unusable one. This is not stored."""
 
     @property
     def threshold_score(self) -> float | None:
@@ -87,7 +87,7 @@ class Verdict:
         return self.confidence
 
     def score_for(self, label: str) -> float | None:
-        """The probability of a label, whether or not it won. None if the verdict does not tell."""
+        """Return a label's probability, whether or not it won, or None if that is unknown."""
         if self.outcome is Outcome.FAILED or self.reason_code is Reason.UNFAMILIAR:
             return None
         if self.probabilities and label in self.probabilities:
@@ -96,12 +96,12 @@ class Verdict:
 
 
 def label_key(name: str) -> str:
-    """Names that differ only in case or spacing are one name."""
+    """Normalise a name, so that names which differ only in case or spacing are equal."""
     return " ".join(name.split()).casefold()
 
 
 def encode_set(members: Iterable[str]) -> str:
-    """The one spelling of a set of labels, so that equal sets are equal values."""
+    """Encode a set of labels so that equal sets give equal strings."""
     return json.dumps(sorted(set(members), key=label_key), ensure_ascii=False)
 
 
@@ -111,5 +111,5 @@ def decode_set(value: str) -> list[str]:
 
 
 def denial_of(value: str) -> str:
-    """The verdict of a yes-or-no question about `value` that was answered with no."""
+    """Return the verdict for a yes-or-no question about `value` that was answered with no."""
     return {"yes": "no", "true": "false"}.get(label_key(value), f"not {value}")

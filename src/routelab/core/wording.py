@@ -14,7 +14,7 @@ def _is_unknown(value: float | None) -> bool:
 
 
 def name(given: str) -> str:
-    """A classifier's, label's or axis's name, marked so that it is not read as a word."""
+    """Mark a classifier's, label's or axis's name, so that it is not read as a word."""
     return f"`{shorten(given, _MOST_NAME_CHARS).replace('`', '‘')}`"
 
 
@@ -23,7 +23,7 @@ def count(number: int, singular: str, plural: str | None = None) -> str:
 
 
 def label_range(low: int, high: int | None) -> str:
-    """How many more requests to label. With no `high`, there may be no number that does it."""
+    """Say how many more requests to label. With no `high`, no number may be enough."""
     if high is None:
         return f"at least {low:,} more requests, and perhaps far more"
     return f"{low:,} to {high:,} more requests"
@@ -38,7 +38,7 @@ def decimal(value: float | None, places: int = 3) -> str:
 
 
 def points(share: float) -> str:
-    """A difference between two shares, in percentage points."""
+    """Format a difference between two shares in percentage points."""
     places = 2 if 0.005 < abs(share * 100) < 0.05 else 1
     return decimal(round(share * 100, places) + 0.0, places)
 
@@ -86,5 +86,5 @@ def shorten(text: str, most: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Escape sequences in a prompt must not drive a terminal."""
+    """Replace control characters, so that a prompt cannot send commands to a terminal."""
     return _CONTROL.sub("\ufffd", text)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from routelab.config.conditions import REQUEST_KEYS, Equals, Has, Score, leaves
 from routelab.config.document import Problem
-from routelab.config.problems import sentences
+from routelab.config.problems import describe_problems
 from routelab.config.routers import Refusal, SimpleRouter
-from routelab.config.rule_checks import filling, offered
+from routelab.config.rule_checks import axis_fillers, possible_values
 from routelab.core.interface import command
 from routelab.core.verdict import UNMATCHED, label_key
 from routelab.core.wording import listing
@@ -34,12 +34,12 @@ class _Taker(NamedTuple):
 
 def advise(router: Router) -> list[str]:
     found = [*_unreachable(router), *_unused_labels(router), *_about_settings(router)]
-    return [*router.config.advice, *sentences(router.config.document, found)]
+    return [*router.config.advice, *describe_problems(router.config.document, found)]
 
 
 def _producible(router: Router) -> dict[str, set[str]]:
-    entries = filling(router.config.settings)
-    values = offered(router.config.settings, entries)
+    entries = axis_fillers(router.config.settings)
+    values = possible_values(router.config.settings, entries)
     for entry in entries:
         for axis, labels in router.stack.classifiers[entry.name].offers.items():
             values.setdefault(axis, set()).update(labels or ())

@@ -8,7 +8,7 @@ from routelab.classifiers.askers import Asker
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.window import task_and_window
 from routelab.config.routers import (
-    SLACK,
+    ROUNDING_TOLERANCE,
     CapabilityOptions,
     CustomOptions,
     CustomRouter,
@@ -108,7 +108,7 @@ class Capability(JudgeRouter[CapabilityOptions]):
             f"p_solve is {p_solve:.3g}{f' ({boundary})' if boundary else ''}"
             f" against a threshold of {threshold:.3g}"
         )
-        if p_solve >= threshold - SLACK:
+        if p_solve >= threshold - ROUNDING_TOLERANCE:
             return self._choose(decision, f"{evidence}, so weak", options.weak, options.strong)
         return self._choose(decision, f"{evidence}, so strong", options.strong, options.weak)
 

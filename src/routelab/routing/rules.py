@@ -3,7 +3,7 @@
 from collections.abc import ItemsView, Sequence
 
 from routelab.classifiers.stack import ClassifierStack
-from routelab.config.conditions import REQUEST_KEYS, Equals, Score, When, leaves, spell
+from routelab.config.conditions import REQUEST_KEYS, Equals, Score, When, describe, leaves
 from routelab.config.document import Place, Problem
 from routelab.config.problems import raise_any
 from routelab.config.routers import PolicyRouter, Refusal
@@ -29,7 +29,7 @@ class Policy:
                 test = compile_condition(
                     when.condition, rule.on_unknown is not None, [self._settings.routing.task_axis]
                 )
-                spelled = spell(when.condition)
+                spelled = describe(when.condition)
                 if when.modalities:
                     spelled += f", and its target accepts {', '.join(sorted(when.modalities))}"
                 declared.append(

@@ -20,7 +20,7 @@ class Translation:
 
 
 def translate(text: str, path: Path) -> Translation | None:
-    """None if the text is native, which nearly always takes two searches to tell."""
+    """Translate another router's config. Return None, quickly, if the text is native."""
     if path.suffix.lower() == ".toml" or _TOML_LINE.search(f"\n{text}"):
         from routelab.config.dialects.switchyard import translate_switchyard
 

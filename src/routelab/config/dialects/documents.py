@@ -47,18 +47,27 @@ def toml_document(text: str, name: str) -> Document:
 
 
 def yaml_document(text: str, name: str) -> Document:
-    """Variables are left unfilled, so that no secret reaches the translation."""
+    """Parse YAML with its variables masked, so that no secret reaches the translation."""
     return parse_document(VARIABLE.sub("\ue002\\1\ue003", text), name)
 
 
-def with_variables(document: Document) -> Document:
-    """The document from `yaml_document`, with its variables as they were written."""
-    return Document(document.name, bounded_copy(document.value, document.name), document.lines)
-
-
 def bounded_copy(value: Any, name: str) -> Any:
-    """Anchors and references can make a small file expand into more than could be written out."""
-    return _Copier(name).copy(value)
+    """Copy a value with its `${VARIABLES}` restored. Refuse one that anchors make too large."""
+    values = chars = 0
+
+    def copy(part: Any, depth: int = 0) -> Any:
+        nonlocal values, chars
+        values += 1
+        chars += len(part) if isinstance(part, str) else 0
+        if depth > MAX_DEPTH or values > MAX_VALUES or chars > MAX_BYTES // 8:
+            raise too_large(name)
+        if isinstance(part, dict):
+            return {copy(key): copy(child, depth + 1) for key, child in part.items()}
+        if isinstance(part, list):
+            return [copy(child, depth + 1) for child in part]
+        return _KEPT_VARIABLE.sub(r"${\1}", part) if isinstance(part, str) else part
+
+    return copy(value)
 
 
 def too_large(name: str) -> ConfigError:
@@ -69,29 +78,12 @@ def too_large(name: str) -> ConfigError:
 
 
 def _toml_keys(text: str) -> Iterator[tuple[Place, int]]:
-    """Each header and key of valid TOML with its line, which tomllib does not tell."""
+    """Yield each header and key of valid TOML with its line, which tomllib does not tell."""
     table: Place = ()
     line, counted = 1, 0
     for token in _TOML_TOKEN.finditer(text):
         if written := token["table"] or token["key"]:
             line, counted = line + text.count("\n", counted, token.start()), token.start()
-            steps = tuple(it.strip("\"'") for it in re.findall(_WORD, written))
+            steps = tuple(word.strip("\"'") for word in re.findall(_WORD, written))
             table = steps if token["table"] else table
             yield table if token["table"] else (*table, *steps), line
-
-
-class _Copier:
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._values = self._chars = 0
-
-    def copy(self, value: Any, depth: int = 0) -> Any:
-        self._values += 1
-        self._chars += len(value) if isinstance(value, str) else 0
-        if depth > MAX_DEPTH or self._values > MAX_VALUES or self._chars > MAX_BYTES // 8:
-            raise too_large(self._name)
-        if isinstance(value, dict):
-            return {self.copy(key): self.copy(it, depth + 1) for key, it in value.items()}
-        if isinstance(value, list):
-            return [self.copy(it, depth + 1) for it in value]
-        return _KEPT_VARIABLE.sub(r"${\1}", value) if isinstance(value, str) else value

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from routelab.config.dialects.documents import with_variables, yaml_document
+from routelab.config.dialects.documents import bounded_copy, yaml_document
 from routelab.config.dialects.draft import Draft, Json
 from routelab.config.dialects.semantic_decisions import rules_from
 from routelab.config.dialects.semantic_heuristics import Heuristics
@@ -11,7 +11,6 @@ from routelab.config.dialects.semantic_models import Models
 from routelab.config.dialects.semantic_schema import Entrypoint, Recipe, Routing
 from routelab.config.dialects.semantic_signals import EXTERNAL, Signals
 from routelab.config.document import Place
-from routelab.core.errors import not_a
 from routelab.core.wording import count
 
 DEFAULT_RECIPE = "default"
@@ -32,9 +31,9 @@ def translate_semantic(text: str, path: Path) -> tuple[str, list[str], str | Non
     document = yaml_document(text, str(path))
     if not _is_semantic(document.value):
         return None
-    draft = Draft(with_variables(document))
-    root = draft.document.value
-    _note_the_rest(draft, root)
+    root = document.value = bounded_copy(document.value, document.name)
+    draft = Draft(document, strict=False)
+    _note_unread_keys(draft, root)
 
     entered = _entrypoints(draft, root)
     draft.taken.update(name for names in entered.values() for name in names)
@@ -44,11 +43,11 @@ def translate_semantic(text: str, path: Path) -> tuple[str, list[str], str | Non
     for recipe, (place, written) in _recipes(draft, root).items():
         decisions = _at(written, ("decisions",))
         declared += len(decisions) if isinstance(decisions, list) else 0
-        names = [it for it in entered.get(recipe, ()) if it not in draft.aliases]
+        names = [name for name in entered.get(recipe, ()) if name not in draft.aliases]
         draft.aliases |= {name: {"force": {}} for name in names}
         if not names and recipe != DEFAULT_RECIPE:
             draft.note(place[:-1], "is left out: no entrypoint leads to it")
-        elif routing := draft.read(Routing, written, place, closed=False):
+        elif routing := draft.read(Routing, written, place):
             draft.not_carried(routing, place, ["model_bindings"])
             known = signals.read(routing, place)
             heuristics = Heuristics(draft, routing.signals, (*place, "signals"))
@@ -91,7 +90,7 @@ def _listed(draft: Draft, root: Json, place: Place) -> list[Any]:
     return found
 
 
-def _note_the_rest(draft: Draft, root: Json) -> None:
+def _note_unread_keys(draft: Draft, root: Json) -> None:
     for place, read in _READ.items():
         if not isinstance(section := _at(root, place) or {}, dict):
             draft.error(place, "must be a map")
@@ -104,21 +103,17 @@ def _note_the_rest(draft: Draft, root: Json) -> None:
 
 
 def _entrypoints(draft: Draft, root: Json) -> dict[str, list[str]]:
-    """By recipe, the model names that ask for it."""
+    """Return, for each recipe, the model names that select it."""
     router = ("global", "router")
     own = [_at(root, (*router, "auto_model_name"))]
     own += _listed(draft, root, (*router, "auto_model_names"))
     recipes = dict.fromkeys([*_AUTO_NAMES, *map(str, filter(None, own))], DEFAULT_RECIPE)
-    known = {
-        DEFAULT_RECIPE,
-        *(str(_at(it, ("name",))) for it in _listed(draft, root, ("recipes",))),
-    }
-    for index, value in enumerate(_listed(draft, root, ("entrypoints",))):
-        if entry := draft.read(Entrypoint, value, ("entrypoints", index), closed=False):
-            if entry.recipe not in known:
-                problem = not_a(entry.recipe, "a recipe", known, "recipes")
-                draft.error(("entrypoints", index, "recipe"), problem)
-            recipes |= dict.fromkeys(entry.model_names, entry.recipe)
+    known = {str(_at(recipe, ("name",))) for recipe in _listed(draft, root, ("recipes",))}
+    known.add(DEFAULT_RECIPE)
+    place = ("entrypoints",)
+    for at, entry in draft.read_each(Entrypoint, _listed(draft, root, place), place):
+        draft.check_name((*at, "recipe"), entry.recipe, "a recipe", known, "recipes")
+        recipes |= dict.fromkeys(entry.model_names, entry.recipe)
     names: dict[str, list[str]] = {}
     for name, recipe in recipes.items():
         names.setdefault(recipe, []).append(name)
@@ -126,16 +121,13 @@ def _entrypoints(draft: Draft, root: Json) -> dict[str, list[str]]:
 
 
 def _recipes(draft: Draft, root: Json) -> dict[str, tuple[Place, Any]]:
-    """Each recipe's `routing`, with its place."""
-    found: dict[str, tuple[Place, Any]] = {
-        DEFAULT_RECIPE: (("routing",), root.get("routing") or {})
-    }
-    for index, value in enumerate(_listed(draft, root, ("recipes",))):
-        if recipe := draft.read(Recipe, value, ("recipes", index), closed=False):
-            if recipe.name in found and found[recipe.name][1]:
-                problem = f'is "{recipe.name}", which already has a routing section'
-                draft.error(("recipes", index, "name"), problem)
-            found[recipe.name] = ("recipes", index, "routing"), recipe.routing
+    """Return each recipe's `routing`, with its place."""
+    found: dict[str, tuple[Place, Any]] = {}
+    found[DEFAULT_RECIPE] = ("routing",), root.get("routing") or {}
+    for at, recipe in draft.read_each(Recipe, _listed(draft, root, ("recipes",)), ("recipes",)):
+        if recipe.name in found and found[recipe.name][1]:
+            draft.error((*at, "name"), f'is "{recipe.name}", which already has a routing section')
+        found[recipe.name] = (*at, "routing"), recipe.routing
     return found
 
 
@@ -143,12 +135,9 @@ def _add_default(draft: Draft, models: Models) -> None:
     if not models.default:
         problem = "names no default model, so a request that matches no decision is refused"
         draft.note(("providers", "defaults"), problem)
-        stop = {
-            "name": "no-default",
-            "when": {},
-            "target": {"stop": {"error": 500, "message": _NO_DEFAULT}},
-        }
-        draft.add_router("default", "policy", None, {"rules": [stop]})
+        refusal = {"stop": {"error": 500, "message": _NO_DEFAULT}}
+        rule = {"name": "no-default", "when": {}, "target": refusal}
+        draft.add_router("default", "policy", None, {"rules": [rule]})
         return
     first = models.default[0]
     options = {"default_provider": first["provider"], "default_model": first["model"]}

@@ -8,7 +8,7 @@ from typing import Any
 
 from routelab.config.dialects.draft import Draft, Json, verbatim
 from routelab.config.dialects.semantic_schema import ContextSignal, FeatureSignal, KeywordSignal
-from routelab.config.document import Place
+from routelab.config.document import Place, children
 from routelab.core.matching import compile_regex
 
 SECTIONS = {
@@ -43,9 +43,8 @@ class Heuristics:
         if (kind, name) not in self._declared:
             return None
         if (kind, name) not in self._conditions:
-            translate = {"keyword": self._keyword, "context": self._context}.get(
-                kind, self._feature
-            )
+            translators = {"keyword": self._keyword, "context": self._context}
+            translate = translators.get(kind, self._feature)
             self._conditions[kind, name] = translate(f"{kind}-{name}", *self._declared[kind, name])
         return self._conditions[kind, name]
 
@@ -56,7 +55,7 @@ class Heuristics:
         self._draft.classifiers = kept
 
     def _keyword(self, name: str, place: Place, value: Json) -> Json | None:
-        signal = self._draft.read(KeywordSignal, value, place, closed=False)
+        signal = self._draft.read(KeywordSignal, value, place)
         if not signal or signal.fuzzy_match or signal.method.lower() not in ("", "regex"):
             return None
         patterns = signal.keywords if signal.method else list(map(_whole_word, signal.keywords))
@@ -68,7 +67,7 @@ class Heuristics:
         return {"not": found} if signal.operator == "NOR" else found
 
     def _context(self, name: str, place: Place, value: Json) -> Json | None:
-        if not (signal := self._draft.read(ContextSignal, value, place, closed=False)):
+        if not (signal := self._draft.read(ContextSignal, value, place)):
             return None
         too_long = {"not": self._at_least(signal.max_tokens + 1)}
         if not signal.min_tokens:
@@ -76,7 +75,7 @@ class Heuristics:
         return {"all": [self._at_least(signal.min_tokens), too_long]}
 
     def _feature(self, name: str, place: Place, value: Json) -> Json | None:
-        if not (signal := self._draft.read(FeatureSignal, value, place, closed=False)):
+        if not (signal := self._draft.read(FeatureSignal, value, place)):
             return None
         source, least = signal.feature.source, _least_count(signal)
         if source.type in _DETECTORS and least == 1:
@@ -119,9 +118,8 @@ class Heuristics:
 def _named_classifiers(value: Any) -> Iterator[str]:
     if isinstance(value, dict) and "classifier" in value:
         yield value["classifier"]
-    elif isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _named_classifiers(part)
+    for _, part in children(value):
+        yield from _named_classifiers(part)
 
 
 def _least_count(signal: FeatureSignal) -> int | None:

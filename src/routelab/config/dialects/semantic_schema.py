@@ -10,14 +10,13 @@ from pydantic import (
     FiniteFloat,
     NonNegativeFloat,
     NonNegativeInt,
-    field_validator,
 )
 
 from routelab.config.document import VARIABLE
 from routelab.config.fields import Name, Section, Text
 
 Parts = dict[str, Any]
-"""Read on its own, so that a mistake in it hides none elsewhere."""
+"""A map that is validated separately, so that a mistake in it hides no other."""
 
 
 def _identifier(name: str) -> str:
@@ -39,8 +38,20 @@ def _token_count(written: Any) -> int:
     return int(float(found[1]) * {"": 1, "K": 1000, "M": 1_000_000}[found[2]])
 
 
+def _port(port: str) -> str:
+    in_range = port.isdecimal() and len(port) < 6 and 1 <= int(port) <= 65535
+    if not in_range and not VARIABLE.fullmatch(port):
+        raise ValueError("must be a number from 1 to 65535")
+    return port
+
+
 Identifier = Annotated[Name, AfterValidator(_identifier)]
 TokenCount = Annotated[int, BeforeValidator(_token_count)]
+
+
+class Named(Section):
+    name: Name
+    description: Text = ""
 
 
 class Providers(Section):
@@ -100,17 +111,9 @@ class External(Section):
 
 class Endpoint(Section):
     address: Name
-    port: Text
+    port: Annotated[Text, AfterValidator(_port)]
     protocol: Literal["http", "https"] = "http"
     name: Text = ""
-
-    @field_validator("port")
-    @classmethod
-    def _is_a_port(cls, port: str) -> str:
-        in_range = port.isdecimal() and len(port) < 6 and 1 <= int(port) <= 65535
-        if not in_range and not VARIABLE.fullmatch(port):
-            raise ValueError("must be a number from 1 to 65535")
-        return port
 
 
 class Routing(Section):
@@ -120,9 +123,7 @@ class Routing(Section):
     model_bindings: Any = None
 
 
-class Recipe(Section):
-    name: Name
-    description: Text = ""
+class Recipe(Named):
     routing: Parts = {}
 
 
@@ -131,9 +132,8 @@ class Entrypoint(Section):
     recipe: Name
 
 
-class Signal(Section):
+class Signal(Named):
     name: Identifier
-    description: Text = ""
     type: Literal["llm", "sequence_classifier", "local", "systemone"]
     labels: Annotated[list[Identifier], AfterValidator(_distinct)] = Field(min_length=1)
     model: Name | None = None
@@ -143,9 +143,7 @@ class Signal(Section):
     disable_rationale: bool | None = None
 
 
-class KeywordSignal(Section):
-    name: Name
-    description: Text = ""
+class KeywordSignal(Named):
     operator: Literal["AND", "OR", "NOR"]
     keywords: list[Text] = Field(min_length=1)
     case_sensitive: bool = False
@@ -154,9 +152,7 @@ class KeywordSignal(Section):
     fuzzy_match: bool = False
 
 
-class ContextSignal(Section):
-    name: Name
-    description: Text = ""
+class ContextSignal(Named):
     min_tokens: TokenCount = 0
     max_tokens: TokenCount = 0
 
@@ -173,18 +169,14 @@ class Feature(Section):
     source: Source
 
 
-class FeatureSignal(Section):
+class FeatureSignal(Named):
     """A `structure` or `conversation` signal: something counted, and bounds on the count."""
 
-    name: Name
-    description: Text = ""
     feature: Feature
     predicate: dict[str, FiniteFloat] = {}
 
 
-class Decision(Section):
-    name: Name
-    description: Text = ""
+class Decision(Named):
     priority: int = 0
     tier: NonNegativeInt = 0
     rules: Parts = {}

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from routelab.config.dialects.draft import Draft, Json, label_problem, seconds
+from routelab.config.dialects.draft import Draft, Json, label_problem, seconds, serving
 from routelab.config.dialects.semantic_heuristics import SECTIONS
 from routelab.config.dialects.semantic_schema import Endpoint, External, Routing, Signal
 from routelab.config.document import Place
-from routelab.core.errors import not_a
 from routelab.core.locations import base_folder
 from routelab.core.verdict import REQUEST_KIND, SET_AXES, label_key
 
@@ -30,7 +29,7 @@ _PROVIDERS = {
 
 
 @dataclass(frozen=True)
-class Known:
+class DeclaredSignal:
     """A classifier signal as its decisions see it."""
 
     signal: Signal | None
@@ -51,19 +50,19 @@ class Signals:
                 draft.error((*place, "name"), f'is "{name}", which is already taken')
             self._externals[name] = place, value
 
-    def read(self, routing: Routing, place: Place) -> dict[str, Known]:
-        known: dict[str, Known] = {}
+    def read(self, routing: Routing, place: Place) -> dict[str, DeclaredSignal]:
+        known: dict[str, DeclaredSignal] = {}
         seen = set()
         for kind in routing.signals.keys() - {"classifiers", *SECTIONS.values()}:
             self._draft.note((*place, "signals", kind), "is not carried over")
         listed = routing.signals.get("classifiers")
         for at, value in self._draft.entries(listed, (*place, "signals", "classifiers")):
-            signal = self._draft.read(Signal, value, at)
+            signal = self._draft.read(Signal, value, at, strict=True)
             name = signal.name if signal else str(value.get("name"))
             if signal and name.lower() in seen:
                 self._draft.error((*at, "name"), f'is "{name}", which is taken (case is ignored)')
             seen.add(name.lower())
-            known[name] = Known(signal, self._add(signal, at, routing) if signal else None)
+            known[name] = DeclaredSignal(signal, self._add(signal, at, routing) if signal else None)
         return known
 
     def note_unused(self) -> None:
@@ -104,12 +103,12 @@ class Signals:
         if kind == "llm":
             options |= {"reply": "scores", "instructions": signal.instructions}
             options["rationale"] = False if signal.disable_rationale else None
-        elif kind == "local" and self._is_ours(signal.model_path or ""):
+        elif kind == "local" and self._is_routelab_model(signal.model_path or ""):
             axis, options = None, {"model_path": signal.model_path}
         entry = {"type": kind, "axis": axis, "on_demand": True}
         return draft.add_classifier(signal.name, entry, options)
 
-    def _is_ours(self, model_path: str) -> bool:
+    def _is_routelab_model(self, model_path: str) -> bool:
         """A model that routelab trained knows its own axis, labels and input."""
         try:
             card = Path(model_path).expanduser() / "model.json"
@@ -119,22 +118,16 @@ class Signals:
 
     def _external(self, place: Place, value: Json) -> tuple[External | None, Endpoint | None]:
         draft, at = self._draft, (*place, "llm_endpoint")
-        external, written = (
-            draft.read(External, value, place, closed=False),
-            value.get("llm_endpoint"),
-        )
+        external, written = draft.read(External, value, place), value.get("llm_endpoint")
         if external and not written:
             draft.error(at, 'needs "address" and "port"')
-        return external, draft.read(Endpoint, written, at, closed=False) if written else None
+        return external, draft.read(Endpoint, written, at) if written else None
 
     def _remote(self, signal: Signal, place: Place) -> Json:
-        """The options that reach the signal's external model. Empty if there is a fault."""
+        """Return the options for calling the signal's external model, or {} after an error."""
         draft, name = self._draft, signal.model
-        if name is None:
-            return {}
-        if name not in self._externals:
-            what = "one of global.model_catalog.external"
-            draft.error(place, not_a(name, what, self._externals, "external models"))
+        what = "one of global.model_catalog.external"
+        if not name or not draft.check_name(place, name, what, self._externals, "external models"):
             return {}
         at = self._externals[name][0]
         if name not in self._used:
@@ -144,9 +137,8 @@ class Signals:
             return {}
         is_llm, names_model = signal.type == "llm", signal.type != "sequence_classifier"
         if is_llm and external.model_role != "classification":
-            draft.error(
-                (*at, "model_role"), f'must be "classification" for {signal.name} to use it'
-            )
+            problem = f'must be "classification" for {signal.name} to use it'
+            draft.error((*at, "model_role"), problem)
         if is_llm and external.parser_type not in ("", "json"):
             draft.error((*at, "parser_type"), "must be json or unset: the reply's format is fixed")
         if names_model and external.llm_model_name is None:
@@ -156,19 +148,11 @@ class Signals:
             kind, path = _PROVIDERS[signal.type]
             host = endpoint.address
             host = f"[{host}]" if ":" in host and "[" not in host else host
-            provider = {
-                "type": kind,
-                "endpoint": f"{endpoint.protocol}://{host}:{endpoint.port}{path}",
-                "key": external.access_key or None,
-            }
-            self._aliases[name, signal.type] = draft.add_alias(
-                name,
-                {
-                    "type": "pinned",
-                    "provider": draft.add_provider(f"{name}-host", provider),
-                    "model": external.llm_model_name if names_model else None,
-                },
-            )
+            url = f"{endpoint.protocol}://{host}:{endpoint.port}{path}"
+            provider = {"type": kind, "endpoint": url, "key": external.access_key or None}
+            member: Json = {"provider": draft.add_provider(f"{name}-host", provider)}
+            member["model"] = external.llm_model_name if names_model else None
+            self._aliases[name, signal.type] = draft.add_alias(name, serving([member]))
         return {
             "alias": self._aliases[name, signal.type],
             "timeout": seconds(external.llm_timeout_seconds or _DEFAULT_TIMEOUT),

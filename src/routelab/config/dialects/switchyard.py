@@ -1,12 +1,11 @@
 """Switchyard's TOML. A route becomes a force alias, a judge, and a router for that alias alone."""
 
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from routelab.config.dialects.documents import toml_document
-from routelab.config.dialects.draft import Draft, Json, present
-from routelab.config.dialects.switchyard_modes import ModeReader, Plan, serve_from
+from routelab.config.dialects.draft import Draft, Json, is_typo, present
+from routelab.config.dialects.switchyard_modes import ModeReader, RouterPlan, serve_from
 from routelab.config.dialects.switchyard_schema import (
     Capability,
     Custom,
@@ -31,23 +30,24 @@ _MODES: dict[str, type[JudgeRoute]] = {
 
 
 def translate_switchyard(text: str, path: Path) -> tuple[str, list[str]]:
-    draft = Draft(toml_document(text, str(path)))
+    draft = Draft(toml_document(text, str(path)), strict=True)
     if file := draft.read(File, draft.document.value, ()):
         draft.not_carried(file, (), ["fallback_client"])
     ids = _route_ids(draft)
     draft.taken |= {*ids.values(), AUTO}
     reader = _RouteReader(draft, Targets(draft))
-    served: dict[str, list[Plan]] = {}
+    served: dict[str, list[RouterPlan]] = {}
     for name, route_id in ids.items():
         if found := reader.read(tables(draft, "routes")[name], ("routes", name)):
             draft.aliases[route_id], served[route_id] = found
 
     # A client that names no route gets the one called auto, else the first that asks a judge.
-    usual = min(served, key=lambda it: (it != AUTO, "force" not in draft.aliases[it]), default=None)
+    rank = {name: (name != AUTO, "force" not in draft.aliases[name]) for name in served}
+    default_route = min(served, key=lambda name: rank[name], default=None)
     for route_id, plans in served.items():
         alias = draft.aliases[route_id]
         models = [route_id] if "force" in alias else []
-        if route_id == usual:
+        if route_id == default_route:
             if AUTO not in ids.values():
                 draft.aliases[AUTO] = alias if "force" in alias else {"force": {}}
                 models.append(AUTO)
@@ -79,8 +79,8 @@ class _RouteReader:
     def __init__(self, draft: Draft, targets: Targets) -> None:
         self._draft, self._targets = draft, targets
 
-    def read(self, table: Json, place: Place) -> tuple[Json, list[Plan]] | None:
-        """The route's alias, and its routers in their order."""
+    def read(self, table: Json, place: Place) -> tuple[Json, list[RouterPlan]] | None:
+        """Return the route's alias, and its routers in their order."""
         if (found := self._plan(table, place)) is None:
             return None
         route, plan = found
@@ -96,12 +96,12 @@ class _RouteReader:
         elif isinstance(route, JudgeRoute) and _force_alias(route) != _force_alias(inner):
             why = "it and its subagents table keep sessions in different ways"
         else:
-            first = Plan(inner_plan.type, inner_plan.options | {"subagents_only": True})
+            first = RouterPlan(inner_plan.type, inner_plan.options | {"subagents_only": True})
             return _force_alias(inner), [first, plan]
         self._draft.note(place, f"is left out: {why}")
         return None
 
-    def _plan(self, table: Json, place: Place) -> tuple[Route, Plan] | None:
+    def _plan(self, table: Json, place: Place) -> tuple[Route, RouterPlan] | None:
         draft = self._draft
         if (schema := self._schema(table, place)) is None:
             return None
@@ -126,14 +126,12 @@ class _RouteReader:
         elif kind == "passthrough":
             return Passthrough
         elif kind != "llm_classifier":
-            if get_close_matches(kind, _TYPES, 1, 0.85):
+            if is_typo(kind, _TYPES):
                 self._draft.error((*place, "type"), not_a(kind, "a route type", _TYPES, "types"))
             self._draft.note(place, f'is left out: routes of type "{kind}" are not carried over')
         elif mode == "direct":
             self._draft.note(place, 'is left out: the mode "direct" is not carried over')
-        elif mode not in _MODES:
-            self._draft.error((*place, "mode"), not_a(mode, "a mode", _MODES, "modes"))
-        else:
+        elif self._draft.check_name((*place, "mode"), mode, "a mode", _MODES, "modes"):
             return _MODES[mode]
         return None
 

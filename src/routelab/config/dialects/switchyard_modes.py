@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
-from routelab.config.dialects.draft import Draft, Json, label_problem, present, seconds, verbatim
+from routelab.config.dialects.draft import (
+    Draft,
+    Json,
+    label_problem,
+    present,
+    seconds,
+    serving,
+    verbatim,
+)
 from routelab.config.dialects.switchyard_schema import (
     Capability,
     Custom,
@@ -14,9 +22,8 @@ from routelab.config.dialects.switchyard_schema import (
 )
 from routelab.config.dialects.switchyard_targets import Target, Targets
 from routelab.config.document import Place
-from routelab.config.routers import SLACK
+from routelab.config.routers import ROUNDING_TOLERANCE
 from routelab.config.schema import DEFAULT_PROVIDER_TIMEOUT
-from routelab.core.errors import not_a
 
 _DECISION_WINDOW = 10
 _DECISION_QUESTION = "Which model does this task need in order to be completed correctly?"
@@ -25,29 +32,28 @@ _STRONG_OPTION = "only a frontier model is likely to complete it"
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A router that waits to be told which requests it takes."""
+class RouterPlan:
+    """A router's type and options, before the model names that select it are known."""
 
     type: str
     options: Json
 
 
-def serve_from(alias: str) -> Plan:
-    return Plan("policy", {"rules": [{"when": {}, "target": alias}]})
+def serve_from(alias: str) -> RouterPlan:
+    return RouterPlan("policy", {"rules": [{"when": {}, "target": alias}]})
 
 
 class ModeReader:
-    """One route's table. A method gives None if the route is faulty or left out, and says why."""
+    """Reads one route. Methods report why, and return None, if it is invalid or left out."""
 
     def __init__(self, draft: Draft, targets: Targets, place: Place) -> None:
         self._draft, self._targets, self._place = draft, targets, place
         self._name = "-".join(map(str, place[1:]))
 
-    def plan(self, route: JudgeRoute) -> Plan | None:
+    def plan(self, route: JudgeRoute) -> RouterPlan | None:
         if route.session_affinity is not None and route.classify_trigger is not None:
-            self._error(
-                "session_affinity", 'is the old form of "classify_trigger". Keep one of them'
-            )
+            problem = 'is the old form of "classify_trigger". Keep one of them'
+            self._error("session_affinity", problem)
         if isinstance(route, Escalation):
             return self._escalation(route)
         if route.message_hash_fallback and route.trigger == "every_request":
@@ -58,10 +64,10 @@ class ModeReader:
         assert isinstance(route, Capability)
         return self._capability(route) if route.decision is None else self._decision(route)
 
-    def _capability(self, route: Capability) -> Plan | None:
+    def _capability(self, route: Capability) -> RouterPlan | None:
         if route.base_threshold is None:
             self._error("base_threshold", "is missing")
-        elif route.base_threshold + 2 * (route.threshold_step or 0) > 1 + SLACK:
+        elif route.base_threshold + 2 * (route.threshold_step or 0) > 1 + ROUNDING_TOLERANCE:
             self._error("threshold_step", "takes base_threshold + 2 * threshold_step above 1")
         judge, tiers = self._get(route.classifier_target, "classifier_target"), self._tiers(route)
         if not judge or not tiers:
@@ -72,17 +78,16 @@ class ModeReader:
             **route.model_dump(include={"base_threshold", "threshold_step", "unmatched_steps"}),
             "fail_open": route.fail_open,
         }
-        return Plan("capability", options)
+        return RouterPlan("capability", options)
 
-    def _decision(self, route: Capability) -> Plan | None:
+    def _decision(self, route: Capability) -> RouterPlan | None:
         for key in ("base_threshold", "threshold_step", "unmatched_steps"):
             if getattr(route, key) is not None:
                 self._error(key, 'has no use beside "decision", whose cutoff takes its place')
         self._draft.not_carried(route, self._place, ("prompt", "max_output_tokens"))
         at, tiers = (*self._place, "decision"), self._tiers(route)
-        judge = self._targets.get(
-            route.classifier_target, (*self._place, "classifier_target"), "decision_targets"
-        )
+        judge_at = (*self._place, "classifier_target")
+        judge = self._targets.get(route.classifier_target, judge_at, "decision_targets")
         decision = self._draft.read(Decision, route.decision, at)
         if not judge or not tiers or not decision:
             return None
@@ -110,19 +115,17 @@ class ModeReader:
             "recent_turn_window": window or None,
             "fail_open": route.fail_open,
         }
-        return Plan("capability", options)
+        return RouterPlan("capability", options)
 
-    def _custom(self, route: Custom) -> Plan | None:
+    def _custom(self, route: Custom) -> RouterPlan | None:
         policy = self._draft.read(Policy, route.policy, (*self._place, "policy"))
         key = "targets" if route.models is None else "models"
         groups = self._listed(route) if route.models is None else self._grouped(route, route.models)
         if groups is None:
             return None
         judges, choices = groups
-        if route.default_target not in choices:
-            self._error(
-                "default_target", not_a(route.default_target, "a choice", choices, "choices")
-            )
+        at = (*self._place, "default_target")
+        self._draft.check_name(at, route.default_target, "a choice", choices, "choices")
         if not policy or not judges or not all(choices.values()):
             return None
         if problem := label_problem(list(choices)):
@@ -145,14 +148,14 @@ class ModeReader:
             "default_target": route.default_target,
             "fail_open": fail_open,
         }
-        return Plan("custom", options)
+        return RouterPlan("custom", options)
 
     def _listed(self, route: Custom) -> tuple[list[Target], dict[str, list[Target]]] | None:
         if route.targets is None or route.classifier_target is None:
             self._draft.error(self._place, 'needs "classifier_target" and "targets", or "models"')
             return None
         choices = {name: self._all([name], "targets") for name in route.targets}
-        models = [it.member["model"] for group in choices.values() for it in group]
+        models = [target.member["model"] for group in choices.values() for target in group]
         if len(choices) < len(route.targets) or len(set(models)) < len(models):
             self._error("targets", "has the same target, or the same model id, twice")
         return self._all([route.classifier_target], "classifier_target"), choices
@@ -174,7 +177,7 @@ class ModeReader:
         choices = {label: self._all(names, "models", label) for label, names in groups.items()}
         return choices.pop("judge"), choices
 
-    def _escalation(self, route: Escalation) -> Plan | None:
+    def _escalation(self, route: Escalation) -> RouterPlan | None:
         if route.trigger != "every_request" and route.classify_trigger:
             self._error("classify_trigger", "has no use in escalation mode, which judges each turn")
         unused = ("base_threshold", "threshold_step", "recent_turn_window", "session_affinity")
@@ -194,12 +197,10 @@ class ModeReader:
         options = {
             "judge": self._judge("escalation_judge", route, judge, {}),
             **tiers,
-            **settings.model_dump(
-                include=EscalationSettings.model_fields.keys() - {"deescalation"}
-            ),
+            **settings.model_dump(exclude={"deescalation"}),
             "fail_open": route.fail_open,
         }
-        return Plan("escalation", options)
+        return RouterPlan("escalation", options)
 
     def _judge(self, kind: str, route: JudgeRoute, target: Target, more: Json) -> str:
         options = {
@@ -227,10 +228,10 @@ class ModeReader:
         return {"weak": weak.alias, "strong": strong.alias} if weak and strong else None
 
     def _chain(self, label: str, targets: list[Target]) -> Target:
-        """The first target serves, and the others are its fallbacks."""
+        """Combine targets so that the first serves, and the others are its fallbacks."""
         if len(targets) == 1:
             return targets[0]
-        group = {"type": "group", "select": "ordered", "members": [it.member for it in targets]}
+        group = serving([target.member for target in targets])
         return Target(self._draft.add_alias(f"{self._name}-{label}", group), {}, None)
 
     def _all(self, names: list[str], *key: str) -> list[Target]:

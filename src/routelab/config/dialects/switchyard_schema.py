@@ -1,6 +1,6 @@
 """The tables of Switchyard's TOML, with the keys of every release."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -9,7 +9,6 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
-    model_validator,
 )
 
 from routelab.config.document import VARIABLE
@@ -64,11 +63,9 @@ class LlmClient(Table):
     forward_auth: bool = False
     failure_cooldown_ms: NonNegativeInt | None = None
 
-    @model_validator(mode="after")
-    def _has_one_key(self) -> Self:
+    def check(self) -> None:
         if self.forward_auth and self.api_key_env:
             raise ValueError('has both "forward_auth" and "api_key_env". Keep one of them')
-        return self
 
 
 class DecisionClient(Table):
@@ -126,12 +123,15 @@ class JudgeRoute(Route):
         return self.classify_trigger or by_old_key
 
 
-class Capability(JudgeRoute):
+class WeakOrStrongRoute(JudgeRoute):
     classifier_target: Id
     strong_target: Id
     weak_target: Id
     base_threshold: Probability | None = None
     threshold_step: NonNegativeFloat | None = None
+
+
+class Capability(WeakOrStrongRoute):
     unmatched_steps: int | None = Field(default=None, ge=0, le=2)
     decision: Tables | None = None
 
@@ -158,13 +158,8 @@ class Policy(Table):
     selector: Pointer
 
 
-class Escalation(JudgeRoute):
-    classifier_target: Id
-    strong_target: Id
-    weak_target: Id
+class Escalation(WeakOrStrongRoute):
     escalation: Tables
-    base_threshold: Probability | None = None
-    threshold_step: NonNegativeFloat | None = None
 
 
 class EscalationSettings(Table):

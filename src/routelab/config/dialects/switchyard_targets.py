@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from routelab.config.dialects.draft import Draft, Json, chat_endpoint, present, seconds, variable
+from routelab.config.dialects.draft import Draft, Json, chat_provider, present, seconds, variable
 from routelab.config.dialects.switchyard_schema import (
     DecisionClient,
     DecisionTarget,
@@ -14,7 +14,6 @@ from routelab.config.dialects.switchyard_schema import (
     name_problem,
 )
 from routelab.config.document import Place
-from routelab.core.errors import not_a
 
 T = TypeVar("T", bound=Table)
 
@@ -36,31 +35,33 @@ class Targets:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self._found: dict[tuple[str, str], Target] = {}
+        self._clients: dict[tuple[str, str], tuple[str, int | None]] = {}
+        """Each client's provider and timeout."""
         route_ids = set(draft.taken)
         chat = dict(self._read("targets", LlmTarget))
         deciding = dict(self._read("decision_targets", DecisionTarget))
-        draft.taken |= {it.id for it in chat.values()} | {it.id for it in deciding.values()}
+        draft.taken |= {table.id for group in (chat, deciding) for table in group.values()}
 
-        clients: dict[tuple[str, str], tuple[str, int | None]] = {}
         for name, llm in self._read("llm_clients", LlmClient):
-            clients["llm_client", name] = self._llm_provider(name, llm), llm.timeout_ms
-        for name, it in self._read("decision_clients", DecisionClient):
+            self._clients["llm_client", name] = self._llm_provider(name, llm), llm.timeout_ms
+        for name, host in self._read("decision_clients", DecisionClient):
             provider = {
                 "type": "decisions",
-                "endpoint": it.endpoint,
-                "format": "systemone" if it.format == "system_one" else "openai",
-                "key": variable(it.api_key_env),
+                "endpoint": host.endpoint,
+                "format": "systemone" if host.format == "system_one" else "openai",
+                "key": variable(host.api_key_env),
             }
-            clients["decision_client", name] = draft.add_provider(name, provider), it.timeout_ms
+            added = draft.add_provider(name, provider)
+            self._clients["decision_client", name] = added, host.timeout_ms
 
         for name, target in chat.items():
             unsent = ("system_prompt", "reasoning_effort", "omit_body_fields")
             draft.not_carried(target, ("targets", name), unsent)
             member = {"model": target.id, "extra_body": target.extra_body or None}
-            self._add(("targets", name), ("llm_client", target.llm_client), member, clients)
+            self._add(("targets", name), ("llm_client", target.llm_client), member)
         for name, judge in deciding.items():
             client = ("decision_client", judge.decision_client)
-            self._add(("decision_targets", name), client, {"model": judge.id}, clients)
+            self._add(("decision_targets", name), client, {"model": judge.id})
 
         for served in draft.providers.values():
             # A declared model would outrank a route of the same name.
@@ -68,9 +69,9 @@ class Targets:
                 del served["models"]
 
     def get(self, name: str, place: Place, section: str = "targets") -> Target | None:
-        """None if the name is unknown, or its table is faulty. Either is reported."""
-        if name not in (known := tables(self._draft, section)):
-            self._draft.error(place, not_a(name, f"one of [{section}]", known, "choices"))
+        """Return a target, or None if it is unknown or invalid. Either is reported as an error."""
+        known = tables(self._draft, section)
+        self._draft.check_name(place, name, f"one of [{section}]", known, "choices")
         return self._found.get((section, name))
 
     def _read(self, section: str, schema: type[T]) -> Iterator[tuple[str, T]]:
@@ -87,8 +88,7 @@ class Targets:
             problem = "is not carried over: this client is called at /chat/completions"
             self._draft.note((*place, "format"), problem)
         provider = {
-            "type": "anthropic" if anthropic else "openai",
-            "endpoint": chat_endpoint(client.base_url, anthropic),
+            **chat_provider(client.base_url, anthropic),
             "key": variable(client.api_key_env),
             "headers": client.extra_headers or None,
             "timeout": seconds(client.timeout_ms and client.timeout_ms / 1000),
@@ -96,19 +96,13 @@ class Targets:
         }
         return self._draft.add_provider(name, provider)
 
-    def _add(
-        self,
-        place: tuple[str, str],
-        client: tuple[str, str],
-        member: dict[str, Any],
-        clients: dict[tuple[str, str], tuple[str, int | None]],
-    ) -> None:
+    def _add(self, place: tuple[str, str], client: tuple[str, str], member: Json) -> None:
         draft, (key, name) = self._draft, client
-        if name not in (known := tables(draft, f"{key}s")):
-            draft.error((*place, key), not_a(name, f"one of [{key}s]", known, "choices"))
-        if client not in clients:
+        known = tables(draft, f"{key}s")
+        draft.check_name((*place, key), name, f"one of [{key}s]", known, "choices")
+        if client not in self._clients:
             return
-        provider, timeout_ms = clients[client]
+        provider, timeout_ms = self._clients[client]
         member = present({"provider": provider, **member})
         if member["model"] not in (models := draft.providers[provider].setdefault("models", [])):
             models.append(member["model"])
