@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from routelab import Router
+from routelab.gateway.shadows import Shadows
 from routelab.learn.choosing import most_instructive
 from routelab.learn.corpus import Corpus
 from routelab.learn.lessons import prepare_lessons
 from routelab.learn.targets import AxisData
-from tests.classifiers.fakes import config_of
+from tests.classifiers.fakes import config_of, llm, local
 from tests.learn.traffic import TOPICS, traffic
 from tests.support import write_config, write_rows
 
@@ -106,6 +107,48 @@ def test_after_a_rename_the_model_gives_the_name_that_the_rules_know(lab, tmp_pa
     entry = {"name": "local", "type": "local", "config": {"model_path": "model", "threshold": 0}}
     router = Router.from_config(write_config(tmp_path, config_of(entry)))
     assert router.classify(" ".join(TOPICS["code"][:4])).values["domain"] == "code"
+
+
+@pytest.mark.parametrize(
+    ("teach", "has_bound"), [(mistaken, False), (lambda _, labels: labels, True)]
+)
+def test_the_audit_bounds_disagreement_unless_the_model_wins_it(lab, tmp_path, teach, has_bound):
+    store(lab, tmp_path, 2000, 300, teach)
+    lab.train(tmp_path / "model", teacher="llm", encoder=None)
+    config = config_of(local(audit={"teacher": "llm"}), llm(only_if_unset=True))
+
+    shadows = Shadows(Router.from_config(write_config(tmp_path, config)), None)
+
+    assert bool(shadows.audits[0].bounds) == has_bound
+    assert shadows.warnings == []
+
+
+def test_a_merged_label_is_no_disagreement_with_the_teacher(lab, tmp_path):
+    store(lab, tmp_path, 300, 0, lambda _, labels: labels)
+    lab.rename_label("math", "code")
+    lab.train(tmp_path / "model", teacher="llm", encoder=None)
+
+    model = Router.from_config(write_config(tmp_path, config_of(local()))).stack.named("local")
+
+    assert [model.own_name("domain", name) for name in ("math", "travel")] == ["code", "travel"]
+
+
+def test_relatives_of_training_labels_are_left_out_of_a_model_s_figures(lab, tmp_path):
+    texts, labels = traffic(80)
+
+    def ticket(number):
+        rows = [
+            {"text": f"{text} ticket {number}", "label": label}
+            for text, label in zip(texts, labels, strict=True)
+        ]
+        lab.import_(write_rows(tmp_path / f"{number}.jsonl", rows))
+
+    ticket(1)
+    lab.train(tmp_path / "model", encoder=None)
+    ticket(2)
+    lab.run(write_config(tmp_path, config_of(local())))
+
+    assert "local" not in [row["classifier"] for row in lab.compare()["classifiers"]]
 
 
 def test_leaving_labels_out_equals_fitting_without_them():

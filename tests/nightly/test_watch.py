@@ -147,6 +147,17 @@ def test_a_local_model_is_held_to_the_bound_of_its_own_version(lab, stock, on):
     assert "bound" not in kinds(lab.watch(day(1)))
 
 
+@pytest.mark.parametrize(("truth", "is_broken"), [("chat", False), ("code", True)])
+def test_a_model_that_beat_its_teacher_is_judged_by_labels_alone(lab, stock, truth, is_broken):
+    said = {"verdict": lambda at: "chat" if at < 40 else "code"}
+    local = rows_of(0, classifier="ours", type="local", version="v1", **said)
+    stock(local, rows_of(0, label=lambda at: truth if at < 40 else "code"))
+    bound = {"at_most": 0.01, "on": "loss", "teacher": "llm", "max_disagreement": None}
+    with lab.store.write() as connection:
+        save_definitions(connection, {("ours", "local", "v1"): {"bounds": {"domain": bound}}})
+    assert ("bound" in kinds(lab.watch(day(0)))) == is_broken
+
+
 @pytest.mark.parametrize(
     ("status", "served", "alarms"),
     [(200, "spare", True), (502, None, True), (429, None, True), (400, None, False)],

@@ -61,6 +61,8 @@ def _against_the_call(
     assert data.call is not None
     seen, labelled = data.call.weights > 0, _present(data.labels())
     usable = _present(reference) & seen
+    if any(data.chosen or ()) and (drawn := usable & (weights > 1)).any():
+        usable = drawn  # The other labels steered the queue's choices, so they are no clean test.
     share = min(labels_to_certify(int(labelled.sum())) / max(usable.sum(), 1), 1.0)
     held = np.zeros(len(groups), dtype=bool)
     if share * usable.sum() >= _FEWEST_HELD_LABELS:
