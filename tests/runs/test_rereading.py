@@ -2,6 +2,7 @@
 
 import pytest
 
+from routelab.store.schema import items
 from tests.classifiers.fakes import Provider, config_of, keywords, llm
 from tests.core.clients import codex, tag
 from tests.support import write_config, write_rows
@@ -26,3 +27,15 @@ def test_only_texts_that_the_reader_changes_are_paid_for_again(lab, tmp_path, as
     assert (sent(), len(lab.verdicts())) == ([], count)
     assert sent(wrappings=[{"start": "th", "end": "e"}]) == ["task"]
     assert sent(reading="arbiter") == []
+
+
+def test_a_request_that_was_stored_with_its_wrapping_is_not_imported_twice(lab, tmp_path):
+    wrapped = tag("system-reminder", "notes") + " the task"
+    body = {"messages": [{"role": "user", "content": wrapped}]}
+    # The second id is the one that stores of the first format hold for this body.
+    stored = [{"id": id_, "text": wrapped} for id_ in ("mine", "afa1caabd428c508-1")]
+    lab.import_(write_rows(tmp_path / "stored.jsonl", stored))
+    for name, row in (("named", body | {"id": "mine"}), ("bare", body)):
+        lab.import_(write_rows(tmp_path / f"{name}.jsonl", [row]))
+    with lab.store.read() as connection:
+        assert len(connection.execute(items.select()).all()) == 2

@@ -30,6 +30,7 @@ MAX_BODY_BYTES = 64 * 2**20
 
 _ATTACHMENT_PARTS = ("image_url", "file", "image", "document")
 NOT_SPOKEN = ("system", "tool", "function")  # A tool's result is nobody's words.
+_ID_FACTS = ("model", "effort", "tools", "attachment", "tokens")
 _BYTES_PER_TOKEN = 4
 _NO_HEADERS: Mapping[str, str] = {}
 
@@ -133,7 +134,7 @@ class Request:
         request.asked_unseen = not text and not known.get("no_task")
         request.opening_system = request.system[: known.get("opening_chars")]
         request.extent = Extent(
-            known["tokens"] if "tokens" in known else request.extent.tokens,
+            known.get("tokens") or request.extent.tokens,
             known.get("attachment", False),
             known.get("tool_tokens", 0),
             known.get("tool_attachment", False),
@@ -159,6 +160,16 @@ class Request:
             known["opening_chars"] = len(self.opening_system)
         kept = {key: value for key, value in known.items() if value or key == "opening_chars"}
         return json.dumps(kept, separators=(",", ":"))
+
+    def as_it_came(self) -> list[str | None]:
+        """Describe the request in a way that no reader changes. Stored ids are hashes of this."""
+        facts = {key: value for key, value in json.loads(self.facts()).items() if key in _ID_FACTS}
+        is_plain = self.messages == (Message("user", (self.verbatim_text,)),)
+        return [
+            self.verbatim_text or None,
+            json.dumps(facts, separators=(",", ":")),
+            None if is_plain else self.conversation(),
+        ]
 
     def conversation(self) -> str | None:
         """The words of each turn as JSON, or None if `text` says it all."""
@@ -191,7 +202,15 @@ class Request:
     @cached_property
     def task(self) -> str:
         """The first thing that the person asked for, or their greeting if that is all so far."""
-        return first_request(self.user_texts())
+        greeting = ""
+        # This is `first_request(self.user_texts())` without its generators, as every request runs it.
+        for index in range(len(self.turns)):
+            role, texts = self._words(index)
+            if role == "user":
+                if asks_something(text := DEFAULT_READER.own_words(texts)):
+                    return text
+                greeting = greeting or text
+        return greeting
 
     def task_for(self, reader: Reader) -> str:
         """Return `task` as a config's own reader finds it."""

@@ -62,6 +62,8 @@ class Reader:
         """Return one block without its wrapping. A block that has none is returned unchanged."""
         if self.verbatim:
             return text
+        if not self._any_start.match(text) and not text.rstrip().endswith(self._trailing_ends):
+            return text
         spans = self._leading(text)
         end = self._before_trailing(text, spans[-1].end if spans else 0)
         if not spans:
@@ -187,6 +189,8 @@ def _is_tag(wrapping: Wrapping) -> bool:
 def _end_of(wrapping: Wrapping, text: str, after: int) -> int | None:
     if not wrapping.end:
         return len(text)
+    # A search for one character is many times quicker, and often passes over most of the span.
+    after = max(after, text.find(wrapping.end[0], after))
     # A request may quote its own closing tag.
     find = text.rfind if wrapping.role == "request" else text.find
     return None if (found := find(wrapping.end, after)) < 0 else found + len(wrapping.end)

@@ -14,7 +14,9 @@ from sqlalchemy import Connection, bindparam, select
 from routelab.core.errors import DataError
 from routelab.core.interface import option
 from routelab.core.record import Record, Served
+from routelab.core.request import Request
 from routelab.core.verdict import Verdict
+from routelab.core.wrapping import VERBATIM
 from routelab.store.bulk import insert_rows, next_id, rows_among
 from routelab.store.encoding import VERDICT_COLUMNS, axis_and_verdict_row
 from routelab.store.erased import (
@@ -25,6 +27,7 @@ from routelab.store.erased import (
     tombstones_of,
 )
 from routelab.store.names import Names
+from routelab.store.queries import text_bodies
 from routelab.store.requests import save_served
 from routelab.store.schema import erased_items, items, verdicts
 
@@ -147,7 +150,11 @@ class IdWriter:
                     and current[0] not in (None, text_id)
                     and not current[1]
                 ):
-                    raise _two_texts(file, incoming.line, name)
+                    if text_bodies(self._connection, [current[0]])[current[0]] not in _turns_of(
+                        incoming
+                    ):
+                        raise _two_texts(file, incoming.line, name)
+                    text_id = current[0]
                 # A cut text that was exported and imported again is still cut.
                 if file is not None and text_id == current[0]:
                     details = (*current[:3], *details[3:])
@@ -182,7 +189,10 @@ class IdWriter:
                 fingerprint = fingerprint_of(incoming.text)
                 if tombstone.fingerprint is None or tombstone.was_cut:
                     learned.append({"item": item, "fingerprint": fingerprint, "was_cut": False})
-                elif file is not None and fingerprint != tombstone.fingerprint:
+                elif file is not None and tombstone.fingerprint not in (
+                    fingerprint,
+                    *map(fingerprint_of, _turns_of(incoming)),
+                ):
                     raise _two_texts(file, incoming.line, name)
             _remove_text(incoming)
         if learned:
@@ -287,6 +297,14 @@ def _group_by_id(
                 incoming.timestamp = record.timestamp
         per_record.append(incoming)
     return by_source, per_record
+
+
+def _turns_of(incoming: _Incoming) -> list[str]:
+    """Return the user's turns as they came. The same request may be stored as one of these."""
+    if incoming.served is None or incoming.served.conversation is None:
+        return []
+    request = Request.from_stored("", None, None, incoming.served.conversation)
+    return list(request.user_texts(reader=VERBATIM))
 
 
 def _remove_text(incoming: _Incoming) -> None:

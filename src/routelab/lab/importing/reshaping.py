@@ -186,7 +186,7 @@ class Reshaper:
             is_labelled = is_judged or flat.get("label") is not None
             has_facts = request.model or request.has_tools or request.has_attachment
             is_plain = not has_facts and request.text == request.verbatim_text
-            if len(list(request.user_texts())) == 1 and (is_labelled or is_plain):
+            if len(list(request.user_turns())) == 1 and (is_labelled or is_plain):
                 return  # With no id, it joins the stored request that has its text.
         asked_for = logs.name_in(call, "requested_model")
         served = Served(logs.compact(model=asked_for))
@@ -204,13 +204,16 @@ class Reshaper:
             served.latency_ms = flat.pop("latency_ms", None)
         flat[SERVED] = served
         if flat.get("id") is None:
-            flat["id"] = self._id_from_content(flat, served)
+            flat["id"] = self._id_from_content(flat, served, request)
 
-    def _id_from_content(self, flat: Flat, served: Served) -> str:
+    def _id_from_content(self, flat: Flat, served: Served, request: Request | None) -> str:
         """The nth row of a classifier or a labeller about a conversation pairs with another's nth."""
         order = self.options.date_order
         time = logs.cell(flat, "timestamp", lambda cell: cells.read_time(cell, order))
         content = [flat.get("text"), flat.get("system"), served.facts, served.conversation]
+        if request is not None:
+            text, *rest = request.as_it_came()
+            content = [cells.read_text(text) or None, flat.get("system"), *rest]
         digest = text_hash(json.dumps([None, logs.name_in(flat, "session"), time, *content]))[:8]
         key = (digest, *(str(flat.get(name)) for name in ("classifier", "axis", "label_source")))
         self._occurrences[key] += 1
