@@ -106,7 +106,7 @@ MISTAKES = [
     (classifier("words"), "classifiers[0] must be a map"),
     (classifier(CODE | {"only_if_unset": True}), "makes no call to save"),
     (classifier(CODE | {"type": "capability_detector"}), "always fills capabilities"),
-    (heuristic(), 'at least one of "keywords", "match" and "detect"'),
+    (heuristic(), 'at least one of "keywords", "words", "match" and "detect"'),
     (heuristic(keywords={"a": ["b"]}, max_input_chars=0), "or negative for no cap"),
     (heuristic(keywords={"a": ["b"]}, max_input_chars=1.5), "must be a whole number"),
     (heuristic(match="x"), 'neither "value" nor "request_kind"'),

@@ -64,8 +64,8 @@ class Prediction:
 
 
 @dataclass(slots=True, eq=False)
-class Glance:
-    """What one stage says about a text."""
+class StageScores:
+    """The scores that one stage, the terms or the encoder, gives a text."""
 
     logits: Floats
     unscaled: Floats
@@ -91,9 +91,9 @@ class EncoderHead:
     """One for each of `evidence_of`."""
     bias: Floats
     novelty: Floats
-    """What each label gains as the nearest landmark recedes: much, for a catch-all label."""
+    """Each label's slope on the distance to the nearest landmark. A catch-all's is large."""
     gate: float
-    """A text comes here if the terms put their best answer less than this far ahead, in logits."""
+    """The encoder is used if the terms' best answer leads the next by less than this, in logits."""
     least_similarity: float
 
     def logits(self, embedding: Floats, term_logits: Floats) -> tuple[Floats, bool]:
@@ -127,47 +127,49 @@ class AxisModel:
     def __post_init__(self) -> None:
         self._ones = np.ones(len(self.labels), dtype=np.float32)
 
-    def glance(self, reading: Reading) -> Glance:
+    def score_terms(self, reading: Reading) -> StageScores:
         rows, weights, known = self.lexicon.weigh(reading)
         scores = np.fromiter(weights, np.float32, len(rows)).dot(self.table.take(rows, 0))
         return self._read_logits(scores + self.bias, known > self.least_known)
 
-    def needs_encoder(self, glance: Glance) -> bool:
-        if self.head is None or not glance.familiar:
+    def needs_encoder(self, stage: StageScores) -> bool:
+        if self.head is None or not stage.familiar:
             return self.head is not None
         # The lead is at least the confidence's log-odds, which settles most texts without a sort.
-        if glance.confidence * (1 + exp(-self.head.gate)) > 1:
+        if stage.confidence * (1 + exp(-self.head.gate)) > 1:
             return False
-        return bool(lead_of(glance.logits, tags=self.kind == "tags") < self.head.gate)
+        return bool(lead_of(stage.logits, tags=self.kind == "tags") < self.head.gate)
 
-    def decide(self, glance: Glance, embedding: Floats | None = None) -> Prediction:
+    def decide(self, stage: StageScores, embedding: Floats | None = None) -> Prediction:
         if embedding is not None and self.head is not None:
-            logits, near = self.head.logits(embedding, glance.logits)
-            glance = self._read_logits(logits, near and glance.familiar)
+            logits, near = self.head.logits(embedding, stage.logits)
+            stage = self._read_logits(logits, near and stage.familiar)
         if self.kind == "tags":
-            value = encode_set(self.labels[it] for it in np.flatnonzero(glance.logits > 0))
+            value = encode_set(self.labels[index] for index in np.flatnonzero(stage.logits > 0))
         else:
-            value = self.labels[glance.best]
-        confidence, reason = glance.confidence, None
-        if not glance.familiar:
+            value = self.labels[stage.best]
+        confidence, reason = stage.confidence, None
+        if not stage.familiar:
             reason = UNFAMILIAR
         elif confidence < self.threshold:
             reason = f"confidence {confidence:.3f} is below the threshold {self.threshold:.3f}"
-        shares = (self.labels, glance.unscaled, glance.total)
+        shares = (self.labels, stage.unscaled, stage.total)
         return Prediction(value, confidence, reason is not None, reason, shares)
 
-    def _read_logits(self, logits: Floats, familiar: bool) -> Glance:
+    def _read_logits(self, logits: Floats, familiar: bool) -> StageScores:
         if self.kind == "tags":
             shares = probabilities_of(logits, tags=True)
-            return Glance(logits, shares, 1.0, 0, float(confidence_of(shares, tags=True)), familiar)
+            return StageScores(
+                logits, shares, 1.0, 0, float(confidence_of(shares, tags=True)), familiar
+            )
         best = int(logits.argmax())
         unscaled = np.exp(logits - logits.item(best))
         total = float(unscaled.dot(self._ones))  # On so few numbers, quicker than `sum`.
-        return Glance(logits, unscaled, total, best, 1 / total, familiar)
+        return StageScores(logits, unscaled, total, best, 1 / total, familiar)
 
 
 def probabilities_of(logits: Floats, *, tags: bool) -> Floats:
-    """Along the last dimension: a softmax, or for tags one sigmoid each."""
+    """Apply a softmax along the last dimension, or for tags a sigmoid to each logit."""
     if tags:
         return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits))
     unscaled = np.exp(logits - logits.max(axis=-1, keepdims=True))
@@ -175,13 +177,13 @@ def probabilities_of(logits: Floats, *, tags: bool) -> Floats:
 
 
 def confidence_of(shares: Floats, *, tags: bool) -> Floats:
-    """The chance that the answer is right. A set of tags is right only if every tag is."""
-    chance: Floats = np.maximum(shares, 1 - shares).prod(axis=-1) if tags else shares.max(axis=-1)
-    return chance
+    """Return the probability that the answer is right. For tags, every tag must be right."""
+    right: Floats = np.maximum(shares, 1 - shares).prod(axis=-1) if tags else shares.max(axis=-1)
+    return right
 
 
 def lead_of(logits: Floats, *, tags: bool) -> Floats:
-    """How far the best answer is ahead of the next."""
+    """Return the margin between the best answer's logit and the next."""
     if tags:
         return np.asarray(np.abs(logits).min(axis=-1))
     ranked = np.sort(logits, axis=-1)
@@ -189,7 +191,7 @@ def lead_of(logits: Floats, *, tags: bool) -> Floats:
 
 
 def centred(embeddings: Floats, centre: Floats) -> Floats:
-    """Unit vectors from the centre of the training texts, without what all of them share."""
+    """Subtract the mean of the training texts from embeddings, and scale them to unit length."""
     offsets = embeddings - centre
     scaled: Floats = offsets / (np.linalg.norm(offsets, axis=-1, keepdims=True) + 1e-6)
     return scaled

@@ -12,7 +12,7 @@ from routelab.learn.axis import confidence_of, probabilities_of
 _SLOPE_PRIOR = 2.0
 _BIAS_PRIOR = 4.0
 _NOVELTY_PRIOR = 0.25
-_LIFT = 0.3
+_LIKELIHOOD_FLOOR = 0.3
 _TEMPERATURE_PRIOR = 5.0
 
 
@@ -32,7 +32,7 @@ def fit_mix(
     tags: bool,
     distance: Floats | None = None,
 ) -> Mix:
-    """Logits as a slope for each piece of evidence, plus a bias for each label.
+    """Fit a logistic model: a slope for each array of scores, and a bias for each label.
 
     Slopes are drawn towards `expected`, which decides where rows are few. With `distance` from
     the training texts, each label also gets a slope on that.
@@ -61,10 +61,10 @@ def fit_mix(
         shares = probabilities_of(logits_of(start + shift), tags=tags)
         right = np.where(truth, shares, 1 - shares) if tags else shares[truth][:, None]
         # A floor under the likelihood keeps a few wrong labels from flattening every slope.
-        lifted = right + _LIFT / (2 if tags else n_labels)
-        residual = (shares - truth) * (right / lifted)
+        floored = right + _LIKELIHOOD_FLOOR / (2 if tags else n_labels)
+        residual = (shares - truth) * (right / floored)
         gradient = np.append(np.tensordot(stacked, residual, 2), by_row.T @ residual)
-        total = -np.log(lifted).sum(dtype=float) + prior @ shift**2 / 2
+        total = -np.log(floored).sum(dtype=float) + prior @ shift**2 / 2
         return total, (gradient + prior * shift) * scale
 
     lowest = np.where(np.arange(len(start)) < n_slopes, -start / scale, -np.inf)
@@ -82,21 +82,21 @@ def _is_right(logits: Floats, truth: Bools | Floats, *, tags: bool) -> Floats:
 
 
 def fit_sharpness(logits: Floats, truth: Bools | Floats, *, tags: bool) -> float:
-    """The factor on the logits that makes confidence the probability of being right.
+    """Fit the inverse temperature that makes confidence the probability of being right.
 
     `truth` may hold the probability of each label.
     """
     if not len(logits):
         return 1.0
     # As in Platt scaling: n rows without an error do not justify certainty.
-    doubt = 1 / (len(logits) + 2)
-    right = np.clip(_is_right(logits, truth, tags=tags).astype(float), doubt, 1 - doubt)
+    smoothing = 1 / (len(logits) + 2)
+    right = np.clip(_is_right(logits, truth, tags=tags).astype(float), smoothing, 1 - smoothing)
     logits = logits.astype(np.float64)
 
     def loss(power: float) -> float:
-        sure = confidence_of(probabilities_of(np.exp(power) * logits, tags=tags), tags=tags)
-        sure = np.clip(sure, 1e-6, 1 - 1e-6)
-        likelihood = right @ np.log(sure) + (1 - right) @ np.log1p(-sure)
+        confidence = confidence_of(probabilities_of(np.exp(power) * logits, tags=tags), tags=tags)
+        confidence = np.clip(confidence, 1e-6, 1 - 1e-6)
+        likelihood = right @ np.log(confidence) + (1 - right) @ np.log1p(-confidence)
         return float(_TEMPERATURE_PRIOR * power**2 / 2 - likelihood)
 
     return float(np.exp(minimize_scalar(loss, bounds=(-3, 2), options={"xatol": 0.005}).x))

@@ -29,7 +29,7 @@ def write_card(axes: Mapping[str, AxisModel], version: str, encoder: str | None)
 
 def _describe(axis: AxisModel) -> list[str]:
     facts = axis.facts
-    lines = [f"Labels ({axis.kind}): {', '.join(_plain(str(it)) for it in axis.labels)}"]
+    lines = [f"Labels ({axis.kind}): {', '.join(_plain(str(label)) for label in axis.labels)}"]
     if "n_fit" in facts:
         lines.append(f"Fitted on {facts['n_fit']:,} requests.")
     if axis.certified:

@@ -15,7 +15,7 @@ _AFFORDABLE_LOSS = 0.002
 
 
 def favour_catch_all(logits: Floats, truth: Bools, nearest: Floats) -> Floats:
-    """What to add to each label's logit, from out-of-fold logits and nearest similarities."""
+    """Compute what to add to each label's logit, from out-of-fold logits and similarities."""
     shifts = np.zeros(truth.shape[1])
     labels, counts = truth.argmax(axis=1), truth.sum(axis=0)
     rare = np.flatnonzero((counts >= _LEAST_ROWS) & (counts < _OUTLYING * len(labels)))

@@ -40,7 +40,7 @@ class Corpus:
             self.notes += language_advice(texts, self._own)
 
     def embed(self, texts: Sequence[str]) -> Floats | None:
-        """Vectors to fit on. Each text is encoded when first asked for, and once."""
+        """Embed texts for fitting. Each is encoded once, when it is first needed."""
         if self.encoder is None:
             return None
         missing = [text for text in dict.fromkeys(texts) if text not in self._vectors]
@@ -49,7 +49,7 @@ class Corpus:
         return np.array([self._vectors[text] for text in texts], dtype=np.float32)
 
     def embed_as_served(self, rows: Sequence[int]) -> dict[int, Floats]:
-        """By row, exactly the vector that the saved model will compute."""
+        """Return, for each row, exactly the vector that the saved model will compute."""
         if self.encoder is None:
             return {}
         missing = [row for row in rows if row not in self._served]
@@ -58,7 +58,7 @@ class Corpus:
         return {row: self._served[row] for row in rows}
 
     def own_text(self, row: int) -> str:
-        """A text without its boilerplate."""
+        """Return a text without its boilerplate."""
         return self._own(self.texts[row])
 
     def _own(self, text: str) -> str:

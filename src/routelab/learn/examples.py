@@ -49,13 +49,13 @@ class Examples:
     """If targets were corrected, what they would be without the labels in each fold."""
 
     def sample(self, rows: Ints, count: int, seed: int) -> Ints:
-        """Some of these rows that have a target, sparing the rare labels."""
+        """Sample from the rows that have a target, keeping those with rare labels."""
         shuffled = np.random.default_rng(seed).permutation(rows)
         return _evenly(shuffled, self.truth.argmax(axis=1), count)
 
 
 def gather(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: int) -> Examples:
-    """`rows` have a label or a teacher's verdict, and `traffic` has neither."""
+    """Collect the examples. `rows` have a label or a teacher's verdict; `traffic` has neither."""
     labels = data.labels()
     labelled = sum(labels[row] is not None for row in rows)
     unlabelled = len(rows) + len(traffic) - labelled
@@ -172,7 +172,7 @@ def _folds(groups: Ints, strata: Ints, seed: int) -> Ints:
 
 
 def _folds_around_labels(groups: Ints, strata: Ints, has_label: Bools, seed: int) -> Ints:
-    """Every label is validated, with enough other texts to choose the model's settings on."""
+    """Choose folds that validate every label, and enough other texts to choose settings on."""
     groups, ordinary = _ordinary_groups(groups)
     drawn = np.random.default_rng(seed).random(groups.max() + 1) < _ENOUGH_VALIDATED / len(groups)
     drawn[groups[has_label]] = True
@@ -192,7 +192,7 @@ def _ordinary_groups(groups: Ints) -> tuple[Ints, Bools]:
 
 
 def _evenly(rows: Ints, strata: Ints, count: int) -> Ints:
-    """At most `count` rows, taken from each stratum in turn so that rare labels lose none."""
+    """Take at most `count` rows, from each stratum in turn, so that rare labels lose none."""
     rows = rows[np.argsort(strata[rows], kind="stable")]
     rank = np.arange(len(rows)) - np.searchsorted(strata[rows], strata[rows])
     return np.sort(rows[np.argsort(rank, kind="stable")[:count]])

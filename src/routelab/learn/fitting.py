@@ -1,4 +1,4 @@
-"""Fitting one axis: both stages, their mix, and the gate between them, all by validation."""
+"""Fits one axis by cross-validation: the terms, the encoder head, and when to use the head."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ _SURELY_KNOWN, _SURELY_SIMILAR = 0.35, 0.5
 """Where training texts all resemble each other, a new one need not resemble them as much."""
 _WORTH_OF_CONFIDENCE = 0.15
 _ENCODER_PRICE = 0.05
-"""The chance of mending an answer that makes a pass of the encoder worth its time."""
+"""An encoder pass is worth its time if it is at least this likely to correct an answer."""
 _ROWS_FOR_FULL_PRICE = 9000
 _LEAST_GAIN = 0.002
 _MOST_ENTRIES = 40_000_000
@@ -61,7 +61,7 @@ class Fit:
     beliefs: Floats | None
 
     def probability_of(self, values: Sequence[Label]) -> Floats:
-        """How likely each of these values is to be right on the row in its place."""
+        """Return the probability that each value is right for the corresponding row."""
         if self.beliefs is None:
             return np.array(
                 [a == b for a, b in zip(values, self.targets, strict=True)], dtype=float
@@ -84,12 +84,12 @@ def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: in
     terms, logits = _fit_terms(examples, data.kind, seed)
 
     known = features.known[validated]
-    least_known = min(max(_low_end(known), 0.0), _SURELY_KNOWN)
+    least_known = min(max(_unfamiliar_below(known), 0.0), _SURELY_KNOWN)
     familiar = known > least_known
     head, hard = None, np.zeros(len(validated), dtype=bool)
     if examples.embeddings is not None:
         head, mixed, nearest = _fit_head(examples, examples.embeddings, logits, tags, seed)
-        if _helps(logits, mixed, truth, tags):
+        if _encoder_helps(logits, mixed, truth, tags):
             if not tags:
                 shifts = favour_catch_all(mixed, truth, nearest)
                 terms = Linear(terms.weights, terms.intercepts + shifts)
@@ -120,9 +120,9 @@ def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: in
     model = AxisModel(data.kind, labels, 0.0, features.lexicon, table, bias, least_known, head)
 
     if tags:
-        values = [encode_set(labels[it] for it in np.flatnonzero(row > 0)) for row in logits]
+        values = [encode_set(labels[index] for index in np.flatnonzero(row > 0)) for row in logits]
     else:
-        values = [labels[it] for it in logits.argmax(axis=1)]
+        values = [labels[index] for index in logits.argmax(axis=1)]
     confidences = confidence_of(probabilities_of(logits.astype(float), tags=tags), tags=tags)
     rows = examples.rows[validated]
     targets = as_values([data.targets[row] for row in rows], data.kind)
@@ -131,7 +131,7 @@ def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: in
 
 
 def _choose_width(examples: Examples, embeddings: Floats, widths: Sequence[int], seed: int) -> int:
-    """Whether to read an embedding's topic alone, or its opening too."""
+    """Choose whether to use only the topic part of the embeddings, or the opening part too."""
     rows = np.random.default_rng(seed).permutation(len(examples.landmarks))[:_ROWS_TO_CHOOSE_WIDTH]
 
     def error(width: int) -> float:
@@ -143,7 +143,7 @@ def _choose_width(examples: Examples, embeddings: Floats, widths: Sequence[int],
 
 
 def _fit_terms(examples: Examples, kind: Kind, seed: int) -> tuple[Linear, Floats]:
-    """The first stage, and its out-of-fold logits."""
+    """Fit the first stage, and return it with its out-of-fold logits."""
     validated, folds, features = examples.validated, examples.folds, examples.features
     scores: dict[int, Floats] = {}
     for fold in np.unique(folds[validated]):
@@ -157,15 +157,15 @@ def _fit_terms(examples: Examples, kind: Kind, seed: int) -> tuple[Linear, Float
     scorers, usual = zip(*_scorers(examples, everything, kind, seed), strict=True)
     mix = fit_mix(list(scores.values()), usual, examples.truth[validated], tags=kind == "tags")
     weighted = list(zip(mix.slopes.tolist(), scorers, strict=True))
-    weights = sum((slope * it.weights for slope, it in weighted), np.float32(0))
-    intercepts = sum((slope * it.intercepts for slope, it in weighted), mix.bias)
+    weights = sum((slope * scorer.weights for slope, scorer in weighted), np.float32(0))
+    intercepts = sum((slope * scorer.intercepts for slope, scorer in weighted), mix.bias)
     return Linear(np.asarray(weights), intercepts), mix.logits
 
 
 def _scorers(
     examples: Examples, allowed: Bools, kind: Kind, seed: int
 ) -> list[tuple[Linear, float]]:
-    """Each scorer fitted on the allowed texts, with the slope that it usually earns."""
+    """Fit each scorer on the allowed texts, and pair it with its prior slope in the mix."""
     features = examples.features
     rows: Ints = np.flatnonzero(allowed[: len(examples.truth)])
     entries = (features.terms[rows] != 0) @ np.diff(features.spelling.indptr)
@@ -195,7 +195,7 @@ def _scorers(
 def _fit_head(
     examples: Examples, embeddings: Floats, logits: Floats, tags: bool, seed: int
 ) -> tuple[EncoderHead, Floats, Floats]:
-    """The second stage, its out-of-fold logits, and how similar each text's nearest is."""
+    """Fit the second stage. Also return out-of-fold logits and nearest-neighbour similarities."""
     centre = embeddings.mean(axis=0)
     points = centred(embeddings[: len(examples.landmarks)], centre)
     basis = as_stored(find_basis(points))
@@ -205,7 +205,7 @@ def _fit_head(
     fit = fit_kernel(points, examples.truth[examples.landmarks], folds, seed, by_fold)
     evidence, truth = evidence_of(logits, fit.scores), examples.truth[examples.validated]
     mix = fit_mix(evidence, _USUAL_HEAD_SLOPES, truth, tags=tags, distance=1 - fit.nearest)
-    least = min(_low_end(fit.nearest), _SURELY_SIMILAR)
+    least = min(_unfamiliar_below(fit.nearest), _SURELY_SIMILAR)
     weights = as_stored(fit.weights)
     head = EncoderHead(
         centre, basis, fit.points, weights, mix.slopes, mix.bias, mix.novelty, 0.0, least
@@ -213,28 +213,29 @@ def _fit_head(
     return head, mix.logits, fit.nearest
 
 
-def _low_end(values: Floats) -> float:
+def _unfamiliar_below(values: Floats) -> float:
     return float(np.quantile(values, _UNFAMILIAR_SHARE, method="lower")) - 1e-6
 
 
-def _helps(plain: Floats, mixed: Floats, truth: Bools, tags: bool) -> bool:
-    """Whether the encoder may lower the Brier score, with the benefit of the doubt."""
+def _encoder_helps(plain: Floats, mixed: Floats, truth: Bools, tags: bool) -> bool:
+    """Tell whether the encoder lowers the Brier score, allowing it one standard error."""
     before, after = (
-        ((probabilities_of(it, tags=tags) - truth) ** 2).sum(axis=1) for it in (plain, mixed)
+        ((probabilities_of(logits, tags=tags) - truth) ** 2).sum(axis=1)
+        for logits in (plain, mixed)
     )
     gains = before - after
     return bool(gains.mean() + gains.std() / np.sqrt(len(gains)) > _LEAST_GAIN)
 
 
 def _choose_gate(plain: Floats, mixed: Floats, lengths: Ints, n_rows: int, tags: bool) -> float:
-    """The lead below which the encoder mends enough answers to pay for its time."""
-    # Gains as the second stage expects them vary far less than a count of mended answers.
+    """Choose the margin below which the encoder corrects enough answers to be worth its time."""
+    # Gains as the second stage expects them vary far less than a count of corrected answers.
     shares = probabilities_of(mixed, tags=tags)
     if tags:
         kept = np.where(plain > 0, shares, 1 - shares).prod(axis=1)
     else:
         kept = shares[np.arange(len(shares)), plain.argmax(axis=1)]
-    # A pass that changes no answer can still mend a confidence, and so what gets declined.
+    # A pass that changes no answer can still correct a confidence, and so what gets declined.
     before = probabilities_of(plain, tags=tags)
     divergence = (shares * np.log((shares + 1e-9) / (before + 1e-9)) - shares + before).sum(axis=1)
     gains = confidence_of(shares, tags=tags) - kept + _WORTH_OF_CONFIDENCE * divergence

@@ -57,7 +57,7 @@ def check_destination(path: str | os.PathLike[str]) -> None:
     """Refuses a place where saving would fail, or would destroy anything but an older model."""
     folder = Path(path).expanduser()
     try:
-        names = {it.name for it in folder.iterdir()} if folder.is_dir() else set()
+        names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
         if folder.is_file() or (names and not _is_model(folder)):
             raise ModelError(
                 f"{folder} exists and is not a routelab model, so it will not be replaced. "
@@ -68,7 +68,7 @@ def check_destination(path: str | os.PathLike[str]) -> None:
                 f"{folder} holds {foreign[0]}, which is not part of the model and would be lost. "
                 "Move it, or choose another folder."
             )
-        parent = next((it for it in folder.resolve().parents if it.exists()), folder)
+        parent = next((path for path in folder.resolve().parents if path.exists()), folder)
         if not parent.is_dir() or not os.access(parent, os.W_OK):
             raise ModelError(f"Cannot write {folder}: {parent} is not a writable folder.")
     except OSError as error:
@@ -82,7 +82,10 @@ def version_of(contents: Contents) -> str:
         digest.update(np.ascontiguousarray(tensor).data)
     return version_hash(
         _VERSION_SALT,
-        [(name, _settings(it, _DECIDING), it.lexicon.terms) for name, it in contents.axes.items()],
+        [
+            (name, _settings(axis, _DECIDING), axis.lexicon.terms)
+            for name, axis in contents.axes.items()
+        ],
         contents.preparation,
         contents.encoder and contents.encoder.fingerprint,
         digest.hexdigest(),
@@ -147,7 +150,7 @@ def _settings(axis: AxisModel, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _parts(head: EncoderHead) -> dict[str, Any]:
-    return {it.name: getattr(head, it.name) for it in fields(head)}
+    return {field.name: getattr(head, field.name) for field in fields(head)}
 
 
 def _tensors(contents: Contents) -> dict[str, NDArray[Any]]:
@@ -163,7 +166,7 @@ def _tensors(contents: Contents) -> dict[str, NDArray[Any]]:
 
 
 def _halved(tensor: NDArray[Any]) -> NDArray[Any]:
-    """Half precision where that loses nothing."""
+    """Convert to half precision if that loses nothing."""
     if tensor.dtype == np.float32 and np.array_equal(half := tensor.astype(np.float16), tensor):
         tensor = half
     return np.ascontiguousarray(tensor)
@@ -209,7 +212,7 @@ def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
             raise ValueError(f"{name} is not the file that was saved")
         return data
 
-    tensors = {name: _widened(it) for name, it in load_tensors(checked(_WEIGHTS)).items()}
+    tensors = {name: _widened(tensor) for name, tensor in load_tensors(checked(_WEIGHTS)).items()}
     terms = json.loads(checked(_TERMS))
     axes, seen = {}, {}
     for index, settings in enumerate(manifest["axes"]):
@@ -260,14 +263,14 @@ def _put_in_place(folder: Path, files: dict[str, bytes]) -> Path | None:
 
 
 def _versioned_names(folder: Path, version: str) -> Iterator[Path]:
-    """`NAME-VERSION`, then `NAME-VERSION-2` and so on. One version may have several certificates."""
+    """Yield `NAME-VERSION`, `NAME-VERSION-2` and so on: a version may have several certificates."""
     name = f"{folder.name}-{version}"
     yield folder.with_name(name)
     yield from (folder.with_name(f"{name}-{number}") for number in count(2))
 
 
 def saved_version(folder: Path) -> str | None:
-    """The version in the manifest, which even a model with damaged weights has. None for no model."""
+    """Read the version from the manifest, even if the weights are damaged. None if no model."""
     if not _is_model(folder):
         return None
     manifest = json.loads((folder / _MANIFEST).read_bytes())
@@ -280,7 +283,7 @@ def _is_free(path: Path) -> bool:
 
 
 def _holds(folder: Path, files: dict[str, bytes]) -> bool:
-    """Whether `folder` is a whole copy of the model in `files`."""
+    """Tell whether `folder` is a complete copy of the model in `files`."""
     return _is_model(folder) and _read_files(folder) == files
 
 

@@ -31,8 +31,8 @@ from routelab.learn.splits import assign_folds
 FOLDS = 5
 FEWEST_GROUPS = 50
 
-# One outcome is mostly chance, so the usual fit is a heavily shrunk one. A sharp one stands by
-# for traffic whose words do tell the gain, and validation weighs the two.
+# One outcome is mostly noise, so the default fit is heavily regularised. A lightly regularised
+# one suits traffic whose words do predict the gain, and cross-validation weights the two.
 _TERM_RIDGES, _KERNEL_RIDGES = (80.0, 3.0), (5.0, 0.5)
 _USUAL_WEIGHTS = (0.6, 0.0)
 _WEIGHT_PRIOR = 1.0
@@ -80,15 +80,15 @@ class JudgeTrainer:
         self.folds = assign_folds(self.groups, np.sign(self._gain).astype(int), FOLDS, seed)
 
     def cross_validate(self) -> Floats:
-        """Each text's P("yes") from a judge that was fitted, mixed and scaled without its fold."""
+        """Return each text's P("yes") from a judge that was trained without its fold."""
         corpus, p_solve = self._corpus, np.empty(len(self.folds))
         for fold in range(FOLDS):
             self._say(f"Fitting a judge for fold {fold + 1} of {FOLDS}")
             model = self._fit(np.flatnonzero(self.folds != fold))
             for row in np.flatnonzero(self.folds == fold).tolist():
-                glance = model.glance(read(corpus.texts[row], corpus.boilerplate))
+                scores = model.score_terms(read(corpus.texts[row], corpus.boilerplate))
                 embedding = None if self._embeddings is None else self._embeddings[row]
-                p_solve[row] = model.decide(glance, embedding).probabilities["yes"]
+                p_solve[row] = model.decide(scores, embedding).probabilities["yes"]
         return p_solve
 
     def train(self, preparation: Mapping[str, Any] | None = None) -> LocalModel:
@@ -118,7 +118,9 @@ class JudgeTrainer:
         forecasts = np.column_stack([forecast for _, forecast in fits])
         mix = _mix(forecasts, gain)
         slope, bias = _scale(forecasts @ mix, gain > 0)
-        scaled = [np.float32(slope * it) * fit[0] for it, fit in zip(mix, fits, strict=True)]
+        scaled = [
+            np.float32(slope * weight) * fit[0] for weight, fit in zip(mix, fits, strict=True)
+        ]
         split = len(_TERM_RIDGES)
         by_term, head = np.sum(scaled[:split], axis=0), None
         bias -= float(features.terms.mean(axis=0) @ by_term)
@@ -158,8 +160,10 @@ def _fit_terms(features: Features, gain: Floats, folds: Ints) -> list[_Ridge]:
     kept = np.flatnonzero(texts_with > 1)
     scale: Floats = np.log(len(gain) / texts_with[kept]) / _USUAL_RARITY
     for mark, emphasis in _EMPHASIS.items():
-        scale *= [emphasis if features.lexicon.terms[it].startswith(mark) else 1 for it in kept]
-    # The sharp fit looks for a few common words, so it stresses those and not the rare ones.
+        scale *= [
+            emphasis if features.lexicon.terms[column].startswith(mark) else 1 for column in kept
+        ]
+    # The lightly regularised fit looks for a few common words, so it weights those more.
     common = (texts_with[kept] / len(gain)) ** 0.25 * 2
     scale = np.column_stack([scale, common]).repeat(FOLDS, axis=1).astype(np.float32)
     matrix = sparse.csr_array(matrix[:, kept], dtype=np.float32)
@@ -184,7 +188,7 @@ def _fit_terms(features: Features, gain: Floats, folds: Ints) -> list[_Ridge]:
     forecasts = centre(matrix @ weights) * (1 - fitted)
     by_term = features.spelling[:, kept] @ weights
     parts = (slice(start, start + FOLDS) for start in range(0, len(ridges), FOLDS))
-    return [(by_term[:, it].mean(axis=1), forecasts[:, it].sum(axis=1)) for it in parts]
+    return [(by_term[:, part].mean(axis=1), forecasts[:, part].sum(axis=1)) for part in parts]
 
 
 def _fit_kernel(similar: Floats, among: Floats, gain: Floats, folds: Ints) -> list[_Ridge]:
@@ -207,7 +211,7 @@ def _fit_kernel(similar: Floats, among: Floats, gain: Floats, folds: Ints) -> li
 
 
 def _mix(forecasts: Floats, gain: Floats) -> Floats:
-    """A weight for each fit, drawn towards the usual ones, which decide where rows are few."""
+    """Fit a non-negative weight for each forecast, shrunk towards the default weights."""
     usual = np.resize(_USUAL_WEIGHTS, forecasts.shape[1])
     prior = np.sqrt(_WEIGHT_PRIOR) * np.eye(len(usual))
     weights: Floats = nnls(

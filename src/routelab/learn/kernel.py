@@ -31,12 +31,12 @@ class KernelFit(NamedTuple):
 
 
 def centroids_of(points: Floats, truth: Bools) -> Floats:
-    """The direction of each label's points."""
+    """Return the mean of each label's points, as a unit vector."""
     return centred(truth.T.astype(np.float32) @ points, np.zeros(1, dtype=np.float32))
 
 
 def find_basis(points: Floats) -> Floats:
-    """Principal directions, since reading many full landmarks costs as much as the encoder."""
+    """Find the principal directions. Many landmarks at full width cost as much as the encoder."""
     if len(points) < _POINTS_WORTH_SHRINKING:
         return np.eye(points.shape[1], dtype=np.float32)
     variances, directions = np.linalg.eigh(points.T @ points)
@@ -45,7 +45,7 @@ def find_basis(points: Floats) -> Floats:
 
 
 def left_out_error(points: Floats, truth: Bools) -> float:
-    """The squared error of each point's scores from a fit on the others."""
+    """Return the leave-one-out squared error of kernel ridge regression on these points."""
     gram = kernel_of(points @ points.T) + 3 * _RIDGE * np.eye(len(points), dtype=np.float32)
     inverse = np.linalg.inv(gram)
     residuals = inverse @ (truth - truth.mean(axis=0)) / np.diag(inverse)[:, None]
@@ -59,17 +59,19 @@ def fit_kernel(
 
     `fold_truths` gives other targets to fit on while a fold is left out.
     """
-    chances, kept = np.ones(len(points)), np.ones(len(points), dtype=bool)
+    inclusion, kept = np.ones(len(points)), np.ones(len(points), dtype=bool)
     most = max(_MOST_CORRECTED_POINTS, len(folds) + 1000) if fold_truths else _MOST_POINTS
     if len(points) > most:
         first = len(points) - len(folds)
-        chances[:first] = _chances(points[:first], truth[:first], most - len(folds))
-        kept = np.random.default_rng(seed).random(len(points)) < chances
-        points, truth, chances = points[kept], truth[kept], chances[kept]
+        inclusion[:first] = _inclusion_probabilities(
+            points[:first], truth[:first], most - len(folds)
+        )
+        kept = np.random.default_rng(seed).random(len(points)) < inclusion
+        points, truth, inclusion = points[kept], truth[kept], inclusion[kept]
     first = len(points) - len(folds)
     gram = kernel_of(ssyrk(1.0, points.T, trans=1, lower=1))
     # A sampled point stands for others like it, so it is followed more closely.
-    gram[np.diag_indices_from(gram)] += _RIDGE * chances
+    gram[np.diag_indices_from(gram)] += _RIDGE * inclusion
     factor = cholesky(gram, lower=True, overwrite_a=True, check_finite=False)
     weights = cho_solve((factor, True), truth.astype(np.float32), check_finite=False)
 
@@ -96,15 +98,15 @@ def fit_kernel(
     return KernelFit(points, weights, scores, nearest)
 
 
-def _chances(points: Floats, truth: Bools, count: int) -> Floats:
-    """Chances of being kept that sum to about `count`, highest where labels are confusable."""
+def _inclusion_probabilities(points: Floats, truth: Bools, count: int) -> Floats:
+    """Give each point a probability of being kept, higher if it is hard. They sum to about `count`."""
     scores = points @ centroids_of(points, truth).T
     lead = np.where(truth, scores, -1).max(axis=1) - np.where(truth, -1, scores).max(axis=1)
     hardness = np.exp(-2 * lead.argsort().argsort() / len(lead))
     # Fewer rows of a label make each one count for more.
     label = truth.argmax(axis=1)
     hardness /= np.sqrt(np.bincount(label)[label])
-    chances: Floats = hardness
+    probabilities: Floats = hardness
     for _ in range(20):
-        chances = np.minimum(chances * count / chances.sum(), 1)
-    return chances
+        probabilities = np.minimum(probabilities * count / probabilities.sum(), 1)
+    return probabilities

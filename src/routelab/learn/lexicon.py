@@ -34,7 +34,7 @@ class Lexicon:
         self._unseen = max(self._rarity, default=1.0)
 
     def weigh(self, reading: Reading) -> tuple[list[int], list[float], float]:
-        """Rows, their weights, and the text's `known_share`."""
+        """Return the table rows of a text's terms, their weights, and the text's `known_share`."""
         row_of, rarity, words = self.row_of.get, self._rarity, reading.words
         rows = [*filter(None, map(row_of, words))]
         n_unseen = len(words) - len(rows)
@@ -59,12 +59,12 @@ class Lexicon:
         return rows, weights, known
 
     def known_share(self, rows: list[int], n_words: int) -> float:
-        """How much of a text the words at `rows` make up, a rare word counting for more."""
+        """Return the share of a text that known words make up. A rare word counts for more."""
         known = sum([self._rarity[row] for row in rows])
         return known / (known + (n_words - len(rows)) * self._unseen or 1.0)
 
     def spell(self, word: str, length: float = 1.0) -> tuple[list[int], list[float]]:
-        """A word as a vector of the given length over its character grams."""
+        """Represent a word by its character n-grams, as a vector of the given length."""
         grams = grams_of(word)
         rows = [*filter(None, map(self._after.get(GRAM, _NOTHING).get, grams))]
         weights = [self._rarity[row] for row in rows]
@@ -72,7 +72,7 @@ class Lexicon:
         return rows, [weight * scale for weight in weights]
 
     def attribute(self, reading: Reading) -> list[tuple[str, int, float]]:
-        """Each row and weight of `weigh` with its term, a gram going by its unseen word."""
+        """Name the term behind each row of `weigh`. An n-gram is named by the word that it is from."""
         rows, weights, _ = self.weigh(reading)
         unseen = (word for word in reading.words if word not in self.row_of)
         owners = (word for word in unseen for _ in self.spell(word)[0])

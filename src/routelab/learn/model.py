@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from routelab.core.errors import DataError, suggest
 from routelab.core.hashing import text_hash
 from routelab.core.verdict import decode_set
-from routelab.learn.axis import AxisModel, Glance, Prediction
+from routelab.learn.axis import AxisModel, Prediction, StageScores
 from routelab.learn.encoder import Encoder
 from routelab.learn.folder import Contents, Saved, read_folder, version_of, write_folder
 from routelab.learn.reading import read, wording_of
@@ -54,43 +54,43 @@ class LocalModel:
     def classify(self, text: str, axis: str | None = None) -> Prediction:
         model = self._axis(axis)
         reading = read(text, self.boilerplate)
-        glance = model.glance(reading)
-        if self.encoder is not None and model.needs_encoder(glance):
-            return model.decide(glance, self.encoder.embed(reading.text))
-        return model.decide(glance)
+        scores = model.score_terms(reading)
+        if self.encoder is not None and model.needs_encoder(scores):
+            return model.decide(scores, self.encoder.embed(reading.text))
+        return model.decide(scores)
 
     def classify_axes(self, text: str, axes: Iterable[str] | None = None) -> dict[str, Prediction]:
-        """Answers on several axes, with at most one pass of the encoder."""
-        text, glances, unsure = self._glance(text, axes)
+        """Classify a text on several axes, with at most one pass of the encoder."""
+        text, by_axis, unsure = self._score_terms(text, axes)
         embedding = self.encoder.embed(text) if unsure and self.encoder else None
         return {
-            name: self.axes[name].decide(glance, embedding if name in unsure else None)
-            for name, glance in glances.items()
+            name: self.axes[name].decide(scores, embedding if name in unsure else None)
+            for name, scores in by_axis.items()
         }
 
     def classify_quickly(
         self, text: str, axes: Iterable[str] | None = None
     ) -> dict[str, Prediction] | None:
-        """What `classify_axes` would answer, or None if that takes the encoder."""
-        _, glances, unsure = self._glance(text, axes)
-        return None if unsure else {it: self.axes[it].decide(glances[it]) for it in glances}
+        """Answer as `classify_axes` does, or return None if that needs the encoder."""
+        _, by_axis, unsure = self._score_terms(text, axes)
+        return None if unsure else {name: self.axes[name].decide(by_axis[name]) for name in by_axis}
 
     def classify_batch(
         self, texts: Iterable[str], axes: Iterable[str] | None = None
     ) -> dict[str, list[Prediction]]:
-        """The answers of `classify_axes`, with the encoder's passes spread over the cores."""
+        """Classify many texts as `classify_axes` does, running the encoder on all cores."""
         texts = list(texts)
         answers: dict[str, list[Prediction]] = {name: [] for name in self._named(axes)}
         for start in range(0, len(texts), _BATCH):
-            batch = [self._glance(text, answers) for text in texts[start : start + _BATCH]]
+            batch = [self._score_terms(text, answers) for text in texts[start : start + _BATCH]]
             hard = list(dict.fromkeys(text for text, _, unsure in batch if unsure))
             embeddings = {}
             if hard and self.encoder:
                 embeddings = dict(zip(hard, self.encoder.embed_all(hard), strict=True))
-            for text, glances, unsure in batch:
-                for name, glance in glances.items():
+            for text, by_axis, unsure in batch:
+                for name, scores in by_axis.items():
                     embedding = embeddings[text] if name in unsure else None
-                    answers[name].append(self.axes[name].decide(glance, embedding))
+                    answers[name].append(self.axes[name].decide(scores, embedding))
         return answers
 
     def explain(self, text: str, axis: str | None = None, top: int = 8) -> list[tuple[str, float]]:
@@ -100,7 +100,7 @@ class LocalModel:
         """
         model = self._axis(axis)
         value = self.classify(text, axis).value
-        chosen = np.array([it in _members(model, value) for it in model.labels], dtype=bool)
+        chosen = np.array([label in _members(model, value) for label in model.labels], dtype=bool)
         direction = chosen - (0.0 if model.kind == "tags" else 1 / len(chosen))
         reading = read(text, self.boilerplate)
         totals: dict[str, float] = {}
@@ -110,13 +110,13 @@ class LocalModel:
         ranked = sorted(totals.items(), key=lambda item: -item[1])
         return [(words, weight) for words, weight in ranked[:top] if weight > 0]
 
-    def _glance(
+    def _score_terms(
         self, text: str, axes: Iterable[str] | None
-    ) -> tuple[str, dict[str, Glance], list[str]]:
+    ) -> tuple[str, dict[str, StageScores], list[str]]:
         reading = read(text, self.boilerplate)
-        glances = {name: model.glance(reading) for name, model in self._named(axes).items()}
-        unsure = [name for name in glances if self.axes[name].needs_encoder(glances[name])]
-        return reading.text, glances, unsure
+        by_axis = {name: model.score_terms(reading) for name, model in self._named(axes).items()}
+        unsure = [name for name in by_axis if self.axes[name].needs_encoder(by_axis[name])]
+        return reading.text, by_axis, unsure
 
     def _named(self, axes: Iterable[str] | None) -> dict[str, AxisModel]:
         return self.axes if axes is None else {name: self._axis(name) for name in axes}
@@ -135,7 +135,7 @@ class LocalModel:
 
 
 def fingerprints(texts: Iterable[str]) -> NDArray[np.int64]:
-    """Sorted, distinct 64-bit hashes, by which a text can be recognised but not read."""
+    """Return sorted, distinct 64-bit hashes, by which a text can be recognised but not read."""
     hashes = {int.from_bytes(text_hash(text)[:8], "big", signed=True) for text in texts}
     return np.array(sorted(hashes), dtype=np.int64)
 

@@ -46,12 +46,12 @@ class Reading:
 
     def terms(self) -> list[str]:
         """All but the words, spelled out. Serving looks terms up by their parts instead."""
-        marked = (f"{mark} {it}" for mark, parts, _ in self.blocks for it in parts)
+        marked = (f"{mark} {part}" for mark, parts, _ in self.blocks for part in parts)
         return [*_pairs(self.chain), *marked]
 
 
 def clip(text: str) -> str:
-    """Both ends of a long text, since an instruction comes before its material or after it."""
+    """Keep both ends of a long text, since an instruction comes before or after its material."""
     if len(text) > 2 * _END_CHARS:
         return f"{text[:_END_CHARS]}\n{text[-_END_CHARS:]}"
     return text
@@ -98,7 +98,7 @@ def read(text: str, boilerplate: frozenset[int]) -> Reading:
 
 
 def grams_of(word: str) -> list[str]:
-    """Runs of three and four characters, through which an unseen word borrows from seen ones."""
+    """Return a word's character 3- and 4-grams, which let an unseen word match similar ones."""
     padded = f" {word} "
     threes = [padded[start : start + 3] for start in range(len(word))]
     return [*threes, *map(add, threes, padded[3:])]
@@ -109,7 +109,7 @@ def _pairs(words: list[str]) -> list[str]:
 
 
 def wording_of(term: str) -> str:
-    """A term as a person would read it."""
+    """Format a term for a person to read."""
     if term.startswith(SHAPE):
         return f"({term.split()[-2]})"
     marks = (START, END, FIRST, OPENING, CLOSING, BODY)

@@ -62,7 +62,7 @@ def near_duplicates(texts: Iterable[str]) -> NearDuplicates:
 
 
 def find_groups(texts: Sequence[str], sessions: Sequence[Hashable | None] | None = None) -> Ints:
-    """A number for each text, shared by texts that are not independent evidence."""
+    """Give each text a group number. Texts in one group are not independent evidence."""
     families = near_duplicates(texts).family
     if sessions is None:
         return families
@@ -76,7 +76,7 @@ def find_groups(texts: Sequence[str], sessions: Sequence[Hashable | None] | None
 
 
 def _overlapping_pairs(terms: Sparse) -> list[tuple[int, int]]:
-    """Pairs that share most of their terms, and not just through a template."""
+    """Find the pairs of texts that share most of their terms, other than through a template."""
     # Only rare terms propose pairs, which also keeps the search linear in the number of texts.
     rare = terms[:, np.flatnonzero(terms.sum(axis=0) <= _MOST_TEXTS_PER_RARE_TERM)]
     n_rare, n_terms, by_term = rare.sum(axis=1), terms.sum(axis=1), rare.T.tocsr()

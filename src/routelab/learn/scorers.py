@@ -1,4 +1,4 @@
-"""Linear scorers of terms. Any mix of them folds into one table, so serving pays for one."""
+"""Linear scorers of terms. Their weighted sum is one table, so serving costs only one lookup."""
 
 import warnings
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Linear(NamedTuple):
 
 
 def fit_margins(features: Sparse, truth: Bools, seed: int, hint: Linear | None = None) -> Linear:
-    """A support vector machine for each label against the rest.
+    """Fit a support vector machine for each label against the rest.
 
     Only rows near a label's boundary move it. So given the `hint` of a cheaper scorer, a label
     among many is fitted against its likeliest rivals and a sample of the rest.
@@ -59,14 +59,14 @@ def fit_margins(features: Sparse, truth: Bools, seed: int, hint: Linear | None =
 
 
 def fit_order(features: Sparse, truth: Bools, seed: int) -> Linear:
-    """For ordered levels: a level scores the sum of the steps up to it, so neighbours share rows."""
+    """Fit ordered levels. A level's score is the sum of the steps up to it, so levels share data."""
     at_least = np.cumsum(truth[:, ::-1], axis=1)[:, ::-1] > 0
     steps = fit_margins(features, at_least, seed)
     return Linear(steps.weights.cumsum(axis=1), steps.intercepts.cumsum())
 
 
 def fit_counts(features: Sparse, truth: Bools, *, tags: bool) -> Linear:
-    """Naive Bayes, which trusts a rare term sooner than a margin does."""
+    """Fit naive Bayes, which learns from a rare term sooner than a support vector machine does."""
 
     def log_shares(counts: Floats) -> Floats:
         counts = np.maximum(counts, 0) + _SMOOTHING
@@ -83,7 +83,7 @@ def fit_counts(features: Sparse, truth: Bools, *, tags: bool) -> Linear:
 
 
 def fit_imitation(terms: Sparse, spelling: Sparse, targets: Floats) -> Linear:
-    """Ridge regression from terms to the encoder's scores. It needs texts, but no labels."""
+    """Distil the encoder's scores into terms by ridge regression. It needs no labels."""
     mean = targets.mean(axis=0)
     # Conjugate gradients on the dual, for all labels at once.
     overlap = _Overlap(terms, spelling)

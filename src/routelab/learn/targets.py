@@ -1,4 +1,4 @@
-"""What a model is asked to learn on one axis, checked and coded as a matrix."""
+"""What a model is asked to learn on one axis, checked and encoded as a matrix."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -71,17 +71,19 @@ def check_data(name: str, data: AxisData, n_texts: int) -> None:
             raise DataError(f'The axis "{name}" has {len(values):,} {part} for {n_texts:,} texts.')
     if all(target is None for target in data.targets):
         raise DataError(f'No text has a target on the axis "{name}", so there is nothing to learn.')
-    if data.kind == "tags" and not any(it is not None and _tags(it) for it in data.targets):
+    if data.kind == "tags" and not any(
+        target is not None and _tags(target) for target in data.targets
+    ):
         raise DataError(f'No text has a tag on the axis "{name}", so there is nothing to learn.')
     if data.weights is not None and not all(w is None or 0 < w < np.inf for w in data.weights):
         raise DataError(f'The weights of the axis "{name}" must be positive numbers.')
 
 
 def as_values(targets: Sequence[Any], kind: Kind) -> list[Label]:
-    """Targets spelled as predictions are, so that the two can be compared."""
+    """Encode targets as predictions are encoded, so that the two can be compared."""
     if kind == "tags":
-        return [None if it is None else encode_set(_tags(it)) for it in targets]
-    return [it.item() if isinstance(it, np.generic) else it for it in targets]
+        return [None if target is None else encode_set(_tags(target)) for target in targets]
+    return [target.item() if isinstance(target, np.generic) else target for target in targets]
 
 
 def labels_of(values: Sequence[Label], data: AxisData) -> list[Label]:
@@ -89,13 +91,17 @@ def labels_of(values: Sequence[Label], data: AxisData) -> list[Label]:
         return sorted({tag for value in set(values) for tag in decode_set(value)})
     found = set(values)
     ordered = (
-        [] if data.levels is None else [it for it in dict.fromkeys(data.levels) if it in found]
+        []
+        if data.levels is None
+        else [level for level in dict.fromkeys(data.levels) if level in found]
     )
-    return ordered + sorted(found.difference(ordered), key=lambda it: (isinstance(it, str), it))
+    return ordered + sorted(
+        found.difference(ordered), key=lambda label: (isinstance(label, str), label)
+    )
 
 
 def truth_of(values: Sequence[Label], labels: Sequence[Label], kind: Kind) -> Bools:
-    """Rows by labels: whether the row has the label."""
+    """Return a boolean matrix, rows by labels, that says which labels each row has."""
     column_of = {label: column for column, label in enumerate(labels)}
     truth = np.zeros((len(values), len(labels)), dtype=bool)
     for row, value in enumerate(values):

@@ -120,7 +120,7 @@ def learning_curve(
     encoder: Encoder | str | os.PathLike[str] | None = DEFAULT_ENCODER,
     seed: int = 0,
 ) -> list[tuple[int, int, int]]:
-    """Rows fitted, right and tested, for ever larger parts of the rows against one test split."""
+    """Fit on growing parts of the rows, and count those fitted, right and tested on one split."""
     texts = list(texts)
     _check(texts, {"to be drawn": data}, sessions)
     groups = find_groups(texts, None if sessions is None else list(sessions))
@@ -136,7 +136,7 @@ def learning_curve(
     rest = np.random.default_rng(seed).permutation(rest)
     sizes = {round(share * len(rest)) for share in _CURVE_SHARES}
     curve = []
-    for size in sorted(it for it in sizes if it >= min(10, len(rest))):
+    for size in sorted(size for size in sizes if size >= min(10, len(rest))):
         fit = fit_axis(corpus, np.sort(rest[:size]), rest[:0], data, seed)
         answers = _answer(fit.model, corpus, test)
         right = sum(value == targets[row] for row, value in zip(test, answers.values, strict=True))
@@ -234,9 +234,9 @@ def _train_axis(
 
 
 def _answer(model: AxisModel, corpus: Corpus, rows: Ints) -> Answers:
-    """Answers by the code that serves, so that a certificate is about what gets served."""
+    """Classify with the serving code, so that the certificate covers what is served."""
     first = {
-        row: model.glance(read(corpus.texts[row], corpus.boilerplate)) for row in rows.tolist()
+        row: model.score_terms(read(corpus.texts[row], corpus.boilerplate)) for row in rows.tolist()
     }
     embeddings = corpus.embed_as_served([row for row in first if model.needs_encoder(first[row])])
     answers = [model.decide(first[row], embeddings.get(row)) for row in first]

@@ -20,7 +20,7 @@ def predictions(
     columns: Mapping[str, str],
     encoding: str | None,
 ) -> Iterator[dict[str, Any]]:
-    """For each row, an answer on each axis. A declined one still shows the model's best guess."""
+    """Yield an answer for each row and axis. A declined one still has the model's best guess."""
     model = LocalModel.load(user_path(folder))
     prepare = Preparation.from_json(model.preparation)
     unread = {name: "" for name in COLUMNS if name not in ("id", "text")}
