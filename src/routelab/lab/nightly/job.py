@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
@@ -83,11 +83,9 @@ class Baseline(Section):
     until: date | None = None
     """Hold the baseline at the nights before this date, so that slow drift shows too."""
 
-    @model_validator(mode="after")
-    def _is_not_empty(self) -> Self:
+    def check(self) -> None:
         if self.since and self.until and self.since >= self.until:
             raise ValueError("has no nights in it: since must be earlier than until")
-        return self
 
     def ages(self, night: "Night", span: int) -> range:
         """Return the nights to compare the last `span` with, counted back from `night`.
