@@ -124,6 +124,28 @@ def test_a_conversation_is_read_under_any_name(conversation, column):
     assert (row.text, row.system, row.label) == ("Fix my loop", "Be brief.", "code")
 
 
+def test_pairs_and_parts_are_conversations_too():
+    rows = [
+        {"text": [("user", "Fix my loop")]},
+        {"text": [{"type": "text", "text": "Name my cat"}]},
+    ]
+    assert [row.text for row in read(rows)] == TEXTS[:2]
+
+
+def test_hints_lead_to_a_whole_conversation_and_into_an_object(lab):
+    with pytest.raises(DataError, match=r"""Fix my loop.*'text': 'event.call'"""):
+        read([{"event": {"call": {"messages": TURNS}}}])
+    [note] = lab.import_([{"text": {"question": "Fix my loop"}}]).notes
+    assert "'text': 'text.question'" in note
+
+
+def test_a_parsed_document_is_read_as_its_file_is():
+    assert [row.text for row in read({"data": [{"text": "a"}, {"text": "b"}], "total": 2})] == [
+        "a",
+        "b",
+    ]
+
+
 def test_a_prompt_that_quotes_a_conversation_stays_text():
     texts = [json.dumps(TURNS), *TEXTS]
     assert [row.text for row in read(texts)] == texts

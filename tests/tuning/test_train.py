@@ -149,6 +149,7 @@ def test_several_axes_with_tags_from_the_command_line(lab, tmp_path):
     assert found["axes"][1]["accuracy"] > 0.9
     assert [it["verdict"] for it in lines] == ["code", '["bug", "python"]']
     assert lab.predict(out, path, axis="tags").to_dict("records") == lines[1:]
+    assert lab.predict(out, [lines[1]["text"]], axis="tags").to_dict("records") == lines[1:]
     assert cli("predict", out, path, "--axis", "size").code == 2
     assert cli("train", "--out", out, "--max-error", 5, "--encoder", "none", *store).code == 2
 

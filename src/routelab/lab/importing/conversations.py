@@ -30,10 +30,14 @@ _PART_TYPES = {"input_text": "text", "output_text": "text", "input_image": "imag
 
 
 def request_in(cell: Any) -> Request | None:
-    """Read a list of turns, one turn or a request body. Return None for anything else."""
+    """Read a list of turns, one turn, its parts or a request body. Return None for anything else."""
     value = unpack(cell)
     if isinstance(value, dict) and _role(value):
         value = [value]
+    if isinstance(value, list) and value and all(map(_is_part, value)):
+        value = [{"role": "user", "content": value}]
+    if isinstance(value, list) and value and all(map(_is_pair, value)):
+        value = [{"role": role, "content": content} for role, content in value]
     if isinstance(value, list):
         return Request({"messages": [_turn(turn) for turn in value]}) if _is_turns(value) else None
     return body_request(value, is_row=False) if isinstance(value, dict) else None
@@ -70,6 +74,15 @@ def _is_native(turn: Any) -> bool:
     has_odd_parts = isinstance(content, list) and content_of(content) != content
     is_named = turn.get("role") in ("user", "assistant", "system", "developer", "tool", "function")
     return is_named and "parts" not in turn and not has_odd_parts
+
+
+def _is_part(entry: Any) -> bool:
+    kinds = ("text", "image_url", "image", *_PART_TYPES)
+    return isinstance(entry, dict) and entry.get("type") in kinds and "role" not in entry
+
+
+def _is_pair(entry: Any) -> bool:
+    return isinstance(entry, list | tuple) and len(entry) == 2 and str(entry[0]) in _ROLES
 
 
 def _is_turns(turns: list[Any]) -> bool:

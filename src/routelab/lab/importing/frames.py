@@ -52,7 +52,9 @@ def as_source(given: Any) -> Path | MemoryTable:
     """Take a path, a DataFrame, a dict of columns, or any sequence of texts or of dicts."""
     if isinstance(given, str | os.PathLike):
         return user_path(given)
-    if isinstance(given, Mapping):
+    if isinstance(given, Mapping) and _is_one_document(given):
+        given = [given]
+    elif isinstance(given, Mapping):
         try:
             given = pd.DataFrame(dict(given), dtype=object)
         except ValueError as error:
@@ -77,6 +79,16 @@ def _sources_in(given: Any) -> list[Path | MemoryTable]:
         if 2 * sum(map(_is_a_table, first)) >= len(first):
             return [as_source(entry) for entry in source.data]
     return [source]
+
+
+def _is_one_document(given: Mapping[str, Any]) -> bool:
+    """Tell one row, or a parsed JSON document with rows under a key, from a dict of columns."""
+    values = given.values()
+    has_objects = any(
+        isinstance(value, Mapping) or (isinstance(value, list) and value and type(value[0]) is dict)
+        for value in values
+    )
+    return not any(map(pd.api.types.is_list_like, values)) or (has_objects and "text" not in given)
 
 
 def _is_a_table(entry: Any) -> bool:

@@ -3,14 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from statistics import median
 from typing import Any
 
 from routelab.core import wording as say
+from routelab.core.errors import DataError
 from routelab.core.interface import option
 from routelab.core.verdict import STRONG_CORRECT, WEAK_CORRECT
 from routelab.lab.importing import cells, paths
+from routelab.lab.importing.conversations import request_in
 from routelab.lab.importing.tables import column_key
 
 Sample = Sequence[Mapping[str, Any]]
@@ -56,13 +59,25 @@ def text_path(sample: Sample) -> str | None:
 
 
 def where_the_text_is(sample: Sample) -> str:
-    if (path := text_path(sample)) is None:
+    path, example = _nested_conversation(sample)
+    if (path := path or text_path(sample)) is None:
         return f"Name the column that holds the prompt with {option('map', {'text': 'COLUMN'})}."
-    example = say.shorten(say.printable(str(values_by_path(sample)[path][0])), 50)
+    example = say.shorten(say.printable(example or str(values_by_path(sample)[path][0])), 50)
     return (
         f'The prompts seem to be in {say.name(path)}, as in "{example}". '
         f"Read them with {option('map', {'text': path})}."
     )
+
+
+def _nested_conversation(sample: Sample) -> tuple[str | None, str]:
+    """Return its path and text, since a path into its first turn may lead to a system prompt."""
+    for leaf in values_by_path(sample[:1]):
+        steps = paths.steps_of(leaf)
+        for path in (".".join(steps[:end]) for end in range(1, len(steps))):
+            with suppress(DataError):
+                if (request := request_in(paths.find(sample[0], path))) and request.text:
+                    return path, request.text
+    return None, ""
 
 
 def unread_note(

@@ -204,7 +204,10 @@ PRESETS = (
         "LiteLLM's spend logs",
         ("request_id call_type spend",),
         _LITELLM
-        | {"id": "request_id", "text": "proxy_server_request messages"}
+        | {
+            "id": "request_id",
+            "text": "proxy_server_request proxy_server_request.messages messages",
+        }
         | {"session": "session_id", "cost_usd": "spend"},
         _chats,
         id_source="litellm",

@@ -8,7 +8,7 @@ from typing import Any
 
 from routelab.core.progress import Progress
 from routelab.core.record import Record
-from routelab.lab.importing import envelopes, formats, outcomes, paths
+from routelab.lab.importing import envelopes, formats, hints, outcomes, paths
 from routelab.lab.importing.hints import Sample
 from routelab.lab.importing.layouts import find_layout, holds_requests
 from routelab.lab.importing.logs import Log
@@ -62,6 +62,11 @@ def read_table(
     splitter = preset.splitter if preset else as_it_is
     reader.sample = list(chain.from_iterable(map(splitter(sample), sample)))
     layout = find_layout(reader.sample, preset, options, table.written) if sample else None
+    text = options.mapped.get("text", "text")
+    is_object = text and any(isinstance(paths.find(row, text), dict) for row in reader.sample)
+    if is_object and not (layout and layout.has_conversations):
+        advice = hints.where_the_text_is(reader.sample)
+        findings.note(f"{table.path}: texts that are objects are stored as JSON. {advice}")
     if layout is None:
         return Reading(_records(reader, rows, sample, options.mapped), reader)
 
