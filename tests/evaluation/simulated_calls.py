@@ -1,5 +1,7 @@
 """A population of requests with a model and a call, whose true loss at any threshold is known."""
 
+from unittest.mock import patch
+
 import numpy as np
 
 from routelab.evaluation.mean_test import Sample
@@ -63,7 +65,10 @@ class Population:
         """How often the promise is ever broken, and the mean share answered at the last look."""
         broken, answered = 0, 0.0
         for seed in range(draws):
-            found = list(self.certificates(seed, looks, queue))
+            with patch(
+                "routelab.evaluation.no_worse.simulate_labels_needed"
+            ):  # It is not tested here.
+                found = list(self.certificates(seed, looks, queue))
             broken += any(self.true_loss(each.threshold) > 0.01 for each in found)
             answered += found[-1].coverage
         return broken / draws, answered / draws

@@ -104,7 +104,7 @@ def test_it_says_how_many_more_labels_it_needs_and_what_they_support_now():
     assert [certified(0, 0).rows_needed, certified(59, 0).rows_needed] == [59, 0]
     assert 39 <= certified(20, 0).labels_needed.low <= 50
     assert certified(20, 0).supported_error == 0.15  # 0.85 ** 20 < 0.05 < 0.88 ** 20
-    assert not certified(500, 100).labels_needed.will_help
+    assert certified(500, 100).labels_needed.low is None
 
 
 @pytest.mark.parametrize(("labels", "doubt"), [(60, 2), (150, 4), (300, 6)])

@@ -34,7 +34,7 @@ def test_a_model_that_seldom_disagrees_needs_no_label():
 
     assert (certified(3).coverage, certified(3).max_disagreement) == (1, pytest.approx(0.01))
     assert certified(30).threshold is None
-    assert certified(30).labels_needed.will_help
+    assert certified(30).labels_needed.low > 0
 
 
 def test_a_model_that_wins_its_disagreements_has_no_bound_on_them():

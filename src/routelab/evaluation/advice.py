@@ -22,10 +22,6 @@ class LabelsNeeded(NamedTuple):
     likely: int | None
     high: int | None
 
-    @property
-    def will_help(self) -> bool:
-        return self.low is not None
-
 
 NONE_NEEDED, NO_HELP = LabelsNeeded(0, 0, 0), LabelsNeeded(None, None, None)
 

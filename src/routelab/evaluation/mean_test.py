@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import brentq
 from scipy.special import betainc
 
 from routelab.evaluation.design import Flags, Floats, Ints
 
-_BISECTIONS = 20
+_PRECISION = 1e-5
 
 
 class Sample(NamedTuple):
@@ -59,9 +60,10 @@ def p_from_sums(
 
 def upper_bound(sample: Sample, unseen_weight: float, level: float, lowest: float = 0.0) -> float:
     """The lowest limit, from `lowest` up to 1, that passes `p_above` at `level`."""
-    low, high = lowest, 1.0
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        passes = p_above(sample, middle, unseen_weight) <= level
-        low, high = (low, middle) if passes else (middle, high)
-    return high
+
+    def excess(limit: float) -> float:
+        return p_above(sample, limit, unseen_weight) - level
+
+    if excess(highest := 1 - _PRECISION) > 0:
+        return 1.0
+    return float(brentq(excess, lowest, highest, xtol=_PRECISION)) + _PRECISION
