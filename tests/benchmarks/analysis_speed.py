@@ -1,19 +1,21 @@
-"""`compare` and `calibration` beside the notebook that a user would write, and on a growing store.
+"""Analyses and exports beside plain pandas, and on a growing store.
 
 python -m tests.benchmarks.analysis_speed build STORE VERDICTS
 python -m tests.benchmarks.analysis_speed sizes STORE...
-python -m tests.benchmarks.analysis_speed notebook STORE [CLASSIFIERS_BOOTSTRAPPED]
+python -m tests.benchmarks.analysis_speed pandas [VERDICTS [STORE [JOB...]]]
 python -m tests.benchmarks.analysis_speed night STORE...
+
+`pandas` builds STORE only if it does not exist. The jobs are compare, calibration, verdicts, and
+an export to csv, jsonl or parquet.
 """
 
 import resource
-import sqlite3
 import sys
+import tempfile
 import time
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import combinations, islice
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,7 @@ from routelab.core.hashing import text_hash
 from routelab.lab.evidence.arguments import window
 from routelab.store import queries, schema
 from routelab.store.bulk import insert_frame
+from tests.benchmarks import plain_pandas as peer
 
 LABELS = ("code", "chat", "writing", "reasoning", "math", "search", "legal", "medical")
 CLASSIFIERS = (("llm", "llm", 2.6), ("decisions", "decisions", 2.8), ("local", "local", 2.4))
@@ -31,6 +34,7 @@ FILLER = ("the", "a", "please", "my", "how", "why", "this", "with", "for", "toda
 ITEMS_A_NIGHT = 33_334
 NIGHTS_DRAWN = 10
 FIRST_NIGHT = datetime(2026, 9, 1, tzinfo=UTC)
+ROUNDS = 3
 DAY = 86_400_000_000
 
 
@@ -149,72 +153,46 @@ def sizes(*paths):
             )
 
 
-def _read(path):
-    query = """SELECT v.item_id, c.name, coalesce(v.value_id, 0) AS verdict, v.confidence,
-        l.value_id AS label FROM verdicts v JOIN classifiers c ON c.id = v.classifier_id
-        JOIN labels l ON l.item_id = v.item_id AND l.axis_id = v.axis_id"""
-    with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as connection:
-        return pd.read_sql(query, connection).eval("right = verdict == label")
+def beside_pandas(verdicts=600_000, store=None, *jobs):
+    """Time each job and its pandas peer in turn, and check that their figures agree."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(store or f"{folder}/store.db")
+        if not path.exists():
+            build(path, verdicts)
+
+        def on_workbench(method, *arguments):
+            with Workbench(path) as lab:
+                return getattr(lab, method)(*arguments)
+
+        pairs = {
+            "compare": (partial(ours, path, "compare"), peer.compare),
+            "calibration": (partial(ours, path, "calibration"), peer.calibration),
+            "verdicts": (partial(on_workbench, "verdicts"), peer.verdicts),
+        }
+        for kind in ("csv", "jsonl", "parquet"):
+            export = partial(on_workbench, "export", "verdicts", f"{folder}/verdicts.{kind}")
+            pairs[kind] = export, peer.verdicts
+        print("| Job | routelab, CPU s | pandas, CPU s | routelab / pandas |")
+        for job in jobs or pairs:
+            own_seconds, peer_seconds = [], []
+            for _ in range(ROUNDS if job in ("compare", "calibration") else 1):
+                own, seconds, _ = timed(pairs[job][0])
+                own_seconds.append(seconds)
+                theirs, seconds, _ = timed(partial(pairs[job][1], path))
+                peer_seconds.append(seconds)
+            if job in ("compare", "calibration"):
+                _check(own, theirs)
+            else:
+                assert len(theirs) == (len(own) if job == "verdicts" else own["rows"])
+            del own, theirs
+            best, peer_best = min(own_seconds), min(peer_seconds)
+            print(f"| {job} | {best:.2f} | {peer_best:.2f} | {best / peer_best:.2f} |", flush=True)
 
 
-def _bootstrap(statistic, *columns):
-    """The percentile method, since scipy's default would add a jackknife over every row."""
-    from scipy.stats import bootstrap
-
-    data = [np.asarray(it) for it in columns]
-    options = {"n_resamples": 1000, "batch": 10, "method": "percentile", "rng": 0}
-    found = bootstrap(data, statistic, paired=True, vectorized=False, **options)
-    return statistic(*data), *found.confidence_interval
-
-
-def notebook_compare(path, most):
-    from sklearn.metrics import accuracy_score, f1_score
-
-    rows, found = _read(path), {}
-    f1 = partial(f1_score, average="macro", labels=np.unique(rows["label"]))
-    for name, own in islice(rows.groupby("name"), most):
-        found[name, "accuracy"] = _bootstrap(accuracy_score, own["label"], own["verdict"])
-        found[name, "macro_f1"] = _bootstrap(f1, own["label"], own["verdict"])
-    right = rows.pivot(index="item_id", columns="name", values="right").astype(float)
-    for a, b in islice(combinations(right, 2), most):
-        _bootstrap(np.mean, right[a] - right[b])
-    return found
-
-
-def notebook_calibration(path, most):
-    from sklearn.metrics import roc_auc_score
-
-    def ece(right, confidence):
-        where = np.ceil(confidence * 10 - 1e-9).astype(int)
-        return np.abs(np.bincount(where, right - confidence)).sum() / len(right)
-
-    found = {}
-    for name, own in islice(_read(path).dropna().groupby("name"), most):
-        for key, statistic in (("ece", ece), ("auroc", roc_auc_score)):
-            found[name, key] = _bootstrap(statistic, own["right"], own["confidence"])
-    return found
-
-
-def notebook(path, most=3):
-    """The notebook does less: no sessions, distributions, Brier score, NLL or recalibration."""
-    sides = {"compare": notebook_compare, "calibration": notebook_calibration}
-    fast = {method: timed(partial(ours, path, method)) for method in sides}
-    print(f"routelab's peak: {peak_megabytes()} MB", flush=True)
-    for method, slow in sides.items():
-        (result, cpu, wall), (found, slow_cpu, slow_wall) = (
-            fast[method],
-            timed(partial(slow, path, int(most))),
-        )
-        rows = {row["classifier"]: row for row in result["classifiers"]}
-        for (name, key), theirs in found.items():
-            own = [rows[name][key + end] for end in ("", "_low", "_high")]
-            assert abs(own[0] - theirs[0]) < 1e-6
-            print(f"  {name} {key}: {np.round(own, 4)} and {np.round(theirs, 4)}")
-        print(
-            f"| {method} | {cpu:.1f} | {slow_cpu:.0f} | {slow_cpu / cpu:.0f} "
-            f"| {wall:.1f} | {slow_wall:.0f} | {slow_wall / wall:.0f} |",
-            flush=True,
-        )
+def _check(own, theirs):
+    for row in own["classifiers"]:
+        for key, (value, *_) in theirs[row["classifier"]].items():
+            assert abs(row[key] - value) < 1e-6, (row["classifier"], key, row[key], value)
 
 
 def _axes(lab, since, until):
@@ -243,6 +221,6 @@ def night(*paths):
 
 
 if __name__ == "__main__":
-    {"build": build, "sizes": sizes, "notebook": notebook, "night": night}[sys.argv[1]](
+    {"build": build, "sizes": sizes, "pandas": beside_pandas, "night": night}[sys.argv[1]](
         *sys.argv[2:]
     )

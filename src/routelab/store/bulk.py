@@ -101,11 +101,13 @@ def _typed(values: NDArray[Any], column: ColumnElement[Any]) -> NDArray[Any]:
     numbers: NDArray[np.float64] = values.astype(float)
     if isinstance(column.type, Boolean):
         return np.isin(numbers, 1)
-    if isinstance(column.type, Integer) and (
-        column.foreign_keys or not getattr(getattr(column, "element", column), "nullable", True)
-    ):
-        return np.nan_to_num(numbers).astype(np.int64)
-    return numbers
+    return np.nan_to_num(numbers).astype(np.int64) if is_whole(column) else numbers
+
+
+def is_whole(column: ColumnElement[Any]) -> bool:
+    """Whether a frame holds the column as integers, because it needs no NaN."""
+    is_nullable = getattr(getattr(column, "element", column), "nullable", True)
+    return isinstance(column.type, Integer) and bool(column.foreign_keys or not is_nullable)
 
 
 def _frame(query: Query, blocks: Iterable[list[NDArray[Any]]]) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from routelab.core.garbage import fewer_collections
 from routelab.core.verdict import MERGED
 from routelab.store import queries
 from routelab.store.bulk import fetch, fetch_among
+from routelab.store.column_reads import fetch_by_ids
 from routelab.store.database import Store
-from routelab.store.encoding import unpack
+from routelab.store.encoding import unpack, unpack_many
 from routelab.store.labels import HISTORY, current
 from routelab.store.queries import Window
 from routelab.store.schema import OUTCOMES, items, labels, verdicts
@@ -22,6 +24,7 @@ TEXT_COLUMNS = ("text", "system", "rationale")
 """What holds a prompt or may quote one."""
 
 _PAGE_ROWS = 20_000
+_LARGE_COLUMNS = ("probabilities", "rationale")
 
 
 @dataclass(frozen=True)
@@ -54,12 +57,12 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
     ids = fetch(connection, query.limit(selection.limit))["id"].to_numpy()[::-1]
 
     names = queries.label_names(connection)
-    models = queries.model_versions(connection)
+    models, described = queries.model_versions(connection), known.astype("str")
     for rows in _pages(connection, verdicts, ids):
-        history = fetch_among(connection, HISTORY, labels.c.item_id, rows["item_id"])
+        history = fetch_by_ids(connection, HISTORY, labels.c.item_id, rows["item_id"].unique())
         slot = ["item_id", "axis_id"]
         label = rows[slot].merge(current(history), how="left", on=slot)
-        classifier = known.loc[rows["classifier_id"]].reset_index(drop=True)
+        classifier = described.loc[rows["classifier_id"]].reset_index(drop=True)
         own = {
             "label": _named(label["value_id"], names),
             "classifier": classifier["name"].astype("str"),
@@ -67,7 +70,7 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
             "verdict": _named(rows["value_id"], names),
             "confidence": rows["confidence"],
             "probabilities": pd.Series(
-                [blob and unpack(blob, names) for blob in rows["probabilities"]], dtype=object
+                _distributions(rows["probabilities"].tolist(), names), dtype=object
             ),
             "latency_ms": rows["latency_ms"],
             "cost_usd": rows["cost_usd"],
@@ -117,15 +120,23 @@ def _narrowed(
 
 
 def _pages(connection: Connection, table: Table, ids: Any) -> Iterator[pd.DataFrame]:
+    large = [column for column in table.c if column.name in _LARGE_COLUMNS]
+    small = select(*(column for column in table.c if column.name not in _LARGE_COLUMNS))
     for start in range(0, max(len(ids), 1), _PAGE_ROWS):
-        rows = fetch_among(connection, select(table), table.c.id, ids[start : start + _PAGE_ROWS])
-        yield rows.sort_values("id", ignore_index=True)
+        page = ids[start : start + _PAGE_ROWS]
+        rows = fetch_by_ids(connection, small, table.c.id, page).sort_values(
+            "id", ignore_index=True
+        )
+        if large:
+            found = fetch_among(connection, select(table.c.id, *large), table.c.id, page)
+            rows = rows.join(found.set_index("id"), on="id")
+        yield rows
 
 
 def _with_items(
     connection: Connection, rows: pd.DataFrame, own: dict[str, Any], selection: Selection
 ) -> pd.DataFrame:
-    stored = fetch_among(connection, select(items), items.c.id, rows["item_id"])
+    stored = fetch_by_ids(connection, select(items), items.c.id, rows["item_id"].unique())
     item = stored.set_index("id").loc[rows["item_id"]].reset_index(drop=True)
     bodies: dict[int, str] = {}
     if selection.include_text:
@@ -147,7 +158,24 @@ def _with_items(
 
 
 def _named(ids: "pd.Series[Any]", names: Mapping[int, str]) -> "pd.Series[str]":
-    return pd.Series([names.get(id_) for id_ in ids.tolist()], dtype="str")
+    codes, distinct = pd.factorize(ids, use_na_sentinel=False)
+    return pd.Series(pd.array([names.get(id_) for id_ in distinct.tolist()], "str").take(codes))
+
+
+def _distributions(blobs: list[bytes | None], names: Mapping[int, str]) -> list[Any]:
+    """Return what `unpack` gives for each blob, or None."""
+    given = unpack_many(blobs)
+    codes, ids = pd.factorize(given.label_id)
+    named = np.array([names[id_] for id_ in ids.tolist()], dtype=object)[codes]
+    pairs = zip(named.tolist(), given.probability.tolist(), strict=True)
+    unpacked = []
+    for blob, size in zip(
+        blobs, np.bincount(given.row, minlength=len(blobs)).tolist(), strict=True
+    ):
+        distribution = dict(islice(pairs, size)) if blob else None
+        has_merged_labels = distribution and len(distribution) < size
+        unpacked.append(unpack(blob, names) if blob and has_merged_labels else distribution)
+    return unpacked
 
 
 def _text_or_missing(values: "pd.Series[Any]") -> "pd.Series[str]":

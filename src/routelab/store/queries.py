@@ -15,6 +15,7 @@ from routelab.core.interface import option
 from routelab.core.verdict import DEFAULT_AXIS, MERGED, SET_AXES, decode_set, encode_set, label_key
 from routelab.store import schema
 from routelab.store.bulk import fetch, fetch_among
+from routelab.store.column_reads import fetch_columns
 from routelab.store.labels import HISTORY, current
 from routelab.store.schema import items, labels, requests, texts, verdicts
 
@@ -209,20 +210,24 @@ def verdict_numbers(
         "sampled": verdicts.c.sampled,
         "has_probabilities": verdicts.c.probabilities.is_not(None),
     }
-    # The driver spends time on each value, so five small ones are packed into one number.
+    # Each value that leaves the database takes time, so five small ones are packed into one number.
     packed = cast(verdicts.c.classifier_id, BigInteger) * 32 + verdicts.c.outcome * 8
     for bit, flag in enumerate(flags.values()):
         packed += case((flag, 1 << bit), else_=0)
     query = select(
         *verdicts.c["id", "item_id", "value_id", "judged_at", *columns], packed.label("packed")
     )
-    frame = fetch(connection, window.narrow(query.where(verdicts.c.axis_id == axis.id), verdicts))
+    query = window.narrow(query.where(verdicts.c.axis_id == axis.id), verdicts)
+    frame = fetch_columns(connection, query)
     small = frame.pop("packed").to_numpy(np.int64)
     frame["classifier_id"], frame["outcome"] = small >> 5, (small >> 3) & 3
     for bit, name in enumerate(flags):
-        frame[name] = (small >> bit) & 1 == 1
+        frame[name] = small & (1 << bit) != 0
     # Sorted here, so that the database can return rows in whatever order is quickest.
-    order = np.lexsort((frame["id"], frame.pop("judged_at").fillna(-np.inf)))
+    judged_at = frame.pop("judged_at").fillna(-np.inf)
+    if judged_at.is_monotonic_increasing and frame["id"].is_monotonic_increasing:
+        return frame
+    order = np.lexsort((frame["id"], judged_at))
     return pd.DataFrame(
         {name: frame.pop(name).to_numpy()[order] for name in frame.columns.tolist()}, copy=False
     )
@@ -245,18 +250,14 @@ def run_windows(connection: Connection, run_ids: NDArray[Any]) -> dict[int, Wind
 
 def current_labels(connection: Connection, axis: Axis, window: Window) -> pd.DataFrame:
     query = HISTORY.where(labels.c.axis_id == axis.id)
-    return current(fetch(connection, window.narrow(query, labels)))
+    return current(fetch_columns(connection, window.narrow(query, labels)))
 
 
 def item_numbers(connection: Connection, window: Window) -> pd.DataFrame:
     """The items in a window, by id, with a number for each session and 0 for none."""
     query = select(*items.c["id", "text_id", "cut", "length", "timestamp", "seen_at"])
-    frame = fetch(connection, window.narrow_items(query)).set_index("id").sort_index()
-    query = select(items.c.id, items.c.session).where(items.c.session.is_not(None))
-    named = fetch(connection, window.narrow_items(query))
-    sessions = np.zeros(len(frame), dtype=np.int64)
-    sessions[frame.index.get_indexer(pd.Index(named["id"]))] = pd.factorize(named["session"])[0] + 1
-    return frame.assign(session=sessions)
+    frame = fetch_columns(connection, window.narrow_items(query.add_columns(items.c.session)))
+    return frame.assign(session=pd.factorize(frame["session"])[0] + 1).set_index("id").sort_index()
 
 
 def distributions(

@@ -48,7 +48,7 @@ def find_related(
     if not text_ids[at].all():
         with store.read() as connection:
             text_ids, saved = load_groups(connection, items["text_id"])
-    distinct = np.setdiff1d(text_ids[at], [0])
+    distinct = np.flatnonzero(np.bincount(text_ids[at])[1:]) + 1
     searched = distinct
     if not all_texts and len(distinct) > MOST_TEXTS_SEARCHED:
         searched = np.sort(np.random.default_rng(0).choice(distinct, _SAMPLED_TEXTS, replace=False))

@@ -3,9 +3,12 @@
 import csv
 import gzip
 from collections.abc import Iterable, Iterator
+from io import BufferedIOBase, StringIO
+from itertools import repeat
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+import numpy as np
 import orjson
 import pandas as pd
 
@@ -59,7 +62,7 @@ def write_table(pages: Iterable[pd.DataFrame], path: Path) -> int:
         if kind == "parquet":
             _write_parquet(counted(), draft)
         else:
-            with _open_text(draft, gzipped) as file:
+            with _open(draft, gzipped) as file:
                 if kind == "csv":
                     _write_csv(counted(), file, "\t" if ".tsv" in path.suffixes else ",")
                 else:
@@ -67,50 +70,61 @@ def write_table(pages: Iterable[pd.DataFrame], path: Path) -> int:
     return sum(sizes)
 
 
-def _open_text(path: Path, gzipped: bool) -> IO[str]:
-    if gzipped:
-        return gzip.open(path, "wt", compresslevel=6, encoding="utf-8", newline="")
-    return path.open("w", encoding="utf-8", newline="")
-
-
-def _plain_columns(page: pd.DataFrame) -> dict[str, list[Any]]:
-    columns = {}
-    for name in page.columns:
-        values = page[name]
-        if isinstance(values.dtype, pd.DatetimeTZDtype):
-            written = values.dt.tz_localize(None).to_numpy().astype(str)
-            values = (pd.Series(written, index=values.index) + "Z").where(values.notna())
-        columns[name] = values.astype(object).where(values.notna(), None).tolist()
-    return columns
+def _open(path: Path, gzipped: bool) -> BufferedIOBase:
+    return gzip.open(path, "wb", compresslevel=6) if gzipped else path.open("wb")
 
 
 def _as_json(value: Any) -> str:
     return orjson.dumps(value).decode()
 
 
-def _write_jsonl(pages: Iterable[pd.DataFrame], file: IO[str]) -> None:
+def _write_jsonl(pages: Iterable[pd.DataFrame], file: BufferedIOBase) -> None:
     for page in pages:
-        columns = _plain_columns(page)
-        for row in zip(*columns.values(), strict=True):
-            file.write(_as_json(dict(zip(columns, row, strict=True))) + "\n")
+        parts = []
+        for number, name in enumerate(page.columns):
+            parts += [f"{',' if number else '{'}{_as_json(name)}:", _cells(page[name], False)]
+        _write_lines(file, [*parts, "}\n"])
 
 
-def _write_csv(pages: Iterable[pd.DataFrame], file: IO[str], separator: str) -> None:
-    # Where a spreadsheet splits on semicolons, an unquoted `a;=b` would become a formula.
-    writer = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC)
+def _write_csv(pages: Iterable[pd.DataFrame], file: BufferedIOBase, separator: str) -> None:
     for number, page in enumerate(pages):
         if number == 0:
-            csv.writer(file, delimiter=separator).writerow(page.columns)
-        writer.writerows(zip(*map(_csv_cells, _plain_columns(page).values()), strict=True))
+            csv.writer(header := StringIO(), delimiter=separator).writerow(page.columns)
+            file.write(header.getvalue().encode())
+        parts = [part for name in page.columns for part in (separator, _cells(page[name], True))]
+        _write_lines(file, [*parts[1:], "\r\n"])
 
 
-def _csv_cells(values: list[Any]) -> list[Any]:
-    """Prepare a column for CSV. All its values have the type of the first."""
-    first = next((value for value in values if value is not None), None)
-    if isinstance(first, str):
-        defused = {value: defuse(value) for value in set(values) if value}
-        return list(map(defused.get, values, values))
-    return [value and _as_json(value) for value in values] if isinstance(first, dict) else values
+def _write_lines(file: BufferedIOBase, parts: list[Any]) -> None:
+    """Write a line for each row. A part is a column of cells, or a text that every line has."""
+    columns = [repeat(part.encode()) if isinstance(part, str) else part for part in parts]
+    file.writelines(map(b"".join, zip(*columns, strict=False)))
+
+
+def _cells(values: "pd.Series[Any]", is_csv: bool) -> list[bytes]:
+    """Spell a column's values for CSV or JSON, each distinct value once."""
+    spell, missing = (_csv_cell, b'""') if is_csv else (orjson.dumps, b"null")
+    if values.dtype == object:  # Dicts cannot be told apart by a hash.
+        given = values.where(values.notna(), None).tolist()
+        return [missing if value is None else spell(value) for value in given]
+    codes, distinct = pd.factorize(values)
+    if isinstance(distinct, pd.DatetimeIndex) and distinct.tz is not None:
+        times = distinct.tz_localize(None).to_numpy().astype(bytes)
+        cells = [b'"%bZ"' % time for time in times.tolist()]
+    elif distinct.dtype == float and np.isfinite(distinct).all():
+        cells = orjson.dumps(distinct.tolist())[1:-1].split(b",")
+    else:
+        cells = list(map(spell, distinct.tolist()))
+    spelled: list[bytes] = np.array([*cells, missing], dtype=object)[codes].tolist()
+    return spelled
+
+
+def _csv_cell(value: Any) -> bytes:
+    # All text is quoted: where a spreadsheet splits on semicolons, `a;=b` would become a formula.
+    if not isinstance(value, str | dict):
+        return str(value).encode()
+    text = orjson.dumps(value) if isinstance(value, dict) else defuse(value).encode()
+    return b'"%b"' % text.replace(b'"', b'""')
 
 
 def _write_parquet(pages: Iterable[pd.DataFrame], path: Path) -> None:
