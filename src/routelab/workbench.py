@@ -21,6 +21,7 @@ from routelab.core.locations import (
     REPORT_VARIABLE,
     STORE_VARIABLE,
     WITHOUT_TEXT,
+    ConfigSource,
     StrPath,
     paths_from,
     project_root,
@@ -169,7 +170,7 @@ class Workbench:
         classifier: str | None = None,
         source: str | None = None,
         label_source: str | None = None,
-        config: StrPath | None = None,
+        config: ConfigSource | None = None,
         encoding: str | None = None,
         date_order: DateOrder | None = None,
         skip_bad_rows: bool = False,
@@ -192,7 +193,7 @@ class Workbench:
             `classifier` says that their replies are that classifier's verdicts.
         source : str, optional
             A name that keeps these files' ids apart from those of other files.
-        config : path, optional
+        config : path or dict, optional
             The config of the gateway that wrote the log, which names its classifiers.
         encoding : str, optional
             By default, UTF-8.
@@ -233,9 +234,13 @@ class Workbench:
     @_with_project_paths
     def run(
         self,
-        config: StrPath,
+        config: ConfigSource | None = None,
         classifiers: Names = None,
         *,
+        functions: Mapping[str, Any] | None = None,
+        axis: str | None = None,
+        trained_on: Iterable[str] | Mapping[str, Iterable[str]] | None = None,
+        version: str | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
         limit: int | None = None,
@@ -249,14 +254,25 @@ class Workbench:
         scheduler: str | None = None,
         transport: "lazy.AsyncBaseTransport | None" = None,
     ) -> Summary:
-        """Ask a config's classifiers about the stored requests that they have not judged.
+        """Ask classifiers or your own functions about the stored requests that they have not judged.
 
         Parameters
         ----------
-        config : path
+        config : path or dict
             The router's config.
         classifiers : str or list of str, optional
             By default, all in the config.
+        functions : dict, optional
+            In place of a config: by name, a fitted scikit-learn classifier, or a function that takes
+            a list of texts. For each it returns a label, None, a pair of label and confidence, or a
+            dict of label to probability.
+        axis : str, optional
+            The question that `functions` answer. Needed only if the store has several.
+        trained_on : list of str, or dict of such lists by name, optional
+            The texts that `functions` were fitted on. No figure counts their verdicts on these.
+        version : str, optional
+            Reuse verdicts as long as this stays the same. By default, as long as a function's code
+            and data do.
         since, until : str or datetime, optional
             An age such as "7d", or a time.
         limit, sample : int, optional
@@ -277,7 +293,12 @@ class Workbench:
         Examples
         --------
         >>> lab.run("router.yaml", sample=20, dry_run=True).conclusion()
+        >>> def by_length(texts):
+        ...     return ["code" if len(text) > 80 else "chat" for text in texts]
+        >>> lab.run(functions={"length": by_length}, axis="domain", limit=20).verdicts
+        20
         """
+        from routelab.lab.running.functions import config_to_run
         from routelab.lab.running.options import RunOptions
         from routelab.lab.running.run import run_classifiers
 
@@ -294,8 +315,9 @@ class Workbench:
             dry_run,
             scheduler,
         )
+        loaded = config_to_run(self.store, config, functions, axis, trained_on, version)
         with self._progress() as progress:
-            return run_classifiers(self.store, config, options, progress, transport)
+            return run_classifiers(self.store, loaded, options, progress, transport)
 
     @_with_project_paths
     def export(
@@ -646,7 +668,7 @@ class Workbench:
     @_with_project_paths
     def audit(
         self,
-        config: StrPath | None = None,
+        config: ConfigSource | None = None,
         *,
         axis: str | None = None,
         since: Moment | None = None,
@@ -661,7 +683,7 @@ class Workbench:
 
         Parameters
         ----------
-        config : str or Path, optional
+        config : path or dict, optional
             With a router config, also try stripping the boilerplate, and price filling each gap.
         axis, since, until : optional
             Which verdicts to use, as in `compare`.
@@ -771,7 +793,7 @@ class Workbench:
         classifier: str | None = None,
         max_error: float = 0.05,
         *,
-        config: StrPath | None = None,
+        config: ConfigSource | None = None,
         axis: str | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
@@ -784,7 +806,7 @@ class Workbench:
             By default, the one whose confidence takes the most values.
         max_error : float
             The share of its answers that may be wrong. This holds with 95% confidence.
-        config : str or Path, optional
+        config : path or dict, optional
             With a config, the result's `snippet` is a diff of it.
         axis, since, until : str, optional
             The question, such as "domain", and the period, as ages such as "7d" or times.
@@ -805,7 +827,7 @@ class Workbench:
         accuracy: float | None = None,
         tolerance: float = 0.01,
         minimise: Literal["cost", "latency", "calls"] | None = None,
-        config: StrPath | None = None,
+        config: ConfigSource | None = None,
         axis: str | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
@@ -836,7 +858,7 @@ class Workbench:
     @_with_project_paths
     def tune_routes(
         self,
-        config: StrPath | None = None,
+        config: ConfigSource | None = None,
         classifiers: Names = None,
         *,
         miss_cost: float | None = None,
@@ -854,7 +876,7 @@ class Workbench:
 
         Parameters
         ----------
-        config : str or Path, optional
+        config : path or dict, optional
             Its rules and prices weigh the errors. Only outcomes can do without it.
         classifiers : str or list of str, optional
             By default, all that judged the axis.
@@ -885,7 +907,7 @@ class Workbench:
         self,
         classifier: str | None = None,
         *,
-        config: StrPath | None = None,
+        config: ConfigSource | None = None,
         axis: str | None = None,
     ) -> "routelab.Boundaries":
         """Find the labels that a classifier confuses, and suggest keywords. This makes no call.
@@ -908,7 +930,7 @@ class Workbench:
     @_with_project_paths
     def tune_rubric(
         self,
-        config: StrPath,
+        config: ConfigSource,
         classifier: str,
         *,
         variants: Mapping[str, Mapping[str, Any]] | StrPath | None = None,
@@ -926,7 +948,7 @@ class Workbench:
 
         Parameters
         ----------
-        config, classifier : str or Path, str
+        config, classifier : path or dict, str
             A config, and the name of an `llm` or `decisions` classifier in it.
         variants : dict, str or Path, optional
             By name, `labels` (label: description), `instructions` or both; or a YAML file of that.
@@ -1060,8 +1082,8 @@ class Workbench:
     @_with_project_paths
     def replay(
         self,
-        config: StrPath,
-        against: StrPath | None = None,
+        config: ConfigSource,
+        against: ConfigSource | None = None,
         *,
         since: Moment | None = None,
         until: Moment | None = None,
@@ -1075,7 +1097,7 @@ class Workbench:
 
         Parameters
         ----------
-        config, against : path
+        config, against : path or dict
             The new config, and the old one. Without `against`, the recorded routes are compared.
         since, until : str or datetime, optional
             An age such as "7d", or a time.
@@ -1104,7 +1126,7 @@ class Workbench:
     @_with_project_paths
     def propose_policy(
         self,
-        config: StrPath,
+        config: ConfigSource,
         *,
         model: str | None = None,
         application: str | None = None,
@@ -1118,7 +1140,7 @@ class Workbench:
 
         Parameters
         ----------
-        config : path
+        config : path or dict
             The router's config. The draft is saved in its policy file.
         model : str, optional
             An LLM to ask, once. Without it, the catalog's tiers and prices decide.
@@ -1142,7 +1164,7 @@ class Workbench:
     @_with_project_paths
     def show_policy(
         self,
-        config: StrPath,
+        config: ConfigSource,
         version: int | None = None,
         *,
         application: str | None = None,
@@ -1154,7 +1176,7 @@ class Workbench:
 
         Parameters
         ----------
-        config : path
+        config : path or dict
             The router's config.
         version : int, optional
             By default the policy in force, or else the newest.
@@ -1176,13 +1198,13 @@ class Workbench:
 
     @_with_project_paths
     def approve_policy(
-        self, config: StrPath, version: int | None = None, *, by: str | None = None
+        self, config: ConfigSource, version: int | None = None, *, by: str | None = None
     ) -> "routelab.PolicyView":
         """Put a policy in force. A running gateway follows it within a second.
 
         Parameters
         ----------
-        config : path
+        config : path or dict
             The router's config.
         version : int, optional
             By default, the newest.
@@ -1199,13 +1221,13 @@ class Workbench:
 
     @_with_project_paths
     def revert_policy(
-        self, config: StrPath, *, application: str | None = None, by: str | None = None
+        self, config: ConfigSource, *, application: str | None = None, by: str | None = None
     ) -> "routelab.PolicyView":
         """Go back to the policy that was in force before, or to none.
 
         Parameters
         ----------
-        config : path
+        config : path or dict
             The router's config.
         application, by : str, optional
             The application whose own policy to revert, and the name to record.

@@ -36,6 +36,10 @@ class Classifier(ABC):
     """By axis, the `kind` of question and its `labels` with their descriptions."""
     rewrites: Sequence[Any] = ()
     """The guardrails that edit messages before it reads them."""
+    is_loaded = True
+    """If false, its code was not imported, so it cannot judge and its version is unknown."""
+    has_unknown_training = False
+    """It was fitted on texts that nobody named, which may be the labelled ones."""
 
     def __init__(self, entry: Entry, axes: Iterable[str], prepare: Preparation) -> None:
         self.name = entry.name

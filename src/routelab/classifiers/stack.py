@@ -1,6 +1,5 @@
 """A config's classifiers in their order: gates, thresholds, fallbacks, decisive hits and the merge."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +11,7 @@ from routelab.classifiers.types import build_classifier
 from routelab.config.loader import Config, load_config
 from routelab.core.errors import ConfigError, suggest
 from routelab.core.hashing import version_hash
+from routelab.core.locations import ConfigSource
 from routelab.core.request import Request
 from routelab.core.signals import Signals
 from routelab.core.verdict import MERGED, Outcome, Verdict, encode_set
@@ -41,8 +41,8 @@ class ClassifierStack:
         """Those that the merge asks only when another fails."""
 
     @classmethod
-    def from_config(cls, path: str | os.PathLike[str]) -> Self:
-        return cls(load_config(path))
+    def from_config(cls, source: ConfigSource) -> Self:
+        return cls(load_config(source))
 
     def named(self, name: str) -> Classifier:
         if name not in self.classifiers:
@@ -76,6 +76,7 @@ class ClassifierStack:
                 "gated": classifier.gated,
                 "fallback": classifier.fallback,
                 "bounds": classifier.bounds,
+                "unknown_training": classifier.has_unknown_training,
             }
             for classifier in chosen
         }

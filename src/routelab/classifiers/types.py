@@ -11,6 +11,7 @@ from routelab.classifiers.judges import CapabilityJudge, CustomJudge, Escalation
 from routelab.classifiers.llm import Llm
 from routelab.classifiers.local import Local
 from routelab.classifiers.onnx import OnnxClassifier, is_onnx
+from routelab.classifiers.python import PythonClassifier
 from routelab.classifiers.scores import ScoringLlm, SequenceClassifier
 from routelab.config.classifiers import Entry, LlmEntry, LocalEntry
 from routelab.config.loader import Config
@@ -53,6 +54,7 @@ TYPES: dict[str, tuple[Callable[[Any, Config], Classifier], Traits]] = {
         _local,
         Traits(is_free=True, is_trained=True, can_strip=False, classified_by="local"),
     ),
+    "python": (PythonClassifier, Traits(is_free=True, classified_by="local")),
     "sequence_classifier": (SequenceClassifier, _PAID),
     "capability_judge": (CapabilityJudge, _PAID),
     "custom_judge": (CustomJudge, _PAID),
@@ -86,7 +88,7 @@ def build_classifier(entry: Entry, config: Config) -> Classifier:
         problem = None
         if axis not in classifier.axes:
             problem = f"is not an axis of {entry.name}"
-        elif threshold.version not in (None, classifier.version):
+        elif classifier.is_loaded and threshold.version not in (None, classifier.version):
             problem = (
                 f"was measured on version {threshold.version} of {entry.name}, which has since "
                 f"changed to {classifier.version}. Remove it, and run {command('tune threshold')} again"

@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -98,18 +99,23 @@ def check(
 ) -> None:
     """Validate a config, and point out dead rules and unused labels.
 
-    It makes no calls.
+    It makes no calls, and imports no `python` classifier.
     """
+    from routelab.config.loader import load_config
     from routelab.routing.advice import advise
     from routelab.routing.router import Router
 
-    router = Router.from_config(config)
+    router = Router(replace(load_config(config), imports_code=False))
     if router.config.faults:
         raise ConfigError("\n".join(router.config.faults))
     advice, settings = advise(router), router.config.settings
     if as_json:
         versions = [
-            {"classifier": classifier.name, "type": classifier.type, "version": classifier.version}
+            {
+                "classifier": classifier.name,
+                "type": classifier.type,
+                "version": classifier.version if classifier.is_loaded else None,
+            }
             for classifier in router.stack.classifiers.values()
         ]
         print_json({"ok": True, "advice": advice, "classifiers": versions})

@@ -1,5 +1,6 @@
 """The schema of a config's `classifiers` list."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -302,6 +303,34 @@ class LocalOptions(Options):
     audit: AuditOptions | None = None
 
 
+def _importable(name: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name) or ".py:" in name:
+        raise ValueError('must be a module and a name in it, as in "my_models:classify"')
+    return name
+
+
+Importable = Annotated[Name, AfterValidator(_importable)]
+
+
+class PythonOptions(Options):
+    callable: Importable
+    """`module:name` of a function on a list of texts, or of a fitted scikit-learn classifier."""
+    labels: Rubric = {}
+    """All that it may answer. Default: anything."""
+    escape: Name | None = None
+    trained_on: Importable | None = None
+    """`module:name` of the texts that it was fitted on, which no figure then counts."""
+    version: Name | None = None
+    """Takes the place of the hash of its code and data."""
+    timeout: Annotated[Seconds, Written(DURATION)] = DEFAULT_TIMEOUT
+    """How long a gateway waits for it."""
+
+    def check(self) -> None:
+        super().check()
+        if self.labels:
+            _check_escape(self.escape, self.labels)
+
+
 class Entry(Section):
     provider_type: ClassVar[str | None] = None
     """The type of provider that it calls, if that is no chat provider."""
@@ -390,3 +419,12 @@ class LocalEntry(Entry):
     @property
     def own_offers(self) -> Offers:
         return {self.axis: tuple(self.config.labels) or None} if self.axis else {}
+
+
+class PythonEntry(Entry):
+    type: Literal["python"]
+    config: PythonOptions
+
+    @property
+    def own_offers(self) -> Offers:
+        return {self.axis or DEFAULT_AXIS: tuple(self.config.labels) or None}

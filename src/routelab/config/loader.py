@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,8 @@ from typing import Any
 from routelab.config.classifiers import DEFAULT_TIMEOUT, LocalEntry, RemoteOptions
 from routelab.config.conditions import When
 from routelab.config.dialects import translate
-from routelab.config.document import Document, Place, Problem, parse_document, read_text
+from routelab.config.document import MAX_DEPTH, Document, Place, Problem, parse_document, read_text
+from routelab.config.editing import to_yaml
 from routelab.config.listing import parse_listing
 from routelab.config.problems import (
     MAX_PROBLEMS_CHECKED,
@@ -29,10 +30,12 @@ from routelab.config.references import broken_references
 from routelab.config.rule_checks import RuleFindings, check_routing
 from routelab.config.schema import CatalogFile, CatalogRow, Settings
 from routelab.core.errors import ConfigError, UnknownName
-from routelab.core.locations import base_folder, user_path
+from routelab.core.locations import ConfigSource, base_folder, user_path
 from routelab.core.verdict import label_key
 
 MODEL_FILE = "model.json"
+DICT_NAME = "<dict>"
+"""Takes the place of a file name for a config that was given as a dict."""
 _STAND_IN_RULE = {"target": {"stop": {"error": 500, "message": "a broken rule"}}}
 
 
@@ -54,6 +57,14 @@ class Config:
     """The folder from which the user's relative paths started when this was loaded."""
     lost_rules: str | None = None
     """How many rules were lost in translation, if any. It is also the first piece of advice."""
+    imports_code: bool = True
+    """If false, a `python` classifier imports nothing, and so can only be checked."""
+    objects: Mapping[tuple[str, str], Any] = field(default_factory=dict)
+    """By `python` classifier and key, the objects that were handed over and need no import."""
+
+    @property
+    def is_translated(self) -> bool:
+        return self.document.name != str(self.path)
 
     @property
     def label(self) -> str:
@@ -69,10 +80,13 @@ class Config:
         return f"Config({str(self.path)!r})"  # The document holds keys.
 
 
-def load_config(path: str | os.PathLike[str]) -> Config:
+def load_config(source: ConfigSource) -> Config:
     """Load a native (or Arbiter) YAML file, Switchyard's TOML, or Semantic Router's YAML."""
-    path = user_path(path, ConfigError)
-    text = read_text(path)
+    if isinstance(source, Mapping):
+        path, text = base_folder() / DICT_NAME, to_yaml(_plain(source, ()))
+    else:
+        path = user_path(source, ConfigError)
+        text = read_text(path)
     if (translation := translate(text, path)) is None:
         return parse_config(text, path)
     config = parse_config(
@@ -81,6 +95,29 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     lost = translation.lost_rules
     advice = [*([lost] if lost else []), *translation.left_out, *config.advice]
     return replace(config, advice=advice, lost_rules=lost)
+
+
+def _plain(value: Any, place: Place) -> Any:
+    """Convert a part of a dict to the types that YAML has."""
+    if len(place) > MAX_DEPTH:
+        raise ConfigError(f"The config holds itself, or is more than {MAX_DEPTH} levels deep.")
+    if isinstance(value, Mapping):
+        return {_plain(key, place): _plain(held, (*place, key)) for key, held in value.items()}
+    if hasattr(value, "tolist"):  # NumPy's and pandas' numbers and arrays.
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(held, (*place, index)) for index, held in enumerate(value)]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    hint = (
+        ' Name it as "module:name"'
+        if place[-1:] == ("callable",)
+        else " Give text, a number or a list"
+    )
+    problem = f"is a {type(value).__name__}, which a config cannot hold.{hint}."
+    raise ConfigError(Document(DICT_NAME).describe(place, problem))
 
 
 def parse_config(text: str, path: Path, name: str | None = None) -> Config:

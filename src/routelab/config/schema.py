@@ -4,7 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
 
-from routelab.config.classifiers import DecisionsEntry, HeuristicEntry, LlmEntry, LocalEntry
+from routelab.config.classifiers import (
+    DecisionsEntry,
+    HeuristicEntry,
+    LlmEntry,
+    LocalEntry,
+    PythonEntry,
+)
 from routelab.config.fields import DURATION, ByType, Name, Seconds, Section, Text, Written
 from routelab.config.judges import JudgeEntry, SequenceEntry
 from routelab.config.routers import (
@@ -23,7 +29,14 @@ MAX_ENTRIES = 1000
 """Of providers, of aliases, of classifiers and of routers."""
 
 ClassifierEntry = Annotated[
-    HeuristicEntry | LlmEntry | DecisionsEntry | LocalEntry | SequenceEntry | JudgeEntry, ByType
+    HeuristicEntry
+    | LlmEntry
+    | DecisionsEntry
+    | LocalEntry
+    | PythonEntry
+    | SequenceEntry
+    | JudgeEntry,
+    ByType,
 ]
 
 

@@ -1,10 +1,11 @@
 """Where things are by default: the store, the project, and what ships with the package."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from routelab.core.errors import DataError, RoutelabError
 
@@ -16,6 +17,8 @@ DEFAULT_STORE = "data/routelab.db"
 DEMO_STORE = "data/demo.db"
 
 StrPath = str | os.PathLike[str]
+ConfigSource = StrPath | Mapping[str, Any]
+"""A config's file, or what the file would hold."""
 
 _BASE_FOLDER: ContextVar[Path] = ContextVar("base_folder", default=Path())
 

@@ -1,11 +1,14 @@
 """Classifier calls made after a request is answered: shadows, and the audit of local models."""
 
+import asyncio
 import random
 from collections.abc import Container, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from routelab.classifiers.askers import Asker, live_asker
 from routelab.classifiers.base import Classifier, Judgement
+from routelab.classifiers.python import PythonClassifier
 from routelab.classifiers.types import traits_of
 from routelab.config.classifiers import LocalEntry
 from routelab.core import wording
@@ -22,12 +25,26 @@ _FALSE_RETIREMENT_RATE = 0.01
 """The highest probability that a model within its bounds on all axes is ever retired."""
 _GAVE_ANSWER = (Outcome.ANSWERED, Outcome.ESCAPED)
 _NOT_CLASSIFIED = ("pin", "cache", "guardrail", "request")
+# Functions have threads of their own, so that one that hangs holds up nothing else.
+_FUNCTION_THREADS = ThreadPoolExecutor(16, "function")
+
+
+async def _ask_function(classifier: PythonClassifier, request: Request) -> Judgement:
+    call = asyncio.get_running_loop().run_in_executor(_FUNCTION_THREADS, classifier.judge, request)
+    try:
+        judgement = await asyncio.wait_for(call, classifier.timeout)
+    except TimeoutError:
+        return classifier.failed(f"it gave no answer in {classifier.timeout:g}s")
+    assert judgement is not None
+    return judgement
 
 
 def serving_asker(live: Asker, retired: Container[str]) -> Asker:
     """Keep encoders off the event loop, and models that failed their audit out of the merge."""
 
     async def ask(classifier: Classifier, request: Request) -> Judgement:
+        if isinstance(classifier, PythonClassifier):
+            return await _ask_function(classifier, request)
         if not traits_of(classifier.type).is_trained:
             return await live.ask(classifier, request)
         if classifier.name in retired:

@@ -1,6 +1,5 @@
 """The ladder: budget, literal model, pin, alias, cache, rules, automatic policy, default."""
 
-import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
@@ -14,6 +13,7 @@ from routelab.config.routers import PolicyRouter, SimpleRouter
 from routelab.config.schema import Alias
 from routelab.core import lazy
 from routelab.core.errors import DataError
+from routelab.core.locations import ConfigSource
 from routelab.core.record import MAX_NAME_CHARS
 from routelab.core.request import Request
 from routelab.core.signals import Signals
@@ -92,14 +92,14 @@ class Router:
 
     @classmethod
     def from_config(
-        cls, path: str | os.PathLike[str], *, transport: "lazy.AsyncBaseTransport | None" = None
+        cls, path: ConfigSource, *, transport: "lazy.AsyncBaseTransport | None" = None
     ) -> Self:
         """Load a router.
 
         Parameters
         ----------
-        path : path
-            A config, in routelab's format or in another that it reads.
+        path : path or dict
+            A config, in routelab's format or in another that it reads, or what its file would hold.
         transport : httpx.AsyncBaseTransport, optional
             Carries the classifiers' calls in place of the network.
         """

@@ -13,7 +13,7 @@ from routelab.config.editing import to_yaml
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.interface import option
-from routelab.core.locations import StrPath
+from routelab.core.locations import ConfigSource
 from routelab.core.preparation import Preparation
 from routelab.core.progress import Progress
 from routelab.core.sync import run_sync
@@ -38,7 +38,7 @@ _EXCERPT_CHARS = 250
 
 def audit(
     texts: Texts,
-    config: StrPath | None,
+    config: ConfigSource | None,
     axis: str | None,
     window: queries.Window,
     max_items: int,

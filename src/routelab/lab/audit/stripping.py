@@ -13,7 +13,6 @@ from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import build_classifier, traits_of
 from routelab.config.classifiers import Strip
 from routelab.config.diffs import diff
-from routelab.config.document import read_text
 from routelab.config.editing import Verbatim, set_value
 from routelab.config.loader import Config
 from routelab.core import wording as say
@@ -121,7 +120,8 @@ def _also_stripping(config: Config, old: Classifier, blocks: Sequence[Block]) ->
 
 def _patch(config: Config, changes: Sequence[_Change]) -> tuple[str, list[str]]:
     """The change as a diff, or the reason that there is none."""
-    if (text := config.text) != read_text(config.path):
+    text = config.text
+    if config.is_translated:
         return "", [f"For a patch, first run {command('config convert')} on the config."]
     try:
         for change in changes:

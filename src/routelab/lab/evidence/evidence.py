@@ -20,6 +20,7 @@ from routelab.lab.evidence.notes import (
     coverage_note,
     sampling_note,
     skip_note,
+    training_note,
     versions_note,
 )
 from routelab.lab.evidence.related import RelatedItems, find_related
@@ -135,7 +136,19 @@ class Evidence:
 
     def design(self, at: Ints, weight: Floats, strata: Ints | None = None) -> Design:
         related = self.related_labels if self.label[at].all() else self._related_traffic
+        if strata is None and np.array_equal(at, self._everything) and (weight == 1).all():
+            return self._design_of_everything
         return related.design(at, weight, strata)
+
+    @cached_property
+    def _everything(self) -> Ints:
+        return np.arange(len(self.items))
+
+    @cached_property
+    def _design_of_everything(self) -> Design:
+        """Most classifiers saw every item, and so share one design and its cached sums."""
+        related = self.related_labels if self.label.all() else self._related_traffic
+        return related.design(self._everything, np.ones(len(self.items)))
 
     def design_of_labels(self, at: Ints, among: ClassifierVerdicts | None = None) -> Design:
         """The sampling design of some labelled items, in the order given.
@@ -193,7 +206,7 @@ def load_evidence(
     verdicts["at"] = items.index.get_indexer(pd.Index(verdicts["item_id"]))
     notes: list[str | None] = []
 
-    present = known.loc[np.unique(verdicts["classifier_id"])]
+    present = known.loc[np.flatnonzero(np.bincount(verdicts["classifier_id"]))]
     picks = {name: list(ids) for name, ids in present.groupby("name", sort=False).groups.items()}
     styles = {name: index for index, name in enumerate(dict.fromkeys(known["name"]))}
     everyone = {str(name): _latest(verdicts, ids) for name, ids in picks.items()}
@@ -234,10 +247,13 @@ def load_evidence(
             rows, weight = rows[~trained_on].reset_index(drop=True), weight[~trained_on]
             if rows.empty:
                 continue
-        used = known.loc[np.unique(rows["classifier_id"])]
+        used = known.loc[np.flatnonzero(np.bincount(rows["classifier_id"]))]
         guess = vocabulary.code_of[rows["value_id"]]
         answer = np.where(rows["outcome"] <= ESCAPED, guess, 0)
-        gated = definitions.get(used["name"].iloc[-1], {}).get("gated", False)
+        definition = definitions.get(used["name"].iloc[-1], {})
+        gated = definition.get("gated", False)
+        if definition.get("unknown_training"):
+            notes.append(training_note(name))
         total = len(items) - int(trained_on.sum())
         classifiers[name] = judged = ClassifierVerdicts(
             name,
@@ -317,7 +333,10 @@ def _vocabulary(
     known: pd.DataFrame,
 ) -> Vocabulary:
     """Built from every classifier, so that whether an answer is right never depends on the others."""
-    said = verdicts[["classifier_id", "outcome", "value_id"]].drop_duplicates()
+    columns = {name: verdicts[name].to_numpy() for name in ("classifier_id", "outcome", "value_id")}
+    shape = [values.max(initial=0) + 1 for values in columns.values()]
+    distinct = pd.unique(np.ravel_multi_index(tuple(columns.values()), shape))
+    said = pd.DataFrame(dict(zip(columns, np.unravel_index(distinct, shape), strict=True)))
     name = said["classifier_id"].map(known["name"])
     answers = said["value_id"][(said["outcome"] == ANSWERED) & (name != MERGED)]
     return build_vocabulary(
@@ -331,9 +350,10 @@ def _vocabulary(
 
 def _latest(verdicts: pd.DataFrame, ids: list[Any]) -> pd.DataFrame:
     """The verdict that counts on each item, as `queries.OLDEST_FIRST` defines it."""
-    newest_first = np.flatnonzero(verdicts["classifier_id"].isin(ids))[::-1]
-    first = np.unique(verdicts["at"].to_numpy()[newest_first], return_index=True)[1]
-    return verdicts.take(newest_first[first]).reset_index(drop=True)
+    own, at = np.flatnonzero(np.isin(verdicts["classifier_id"], ids)), verdicts["at"].to_numpy()
+    last = np.full(at.max(initial=0) + 1, -1)
+    np.maximum.at(last, at[own], own)
+    return verdicts.take(last[last >= 0]).reset_index(drop=True)
 
 
 def _in_reach(items: pd.DataFrame, rounds: pd.DataFrame) -> Flags:

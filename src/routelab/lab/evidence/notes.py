@@ -48,6 +48,13 @@ def coverage_note(name: str, sampled: Flags, weight: Floats, total: int, gated: 
     return f"{saw}{why}, and its figures hold for those alone. To cover the rest, use {remedy}."
 
 
+def training_note(name: str) -> str:
+    return (
+        f"If {say.name(name)} was fitted on any of these requests, its figures are too good. Run it "
+        "with `trained_on` set to its training texts, or to an empty list, to leave those out."
+    )
+
+
 def versions_note(name: str, versions: Sequence[str]) -> str | None:
     if len(versions) < 2:
         return None

@@ -9,7 +9,7 @@ from typing import Any
 
 from routelab.core.errors import DataError, suggest
 from routelab.core.interface import option
-from routelab.core.locations import StrPath
+from routelab.core.locations import ConfigSource
 from routelab.core.record import Record
 from routelab.core.times import DateOrder
 from routelab.core.verdict import (
@@ -82,7 +82,7 @@ class ImportOptions:
     encoding: str | None = None
     date_order: DateOrder | None = None
     skip_bad_rows: bool = False
-    config: StrPath | None = None
+    config: ConfigSource | None = None
     """The config of the gateway that wrote the file."""
     where: Mapping[str, Any] = field(default_factory=dict)
     """The value that a row must have at each of these paths, to be read."""

@@ -11,7 +11,7 @@ from routelab.config.loader import Config, load_config
 from routelab.core import wording as say
 from routelab.core.errors import ConfigError, DataError, suggest
 from routelab.core.interface import command, option
-from routelab.core.locations import StrPath
+from routelab.core.locations import ConfigSource
 from routelab.core.progress import Progress
 from routelab.core.sync import run_sync
 from routelab.core.verdict import Outcome, Verdict
@@ -34,7 +34,7 @@ _SPARE_REPLY_TOKENS = 2000  # A reasoning model thinks within the same cap.
 
 def propose(
     store: Store,
-    path: StrPath,
+    path: ConfigSource,
     application: str | None,
     axis: str | None,
     window: Window,
@@ -59,7 +59,7 @@ def propose(
 
 def show(
     store: Store,
-    path: StrPath,
+    path: ConfigSource,
     version: int | None,
     application: str | None,
     axis: str | None,
@@ -75,7 +75,7 @@ def show(
     return _view(config, file, shown, recent_traffic(store, config, axis, window, scope))
 
 
-def approve(path: StrPath, version: int | None, by: str | None) -> PolicyView:
+def approve(path: ConfigSource, version: int | None, by: str | None) -> PolicyView:
     config, file = _open(path)
     if not file.versions:
         raise ConfigError(f"There is no policy to approve. {command('policy propose')} drafts one.")
@@ -91,14 +91,14 @@ def approve(path: StrPath, version: int | None, by: str | None) -> PolicyView:
     return _view(config, file, chosen)
 
 
-def revert(path: StrPath, application: str | None, by: str | None) -> PolicyView:
+def revert(path: ConfigSource, application: str | None, by: str | None) -> PolicyView:
     config, file = _open(path)
     news = f"Policy {file.revert(_person(by), application)} is reverted. "
     file.write(policy_path(config))
     return _view(config, file, file.in_force(application) or file.in_force(), news=news)
 
 
-def _open(path: StrPath) -> tuple[Config, PolicyFile]:
+def _open(path: ConfigSource) -> tuple[Config, PolicyFile]:
     config = load_config(path)
     return config, PolicyFile.read(policy_path(config))
 

@@ -17,7 +17,7 @@ from routelab.core import wording as say
 from routelab.core.errors import TooLittleDataError
 from routelab.core.garbage import fewer_collections
 from routelab.core.interface import option
-from routelab.core.locations import StrPath
+from routelab.core.locations import ConfigSource
 from routelab.core.progress import Progress
 from routelab.core.sync import run_sync
 from routelab.evaluation.intervals import finding, paired, proportion
@@ -47,8 +47,8 @@ from routelab.store.traffic import (
 
 def replay(
     texts: Texts,
-    config: StrPath,
-    against: StrPath | None,
+    config: ConfigSource,
+    against: ConfigSource | None,
     window: Window,
     trust_names: bool,
     allowance: Allowance | None,

@@ -3,14 +3,16 @@
 import pandas as pd
 
 from routelab.classifiers.stack import ClassifierStack
+from routelab.config.loader import Config, load_config
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.garbage import fewer_collections
 from routelab.core.interface import command, option
-from routelab.core.locations import StrPath
+from routelab.core.locations import ConfigSource
 from routelab.core.progress import Progress
 from routelab.core.sync import run_sync
 from routelab.core.verdict import Outcome
+from routelab.lab.evidence.notes import training_note
 from routelab.lab.results.summaries import Summary
 from routelab.lab.running.options import RunOptions, Tally
 from routelab.lab.running.runner import Run
@@ -20,14 +22,14 @@ from routelab.store.database import Store
 
 def run_classifiers(
     store: Store,
-    config: StrPath,
+    config: Config | ConfigSource,
     options: RunOptions,
     progress: Progress,
     transport: "lazy.AsyncBaseTransport | None" = None,
     spending: Spending | None = None,
 ) -> Summary:
     """Runs that share one cap pass the same `spending`, which overrides the caps in `options`."""
-    stack = ClassifierStack.from_config(config)
+    stack = ClassifierStack(config if isinstance(config, Config) else load_config(config))
     with fewer_collections():
         run = Run(store, stack, options, progress, spending)
         tally = run_sync(lambda: run.execute(transport))
@@ -51,6 +53,11 @@ def run_classifiers(
     notes = [
         f"The first failure of {say.name(name)}: {reason}"
         for name, reason in tally.first_failures.items()
+    ]
+    notes += [
+        training_note(name)
+        for name, classifier in stack.classifiers.items()
+        if classifier.has_unknown_training and name in tally.outcomes
     ]
     if tally.estimated_calls:
         notes.append(

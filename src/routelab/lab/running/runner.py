@@ -11,11 +11,15 @@ from typing import TYPE_CHECKING, Any
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.base import Judgement
 from routelab.classifiers.local import Local, predict_here
-from routelab.classifiers.remote import Remote
+from routelab.classifiers.python import PythonClassifier
+from routelab.classifiers.python_answers import BadAnswerError
+from routelab.classifiers.remote import Remote, all_failed
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core import lazy
+from routelab.core import wording as say
 from routelab.core.errors import ConfigError
 from routelab.core.progress import Progress
+from routelab.core.request import Request
 from routelab.core.verdict import MERGED, Outcome, Verdict
 from routelab.lab.running.calls import PaidCalls, for_each
 from routelab.lab.running.options import RunOptions, Tally
@@ -24,6 +28,7 @@ from routelab.lab.running.saving import Saver
 from routelab.lab.running.spending import Spending
 from routelab.providers.client import Client
 from routelab.providers.transport import HttpxTransport
+from routelab.store import queries
 from routelab.store import runs as stored
 from routelab.store.bulk import batches
 from routelab.store.database import Store
@@ -52,6 +57,15 @@ class Run:
         self._store, self._stack, self._options, self._progress = store, stack, options, progress
         self._chosen = choose_classifiers(stack, options)
         self._local = [classifier for classifier in self._chosen if isinstance(classifier, Local)]
+        # Behind a gate, a function is asked only about the requests that get there.
+        self._functions = [
+            classifier
+            for classifier in self._chosen
+            if isinstance(classifier, PythonClassifier)
+            and not (options.as_routed and classifier.gated)
+        ]
+        self._has_answered: set[str] = set()
+        """The versions of the functions that are known to work."""
         self._sampled = self._sampled_classifiers()
         self._spending = spending or Spending(options.max_cost, options.max_calls)
         self._cluster: Cluster | None = None
@@ -123,7 +137,7 @@ class Run:
 
     async def _work_through(self, tasks: Iterator[Task]) -> str | None:
         work = self._route if self._options.as_routed else self._classify
-        if not self._local:
+        if not (self._local or self._functions):
             return await for_each(tasks, work, self._options.concurrency)
         # Models and calls take turns, or a model's time would count as the calls' latency.
         size = _LOCAL_BATCH_PER_THREAD * (self._cluster.threads if self._cluster else 1)
@@ -135,13 +149,16 @@ class Run:
 
     async def _predict_locally(self, tasks: list[Task]) -> None:
         self._local_judgements = {task.item.id: {} for task in tasks}
-        for classifier in self._local:
+        for classifier in (*self._local, *self._functions):
             items = [
                 task.item for task in tasks if self._options.as_routed or classifier in task.missing
             ]
             for part in batches(items, len(tasks) if self._cluster else _ITEMS_BETWEEN_PAUSES):
                 requests = [item.request for item in part]
-                if self._cluster:
+                if isinstance(classifier, PythonClassifier):
+                    judgements = self._call_function(classifier, requests)
+                    await asyncio.sleep(0)
+                elif self._cluster:
                     spread = self._cluster.predict
                     judgements = await asyncio.to_thread(classifier.judge_all, requests, spread)
                 else:
@@ -149,6 +166,34 @@ class Run:
                     await asyncio.sleep(0)
                 for item, judgement in zip(part, judgements, strict=True):
                     self._local_judgements[item.id][classifier.name] = judgement
+
+    def _call_function(
+        self, classifier: PythonClassifier, requests: list[Request]
+    ) -> list[Judgement]:
+        """Stop, before anything is stored, if a function that has never answered fails on all."""
+        judgements = classifier.judge_all(requests)
+        asked = [
+            verdict
+            for judgement in judgements
+            for verdict in judgement.verdicts
+            if verdict.reason_code is None and verdict.axis in classifier.axes
+        ]
+        if asked and classifier.version not in self._has_answered:
+            with self._store.read() as connection:
+                is_new = classifier.version not in set(queries.classifiers(connection)["version"])
+            if is_new and all_failed(asked):
+                # A failure may quote a prompt, and this sentence can reach a report.
+                error = classifier.last_error
+                cause = str(error) if isinstance(error, BadAnswerError) else asked[-1].rationale
+                if error and not isinstance(error, BadAnswerError):
+                    self._progress.say(f"The last failure: {cause}")
+                    cause = f"it raised {type(error).__name__}"
+                raise ConfigError(
+                    f"{say.name(classifier.name)} failed on every text: {cause}. It is called with "
+                    "a list of texts, and must return a list with one answer for each."
+                ) from error
+            self._has_answered.add(classifier.version)
+        return judgements
 
     def _asker(self, task: Task) -> Asker:
         return self._calls.asker(task.item.text_id, judged=self._local_judgements.get(task.item.id))

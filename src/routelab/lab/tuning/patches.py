@@ -17,7 +17,7 @@ def patch(config: Config, text: str) -> str:
     """Check that `text` loads, and return the diff from `config` to it."""
     ClassifierStack(parse_config(text, config.path))
     change = diff(config.text, text, config.label)
-    if change and config.document.name != str(config.path):
+    if change and config.is_translated:
         return f"# Against the output of {command('config convert')}.\n{change}"
     return change
 

@@ -12,7 +12,7 @@ from routelab.config.editing import Verbatim, to_yaml
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.interface import command, option
-from routelab.core.locations import StrPath
+from routelab.core.locations import ConfigSource
 from routelab.evaluation.cascades import frontier
 from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.results.result import interval_of
@@ -156,7 +156,7 @@ def tune_cascade(
     store: Store,
     names: list[str],
     goal: Goal,
-    config: StrPath | None,
+    config: ConfigSource | None,
     axis: str | None,
     window: Window,
 ) -> Cascade:

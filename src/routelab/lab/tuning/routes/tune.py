@@ -8,7 +8,7 @@ from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.garbage import fewer_collections
 from routelab.core.interface import option
-from routelab.core.locations import StrPath, user_path
+from routelab.core.locations import ConfigSource, StrPath, user_path
 from routelab.core.progress import Progress
 from routelab.core.verdict import STRONG_CORRECT, WEAK_CORRECT, label_key
 from routelab.evaluation.gaps import Goal
@@ -48,7 +48,7 @@ class RouteOptions(NamedTuple):
 
 
 def tune_routes(
-    store: Store, path: StrPath | None, options: RouteOptions, progress: Progress
+    store: Store, path: ConfigSource | None, options: RouteOptions, progress: Progress
 ) -> Routes | OutcomeRoutes:
     axis, miss_cost = options.axis, options.miss_cost
     other_axis = axis is not None and label_key(axis) not in (WEAK_CORRECT, STRONG_CORRECT)

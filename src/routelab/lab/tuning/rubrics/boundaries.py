@@ -16,7 +16,7 @@ from routelab.classifiers.types import traits_of
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.interface import command
-from routelab.core.locations import StrPath
+from routelab.core.locations import ConfigSource
 from routelab.evaluation.design import Ints
 from routelab.evaluation.intervals import proportion
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
@@ -122,7 +122,7 @@ class Boundaries(Tuned):
 
 
 def find_boundaries(
-    texts: Texts, name: str | None, config: StrPath | None, axis: str | None
+    texts: Texts, name: str | None, config: ConfigSource | None, axis: str | None
 ) -> Boundaries:
     stack = None if config is None else ClassifierStack.from_config(config)
     with texts.store.read() as connection:

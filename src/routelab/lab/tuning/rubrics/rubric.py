@@ -13,7 +13,7 @@ from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
 from routelab.core.interface import option
-from routelab.core.locations import StrPath, user_path
+from routelab.core.locations import ConfigSource, user_path
 from routelab.core.progress import Progress
 from routelab.core.sync import run_sync
 from routelab.core.verdict import SET_AXES
@@ -146,7 +146,7 @@ class RubricTrial(Tuned):
 
 def tune_rubric(
     texts: Texts,
-    config: StrPath,
+    config: ConfigSource,
     name: str,
     options: RubricOptions,
     allowance: Allowance,

@@ -12,7 +12,7 @@ from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
 from routelab.core.interface import command, option
-from routelab.core.locations import StrPath
+from routelab.core.locations import ConfigSource
 from routelab.evaluation.advice import NO_HELP
 from routelab.evaluation.calibration import risk_coverage
 from routelab.evaluation.certify import certify_threshold, point_threshold
@@ -119,7 +119,7 @@ def tune_threshold(
     store: Store,
     name: str | None,
     max_error: float,
-    config: StrPath | None,
+    config: ConfigSource | None,
     axis: str | None,
     window: Window,
 ) -> Threshold:
