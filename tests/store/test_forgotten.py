@@ -83,7 +83,7 @@ def test_an_arbiter_store_does_not_bring_it_back(lab, tmp_path):
 
 
 def test_a_log_that_comes_late_adds_no_text_to_a_forgotten_session(lab, add):
-    add({"id": "a", "session": "s"})
+    add({"id": "a", "session": "s", "verdict": "x"})
     lab.forget(session="s")
     later = {"id": "c", "text": "after", "session": "s", "timestamp": datetime.now(UTC).isoformat()}
     add(
