@@ -193,7 +193,8 @@ def test_repeated_noise_does_not_pass_for_skill():
 
 def test_the_encoder_tells_what_words_cannot(monkeypatch, tmp_path):
     class ByFirstLetter:
-        fingerprint, width = "first-letter", 8
+        name = fingerprint = "first-letter"
+        width = topic_width = 8
 
         def embed(self, text):
             return np.eye(8, dtype=np.float32)[ord(text[0]) % 8]
