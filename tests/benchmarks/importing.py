@@ -2,9 +2,11 @@
 
 python -m tests.benchmarks.importing arbiter [ROWS ...]
 python -m tests.benchmarks.importing tables [ROWS ...]
+python -m tests.benchmarks.importing pandas [ROWS ...]
 python -m tests.benchmarks.importing ingest
 """
 
+import csv
 import json
 import os
 import random
@@ -22,6 +24,26 @@ from tests.importers.arbiter_store import CONFIG, ArbiterStore, write_traffic
 WORDS = ("the", "a", "fix", "bug", "write", "letter", "why", "how", "in", "my", "code", "plan")
 LABELS = ("code", "chat", "writing", "reasoning")
 CALLS_A_REQUEST = 1.8  # An llm and a decision model, on the nine requests in ten with no pin.
+WITH_PANDAS = """
+import sqlite3, pandas
+def work(path, store):
+    with sqlite3.connect(store) as db:
+        frame = pandas.read_csv(path)
+        frame.to_sql("verdicts", db, index=False)
+        db.execute(f"CREATE INDEX by_request ON verdicts ({frame.columns[0]})")
+"""
+WITH_ROUTELAB = """
+import routelab.lab.importing.importing, routelab.store.migrations
+from routelab import Workbench
+def work(path, store):
+    Workbench(store).import_(path)
+"""
+TIMED = """
+import resource, sys, time
+started = time.process_time()
+work(*sys.argv[1:])
+print(time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
 
 
 def prompts(rng):
@@ -91,6 +113,36 @@ def tables(folder, rows):
         measure(f"import that {suffix}", "import", path, "--store", folder / f"{suffix}.db")
 
 
+def write_verdicts(path, rows, with_ids):
+    """Three classifiers' verdicts on each labelled text."""
+    rng = random.Random(0)
+    texts = prompts(rng)
+    with path.open("w", newline="") as file:
+        writer, first = csv.writer(file), 0 if with_ids else 1
+        header = ["id", "text", "label", "classifier", "verdict", "confidence", "latency_ms"]
+        writer.writerow(header[first:])
+        for item in range(rows // 3):
+            shared = [f"request-{item}", f"{item} {rng.choice(texts)}", rng.choice(LABELS)]
+            for name in ("llm", "decisions", "local"):
+                verdict = [rng.choice(LABELS), round(rng.random(), 3), rng.randrange(900)]
+                writer.writerow([*shared[first:], name, *verdict])
+
+
+def beside_pandas(folder, rows):
+    """CPU time after Python's imports, and peak memory. pandas indexes the id, or else the text."""
+    for ids in ("no", "yes"):
+        path, figures = folder / f"{ids}.csv", []
+        write_verdicts(path, rows, with_ids=ids == "yes")
+        for program in (WITH_PANDAS, WITH_ROUTELAB):
+            command = [sys.executable, "-c", program + TIMED, path, folder / "store.db"]
+            figures.append(list(map(float, subprocess.check_output(command).split())))
+            for file in folder.glob("store.db*"):
+                file.unlink()
+        (theirs, their_memory), (ours, our_memory) = figures
+        times = f"{theirs:.1f} | {ours:.1f} | {ours / theirs:.1f}"
+        print(f"| {rows:,} | {ids} | {times} | {their_memory:.0f} | {our_memory:.0f} |", flush=True)
+
+
 def ingest(folder):
     """What a gateway's recorder pays for each call."""
     from routelab.core.record import Record, Served
@@ -126,6 +178,11 @@ if __name__ == "__main__":
     if name == "ingest":
         with tempfile.TemporaryDirectory() as scratch:
             ingest(Path(scratch))
+    elif name == "pandas":
+        print("| Verdicts | Ids | pandas, s | routelab, s | Ratio | pandas, MB | routelab, MB |")
+        for size in map(int, sizes or (600_000,)):
+            with tempfile.TemporaryDirectory() as scratch:
+                beside_pandas(Path(scratch), size)
     else:
         print(
             "| Step | Rows | New verdicts | CPU (system), s | Wall, s | Peak memory, MB |\n"

@@ -55,13 +55,13 @@ def axis_and_verdict_row(names: Names, verdict: Verdict) -> tuple[Any, ...]:
         verdict.cost_usd,
         verdict.in_sample,
         verdict.sampled,
-        _pack(names, axis, verdict.probabilities) if verdict.probabilities else None,
+        pack(names, axis, verdict.probabilities) if verdict.probabilities else None,
         verdict.rationale,
         verdict.reason_code and verdict.reason_code.value,
     )
 
 
-def _pack(names: Names, axis: str, probabilities: Mapping[str, float]) -> bytes:
+def pack(names: Names, axis: str, probabilities: Mapping[str, float]) -> bytes:
     # Sorted, since hosts vary the order of keys and equal distributions should be equal bytes.
     pairs = sorted([(names.label(axis, name), p) for name, p in probabilities.items()])
     return struct.pack("<" + "id" * len(pairs), *chain.from_iterable(pairs))

@@ -1,12 +1,13 @@
 """Adds records to the store so that adding them again changes nothing.
 
-Rows with ids are written a batch at a time. Rows without are held, as numbers and with their
-texts already stored, until the file ends: only then is each one's occurrence number known.
+Rows with ids are written a batch at a time. Rows without are held on disk, as numbers and with
+their texts already stored, until the file ends: only then is each one's occurrence number known.
 """
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -18,10 +19,12 @@ from sqlalchemy import Connection, select
 from routelab.core import times
 from routelab.core.record import Record
 from routelab.store import schema
-from routelab.store.bulk import fetch_among, insert_frame
+from routelab.store.bulk import fetch_among, insert_frame, next_id
+from routelab.store.columns import Coded, Part, RecordColumns, combinations
 from routelab.store.draws import note_imported_labels
-from routelab.store.encoding import VERDICT_COLUMNS, verdict_row
+from routelab.store.encoding import VERDICT_COLUMNS, pack, verdict_row
 from routelab.store.erased import Erasures
+from routelab.store.held_rows import HeldRows
 from routelab.store.ingest_ids import IdWriter
 from routelab.store.ingest_items import CONTEXT, Items
 from routelab.store.labels import append_new_labels
@@ -35,21 +38,18 @@ Identity = tuple[str, str | None, str | None]
 _BATCH_CHARS = 16_000_000
 _CHARS_A_RECORD = 1_500
 """The memory that a record takes besides its texts."""
-_ROW_COLUMNS = {
-    "length": float,
-    "session": object,
-    "timestamp": float,
+_REQUEST_COLUMNS = {"length": float, "session": object, "timestamp": float, "cut": bool}
+_ANSWER_COLUMNS = {
     "axis_id": np.int64,
     "row_label_id": np.int64,
     "source": object,
     "labelled_at": float,
     "judged_at": float,
-    "cut": bool,
     "chance": float,
     "chosen": bool,
 } | VERDICT_COLUMNS
 _LABEL_COLUMNS = {"item_id": np.int64} | {
-    name: _ROW_COLUMNS[name]
+    name: _ANSWER_COLUMNS[name]
     for name in ("axis_id", "row_label_id", "source", "labelled_at", "chance", "chosen")
 }
 _NO_VERDICT = (None,) * len(VERDICT_COLUMNS)
@@ -68,41 +68,41 @@ class Ingest:
         self._erasures = Erasures(connection)
         self._items = Items(connection, self._erasures, self._now)
         self._by_id = IdWriter(connection, self._names, self._erasures, self._now)
-        self._labels_by_text: list[pd.DataFrame] = []
+        self._labels_by_text: list[HeldRows] = []
         self._imported_labels: list[pd.DataFrame] = []
         self._counts: Counter[str] = Counter()
         self.labellers: set[str] = set()
         """The label sources whose labels are kept even where another gave the same one."""
 
-    def add(self, records: Iterable[Record], file: str, *, from_gateway: bool = False) -> None:
+    def add(self, records: Iterable[Part], file: str, *, from_gateway: bool = False) -> None:
         """Add one file. A gateway's rows about one request may each hold part of its text.
 
         Records with one `line` and id count as one row.
         """
-        held = []
+        held, labels = HeldRows(), HeldRows()
         for batch in _batches(records):
+            if isinstance(batch, RecordColumns):
+                if batch.has_ids:
+                    self._add_columns_with_ids(batch, file)
+                else:
+                    requests = self._request_numbers(batch.requests.values)
+                    held.add(self._column_numbers(batch, requests))
+                continue
             if with_id := [record for record in batch if record.id is not None]:
                 self._add_rows_with_ids(with_id, None if from_gateway else file)
             if without_id := [record for record in batch if record.id is None]:
-                self._counts["rows"] += len(without_id)
-                held.append(self._as_numbers(without_id))
-        if not held:
-            return
-        rows = pd.concat(held, ignore_index=True)
-        held.clear()
-        if (is_erased := rows["text_id"] < 0).any():
-            self._add_rows_without_ids(rows[~is_erased])
-            rows = rows[is_erased]
-        self._add_rows_without_ids(rows)
-
-    def _add_rows_without_ids(self, rows: pd.DataFrame) -> None:
-        has_verdict, has_label = rows["classifier_id"] != 0, rows["row_label_id"] != 0
-        if has_verdict.any():
-            self._add_verdicts_by_text(rows[has_verdict])
-        if (bare := ~has_verdict & ~has_label).any():
-            self._add_texts(rows[bare])
-        if (only_label := ~has_verdict & has_label).any():
-            self._labels_by_text.append(rows[only_label])
+                answers = self._answer_numbers(without_id)
+                held.add(_side_by_side(self._request_numbers(without_id), answers))
+        for rows in held.parts():
+            self._counts["rows"] += len(rows)
+            has_verdict, has_label = rows["classifier_id"] != 0, rows["row_label_id"] != 0
+            if has_verdict.any():
+                self._add_verdicts_by_text(rows[has_verdict])
+            if (bare := ~has_verdict & ~has_label).any():
+                self._add_texts(rows[bare])
+            if (only_label := ~has_verdict & has_label).any():
+                labels.add(rows[only_label])
+        self._labels_by_text.append(labels)
 
     def define(self, definitions: Mapping[Identity, Mapping[str, Any]]) -> None:
         """Describe classifiers that have no definition yet."""
@@ -127,34 +127,40 @@ class Ingest:
     def finish(self) -> Counter[str]:
         """Add the held-back labels, and return the counts of what was read, added and repeated."""
         # Last, so that these labels reach the items of every file in the import.
-        for rows in self._labels_by_text:
-            self._add_labels_by_text(rows)
+        for labels in self._labels_by_text:
+            for rows in labels.parts():
+                self._add_labels_by_text(rows)
         if self._imported_labels:
             note_imported_labels(self._connection, pd.concat(self._imported_labels))
         self._counts["items"] = self._items.added + self._by_id.items_added
         self._counts["kept_erased"] = len(self._erasures.kept_erased)
         return self._counts
 
-    def _as_numbers(self, batch: list[Record]) -> pd.DataFrame:
+    def _answer_numbers(self, batch: Sequence[Record]) -> pd.DataFrame:
         names = self._names
         rows = [
             (
-                None if record.text is None else len(record.text),
-                record.session,
-                record.timestamp,
                 names.axis(record.axis) if record.axis else None,
                 names.label(record.axis, record.label)
                 if record.axis and record.label is not None
                 else None,
                 record.label_source,
                 record.labelled_at,
-                record.timestamp if record.judged_at is None else record.judged_at,
-                record.cut,
+                record.judged_at,
                 record.chance,
                 record.label_chosen,
                 *(_NO_VERDICT if record.verdict is None else verdict_row(names, record.verdict)),
             )
             for record in batch
+        ]
+        return _as_frame(rows, _ANSWER_COLUMNS)
+
+    def _request_numbers(self, batch: Sequence[Record]) -> pd.DataFrame:
+        """Store the texts of records without ids, and describe their items."""
+        names = self._names
+        rows = [
+            (None if row.text is None else len(row.text), row.session, row.timestamp, row.cut)
+            for row in batch
         ]
         texts, systems = [row.text for row in batch], [row.system for row in batch]
         copies = self._erasures.copies_among(batch)
@@ -163,9 +169,47 @@ class Ingest:
         text_ids = names.texts(texts)
         for index, tombstone in copies.items():
             text_ids[index] = self._items.key_of_erased(batch[index].text or "", tombstone)
-        return _as_frame(rows, _ROW_COLUMNS).assign(
+        return _as_frame(rows, _REQUEST_COLUMNS).assign(
             text_id=text_ids, system_id=names.texts(systems)
         )
+
+    def _column_numbers(self, batch: RecordColumns, requests: pd.DataFrame) -> pd.DataFrame:
+        """Make a row for each record. `requests` has one for each of the batch's distinct requests."""
+        answers, details = self._answer_numbers(batch.answers.values), dict(batch.details)
+        if (given := details.get("probabilities")) is not None:
+            axes = batch.answers.map(lambda answer: answer.axis or "")
+            codes, first = combinations([given, axes], len(batch.lines))
+            pairs = zip(axes.at(first), given.at(first), strict=True)
+            packed = [spread and pack(self._names, axis, spread) for axis, spread in pairs]
+            details["probabilities"] = Coded(codes, packed)
+        answers = answers.take(batch.answers.codes).reset_index(drop=True)
+        for name, column in details.items():
+            dtype = _ANSWER_COLUMNS[name]
+            answers[name] = pd.Series(column.array(dtype), dtype=dtype)
+        return _side_by_side(requests.take(batch.requests.codes).reset_index(drop=True), answers)
+
+    def _add_columns_with_ids(self, batch: RecordColumns, file: str) -> None:
+        first_new = next_id(self._connection, schema.items)
+        written = self._by_id.write_items(batch.requests.values, file)
+        timestamps = np.array([request.timestamp for request in batch.requests.values], float)
+        requests = pd.DataFrame({"item_id": written.item_ids, "timestamp": timestamps})
+        rows = self._column_numbers(batch, requests).assign(line=batch.lines)
+        if erased := self._erasures.kept_erased.intersection(written.item_ids):
+            rows["rationale"] = rows["rationale"].where(~rows["item_id"].isin(erased), None)
+
+        is_new = (rows["classifier_id"] != 0).to_numpy(copy=True)
+        older = rows["item_id"][is_new & (rows["item_id"] < first_new)].unique()
+        stored = fetch_among(self._connection, _STORED_VERDICTS, verdicts.c.item_id, older)
+        is_new[is_new] = ~_repeated(pd.concat([stored, rows[is_new]], join="inner"))[len(stored) :]
+        insert_frame(self._connection, verdicts, rows[is_new])
+        self._counts["verdicts"] += int(is_new.sum())
+
+        places = rows[["line", "item_id"]]
+        new_items = pd.DataFrame(list(written.new_rows), columns=places.columns, dtype=np.int64)
+        new_places = pd.concat([places[is_new | self._append_labels(rows)], new_items])
+        count = len(places.drop_duplicates())
+        self._counts["rows"] += count
+        self._counts["repeats"] += count - len(new_places.drop_duplicates())
 
     def _add_rows_with_ids(self, batch: list[Record], file: str | None) -> None:
         written = self._by_id.write(batch, file)
@@ -258,6 +302,10 @@ class Ingest:
 
     def _append_labels(self, rows: pd.DataFrame) -> NDArray[np.bool_]:
         has_label = (rows["row_label_id"] != 0).to_numpy()
+        if not self.labellers:  # Each verdict's row repeats its request's label.
+            numbers = [name for name in _LABEL_COLUMNS if name != "source"]
+            label = np.nan_to_num(rows[numbers].to_numpy(float), nan=np.inf)
+            has_label = has_label & np.append(True, (label[1:] != label[:-1]).any(axis=1))
         incoming = rows.loc[has_label, list(_LABEL_COLUMNS)]
         if incoming.empty:
             return has_label
@@ -267,14 +315,34 @@ class Ingest:
             self._now,
             labellers=self.labellers,
         )
-        slots = incoming[["item_id", "axis_id"]].assign(is_new=appended.is_new)
-        self._imported_labels.append(slots[incoming["chance"].isna() & ~incoming["chosen"]])
+        if self._has_draws:
+            slots = incoming[["item_id", "axis_id"]].assign(is_new=appended.is_new)
+            self._imported_labels.append(slots[incoming["chance"].isna() & ~incoming["chosen"]])
         self._counts["labels"] += int(appended.is_new.sum())
         self._counts["corrected"] += appended.corrected
         self._counts["superseded"] += appended.superseded
         is_new = np.zeros(len(rows), dtype=bool)
         is_new[has_label] = appended.is_new
         return is_new
+
+    @cached_property
+    def _has_draws(self) -> bool:
+        return self._connection.scalar(select(schema.draws.c.id).limit(1)) is not None
+
+
+def _side_by_side(requests: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    rows = pd.concat([requests, answers], axis=1)
+    return rows.assign(judged_at=rows["judged_at"].fillna(rows["timestamp"]))
+
+
+def _repeated(judged: pd.DataFrame) -> NDArray[np.bool_]:
+    """Mark the verdicts that an earlier one on the same item equals."""
+    # Few pass the first test, which is much quicker.
+    found = judged.duplicated(["item_id", "axis_id", "classifier_id"], keep=False).to_numpy(
+        copy=True
+    )
+    found[found] = judged[found].duplicated(["item_id", *_SAME_VERDICT])
+    return found
 
 
 def _as_frame(rows: list[tuple[Any, ...]], dtypes: dict[str, Any]) -> pd.DataFrame:
@@ -289,10 +357,14 @@ def _column(values: tuple[Any, ...], dtype: Any) -> "pd.Series[Any]":
     return pd.Series(numbers if dtype is float else np.nan_to_num(numbers).astype(dtype))
 
 
-def _batches(records: Iterable[Record]) -> Iterable[list[Record]]:
+def _batches(records: Iterable[Part]) -> Iterator[list[Record] | RecordColumns]:
     batch: list[Record] = []
     room = _BATCH_CHARS
     for record in records:
+        if isinstance(record, RecordColumns):
+            yield from filter(None, (batch, record))
+            batch, room = [], _BATCH_CHARS
+            continue
         if room <= 0 and (record.id is None or record.id != batch[-1].id or room < -_BATCH_CHARS):
             yield batch
             batch, room = [], _BATCH_CHARS

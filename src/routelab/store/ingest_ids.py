@@ -84,15 +84,11 @@ class IdWriter:
 
     def write(self, batch: list[Record], file: str | None) -> Written:
         """Write a batch. An id with two texts is an error in a `file`; else the first whole one wins."""
-        by_source, per_record = _group_by_id(batch, file)
         first_new = next_id(self._connection, items)
-        new_rows = set()
-        for source, by_id in by_source.items():
-            new_rows |= self._save_items(source, by_id, file)
+        per_record, new_rows = self._write_items(batch, file)
         item_ids = [incoming.id for incoming in per_record]
-        all_incoming = (incoming for by_id in by_source.values() for incoming in by_id.values())
         served = {
-            incoming.id: incoming.served for incoming in all_incoming if incoming.served is not None
+            incoming.id: incoming.served for incoming in per_record if incoming.served is not None
         }
         if newly_served := save_served(self._connection, self._names, served, first_new):
             pairs = zip(batch, item_ids, strict=True)
@@ -105,6 +101,20 @@ class IdWriter:
         ]
         added = self._save_verdicts(batch, item_ids, first_new, file is None, new_rows)
         return Written(item_ids, new_rows, added)
+
+    def write_items(self, batch: Sequence[Record], file: str) -> Written:
+        """Write only the items of these records."""
+        per_record, new_rows = self._write_items(batch, file)
+        return Written([incoming.id for incoming in per_record], new_rows, 0)
+
+    def _write_items(
+        self, batch: Sequence[Record], file: str | None
+    ) -> tuple[list[_Incoming], set[tuple[int, int]]]:
+        by_source, per_record = _group_by_id(batch, file)
+        new_rows = set()
+        for source, by_id in by_source.items():
+            new_rows |= self._save_items(source, by_id, file)
+        return per_record, new_rows
 
     def _save_items(
         self, source: str, by_id: dict[str, _Incoming], file: str | None
@@ -263,7 +273,7 @@ class IdWriter:
 
 
 def _group_by_id(
-    batch: list[Record], file: str | None
+    batch: Sequence[Record], file: str | None
 ) -> tuple[dict[str, dict[str, _Incoming]], list[_Incoming]]:
     """Merge the records about each item. Return the items by source and id, and by record."""
     by_source: dict[str, dict[Any, _Incoming]] = defaultdict(dict)

@@ -89,10 +89,8 @@ class Items:
         if (text_ids < 0).any():
             return {key: self._tombstones[key].fingerprint or "" for key in text_ids.tolist()}
         query = select(texts.c.id, texts.c.hash)
-        hashes = fetch_among(self._connection, query, texts.c.id, text_ids.unique())
-        return {
-            id_: digest[:FINGERPRINT_BYTES].hex() for id_, digest in hashes.itertuples(index=False)
-        }
+        hashes = rows_among(self._connection, query, texts.c.id, text_ids.unique())
+        return {id_: digest[:FINGERPRINT_BYTES].hex() for id_, digest in hashes}
 
     def pair_or_add(
         self, rows: pd.DataFrame, stored: pd.DataFrame, free: pd.DataFrame, context: list[str]
@@ -115,7 +113,7 @@ class Items:
     def add(self, rows: pd.DataFrame, stored: pd.DataFrame) -> pd.DataFrame:
         """Add an item for each row, named by its text and a count so that exports carry an id."""
         prefixes = self._fingerprints(rows["text_id"])
-        taken = set(stored["external_id"])
+        taken = set(stored["external_id"].tolist())
         # An export without texts leaves such names on items that no text leads to.
         in_use = select(items.c.external_id).where(items.c.id_source == "")
         while True:

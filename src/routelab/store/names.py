@@ -1,6 +1,6 @@
 """Looks up the ids of names and texts, and adds those that are new."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Table, func, select
@@ -9,9 +9,10 @@ from routelab.core.errors import DataError
 from routelab.core.hashing import text_hash
 from routelab.core.verdict import SET_AXES, label_key
 from routelab.store import schema
-from routelab.store.bulk import insert_rows, next_id, rows_among
+from routelab.store.bulk import batches, insert_rows, next_id
 
 MAX_LABELS_PER_AXIS = 10_000
+_HASHES_A_QUERY = 500
 
 
 class Names:
@@ -74,13 +75,19 @@ class Names:
         hashes = {body: text_hash(body) for body in dict.fromkeys(bodies) if body is not None}
         if not hashes:
             return [0] * len(bodies)
-        query = select(table.c.hash, table.c.id)
-        ids = dict(rows_among(self.connection, query, table.c.hash, hashes.values()))
+        ids = dict(self._stored_texts(hashes.values()))
         new = [(digest, body) for body, digest in hashes.items() if digest not in ids]
         rows = [(id_, *row) for id_, row in enumerate(new, next_id(self.connection, table))]
         insert_rows(self.connection, table, ("id", "hash", "body"), rows)
         ids |= {digest: id_ for id_, digest, _ in rows}
         return [0 if body is None else ids[hashes[body]] for body in bodies]
+
+    def _stored_texts(self, hashes: Iterable[bytes]) -> Iterator[Any]:
+        # SQLAlchemy takes longer over each parameter than the database does over its row.
+        mark = "?" if self.connection.dialect.paramstyle == "qmark" else "%s"
+        for batch in batches(hashes, _HASHES_A_QUERY):
+            query = f"SELECT hash, id FROM texts WHERE hash IN ({', '.join([mark] * len(batch))})"
+            yield from self.connection.exec_driver_sql(query, tuple(batch)).all()
 
     def _find_or_add(self, table: Table, key: dict[str, Any], **rest: Any) -> int:
         found = self.connection.scalar(select(table.c.id).filter_by(**key))

@@ -14,9 +14,8 @@ import pandas as pd
 from routelab.core.errors import DataError
 from routelab.core.locations import user_path
 from routelab.core.nesting import TOO_DEEP
-from routelab.lab.importing.tables import FORMATS, Row, Table
-
-_ROWS_AT_ONCE = 10_000
+from routelab.lab.importing.blocks import Block, RowBlock
+from routelab.lab.importing.tables import FORMATS, ROWS_A_BLOCK, Row, Table
 
 
 @dataclass
@@ -25,11 +24,21 @@ class MemoryTable(Table):
 
     data: pd.DataFrame | list[Any] = field(default_factory=list)
 
-    def __iter__(self) -> Iterator[Row]:
-        if isinstance(self.data, pd.DataFrame):
-            header = [_column_name(name) for name in self.data.columns]
-            yield from self._rows_by_column(header, enumerate(_frame_rows(self.data), 1))
+    def blocks(self) -> Iterator[Block]:
+        if not isinstance(self.data, pd.DataFrame):
+            yield from self.in_blocks(self._list_rows())
             return
+        header = [_column_name(name) for name in self.data.columns]
+        for start in range(0, len(self.data), ROWS_A_BLOCK):
+            part = self.data.iloc[start : start + ROWS_A_BLOCK]
+            lines = range(start + 1, start + 1 + len(part))
+            columns = [_cells(column) for _, column in part.items()]
+            rows = zip(lines, zip(*columns, strict=True), strict=False)
+            yield self._column_block(header, lines, columns) or RowBlock(
+                list(self._rows_by_column(header, rows))
+            )
+
+    def _list_rows(self) -> Iterator[Row]:
         for number, entry in enumerate(self.data, 1):
             try:
                 row = _plain(entry)
@@ -105,12 +114,6 @@ def _is_a_table(entry: Any) -> bool:
 def _column_name(name: Any) -> str:
     parts = name if isinstance(name, tuple) else (name,)
     return " ".join(map(str, parts)).strip()
-
-
-def _frame_rows(frame: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
-    for start in range(0, len(frame), _ROWS_AT_ONCE):
-        part = frame.iloc[start : start + _ROWS_AT_ONCE]
-        yield from zip(*(_cells(column) for _, column in part.items()), strict=True)
 
 
 def _cells(column: "pd.Series[Any]") -> list[Any]:

@@ -30,6 +30,7 @@ from routelab.lab.importing.votes import Votes
 from routelab.lab.results.summaries import Summary
 from routelab.store import queries
 from routelab.store.bulk import next_id
+from routelab.store.columns import first_parts, one_by_one
 from routelab.store.database import Store
 from routelab.store.id_lookup import remove_empty_items
 from routelab.store.ingest import Ingest
@@ -93,15 +94,16 @@ def _import(
         progress.start(f"Importing {path.name}")
         first_item = next_id(connection, items)
         reading = read_table(source, options, default_axis, findings, progress)
-        records, reader = reading.records, reading.reader
+        records, reader = reading.parts, reading.reader
         if not reading.from_gateway:
             records = open_ends.watch(reader.table, reader.our_names, records)
             records = known_ids.resolve(records, str(path), is_last=number == len(sources))
         if reading.names_labellers:
-            records = votes.watch(records)
+            records = votes.watch(one_by_one(records))
         if options.dry_run:
-            first = list(islice(records, _ROWS_PREVIEWED))
-            preview, records = preview + first, chain(first, records)
+            first = first_parts(records, _ROWS_PREVIEWED)
+            preview += islice(one_by_one(first), _ROWS_PREVIEWED)
+            records = chain(first, records)
         ingest.add(records, str(path), from_gateway=reading.from_gateway)
         open_ends.file_added()
         if not reading.from_gateway:

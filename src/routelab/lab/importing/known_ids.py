@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
 from sqlalchemy import Connection
 
@@ -12,6 +12,7 @@ from routelab.core.interface import option
 from routelab.core.record import Record
 from routelab.lab.importing.rows import Findings
 from routelab.store.bulk import batches
+from routelab.store.columns import Part, RecordColumns, first_parts, one_by_one
 from routelab.store.id_lookup import (
     KnownItem,
     ids_of_texts,
@@ -31,13 +32,28 @@ class KnownIds:
         self._connection = connection
         self._unmatched: dict[str, list[str]] = {}
 
-    def resolve(self, records: Iterable[Record], file: str, is_last: bool) -> Iterator[Record]:
+    def resolve(self, records: Iterable[Part], file: str, is_last: bool) -> Iterator[Part]:
         """Yield the records, each with the source of the stored item that it is about."""
         records = self._without_foreign_ids(iter(records), file)
         sources = named_sources(self._connection)
         if is_last and not sources:
             yield from records
             return
+        for batch in _batches(records):
+            if not isinstance(batch, RecordColumns):
+                yield from self._resolve_each(batch, sources, file, is_last)
+                continue
+            ids = [row.id for row in batch.requests.values if row.id and row.any_source]
+            if sources and items_with_ids(self._connection, ids, sources):
+                yield from self._resolve_each(one_by_one([batch]), sources, file, is_last)
+                continue
+            if ids and not is_last:
+                self._unmatched.setdefault(file, []).extend(ids)
+            yield batch
+
+    def _resolve_each(
+        self, records: Iterable[Record], sources: list[str], file: str, is_last: bool
+    ) -> Iterator[Record]:
         for batch in batches(records, _BATCH_SIZE):
             open_ids = [(record.id, record) for record in batch if record.id and record.any_source]
             found = {}
@@ -51,10 +67,10 @@ class KnownIds:
                     self._unmatched.setdefault(file, []).append(id_)
             yield from batch
 
-    def _without_foreign_ids(self, records: Iterator[Record], file: str) -> Iterator[Record]:
+    def _without_foreign_ids(self, records: Iterator[Part], file: str) -> Iterator[Part]:
         """A file that labels mostly stored texts, under other ids, has a labelling tool's own ids."""
-        first = list(islice(records, _BATCH_SIZE))
-        labelled = list(filter(_is_label_with_id_and_text, first))
+        first = first_parts(records, _BATCH_SIZE)
+        labelled = list(filter(_is_label_with_id_and_text, islice(one_by_one(first), _BATCH_SIZE)))
         stored = ids_of_texts(self._connection, {record.text or "" for record in labelled})
         is_known = [
             record.id in stored[record.text] for record in labelled if record.text in stored
@@ -67,7 +83,7 @@ class KnownIds:
         )
         return (
             replace(record, id=None, served=None) if _is_label_with_id_and_text(record) else record
-            for record in chain(first, records)
+            for record in one_by_one(chain(first, records))
         )
 
     def check_order(self) -> None:
@@ -116,6 +132,15 @@ class KnownIds:
         if record.text is not None and (record.label is None or record.verdict is not None):
             return True
         return was_labelled_by(self._connection, matching[0].item_id, record.label_source)
+
+
+def _batches(parts: Iterable[Part]) -> Iterator[RecordColumns | Iterator[Record]]:
+    """Join the single records that follow one another."""
+    for kind, alike in groupby(parts, type):
+        if kind is RecordColumns:
+            yield from (part for part in alike if isinstance(part, RecordColumns))
+        else:
+            yield one_by_one(alike)
 
 
 def _is_label_with_id_and_text(record: Record) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from routelab.core.progress import Progress
 from routelab.core.record import Record
 from routelab.lab.importing import envelopes, formats, hints, outcomes, paths
+from routelab.lab.importing.blocks import Block
 from routelab.lab.importing.hints import Sample
 from routelab.lab.importing.layouts import find_layout, holds_requests
 from routelab.lab.importing.logs import Log
@@ -16,20 +17,24 @@ from routelab.lab.importing.presets import as_it_is, preset_for
 from routelab.lab.importing.reshaping import Reshaper
 from routelab.lab.importing.rows import Findings, ImportOptions, RowReader
 from routelab.lab.importing.tables import Row, Table
+from routelab.store.columns import Part, one_by_one
 
 _OWN_COLUMNS = frozenset({"text", "verdict", "classifier", "probabilities"})
 _ROWS_TO_DETECT_FORMAT = 100
-_ROWS_PER_PROGRESS_STEP = 5_000
 
 
 @dataclass(frozen=True)
 class Reading:
-    records: Iterator[Record]
+    parts: Iterator[Part]
     reader: RowReader
     """That of the table's own columns. Its `sample` is the table's first rows."""
     from_gateway: bool = False
     """The ids are a gateway's own, and several rows may each hold a part of one request."""
     names_labellers: bool = False
+
+    @property
+    def records(self) -> Iterator[Record]:
+        return one_by_one(self.parts)
 
 
 def read_table(
@@ -52,12 +57,16 @@ def read_table(
         if text_format.recognises(first_lines):
             log = Log(table.path, text_format.rows(table.lines()), options, findings, default_axis)
             return Reading(text_format.records(log), reader, from_gateway=True)
-    sample, rows = _peek(_with_progress(iter(table), progress) if progress else iter(table))
+    blocks = _with_progress(table.blocks(), progress or Progress())
+    top = _first_blocks(blocks)
+    blocks = chain(top, blocks)
+    sample, _ = _peek(chain.from_iterable(top))
+    own_rows: Iterator[Row] = chain.from_iterable(blocks)
     if (kind := _gateway_format(table.path, sample, options)) is not None:
-        log = Log(table.path, rows, options, findings, default_axis)
+        log = Log(table.path, own_rows, options, findings, default_axis)
         return Reading(kind.records(log), reader, from_gateway=True)
 
-    sample, rows = _unwrapped(table, sample, rows, options)
+    sample, rows = _unwrapped(table, sample, own_rows, options)
     preset = preset_for(sample, maps_text=bool(options.mapped.get("text")))
     splitter = preset.splitter if preset else as_it_is
     reader.sample = list(chain.from_iterable(map(splitter(sample), sample)))
@@ -68,7 +77,8 @@ def read_table(
         advice = hints.where_the_text_is(reader.sample)
         findings.note(f"{table.path}: texts that are objects are stored as JSON. {advice}")
     if layout is None:
-        return Reading(_records(reader, rows, sample, options.mapped), reader)
+        blocks = blocks if rows is own_rows else table.in_blocks(rows)
+        return Reading(_records(reader, blocks, sample, options.mapped), reader)
 
     reshaper = Reshaper(table, layout, splitter(sample), reader.sample, options, findings)
     is_log = bool(preset and preset.id_source)
@@ -77,18 +87,20 @@ def read_table(
     flat_options = replace(options, columns={}, skip_bad_rows=options.skip_bad_rows or is_lenient)
     flat_reader = RowReader(table, flat_options, default_axis, findings, skip_unfinished=True)
     flat_reader.sample, flat_reader.is_reshaped = reader.sample, True
-    records = _records(flat_reader, reshaper.rows(rows), [dict.fromkeys(layout.columns)], {})
+    records = _records(
+        flat_reader, table.in_blocks(reshaper.rows(rows)), [dict.fromkeys(layout.columns)], {}
+    )
     from_gateway = is_log and not reshaper.replies_are_verdicts
     return Reading(records, reader, from_gateway, "labeller" in layout.columns)
 
 
 def _records(
-    reader: RowReader, rows: Iterator[Row], sample: Sample, mapped: Mapping[str, str]
-) -> Iterator[Record]:
+    reader: RowReader, blocks: Iterator[Block], sample: Sample, mapped: Mapping[str, str]
+) -> Iterator[Part]:
     names = dict.fromkeys(chain.from_iterable(sample))
     if names and (columns := outcomes.columns_in(names, mapped)):
-        return outcomes.records(reader, rows, columns)
-    return reader.records(rows)
+        return outcomes.records(reader, chain.from_iterable(blocks), columns)
+    return reader.parts(blocks)
 
 
 def _gateway_format(path: Path, sample: Sample, options: ImportOptions) -> formats.RowFormat | None:
@@ -123,8 +135,16 @@ def _peek(rows: Iterator[Row]) -> tuple[Sample, Iterator[Row]]:
     return [row for _, row in top if isinstance(row, dict)], chain(top, rows)
 
 
-def _with_progress(rows: Iterator[Row], progress: Progress) -> Iterator[Row]:
-    for number, row in enumerate(rows, 1):
-        yield row
-        if not number % _ROWS_PER_PROGRESS_STEP:
-            progress.advance(_ROWS_PER_PROGRESS_STEP)
+def _first_blocks(blocks: Iterator[Block]) -> list[Block]:
+    top = []
+    for block in blocks:
+        top.append(block)
+        if sum(len(taken.lines) for taken in top) >= _ROWS_TO_DETECT_FORMAT:
+            break
+    return top
+
+
+def _with_progress(blocks: Iterator[Block], progress: Progress) -> Iterator[Block]:
+    for block in blocks:
+        yield block
+        progress.advance(len(block.lines))

@@ -22,8 +22,11 @@ from routelab.core.verdict import (
     label_key,
 )
 from routelab.lab.importing import cells, hints
+from routelab.lab.importing.blocks import Block
+from routelab.lab.importing.by_column import read_columns
 from routelab.lab.importing.delimited import Unfinished, unfinished
 from routelab.lab.importing.tables import Row, Table, column_key
+from routelab.store.columns import Part, RecordColumns
 from routelab.store.listing import TEXT_COLUMNS
 
 _ITEM_COLUMNS = ("id", "id_source", "text", "system", "session", "timestamp", "axis", "text_cut")
@@ -172,15 +175,44 @@ class RowReader:
         self._also_read: Mapping[str, Reader] = {}
         self._plans: dict[tuple[str, ...], list[tuple[str, str, Reader]]] = {}
         self._seen_columns: dict[str, None] = {}
+        self._has_rows = False
 
     def records(self, rows: Iterable[Row] | None = None) -> Iterator[Record]:
         return (record for record, _ in self.records_with(self.table if rows is None else rows, {}))
+
+    def parts(self, blocks: Iterable[Block]) -> Iterator[Part]:
+        """Read each block by column if that succeeds, and else by row, which finds the bad ones."""
+        for block in blocks:
+            if (columns := self._columns(block)) is None:
+                yield from (record for record, _ in self._read_rows(block, {}))
+            else:
+                self._has_rows = True
+                yield columns
+        self._check_columns()
+
+    def _columns(self, block: Block) -> RecordColumns | None:
+        if (shapes := block.shapes()) is None or not block.lines:
+            return None
+        plans = [self._plans.get(shape) or self._plan(shape) for shape in shapes.values]
+        readers = {ours: (theirs, read) for plan in plans for ours, theirs, read in plan}
+        if SERVED in readers:
+            return None
+        try:
+            return read_columns(block, shapes, readers, self._record, _WHAT_MATTERS)
+        except (ValueError, _BadRowError, DataError):
+            return None
 
     def records_with(
         self, rows: Iterable[Row], readers: Mapping[str, Reader]
     ) -> Iterator[tuple[Record, dict[str, Any]]]:
         """Yield each record, with what `readers` make of further columns of its row."""
-        self._also_read, has_rows = readers, False
+        self._also_read = readers
+        yield from self._read_rows(rows, readers)
+        self._check_columns()
+
+    def _read_rows(
+        self, rows: Iterable[Row], readers: Mapping[str, Reader]
+    ) -> Iterator[tuple[Record, dict[str, Any]]]:
         for line, row in rows:
             try:
                 if isinstance(row, str):
@@ -193,18 +225,17 @@ class RowReader:
                         raise _bad_cell(name, name, row[name], error) from None
                 yield self._record(line, row), more
             except _BadRowError as error:
-                problem = row if isinstance(row, str) else self._explain(line, error, has_rows)
+                problem = row if isinstance(row, str) else self._explain(line, error)
                 is_excused = self._skip_unfinished and isinstance(problem, Unfinished)
                 if not (is_excused or self._options.skip_bad_rows):
                     raise DataError(f"{self._path}:{line}: {problem}.") from None
                 self._findings.skip(str(self._path), line, problem)
-            has_rows = True
-        self._check_columns()
+            self._has_rows = True
 
-    def _explain(self, line: int, error: "_BadRowError", follows_rows: bool) -> str:
+    def _explain(self, line: int, error: "_BadRowError") -> str:
         """A bad cell at the very end of a file may be the start of a good one."""
         end = self.table.open_end
-        if follows_rows and end and end.row_line == line and error.column in (None, end.column):
+        if self._has_rows and end and end.row_line == line and error.column in (None, end.column):
             return unfinished(str(error))
         return str(error)
 
@@ -261,11 +292,11 @@ class RowReader:
         get = values.get
         probabilities, outcome = get("probabilities"), get("outcome")
         if probabilities and axis not in SET_AXES:
-            total = sum(probabilities.values())
-            if total > 1.02 + 0.005 * len(probabilities):  # Hosts round to two decimals.
+            if _exceeds_one(probabilities):
+                total = sum(probabilities.values())
                 raise _BadRowError(f"the probabilities add up to {total:.3g}, which is more than 1")
             if value is None and outcome in (None, Outcome.ANSWERED):
-                value = max(probabilities, key=probabilities.__getitem__)
+                value = _most_probable(probabilities)
         if outcome is None:
             escaped = value is not None and value.lower() == UNMATCHED
             outcome = Outcome.ESCAPED if escaped else Outcome.ANSWERED if value else Outcome.FAILED
@@ -357,6 +388,25 @@ class RowReader:
             taken = {ours for plan in self._plans.values() for ours, _, _ in plan}
             note = hints.unread_note(unread, self.table.written, self.sample, taken)
             self._findings.note(f"{self._path}: {note}")
+
+
+def _exceeds_one(probabilities: Mapping[str, float]) -> bool:
+    # Hosts round to two decimals.
+    return sum(probabilities.values()) > 1.02 + 0.005 * len(probabilities)
+
+
+def _most_probable(probabilities: Mapping[str, float]) -> str:
+    return max(probabilities, key=probabilities.__getitem__)
+
+
+_TELLING_RATIONALES = frozenset(rationale for _, rationale in _REASONS_BY_RATIONALE)
+_WHAT_MATTERS: dict[str, Reader] = {
+    "probabilities": lambda given: (
+        given and (frozenset(given), _most_probable(given), _exceeds_one(given))
+    ),
+    "rationale": lambda given: given in _TELLING_RATIONALES and given,
+}
+"""All that the rest of a verdict depends on in these columns, whose values seldom repeat."""
 
 
 class _BadRowError(Exception):

@@ -13,14 +13,17 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
+import numpy as np
 import orjson
 
 from routelab.core.errors import DataError
 from routelab.core.interface import option
 from routelab.core.nesting import MAX_NESTING, TOO_DEEP, is_too_deep
 from routelab.core.record import MAX_TEXT_CHARS
+from routelab.lab.importing.blocks import Block, ColumnBlock, RowBlock
+from routelab.lab.importing.blocks import Row as Row
 from routelab.lab.importing.cells import DecimalMark, decimal_mark, restore
 from routelab.lab.importing.delimited import CutRows, unfinished
 
@@ -42,9 +45,12 @@ _FENCE = "```"
 _PEEK_CHARS = 20_000
 _NOT_SPACE = re.compile(r"\S")
 _SEPARATORS = ",;\t|"
+_ROWS_IN_FIRST_BLOCK = 400
+"""Few, since some callers want only the first rows."""
+ROWS_A_BLOCK = 20_000
+_CHARS_A_BLOCK = 16_000_000
 
-Row = tuple[int, dict[str, Any] | str]
-"""A line number, and the cells by column name or the reason that there are none."""
+T = TypeVar("T")
 
 
 @lru_cache(maxsize=4096)
@@ -96,17 +102,34 @@ class Table:
     """Each column's name as the file spells it, by its key."""
     _unterminated_line: str | None = None
     """The last line, once it has been read, if it has no line break."""
+    _chars_read: int = 0
 
     def __iter__(self) -> Iterator[Row]:
-        readers = {
-            "csv": self._csv,
-            "jsonl": self._jsonl,
-            "json": self._json,
-            "parquet": self._parquet,
-            "xlsx": self._xlsx,
-        }
+        return chain.from_iterable(self.blocks())
+
+    def blocks(self) -> Iterator[Block]:
         with self._errors():
-            yield from readers[self._kind()]()
+            kind = self._kind()
+            if by_column := {"csv": self._csv, "parquet": self._parquet}.get(kind):
+                yield from by_column()
+            else:
+                by_row = {"jsonl": self._jsonl, "json": self._json, "xlsx": self._xlsx}[kind]
+                yield from self.in_blocks(by_row())
+
+    def in_blocks(self, rows: Iterable[Row]) -> Iterator[Block]:
+        """Group this table's rows, or rows that are made from them."""
+        return map(RowBlock, self._batches(rows))
+
+    def _batches(self, rows: Iterable[T]) -> Iterator[list[T]]:
+        batch: list[T] = []
+        most_rows, most_chars = _ROWS_IN_FIRST_BLOCK, self._chars_read + _CHARS_A_BLOCK
+        for row in rows:
+            batch.append(row)
+            if len(batch) >= most_rows or self._chars_read > most_chars:
+                yield batch
+                batch, most_rows, most_chars = [], ROWS_A_BLOCK, self._chars_read + _CHARS_A_BLOCK
+        if batch:
+            yield batch
 
     def lines(self) -> Iterator[str]:
         with self._errors(), self.open_text() as file:
@@ -171,11 +194,12 @@ class Table:
         while line := file.readline(MAX_LINE_CHARS):
             if len(line) >= MAX_LINE_CHARS:
                 raise DataError(f"{self.path} has a line of over {MAX_LINE_CHARS:,} characters.")
+            self._chars_read += len(line)
             yield line
             if line[-1] not in "\r\n":
                 return  # What a writer adds now is the rest of this line, not a new one.
 
-    def _csv(self) -> Iterator[Row]:
+    def _csv(self) -> Iterator[Block]:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_CHARS + 1))
         with self.open_text() as file:
             lines = self._lines(file)
@@ -201,15 +225,54 @@ class Table:
             numbered = self._numbered(
                 reader, start + 2, keys, lambda after: split(islice(self.lines(), after, None))
             )
-            rows = self._rows_by_column(header, numbered)
-            first = list(islice(rows, _ROWS_TO_DETECT_DECIMAL_MARK))
+            blocks = (self._csv_block(header, batch) for batch in self._batches(numbered))
+            first_block = next(blocks, None) or self._csv_block(header, [])
+            first = list(islice(first_block, _ROWS_TO_DETECT_DECIMAL_MARK))
             cells = (
                 row.get(name) for _, row in first if isinstance(row, dict) for name in self.numeric
             )
             # Semicolons are what a spreadsheet saves where the comma is the decimal mark.
             by_default: DecimalMark = "either" if separators[way] == ";" else None
             self.decimal_mark = decimal_mark(filter(None, cells)) or by_default
-            yield from chain(first, rows)
+            yield first_block
+            yield from blocks
+
+    def _csv_block(
+        self, header: Sequence[str], batch: Sequence[tuple[int, Sequence[str] | str]]
+    ) -> Block:
+        rows = [cells for _, cells in batch]
+        if set(map(type, rows)) == {list} and set(map(len, rows)) == {len(header)}:
+            lines = [line for line, _ in batch]
+            flat = list(chain.from_iterable(rows))
+            columns = [flat[index :: len(header)] for index in range(len(header))]
+            if block := self._column_block(header, lines, columns, _csv_cell):
+                return block
+        cleaned = (
+            (line, cells if isinstance(cells, str) else list(map(_csv_cell, cells)))
+            for line, cells in batch
+        )
+        return RowBlock(list(self._rows_by_column(header, cleaned)))
+
+    def _column_block(
+        self,
+        header: Sequence[str],
+        lines: Sequence[int],
+        columns: Sequence[Sequence[Any]],
+        clean: Callable[[str], str | None] | None = None,
+    ) -> ColumnBlock | None:
+        """Return None if `_rows_by_column` may have a row to leave out or to refuse."""
+        keys = self._unique_keys(header)
+        if not keys or not keys[-1]:
+            return None
+        block = ColumnBlock(lines, dict(zip(keys, columns, strict=True)), clean)
+        may_be_no_row = np.ones(len(lines), bool)
+        for key, name in dict(zip(keys, header, strict=True)).items():
+            column = block.column(key)
+            is_filler = [_is_blank(cell) or cell == name for cell in column.values]
+            may_be_no_row &= np.array(is_filler)[column.codes]
+            if not may_be_no_row.any():
+                return block
+        return None
 
     def _track_last_line(self, lines: Iterable[str]) -> Iterator[str]:
         self._unterminated_line = self.open_end = None
@@ -235,10 +298,7 @@ class Table:
                     if end and not problem and len(cells) <= width:
                         last_line = first + reader.line_num - 1
                         self.open_end = OpenEnd(line, last_line, end, keys[len(cells) - 1])
-                row = [
-                    (restore(cell) if cell[0] == "'" else cell) if cell else None for cell in cells
-                ]
-                yield line, problem or row
+                yield line, problem or cells
                 line = first + reader.line_num
         except csv.Error as error:
             if self._unterminated_line and self._ends_inside_quotes(line, width, rows_after):
@@ -289,10 +349,7 @@ class Table:
     def _rows_by_column(
         self, header: Sequence[str], rows: Iterable[tuple[int, Sequence[Any] | str]]
     ) -> Iterator[Row]:
-        keys = self._keys_of(header)
-        for key, count in Counter(keys).items():
-            if count > 1 and key in self.wanted:
-                raise DataError(f'{self.path} has the column "{key}" more than once.')
+        keys = self._unique_keys(header)
         named = max((index + 1 for index, key in enumerate(keys) if key), default=0)
         first_name = header[0] if header else None
         for line, cells in rows:
@@ -312,6 +369,13 @@ class Table:
                 yield line, dict.fromkeys(keys) | dict(zip(keys, cells, strict=False))
             else:
                 yield line, dict(zip(keys, cells, strict=False))
+
+    def _unique_keys(self, header: Sequence[str]) -> list[str]:
+        keys = self._keys_of(header)
+        for key, count in Counter(keys).items():
+            if count > 1 and key in self.wanted:
+                raise DataError(f'{self.path} has the column "{key}" more than once.')
+        return keys
 
     def _keys_of(self, names: Iterable[str]) -> list[str]:
         pairs = [(column_key(name), name.strip()) for name in names]
@@ -380,20 +444,17 @@ class Table:
                 yield line, self._json_cells(row)
             line += text.count("\n", start.start(), position)
 
-    def _parquet(self) -> Iterator[Row]:
+    def _parquet(self) -> Iterator[Block]:
         import pyarrow
         import pyarrow.parquet
 
         try:
             with pyarrow.parquet.ParquetFile(self.path) as file:
-                batches = file.iter_batches(batch_size=10_000)
-                keys = self._keys_of(file.schema_arrow.names)
-                rows = (
-                    dict(zip(keys, cells, strict=True))
-                    for batch in batches
-                    for cells in zip(*map(_parquet_cells, batch.columns), strict=True)
-                )
-                yield from enumerate(rows, 1)
+                keys, first = self._keys_of(file.schema_arrow.names), 1
+                for batch in file.iter_batches(batch_size=10_000):
+                    columns = dict(zip(keys, map(_parquet_cells, batch.columns), strict=True))
+                    yield ColumnBlock(range(first, first + len(batch)), columns)
+                    first += len(batch)
         except pyarrow.ArrowException as error:
             raise DataError(f"Cannot read {self.path}: {error}") from None
 
@@ -437,6 +498,10 @@ def _parquet_cells(column: Any) -> list[Any]:
         column = column.cast("string").cast("double")
     cells: list[Any] = column.to_pylist()
     return cells
+
+
+def _csv_cell(written: str) -> str | None:
+    return (restore(written) if written[0] == "'" else written) if written else None
 
 
 def _is_blank(cell: Any) -> bool:

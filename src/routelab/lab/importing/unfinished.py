@@ -16,6 +16,7 @@ from sqlalchemy import Connection
 from routelab.core.record import Record
 from routelab.lab.importing.tables import OpenEnd, Table
 from routelab.store.bookmarks import read_bookmark, write_bookmark
+from routelab.store.columns import Part, RecordColumns
 from routelab.store.retracting import Added, NextIds, find_added, next_ids, retract
 
 _BOOKMARK = "open-ended files"
@@ -57,12 +58,14 @@ class OpenEnds:
         return bool(finished)
 
     def watch(
-        self, table: Table, columns: dict[str, str], records: Iterable[Record]
-    ) -> Iterator[Record]:
+        self, table: Table, columns: dict[str, str], records: Iterable[Part]
+    ) -> Iterator[Part]:
         """Pass on a table's records. `columns` gives our name for each of the file's."""
         before, record = next_ids(self._connection), None
         for record in records:
             yield record
+        if isinstance(record, RecordColumns):
+            record = record.record(-1)
         end = table.open_end
         if end and record and record.line == end.row_line and end.column in columns:
             self._pending = table, end, columns[end.column], record, before
