@@ -15,6 +15,7 @@ from sklearn.svm import LinearSVC
 from routelab import Router
 from routelab.classifiers.fingerprint import fingerprint
 from routelab.core.errors import ConfigError, DataError, RoutelabError
+from routelab.core.locations import shipped
 
 WORDS = {"code": ["python", "compiler", "bug"], "chat": ["hello", "weather", "thanks"]}
 MODULE = """
@@ -252,3 +253,13 @@ def test_a_mistake_in_a_dict_is_named_by_its_key():
         Router.from_config(config_with(callable=by_keyword))
     with pytest.raises(ConfigError, match=r"classifiers\[0\].config.callable must be a module"):
         Router.from_config(config_with(callable="rules.py"))
+
+
+def test_the_notebook_compares_a_pipeline_and_a_function_with_what_is_stored(lab, stored):
+    cells = json.loads((shipped("notebooks") / "12-own-model.ipynb").read_text())["cells"]
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    exec("\n".join([code[0], f"store = {str(lab.store.path)!r}", *code[1:]]), scope := {})
+    scope["lab"].close()
+
+    labels = scope["result"].frame.set_index("classifier")["n"].to_dict()
+    assert labels == {"llm": 120, "one-word": 120, "tfidf": 60}

@@ -163,7 +163,8 @@ def related_groups(sessions: Ints, texts: Ints) -> Ints:
     sessions, texts = (np.unique(numbers, return_inverse=True)[1] for numbers in (sessions, texts))
     count = len(texts)
     # A stock text such as "continue" is in every session, and would chain them all into one.
-    sessions_of_text = np.bincount(np.unique(texts * count + sessions) // max(count, 1))
+    pairs = np.sort(texts * count + sessions)  # Far quicker than `np.unique`, which hashes.
+    sessions_of_text = np.bincount(pairs[np.diff(pairs, prepend=-1) != 0] // max(count, 1))
     links = sessions_of_text[texts] <= _MOST_SESSIONS_PER_TEXT
     return connected(texts[links], count + sessions[links], 2 * count)[texts]
 

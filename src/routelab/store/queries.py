@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, Connection, Select, Table, case, cast, func, select, text
+from sqlalchemy import BigInteger, Connection, Select, Table, case, cast, func, select
 
 from routelab.core.errors import DataError, suggest
 from routelab.core.interface import option
 from routelab.core.verdict import DEFAULT_AXIS, MERGED, SET_AXES, decode_set, encode_set, label_key
 from routelab.store import schema
 from routelab.store.bulk import fetch, fetch_among
-from routelab.store.column_reads import fetch_columns
+from routelab.store.column_reads import fetch_columns, fetch_joined
+from routelab.store.encoding import Distributions, unpack_many
 from routelab.store.labels import HISTORY, current
 from routelab.store.schema import items, labels, requests, texts, verdicts
 
@@ -262,18 +263,19 @@ def item_numbers(connection: Connection, window: Window) -> pd.DataFrame:
 
 def distributions(
     connection: Connection, verdict_ids: NDArray[Any]
-) -> Iterator[tuple[NDArray[np.intp], list[bytes]]]:
-    """In batches: the positions in `verdict_ids` that have probabilities, and the packed values."""
-    query = select(*verdicts.c["id", "probabilities"]).where(verdicts.c.probabilities.is_not(None))
-    order = np.argsort(verdict_ids)
+) -> Iterator[tuple[NDArray[np.intp], Distributions]]:
+    """In batches: the positions in `verdict_ids` that have probabilities, and those probabilities."""
+    order = np.argsort(verdict_ids, kind="stable")
     for start in range(0, len(order), _DISTRIBUTIONS_AT_ONCE):
         places = order[start : start + _DISTRIBUTIONS_AT_ONCE]
         ids = verdict_ids[places]
-        # Binding this many parameters would take longer than reading their rows.
-        among = text(f"verdicts.id IN ({','.join(map(str, ids.astype(int).tolist()))})")
-        found = fetch(connection, query.where(among))
+        found, sizes, joined = fetch_joined(
+            connection, verdicts.c.id, verdicts.c.probabilities, ids
+        )
         if len(found):
-            yield places[np.searchsorted(ids, found["id"])], found["probabilities"].tolist()
+            pairs = unpack_many([joined])
+            rows = np.repeat(np.arange(len(found)), sizes * len(pairs.row) // len(joined))
+            yield places[np.searchsorted(ids, found)], replace(pairs, row=rows)
 
 
 def item_texts(connection: Connection, item_ids: Iterable[int], texts: bool = True) -> pd.DataFrame:

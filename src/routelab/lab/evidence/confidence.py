@@ -9,7 +9,6 @@ from routelab.core.verdict import SET_AXES
 from routelab.evaluation.design import Flags, Floats
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
 from routelab.store import queries
-from routelab.store.encoding import unpack_many
 from routelab.store.schema import FAILED
 
 VERDICT_COLUMNS = ("confidence",)
@@ -47,8 +46,8 @@ def load_confidences(
     stored = np.flatnonzero(
         judged.column("has_probabilities") & (evidence.axis.name not in SET_AXES)
     )
-    for places, blobs in queries.distributions(connection, judged.column("id")[stored]):
-        rows, given = stored[places], unpack_many(blobs)
+    for places, given in queries.distributions(connection, judged.column("id")[stored]):
+        rows = stored[places]
         p, row, code = given.probability, given.row, vocabulary.code_of[given.label_id]
         # This matches `Verdict.threshold_score`. A router does not merge labels, so nor does this.
         top = np.maximum.reduceat(p, np.searchsorted(row, np.arange(len(rows))))

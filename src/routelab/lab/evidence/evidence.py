@@ -353,7 +353,8 @@ def _latest(verdicts: pd.DataFrame, ids: list[Any]) -> pd.DataFrame:
     own, at = np.flatnonzero(np.isin(verdicts["classifier_id"], ids)), verdicts["at"].to_numpy()
     last = np.full(at.max(initial=0) + 1, -1)
     np.maximum.at(last, at[own], own)
-    return verdicts.take(last[last >= 0]).reset_index(drop=True)
+    latest = last[last >= 0]
+    return pd.DataFrame({name: verdicts[name].to_numpy()[latest] for name in verdicts}, copy=False)
 
 
 def _in_reach(items: pd.DataFrame, rounds: pd.DataFrame) -> Flags:

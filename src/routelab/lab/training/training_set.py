@@ -21,7 +21,6 @@ from routelab.lab.evidence import scores
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.learn.targets import AxisData, Call
 from routelab.store import queries
-from routelab.store.encoding import unpack_many
 from routelab.store.queries import Window
 from routelab.store.runs import load_items
 
@@ -265,8 +264,7 @@ def _with_teacher_confidence(
     confidence[places] = teacher.column("confidence")[rows]
     probabilities: list[dict[str, float]] = [{} for _ in at]
     stored = teacher.column("has_probabilities")[rows]
-    for found, blobs in queries.distributions(connection, teacher.column("id")[rows[stored]]):
-        given = unpack_many(blobs)
+    for found, given in queries.distributions(connection, teacher.column("id")[rows[stored]]):
         codes = evidence.vocabulary.code_of[given.label_id].tolist()
         owners = places[stored][found][given.row].tolist()
         for place, code, probability in zip(owners, codes, given.probability.tolist(), strict=True):
