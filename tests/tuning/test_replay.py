@@ -261,7 +261,7 @@ def test_the_command(lab, tmp_path):
     command = ("replay", "--config", path, "--store", lab.store.location)
 
     assert cli(*command, "--json").json["flipped"] == 0
-    assert "rules that never fire: `rules/never`" in cli(*command).out
+    assert "routed requests: `rules/never`" in cli(*command).out
     with pytest.raises(TooLittleDataError, match="no traffic to replay in that window"):
         lab.replay(path, until="2001-01-01")
 

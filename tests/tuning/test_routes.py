@@ -175,3 +175,32 @@ def test_mistakes_are_named(lab, tmp_path):
     ran = cli("tune", "routes", "--store", tmp_path / "store.db")
     assert ran.code == 2
     assert "Give `--config`" in ran.err
+
+
+@pytest.mark.parametrize(
+    "routers",
+    [
+        "",
+        CONFIG[CONFIG.index("routers:") :]
+        .replace("domain: spam", "domain: ham")
+        .replace("model: large", "model: small"),
+    ],
+)
+def test_a_config_that_routes_every_label_alike_is_refused(lab, tmp_path, routers):
+    fill(lab, tmp_path, {"first": [("chat", "code"), ("code", "code")] * 10})
+    config = write_config(tmp_path, CONFIG[: CONFIG.index("routers:")] + routers)
+    with pytest.raises(ConfigError, match="no routing errors to weigh"):
+        lab.tune_routes(config)
+
+
+def test_a_faultless_classifier_is_not_taken_for_a_config_without_rules(lab, tmp_path):
+    fill(lab, tmp_path, {"first": [("chat", "chat"), ("code", "code")] * 10})
+    assert "100.0% of requests" in lab.tune_routes(write_config(tmp_path, CONFIG)).conclusion()
+
+
+def test_a_model_without_a_price_is_not_called_too_weak(lab, tmp_path):
+    fill(lab, tmp_path, {"first": [("chat", "code"), ("code", "code")] * 10})
+    unpriced = CONFIG[: CONFIG.index("model_catalog:")] + CONFIG[CONFIG.index("classifiers:") :]
+    rates, _, errors = lab.tune_routes(write_config(tmp_path, unpriced)).tables().values()
+    assert "misses: sent to a weaker or unpriced model" in rates
+    assert errors["effect"].tolist() == ["a miss (no price)"]

@@ -11,7 +11,9 @@ import yaml
 from routelab import Workbench
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core.errors import ConfigError, DataError, TooLittleDataError
+from routelab.evaluation.intervals import Estimate
 from routelab.lab.evidence.evidence import load_evidence
+from routelab.lab.tuning.rubrics.keywords import Keyword
 from routelab.lab.tuning.rubrics.rewriting import CopyGuard, as_description
 from routelab.lab.tuning.rubrics.splits import split
 from routelab.lab.tuning.rubrics.variants import find_rubric
@@ -128,6 +130,11 @@ def test_too_few_labels_are_refused(lab, tmp_path):
     lab.import_(write_rows(tmp_path / "labels.jsonl", labelled(12)))
     with pytest.raises(TooLittleDataError, match="too few to split"):
         lab.boundaries()
+
+
+@pytest.mark.parametrize(("hits", "suggested"), [(1, False), (2, False), (3, True)])
+def test_a_keyword_needs_a_few_held_out_matches(hits, suggested):
+    assert Keyword("code", "python", hits, Estimate(1.0, 0.0, 1.0)).held_up is suggested
 
 
 def test_boundaries_and_keywords_come_from_the_open_splits(lab, config, tmp_path):

@@ -40,9 +40,11 @@ def demo(
         print_prose(section["conclusion"])
     print()
     print_prose(
+        "`decisions`, `domain-llm` and `domain-keywords` are the sample's classifiers. "
         "The labels are model-made, and the verdicts come from small open models: "
         "they show the workflow, not how hosted models rank."
     )
+    print_prose(f"To try a command on the sample, add `--store {store}`.")
     print(f"\n{report.conclusion()}")
 
 

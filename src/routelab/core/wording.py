@@ -37,6 +37,10 @@ def decimal(value: float | None, places: int = 3) -> str:
     return UNKNOWN if _is_unknown(value) else f"{value:,.{places}f}"
 
 
+def p_value(value: float | None) -> str:
+    return decimal(value).replace("0.000", "<0.001")
+
+
 def points(share: float) -> str:
     """Format a difference between two shares in percentage points."""
     places = 2 if 0.005 < abs(share * 100) < 0.05 else 1

@@ -20,10 +20,10 @@ _READING: dict[str, Column] = {
     "classifier": "classifier",
     "saw": "seen",
     "never saw": "never_seen",
-    "input cap": ("max_input_chars", lambda chars: say.decimal(chars, 0)),
+    "input cap, characters": ("max_input_chars", lambda chars: say.decimal(chars, 0)),
     "over the cap": ("capped", lambda prompts: say.decimal(prompts, 0)),
     "question cut off": ("question_cut_off", lambda prompts: say.decimal(prompts, 0)),
-    "boilerplate in its input": ("boilerplate_share", say.percent),
+    "boilerplate, share of characters": ("boilerplate_share", say.percent),
     "empty": "empty",
 }
 

@@ -158,15 +158,15 @@ class Calibration(Result):
         level: dict[str, Column] = {
             "classifier": "classifier",
             "labels": "n",
-            "measured on": "source",
-            "calibration error (ECE)": ("ece", say.decimal_range),
+            "confidence taken from": "source",
+            "calibration error (ECE, 0 is best)": ("ece", say.decimal_range),
             "ECE from noise alone": ("ece_if_perfect", say.decimal),
         }
         ranking: dict[str, Column] = {
             "classifier": "classifier",
             "AUROC (0.5 is chance)": ("auroc", say.decimal_range),
-            "Brier score": ("brier", say.decimal_range),
-            "log loss": ("nll", say.decimal_range),
+            "Brier score (0 is best)": ("brier", say.decimal_range),
+            "log loss (0 is best)": ("nll", say.decimal_range),
         }
         refitted: dict[str, Column] = {
             "classifier": "classifier",

@@ -41,7 +41,7 @@ _AGREEMENT: dict[str, Column] = {
 _GAP: dict[str, Column] = {
     "labels": "n",
     "first's lead, points": ("difference", say.points_range),
-    "p-value": ("p_value", lambda p: say.decimal(p).replace("0.000", "<0.001")),
+    "p-value": ("p_value", say.p_value),
 }
 _CALLS: dict[str, Column] = {
     "classifier": "classifier",
@@ -223,6 +223,8 @@ class Comparison(Result):
         if row["difference"] < 0:
             leader, other = other, leader
         gap = f"{say.points(abs(row['difference']))} points"
+        if row["n"] < max(scores["n"] for scores in self._labelled):
+            gap += f" on the {say.count(row['n'], 'label')} that they share"
         if _winner(row):
             return f"{leader} is better than {other} by {gap}."
         if -tolerance < row["low"] and row["high"] < tolerance:
@@ -276,7 +278,8 @@ class Comparison(Result):
             "Outcomes, latency and cost": display_table(rows, _CALLS),
         }
         if self._by is not None:
-            slices, columns = self.slices(self._by), {self._by: "slice", **_ACCURACY}
+            heading = "characters" if self._by == "length" else self._by
+            slices, columns = self.slices(self._by), {heading: "slice", **_ACCURACY}
             tables[f"By {self._by}"] = display_table(slices.to_dict("records"), columns)
         return tables
 

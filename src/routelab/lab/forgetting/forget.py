@@ -58,6 +58,11 @@ def forget(store: Store, window: Window, session: str | None) -> Summary:
         ],
     }
     notes = [f"{_ADVICE[key]}: {', '.join(paths)}" for key, paths in left.items() if paths]
+    if not forgotten.item_ids:
+        notes.append(
+            "No stored request matches, so nothing was deleted. Check the session or period, and "
+            f"{option('store')}."
+        )
     if forgotten.lost_text:
         notes.append(
             "A text that other requests also have stays for them. The files that you imported still "

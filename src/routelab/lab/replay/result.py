@@ -10,11 +10,13 @@ import pandas as pd
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.interface import option
+from routelab.evaluation.intervals import Finding
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.results.result import Result, interval_of
 
 _MOST_FLIPS_LISTED = 10_000
 _MOST_BARS = 12
+_MISROUTING = {Finding.BETTER: "that fewer requests", Finding.WORSE: "that more requests"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,9 +73,11 @@ class Replay(Result):
             if facts["routes"]:
                 sentences.append(f"Name the old config with {option('against', 'OLD.yaml')}.")
         if facts["labelled_flips"]:
+            effect = _MISROUTING.get(facts["finding"], "no clear change in how many requests")
             sentences.append(
-                f"By your labels it is {facts['finding']}: it fixes "
-                f"{say.count(facts['fixed'], 'route')} and breaks {facts['broken']:,}."
+                f"Your labels show {effect} are misrouted by a wrong verdict: it fixes "
+                f"{say.count(facts['fixed'], 'route')} and breaks {facts['broken']:,}. "
+                "They cannot show which model answers better."
             )
         before, after = facts["cost_before_usd"], facts["cost_after_usd"]
         if before and not math.isclose(before, after):
@@ -85,9 +89,9 @@ class Replay(Result):
             left_out = say.count(self.undecided, "request is", "requests are")
             sentences.append(f"{left_out} left out for lack of a stored verdict: see the notes.")
         if facts["never_fired"] and facts["routes"]:
-            sentences.append(
-                f"Check the rules that never fire: {say.listing(map(say.name, facts['never_fired']))}."
-            )
+            idle = say.listing(map(say.name, facts["never_fired"]))
+            decided = say.count(self.requests - self.undecided, "routed request")
+            sentences.append(f"Rules that never fired on the {decided}: {idle}.")
         return " ".join(sentences)
 
     def _data(self) -> dict[str, Any]:
@@ -105,7 +109,9 @@ class Replay(Result):
             "requests compared": facts["compared"],
             "changed (95% interval)": say.percent_range(interval_of(facts, "flip_rate")),
             "changes with a label": facts["labelled_flips"],
-            "p-value, fixed against broken": facts["p_value"] if facts["labelled_flips"] else None,
+            "p-value, fixed against broken": say.p_value(
+                facts["p_value"] if facts["labelled_flips"] else None
+            ),
         }
         routes = pd.DataFrame(facts["routes"].items(), columns=["route", "requests"])
         return {

@@ -30,6 +30,7 @@ from routelab.store.traffic import StoredRequest, stored_requests
 AS_CONFIGURED = "(as configured)"
 SAME, DEARER, LEVEL, UNDER = "same model", "dearer", "same price", "under-routed"
 _TIERS = {"light": 1, "mid": 2, "premium": 3}
+_REQUESTS_PROBED = 50
 
 
 class PricedRoute(NamedTuple):
@@ -166,6 +167,21 @@ class RoutePricer:
             answer[row] = next((self._code(each) for each in answers if each.axis == axis), 0)
             cost[row] = np.array([verdict.cost_usd for verdict in verdicts], dtype=float).sum()
         return self._contender(None, answer, cost, routed)
+
+    def depends_on_axis(self) -> bool:
+        """Tell whether another answer on the axis could move a request, by trying each label on some."""
+        axis, stored, router = self.evidence.axis.name, self.stored, self.routers[False][0]
+        labels = {request.labels[axis] for request in self.requests if axis in request.labels}
+        if len(labels) < 2:  # There is no other label to try.
+            return bool(router.policies)
+        step = max(len(self.requests) // _REQUESTS_PROBED, 1)
+        for request, expected in zip(self.requests[::step], self.expected[::step], strict=True):
+            stored.turn_to(request)
+            for label in labels:
+                asker = stored.knowing({**request.labels, axis: label}, stored.lenient)
+                if self.price(self.decide(router, asker)).route != expected.route:
+                    return True
+        return bool(self.bounds)
 
     def _code(self, verdict: Verdict) -> int:
         if verdict.outcome not in (Outcome.ANSWERED, Outcome.ESCAPED):

@@ -27,6 +27,8 @@ from routelab.lab.tuning.patches import entry_of, patch
 from routelab.lab.tuning.routes.losses import Choice, Losses
 from routelab.lab.tuning.routes.priced_routes import (
     AS_CONFIGURED,
+    SAME,
+    UNDER,
     Contender,
     RoutePricer,
     route_labels,
@@ -42,7 +44,6 @@ _RATE_COLUMNS: dict[str, Column] = {
     "labels": "n",
     "verdicts right": ("accuracy", say.percent_range),
     "routes right": ("route_accuracy", say.percent_range),
-    "sent to too weak a model": ("under_routed", say.percent_range),
 }
 _ERROR_COLUMNS: dict[str, Column] = {
     "label": "label",
@@ -75,6 +76,7 @@ class Routes(Tuned):
     classifier: str
     bound: float | None
     styles: list[int | None]
+    _unpriced: frozenset[str]
 
     def _conclude(self) -> str:
         held_out, bound, next_step = self.held_out, self.facts["bound"], self._next_step
@@ -89,6 +91,7 @@ class Routes(Tuned):
         if (self.recommended or bound) and not math.isnan(held_out["saving_per_1000"]):
             if finding(interval_of(held_out, "saving_per_1000")) is Finding.BETTER:
                 text += f", and cuts the total loss by {say.dollars(held_out['saving_per_1000'])} per 1,000 requests"
+                text += f", if each miss costs you {say.dollars(self.facts['miss_cost'])}"
             else:
                 text += ", but is not shown to beat your config"
                 next_step = " Label more before you change it."
@@ -105,7 +108,7 @@ class Routes(Tuned):
                 "classifier": row["classifier"],
                 "overspent on models": _dollars(row, "overspend_per_1000"),
                 "classifier calls": say.dollars(row.get("asking_per_1000")),
-                "total loss, with the miss cost": _dollars(row, "loss_per_1000"),
+                "total loss (these, plus misses)": _dollars(row, "loss_per_1000"),
                 "saving": _dollars(row, "saving_per_1000"),
             }
             for row in rows
@@ -113,8 +116,13 @@ class Routes(Tuned):
         worst = self.confusions[self.confusions["classifier"] == self.classifier][:10].to_dict(
             "records"
         )
+        for error in worst:
+            if error["kind"] == UNDER and self._unpriced & {error["due"], error["given"]}:
+                error["kind"] = "a miss (no price)"
+        weaker = "a weaker or unpriced model" if self._unpriced else "too weak a model"
+        rates = _RATE_COLUMNS | {f"misses: sent to {weaker}": ("under_routed", say.percent_range)}
         return {
-            "Verdicts and routes": display_table(rows, _RATE_COLUMNS),
+            "Verdicts and routes": display_table(rows, rates),
             "Per 1,000 requests": costs,
             f"The costliest errors of {self.classifier}": display_table(worst, _ERROR_COLUMNS),
         }
@@ -166,12 +174,21 @@ def weigh_errors(
         raise TooLittleDataError(
             f"No labelled request has a verdict on {say.name(axis)}. Get some with {command('run')}."
         )
+    if (
+        all((each.errors.kind == SAME).all() for each in contenders)
+        and not pricer.depends_on_axis()
+    ):
+        raise ConfigError(
+            f"{config.path} routes these requests the same way whatever their label on {say.name(axis)}, "
+            "so there are no routing errors to weigh. Under `routers`, add a rule that tells the labels "
+            f"apart. For accuracy alone, use {command('compare', axis=axis)}."
+        )
     expected = pd.DataFrame(pricer.expected).astype({"cost": float})
     dearest = float(expected.groupby("route")["cost"].mean().fillna(0).max())
     if miss_cost is None:
         miss_cost = float(f"{_REQUESTS_PER_MISS * dearest:.2g}") or _UNPRICED_MISS
         notes.append(
-            f"A request sent to too weak a model counts as a loss of {say.dollars(miss_cost)}. "
+            f"A miss, which is a request sent to too weak a model, counts as a loss of {say.dollars(miss_cost)}. "
             f"Set your own with {option('miss_cost')}."
         )
     notes += _caveats(pricer, contenders, len(labelled))
@@ -205,6 +222,7 @@ def weigh_errors(
         classifier=chosen.name,
         bound=value if sweep else None,
         styles=[each.judged.style if each.judged else None for each in contenders],
+        _unpriced=frozenset(pricer.unpriced),
         notes=notes,
         snippet=snippet,
     )
@@ -214,7 +232,10 @@ def _caveats(pricer: RoutePricer, contenders: list[Contender], labels: int) -> I
     if labels > MOST_LABELS:
         yield f"A random {MOST_LABELS:,} of {labels:,} labels are used."
     if unpriced := say.listing(map(say.name, sorted(pricer.unpriced))):
-        yield f"The catalog has no price for {unpriced}. A move to or from it is a miss, unless the tier rises."
+        yield (
+            f"No price is known for {unpriced}, so a wrong route to or from such a model counts as a "
+            "miss, even if the model taken is the stronger. Give prices or a `tier` in `model_catalog`."
+        )
     if assumed := sum(request.recorded.input_tokens is None for request in pricer.requests):
         yield f"For {assumed:,} requests with no recorded usage, {ASSUMED_OUTPUT_TOKENS} output tokens are assumed."
     if pricer.incomplete:

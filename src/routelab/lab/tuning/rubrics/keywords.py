@@ -35,7 +35,7 @@ class Keyword(NamedTuple):
 
     @property
     def held_up(self) -> bool:
-        return self.precision.value >= _LEAST_PRECISION
+        return self.hits >= _FEWEST_HITS and self.precision.value >= _LEAST_PRECISION
 
 
 def lowered(part: Part) -> list[str]:
