@@ -96,7 +96,10 @@ async def try_stripping(
 
     patch, notes = _patch(config, changes)
     if trial.stopped:
-        notes.append(f"Not every changed input was compared, because {trial.stopped}.")
+        notes.append(
+            f"Not every changed input was compared: that takes paid calls, and {trial.stopped}. "
+            "The audit makes none unless you set a cap."
+        )
     before = [change.old for change in changes]
     if tuned := [old.name for old in before if any(t.version for t in old.thresholds.values())]:
         notes.append(

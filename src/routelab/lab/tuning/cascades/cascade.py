@@ -35,7 +35,7 @@ _PLAN_COLUMNS: dict[str, Column] = {
 _HELD_OUT_COLUMNS: dict[str, Column] = {
     "labels": "n",
     "accuracy": ("accuracy", say.percent_range),
-    "points above the best single classifier": ("gain", say.points_range),
+    "points above one classifier, also chosen without those labels": ("gain", say.points_range),
 }
 _AXIS_TITLES = {
     "cost": "Cost per 1,000 requests, USD",
@@ -113,8 +113,12 @@ class Cascade(Tuned):
         spread = np.unique(np.linspace(0, len(best) - 1, 10).round().astype(int))
         return {
             "The recommendation, on held-out labels": display_table([held_out], _HELD_OUT_COLUMNS),
-            "The best cascade at each price, on the labels that chose it": shown(best.iloc[spread]),
-            f"Pairs that reach {say.percent(self.target)} on those labels": shown(pairs),
+            f"The best cascades, by {self.minimise}, on the labels that chose them": shown(
+                best.iloc[spread]
+            ),
+            f"Pairs that reach the target accuracy, {say.percent(self.target)}, on those labels": shown(
+                pairs
+            ),
         }
 
     def _draw(self, ax: "lazy.Axes") -> None:

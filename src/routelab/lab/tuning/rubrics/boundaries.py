@@ -62,9 +62,7 @@ class Boundaries(Tuned):
     def _conclude(self) -> str:
         keywords = "No suggested keyword is precise enough to use."
         if self.precise_keywords:
-            keywords = (
-                f"{say.count(self.precise_keywords, 'keyword')} proved precise on held-out labels."
-            )
+            keywords = f"{say.count(self.precise_keywords, 'keyword')} may be worth adding: see the held-out matches."
             keywords += self._next_step
         if self.classifier is None:
             return keywords
@@ -95,7 +93,7 @@ class Boundaries(Tuned):
                 "label": row["label"],
                 "keyword": row["keyword"],
                 "matches": row["n"],
-                "matches with that label": say.percent_range(interval_of(row, "precision")),
+                "share that have the label": say.percent_range(interval_of(row, "precision")),
             }
             for row in self.facts["keywords"]
         )
@@ -145,9 +143,7 @@ def find_boundaries(
         | with_interval("precision", precision)
         for label, word, hits, precision in suggested
     ]
-    note = (
-        "The suggested change has only the keywords whose held-out matches were at least 80% right."
-    )
+    note = "The suggested change has only the keywords with 3 or more held-out matches, at least 80% of them right."
     return Boundaries(
         title=f"Confused labels on {evidence.axis.name}",
         facts={"axis": evidence.axis.name, "n": n, "boundaries": rows, "keywords": keywords},

@@ -70,9 +70,9 @@ class Threshold(Tuned):
         if self.is_constant:
             opening += ", whose confidence never varies"
         if supported := facts["supported_error"]:
-            now = f"They do support {say.percent(supported)}: {option('max_error', supported)}."
+            now = f"One can promise {say.percent(supported)} error: use {option('max_error', supported)}."
         else:
-            now = "They support no useful limit."
+            now = "Nor can one promise any other useful limit."
         opening += f" from {say.count(facts['n'], 'label')}. {now}"
         if low := facts["labels_needed_low"]:
             more = say.label_range(low, facts["labels_needed_high"])
