@@ -40,7 +40,9 @@ def option(name: str, value: object = None, *, argument: str | None = None) -> s
 
 
 def command(name: str, *arguments: object, **options: object) -> str:
-    """Return `routelab label 300 --teacher llm` or `lab.label(300, teacher='llm')`."""
+    """Return `routelab import log.csv --axis domain` or `lab.import_('log.csv', axis='domain')`."""
+    if _for_shell() and name == "label" and arguments:  # A shell has no widget, only sheets.
+        return command("label --export", "queue.xlsx", size=arguments[0], **options)
     if _for_shell() or name.split()[0] in _SHELL_ONLY:
         flags = [
             f"--{key.replace('_', '-')}" + ("" if value is True else f" {_quoted(value)}")

@@ -1,5 +1,6 @@
 """What each axis will promise, and which texts are held out to certify that."""
 
+from bisect import bisect_left
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -42,13 +43,34 @@ class Plan(NamedTuple):
 
 def make_plan(data: AxisData, groups: Ints, max_error: float | None, seed: int) -> Plan:
     weights = np.array([weight or 1.0 for weight in data.weights or [1.0] * len(groups)])
-    chosen = data.chosen or [False] * len(groups)
-    random_labels = [
-        None if is_chosen else label for label, is_chosen in zip(data.labels(), chosen, strict=True)
-    ]
+    random_labels = random_labels_of(data)
     if max_error is None and data.call and np.count_nonzero(data.call.weights) >= _FEWEST_CALLS:
         return _against_the_call(data, random_labels, weights, groups, seed)
     return _absolute(data, random_labels, weights, groups, max_error or DEFAULT_MAX_ERROR, seed)
+
+
+def labels_to_hold_out(data: AxisData, count: int) -> int:
+    """The further labels it takes for `count` more to be held out against the call."""
+    labels = int(_present(data.labels()).sum())
+    wanted = labels_to_certify(labels) + count
+    return bisect_left(
+        range(100 * (count + 1)), wanted, key=lambda more: labels_to_certify(labels + more)
+    )
+
+
+def labels_short_of_error_bound(reference: list[Label], groups: Ints, limit: float) -> int:
+    """The further random labels it takes, beside a teacher, to try for a bound on error.
+
+    That bound says more than one on disagreement, but must pass despite a mistake or two.
+    """
+    fewest = round(3 * fewest_rows(limit) / _HELD_SHARE_BESIDE_TEACHER)
+    return max(fewest - len(set(groups[_present(reference)])), 0)
+
+
+def random_labels_of(data: AxisData) -> list[Label]:
+    labels = data.labels()
+    chosen = data.chosen or [False] * len(labels)
+    return [None if is_chosen else label for label, is_chosen in zip(labels, chosen, strict=True)]
 
 
 def _present(values: list[Label]) -> Bools:
@@ -84,8 +106,7 @@ def _absolute(
     bound_on: BoundOn = "error"
     fewest, is_taught = fewest_rows(limit), any(data.taught or ())
     share = _HELD_SHARE_BESIDE_TEACHER if is_taught else HELD_SHARE
-    # A bound on error says more, but needs enough labels to pass despite a mistake or two.
-    if is_taught and share * len(set(groups[_present(reference)])) < 3 * fewest:
+    if is_taught and labels_short_of_error_bound(reference, groups, limit):
         bound_on, share, weights = "disagreement", HELD_SHARE, np.ones(len(groups))
         reference = as_values(data.teacher_verdicts(), data.kind)
     usable = _present(reference)

@@ -1,6 +1,6 @@
 """Setting a model's threshold: by a certificate on held-out texts, or else by cross-validation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,12 @@ from routelab.evaluation.no_worse import Forecast, certify_no_worse
 from routelab.learn.arrays import Bools, Floats, Ints
 from routelab.learn.axis import Label
 from routelab.learn.fitting import Fit
-from routelab.learn.plan import Plan
+from routelab.learn.plan import (
+    Plan,
+    labels_short_of_error_bound,
+    labels_to_hold_out,
+    random_labels_of,
+)
 from routelab.learn.targets import AxisData, Call
 
 
@@ -40,7 +45,10 @@ def certify(fit: Fit, held: Answers, plan: Plan, data: AxisData, groups: Ints) -
         return Promise(None, NO_HELP)
     if plan.bound_on == "loss":
         assert data.call is not None
-        return _certify_against_call(fit, held, plan, data.call, groups)
+        promise = _certify_against_call(fit, held, plan, data.call, groups)
+        # The test counts held-out labels, and only a part of those that a user gives is held out.
+        needed = (count and labels_to_hold_out(data, count) for count in promise.labels_needed)
+        return replace(promise, labels_needed=LabelsNeeded(*needed))
     sample = _errors(held, plan, groups)
     found = certify_threshold(
         sample.confidence,
@@ -73,6 +81,10 @@ def without_certificate(
     if threshold is None:
         # No confidence seen in validation was good enough, so only a higher one is.
         threshold = min(max(1 - plan.limit, float(sample.confidence.max(initial=0)) + 1e-6), 1.0)
+    if plan.bound_on == "disagreement":
+        # Labels do not help this bound, but enough of them replace it with one on error.
+        short = labels_short_of_error_bound(random_labels_of(data), groups, plan.limit)
+        return threshold, Promise(None, LabelsNeeded(short, short, None))
     return threshold, Promise(None, labels_needed(sample, plan.limit, tested_share=plan.share))
 
 

@@ -181,9 +181,7 @@ def _train_axis(
     promise = promises.certify(fit, checked, plan, data, groups)
     threshold = promise.threshold
     if threshold is None:
-        supported = (
-            None if plan.bound_on == "loss" else promises.supported_error(checked, plan, groups)
-        )
+        supported = _supported_error(checked, plan, data, groups, seed)
         if len(held):
             # With no certificate to keep true, the held-out texts are worth more as training texts.
             fitted, held = targeted, held[:0]
@@ -231,6 +229,17 @@ def _train_axis(
         held_traffic=held[plan.held_traffic[held]],
         notes=_notes(model, [data.targets[row] for row in fitted], corpus),
     )
+
+
+def _supported_error(
+    checked: Answers, plan: Plan, data: AxisData, groups: Ints, seed: int
+) -> float | None:
+    """A looser limit that passes, unless asking for it would bring another test."""
+    if plan.bound_on == "loss" or not (limit := promises.supported_error(checked, plan, groups)):
+        return None
+    looser = make_plan(data, groups, limit, seed)
+    is_same_test = looser.bound_on == plan.bound_on and np.array_equal(looser.held, plan.held)
+    return limit if is_same_test else None
 
 
 def _answer(model: AxisModel, corpus: Corpus, rows: Ints) -> Answers:

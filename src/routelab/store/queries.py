@@ -111,6 +111,13 @@ def axes_worth_reporting(connection: Connection, window: Window | None = None) -
     return sorted(names, key=lambda name: name != DEFAULT_AXIS)
 
 
+def axes_judged_by(connection: Connection, classifier: str, window: Window) -> list[str]:
+    named = select(schema.classifiers.c.id).where(schema.classifiers.c.name == classifier)
+    query = select(verdicts.c.axis_id).where(verdicts.c.classifier_id.in_(named)).distinct()
+    judged = set(connection.scalars(window.narrow(query, verdicts)))
+    return [axis.name for axis in list_axes(connection) if axis.id in judged]
+
+
 def find_axis(connection: Connection, name: str | None) -> Axis:
     """The named axis or the default one. In a store that has none yet, its id is 0."""
     wanted = default_axis(connection) if name is None else label_key(name)

@@ -8,11 +8,14 @@ from routelab.evaluation.intervals import Finding
 from routelab.evaluation.no_worse import NEARLY_ALL
 
 _HARDLY_ANY = 0.02
+_USUAL_STEP, _LONGEST_STEP = 300, 1_000
+"""Labels to suggest before training again, which often passes sooner than today's model would."""
 
 
 def describe(row: dict[str, Any], tolerance: float) -> str:
     """One axis: the answer, what is promised, how accurate the model is, and the next step."""
-    sentences = [_answer(row, tolerance), _promise(row), _accuracy(row), _next_step(row)]
+    sentences = [_answer(row, tolerance), _promise(row), _accuracy(row)]
+    sentences += [_cost_in_accuracy(row), _next_step(row), _still_called(row)]
     return " ".join(filter(None, sentences))
 
 
@@ -46,7 +49,7 @@ def _promise(row: dict[str, Any]) -> str:
         return f"{model} is certified to answer {share} of requests{place}, {promise}."
     now = row["supported_error"]
     looser = f" {option('max_error', now)} would be certified now." if now else ""
-    return f"{model} is uncertified: it cannot yet promise to answer {promise}.{looser}"
+    return f"{model} is uncertified: it cannot yet promise to answer requests, {promise}.{looser}"
 
 
 def _accuracy(row: dict[str, Any]) -> str:
@@ -60,10 +63,32 @@ def _accuracy(row: dict[str, Any]) -> str:
             f"That is provably more accurate than the call alone: "
             f"{say.percent(call['chained_accuracy'])} against {say.percent(call['accuracy'])}."
         )
-    right = f"Answering everything, it is right on {say.percent(row['accuracy'])}"
+    labels = say.count(row["n"], "label")
+    right = f"Answering everything, it is right on {say.percent(row['accuracy'])} of {labels}"
     if not (call and call["n"]):
-        return f"{right} of {say.count(row['n'], 'label')}."
-    return f"{right}, against {say.percent(call['accuracy'])} for {say.name(call['classifier'])}."
+        return f"{right}."
+    theirs = say.percent(call["accuracy"]) + (f" of {call['n']:,}" if call["n"] != row["n"] else "")
+    return f"{right}, against {theirs} for {say.name(call['classifier'])}."
+
+
+def _cost_in_accuracy(row: dict[str, Any]) -> str:
+    """A bound on error or disagreement can hold for a model that does worse than the call."""
+    call = row["call"]
+    if not (call and row["certified"] and row["bound_on"] != "loss" and call["chained_gain"] < 0):
+        return ""
+    lost = 100 * -call["chained_gain"]
+    return f"In front of the call it loses about {lost:.1f} points of accuracy on the labels."
+
+
+def _still_called(row: dict[str, Any]) -> str:
+    call = row["call"]
+    if not (call and call["other_axes"]):
+        return ""
+    others = ", ".join(map(say.name, call["other_axes"]))
+    return (
+        f"{say.name(call['classifier'])} also answers {others}, so no call is saved until the "
+        f"model learns that too: add it to {option('axis')}."
+    )
 
 
 def _next_step(row: dict[str, Any]) -> str:
@@ -78,7 +103,11 @@ def _next_step(row: dict[str, Any]) -> str:
         return (
             "Only a more accurate model could promise more; more labels may or may not train one."
         )
-    teacher = {"teacher": row["teacher"]} if row["teacher"] else {}
-    how = command("label", row["rows_needed"] or low, **teacher)
+    # A bound on error takes random labels, of which the queue for training draws few.
+    teacher = {"teacher": row["teacher"]} if row["teacher"] and row["bound_on"] == "loss" else {}
+    size = min(row["rows_needed"] or low, max(low, _USUAL_STEP), _LONGEST_STEP)
+    how = command("label", size, axis=row["axis"], **teacher)
     goal = "To let it answer nearly all" if row["certified"] else "To certify it"
-    return f"{goal}, label {say.label_range(low, high)}: {how}."
+    if row["bound_on"] == "disagreement":
+        goal = "To try for a bound on its error instead"
+    return f"{goal}, label {say.label_range(low, high)}. Start with {how}, and train again."

@@ -102,6 +102,19 @@ def measure(rows: AxisRows, report: AxisReport, predicted: Predicted) -> dict[st
     }
 
 
+def share_calls(measured: list[dict[str, Any]], axes_of_call: dict[str, list[str]]) -> None:
+    """A call that answers several axes is spared only where all of them are answered locally."""
+    coverage = {row["axis"]: row["coverage"] for row in measured}
+    for row in measured:
+        if call := row["call"]:
+            axes = axes_of_call[row["axis"]]
+            call["other_axes"] = [axis for axis in axes if axis not in coverage]
+            least = min(coverage[axis] for axis in (row["axis"], *axes) if axis in coverage)
+            if least < row["coverage"]:
+                for key in ("saved_ms_per_request", "saved_usd_per_1000"):
+                    call[key] *= least / row["coverage"]
+
+
 def _traffic(evidence: Evidence, at: Ints, among: ClassifierVerdicts | None = None) -> Design:
     """Labelled items may have been drawn unevenly, so they get their weights."""
     if evidence.label[at].all():

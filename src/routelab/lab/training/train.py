@@ -18,6 +18,7 @@ from routelab.lab.training.training_set import TrainingSet, load_training_set
 from routelab.learn.encoder import DEFAULT_ENCODER
 from routelab.learn.folder import check_destination
 from routelab.learn.training import Training, train_model
+from routelab.store import queries
 from routelab.store.queries import Window
 
 
@@ -52,6 +53,11 @@ def train(
         check_destination(user_path(out))
     with texts.store.read() as connection:
         rows = load_training_set(connection, [*axes] or [None], teachers, window, max_rows)
+        axes_of_call = {
+            name: queries.axes_judged_by(connection, axis.call.name.partition("@")[0], window)
+            for name, axis in rows.axes.items()
+            if axis.call
+        }
     with spread_encoder(encoder_named(encoder), scheduler) as spread:
         training = train_model(
             rows.texts,
@@ -67,6 +73,7 @@ def train(
     for name, axis in rows.axes.items():
         predictions[name] = replacement.out_of_sample(axis, training.reports[name], rows.at)
         measured.append(replacement.measure(axis, training.reports[name], predictions[name]))
+    replacement.share_calls(measured, axes_of_call)
     path, notes = None, _notes(rows, training, measured)
     if out is not None:
         folder, where = save_model(training.model, out, replace)
@@ -81,6 +88,9 @@ def _notes(rows: TrainingSet, training: Training, measured: list[dict[str, Any]]
         axis, call = say.name(row["axis"]), row["call"]
         own = training.reports[row["axis"]].notes
         notes += [f"{axis}: {note}" for note in own] if len(measured) > 1 else own
+        judged = rows.axes[row["axis"]].call
+        if judged and judged.coverage:
+            notes.append(judged.coverage)
         if call and call["model_is"] is Finding.BETTER and row["bound_on"] != "loss":
             notes.append(
                 f"On {axis}, the model alone beats {say.name(call['classifier'])}, so declining costs "
@@ -92,4 +102,4 @@ def _notes(rows: TrainingSet, training: Training, measured: list[dict[str, Any]]
         )
     if any(row["teacher"] for row in measured):
         notes.append("Check that the teacher's provider allows training on its answers.")
-    return notes
+    return list(dict.fromkeys(notes))
