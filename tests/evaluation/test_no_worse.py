@@ -37,6 +37,12 @@ def test_a_model_that_seldom_disagrees_needs_no_label():
     assert certified(30).labels_needed.low > 0
 
 
+def test_one_long_session_does_not_bar_a_certificate():
+    traffic = plain(np.zeros(1000))._replace(groups=np.maximum(np.arange(1000), 9))
+
+    assert certify_no_worse(traffic, plain([]), np.zeros(0, bool), NO_FORECAST).coverage == 1
+
+
 def test_a_model_that_wins_its_disagreements_has_no_bound_on_them():
     losses = [-1] * 25 + [1] * 4 + [0] * 71
     traffic = plain(np.arange(1000) < 300)
