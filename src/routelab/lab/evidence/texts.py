@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from routelab.core.wrapping import own_request
 from routelab.evaluation.design import Ints
 from routelab.store import queries
 from routelab.store.database import Store
@@ -18,9 +19,11 @@ class Texts:
     """False in a report, which may be passed around where prompts may not."""
 
     def of(self, item_ids: Ints) -> pd.DataFrame:
-        """The `id` of each item, and its `text` if text is shown."""
+        """The `id` of each item, and the person's request as `text` if text is shown."""
         with self.store.read() as connection:
             found = queries.item_texts(connection, item_ids, self.shown).loc[item_ids]
+        if self.shown:
+            found = found.assign(text=found["text"].map(own_request, na_action="ignore"))
         return found.rename(columns={"external_id": "id"}).reset_index(drop=True).astype("str")
 
     def quote(self, text: str) -> str:

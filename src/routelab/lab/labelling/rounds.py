@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from routelab.core.errors import DataError
 from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
+from routelab.core.wrapping import own_request
 from routelab.evaluation.design import Floats, Ints
 from routelab.evaluation.queue import random_keys, sampling_weights
 from routelab.lab.evidence.evidence import Evidence, load_evidence
@@ -78,7 +79,9 @@ class Round:
             found = queries.item_texts(connection, items).loc[items]
         rows = zip(items, found["external_id"], found["text"], strict=True)
         return [
-            Card(item, id_, text, item in self.cut) for item, id_, text in rows if pd.notna(text)
+            Card(item, id_, own_request(text), item in self.cut)
+            for item, id_, text in rows
+            if pd.notna(text)
         ]
 
 
