@@ -27,13 +27,18 @@ classifiers:
         - "You are an expert in crafting pithy titles"        # Copilot
         - "Please write a 5-10 word title for the following"  # Claude Code, as is the next
         - {mode: regex, pattern: '^(.*\n){0,4}(Generate a concise, sentence-case title|Analyze if this message indicates a new conversation topic)'}
-        - {mode: regex, pattern: '^### Task:(?s:.*)<chat_history>'}  # Open WebUI
+        - {mode: regex, pattern: '^### Task:(?s:.*)</chat_history>'}  # Open WebUI
+        - mode: regex             # Other apps: "Write a short title for the following chat".
+          pattern: '(?i)^(.{0,100}\. )?(please )?(generate|create|write|suggest|provide) an? ((very|short|concise|brief|descriptive|[\d-]+|words?)[, -]+)*title\b[^.\n]{0,60} (conversation|chat)( history)?( below| in |[.,:\n]|$)'
   - name: summary-calls
     type: heuristic
     config:
       request_kind: summary
       decisive: true
-      match: {mode: regex, pattern: '^(.*\n){0,4}You are a helpful AI assistant tasked with summarizing conversations'}
+      where: [system, input]
+      match:
+        - {mode: regex, pattern: '^(.*\n){0,4}You are a helpful AI assistant tasked with summarizing conversations'}
+        - {mode: regex, pattern: '(?i)^(please )?summari[sz]e (this|the following|the) (conversation|chat)( history)?( below| so far| in |[.,:\n])'}
   - name: domain-keywords
     type: heuristic
     axis: domain

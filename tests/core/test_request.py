@@ -27,7 +27,7 @@ def test_the_text_is_the_first_user_turn_that_has_any_untrimmed():
     assert (
         request(*turns, ("user", [text(" a"), text(""), text("b")]), ("user", "c")).text == " a b"
     )
-    assert request(("user", " "), ("user", "c")).text == " "
+    assert request(("user", " "), ("user", "c")).verbatim_text == " "
 
 
 def test_the_system_prompt_in_each_format():

@@ -37,6 +37,7 @@ def test_the_request_is_found_in_a_turn_whose_blocks_were_joined(client):
         f"{tag('context', 'my essay')}\n{tag('task', 'Summarise it.')}",
         f"{tag('task', 'Summarise it.')}\n{tag('document', 'my essay')}",
         f"{tag('instructions', 'Be brief.')}",
+        f"{tag('user_info', 'Ann, 34')}\n{tag('rules', 'Be brief.')}\nPlan her week.",
         "<system-reminder> is never closed. Why?",
         "<system-reminders>mine</system-reminder> ",
         "  plain, with spaces around \n",
@@ -52,7 +53,11 @@ def test_a_text_that_is_all_wrapping_is_stored_and_shown_but_not_read():
 
 
 @pytest.mark.parametrize(
-    "text", ["hi", "Hello there!", "Good morning 👋", "你好！", "hey, how are you?"]
+    "text",
+    [
+        *("hi", "Hello there!", "Good morning 👋", "你好！", "hey, how are you?", "hiii", "👋"),
+        *("Hola, ¿cómo estás?", "Bonjour, ça va ?", "Привет, как дела?", "नमस्ते", "你好呀", "Cześć"),
+    ],
 )
 def test_a_greeting_is_read_only_until_something_is_asked(text):
     assert Request({"messages": [user(text)]}).text == text
@@ -60,7 +65,7 @@ def test_a_greeting_is_read_only_until_something_is_asked(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["hi, fix my bug", "history", "hello world in C", "2+2", "你好吗的英文"]
+    "text", ["hi, fix my bug", "history", "hello world in C", "2+2", "test my code", "你好吗的英文"]
 )
 def test_a_short_request_is_no_greeting(text):
     assert asks_something(text)
@@ -109,3 +114,21 @@ def test_detectors_see_inside_tool_results_also_once_stored():
 )
 def test_whole_words(text, word, found):
     assert has_word(text, word) is found
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [
+            "<user_info>\nOS Version: linux\n</user_info>\n\n"
+            "<rules>\nThe rules section has a number of possible rules.\n</rules>",
+            f"<timestamp>Monday</timestamp>\n{tag('user_query', PROMPT)}",
+        ],
+        ["<session_context>\nThis is the Gemini CLI. Hello.\n</session_context>", PROMPT],
+        ["This is the Qwen Code. We are setting up the context for our chat.\nLinux", PROMPT],
+        [f'<explicit_instructions type="a.md">Do.</explicit_instructions>\n{tag("task", PROMPT)}'],
+    ],
+    ids=["Cursor", "Gemini CLI", "Qwen Code", "Cline's workflow"],
+)
+def test_an_opening_context_is_passed_over(turns):
+    assert Request({"messages": list(map(user, turns))}).text == PROMPT

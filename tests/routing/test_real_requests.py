@@ -125,6 +125,9 @@ def test_a_pin_gives_way_when_its_model_cannot_take_the_request(turn):
         (f"### Task:\nSuggest tags.\n<chat_history>\n{HARD}\n</chat_history>", None, "title"),
         ("Generate a title for this conversation:\n" + HARD, None, "title"),
         (HARD, "x-anthropic-billing-header: a\n\nGenerate a concise, sentence-case title", "title"),
+        (f"Write a short, 3-5 word title for the following chat:\n{HARD}", None, "title"),
+        (HARD, "You name things. Generate a concise title for the conversation.", "title"),
+        (f"Summarize the following conversation in 3 sentences.\n{HARD}", None, "summary"),
         (HARD, "You are a helpful AI assistant tasked with summarizing conversations.", "summary"),
     ],
 )
@@ -153,3 +156,37 @@ def test_reported_cases(shared, case, llm_says, expected):
     router = starter(models := Models(llm_says), model_catalog=TEXT_ONLY)
     assert routes(router, *(json.loads(file.read_bytes()) for file in files)) == expected
     assert not any("<" in sent["messages"][-1]["content"] for sent in models.bodies)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "### Task:\nWrite a function that parses the <chat_history> tag",
+        "Write a function to generate a title for this conversation.",
+        "Create a title for the chat component, and refactor it.",
+        "Summarize the chat module and refactor it.",
+    ],
+)
+def test_a_task_that_speaks_of_titles_is_no_side_call(text):
+    assert routes(starter(), body(user(text))) == [(STRONG, "rule")]
+
+
+def test_a_side_call_is_recognised_in_a_developer_message():
+    prompt = {"role": "developer", "content": "Generate a concise, sentence-case title"}
+    assert routes(
+        starter(), {"model": "auto", "input": [prompt, {"role": "user", "content": HARD}]}
+    ) == [(CHEAP, "rule")]
+
+
+def test_a_side_call_neither_takes_nor_moves_the_pin_of_its_session():
+    title = body(user(f"Generate a title for this conversation:\n{HARD}"))
+    bodies = [body(user(HARD)), title, body(user(HARD), REPLY, user("Go on"))]
+    found = routes(starter(), *bodies, headers={"x-session-id": "s"})
+    assert found == [(STRONG, "rule"), (CHEAP, "rule"), (STRONG, "pin")]
+
+
+def test_an_agent_is_pinned_however_short_its_task():
+    turns, tools = [user("Open a.txt"), REPLY, {"role": "tool", "content": "a"}], [{"name": "Read"}]
+    bodies = [body(*turns[:count], tools=tools) for count in (1, 3)]
+    assert routes(starter(), *bodies) == [(CHEAP, "default"), (CHEAP, "pin")]
+    assert routes(starter(reading="arbiter"), *bodies) == [(CHEAP, "default")] * 2

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -145,11 +145,18 @@ class Classifier(ABC):
         judgement = self.declined(rationale="no text", reason_code=Reason.NO_TEXT)
         return replace(judgement, falls_back=True)
 
+    def recognises_kind(self, request: Request, kinds: Collection[str]) -> bool:
+        """Tell whether its `match` gives this request one of these request kinds."""
+        return self._options.request_kind in kinds and self._matches(request)
+
     def _matches(self, request: Request) -> bool:
         where = self._options.where or ["system"]
         # A signature is sought in the prompt as the client sent it, not behind a guardrail's.
-        system = (request.as_sent or request).system
-        texts = [system] if "system" in where or "all" in where else []
+        sent, texts = request.as_sent or request, []
+        if "system" in where or "all" in where:
+            texts.append(sent.system)
+            if not (self.prepare.reader.verbatim or request.from_arbiter):
+                texts += sent.developer_prompts
         if "messages" in where or "all" in where:
             texts += [text for message in request.messages for text in message.texts]
         if "input" in where:

@@ -171,9 +171,9 @@ class Request:
             None if is_plain else self.conversation(),
         ]
 
-    def conversation(self) -> str | None:
-        """The words of each turn as JSON, or None if `text` says it all."""
-        if self.messages == (Message("user", (self.text,)),):
+    def conversation(self, text: str | None = None) -> str | None:
+        """The words of each turn as JSON, or None if the text stored beside it says it all."""
+        if self.messages == (Message("user", (text or self.text,)),):
             return None
         return json.dumps(self.messages, separators=(",", ":"))
 
@@ -236,6 +236,21 @@ class Request:
     def opening_system(self) -> str:
         """The system prompt without the system messages that a client adds in later turns."""
         return self._system_among(takewhile(_precedes_a_reply, self.turns))
+
+    @cached_property
+    def developer_prompts(self) -> list[str]:
+        """The opening `developer` messages, which OpenAI takes in place of system messages."""
+        opening = map(self._words, range(len(self.turns)))
+        return [
+            "\n".join(texts)
+            for role, texts in takewhile(lambda turn: turn[0] in ("system", "developer"), opening)
+            if role == "developer"
+        ]
+
+    @property
+    def has_reply(self) -> bool:
+        """Whether a model has answered in this conversation before."""
+        return not all(map(_precedes_a_reply, self.turns))
 
     def _system_among(self, turns: Iterable[Any]) -> str:
         parts = texts_of(self.body.get("system"), "system")

@@ -11,23 +11,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from routelab.core.clients import WRAPPINGS, Wrapping
+from routelab.core.greetings import is_greeting
 
 # It starts with a literal, which makes a search through a long system prompt quick.
 _CLOCK_TIME = re.compile(r":(?<=\d:)\d\d")
 _DIGITS = re.compile(r"\d+")
-_LONGEST_GREETING = 60
-_GREETING = re.compile(
-    r"""\W*+(?:(?:
-        hi|hello|hey|hiya|howdy|yo|greetings|good\ (?:morning|afternoon|evening|day)|morning
-        |how\ are\ you(?:\ doing)?(?:\ today)?|how['’]?s\ it\ going|what['’]?s\ up
-        |are\ you\ there|there|again|claude|codex|chatgpt|copilot|thanks|thank\ you|ping|warmup
-        |(?:can|could)\ you\ help(?:\ me)?|i\ have\ a\ question|quick\ question
-        |hola|buenos\ d[ií]as|buenas(?:\ tardes)?|bonjour|bonsoir|salut|hallo|guten\ (?:morgen|tag)
-        |ciao|buongiorno|ol[aá]|oi|bom\ dia|привет|здравствуйте|مرحبا|안녕(?:하세요)?
-        |你好|您好|嗨|在吗|早上好|こんにちは|こんばんは|おはよう(?:ございます)?
-    )\b\W*+)+""",
-    re.IGNORECASE | re.VERBOSE,
-)
 
 
 class _Span(NamedTuple):
@@ -169,7 +157,7 @@ def own_request(text: str) -> str:
 
 def asks_something(text: str) -> bool:
     """Tell whether a turn holds more than a greeting."""
-    return bool(text) and (len(text) > _LONGEST_GREETING or not _GREETING.fullmatch(text))
+    return bool(text) and not is_greeting(text)
 
 
 def first_request(turns: Iterable[str]) -> str:

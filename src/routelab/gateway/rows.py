@@ -27,6 +27,7 @@ class RowMaker:
         settings, self._stack = router.config.settings, router.stack
         self._cooling_until = router.state.cooling_until
         self._captures = settings.storage.capture_content
+        self._reader = settings.reader
         self._unwraps = not settings.reader.verbatim
         self._session_headers = (settings.session_affinity.header.lower(), *SESSION_HEADERS)
         self._headers = frozenset((*self._session_headers, *SWITCHYARD_HEADERS))
@@ -50,9 +51,10 @@ class RowMaker:
         try:
             facts = _facts(request, headers, self._unwraps)
             if self._captures:
-                text = request.text[:MAX_TEXT_CHARS]
+                task = (self._unwraps and request.task_for(self._reader)) or request.text
+                text = task[:MAX_TEXT_CHARS]
                 system = request.system[:MAX_TEXT_CHARS] or None
-                conversation = request.conversation()
+                conversation = request.conversation(task)
         except DataError:  # It is malformed, as its status will show.
             pass
         target, cost = answer.target, answer.cost

@@ -258,6 +258,8 @@ class Router:
         if self._cache and not is_destination:
             key = decision.cache_key = self._cache.key(request)
             hit = self._cache.get(key, decision.now) if key else None
+        if pin and not is_destination and self._is_side_call(decision.request, alias):
+            pin = None
         pinned = self._pinned(pin, decision) if pin and pin.requested == model else []
         gives_way = bool(pinned) and not request.from_arbiter and not can_take(pinned[0], request)
         if gives_way:
@@ -289,6 +291,15 @@ class Router:
         routed = await self._through_routers(decision, asker)
         by_default = decision.decided_by == "default" and not request.from_arbiter
         return self._able(decision, routed) if gives_way or by_default else routed
+
+    def _is_side_call(self, request: Request, alias: Alias | None) -> bool:
+        """An app may ask for a title under its chat's session header, and must not get that pin."""
+        kinds = self._settings.session_affinity.no_pin
+        if not kinds or self._reader.verbatim or request.from_arbiter or (alias and alias.affinity):
+            return False
+        return not request.has_reply and any(
+            classifier.recognises_kind(request, kinds) for classifier in self.stack.merged
+        )
 
     def _able(self, decision: Decision, targets: Sequence[Target]) -> Sequence[Target]:
         """Move to a model that can take the request, if the chosen one cannot."""

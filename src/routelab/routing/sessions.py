@@ -77,10 +77,11 @@ def _digest(text: str) -> str:
     return sha256(text.encode("utf-8", "replace")).hexdigest()
 
 
-def _opener_session(system: str, task: str) -> str | None:
-    """Name a session by its opening text, if that is long enough."""
+def _opener_session(system: str, task: str, is_agent: bool) -> str | None:
+    """Name a session by its opening text, if that is long enough or starts an agent's tool calls."""
     opener = f"{system}\0{task}".encode("utf-8", "replace")
-    return sha256(opener).hexdigest() if len(opener) > _SHORTEST_OPENER_BYTES else None
+    is_enough = len(opener) > _SHORTEST_OPENER_BYTES or (is_agent and task)
+    return sha256(opener).hexdigest() if is_enough else None
 
 
 def has_asked(request: Request, reader: Reader) -> bool:
@@ -133,7 +134,9 @@ def pin_slot(
     if session := request.headers.get(settings.header.lower()):
         # A title generator shares its session's header, but has a system prompt of its own.
         key = _digest(f"{session}\0{system}")
-    elif session := _opener_session(system, request.task_for(reader)):
+    elif session := _opener_session(
+        system, request.task_for(reader), request.has_tools and not verbatim
+    ):
         key = session
     else:
         return None
