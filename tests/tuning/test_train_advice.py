@@ -84,3 +84,17 @@ def test_a_call_on_two_axes_is_saved_only_as_often_as_both_are_answered(lab):
     assert clean["coverage"] > noisy["coverage"]
     assert clean["call"]["saved_ms_per_request"] == pytest.approx(100 * noisy["coverage"])
     assert "`llm` saw 250 of 300 requests" in repr(trained)
+
+
+def test_one_session_is_too_little_to_give_up_on(lab):
+    texts, labels = traffic(60)
+    said = {"classifier": "llm", "type": "llm", "session": "only"}
+    lab.import_(
+        {"text": texts, "label": labels, "verdict": labels}
+        | {column: [value] * 60 for column, value in said.items()}
+    )
+
+    conclusion = lab.train(teacher="llm", encoder=None).conclusion()
+
+    assert conclusion.startswith("Not yet.")
+    assert "different sessions" in conclusion

@@ -48,7 +48,8 @@ def certify(fit: Fit, held: Answers, plan: Plan, data: AxisData, groups: Ints) -
         promise = _certify_against_call(fit, held, plan, data.call, groups)
         # The test counts held-out labels, and only a part of those that a user gives is held out.
         needed = (count and labels_to_hold_out(data, count) for count in promise.labels_needed)
-        return replace(promise, labels_needed=LabelsNeeded(*needed))
+        rounded = (count and round(count, 2 - len(str(count))) for count in needed)
+        return replace(promise, labels_needed=LabelsNeeded(*rounded))
     sample = _errors(held, plan, groups)
     found = certify_threshold(
         sample.confidence,

@@ -8,6 +8,8 @@ from routelab.evaluation.intervals import Finding
 from routelab.evaluation.no_worse import NEARLY_ALL
 
 _HARDLY_ANY = 0.02
+_TOO_WIDE = 0.3
+"""An interval wider than this says too little to give up on a model."""
 _USUAL_STEP, _LONGEST_STEP = 300, 1_000
 """Labels to suggest before training again, which often passes sooner than today's model would."""
 
@@ -33,7 +35,12 @@ def _answer(row: dict[str, Any], tolerance: float) -> str:
 
 
 def _may_improve(row: dict[str, Any]) -> bool:
-    return bool(row["rows_needed_low"] or row["beats_baseline"] is not False)
+    return bool(row["rows_needed_low"] or row["beats_baseline"] is not False or _is_vague(row))
+
+
+def _is_vague(row: dict[str, Any]) -> bool:
+    figure = "accuracy" if row["n"] else "coverage"
+    return bool(row[f"{figure}_high"] - row[f"{figure}_low"] > _TOO_WIDE)
 
 
 def _promise(row: dict[str, Any]) -> str:
@@ -96,6 +103,8 @@ def _next_step(row: dict[str, Any]) -> str:
     if row["certified"] and low == 0:
         return "To serve it, add its entry to your config."
     if low is None:
+        if _is_vague(row):
+            return "To tell more, it needs more requests and labels, from many different sessions."
         if row["beats_baseline"] is False:
             return (
                 "It does no better than guessing the commonest label, so more labels will not help."

@@ -91,10 +91,8 @@ class Trained(Result):
             entry = {"name": "local", "type": "local"}
         config = {"config": {"model_path": self.path or "models/local"}}
         advice = "# Under `classifiers:`, above the call. Give the call `only_if_unset: true`.\n"
-        if uncertified := [row["axis"] for row in self.axes if not row["certified"]]:
-            advice += (
-                f"# Not certified on {say.name(uncertified[0])}: it answers with no promise.\n"
-            )
+        if uncertified := [say.name(row["axis"]) for row in self.axes if not row["certified"]]:
+            advice += f"# Not certified on {', '.join(uncertified)}: it answers with no promise.\n"
         return advice + to_yaml([entry | config])
 
     def _axis(self, axis: str | None) -> str:
