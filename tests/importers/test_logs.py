@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import tomllib
 
 import pytest
 
@@ -185,7 +186,7 @@ def test_switchyards_tiers_come_from_its_config(lab, verdicts, shared, tmp_path)
     path = write_rows(tmp_path / "routing.jsonl", lines)
     assert "unknown tier: 1" in " ".join(lab.import_(path).notes)
     folder = shared / "peer-configs/switchyard"
-    lab.import_(path, config=folder / "v020-capability-tb-lite.toml")
+    lab.import_(path, config=tomllib.loads((folder / "v020-capability-tb-lite.toml").read_text()))
     assert verdicts("axis", "verdict") == [("tier", "weak")]
     for config in folder.glob("*.toml"):
         assert lab.import_(path, config=config).items == 0

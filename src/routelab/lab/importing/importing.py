@@ -1,6 +1,6 @@
 """One import: any number of tables, each in the format that its content shows, all or nothing."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -55,7 +55,7 @@ def import_files(
 ) -> Summary:
     sources = as_sources(files)
     paths = [source.resolve() for source in sources if isinstance(source, Path)]
-    if options.config is not None and not user_path(options.config).is_file():
+    if not isinstance(options.config, Mapping | None) and not user_path(options.config).is_file():
         raise DataError(f"The gateway's config, {options.config}, is not a file.")
     if not sources:
         raise DataError("Name at least one file to import.")

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from routelab.core.errors import ConfigError, DataError
 from routelab.core.hashing import version_hash
 from routelab.core.interface import command, option
-from routelab.core.locations import user_path
+from routelab.core.locations import ConfigSource, user_path
 from routelab.core.record import Record, Served
 from routelab.core.verdict import MERGED, Outcome, Verdict, label_key
 from routelab.lab.importing import cells, logs
@@ -73,7 +73,7 @@ def stderr_rows(lines: Iterable[str]) -> Iterator[Row]:
 
 def records(log: Log) -> Iterator[Record]:
     config = log.options.config
-    reader = _Reader(log, Tiers() if config is None else _read_tiers(Path(config)))
+    reader = _Reader(log, Tiers() if config is None else _read_tiers(config))
     yield from log.read(reader.records)
     log.note(
         "Switchyard's logs hold no prompt, p_solve or rule, which rules out labelling, training "
@@ -154,9 +154,11 @@ def _served(row: Cells, model: str | None) -> Served:
     )
 
 
-def _read_tiers(path: Path) -> Tiers:
+def _read_tiers(config: ConfigSource) -> Tiers:
+    path = "The dict" if isinstance(config, Mapping) else config
     try:
-        config = tomllib.loads(user_path(path).read_text(encoding="utf-8-sig"))
+        if not isinstance(config, Mapping):
+            config = tomllib.loads(user_path(config).read_text(encoding="utf-8-sig"))
         ids = {name: target["id"] for name, target in config["targets"].items()}
         routes = list(config["routes"].values())
         routes += [route["subagents"] for route in routes if "subagents" in route]

@@ -149,7 +149,8 @@ class Run:
 
     async def _predict_locally(self, tasks: list[Task]) -> None:
         self._local_judgements = {task.item.id: {} for task in tasks}
-        for classifier in (*self._local, *self._functions):
+        batched: list[Local | PythonClassifier] = [*self._local, *self._functions]
+        for classifier in batched:
             items = [
                 task.item for task in tasks if self._options.as_routed or classifier in task.missing
             ]
