@@ -34,6 +34,9 @@ MILLISECONDS_IN = {
 _WITH_UNIT = re.compile(r"(.*\d)\s*([^\W\d]+)")
 _STARTS_NESTED = re.compile(r"\s*[\[{]")
 _TAG_SEPARATOR = re.compile(r"[,;|]|(?<=\S)#(?=\w)")  # doccano writes `c##sql` for c# and sql.
+# A string or a closing bracket, then the space that NumPy prints in place of a comma.
+_ARRAY_ENTRY = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|[}\]])(\s+(?=['"{\[]))?""")
+_TIMEDELTA = re.compile(r"(\d{1,5}) days (\d\d):(\d\d):(\d\d(?:\.\d+)?)")
 _GROUPED = {mark: re.compile(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _DECIMAL = re.compile(r"\d[\d.,]*([.,])\d+")
 _SERIAL_DAY = re.compile(r"[3-6]\d{4}([.,]\d+)?")
@@ -119,6 +122,11 @@ def _unpack_text(text: str) -> Any:
 
 
 def _as_string(value: Any) -> str:
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise ValueError("holds bytes that are not UTF-8 text") from None
     if isinstance(value, bool):
         return str(value).lower()
     # A column of whole numbers with a gap in it is saved as floats by pandas and by Excel.
@@ -201,6 +209,9 @@ def read_duration(value: Any, mark: DecimalMark = None, unit: float = 1.0) -> fl
     """Read milliseconds. `unit` is the column's, and a cell such as `1.2 s` may name its own."""
     if isinstance(value, timedelta):
         return value / timedelta(milliseconds=1)
+    if isinstance(value, str) and (printed := _TIMEDELTA.fullmatch(value)):  # By pandas.
+        days, hours, minutes, seconds = map(float, printed.groups())
+        value, unit = ((days * 24 + hours) * 60 + minutes) * 60 + seconds, 1000.0
     if isinstance(value, str) and value[-1:].isalpha():
         found = _WITH_UNIT.fullmatch(value.casefold())
         if found and found[2] in MILLISECONDS_IN:
@@ -243,12 +254,17 @@ def read_distribution(value: Any) -> dict[str, float] | None:
 
 def _parse_nested(text: str, *quicker: Callable[[str], Any]) -> Any:
     """Parse JSON, or the Python literal that pandas leaves in a CSV file."""
-    for parse in (*quicker, json.loads, ast.literal_eval):
+    for parse in (*quicker, json.loads, _parse_literal):
         try:
             return parse(text.strip())
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     raise ValueError("is not valid JSON")
+
+
+def _parse_literal(text: str) -> Any:
+    """Python alone would read NumPy's `['a' 'b']` as `['ab']`."""
+    return ast.literal_eval(_ARRAY_ENTRY.sub(lambda end: end[1] + ("," if end[2] else ""), text))
 
 
 def read_time(value: Any, order: DateOrder | None = None) -> int | None:

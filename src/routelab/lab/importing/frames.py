@@ -15,7 +15,8 @@ from routelab.core.errors import DataError
 from routelab.core.locations import user_path
 from routelab.core.nesting import TOO_DEEP
 from routelab.lab.importing.blocks import Block, RowBlock
-from routelab.lab.importing.tables import FORMATS, ROWS_A_BLOCK, Row, Table
+from routelab.lab.importing.presets import preset_for
+from routelab.lab.importing.tables import FORMATS, ROWS_A_BLOCK, Row, Table, column_key
 
 
 @dataclass
@@ -68,6 +69,10 @@ def as_source(given: Any) -> Path | MemoryTable:
             given = pd.DataFrame(dict(given), dtype=object)
         except ValueError as error:
             raise DataError(f"A dict must hold columns of one length ({error}).") from None
+    if isinstance(given, pd.Series) and column_key(str(given.name)) in ("text", "label", "verdict"):
+        given = given.to_frame()
+    if isinstance(given, pd.DataFrame) and _is_flattened_export(given):
+        return MemoryTable(Path("DataFrame"), (), data=list(map(_nested, given.to_dict("records"))))
     if isinstance(given, pd.DataFrame):
         named = [name for name in given.index.names if name is not None and name not in given]
         return MemoryTable(Path("DataFrame"), (), data=given.reset_index(named) if named else given)
@@ -88,6 +93,28 @@ def _sources_in(given: Any) -> list[Path | MemoryTable]:
         if 2 * sum(map(_is_a_table, first)) >= len(first):
             return [as_source(entry) for entry in source.data]
     return [source]
+
+
+def _is_flattened_export(frame: pd.DataFrame) -> bool:
+    """Whether `pandas.json_normalize` has spread an export's objects over columns such as `a.b`."""
+    names = list(map(str, frame.columns))
+    columns = dict.fromkeys(column_key(name.partition(".")[0]) for name in names)
+    is_known = preset_for([dict.fromkeys(map(column_key, names))]) is not None
+    return not is_known and preset_for([columns]) is not None
+
+
+def _nested(flat: Mapping[Any, Any]) -> dict[str, Any]:
+    """Put the columns `a.b` and `a.c.d` under `a`, where paths find them."""
+    row: dict[str, Any] = {}
+    for name, cell in flat.items():
+        outer, _, inner = str(name).partition(".")
+        value = _plain(cell)
+        if not inner and row.get(outer) is None:
+            row[outer] = value
+        elif inner and value is not None:
+            held = row.get(outer)
+            row[outer] = (held if isinstance(held, dict) else {}) | {inner: value}
+    return row
 
 
 def _is_one_document(given: Mapping[str, Any]) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import date, timedelta
 from statistics import median
 from typing import Any
 
@@ -23,8 +23,10 @@ _PROMPT = re.compile(r"prompt|question|query|input|instruction|text|request|mess
 _NOT_PROMPT = re.compile(r"output|response|completion|answer|reply|system|error|(^|_)id$")
 _ID = re.compile(r"(^|_)(id|uuid|idx|key|index)$")
 _BY_NAME = {
-    "session": re.compile(r"(^|_)(session|conversation|thread)(_id)?$"),
-    "label": re.compile(r"label|categor|topic|class$|intent|domain|gold|truth|expected|target"),
+    "session": re.compile(r"(^|_)(session|conversation|thread)(_?id)?$"),
+    "label": re.compile(
+        r"label|categor|topic|class$|intent|domain|gold|truth|expected|target|y_true"
+    ),
     "verdict": re.compile(r"predict|(^|_)pred($|_)|verdict|choice"),
     "classifier": re.compile(r"^(model|model_name|judge)$"),
 }
@@ -119,6 +121,8 @@ def _guess(key: str, values: Sequence[Any]) -> str | None:
         return "session"
     if _is_time(values[0]):
         return "timestamp"
+    if isinstance(values[0], timedelta):
+        return "latency_ms"
     if _ID.search(key):
         return None
     numbers = _numbers(values)

@@ -10,16 +10,19 @@ from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.interface import option
 from routelab.core.record import Record
+from routelab.lab.importing.late_ids import give_ids
 from routelab.lab.importing.rows import Findings
-from routelab.store.bulk import batches
+from routelab.store.bulk import batches, next_id
 from routelab.store.columns import Part, RecordColumns, first_parts, one_by_one
 from routelab.store.id_lookup import (
     KnownItem,
     ids_of_texts,
     items_with_ids,
     named_sources,
+    textless_ids,
     was_labelled_by,
 )
+from routelab.store.schema import items
 
 _BATCH_SIZE = 2_000
 
@@ -31,10 +34,15 @@ class KnownIds:
         self._findings = findings
         self._connection = connection
         self._unmatched: dict[str, list[str]] = {}
+        self._first_new_item = next_id(connection, items)
 
     def resolve(self, records: Iterable[Part], file: str, is_last: bool) -> Iterator[Part]:
         """Yield the records, each with the source of the stored item that it is about."""
         records = self._without_foreign_ids(iter(records), file)
+        records = self._with_sources(records, file, is_last)
+        return give_ids(self._connection, records, file, self._findings)
+
+    def _with_sources(self, records: Iterable[Part], file: str, is_last: bool) -> Iterator[Part]:
         sources = named_sources(self._connection)
         if is_last and not sources:
             yield from records
@@ -88,6 +96,7 @@ class KnownIds:
 
     def check_order(self) -> None:
         """Refuse a table that came before the log it is about, since its rows became new items."""
+        self._note_unknown_ids()
         if not self._unmatched or not (sources := named_sources(self._connection)):
             return
         for file, ids in self._unmatched.items():
@@ -97,6 +106,15 @@ class KnownIds:
                         f'{file} has the id "{id_}", which belongs to a log that is named after '
                         "it. Name the log first."
                     )
+
+    def _note_unknown_ids(self) -> None:
+        if self._first_new_item == 1:
+            return
+        if ids := textless_ids(self._connection, self._first_new_item):
+            self._findings.note(
+                "Ids that match no stored request, and so were added as new requests with no "
+                f"text: {len(ids):,}, such as {say.listing(ids[:3])}."
+            )
 
     def _assign_source(self, record: Record, candidates: list[KnownItem], file: str) -> None:
         place = f'{file}:{record.line}: the id "{record.id}"'

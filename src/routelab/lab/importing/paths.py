@@ -20,7 +20,13 @@ def steps_of(path: str) -> tuple[str, ...]:
 def columns_of(path: str) -> set[str]:
     """The columns in which a path may start. There are several, since a name may hold dots."""
     steps = steps_of(path)
-    return {column_key(".".join(steps[:end])) for end in range(1, len(steps) + 1)}
+    return {key for end in range(1, len(steps) + 1) for key in _keys(".".join(steps[:end]))}
+
+
+@lru_cache(maxsize=4096)
+def _keys(name: str) -> tuple[str, ...]:
+    """A database may fold `startTime` to `STARTTIME`, in which the words cannot be told apart."""
+    return tuple(dict.fromkeys((name, column_key(name), column_key(name.lower()))))
 
 
 def find(value: Any, *paths: str) -> Any:
@@ -43,7 +49,7 @@ def _follow(value: Any, steps: Sequence[str]) -> Any:
         return None
     for end in range(len(steps), 0, -1):
         name = ".".join(steps[:end])
-        for key in (name, column_key(name)):
+        for key in _keys(name):
             if key in value:
                 return _follow(value[key], steps[end:])
     return None

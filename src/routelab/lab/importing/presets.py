@@ -38,7 +38,10 @@ class Preset:
     """Each row is a label, so a file in which none is found was misread."""
 
     def recognises(self, row: Cells) -> bool:
-        return any(all(name in row for name in sign.split()) for sign in self.signs)
+        return any(
+            all(name in row or name.replace("_", "") in row for name in sign.split())
+            for sign in self.signs
+        )
 
 
 def _entries(value: Any, *paths: str) -> list[dict[str, Any]]:
@@ -154,7 +157,10 @@ def _typed_by_the_user(sample: hints.Sample) -> Split:
     """Claude Code also logs tool results, commands, summaries and subagents' tasks as the user's."""
 
     def split(row: Cells) -> list[Cells]:
-        is_generated = any(map(row.get, ("is_meta", "is_sidechain", "is_compact_summary")))
+        is_generated = any(
+            str(find(row, flag)).lower() in ("true", "1", "1.0")
+            for flag in ("isMeta", "isSidechain", "isCompactSummary")
+        )
         start = find(row, "message.content.0.text", "message.content")
         is_notice = isinstance(start, str) and start.startswith(
             ("<command-", "<local-command-", "<bash-", "<task-notification", "[Request interrupted")

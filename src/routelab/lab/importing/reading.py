@@ -72,10 +72,12 @@ def read_table(
     reader.sample = list(chain.from_iterable(map(splitter(sample), sample)))
     layout = find_layout(reader.sample, preset, options, table.written) if sample else None
     text = options.mapped.get("text", "text")
-    is_object = text and any(isinstance(paths.find(row, text), dict) for row in reader.sample)
+    is_object = text and any(
+        isinstance(paths.find(row, text), dict | list) for row in reader.sample
+    )
     if is_object and not (layout and layout.has_conversations):
         advice = hints.where_the_text_is(reader.sample)
-        findings.note(f"{table.path}: texts that are objects are stored as JSON. {advice}")
+        findings.note(f"{table.path}: texts that are objects or lists are stored as JSON. {advice}")
     if layout is None:
         blocks = blocks if rows is own_rows else table.in_blocks(rows)
         return Reading(_records(reader, blocks, sample, options.mapped), reader)

@@ -95,7 +95,7 @@ class ImportOptions:
     def mapped(self) -> dict[str, str]:
         """`columns`, by our keys, with commas between the names where there are several."""
         return {
-            column_key(ours): ",".join(map(str, theirs))
+            _our_key(ours): ",".join(map(str, theirs))
             if isinstance(theirs, Iterable) and not isinstance(theirs, str)
             else str(theirs)
             for ours, theirs in self.columns.items()
@@ -103,7 +103,7 @@ class ImportOptions:
 
     def __post_init__(self) -> None:
         for ours in self.columns:
-            if column_key(ours) not in _MAPPABLE:
+            if _our_key(ours) not in _MAPPABLE:
                 hint = suggest(ours, COLUMNS, "columns")
                 raise DataError(f'{option("map")} names "{ours}", which is unknown. {hint}')
         if self.date_order not in (None, "dmy", "mdy"):
@@ -388,6 +388,11 @@ class RowReader:
             taken = {ours for plan in self._plans.values() for ours, _, _ in plan}
             note = hints.unread_note(unread, self.table.written, self.sample, taken)
             self._findings.note(f"{self._path}: {note}")
+
+
+def _our_key(name: str) -> str:
+    key = column_key(name)
+    return {"weak_ok": "weak_correct", "strong_ok": "strong_correct"}.get(key, key)
 
 
 def _exceeds_one(probabilities: Mapping[str, float]) -> bool:

@@ -31,6 +31,11 @@ def find_answers(
         for name in names
         if _NAMED_AS_ANSWER.fullmatch(name)
         and column_key(_classifier(name)) not in ("label", "class", *_DETAILS)
+        and not any(
+            column_key(name) == column_key(f"{other}_{word}")
+            for other in names
+            for word in _DETAILS
+        )
         and _mostly(_names(sample, name), known)
     ]
     # A flag or a count would pass for an answer where the labels are yes and no, or numbers.
@@ -53,7 +58,7 @@ def classifiers_of(answers: Sequence[str], columns: Collection[str]) -> dict[str
         name = answer if name in found else name
         found[name] = {"verdict": answer}
         for word, ours in _DETAILS.items():
-            for key in (column_key(f"{name}_{word}"), column_key(f"{word}_{name}")):
+            for key in map(column_key, (f"{name}_{word}", f"{word}_{name}", f"{answer}_{word}")):
                 if key in columns:
                     found[name][ours] = key
     return found
