@@ -1,8 +1,10 @@
 """Replaying recorded traffic: the same config changes nothing, and another shows what it would."""
 
+import time
 from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 import pytest
 
@@ -289,3 +291,15 @@ def test_traffic_through_a_real_gateway_flips_nothing(tmp_path):
     assert (found["compared"], found["flipped"]) == (90, 0)
     assert found["decided_by"].keys() >= {"pin", "rule", "literal", "alias"}
     assert gateway.query("SELECT 1 FROM requests WHERE served_provider != provider")
+
+
+def test_a_run_just_after_a_request_is_not_counted_as_its_cost(lab, tmp_path):
+    path = write_config(tmp_path, world())
+    with patch("tests.tuning.served.START", time.time()):
+        serve(lab.store, path, asking("a bug in python"))
+    before = lab.replay(path).to_dict()
+
+    lab.run(path, transport=Provider(classify))
+
+    after = lab.replay(path).to_dict()
+    assert after["cost_before_usd"] == after["cost_after_usd"] == before["cost_before_usd"]

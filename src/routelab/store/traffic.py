@@ -18,11 +18,11 @@ from routelab.store.schema import OUTCOMES, items, labels, requests, verdicts
 
 _ITEMS_AT_ONCE = 500
 _LIVE_SECONDS = 60
-"""A verdict given this soon after a gateway got the request is taken to be that gateway's own."""
+"""A verdict given this soon after a gateway got the request is its own, unless a run gave it."""
 
 _VERDICTS = select(
-    *verdicts.c["item_id", "classifier_id", "axis_id", "judged_at", "sampled", "cost_usd"],
-    *verdicts.c["outcome", "value_id", "confidence", "probabilities", "score"],
+    *verdicts.c["item_id", "classifier_id", "axis_id", "judged_at", "sampled", "run_id"],
+    *verdicts.c["cost_usd", "outcome", "value_id", "confidence", "probabilities", "score"],
     *verdicts.c["model_version_id", "latency_ms", "rationale", "in_sample", "reason_code"],
 ).order_by(*queries.OLDEST_FIRST)
 
@@ -130,18 +130,18 @@ class _Reader:
     def add_verdicts(self, found: Mapping[int, StoredRequest], latest: bool) -> None:
         live = set()
         for row in rows_among(self._connection, _VERDICTS, verdicts.c.item_id, found):
-            item, classifier, axis_id, judged_at, sampled, cost = row[:6]
+            item, classifier, axis_id, judged_at, sampled, run_id, cost = row[:7]
             if (slot := row[:3]) in live and not latest:
                 continue
             stored = found[item]
             soon = (judged_at or 0) / 1e6 <= stored.at + _LIVE_SECONDS
-            if soon and not sampled and stored.recorded.status is not None:
+            if soon and not sampled and run_id is None and stored.recorded.status is not None:
                 live.add(slot)
                 if classifier not in self._merges:
                     stored.asked[classifier] = cost or 0.0
             if (key := self._wanted.get(classifier)) is not None:
                 axis = self._axes[axis_id]
-                stored.verdicts.setdefault(key, {})[axis] = self._decode(axis, row[5:])
+                stored.verdicts.setdefault(key, {})[axis] = self._decode(axis, row[6:])
 
     def _decode(self, axis: str, row: Sequence[Any]) -> Verdict:
         cost, outcome, value, confidence, packed, score, model, latency, why, in_sample, code = row
