@@ -185,8 +185,8 @@ class Reshaper:
         if flat.get("id") is None and request and not any((*call.values(), *took)):
             is_labelled = is_judged or flat.get("label") is not None
             has_facts = request.model or request.has_tools or request.has_attachment
-            is_plain = not has_facts and request.text == request.verbatim_text
-            if len(list(request.user_turns())) == 1 and (is_labelled or is_plain):
+            is_bare = request.text == request.verbatim_text and len(list(request.user_turns())) == 1
+            if is_bare and (is_labelled or not has_facts):
                 return  # With no id, it joins the stored request that has its text.
         asked_for = logs.name_in(call, "requested_model")
         served = Served(logs.compact(model=asked_for))
