@@ -161,6 +161,9 @@ def _insert_columns(connection: Connection, table: Table, given: dict[str, Seque
         slots.append(mark)
         bound.append(values)
 
+    # To undo one failed statement, SQLite would copy each page that it changes. An error here undoes
+    # the whole transaction anyway.
+    insert = "INSERT OR FAIL" if is_sqlite else "INSERT"
     names = ", ".join(map(connection.dialect.identifier_preparer.quote, given))
     flat: list[Any] = [None] * (size * len(bound))
     for index, values in enumerate(bound):
@@ -171,7 +174,7 @@ def _insert_columns(connection: Connection, table: Table, given: dict[str, Seque
         if statements:
             first = start * len(bound)
             connection.exec_driver_sql(
-                f"INSERT INTO {table.name} ({names}) VALUES "
+                f"{insert} INTO {table.name} ({names}) VALUES "
                 + ", ".join([f"({', '.join(slots)})"] * rows),
                 [
                     tuple(flat[first + index * step : first + (index + 1) * step])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, select
 
 from routelab.core.hashing import text_hash
 from routelab.store.bulk import fetch_among, insert_frame, next_id, nullable, rows_among
@@ -70,7 +70,7 @@ class Items:
         """Give their texts back to items from an export without texts, whose ids hold the text's hash."""
         textless = select(items.c.id, items.c.external_id).where(
             items.c.text_id.is_(None),
-            items.c.id_source == "",
+            func.length(items.c.id_source) == 0,  # With `== ""`, SQLite picks the slower index.
             ~select(erased_items).where(erased_items.c.item_id == items.c.id).exists(),
         )
         if not (without_text := self._connection.execute(textless).all()):

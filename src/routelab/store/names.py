@@ -85,9 +85,10 @@ class Names:
     def _stored_texts(self, hashes: Iterable[bytes]) -> Iterator[Any]:
         # SQLAlchemy takes longer over each parameter than the database does over its row.
         mark = "?" if self.connection.dialect.paramstyle == "qmark" else "%s"
-        for batch in batches(hashes, _HASHES_A_QUERY):
+        for batch in batches(sorted(hashes), _HASHES_A_QUERY):
+            # Python's SQLite driver passes a bytearray straight on, but seeks an adapter for bytes.
             query = f"SELECT hash, id FROM texts WHERE hash IN ({', '.join([mark] * len(batch))})"
-            yield from self.connection.exec_driver_sql(query, tuple(batch)).all()
+            yield from self.connection.exec_driver_sql(query, tuple(map(bytearray, batch))).all()
 
     def _find_or_add(self, table: Table, key: dict[str, Any], **rest: Any) -> int:
         found = self.connection.scalar(select(table.c.id).filter_by(**key))

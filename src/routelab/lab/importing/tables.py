@@ -240,9 +240,8 @@ class Table:
     def _csv_block(
         self, header: Sequence[str], batch: Sequence[tuple[int, Sequence[str] | str]]
     ) -> Block:
-        rows = [cells for _, cells in batch]
+        lines, rows = zip(*batch, strict=True) if batch else ((), ())
         if set(map(type, rows)) == {list} and set(map(len, rows)) == {len(header)}:
-            lines = [line for line, _ in batch]
             flat = list(chain.from_iterable(rows))
             columns = [flat[index :: len(header)] for index in range(len(header))]
             if block := self._column_block(header, lines, columns, _csv_cell):
