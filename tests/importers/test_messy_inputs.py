@@ -102,3 +102,31 @@ def test_ids_that_match_nothing_are_reported(lab):
     lab.import_(JUDGED.assign(id=list("abc")))
     summary = lab.import_({"id": ["a", "z"], "label": ["code", "chat"]})
     assert "new requests with no text: 1, such as z." in str(summary)
+
+
+def test_whole_numbers_with_a_gap_are_the_same_labels(lab, tmp_path):
+    lab.import_(as_csv(LABELLED.assign(label=[1, 0, None]), tmp_path))
+    lab.import_(JUDGED.assign(verdict=[1, 0, 1]))
+    rows = lab.verdicts().dropna(subset="label")
+    assert rows["label"].tolist() == rows["verdict"].tolist() == ["1.0", "0.0"]
+
+
+def test_a_functions_answer_is_the_same_label_as_a_whole_number(lab):
+    lab.import_(LABELLED[["text"]])
+    lab.run(functions={"mine": lambda texts: ["1.0"] * len(texts)}, axis="domain")
+    lab.import_(LABELLED.assign(label=1))
+    rows = lab.verdicts()
+    assert rows["label"].tolist() == rows["verdict"].tolist()
+
+
+@pytest.mark.parametrize("columns", [["id", "text"], ["id"], ["text"]])
+def test_votes_by_id_and_by_text_are_counted_together(lab, columns):
+    requests = LABELLED.assign(id=list("abc"))
+    files = [
+        requests.assign(annotator="ann"),
+        requests[[*columns, "label"]].assign(annotator="ben"),
+        LABELLED.assign(annotator="cat", label="other"),
+    ]
+    lab.import_(*files)
+    assert lab.labels().sort_values("id")["label"].tolist() == LABELS
+    assert "0 requests, 0 verdicts and 0 labels" in lab.import_(*files).conclusion()

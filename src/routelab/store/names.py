@@ -34,12 +34,24 @@ class Names:
     def label(self, axis: str, name: str) -> int:
         """Return a label's id. The spelling that was stored first is the one shown."""
         if (found := self._labels.get((axis, name))) is None:
-            key = {"axis_id": self.axis(axis), "key": label_key(name)}
+            key = {"axis_id": self.axis(axis), "key": self._stored_key(axis, label_key(name))}
             found = self._find_or_add(schema.label_names, key, name=" ".join(name.split()))
             self._labels[axis, name] = found
             if found > MAX_LABELS_PER_AXIS and axis not in SET_AXES:
                 self._check_label_count(axis)
         return found
+
+    def _stored_key(self, axis: str, key: str) -> str:
+        """The labels 1 and 1.0 are one label, under whichever key is stored."""
+        whole = key.removesuffix(".0")
+        if not whole.removeprefix("-").isdecimal():
+            return key
+        names = schema.label_names.c
+        query = select(names.key).where(
+            names.axis_id == self.axis(axis), names.key.in_([whole, f"{whole}.0"])
+        )
+        stored: list[str] = list(self.connection.scalars(query))
+        return stored[0] if len(stored) == 1 else key
 
     def classifier(self, name: str, kind: str | None, version: str | None) -> int:
         if (identity := (name, kind, version)) not in self._classifiers:

@@ -82,7 +82,7 @@ def _import(
                 f"{path}: a row that was half written at an earlier import is now replaced."
             )
     ingest, default_axis = Ingest(connection), _default_axis_now(connection)
-    known_ids, votes = KnownIds(connection, findings), Votes(ingest.labellers)
+    known_ids, votes = KnownIds(connection, findings), Votes(connection, ingest.labellers)
     preview: list[Record] = []
     added = []
     for number, source in enumerate(sources, 1):

@@ -4,9 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from sqlalchemy import Connection
+
 from routelab.core import wording as say
 from routelab.core.record import Record
 from routelab.core.verdict import label_key
+from routelab.store.id_lookup import ids_of_texts
 
 _MOST_SHOWN = 1000
 
@@ -14,24 +17,39 @@ _MOST_SHOWN = 1000
 class Votes:
     """For one import. It adds the sources of votes to `labellers`, for the store to tell apart."""
 
-    def __init__(self, labellers: set[str]) -> None:
+    def __init__(self, connection: Connection, labellers: set[str]) -> None:
+        self._connection = connection
         self._labellers = labellers
-        self._votes: dict[tuple[str | None, ...], dict[str, Record]] = defaultdict(dict)
+        self._votes: list[Record] = []
         self.conflicts: list[dict[str, str]] = []
 
     def watch(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
             if record.label is not None and (who := record.label_source):
                 self._labellers.add(who)
-                votes = self._votes[record.axis, record.id_source, record.id or record.text]
-                if who not in votes or _time(record) >= _time(votes[who]):
-                    votes[who] = record
+                self._votes.append(record)
             yield record
+
+    def _by_request(self) -> Iterable[dict[str | None, Record]]:
+        """Group each labeller's latest vote. Some may name a request by id, and others by its text."""
+        by_text = {(vote.axis, vote.text) for vote in self._votes if vote.id is None}
+        ids = ids_of_texts(self._connection, {text or "" for _, text in by_text})
+        text_of = {next(iter(names)): text for text, names in ids.items() if len(names) == 1}
+        groups: dict[tuple[str | None, ...], dict[str | None, Record]] = defaultdict(dict)
+        for vote in self._votes:
+            text = text_of.get(vote.id or "")
+            if (vote.axis, text) in by_text and vote.text in (None, text):
+                vote = replace(vote, id=None, text=text, served=None)
+            request = (vote.id_source, vote.id) if vote.id else (vote.text,)
+            votes = groups[vote.axis, *request]
+            if vote.label_source not in votes or _time(vote) >= _time(votes[vote.label_source]):
+                votes[vote.label_source] = vote
+        return groups.values()
 
     def majorities(self) -> list[Record]:
         """Make a last label for each request on which people differ. The later one wins a tie."""
         records = []
-        for by_labeller in self._votes.values():
+        for by_labeller in self._by_request():
             votes = sorted(by_labeller.values(), key=_time)
             tally = Counter(label_key(vote.label or "") for vote in votes)
             if len(tally) == 1:
