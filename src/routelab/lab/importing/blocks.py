@@ -92,5 +92,9 @@ def _encode_cells(cells: Sequence[Any]) -> Coded[Any]:
     # To a dict, 1 and True are one key, and a list is none.
     if types <= {str, int, float, bool}:
         return encode(list(zip(map(type, cells), cells, strict=True))).map(lambda pair: pair[1])
+    if (
+        dict in types
+    ):  # Distributions seldom repeat, and to compare them costs more than to read them.
+        return Coded(np.arange(len(cells)), cells)
     written = encode(list(map(repr, cells)))
     return Coded(written.codes, [cells[row] for row in combinations([written], len(cells))[1]])
