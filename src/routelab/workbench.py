@@ -891,7 +891,8 @@ class Workbench:
 
         Examples
         --------
-        >>> lab.tune_routes("router.yaml", "decisions", axis="domain", miss_cost=0.05).conclusion()
+        >>> config = routelab.shipped("data/examples") / "starter.yaml"
+        >>> lab.tune_routes(config, "decisions", axis="domain", miss_cost=0.05).conclusion()
         """
         from routelab.lab.tuning.routes.tune import RouteOptions, tune_routes
 

@@ -74,7 +74,7 @@ def timings(systems, texts):
 
 
 def full():
-    for name in SETS:
+    for name in (*SETS, "arena-hard"):
         model = fitted(name).model.model_
         test = train_and_test(name)[1]
         right, confidence, *_ = answers(model, test)

@@ -169,11 +169,11 @@ def test_workers_keep_budgets_under_random_faults_while_the_store_is_locked(
 def test_a_pin_to_a_removed_model_gives_way_after_a_restart(tmp_path, config):
     config["session_affinity"], session = {"enabled": True}, {"x-session-id": "s1"}
     with Gateway(tmp_path, config) as gateway:
-        assert gateway.chat("hello", headers=session).headers["x-routelab-model"] == "small"
+        assert gateway.chat("plan my trip to the coast", headers=session).headers["x-routelab-model"] == "small"
         assert gateway.stop() == 0
     config["providers"]["a"]["models"], config["model_catalog"] = ["large"], []
     with Gateway(tmp_path, config) as gateway:
-        assert gateway.chat("hello", headers=session).headers["x-routelab-model"] == "large"
+        assert gateway.chat("plan my trip to the coast", headers=session).headers["x-routelab-model"] == "large"
 
 
 @pytest.mark.parametrize("declares_models", [True, False])
@@ -184,6 +184,6 @@ def test_a_pin_to_a_removed_model_gives_way_after_a_reload(gateway, config, decl
         config["providers"]["a"]["models"] = [model] if declares_models else []
         config["routers"][1]["config"]["default_model"] = model
         gateway.use(config)
-        headers = gateway.chat("hello", headers=session).headers
+        headers = gateway.chat("plan my trip to the coast", headers=session).headers
         seen.append((headers["x-routelab-model"], headers["x-routelab-decided-by"]))
     assert seen == [("old", "default"), ("old", "pin"), ("new", "default")]

@@ -106,7 +106,7 @@ class ModelChooser:
             weights = plan.weights[standing.states.index]
             weights[weights.index.isin([*standing.picked, *picked])] = 1.0
             sample, next_rank = rounds.draw_sample(
-                axis.id, standing.states, weights.to_numpy(np.float64), size - count + len(held)
+                axis.id, standing.states, np.asarray(weights, float), size - count + len(held)
             )
             random = rounds.waiting_ranks(sample)
             sampled = sample["item_id"].to_numpy()

@@ -69,7 +69,8 @@ class Routes(Tuned):
 
     Examples
     --------
-    >>> lab.tune_routes("router.yaml", "decisions", axis="domain").confusions.head(3)
+    >>> config = routelab.shipped("data/examples") / "starter.yaml"
+    >>> lab.tune_routes(config, "decisions", axis="domain").confusions.head(3)
     """
 
     frame: pd.DataFrame
