@@ -55,10 +55,10 @@ def test_a_distribution_and_the_model_s_version_reach_the_store(lab, stock, run)
 
 
 def test_one_question_is_paid_for_once_whatever_asks_it(stock, run):
-    stock(["same"] * 20 + ["long text one", "long text two"])
+    stock(["same"] * 20 + ["long first text", "long second text"])
     provider = Provider()
     facts = run(llm(max_input_chars=9), llm("twin", max_input_chars=9), provider=provider)
-    assert sorted(provider.texts) == ["long text…", "same"]
+    assert sorted(provider.texts) == ["long …text", "same"]
     assert (facts["verdicts"], facts["calls"], facts["cached"]) == (44, 2, 42)
 
 

@@ -13,6 +13,7 @@ from routelab.config.editing import Verbatim, to_yaml
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
+from routelab.core.locations import StrPath
 from routelab.core.preparation import Preparation
 from routelab.evaluation.intervals import share_from_size
 from routelab.lab.evidence.evidence import Evidence
@@ -20,6 +21,7 @@ from routelab.lab.evidence.texts import Texts
 from routelab.lab.results.result import Conclusion, Result, interval_of, with_interval
 from routelab.lab.training.conclusion import describe
 from routelab.lab.training.replacement import Predicted
+from routelab.lab.training.saving import record_training, save_model
 from routelab.lab.training.training_set import TrainingSet
 from routelab.learn.model import LocalModel
 from routelab.learn.training import learning_curve
@@ -94,6 +96,17 @@ class Trained(Result):
         if uncertified := [say.name(row["axis"]) for row in self.axes if not row["certified"]]:
             advice += f"# Not certified on {', '.join(uncertified)}: it answers with no promise.\n"
         return advice + to_yaml([entry | config])
+
+    def save(self, folder: StrPath) -> None:
+        """Save the model. Another model in that folder is kept beside it, as `FOLDER-VERSION`.
+
+        Parameters
+        ----------
+        folder : path
+            A new or empty folder, or one that holds a model.
+        """
+        saved, _ = save_model(self.model, folder, replace=True)
+        record_training(self._texts.store, self._rows.item_ids, self.model, saved)
 
     def _axis(self, axis: str | None) -> str:
         if axis is not None and axis not in self._rows.axes:
