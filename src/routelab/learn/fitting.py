@@ -40,9 +40,9 @@ _LEAST_GAIN = 0.002
 _MOST_ENTRIES = 40_000_000
 _ROWS_TO_CHOOSE_WIDTH = 1500
 _ROWS_FOR_TIME_LIMIT = 3000
-_MOST_ENCODER_TIME = 0.185
+_MOST_ENCODER_TIME, _MOST_ENCODER_TIME_IF_CORRECTED = 0.22, 0.185
 """Once terms have that many texts to learn from, passes get this share of the time that a plain
-encoder would take over all texts."""
+encoder would take over all texts. Corrected targets leave the encoder less to add."""
 _PASS_TOKENS, _HEAD_TOKENS, _PLAIN_TOKENS = 8, 10, 256
 """What starting a pass and our kernel step cost, counted in tokens, and the most a plain one reads."""
 
@@ -96,7 +96,7 @@ def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: in
                 head = replace(head, bias=head.bias + (1 - head.slopes[0]) * shifts)
                 logits, mixed = logits + shifts, mixed + shifts
             lengths = np.array([len(corpus.own_text(row)) for row in examples.rows[validated]])
-            gate = _choose_gate(logits, mixed, lengths, len(examples.rows), tags)
+            gate = _choose_gate(logits, mixed, lengths, examples, tags)
             hard = (lead_of(logits, tags=tags) < gate) | ~familiar
             familiar &= (nearest >= head.least_similarity) | ~hard
         else:
@@ -227,7 +227,9 @@ def _encoder_helps(plain: Floats, mixed: Floats, truth: Bools, tags: bool) -> bo
     return bool(gains.mean() + gains.std() / np.sqrt(len(gains)) > _LEAST_GAIN)
 
 
-def _choose_gate(plain: Floats, mixed: Floats, lengths: Ints, n_rows: int, tags: bool) -> float:
+def _choose_gate(
+    plain: Floats, mixed: Floats, lengths: Ints, examples: Examples, tags: bool
+) -> float:
     """Choose the margin below which the encoder corrects enough answers to be worth its time."""
     # Gains as the second stage expects them vary far less than a count of corrected answers.
     shares = probabilities_of(mixed, tags=tags)
@@ -239,8 +241,11 @@ def _choose_gate(plain: Floats, mixed: Floats, lengths: Ints, n_rows: int, tags:
     before = probabilities_of(plain, tags=tags)
     divergence = (shares * np.log((shares + 1e-9) / (before + 1e-9)) - shares + before).sum(axis=1)
     gains = confidence_of(shares, tags=tags) - kept + _WORTH_OF_CONFIDENCE * divergence
+    n_rows, is_corrected = len(examples.rows), examples.beliefs is not None
     # With few rows validation misses gains that new traffic would show, so accuracy comes first.
     price = _ENCODER_PRICE * min(max(n_rows / _ROWS_FOR_FULL_PRICE, 1 / 3), 1) ** 3
+    if n_rows >= _ROWS_FOR_TIME_LIMIT and not is_corrected:
+        price /= 2  # The limit on time holds the share down, so smaller gains are worth having.
     leads = lead_of(plain, tags=tags)
     order = np.argsort(leads)
     worth = np.cumsum(gains[order] - price)
@@ -248,5 +253,6 @@ def _choose_gate(plain: Floats, mixed: Floats, lengths: Ints, n_rows: int, tags:
         tokens = lengths / 4
         spent = np.cumsum(_PASS_TOKENS + _HEAD_TOKENS + np.minimum(tokens, MOST_TOKENS)[order])
         plain_time = (_PASS_TOKENS + np.minimum(tokens, _PLAIN_TOKENS)).sum()
-        worth[1:][spent[1:] > _MOST_ENCODER_TIME * plain_time] = -np.inf
+        most = _MOST_ENCODER_TIME_IF_CORRECTED if is_corrected else _MOST_ENCODER_TIME
+        worth[1:][spent[1:] > most * plain_time] = -np.inf
     return float(leads[order[worth.argmax()]]) + 1e-6
