@@ -49,7 +49,7 @@ def mapie(confidence, wrong):
 
 
 def certified(confidence, wrong, weights=None):
-    return certify_threshold(confidence, wrong, LIMIT, weights=weights).threshold
+    return certify_threshold(confidence, wrong, LIMIT, weights=weights, advise=False).threshold
 
 
 def simulate(confidence, risk, size, chance, methods):
@@ -67,7 +67,7 @@ def simulate(confidence, risk, size, chance, methods):
 
 
 def point(confidence, wrong, weights):
-    return point_threshold(confidence, wrong, LIMIT, weights=weights)
+    return point_threshold(confidence, wrong, LIMIT, weights=weights, advise=False)
 
 
 def main():

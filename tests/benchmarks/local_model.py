@@ -146,7 +146,9 @@ def resampled():
         for size in (300, 1000):
             rng, misses, coverage = np.random.default_rng(0), [], []
             for rows in rng.integers(len(right), size=(200, size)):
-                threshold = certify_threshold(confidence[rows], ~right[rows], limit).threshold
+                threshold = certify_threshold(
+                    confidence[rows], ~right[rows], limit, advise=False
+                ).threshold
                 answered = confidence >= (np.inf if threshold is None else threshold)
                 misses.append((~right[answered]).sum() > limit * answered.sum())
                 coverage.append(answered.sum() / len(unfamiliar))

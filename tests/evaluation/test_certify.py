@@ -12,7 +12,7 @@ MOST_MISSES = 0.05 + 2 * np.sqrt(0.05 * 0.95 / DRAWS)
 @pytest.mark.parametrize("n", [58, 59, 93, 200, 1000])
 def test_one_tied_confidence_is_the_exact_binomial_test(n):
     for errors in range(n // 20 + 1):
-        certificate = certify_threshold(np.full(n, 0.9), np.arange(n) < errors, 0.05)
+        certificate = certify_threshold(np.full(n, 0.9), np.arange(n) < errors, 0.05, advise=False)
 
         passes = binomtest(errors, n, 0.05, alternative="less").pvalue <= 0.05
         assert certificate.threshold == (0.9 if passes else None)
@@ -46,7 +46,9 @@ def plain(rng, n=500):
 
 
 def test_it_keeps_its_promise_where_the_point_estimate_does_not():
-    misses, coverage = misses_and_coverage(lambda *it: certify_threshold(*it, 0.1).threshold, plain)
+    misses, coverage = misses_and_coverage(
+        lambda *it: certify_threshold(*it, 0.1, advise=False).threshold, plain
+    )
 
     assert misses <= MOST_MISSES
     assert coverage > 0.35
@@ -62,7 +64,7 @@ def test_it_holds_under_unequal_sampling():
         return confidence[kept], wrong[kept], 1 / chance[kept]
 
     def weighted(confidence, wrong, weights):
-        return certify_threshold(confidence, wrong, 0.1, weights=weights).threshold
+        return certify_threshold(confidence, wrong, 0.1, weights=weights, advise=False).threshold
 
     misses, coverage = misses_and_coverage(weighted, draw)
     assert misses <= MOST_MISSES
@@ -77,7 +79,7 @@ def test_it_holds_with_repeats_of_uneven_size():
         return confidence[groups], wrong[groups], groups
 
     def grouped(confidence, wrong, groups):
-        return certify_threshold(confidence, wrong, 0.1, groups=groups).threshold
+        return certify_threshold(confidence, wrong, 0.1, groups=groups, advise=False).threshold
 
     misses, coverage = misses_and_coverage(grouped, draw)
     assert misses <= MOST_MISSES

@@ -169,11 +169,17 @@ def test_workers_keep_budgets_under_random_faults_while_the_store_is_locked(
 def test_a_pin_to_a_removed_model_gives_way_after_a_restart(tmp_path, config):
     config["session_affinity"], session = {"enabled": True}, {"x-session-id": "s1"}
     with Gateway(tmp_path, config) as gateway:
-        assert gateway.chat("plan my trip to the coast", headers=session).headers["x-routelab-model"] == "small"
+        assert (
+            gateway.chat("plan my trip to the coast", headers=session).headers["x-routelab-model"]
+            == "small"
+        )
         assert gateway.stop() == 0
     config["providers"]["a"]["models"], config["model_catalog"] = ["large"], []
     with Gateway(tmp_path, config) as gateway:
-        assert gateway.chat("plan my trip to the coast", headers=session).headers["x-routelab-model"] == "large"
+        assert (
+            gateway.chat("plan my trip to the coast", headers=session).headers["x-routelab-model"]
+            == "large"
+        )
 
 
 @pytest.mark.parametrize("declares_models", [True, False])

@@ -62,9 +62,12 @@ def test_no_trace_is_left_but_in_what_forget_named(lab, nightly, tmp_path, monke
             write_config(tmp_path, config_of(classifier, root=provider.root))
             run = {"config": "router.yaml", "max_calls": 1000}
             said = nightly(0, imports=["logs/*"], run=run, retrain=retrain, **more)
-            assert said["report"], said
+            assert said["report"], said["conclusion"]
 
-        provider.reply = lambda text: (200, {}, completion(f"No idea about: {text}"))
+        def reply(text):
+            return 200, {}, completion(f"No idea about: {text}" if SECRET in text else "code")
+
+        provider.reply = reply
         lab.import_(logs.iterdir())
         lab.train("models/serving", encoder=encoder)
         run_night("before")

@@ -31,7 +31,7 @@ def test_the_default_report_on_verdicts_alone_holds_no_prompt(lab, tmp_path):
     assert len(said["sections"]) == len(list(out.glob("*.ipynb"))) == len(report.DEFAULT_NOTEBOOKS)
     assert json.loads((out / "summary.json").read_text())["sections"] == said["sections"]
     assert "agree" in said["sections"][0]["conclusion"]
-    assert "No item with a whole text has a label" in said["sections"][2]["conclusion"]
+    assert "No request with a whole text has a label" in said["sections"][2]["conclusion"]
     assert "canary" not in str(files_in(out)).lower()
     shown = (out / "report.html").read_text()
     assert shown.count('class="finding"') == len(said["sections"])

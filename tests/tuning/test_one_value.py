@@ -5,6 +5,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from routelab import Router
@@ -81,11 +82,10 @@ class World:
         lab.import_(write_rows(folder / "traffic.jsonl", rows))
         lab.run(self.config, ["decide", "llm"], transport=self.provider)
         lab.rename_label("coding", "code")
-        queue = lab.label(labels)
-        self.labelled = set()
-        while item := queue.current:
-            self.labelled.add(item.text)
-            queue.label(self.truth[item.text])
+        lab.export_queue(path := folder / "sheet.csv", labels)
+        sheet = pd.read_csv(path)
+        sheet.assign(label=sheet["text"].map(self.truth)).to_csv(path, index=False)
+        lab.import_queue(path)
 
     def router(self):
         return Router.from_config(self.config, transport=self.provider)
