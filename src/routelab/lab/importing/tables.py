@@ -59,16 +59,19 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).casefold()).strip("_")
 
 
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def format_of(path: Path) -> tuple[str, bool]:
     """Return the format that a file's suffix stands for, and whether it is gzipped."""
-    name = path.name.lower()
-    kind = FORMATS.get(Path(name.removesuffix(".gz")).suffix)
-    if kind is None or (name.endswith(".gz") and kind in ("parquet", "xlsx")):
+    kind, is_gzipped = FORMATS.get(_suffix(path)), path.name.lower().endswith(".gz")
+    if kind is None or (is_gzipped and kind in ("parquet", "xlsx")):
         raise DataError(
             f"{path}: the name must end in .csv, .tsv, .jsonl or .json (each may be gzipped), "
             ".parquet or .xlsx."
         )
-    return kind, name.endswith(".gz")
+    return kind, is_gzipped
 
 
 @dataclass(frozen=True)
@@ -136,24 +139,21 @@ class Table:
             yield from self._lines(file)
 
     def is_csv(self) -> bool:
-        return FORMATS.get(self._suffix()) == "csv"
+        return FORMATS.get(_suffix(self.path)) == "csv"
 
     def first_lines_of_log(self) -> list[str]:
         """Return the first lines, unless the suffix is a table's. A log may have any name."""
-        if self._suffix() in FORMATS and self._suffix() != ".txt":
+        if _suffix(self.path) in FORMATS and _suffix(self.path) != ".txt":
             return []
         return self._start().splitlines()[:_LINES_ABOVE_HEADER]
 
     def _kind(self) -> str:
-        if FORMATS.get(self._suffix()) == "jsonl" or self.first_lines_of_log():
+        if FORMATS.get(_suffix(self.path)) == "jsonl" or self.first_lines_of_log():
             if (start := self._start().lstrip()).startswith('{"'):
                 return "jsonl"
             if start.startswith(("{\n", "{\r", "[")):
                 return "json"
         return format_of(self.path)[0]
-
-    def _suffix(self) -> str:
-        return Path(self.path.name.lower().removesuffix(".gz")).suffix
 
     def _start(self) -> str:
         with self._errors(), self.open_text() as file:
@@ -163,7 +163,7 @@ class Table:
     def _errors(self) -> Iterator[None]:
         if not self.path.is_file():
             raise DataError(f"{self.path} is {'a folder' if self.path.is_dir() else 'missing'}.")
-        if self._suffix() == ".xls":
+        if _suffix(self.path) == ".xls":
             raise DataError(f"{self.path} is in Excel's old .xls format. Save it as .xlsx or .csv.")
         try:
             yield
