@@ -63,7 +63,7 @@ def forget_text(connection: Connection, window: Window, session: str | None) -> 
         item_ids = list(connection.scalars(window.narrow_items(select(items.c.id))))
     else:
         session = session[:MAX_NAME_CHARS]  # As a gateway stores it.
-        item_ids = _items_of_session(connection, window, session)
+        item_ids = items_of_session(connection, window, session)
         period = {"session": session, "since": window.since, "cutoff": cutoff}
         connection.execute(erased_sessions.insert().values(period))
     save_groups(connection, item_ids, _TEXTS_GROUPED_ON_FORGETTING)
@@ -116,7 +116,7 @@ def compact(store: Store, busy_seconds: float = BUSY_SECONDS) -> None:
         raise StoreError(f"Traces may remain in {store.name}: {error}.") from None
 
 
-def _items_of_session(connection: Connection, window: Window, session: str) -> list[int]:
+def items_of_session(connection: Connection, window: Window, session: str) -> list[int]:
     # The search in SQL only narrows the rows. An id may be in any header, or be part of another.
     mentions = requests.c.facts.contains(json.dumps(session)[1:-1], autoescape=True)
     query = (

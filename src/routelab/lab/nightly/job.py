@@ -1,14 +1,11 @@
-"""The job file, and the nights that it defines."""
+"""The job file."""
 
 import glob
 import json
 import os
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import (
     Field,
@@ -23,11 +20,9 @@ from routelab.config.classifiers import Axis
 from routelab.config.document import VARIABLE, read_document
 from routelab.config.fields import Name, Probability, Section, Text
 from routelab.config.problems import raise_any, unknown_keys, validate
-from routelab.core.errors import DataError
-from routelab.core.interface import option
 from routelab.core.locations import DEFAULT_STORE, STORE_VARIABLE, user_path
-from routelab.core.times import now, to_datetime, to_micros
-from routelab.store.queries import Window
+from routelab.lab.evidence.nights import Night as Night
+from routelab.lab.evidence.nights import problem_with_zone
 
 MAX_BASELINE_NIGHTS = 366
 
@@ -131,7 +126,7 @@ class Job(Section):
     @field_validator("timezone")
     @classmethod
     def _is_a_zone(cls, name: str) -> str:
-        if problem := _problem_with_zone(name):
+        if problem := problem_with_zone(name):
             raise ValueError(problem)
         return name
 
@@ -142,14 +137,6 @@ class Job(Section):
         if unset := VARIABLE.search(written):
             raise ValueError(f"needs the variable {unset[1]}, which is not set")
         return written
-
-
-def _problem_with_zone(name: str) -> str | None:
-    try:
-        ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        return f'is "{name}", which is not a zone such as UTC or Europe/Berlin'
-    return None
 
 
 def load_job(path: Path) -> Job:
@@ -167,41 +154,6 @@ def matching_files(step: ImportStep, root: Path) -> list[Path]:
         names = sorted(glob.glob(pattern, root_dir=root)) if is_pattern else [pattern]  # noqa: PTH207
         found += [root / name for name in names]
     return found
-
-
-@dataclass(frozen=True)
-class Night:
-    """One calendar day's traffic, from midnight to midnight in a zone."""
-
-    day: date
-    zone: str = "UTC"
-
-    @classmethod
-    def named(cls, day: str | date | None, zone: str) -> "Night":
-        """Parse a day. None is the last day that has ended."""
-        if problem := _problem_with_zone(zone):
-            raise DataError(f"{option('timezone')} {problem}.")
-        if day is None:
-            return cls(cls.containing(now(), zone).day - timedelta(days=1), zone)
-        with suppress(ValueError):
-            if 1970 <= (named := date.fromisoformat(str(day))).year < date.max.year:
-                return cls(named, zone)
-        raise DataError(
-            f'{option("date", argument="day")} is "{day}". Give a day such as 2026-09-17.'
-        )
-
-    @classmethod
-    def containing(cls, moment: int, zone: str) -> "Night":
-        return cls(to_datetime(moment).astimezone(ZoneInfo(zone)).date(), zone)
-
-    def start(self, days_later: int = 0) -> int:
-        return to_micros(
-            datetime.combine(self.day + timedelta(days=days_later), time(), ZoneInfo(self.zone))
-        )
-
-    def window(self, nights: int = 1) -> Window:
-        """Return the window of the last `nights` nights, this one included."""
-        return Window(self.start(1 - nights), self.start(1))
 
 
 def store_of(path: Path) -> str:
