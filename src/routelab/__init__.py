@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from routelab.lab.nightly.watch import Watch as Watch
     from routelab.lab.policy.result import PolicyView as PolicyView
     from routelab.lab.replay.result import Replay as Replay
+    from routelab.lab.results.examples import Examples as Examples
     from routelab.lab.results.result import Result as Result
     from routelab.lab.results.summaries import Summary as Summary
     from routelab.lab.training.trained import Trained as Trained
@@ -47,6 +48,7 @@ _MODULES = {
     "LocalClassifier": "routelab.learn.estimator",
     "Result": "routelab.lab.results.result",
     "Summary": "routelab.lab.results.summaries",
+    "Examples": "routelab.lab.results.examples",
     "Overview": "routelab.lab.explore.overview",
     "LabelQueue": "routelab.lab.labelling.queue",
     "Comparison": "routelab.lab.compare.comparison",

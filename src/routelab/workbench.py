@@ -638,6 +638,76 @@ class Workbench:
         return compare(self._texts, axis, window(since, until), as_list(classifiers), by)
 
     @_with_project_paths
+    def items(
+        self,
+        *,
+        axis: str | None = None,
+        classifier: str | None = None,
+        label: str | None = None,
+        verdict: str | None = None,
+        wrong: bool = False,
+        confidence: tuple[float, float] | None = None,
+        outcome: str | None = None,
+        disagree: bool | Names = False,
+        likely_label_errors: bool = False,
+        search: str | None = None,
+        ids: str | Iterable[str] | None = None,
+        session: str | None = None,
+        night: str | date | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        timezone: str = "UTC",
+        limit: int | None = None,
+    ) -> "routelab.Examples":
+        """List the requests behind a figure, as a DataFrame with a row for each, the newest first.
+
+        A request is listed if it meets every condition that you give.
+
+        Parameters
+        ----------
+        axis : str, optional
+            The question, such as "domain". Needed only if the store has several.
+        classifier : str, optional
+            A name or `NAME@VERSION`: whose verdict `verdict`, `wrong`, `confidence` and `outcome`
+            are about. By default, any one classifier's.
+        label, verdict : str, optional
+            The right answer, and the one given. Together they are a cell of the confusion matrix.
+        wrong : bool
+            The verdict is not the label.
+        confidence : pair of float, optional
+            Above the first number, up to and including the second, like a bin of `calibration`.
+        outcome : {"answered", "escaped", "declined", "failed"}, optional
+            How the call ended. "failed" also finds calls that worked when they were tried again.
+        disagree : bool or list of str
+            Any two classifiers gave different answers, or two of those named did.
+        likely_label_errors : bool
+            No classifier gave the label, and most gave the same other one. The likeliest come first.
+        search : str, optional
+            A phrase in the person's request, in any case.
+        ids : str or list of str, optional
+            These requests, in this order.
+        session : str, optional
+            The requests of one session.
+        night : str or date, optional
+            One day's requests, as `watch` counts them.
+        since, until : str or datetime, optional
+            An age such as "7d", or a time.
+        timezone : str
+            The zone of `night`, and of times that name none.
+        limit : int, optional
+            List only the first so many. The table's `total` still counts them all.
+
+        Examples
+        --------
+        >>> taken_for_chat = lab.items(axis="domain", label="code", verdict="chat")
+        >>> sure_but_wrong = lab.items(axis="domain", wrong=True, confidence=(0.9, 1))
+        """
+        from routelab.lab.explore.items import list_items
+        from routelab.lab.explore.selection import ItemSelection
+
+        return list_items(self._texts, ItemSelection.of(locals()), limit)
+
+    @_with_project_paths
     def calibration(
         self,
         classifiers: Names = None,

@@ -8,6 +8,7 @@ from routelab.cli import (  # noqa: F401
     catalog,
     data,
     evaluating,
+    items,
     nightly,
     policy,
     project,

@@ -89,6 +89,13 @@ def shorten(text: str, most: int) -> str:
     return line if len(line) <= most and len(text) <= most * 4 else line[: most - 1] + "…"
 
 
+def both_ends(text: str, most: int) -> str:
+    """Cut a long prompt in the middle, since its question is at one end or the other."""
+    if (left_out := len(text) - most) <= 0:
+        return text
+    return f"{text[: most // 2]}\n[… {left_out:,} characters left out …]\n{text[-(most // 2) :]}"
+
+
 def printable(text: str) -> str:
     """Replace control characters, so that a prompt cannot send commands to a terminal."""
     return _CONTROL.sub("\ufffd", text)

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import pandas as pd
-
 from routelab.core.wrapping import own_request
 from routelab.evaluation.design import Ints
+from routelab.lab.results.examples import Examples, examples
 from routelab.store import queries
 from routelab.store.database import Store
 
@@ -18,13 +17,17 @@ class Texts:
     shown: bool = True
     """False in a report, which may be passed around where prompts may not."""
 
-    def of(self, item_ids: Ints) -> pd.DataFrame:
-        """The `id` of each item, and the person's request as `text` if text is shown."""
+    def of(self, item_ids: Ints, total: int | None = None) -> Examples:
+        """The `id` of each item, and the person's request as `text` if text is shown.
+
+        Give `total` if these are only some. Add columns with `assign`, since `concat` drops it.
+        """
         with self.store.read() as connection:
             found = queries.item_texts(connection, item_ids, self.shown).loc[item_ids]
         if self.shown:
             found = found.assign(text=found["text"].map(own_request, na_action="ignore"))
-        return found.rename(columns={"external_id": "id"}).reset_index(drop=True).astype("str")
+        found = found.rename(columns={"external_id": "id"}).reset_index(drop=True)
+        return examples(found.astype("str"), total)
 
     def quote(self, text: str) -> str:
         """Show or withhold something taken from prompts, such as a block or a keyword."""

@@ -143,7 +143,7 @@ class Result(Keyed):
             if len(table) > MOST_ROWS_SHOWN:
                 caption = f"{caption} (first {MOST_ROWS_SHOWN} of {len(table):,})".strip()
             if len(table):
-                shown[caption] = table.head(MOST_ROWS_SHOWN).map(_cell)
+                shown[caption] = table.head(MOST_ROWS_SHOWN).map(cell_text)
         return shown
 
     def __repr__(self) -> str:
@@ -168,7 +168,7 @@ class Result(Keyed):
         return as_text_html("".join(parts))
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return shorten(value, _MOST_CELL_CHARS)
     if value is None or value is pd.NA or value is pd.NaT or value != value:
