@@ -5,14 +5,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from routelab.config.classifiers import Entry, Options, Threshold
+from routelab.config.classifiers import Entry, Options
 from routelab.core.hashing import version_hash
 from routelab.core.matching import compile_matcher
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
-from routelab.core.verdict import REQUEST_KIND, SET_AXES, Outcome, Reason, Verdict, encode_set
+from routelab.core.verdict import (
+    REQUEST_KIND,
+    SET_AXES,
+    Outcome,
+    Reason,
+    Verdict,
+    denial_of,
+    encode_set,
+    label_key,
+)
+
+if TYPE_CHECKING:
+    from routelab.classifiers.corrector import Corrector
 
 
 @dataclass(slots=True)
@@ -50,11 +62,10 @@ class Classifier(ABC):
         self.prepare = prepare
         self._options: Options = entry.config
         self.offers = entry.offers
-        given = entry.config.threshold
-        if isinstance(given, int | float):
-            given = dict.fromkeys(self.axes, Threshold(at_least=given))
-        self.thresholds = given or {}
+        self.thresholds = entry.config.thresholds_on(self.axes)
         """Thresholds are not part of the version: they act on a verdict after it is given and stored."""
+        self.corrections = entry.config.correction
+        """Nor are corrections, which act just before the thresholds."""
         self._matchers = [
             compile_matcher(match.mode, match.pattern) for match in entry.config.match
         ]
@@ -112,6 +123,29 @@ class Classifier(ABC):
         for verdict in judgement.verdicts:
             verdict.latency_ms, verdict.cost_usd = latency_ms, 0.0
         return judgement
+
+    def answers_on(self, axis: str) -> dict[str, str]:
+        """Every value that its verdicts can have, by key. Empty if its config does not say."""
+        rubric = self.rubrics.get(axis, {})
+        labels = [*(rubric.get("labels") or self.offers.get(axis) or ())]
+        if rubric.get("kind") == "yes_no":
+            labels += map(denial_of, labels[:])
+        return {label_key(label): label for label in labels}
+
+    @cached_property
+    def correctors(self) -> "dict[str, Corrector]":
+        from routelab.classifiers.corrector import Corrector  # Only its users pay for NumPy.
+
+        return {
+            axis: Corrector(written, self.answers_on(axis), self.rubrics.get(axis, {}))
+            for axis, written in self.corrections.items()
+        }
+
+    def as_served(self, verdict: Verdict) -> Verdict:
+        """The verdict as the merge and the rules see it: corrected, then held to its threshold."""
+        if verdict.axis in self.corrections:
+            verdict = self.correctors[verdict.axis](verdict)
+        return self.under_threshold(verdict)
 
     def under_threshold(self, verdict: Verdict) -> Verdict:
         """The verdict as it stands once this classifier's threshold on its axis is applied."""

@@ -60,6 +60,10 @@ class ClassifierStack:
                     classifier.gated,
                     classifier.fallback,
                     repr(classifier.thresholds),
+                    *(
+                        (axis, correction.id, correction.model_version)
+                        for axis, correction in classifier.corrections.items()
+                    ),
                 )
                 for classifier in (*self.merged, *self.fallbacks_only)
             ]
@@ -142,7 +146,7 @@ class ClassifierStack:
 def _record(signals: Signals, classifier: Classifier, judgement: Judgement) -> list[Verdict]:
     signals.verdicts += judgement.verdicts
     standing = judgement.verdicts
-    if classifier.thresholds:
-        standing = [classifier.under_threshold(verdict) for verdict in standing]
+    if classifier.thresholds or classifier.corrections:
+        standing = [classifier.as_served(verdict) for verdict in standing]
     signals.standing[classifier.name] = standing
     return standing

@@ -16,8 +16,9 @@ from routelab.classifiers.scores import ScoringLlm, SequenceClassifier
 from routelab.config.classifiers import Entry, LlmEntry, LocalEntry
 from routelab.config.loader import Config
 from routelab.config.routers import RewriteGuardrail, UnpinGuardrail
-from routelab.core.errors import ConfigError
+from routelab.core.errors import ConfigError, suggest
 from routelab.core.interface import command
+from routelab.core.verdict import SET_AXES, label_key
 
 
 def _llm(entry: LlmEntry, config: Config) -> Classifier:
@@ -38,6 +39,8 @@ class Traits(NamedTuple):
     """It runs a trained model in this process, which may have a threshold of its own."""
     can_strip: bool = True
     """`strip` in its config changes what it reads of a prompt."""
+    is_judge: bool = False
+    """A router reads its verdict, and holds it to a cut-off of its own."""
     classified_by: str = "ai"
     """What a decision calls it."""
 
@@ -56,9 +59,9 @@ TYPES: dict[str, tuple[Callable[[Any, Config], Classifier], Traits]] = {
     ),
     "python": (PythonClassifier, Traits(is_free=True, classified_by="local")),
     "sequence_classifier": (SequenceClassifier, _PAID),
-    "capability_judge": (CapabilityJudge, _PAID),
-    "custom_judge": (CustomJudge, _PAID),
-    "escalation_judge": (EscalationJudge, Traits(can_strip=False)),
+    "capability_judge": (CapabilityJudge, Traits(is_judge=True)),
+    "custom_judge": (CustomJudge, Traits(is_judge=True)),
+    "escalation_judge": (EscalationJudge, Traits(can_strip=False, is_judge=True)),
 }
 
 
@@ -84,16 +87,65 @@ def build_classifier(entry: Entry, config: Config) -> Classifier:
             and set(guardrail.config.where) != {"system"}
         )
     ]
-    for axis, threshold in classifier.thresholds.items():
-        problem = None
-        if axis not in classifier.axes:
-            problem = f"is not an axis of {entry.name}"
-        elif classifier.is_loaded and threshold.version not in (None, classifier.version):
-            problem = (
-                f"was measured on version {threshold.version} of {entry.name}, which has since "
-                f"changed to {classifier.version}. Remove it, and run {command('tune threshold')} again"
-            )
-        if problem:
-            place = (*config.place_of(entry.name), "config", "threshold", axis)
-            raise ConfigError(config.document.describe(place, f"{problem}."))
+    for key, axes, find_problem in (
+        ("correction", classifier.corrections, _correction_problem),
+        ("threshold", classifier.thresholds, _threshold_problem),
+    ):
+        for axis in axes:
+            problem: str | None = f"is not an axis of {entry.name}"
+            if axis not in classifier.axes or (problem := find_problem(classifier, axis)):
+                place = (*config.place_of(entry.name), "config", key, axis)
+                raise ConfigError(config.document.describe(place, f"{problem}."))
+    if classifier.corrections:
+        _ = classifier.correctors  # Built now, so that no request waits for NumPy to load.
     return classifier
+
+
+def why_uncorrectable(
+    type_name: str | None, axis: str, classifier: Classifier | None = None
+) -> str | None:
+    """Say why a classifier can have no correction on an axis, or return None if it can."""
+    if axis in SET_AXES:
+        return f"{axis} holds a set of labels, whose probabilities are of separate questions"
+    if traits_of(type_name).is_trained and not isinstance(classifier, OnnxClassifier):
+        return f"a local model learns from labels, and is calibrated, by {command('train')}"
+    if traits_of(type_name).is_judge:
+        return f"a judge's cut-off belongs to its router, which {command('tune routes')} tunes"
+    return None
+
+
+def _correction_problem(classifier: Classifier, axis: str) -> str | None:
+    correction, answers = classifier.corrections[axis], classifier.answers_on(axis)
+    if why := why_uncorrectable(classifier.type, axis, classifier):
+        return f"cannot be applied: {why}"
+    if stale := _stale(classifier, correction.version, "tune calibration"):
+        return stale
+    for label in correction.bias if answers else ():
+        if label_key(label) not in answers:
+            hint = suggest(label, answers.values(), "labels").removesuffix(".")
+            return f'has "{label}", which {classifier.name} cannot answer. {hint}'
+    return None
+
+
+def _threshold_problem(classifier: Classifier, axis: str) -> str | None:
+    threshold, correction = classifier.thresholds[axis], classifier.corrections.get(axis)
+    if stale := _stale(classifier, threshold.version, "tune threshold"):
+        return stale
+    is_tuned = threshold.version or threshold.model_version or threshold.correction
+    if is_tuned and threshold.correction != (correction and correction.id):
+        then = "a correction that has since changed" if correction else "a correction that is gone"
+        return (
+            f"was measured with {then if threshold.correction else 'no correction'}, so it does not "
+            f"fit the confidence of {classifier.name} now. Remove it, and run "
+            f"{command('tune threshold')} again"
+        )
+    return None
+
+
+def _stale(classifier: Classifier, version: str | None, tuner: str) -> str | None:
+    if not classifier.is_loaded or version in (None, classifier.version):
+        return None
+    return (
+        f"was measured on version {version} of {classifier.name}, which has since "
+        f"changed to {classifier.version}. Remove it, and run {command(tuner)} again"
+    )

@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from routelab.config.corrections import Correction
 from routelab.config.fields import (
     DURATION,
     TEXT,
@@ -126,6 +127,9 @@ class Threshold(Section):
     """The classifier's version when the threshold was measured. Another is a load error."""
     model_version: Name | None = None
     """The model that answered then. An answer from another is declined."""
+    # Not in the repr, which is hashed into stored versions of the merge.
+    correction: Name | None = Field(default=None, repr=False)
+    """The id of the axis's correction then, if it had one. Another is a load error."""
 
 
 class Options(Section):
@@ -142,6 +146,8 @@ class Options(Section):
     """Negative for no cap. Default: 8192 where a model is called, else none."""
     strip: list[Strip] = []
     turn: Literal["first", "last"] = "first"
+    correction: dict[Axis, Correction] = {}
+    """By axis, a correction of its probabilities. `routelab tune calibration` writes it."""
     threshold: Probability | dict[Axis, Threshold] | None = None
 
     @field_validator("match", mode="before")
@@ -155,6 +161,12 @@ class Options(Section):
         if isinstance(value, bool) or value == 0:
             raise ValueError("must be a positive number of characters, or negative for no cap")
         return value
+
+    def thresholds_on(self, axes: Iterable[str]) -> dict[str, Threshold]:
+        """The thresholds by axis. A bare number holds for all of `axes`."""
+        if isinstance(self.threshold, int | float):
+            return dict.fromkeys(axes, Threshold(at_least=self.threshold))
+        return self.threshold or {}
 
     def check(self) -> None:
         if self.match and self.value is None and self.request_kind is None:

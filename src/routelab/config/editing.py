@@ -24,6 +24,10 @@ class Verbatim(str):
     """Text from a prompt, in which `${NAME}` must not come to mean a variable."""
 
 
+class Inline(dict[str, Any]):
+    """A map that is written between braces, however long it is."""
+
+
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True  # Anchors of its own could clash with the file's.
@@ -40,6 +44,9 @@ class _Dumper(yaml.SafeDumper):
 
 _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_multi_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(
+    Inline, lambda dumper, held: dumper.represent_mapping("tag:yaml.org,2002:map", held, True)
+)
 _Dumper.add_multi_representer(int, lambda dumper, number: dumper.represent_int(int(number)))
 _Dumper.add_multi_representer(float, lambda dumper, number: dumper.represent_float(float(number)))
 # Configs read `1e3` and `089` as numbers, which PyYAML does not, so such text needs quotes.

@@ -19,7 +19,7 @@ class Signals:
     verdicts: list[Verdict] = field(default_factory=list)
     """Every verdict given, winner or not, in the order of asking."""
     standing: dict[str, list[Verdict]] = field(default_factory=dict)
-    """The same verdicts by classifier, with its threshold applied."""
+    """The same verdicts by classifier, with its correction and its threshold applied."""
 
     @property
     def costs(self) -> list[float | None]:
@@ -27,7 +27,7 @@ class Signals:
         return list({verdict.classifier: verdict.cost_usd for verdict in self.verdicts}.values())
 
     def said_by(self, classifier: str, axis: str | None = None) -> Verdict | None:
-        """Return a classifier's verdict on `axis`, by default its first, with its threshold applied."""
+        """Return a classifier's verdict on `axis`, by default its first, as it stands."""
         verdicts = self.standing.get(classifier, ())
         return next((verdict for verdict in verdicts if axis in (None, verdict.axis)), None)
 

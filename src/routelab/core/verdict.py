@@ -78,6 +78,8 @@ class Verdict:
     reason_code: Reason | None = None
     unreached: bool = False
     """The call failed with no reply, as opposed to an unusable one. This is not stored."""
+    is_final: bool = False
+    """No correction applies: it has had one, or it stands for a label. This is not stored."""
 
     @property
     def threshold_score(self) -> float | None:

@@ -32,8 +32,10 @@ class RowMaker:
         self._session_headers = (settings.session_affinity.header.lower(), *SESSION_HEADERS)
         self._headers = frozenset((*self._session_headers, *SWITCHYARD_HEADERS))
         merged = router.stack.merged
-        # One classifier with no threshold is its own merge.
-        self._keeps_merged = len(merged) > 1 or any(classifier.thresholds for classifier in merged)
+        # One classifier with no threshold and no correction is its own merge.
+        self._keeps_merged = len(merged) > 1 or any(
+            classifier.thresholds or classifier.corrections for classifier in merged
+        )
 
     def of_request(
         self,

@@ -23,7 +23,9 @@ from routelab.store.queries import OLDEST_FIRST, REQUESTS, Window
 from routelab.store.schema import FAILED, calls, classifiers, items, texts, verdicts
 
 _ITEMS_AT_ONCE = 2000
-_CACHED_FIELDS = [field.name for field in fields(Verdict) if field.name != "classifier"]
+_CACHED_FIELDS = [
+    field.name for field in fields(Verdict) if field.name not in ("classifier", "is_final")
+]
 _FORGET_CALLS = calls.delete().where(calls.c.key.in_(bindparam("keys", expanding=True)))
 
 LatestVerdicts = dict[tuple[int, str], tuple[str, bool]]

@@ -105,6 +105,10 @@ async def try_stripping(
         notes.append(
             f"After stripping, the threshold of {say.listing(map(say.name, tuned))} must be tuned again."
         )
+    if corrected := [say.name(old.name) for old in before if old.corrections]:
+        notes.append(
+            f"After stripping, the correction of {say.listing(corrected)} must be fitted again."
+        )
     return Stripping(pd.DataFrame([change.row() for change in changes], dtype=object), patch, notes)
 
 
@@ -116,8 +120,8 @@ def as_option(blocks: Iterable[Block]) -> list[dict[str, str]]:
 def _also_stripping(config: Config, old: Classifier, blocks: Sequence[Block]) -> Classifier:
     entry = next(entry for entry in config.settings.classifiers if entry.name == old.name)
     strip = list(map(Strip.model_validate, as_option([*old.prepare.strip, *blocks])))
-    # A threshold holds only for the version that it was measured on.
-    options = entry.config.model_copy(update={"strip": strip, "threshold": None})
+    # A threshold or a correction holds only for the version that it was measured on.
+    options = entry.config.model_copy(update={"strip": strip, "threshold": None, "correction": {}})
     return build_classifier(entry.model_copy(update={"config": options}), config)
 
 

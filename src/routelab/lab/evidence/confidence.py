@@ -61,5 +61,10 @@ def load_confidences(
         of_truth[rows] = np.minimum(np.bincount(row, p * fits), 1)
         squared_error[rows] = np.maximum(np.bincount(row, p**2) - 2 * of_truth[rows] + 1, 0)
         has_distribution[rows] = True
+    if "corrected_of_truth" in judged.rows:
+        rows = np.flatnonzero(~np.isnan(judged.column("corrected_of_truth")))
+        of_truth[rows] = judged.column("corrected_of_truth")[rows]
+        squared_error[rows] = judged.column("corrected_squared_error")[rows]
+        has_distribution[rows] = True
     score[(judged.guess == 0) | (judged.column("outcome") == FAILED)] = np.nan
     return Confidences(score, right, has_distribution, of_truth, squared_error)

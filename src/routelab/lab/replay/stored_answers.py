@@ -119,7 +119,7 @@ class StoredAnswers:
 
         def answer(classifier: Classifier, axis: str) -> Verdict:
             if verdict is not None and axis == verdict.axis:
-                return self._as_own(classifier, replace(verdict))
+                return self._as_own(classifier, replace(verdict, is_final=True))
             return self._certain(classifier, axis, answers[axis])
 
         async def ask(classifier: Classifier, request: Request) -> Judgement:
@@ -253,5 +253,5 @@ class StoredAnswers:
         probabilities = None if axis in SET_AXES else dict.fromkeys(offered, 0.0) | {value: 1.0}
         outcome = Outcome.ESCAPED if escapes else Outcome.ANSWERED
         return classifier.verdict(
-            axis, outcome, value=value, confidence=1.0, probabilities=probabilities
+            axis, outcome, value=value, confidence=1.0, probabilities=probabilities, is_final=True
         )

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from routelab.classifiers.stack import ClassifierStack
+from routelab.config.classifiers import Options
 from routelab.config.diffs import diff
-from routelab.config.editing import Verbatim, reorder, set_value, value_at
+from routelab.config.editing import Inline, Verbatim, reorder, set_value, value_at
 from routelab.config.loader import Config, parse_config
 from routelab.core.interface import command
+from routelab.core.verdict import label_key
+from routelab.evaluation.correction import Correction
 
 Step = tuple[str, dict[str, Any] | None]
 """A classifier of a cascade, and its threshold."""
@@ -28,35 +31,89 @@ def entry_of(config: Config, name: str) -> Any:
 
 
 def threshold_entry(
-    at_least: float, version: str | None, model_version: str | None
+    at_least: float, version: str | None, model_version: str | None, correction: str | None = None
 ) -> dict[str, Any]:
-    tied = {"version": version, "model_version": model_version}
-    return {"at_least": at_least} | {key: Verbatim(value) for key, value in tied.items() if value}
+    ties = _ties(version=version, model_version=model_version, correction=correction)
+    return {"at_least": at_least} | ties
+
+
+def correction_entry(
+    correction: Correction,
+    version: str | None,
+    model_version: str | None,
+) -> dict[str, Any]:
+    def by_label(numbers: dict[str, float]) -> Inline:
+        return Inline({Verbatim(label): number for label, number in numbers.items()})
+
+    entry = correction.to_config()
+    entry["bias"] = by_label(entry["bias"])
+    if weights := entry.get("weights"):
+        entry["weights"] = {Verbatim(label): by_label(row) for label, row in weights.items()}
+    if fitted := entry.get("fitted"):
+        entry["fitted"] = Inline({key: held for key, held in fitted.items() if held})
+    return _ties(version=version, model_version=model_version) | entry
+
+
+def _ties(**given: str | None) -> dict[str, Any]:
+    return {key: Verbatim(value) for key, value in given.items() if value}
+
+
+def with_correction(
+    text: str, stack: ClassifierStack, name: str, axis: str, entry: dict[str, Any] | None
+) -> str:
+    """Set or remove a classifier's correction on one axis, and remove its threshold there."""
+    place = (*stack.config.place_of(name), "config", "correction")
+    held = _options_in(text, stack, name).correction
+    if entry is None and axis not in held:
+        return text
+    text = with_threshold(text, stack, name, axis, None)
+    written = (value_at(text, place[:-1]).get("correction") or {}) if held else {}
+    key = next((key for key in written if label_key(key) == axis), axis)
+    if entry is not None:
+        return set_value(text, (*place, key), entry)
+    return set_value(
+        text, place, {own: kept for own, kept in written.items() if own != key} or None
+    )
+
+
+def _options_in(text: str, stack: ClassifierStack, name: str) -> Options:
+    """Return a classifier's options in `text`, which may hold edits that `stack` has not seen."""
+    config = stack.config if text == stack.config.text else parse_config(text, stack.config.path)
+    options: Options = entry_of(config, name).config
+    return options
 
 
 def with_threshold(
     text: str, stack: ClassifierStack, name: str, axis: str, entry: dict[str, Any] | None
 ) -> str:
-    """Set or remove a classifier's threshold on one axis, keeping those on its others."""
+    """Set or remove a classifier's threshold on one axis, keeping those on its others.
+
+    The threshold is tied to the correction that `text` gives the axis, and must be measured under it.
+    """
+    options = _options_in(text, stack, name)
     held = {
-        key: threshold_entry(old.at_least, old.version, old.model_version)
-        for key, old in stack.named(name).thresholds.items()
+        key: threshold_entry(old.at_least, old.version, old.model_version, old.correction)
+        for key, old in options.thresholds_on(stack.named(name).axes).items()
     }
+    if entry and axis in options.correction:
+        entry = entry | _ties(correction=options.correction[axis].id)
     wanted = {key: value for key, value in (held | {axis: entry}).items() if value}
     if wanted == held:
         return text
     place = (*stack.config.place_of(name), "config", "threshold")
     if entry and held:
-        written = value_at(stack.config.text, place)
+        written = value_at(text, place)
         if isinstance(written, dict) and held.keys() == written.keys():
             return set_value(text, (*place, axis), entry)
     return set_value(text, place, wanted or None)
 
 
 def without_threshold(text: str, stack: ClassifierStack, name: str) -> str:
-    """Remove the thresholds of a changed classifier, which were measured on the old one."""
-    place = (*stack.config.place_of(name), "config", "threshold")
-    return set_value(text, place, None) if stack.named(name).thresholds else text
+    """Remove the thresholds and corrections of a changed classifier, which fit only the old one."""
+    place, classifier = (*stack.config.place_of(name), "config"), stack.named(name)
+    for key, held in (("threshold", classifier.thresholds), ("correction", classifier.corrections)):
+        text = set_value(text, (*place, key), None) if held else text
+    return text
 
 
 def as_cascade(stack: ClassifierStack, axis: str, steps: Sequence[Step]) -> str:

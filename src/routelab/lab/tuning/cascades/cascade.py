@@ -14,6 +14,7 @@ from routelab.core import wording as say
 from routelab.core.interface import command, option
 from routelab.core.locations import ConfigSource
 from routelab.evaluation.cascades import frontier
+from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.results.result import interval_of
 from routelab.lab.results.tables import Column, display_table
@@ -170,6 +171,7 @@ def tune_cascade(
         configured = [name for name in evidence.classifiers if stack and name in stack.classifiers]
         if configured and not names:
             evidence = load_evidence(connection, axis, window, configured, VERDICT_COLUMNS)
+        evidence = with_corrections(connection, evidence, stack)
         search = prepare_search(connection, evidence, goal, stack)
         chosen, best, target = search.choose()
         held_out, plans = search.cross_validate(), search.table()

@@ -21,12 +21,13 @@ from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.intervals import mean, paired, proportion
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
+from routelab.lab.evidence.latest import Latest, latest_version
 from routelab.lab.evidence.scores import mean_cost
 from routelab.lab.results.result import with_interval
 from routelab.lab.tuning.cascades.merge import Run, is_plain_chain, run_merge
 from routelab.lab.tuning.patches import Step, as_cascade, threshold_entry
 from routelab.lab.tuning.tuned import MOST_LABELS, require_labels
-from routelab.lab.tuning.verdicts import Latest, latest_version, stale_notes, usable_confidences
+from routelab.lab.tuning.verdicts import stale_notes, usable_confidences
 from routelab.store import queries
 from routelab.store.schema import ESCAPED
 

@@ -13,10 +13,11 @@ from routelab.core.wording import listing
 from routelab.evaluation.calibration import folds_of
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
+from routelab.lab.evidence.latest import latest_version
 from routelab.lab.evidence.scores import mean_cost
 from routelab.lab.training.training_set import TrainingSet
 from routelab.lab.tuning.tuned import FEWEST_GROUPS
-from routelab.lab.tuning.verdicts import VERDICT_COLUMNS, latest_version
+from routelab.lab.tuning.verdicts import VERDICT_COLUMNS
 from routelab.learn.model import LocalModel
 from routelab.routing.judges import steps_for
 from routelab.store import queries

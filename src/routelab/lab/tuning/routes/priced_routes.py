@@ -129,14 +129,14 @@ class RoutePricer:
         return PricedRoute(name, cost, _TIERS.get((row and row.tier) or "", 0), False)
 
     def alone(self, judged: ClassifierVerdicts) -> Contender:
-        """Route by one classifier alone, under the threshold that the config gives it."""
+        """Route by one classifier alone, under the correction and threshold that the config gives it."""
         seen, stored = np.isin(self.at, judged.at), self.stored
         ids = self.evidence.item_ids[self.at[seen]].tolist()
         wanted = dict.fromkeys(np.unique(judged.column("classifier_id")).tolist(), judged.name)
         own, verdicts, routed = self.stack.classifiers.get(judged.name.partition("@")[0]), {}, []
         for request in stored_requests(self.connection, ids, wanted, latest=True):
             verdict = request.verdicts[judged.name][self.evidence.axis.name]
-            verdicts[request.id] = own.under_threshold(verdict) if own else verdict
+            verdicts[request.id] = own.as_served(verdict) if own else verdict
         for request in self.requests:
             stored.turn_to(request)
             given = verdicts.get(request.id)

@@ -18,14 +18,14 @@ from routelab.evaluation.calibration import risk_coverage
 from routelab.evaluation.certify import certify_threshold, point_threshold
 from routelab.evaluation.intervals import proportion
 from routelab.lab.calibration.calibration import scored_rows
+from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import Evidence, load_evidence
+from routelab.lab.evidence.latest import Latest, latest_version
 from routelab.lab.results.result import interval_of, with_interval
 from routelab.lab.tuning.patches import patch, threshold_entry, with_threshold
 from routelab.lab.tuning.tuned import Tuned
 from routelab.lab.tuning.verdicts import (
     VERDICT_COLUMNS,
-    Latest,
-    latest_version,
     stale_notes,
     usable_confidences,
 )
@@ -138,6 +138,7 @@ def tune_threshold(
         if name is None and len(evidence.classifiers) > 1:
             name = _finest_confidence(evidence, stack)
             evidence = load_evidence(connection, axis, window, [name], VERDICT_COLUMNS)
+        evidence = with_corrections(connection, evidence, stack)
         return _certify(connection, evidence, name, max_error, stack)
 
 
