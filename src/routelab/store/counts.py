@@ -1,4 +1,4 @@
-"""Counts of what the store holds, made in SQL so that they are quick at any size."""
+"""Counts of what the store holds."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +8,8 @@ from sqlalchemy import Connection, func, select
 
 from routelab.store import queries
 from routelab.store.bulk import fetch
+from routelab.store.column_reads import fetch_columns
+from routelab.store.labels import HISTORY, current
 from routelab.store.queries import Window
 from routelab.store.schema import OUTCOMES, items, labels, texts, verdicts
 
@@ -53,16 +55,12 @@ def verdict_counts(connection: Connection, window: Window) -> pd.DataFrame:
 
 
 def label_counts(connection: Connection, window: Window) -> pd.DataFrame:
-    later = labels.alias()
-    superseded = select(later.c.id).where(
-        later.c.item_id == labels.c.item_id,
-        later.c.axis_id == labels.c.axis_id,
-        (later.c.labelled_at > labels.c.labelled_at)
-        | ((later.c.labelled_at == labels.c.labelled_at) & (later.c.id > labels.c.id)),
+    history = fetch_columns(connection, window.narrow(HISTORY.add_columns(labels.c.source), labels))
+    rows = (
+        current(connection, history)
+        .groupby(["axis_id", "source"])
+        .size()
+        .reset_index(name="labels")
     )
-    keys = labels.c["axis_id", "source"]
-    query = select(*keys, func.count(labels.c.value_id).label("labels")).where(~superseded.exists())
-    rows = fetch(connection, window.narrow(query.group_by(*keys), labels))
     named = rows.assign(axis=rows["axis_id"].map(queries.axis_names(connection)))
-    counted = named.loc[rows["labels"] > 0, ["axis", "source", "labels"]].astype({"labels": int})
-    return counted.sort_values(["axis", "source"], ignore_index=True)
+    return named[["axis", "source", "labels"]].sort_values(["axis", "source"], ignore_index=True)

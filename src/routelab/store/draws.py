@@ -52,6 +52,11 @@ def latest_states(connection: Connection, axis_id: int) -> "pd.Series[int]":
     return fetch(connection, query.order_by(draws.c.id)).groupby("item_id")["state"].last()
 
 
+def state_of(connection: Connection, axis_id: int, item: int) -> int | None:
+    latest = select(draws.c.state).join(rounds).order_by(draws.c.id.desc()).limit(1)
+    return connection.scalar(latest.where(rounds.c.axis_id == axis_id, draws.c.item_id == item))
+
+
 def items_without_text(connection: Connection) -> "pd.Series[int]":
     return fetch(connection, select(items.c.id).where(items.c.text_id.is_(None)))["id"]
 

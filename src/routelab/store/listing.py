@@ -61,7 +61,7 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
     for rows in _pages(connection, verdicts, ids):
         history = fetch_by_ids(connection, HISTORY, labels.c.item_id, rows["item_id"].unique())
         slot = ["item_id", "axis_id"]
-        label = rows[slot].merge(current(history), how="left", on=slot)
+        label = rows[slot].merge(current(connection, history), how="left", on=slot)
         classifier = described.loc[rows["classifier_id"]].reset_index(drop=True)
         own = {
             "label": _named(label["value_id"], names),
@@ -94,7 +94,7 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
 def label_pages(connection: Connection, selection: Selection) -> Iterator[pd.DataFrame]:
     """Yield at least one frame of the current labels."""
     counting = current(
-        fetch(connection, _narrowed(connection, HISTORY, labels, selection))
+        connection, fetch(connection, _narrowed(connection, HISTORY, labels, selection))
     ).set_index("id")
     ids = np.sort(counting.index)
     if selection.limit is not None:

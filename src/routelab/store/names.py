@@ -7,12 +7,39 @@ from sqlalchemy import Connection, Table, func, select
 
 from routelab.core.errors import DataError
 from routelab.core.hashing import text_hash
-from routelab.core.verdict import SET_AXES, label_key
+from routelab.core.record import MAX_NAME_CHARS, well_formed
+from routelab.core.verdict import SET_AXES, decode_set, encode_set, label_key
 from routelab.store import schema
 from routelab.store.bulk import batches, insert_rows, next_id
 
 MAX_LABELS_PER_AXIS = 10_000
 _HASHES_A_QUERY = 500
+
+
+def current_names(connection: Connection, axis_id: int | None = None) -> dict[int, str]:
+    """The name that each label id has today. Labels that were merged share one."""
+    table, target = schema.label_names, schema.label_names.alias()
+    current_name = func.coalesce(target.c.name, table.c.name)
+    query = select(table.c.id, table.c.axis_id, table.c.key, current_name)
+    query = query.outerjoin(target, target.c.id == table.c.merged_into).order_by(table.c.id)
+    if axis_id is not None:
+        query = query.where(table.c.axis_id == axis_id)
+    rows = connection.execute(query).all()
+    today = {(axis, key): name for _, axis, key, name in rows}
+    takes_sets = select(schema.axes.c.id).where(schema.axes.c.name.in_(SET_AXES))
+    set_axes = set(connection.scalars(takes_sets))
+    # A set is named by its members, so a rename reaches combinations that arrive after it too.
+    return {
+        id_: encode_set(today.get((axis, label_key(member)), member) for member in decode_set(name))
+        if axis in set_axes and name.startswith("[")
+        else name
+        for id_, axis, _, name in rows
+    }
+
+
+def labeller_names(connection: Connection) -> dict[int, str]:
+    rows = connection.execute(select(*schema.labellers.c["id", "name"]))
+    return {id_: name for id_, name in rows}  # noqa: C416
 
 
 class Names:
@@ -23,6 +50,7 @@ class Names:
         self._axes: dict[str, int] = {}
         self._labels: dict[tuple[str, str], int] = {}
         self._classifiers: dict[tuple[str, str | None, str | None], int] = {}
+        self._labellers: dict[str, int] = {}
         self._model_versions: dict[str, int] = {}
         self._answers: dict[tuple[str | None, ...], tuple[int, int, int | None]] = {}
 
@@ -52,6 +80,20 @@ class Names:
         )
         stored: list[str] = list(self.connection.scalars(query))
         return stored[0] if len(stored) == 1 else key
+
+    def labeller(self, name: str | None) -> int | None:
+        """Return a labeller's id. Names that differ only in case or spacing are one person's."""
+        if name is None:
+            return None
+        if name not in self._labellers:
+            spelled = " ".join(well_formed(name).split())
+            if not 0 < len(spelled) <= MAX_NAME_CHARS:
+                raise DataError(
+                    f"A labeller's name has 1 to {MAX_NAME_CHARS} characters, not {len(spelled):,}."
+                )
+            key = {"key": label_key(spelled)}
+            self._labellers[name] = self._find_or_add(schema.labellers, key, name=spelled)
+        return self._labellers[name]
 
     def classifier(self, name: str, kind: str | None, version: str | None) -> int:
         if (identity := (name, kind, version)) not in self._classifiers:

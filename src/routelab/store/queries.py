@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sqlalchemy import BigInteger, Connection, Select, Table, case, cast, func, select
+from sqlalchemy import BigInteger, Connection, Select, Table, case, cast, select
 
 from routelab.core.errors import DataError, suggest
 from routelab.core.interface import option
-from routelab.core.verdict import DEFAULT_AXIS, MERGED, SET_AXES, decode_set, encode_set, label_key
+from routelab.core.verdict import DEFAULT_AXIS, MERGED, label_key
 from routelab.store import schema
 from routelab.store.bulk import fetch, fetch_among
 from routelab.store.column_reads import fetch_columns, fetch_joined
 from routelab.store.encoding import Distributions, unpack_many
 from routelab.store.labels import HISTORY, current
+from routelab.store.names import current_names
 from routelab.store.schema import items, labels, requests, texts, verdicts
 
 Query = Select[*tuple[Any, ...]]
@@ -129,24 +130,7 @@ def find_axis(connection: Connection, name: str | None) -> Axis:
 
 def label_names(connection: Connection, axis: Axis | None = None) -> dict[int, str]:
     """The name that each id has today. Labels that were merged share one."""
-    table, target = schema.label_names, schema.label_names.alias()
-    current_name = func.coalesce(target.c.name, table.c.name)
-    query = select(table.c.id, table.c.axis_id, table.c.key, current_name)
-    query = query.outerjoin(target, target.c.id == table.c.merged_into).order_by(table.c.id)
-    if axis is not None:
-        query = query.where(table.c.axis_id == axis.id)
-    rows = connection.execute(query).all()
-    today = {(axis_id, key): name for _, axis_id, key, name in rows}
-    set_axes = {known.id for known in list_axes(connection) if known.name in SET_AXES}
-    # A set is named by its members, so a rename reaches combinations that arrive after it too.
-    return {
-        id_: encode_set(
-            today.get((axis_id, label_key(member)), member) for member in decode_set(name)
-        )
-        if axis_id in set_axes and name.startswith("[")
-        else name
-        for id_, axis_id, _, name in rows
-    }
+    return current_names(connection, None if axis is None else axis.id)
 
 
 def names_as_given(connection: Connection) -> dict[int, str]:
@@ -257,8 +241,13 @@ def run_windows(connection: Connection, run_ids: NDArray[Any]) -> dict[int, Wind
 
 
 def current_labels(connection: Connection, axis: Axis, window: Window) -> pd.DataFrame:
-    query = HISTORY.where(labels.c.axis_id == axis.id)
-    return current(fetch_columns(connection, window.narrow(query, labels)))
+    return current(connection, label_history(connection, axis, window))
+
+
+def label_history(connection: Connection, axis: Axis, window: Window) -> pd.DataFrame:
+    return fetch_columns(
+        connection, window.narrow(HISTORY.where(labels.c.axis_id == axis.id), labels)
+    )
 
 
 def item_numbers(connection: Connection, window: Window) -> pd.DataFrame:

@@ -1,14 +1,17 @@
 """Renaming and merging labels. Stored rows keep their ids, so all history follows at once."""
 
-from sqlalchemy import Connection
+from collections.abc import Sequence
 
+from sqlalchemy import Connection, select
+
+from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
 from routelab.core.record import MAX_NAME_CHARS, well_formed
 from routelab.core.verdict import SET_AXES, decode_set, label_key
 from routelab.store import queries
 from routelab.store.names import Names
 from routelab.store.queries import Axis
-from routelab.store.schema import label_names
+from routelab.store.schema import label_names, labels, verdicts
 
 
 def check_name(name: str, axis: str) -> str:
@@ -21,14 +24,39 @@ def check_name(name: str, axis: str) -> str:
     return spelled
 
 
+def check_names(label: str | Sequence[str], axis: str) -> list[str]:
+    """Validate one request's label, or its labels on a set axis."""
+    written = label if isinstance(label, list | tuple | set) else [label]
+    if len(written) != 1 and axis not in SET_AXES:
+        raise DataError(f"Give one label on {say.name(axis)}, not {len(written)}.")
+    if None in written:
+        raise DataError("Give the label's name, not None.")
+    return [check_name(str(name), axis) for name in written]
+
+
 def labels_in_use(connection: Connection, axis: Axis) -> set[str]:
     """Return the current label names. On a set axis, those are the sets' members."""
-    names = queries.label_names(connection, axis).values()
+    mistyped = _only_in_undone_labels(connection, axis)
+    stored = queries.label_names(connection, axis)
+    names = [name for id_, name in stored.items() if id_ not in mistyped]
     return {
         member
         for name in names
         for member in (decode_set(name) if _is_set(name, axis.name) else [name])
     }
+
+
+def _only_in_undone_labels(connection: Connection, axis: Axis) -> set[int]:
+    given = select(labels.c.value_id).where(labels.c.axis_id == axis.id)
+    unused = set(connection.scalars(given.where(labels.c.undone).distinct()))
+    for column, query in (
+        (labels.c.value_id, given.where(labels.c.undone.is_not(True))),
+        (verdicts.c.value_id, select(verdicts.c.value_id)),
+    ):
+        unused = {
+            id_ for id_ in unused if not connection.scalar(query.where(column == id_).limit(1))
+        }
+    return unused
 
 
 def rename_label(connection: Connection, axis: Axis, old: str, new: str) -> bool:

@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from routelab.core.verdict import Outcome
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "routelab_version"
 
 OUTCOMES = (Outcome.ANSWERED, Outcome.ESCAPED, Outcome.DECLINED, Outcome.FAILED)
@@ -135,7 +135,15 @@ verdicts = Table(
     Index("verdicts_by_item", "item_id", "axis_id", "classifier_id"),
 )
 
-# Append-only. The label that counts is the latest by time, then by id.
+labellers = Table(
+    "labellers",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("key", Text, nullable=False, unique=True),
+    Column("name", Text, nullable=False),
+)
+
+# Every label that was ever given. store/labels.py decides which one counts.
 labels = Table(
     "labels",
     metadata,
@@ -151,6 +159,14 @@ labels = Table(
     Column("round_id", Integer),
     # True if the item was chosen for what it teaches. With no `chance`, no figure uses the label.
     Column("chosen", Boolean),
+    Column("labeller_id", Integer, ForeignKey("labellers.id")),
+    # True for a deliberate correction, which wins over every vote.
+    Column("correction", Boolean),
+    # True if classifiers' verdicts were on show when the label was given.
+    Column("saw_verdicts", Boolean),
+    # True if the label is `chosen` because someone picked its item from those of this store.
+    Column("picked_by_eye", Boolean),
+    Column("undone", Boolean),
     Index("labels_by_item", "item_id", "axis_id"),
 )
 
@@ -189,6 +205,22 @@ draws = Table(
 )
 WAITING, LABELLED, SKIPPED, LABELLED_ELSEWHERE = range(4)
 """The states of a draw."""
+
+# A drawn item that is set aside for one labeller, or for a sheet that names none.
+assignments = Table(
+    "assignments",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("round_id", Integer, ForeignKey("rounds.id"), nullable=False),
+    Column("item_id", Integer, ForeignKey("items.id"), nullable=False),
+    Column("labeller_id", Integer, ForeignKey("labellers.id")),
+    # WAITING or SKIPPED. Whether it was answered is read from the labels.
+    Column("state", SmallInteger, nullable=False),
+    # Until then, other queues and sheets pass over the item.
+    Column("reserved_until", BigInteger, nullable=False),
+    Column("in_sheet", Boolean, nullable=False),
+    Index("assignments_by_item", "item_id"),
+)
 
 # What a gateway knew about an item besides its text, and what it did with it.
 requests = Table(

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 
-import pandas as pd
 from sqlalchemy import Connection, select
 
 from routelab.core import times
-from routelab.store.bulk import fetch_among
-from routelab.store.labels import HISTORY, current
-from routelab.store.schema import WAITING, draws, items, labels, rounds
+from routelab.store.draws import state_of
+from routelab.store.labels import standing_of
+from routelab.store.schema import WAITING, items, rounds
 
 HOLD_MINUTES = 15
 """How long other tabs pass over an item that one is showing. That tab may have been killed."""
@@ -32,23 +31,14 @@ def hold(connection: Connection, round_id: int, item: int | None) -> None:
 
 def is_free(connection: Connection, axis_id: int, round_id: int, item: int) -> bool:
     """Whether an item still needs an answer and has its text, and no other tab is showing it."""
-    latest = select(draws.c.state).join(rounds).order_by(draws.c.id.desc()).limit(1)
-    state = connection.scalar(latest.where(rounds.c.axis_id == axis_id, draws.c.item_id == item))
     return (
-        state == WAITING
+        state_of(connection, axis_id, item) == WAITING
         and connection.scalar(select(items.c.text_id).where(items.c.id == item)) is not None
         and item not in held_items(connection, axis_id, other_than=round_id)
-        and standing_labels(connection, axis_id, [item]).empty
+        and standing_of(connection, axis_id, [item]).empty
     )
 
 
 def set_reached(connection: Connection, round_id: int, answered_ranks: Iterable[float]) -> None:
     reached = max(answered_ranks, default=None)
     connection.execute(rounds.update().where(rounds.c.id == round_id).values(reached_rank=reached))
-
-
-def standing_labels(connection: Connection, axis_id: int, item_ids: Iterable[int]) -> pd.DataFrame:
-    """The labels that count for these items. `round_id` is 0 if no tab or sheet is on record."""
-    query = HISTORY.add_columns(labels.c.round_id).where(labels.c.axis_id == axis_id)
-    history = fetch_among(connection, query, labels.c.item_id, item_ids)
-    return current(history).fillna({"round_id": 0})

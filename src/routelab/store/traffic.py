@@ -165,7 +165,7 @@ class _Reader:
 
     def add_labels(self, found: Mapping[int, StoredRequest]) -> None:
         if len(history := fetch_among(self._connection, HISTORY, labels.c.item_id, found)):
-            latest = current(history)
+            latest = current(self._connection, history)
             for item in latest["item_id"][latest["chosen"]].tolist():
                 found[item].has_chosen_label = True
             latest = latest[~latest["chosen"]]

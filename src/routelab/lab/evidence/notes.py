@@ -27,8 +27,8 @@ def sampling_note(label: Ints, probability: Floats, in_reach: Flags) -> str | No
 
 
 def chosen_note(chosen: int) -> str | None:
-    note = f"Left out of the figures: {say.count(chosen, 'label')} chosen for training."
-    return f"{note} The queue chooses hard requests, which are no fair sample." if chosen else None
+    note = f"Left out of the figures: {say.count(chosen, 'label')} chosen for training or picked by eye."
+    return f"{note} Those are mostly hard requests, which are no fair sample." if chosen else None
 
 
 def skip_note(skipped: int) -> str | None:

@@ -22,11 +22,12 @@ from routelab.lab.labelling.rounds import (
     Plan,
     Round,
     RoundOptions,
-    as_known,
     draw_round,
 )
 from routelab.store import draws, tabs
+from routelab.store.choices import as_known
 from routelab.store.database import Store
+from routelab.store.labels import standing_of
 from routelab.store.names import Names
 from routelab.store.renaming import check_name
 from routelab.store.schema import LABELLED, SKIPPED, WAITING, labels
@@ -184,7 +185,7 @@ class LabelQueue:
         if (last := self.last) is None:
             return False
         with self._store.write() as connection:
-            standing = tabs.standing_labels(connection, last.round.axis.id, [last.item])
+            standing = standing_of(connection, last.round.axis.id, [last.item])
             is_own = next(iter(standing["id"].tolist()), None) == last.label_id
             if is_own:
                 if last.labels is not None:
@@ -263,7 +264,7 @@ class LabelQueue:
             raise DataError("This round is finished.")
         answer = Answer(item, names, self._waiting[item])
         with self._store.write() as connection:
-            if not tabs.standing_labels(connection, answer.round.axis.id, [item]).empty:
+            if not standing_of(connection, answer.round.axis.id, [item]).empty:
                 raise DataError(
                     "Someone else has labelled this request meanwhile. Their label stays."
                 )

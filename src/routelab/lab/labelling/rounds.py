@@ -1,6 +1,6 @@
 """Drawing a round of the labelling queue, for a tab or a sheet."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -9,16 +9,16 @@ import pandas as pd
 from sqlalchemy import Connection
 
 from routelab.core.errors import DataError
-from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
+from routelab.core.verdict import SET_AXES
 from routelab.core.wrapping import own_request
 from routelab.evaluation.design import Floats, Ints
 from routelab.evaluation.queue import random_keys, sampling_weights
 from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.store import draws, queries, tabs
+from routelab.store.choices import choices_of
 from routelab.store.database import Store
 from routelab.store.names import Names
 from routelab.store.queries import Axis, Window
-from routelab.store.renaming import labels_in_use
 from routelab.store.schema import LABELLED, LABELLED_ELSEWHERE, WAITING
 
 MAX_ROUND = 100_000
@@ -130,25 +130,6 @@ def draw_round(store: Store, options: RoundOptions, *, for_tab: bool = False) ->
         sample, next_rank = draw_sample(axis.id, states, weights, options.size + spare)
         round_id = store_round(connection, axis.id, evidence, options, sample, next_rank)
         return describe_round(connection, round_id, axis, evidence, waiting_ranks(sample))
-
-
-def as_known(names: Iterable[str], choices: Iterable[str], renamed: Mapping[str, str]) -> list[str]:
-    """Return each name once, in its current spelling."""
-    current = {**renamed, **{label_key(name): name for name in choices}}
-    return list(dict.fromkeys(current.setdefault(label_key(name), name) for name in names))
-
-
-def choices_of(connection: Connection, axis: Axis) -> dict[str, str]:
-    """List the rubric's labels under their current names, then any other label in use."""
-    current = queries.renamings(connection, axis)
-    rubric = queries.rubric_of(connection, axis.name).get("labels", {})
-    used = labels_in_use(connection, axis) - {UNMATCHED}
-    choices: dict[str, tuple[str, str]] = {}
-    undescribed = [(name, "") for name in sorted(used, key=label_key)]
-    for written, description in [*rubric.items(), *undescribed]:
-        name = current.get(label_key(written), written)
-        choices.setdefault(label_key(name), (name, description))
-    return dict(choices.values())
 
 
 def pool_states(

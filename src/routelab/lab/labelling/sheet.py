@@ -28,16 +28,15 @@ from routelab.lab.labelling.rounds import (
     Card,
     Round,
     RoundOptions,
-    as_known,
-    choices_of,
     draw_round,
 )
 from routelab.lab.results.summaries import Summary
-from routelab.store import queries, tabs
+from routelab.store import queries
+from routelab.store.choices import as_known, choices_of
 from routelab.store.copies import Kind, record_copy
 from routelab.store.database import Store
 from routelab.store.draws import note_imported_labels, skipped_items
-from routelab.store.labels import append_new_labels
+from routelab.store.labels import append_new_labels, standing_of
 from routelab.store.names import Names
 from routelab.store.queries import Axis
 from routelab.store.renaming import check_name
@@ -209,7 +208,7 @@ def _read_sheet(connection: Connection, table: Table, source: str, new_labels: b
     rows, now = _offered(connection, path, filled, new_labels), times.now()
     axes = {row.axis for row in filled}
     standing = pd.concat(
-        tabs.standing_labels(connection, axis.id, rows["item_id"].unique()) for axis in axes
+        standing_of(connection, axis.id, rows["item_id"].unique()) for axis in axes
     )
     in_force = rows[["item_id", "axis_id"]].merge(standing, how="left")
     # A sheet may correct its own labels, but not one that was given elsewhere while it was out.
