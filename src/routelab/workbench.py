@@ -587,6 +587,55 @@ class Workbench:
         return import_sheet(self.store, file, source, new_labels, encoding)
 
     @_with_project_paths
+    def set_label(
+        self,
+        id: str | int,
+        label: str | list[str],
+        axis: str | None = None,
+        labeller: str | None = None,
+        *,
+        saw_verdicts: bool = True,
+        at_random: bool = False,
+        new_label: bool = False,
+        id_source: str | None = None,
+    ) -> Summary:
+        """Correct one request's label. The correction wins over every labeller's vote.
+
+        A label that counted in the figures keeps its weight. A request's first label is used for
+        training, but is left out of accuracy unless the request was picked at random.
+
+        Parameters
+        ----------
+        id : str
+            The request's id, as any table shows it.
+        label : str or list of str
+            One label, or any number on an axis that takes sets.
+        axis : str, optional
+            The question, such as "domain". Needed only if the store has several.
+        labeller : str, optional
+            Who is correcting.
+        saw_verdicts : bool
+            Whether you saw classifiers' verdicts on the request. `compare` shows how much of a
+            gap rests on such corrections.
+        at_random : bool
+            The request was picked at random, so its first label counts as an imported one does.
+        new_label : bool
+            Accept a label that the axis does not have yet. Otherwise it is taken for a typo.
+        id_source : str, optional
+            Needed only if several sources have this id.
+
+        Examples
+        --------
+        >>> request = lab.labels("domain").iloc[0]
+        >>> lab.set_label(request["id"], "poetry", "domain", new_label=True).label
+        'poetry'
+        """
+        from routelab.lab.labelling.correcting import set_label
+
+        how = {"saw_verdicts": saw_verdicts, "at_random": at_random, "new_label": new_label}
+        return set_label(self.store, str(id), label, axis, id_source, labeller, **how)
+
+    @_with_project_paths
     def rename_label(self, old: str, new: str, *, axis: str | None = None) -> Summary:
         """Rename a label, or merge it into another, in all labels and verdicts, past and future.
 

@@ -139,6 +139,10 @@ def label(
         Option("--export", "--out", help="Write the requests to label as .csv or .xlsx."),
     ] = None,
     import_: Annotated[Path | None, Option("--import", help="Read a filled-in sheet back.")] = None,
+    set_: Annotated[
+        tuple[str, str] | None,
+        Option("--set", metavar="ID LABEL", help="Correct one request's label."),
+    ] = None,
     rename: Annotated[
         str | None, Option(metavar="OLD=NEW", help="Rename or merge a label.")
     ] = None,
@@ -153,25 +157,47 @@ def label(
     since: options.Since = None,
     until: options.Until = None,
     source: Annotated[str, Option(help="Who or what made the labels.")] = "queue",
+    labeller: Annotated[str | None, Option(help="Who is labelling.")] = None,
     new_labels: Annotated[
-        bool, Option("--new-labels", help="Accept labels not seen before.")
+        bool, Option("--new-labels", "--new-label", help="Accept labels not seen before.")
     ] = False,
+    blind: Annotated[
+        bool, Option("--blind", help="With --set: you saw no verdict on the request.")
+    ] = False,
+    at_random: Annotated[
+        bool, Option("--at-random", help="With --set: the request was picked at random.")
+    ] = False,
+    id_source: Annotated[
+        str | None, Option(help="With --set: the id's source, if several have it.")
+    ] = None,
     encoding: options.Encoding = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Label requests in a spreadsheet, or rename a label."""
+    """Label requests in a spreadsheet, correct one, or rename a label."""
     given = locals()
-    if [export, import_, rename].count(None) != 2:
+    if [export, import_, set_, rename].count(None) != 3:
         raise DataError(
-            "Give one of --export SHEET, --import SHEET and --rename OLD=NEW. "
+            "Give one of --export SHEET, --import SHEET, --set ID LABEL and --rename OLD=NEW. "
             "To label with the keyboard, open the labelling notebook in `routelab lab`."
         )
     if export is not None:
-        names = ("axis", "classifiers", "teacher", "encoder", "seed", "since", "until")
+        names: tuple[str, ...] = (
+            "axis",
+            "classifiers",
+            "teacher",
+            "encoder",
+            "seed",
+            "since",
+            "until",
+        )
         call_workbench("export_queue", only(given, *names), export, size)
     elif import_ is not None:
         call_workbench("import_queue", only(given, "source", "new_labels", "encoding"), import_)
+    elif set_ is not None:
+        how = {"saw_verdicts": not blind, "new_label": new_labels}
+        names = ("axis", "labeller", "at_random", "id_source")
+        call_workbench("set_label", only(given, *names) | how, *set_)
     elif rename is not None and "=" in rename:
         call_workbench("rename_label", only(given, "axis"), *rename.split("=", 1))
     else:
