@@ -2,9 +2,6 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 from scipy.stats import kstest
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.isotonic import IsotonicRegression
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix, f1_score, roc_auc_score
 
 from routelab.evaluation import calibration
@@ -72,35 +69,6 @@ def test_one_mistake_cannot_pin_an_auroc(flip):
     value, low, high = calibration.auroc(sure, np.arange(50) > 0, Design.of(50))
     assert value == pytest.approx(0 if flip else 1)
     assert low < 0.5 < high
-
-
-def test_platt_matches_scikit_learn_out_of_fold():
-    sure, right, _ = sample(0)
-    odds, folds = logit(np.clip(sure, 0.005, 0.995))[:, None], calibration.folds_of(np.arange(300))
-    mapped, method = calibration.recalibrate(sure, right, Design.of(300))
-    rest = np.flatnonzero(folds != 0)
-    oracle = CalibratedClassifierCV(LogisticRegression(), cv=[(rest, rest)]).fit(odds, right)
-    assert method == "Platt"
-    assert mapped[folds == 0] == pytest.approx(
-        oracle.predict_proba(odds[folds == 0])[:, 1], abs=1e-3
-    )
-
-
-def test_isotonic_matches_scikit_learn_out_of_fold():
-    sure, right, weights = sample(0, 3000)
-    held = calibration.folds_of(np.arange(3000)) == 2
-    mapped, method = calibration.recalibrate(sure, right, Design.of(weights))
-    oracle = IsotonicRegression(out_of_bounds="clip").fit(sure[~held], right[~held], weights[~held])
-    assert method == "isotonic"
-    assert mapped[held] == pytest.approx(oracle.predict(sure[held]), abs=1e-3)
-
-
-def test_a_text_in_every_session_does_not_prevent_recalibration():
-    sure, right, _ = sample(0)
-    rows = np.arange(300)
-    design = Design.of(300, rows // 10 + 1, np.where(rows % 10, rows + 1, 1))
-    mapped, _ = calibration.recalibrate(sure, right, design)
-    assert abs(mapped.mean() - right.mean()) < abs(sure.mean() - right.mean()) / 3
 
 
 def test_lots_are_uniform_and_streams_unrelated():

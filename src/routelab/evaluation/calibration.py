@@ -2,10 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
-from scipy.special import expit, logit
 
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.intervals import UNKNOWN, Estimate, Z, mean_loss
@@ -13,7 +11,6 @@ from routelab.evaluation.intervals import UNKNOWN, Estimate, Z, mean_loss
 PROBABILITY_FLOOR = 1e-6
 _SIMULATIONS = 400
 _MOST_SIMULATED_ROWS = 10_000
-_FEWEST_FOR_ISOTONIC = 1000
 _FOLDS = 5
 _ROWS_TO_TRUST_DELONG = 20
 
@@ -151,53 +148,3 @@ def folds_of(groups: Ints, count: int = _FOLDS, seed: int = 0) -> Ints:
     """A fold for each row, with each group whole in one."""
     distinct, group = np.unique(groups, return_inverse=True)
     return np.random.default_rng(seed).permutation(len(distinct))[group] % count
-
-
-def recalibrate(
-    confidence: Floats, right: Flags, design: Design
-) -> tuple[Floats, Literal["Platt", "isotonic"]] | None:
-    """Each row's confidence under a map fitted on the other folds. None with too few groups."""
-    groups = design.groups
-    if design.groupings and np.bincount(groups).max() > len(groups) / 2:
-        groups = design.groupings[-1]  # A text such as "hello" can link nearly all sessions.
-    folds = folds_of(groups)
-    if folds.max() < _FOLDS - 1:
-        return None
-    isotonic = len(confidence) >= _FEWEST_FOR_ISOTONIC
-    levels, level = np.unique(confidence, return_inverse=True)
-    mapped = np.empty(len(confidence))
-    for fold in range(_FOLDS):
-        weights = design.weights * (folds != fold) / design.weights.mean()
-        seen, hits = np.bincount(level, weights), np.bincount(level, weights * right)
-        fitted = (_isotonic if isotonic else _platt)(levels, seen.astype(float), hits.astype(float))
-        mapped[folds == fold] = fitted[level[folds == fold]]
-    return mapped, "isotonic" if isotonic else "Platt"
-
-
-def _isotonic(levels: Floats, seen: Floats, hits: Floats) -> Floats:
-    from scipy.optimize import isotonic_regression
-
-    present = seen > 0
-    steps = isotonic_regression(hits[present] / seen[present], weights=seen[present]).x
-    floor = 1 / (seen.sum() + 2)  # No number of rows shows that an answer is certain.
-    fitted: Floats = np.clip(np.interp(levels, levels[present], steps), floor, 1 - floor)
-    return fitted
-
-
-def _platt(levels: Floats, seen: Floats, hits: Floats) -> Floats:
-    from scipy.optimize import minimize
-
-    odds = logit(np.clip(levels, 0.005, 0.995))  # Hosts round to two decimals.
-    rights, wrongs = hits.sum(), (seen - hits).sum()
-    # Platt's softened targets keep the fit finite when no row is wrong.
-    target = hits * (rights + 1) / (rights + 2) + (seen - hits) / (wrongs + 2)
-
-    def loss(line: Floats) -> tuple[float, Floats]:
-        score = line[0] * odds + line[1]
-        slope = seen * expit(score) - target
-        value = seen @ np.logaddexp(0, score) - target @ score
-        return float(value), np.array([slope @ odds, slope.sum()])
-
-    slope, offset = minimize(loss, np.zeros(2), jac=True).x
-    fitted: Floats = expit(slope * odds + offset)
-    return fitted

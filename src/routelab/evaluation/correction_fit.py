@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import Bounds, minimize
 
 from routelab.evaluation.calibration import folds_of, log_loss
 from routelab.evaluation.correction import (
@@ -118,15 +117,20 @@ class Recipe(NamedTuple):
     """The L2 penalty on what the form adds, against the log loss summed over the labels."""
 
 
-def fit_correction(examples: Examples, keep_answers: bool = False) -> Correction | None:
-    """Fit the correction that cross-validates best, or return None if none shows a gain.
+def fit_correction(examples: Examples) -> Correction | None:
+    """Fit the correction that cross-validates best, or return None if none shows a gain."""
+    if not examples.are_enough:
+        return None
+    recipe, sample, held_out = _choose(examples, keep_answers=False)
+    return _fit_all(examples, recipe) if helps(sample, held_out) else None
+
+
+def fit_best(examples: Examples, keep_answers: bool = False) -> Correction:
+    """Fit the correction that cross-validates best, whether or not it shows a gain.
 
     `keep_answers` allows only a temperature, which leaves the order of the labels as it is.
     """
-    if not examples.are_enough:
-        return None
-    recipe, sample, held_out = _choose(examples, keep_answers)
-    return _fit_all(examples, recipe) if helps(sample, held_out) else None
+    return _fit_all(examples, _choose(examples, keep_answers)[0])
 
 
 def cross_validate(examples: Examples, keep_answers: bool = False) -> Outcomes:
@@ -134,8 +138,7 @@ def cross_validate(examples: Examples, keep_answers: bool = False) -> Outcomes:
     corrected = np.empty_like(examples.probabilities)
     for fold in np.unique(examples.folds):
         inside = examples.folds == fold
-        others = examples.take(~inside)
-        correction = _fit_all(others, _choose(others, keep_answers)[0])
+        correction = fit_best(examples.take(~inside), keep_answers)
         corrected[inside] = correction.apply(examples.probabilities[inside])
     return examples.outcomes(corrected)
 
@@ -172,15 +175,18 @@ def without_own_fold(correction: Correction, examples: Examples) -> Floats:
     return softmax(correction.scores(examples.probabilities) - added)
 
 
+def sample_of(count: int, most: int) -> Ints:
+    """A fixed random choice of at most `most` of `count` positions, in order."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
 def _keeps_accuracy(examples: Examples, after: Outcomes) -> bool:
     return examples.design.mean(after.right.astype(float) - examples.outcomes().right) > -1e-12
 
 
 def _choose(examples: Examples, keep_answers: bool) -> tuple[Recipe, Examples, Outcomes]:
     """Return the best recipe, the rows that it was chosen on, and its held-out outcomes there."""
-    if len(examples) > _MOST_ROWS_TO_CHOOSE:
-        order = np.random.default_rng(0).permutation(len(examples))
-        examples = examples.take(order[:_MOST_ROWS_TO_CHOOSE])
+    examples = examples.take(sample_of(len(examples), _MOST_ROWS_TO_CHOOSE))
     design, tried = examples.design, dict[Recipe, Outcomes]()
 
     def loss(recipe: Recipe) -> float:
@@ -220,6 +226,8 @@ def _fit_all(examples: Examples, recipe: Recipe) -> Correction:
 
 def _fit(examples: Examples, recipe: Recipe, subsets: Flags) -> list[Correction]:
     """Fit a correction on each subset of the rows. One search serves all, which is far quicker."""
+    from scipy.optimize import Bounds, minimize
+
     (count, _), size, form = subsets.shape, len(examples.labels), recipe.form
     # Unequal weights hold less information than their number, and so must move the fit less.
     weights = examples.weights * examples.weights.sum() / (examples.weights @ examples.weights)

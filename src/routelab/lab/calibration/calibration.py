@@ -1,21 +1,26 @@
 """Can a classifier's confidence be trusted?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from routelab.classifiers.stack import ClassifierStack
+from routelab.classifiers.types import why_uncorrectable
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.interface import command, option
+from routelab.core.locations import ConfigSource
+from routelab.core.verdict import MERGED
 from routelab.evaluation import calibration as maths
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.intervals import UNKNOWN, mean, proportion
 from routelab.lab.evidence.confidence import VERDICT_COLUMNS, Confidences, load_confidences
+from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.scores import split_by
 from routelab.lab.results.result import Result, with_interval
@@ -72,6 +77,7 @@ class Calibration(Result):
     bins: int
     _scored: list[Scored]
     _rows: list[Row]
+    _try_corrections: Callable[[], list[Row]]
     title: str
     notes: Sequence[str] = ()
 
@@ -111,22 +117,11 @@ class Calibration(Result):
 
     @cached_property
     def recalibration(self) -> pd.DataFrame:
-        """ECE and the Brier score of being right, before and after a cross-validated recalibration."""
-        table = []
-        for scored in self._scored:
-            if scored.is_constant or not (
-                fitted := maths.recalibrate(scored.score, scored.right, scored.design)
-            ):
-                continue
-            row = {"classifier": scored.judged.name, "n": len(scored.score), "method": fitted[1]}
-            for when, score in (("before", scored.score), ("after", fitted[0])):
-                error = maths.calibration_error(score, scored.right, scored.design, self.bins)
-                row |= with_interval(f"ece_{when}", error.ece)
-                row |= with_interval(
-                    f"brier_{when}", maths.brier((score - scored.right) ** 2, scored.design)
-                )
-            table.append(row)
-        return pd.DataFrame(table)
+        """Each classifier's held-out accuracy, log loss and ECE, before and after a correction.
+
+        These are the figures of `tune_calibration`, and take about a second for each classifier.
+        """
+        return pd.DataFrame(self._try_corrections())
 
     def _conclude(self) -> str:
         if not self._scored:
@@ -143,6 +138,11 @@ class Calibration(Result):
             )
         elif any(row["informative"] for row in measured):
             sentences.append("These labels do not show that a confidence threshold would help.")
+        if any(row["ece"] > row["ece_if_perfect_high"] for row in measured):
+            sentences.append(
+                "A correction can make confidence reliable, and may raise accuracy too: try "
+                f"{command('tune calibration')}."
+            )
         return " ".join(sentences)
 
     def _data(self) -> dict[str, Any]:
@@ -150,7 +150,6 @@ class Calibration(Result):
             "axis": self.evidence.axis.name,
             "bins": self.bins,
             "classifiers": self._rows,
-            "recalibration": self.recalibration,
         }
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -168,20 +167,11 @@ class Calibration(Result):
             "Brier score (0 is best)": ("brier", say.decimal_range),
             "log loss (0 is best)": ("nll", say.decimal_range),
         }
-        refitted: dict[str, Column] = {
-            "classifier": "classifier",
-            "method": "method",
-            "ECE before": ("ece_before", say.decimal_range),
-            "ECE after": ("ece_after", say.decimal_range),
-        }
         return {
             f"Does confidence match accuracy? ({self.bins} bins, 95% intervals)": display_table(
                 measured, level
             ),
             "Does confidence tell right from wrong?": display_table(measured, ranking),
-            "Would recalibrating help? (cross-validated)": display_table(
-                self.recalibration.to_dict("records"), refitted
-            ),
         }
 
     def _draw(self, ax: "lazy.Axes") -> None:
@@ -202,7 +192,7 @@ class Calibration(Result):
         return plot_risk_coverage(ax, self.evidence, self._rows, self.risk_coverage)
 
     def plot_recalibration(self, ax: "lazy.Axes | None" = None) -> "lazy.Axes":
-        """Draw the ECE before and after recalibration.
+        """Draw the held-out ECE before and after the correction that `tune_calibration` would fit.
 
         Parameters
         ----------
@@ -215,12 +205,21 @@ class Calibration(Result):
 
 
 def measure_calibration(
-    store: Store, axis: str | None, window: Window, names: Sequence[str], bins: int
+    store: Store,
+    axis: str | None,
+    window: Window,
+    names: Sequence[str],
+    bins: int,
+    config: ConfigSource | None = None,
 ) -> Calibration:
     if not 1 <= bins <= MAX_BINS:
         raise DataError(f"{option('bins')} is {bins}. Give 1 to {MAX_BINS}.")
     with store.read() as connection:
         evidence = load_evidence(connection, axis, window, names, VERDICT_COLUMNS)
+        if config is not None:  # The classifiers take a while to import.
+            from routelab.lab.evidence.corrected import under_config
+
+            evidence = under_config(connection, evidence, config)
         classifiers = evidence.classifiers.values()
         loaded = {judged: load_confidences(connection, evidence, judged) for judged in classifiers}
     everyone = [scored_rows(evidence, judged, given) for judged, given in loaded.items()]
@@ -229,7 +228,14 @@ def measure_calibration(
     notes = list(filter(None, [*evidence.notes, evidence.repeats_note]))
     if usable and (silent := [say.name(row["classifier"]) for row in rows if not row["n"]]):
         notes.append(f"No labelled verdict of {say.listing(silent)} has a confidence.")
-    return Calibration(evidence, bins, usable, rows, f"Confidence on {evidence.axis.name}", notes)
+    axis = evidence.axis.name
+
+    def trials() -> list[Row]:
+        from routelab.lab.calibration.trial import try_corrections
+
+        return try_corrections(store, axis, window, names, config, bins)
+
+    return Calibration(evidence, bins, usable, rows, trials, f"Confidence on {axis}", notes)
 
 
 def _measure(scored: Scored, given: Confidences, bins: int) -> Row:

@@ -77,7 +77,7 @@ def plot_risk_coverage(
 def plot_recalibration(ax: Axes | None, evidence: Evidence, table: pd.DataFrame) -> Axes:
     ax = draw.canvas(ax, 2 * len(table))
     if table.empty:
-        return draw.nothing(ax, _NO_CONFIDENCE)
+        return draw.nothing(ax, "No classifier that can be corrected has labels enough.")
     lines = [(row, when) for row in table.to_dict("records") for when in ("before", "after")]
     draw.whiskers(
         ax,
@@ -88,7 +88,7 @@ def plot_recalibration(ax: Axes | None, evidence: Evidence, table: pd.DataFrame)
     ax.set_xlim(left=0)
     draw.label(
         ax,
-        "ECE before and after recalibration",
-        "Cross-validated ECE, with its 95% interval",
+        "ECE before and after a correction",
+        "Held-out ECE, with its 95% interval",
     )
     return ax

@@ -12,11 +12,13 @@ from sqlalchemy import Connection, select
 from routelab.classifiers.base import Classifier
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core import wording as say
+from routelab.core.locations import ConfigSource
 from routelab.core.verdict import label_key
 from routelab.evaluation.correction import Reads, best_answers, completed, from_confidence
 from routelab.evaluation.correction_fit import Examples, without_own_fold
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
+from routelab.lab.evidence.latest import latest_version
 from routelab.store import queries
 from routelab.store.bulk import fetch_among
 from routelab.store.schema import ANSWERED, ESCAPED, verdicts
@@ -115,6 +117,34 @@ def find_correctable(
     )
 
 
+def learnable(
+    connection: Connection,
+    evidence: Evidence,
+    judged: ClassifierVerdicts,
+    classifier: Classifier | None,
+) -> Correctable | None:
+    """The verdicts of a classifier's latest version that a new correction would be fitted on.
+
+    None if they have neither probabilities nor a confidence over two labels or more. `judged`
+    must have the column `model_version_id`.
+    """
+    latest = latest_version(connection, judged)
+    answered = latest.current & (judged.column("outcome") <= ESCAPED)
+    with_probabilities = answered & judged.column("has_probabilities")
+    reads: Reads = "probabilities" if with_probabilities.any() else "confidence"
+    ids = set(np.unique(judged.column("value_id")[answered]).tolist()) - {0}
+    labelled = with_probabilities & (evidence.label[judged.at] != 0)
+    for _, given in queries.distributions(connection, judged.column("id")[labelled]):
+        ids.update(np.unique(given.label_id).tolist())
+    names = queries.names_as_given(connection)
+    labels = classifier.answers_on(evidence.axis.name) if classifier else {}
+    for name in sorted(names[id_] for id_ in ids):
+        labels.setdefault(label_key(name), name)
+    tied = (latest.version, latest.model_version)
+    found = find_correctable(connection, evidence, judged, list(labels.values()), reads, *tied)
+    return found if len(labels) > 1 and len(found.rows) else None
+
+
 def with_corrections(
     connection: Connection, evidence: Evidence, stack: ClassifierStack | None
 ) -> Evidence:
@@ -132,6 +162,15 @@ def with_corrections(
     if classifiers == evidence.classifiers:
         return evidence
     return replace(evidence, classifiers=classifiers, notes=notes)
+
+
+def under_config(connection: Connection, evidence: Evidence, config: ConfigSource) -> Evidence:
+    """Apply a config's corrections, with a note if it has none for these classifiers."""
+    corrected = with_corrections(connection, evidence, ClassifierStack.from_config(config))
+    if corrected is not evidence:
+        return corrected
+    note = f"The config has no correction for these classifiers on {say.name(evidence.axis.name)}."
+    return replace(evidence, notes=[*evidence.notes, note])
 
 
 def _corrected(

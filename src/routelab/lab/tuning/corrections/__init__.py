@@ -1,0 +1,1 @@
+"""`tune calibration`: a correction of a classifier's probabilities, learnt from labels."""
