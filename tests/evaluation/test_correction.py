@@ -82,7 +82,9 @@ def test_a_held_out_score_does_not_depend_on_its_own_fold_of_labels():
     examples = simulated(150, 3, lean=2)
     inside = examples.folds == 0
     truth = np.where(inside[:, None], np.roll(examples.truth, 1, axis=1), examples.truth)
-    first, second = (fit.cross_validate(replace(examples, truth=given)) for given in (examples.truth, truth))
+    first, second = (
+        fit.cross_validate(replace(examples, truth=given)) for given in (examples.truth, truth)
+    )
     assert np.array_equal(first.confidence[inside], second.confidence[inside])
     assert not np.array_equal(first.confidence[~inside], second.confidence[~inside])
 

@@ -80,7 +80,9 @@ def test_every_tool_sees_the_correction_and_nothing_is_paid_for_again(lab, tmp_p
     assert held_out["accuracy_change_low"] > 0 > held_out["nll_change_high"]
     assert held_out["accuracy_before"] == pytest.approx(lab.compare().frame["accuracy"][0])
     assert held_out["nll_before"] == pytest.approx(lab.calibration().frame["nll"][0])
-    assert lab.calibration().recalibration["nll_after"][0] == pytest.approx(held_out["nll_after"], abs=1e-3)
+    assert lab.calibration().recalibration["nll_after"][0] == pytest.approx(
+        held_out["nll_after"], abs=1e-3
+    )
     assert "tune_calibration" in lab.calibration().conclusion()
     assert tuned.plot().get_lines()
     apply(tuned.snippet, config)
@@ -152,8 +154,13 @@ def test_answers_alone_get_the_rate_at_which_each_is_right(lab, tmp_path):
     (path := tmp_path / "router.yaml").write_text(yaml.safe_dump(config).replace(" HERE", entry))
     apply(lab.tune_calibration(config=path).snippet, path)
     for label, rate in (("no", 0.95), (odd, 0.6)):
-        source = Router.from_config(path, transport=Provider(label)).route("hi").to_dict()["sources"]
-        assert (source["domain"]["value"], source["domain"]["confidence"]) == (label, pytest.approx(rate, abs=0.04))
+        source = (
+            Router.from_config(path, transport=Provider(label)).route("hi").to_dict()["sources"]
+        )
+        assert (source["domain"]["value"], source["domain"]["confidence"]) == (
+            label,
+            pytest.approx(rate, abs=0.04),
+        )
 
 
 @pytest.mark.parametrize(
@@ -203,7 +210,10 @@ def test_the_gateway_routes_by_the_correction_and_stores_both_verdicts(lab, tmp_
         scores = {
             label: logs[label] / written["temperature"]
             + bias
-            + sum(weight * logs[other] for other, weight in written.get("weights", {}).get(label, {}).items())
+            + sum(
+                weight * logs[other]
+                for other, weight in written.get("weights", {}).get(label, {}).items()
+            )
             for label, bias in written["bias"].items()
         }
         raw.append(answer["choice"])

@@ -2,25 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from routelab.classifiers.stack import ClassifierStack
-from routelab.classifiers.types import why_uncorrectable
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.interface import command, option
 from routelab.core.locations import ConfigSource
-from routelab.core.verdict import MERGED
 from routelab.evaluation import calibration as maths
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.intervals import UNKNOWN, mean, proportion
 from routelab.lab.evidence.confidence import VERDICT_COLUMNS, Confidences, load_confidences
-from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.scores import split_by
 from routelab.lab.results.result import Result, with_interval
