@@ -1,49 +1,10 @@
-// Prompts and label names only ever reach the page as text nodes.
+// The labelling queue. It runs after shared.js.
 
 const KEYS = "1234567890abcdefghijklmnopqrstuvwxyz";
 // An answer that comes sooner than this after an item appears was meant for the one before.
 const SHORTEST_LOOK_MS = 150;
-const PATIENCE_MS = 4000;
 const NO_REPLY =
   "Not saved yet: the kernel has not answered. Wait if it is busy. If it was restarted, run the cell again.";
-
-function element(tag, name, ...children) {
-  const node = document.createElement(tag);
-  if (name) node.className = `rl-${name}`;
-  node.append(...children);
-  return node;
-}
-
-function button(name, onClick, ...children) {
-  const node = element("button", name, ...children);
-  node.type = "button";
-  node.tabIndex = -1; // Each has a key, and Tab should not walk through hundreds of labels.
-  node.addEventListener("mousedown", (event) => event.preventDefault());
-  node.addEventListener("click", onClick);
-  return node;
-}
-
-const keycap = (text) => element("kbd", "", text);
-const fold = (text) => text.toLowerCase().replace(/\s+/g, " ").trim();
-const words = (text) => fold(text.replace(/[_-]/g, " "));
-
-/** The choices that hold every word of the query, the closest names first. */
-function matching(choices, query) {
-  const wanted = words(query);
-  const holdsAll = (text) => wanted.split(" ").every((word) => text.includes(word));
-  const distance = ({ name, description }) =>
-    [
-      fold(name) === fold(query),
-      words(name).startsWith(wanted),
-      holdsAll(words(name)),
-      holdsAll(words(`${name} ${description}`)),
-    ].indexOf(true);
-  return choices
-    .map((choice) => [distance(choice), choice])
-    .filter(([rank]) => rank >= 0)
-    .sort((a, b) => a[0] - b[0])
-    .map(([, choice]) => choice);
-}
 
 class Labeller {
   state = null;

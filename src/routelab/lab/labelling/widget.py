@@ -7,6 +7,9 @@ import anywidget
 
 from routelab.core.errors import RoutelabError
 
+SHARED_SCRIPT = Path(__file__).with_name("shared.js").read_text(encoding="utf-8")
+PICKER_STYLE = Path(__file__).with_name("picker.css").read_text(encoding="utf-8")
+
 
 class Tab(Protocol):
     """What the widget needs of a queue."""
@@ -20,7 +23,7 @@ class Tab(Protocol):
 class LabelWidget(anywidget.AnyWidget):
     """Cards travel as messages and not as widget state, which a notebook file may keep."""
 
-    _esm = Path(__file__).with_name("widget.js").read_text(encoding="utf-8")
+    _esm = SHARED_SCRIPT + Path(__file__).with_name("widget.js").read_text(encoding="utf-8")
     _css = Path(__file__).with_name("widget.css").read_text(encoding="utf-8")
 
     def __init__(self, queue: Tab) -> None:
@@ -41,11 +44,11 @@ class LabelWidget(anywidget.AnyWidget):
         try:
             self._queue_of(view)._apply(message)
         except Exception as error:  # A notebook shows nothing of what a callback raises.
-            reply["error"] = f"Not saved. {_reason(error)}"
+            reply["error"] = f"Not saved. {reason_of(error)}"
         try:
             reply["state"] = self._queue_of(view)._view_state()
         except Exception as error:
-            reply.setdefault("error", f"The next request cannot be read. {_reason(error)}")
+            reply.setdefault("error", f"The next request cannot be read. {reason_of(error)}")
         return reply
 
     def _queue_of(self, view: str | None) -> Tab:
@@ -60,5 +63,5 @@ class LabelWidget(anywidget.AnyWidget):
             self._spare.append(queue)
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
     return str(error) if isinstance(error, RoutelabError) else f"{type(error).__name__}: {error}"
