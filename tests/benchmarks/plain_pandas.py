@@ -10,9 +10,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from scipy.stats import binomtest, sem
-from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import cross_val_predict
 
 TABLES = """FROM verdicts v JOIN classifiers c ON c.id = v.classifier_id
     LEFT JOIN label_names said ON said.id = v.value_id
@@ -83,9 +81,6 @@ def calibration(path):
             "brier": mean(squares),
             "nll": mean(-np.log(np.maximum(of_truth, 1e-6))),
         }
-        isotonic = IsotonicRegression(out_of_bounds="clip")
-        mapped = pd.Series(cross_val_predict(isotonic, confidence, right.astype(float)), own.index)
-        found[name, "recalibrated"] = ece(mapped, right), mean((mapped - right) ** 2)
     return found
 
 

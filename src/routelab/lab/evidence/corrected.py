@@ -15,7 +15,7 @@ from routelab.core import wording as say
 from routelab.core.locations import ConfigSource
 from routelab.core.verdict import label_key
 from routelab.evaluation.correction import Reads, best_answers, completed, from_confidence
-from routelab.evaluation.correction_fit import Examples, without_own_fold
+from routelab.evaluation.correction_fit import Examples, sample_of, without_own_fold
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
 from routelab.lab.evidence.latest import latest_version
@@ -24,6 +24,7 @@ from routelab.store.bulk import fetch_among
 from routelab.store.schema import ANSWERED, ESCAPED, verdicts
 
 _ROWS_AT_ONCE = 10_000
+_MOST_ROWS_TO_FIT = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,9 @@ class Correctable:
 
     @property
     def labelled(self) -> Ints:
-        return self.rows[self.evidence.label[self.judged.at[self.rows]] != 0]
+        """The verdicts to fit on: those with a label, or a fixed sample of very many."""
+        rows: Ints = self.rows[self.evidence.label[self.judged.at[self.rows]] != 0]
+        return rows[sample_of(len(rows), _MOST_ROWS_TO_FIT)]
 
     def answers(self, rows: Ints) -> Ints:
         columns: Ints = self.column_of[self.judged.column("value_id")[rows]]
@@ -142,7 +145,8 @@ def learnable(
         labels.setdefault(label_key(name), name)
     tied = (latest.version, latest.model_version)
     found = find_correctable(connection, evidence, judged, list(labels.values()), reads, *tied)
-    return found if len(labels) > 1 and len(found.rows) else None
+    rows = found.rows[latest.current[found.rows]]
+    return replace(found, rows=rows) if len(labels) > 1 and len(rows) else None
 
 
 def with_corrections(

@@ -55,11 +55,10 @@ def tune_calibration(
         latest, notes = latest_version(connection, judged), list(evidence.notes)
         why = why_uncorrectable(judged.type, axis, own)
         found = None if why else learnable(connection, evidence, judged, own)
-        trial = found and try_correction(found)
+        trial = try_correction(found) if found else None
         correction, snippet = None, ""
         if found and trial and trial.helps:
-            rows = found.labelled[sample_of(len(found.labelled), MOST_LABELS)]
-            correction = fit_best(found.examples(rows), trial.keeps_answers)
+            correction = fit_best(found.examples(found.labelled), trial.keeps_answers)
             snippet, about_change = _change(stack, found, correction, latest)
             notes += about_change
 
@@ -76,6 +75,7 @@ def tune_calibration(
         )
     if own and axis in own.corrections:
         notes.append('The config has a correction already. "Before" is the classifier without it.')
+    reason: NotOffered | None
     if why:
         reason = NotOffered.UNSUPPORTED
     elif not found or not trial:
@@ -119,7 +119,7 @@ def _likeliest_to_gain(evidence: Evidence, stack: ClassifierStack | None) -> Cla
         return (
             stack is None or own is not None,
             why_uncorrectable(judged.type, axis, own) is None,
-            judged.rows["has_probabilities"].any(),
+            bool(judged.rows["has_probabilities"].any()),
             judged.rows["confidence"].nunique(),
         )
 
