@@ -1,29 +1,23 @@
 """The widget in JupyterLab, as `routelab lab` starts it, driven through headless Chromium."""
 
-import json
-import os
-import shutil
-import socket
-import subprocess
-import sys
-import time
-from contextlib import suppress
-
 import httpx
-import nbformat
 import pytest
 
+from tests.jupyterlab import (
+    TOKEN,
+    browsing,
+    command,
+    expect,
+    serving,
+    wait_for_kernel,
+    write_notebook,
+)
 from tests.support import write_config
 
-playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
-expect = playwright.expect
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+pytestmark = pytest.mark.slow
 
-TOKEN = "only-for-this-test"
-PATIENCE_MS = 120_000
+
 MARKUP = '<img src=x onerror="window.ran = true"> <b>costs $5</b> and $x^2$ **bold**'
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 RUBRIC = {"code": "write or fix <i>software</i>", "chat": "small talk", "math": "sums and proofs"}
 CELLS = [
     "import routelab\nlab = routelab.Workbench('../store.db')\nlab.label(20, axis='domain')",
@@ -49,56 +43,20 @@ def project(lab, fill, tmp_path):
     lab.run(
         config, limit=1, transport=httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
     )
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    (tmp_path / "notebooks").mkdir()
-    nbformat.write(notebook, tmp_path / "notebooks" / "label.ipynb")
+    write_notebook(tmp_path / "notebooks" / "label.ipynb", CELLS)
     return tmp_path
 
 
 @pytest.fixture
 def address(project):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
-    environment = os.environ | {name: str(project / ".jupyter" / name) for name in folders}
-    options = [
-        "--no-browser",
-        "--ip=127.0.0.1",
-        f"--port={port}",
-        "--ServerApp.port_retries=0",
-        f"--IdentityProvider.token={TOKEN}",
-        "--expose-app-in-browser",
-        "--LabApp.news_url=None",
-        "--LabApp.extension_manager=readonly",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    ]
-    with (project / "server.log").open("w") as log:
-        command = [sys.executable, "-m", "routelab", "lab", *options]
-        server = subprocess.Popen(command, cwd=project, env=environment, stdout=log, stderr=log)
-    try:
-        deadline = time.monotonic() + PATIENCE_MS / 1000
-        while f":{port}/" not in (said := (project / "server.log").read_text()):
-            assert server.poll() is None and time.monotonic() < deadline, said
-            time.sleep(0.2)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            server.wait(20)
-        server.kill()
+    with serving(project) as address:
+        yield address
 
 
 @pytest.fixture
 def page(address):
-    expect.set_options(timeout=PATIENCE_MS)
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-        page = browser.new_page(viewport={"width": 1300, "height": 900})
-        page.set_default_timeout(PATIENCE_MS)
-        page.route(lambda url: url.startswith("http") and address not in url, lambda it: it.abort())
-        yield page
-        browser.close()
+    with browsing(address) as browser:
+        yield browser.new_page()
 
 
 class Card:
@@ -126,16 +84,6 @@ class Card:
     @property
     def id(self):
         return "i" + self["prompt"].text_content().split(":")[0].removeprefix("Prompt ")
-
-
-def command(page, name, **arguments):
-    page.evaluate(f"jupyterapp.commands.execute('{name}', {json.dumps(arguments)}).then(() => 0)")
-
-
-def wait_for_kernel(page):
-    page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
-    )
 
 
 def test_labels_made_in_jupyterlab_survive_a_restart(lab, project, address, page):
