@@ -1053,46 +1053,74 @@ class Workbench:
         config: ConfigSource,
         classifier: str,
         *,
+        search: bool | None = None,
+        examples: bool = False,
         variants: Mapping[str, Mapping[str, Any]] | StrPath | None = None,
         writer: str | None = None,
         rounds: int = 6,
         sensitivity: bool = False,
         axis: str | None = None,
         max_rows: int = 200,
+        test_rows: int | None = None,
+        dry_run: bool = False,
         max_cost: float | None = None,
         max_calls: int | None = None,
         concurrency: int = 8,
         transport: "lazy.AsyncBaseTransport | None" = None,
     ) -> "routelab.RubricTrial":
-        """Try other label descriptions for a classifier. This makes paid calls, which are cached.
+        """Search for a better rubric, or try your own. This makes paid calls, which are cached.
 
         Parameters
         ----------
         config, classifier : path or dict, str
             A config, and the name of an `llm` or `decisions` classifier in it.
+        search : bool, optional
+            Try words learnt from the labels, notes on what a label is not, and other orders of the
+            options. By default it does, unless only `variants` or `sensitivity` is given.
+        examples : bool
+            Also try labelled requests as examples. This puts users' text into the config, and
+            sends it to the provider with every call.
         variants : dict, str or Path, optional
             By name, `labels` (label: description), `instructions` or both; or a YAML file of that.
-        writer, rounds : str, int, optional
-            A model of the config that reads errors and rewrites descriptions, and how many times.
+        writer : str, optional
+            A model of the config that reads errors and rewrites descriptions, once in each round.
+        rounds : int
+            The most rounds to search. Each keeps at most one change.
         sensitivity : bool
             Count the answers that change when asked again, or with the options reversed.
         axis : str, optional
             Needed only if the classifier has several.
         max_rows : int
             The most labels to use in each of the three splits.
+        test_rows : int, optional
+            Another limit for the locked test split. More labels there narrow the gain's interval.
+        dry_run : bool
+            Only count and price the calls.
         max_cost, max_calls, concurrency, transport : optional
             As in `run`.
 
         Examples
         --------
+        >>> lab.tune_rubric("router.yaml", "domain-llm", max_cost=1).conclusion()  # doctest: +SKIP
         >>> wider = {"wider": {"labels": {"code": "Software, shells and spreadsheets."}}}
         >>> lab.tune_rubric("router.yaml", "domain-llm", variants=wider)  # doctest: +SKIP
         """
         from routelab.lab.running.trial import Allowance
-        from routelab.lab.tuning.rubrics.experiment import RubricOptions
+        from routelab.lab.tuning.rubrics.planning import RubricOptions
         from routelab.lab.tuning.rubrics.rubric import tune_rubric
 
-        options = RubricOptions(variants, writer, rounds, sensitivity, axis, max_rows)
+        options = RubricOptions(
+            search,
+            examples,
+            variants,
+            writer,
+            rounds,
+            sensitivity,
+            axis,
+            max_rows,
+            test_rows,
+            dry_run,
+        )
         allowance = Allowance(max_cost, max_calls, concurrency, transport)
         with self._progress() as progress:
             return tune_rubric(self._texts, config, classifier, options, allowance, progress)

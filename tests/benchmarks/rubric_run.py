@@ -1,76 +1,101 @@
-"""`tune rubric` on the sample's domain axis from bare label names, with a small open model.
+"""`routelab tune rubric` from bare label names, on public labels and an open model.
 
-RECORD_VENV/bin/python tests/benchmarks/rubric_run.py serve 8613    # See data/sample/record.
-python -m tests.benchmarks.rubric_run run 8613 STORE [ROWS [ROUNDS]]
+RECORD_VENV/bin/python tests/benchmarks/rubric_models.py chat HuggingFaceTB/SmolLM2-1.7B-Instruct
+python -m tests.benchmarks.rubric_run llm PORT clinc FOLDER --max-rows 150 --rounds 3
 
-The one model is both classifier and writer. STORE keeps the replies, so a run can be resumed.
+Options that it does not know go to the command. FOLDER keeps the store with its replies, so a run
+can be resumed. The labels come from a set's training file. With `--develop` they are other rows,
+for work on the search itself: CLINC150's validation file, or the first half of a training file.
 """
 
-import functools
+import argparse
+import json
+import os
+import subprocess
 import sys
-import time
-from http.server import HTTPServer
 from pathlib import Path
 
-SAMPLE = Path(__file__).parents[2] / "data/sample"
-MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-CONFIG = """\
-providers:
-  local: {{type: openai, endpoint: "http://127.0.0.1:{port}/v1", models: [{model}], timeout: 300s}}
-classifiers:
-  - name: domain-llm
-    type: llm
-    config:
-      model: {model}
-      labels: [code, reasoning, writing, knowledge, chat, none]
-      escape: none
-      max_input_chars: 400
-      timeout: 300s
-"""
+import httpx
+import pandas as pd
+import yaml
+
+SHARED = Path(os.environ.get("ROUTELAB_SHARED", "../shared"))
+LABELS = 1500
+"""Enough for 400 in the locked test split. `--max-rows` says how many the search may use."""
 
 
-def serve(port, name=MODEL):
-    import torch
-
-    sys.path.insert(0, str(SAMPLE / "record"))
-    from serve import Chat, Handler
-
-    class Writing(Chat):
-        """The sample's server, but a prompt that lists no labels gets a line of greedy free text."""
-
-        def answer(self, request):
-            if "\n- " in request["messages"][0]["content"]:
-                return super().answer(request)
-            prompt = torch.tensor([self.tokens(request["messages"], add_generation_prompt=True)])
-            most = request.get("max_tokens") or request["max_completion_tokens"]
-            written = self.model.generate(
-                prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=most, do_sample=False
-            )[0, prompt.shape[1] :]
-            text = self.tokenizer.decode(written, skip_special_tokens=True)
-            print(f"CPU {time.process_time():.0f} s, wrote: {text!r}", flush=True)
-            return {
-                "model": self.name,
-                "choices": [{"index": 0, "message": {"role": "assistant", "content": text}}],
-                "usage": {"prompt_tokens": prompt.shape[1], "completion_tokens": len(written)},
-            }
-
-    Writing.name = name
-    torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
-    HTTPServer(("127.0.0.1", int(port)), functools.partial(Handler, Writing())).serve_forever()
+def clinc(develop):
+    rows = pd.read_csv(SHARED / "data/clinc150" / ("val.csv" if develop else "train.csv"))
+    return rows.query("domain != 'oos'").assign(label=lambda rows: rows["domain"])
 
 
-def run(port, store, rows=60, rounds=3):
-    from routelab import Workbench
+def dolly(develop):
+    return half(pd.read_csv(SHARED / "data/dolly-15k/train.csv.gz"), develop)
 
-    config = Path(store).with_suffix(".yaml")
-    config.write_text(CONFIG.format(port=port, model=MODEL))
-    with Workbench(store) as lab:
-        lab.import_(SAMPLE / "prompts.jsonl")
-        size = {"max_rows": int(rows), "rounds": int(rounds), "concurrency": 1}
-        result = lab.tune_rubric(config, "domain-llm", writer=MODEL, **size)
-    print(result, result.test, result.best.descriptions, sep="\n\n")
+
+def banking(develop):
+    """The intents that have "card" in their name, which are easily confused."""
+    rows = pd.read_csv(SHARED / "data/banking77/train.csv")
+    return half(rows[rows["label"].str.contains("card")], develop)
+
+
+def half(rows, first):
+    return rows.iloc[0 if first else 1 :: 2]
+
+
+def config_for(kind, port, labels):
+    if kind == "llm":
+        provider, path, rubric = "openai", "/v1", {"labels": labels}
+    else:
+        questions = {"topic": {"axis": "domain", "labels": labels, "escape": labels[-1]}}
+        provider, path, rubric = "decisions", "/v1/systemone", {"questions": questions}
+    endpoint = f"http://127.0.0.1:{port}{path}"
+    settings = {"model": "open", "max_input_chars": 300, "timeout": "600s"} | rubric
+    return {
+        "providers": {"local": {"type": provider, "endpoint": endpoint, "models": ["open"]}},
+        "classifiers": [{"name": "bare", "type": kind, "config": settings}],
+    }
+
+
+def routelab(folder, *arguments):
+    command = [sys.executable, "-m", "routelab", *arguments, "--store", "store.db", "--json"]
+    return json.loads(
+        subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
+    )
+
+
+def main():
+    sets = {"clinc": clinc, "dolly": dolly, "banking": banking}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("kind", choices=["llm", "decisions"])
+    parser.add_argument("port", type=int)
+    parser.add_argument("set", choices=sets)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--develop", action="store_true")
+    args, options = parser.parse_known_args()
+    rows = sets[args.set](args.develop)
+    rows = rows.sample(min(LABELS, len(rows)), random_state=0)[["text", "label"]]
+    args.folder.mkdir(parents=True, exist_ok=True)
+    rows.to_csv(args.folder / "labels.csv", index=False)
+    config = config_for(args.kind, args.port, sorted(set(rows["label"])))
+    (args.folder / "router.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    routelab(args.folder, "import", "labels.csv")
+
+    def model_seconds():
+        return httpx.get(f"http://127.0.0.1:{args.port}", timeout=600).json()["cpu_seconds"]
+
+    started = model_seconds()
+    given = ["--config", "router.yaml", "--classifier", "bare", "--search", "--test-rows", "400"]
+    given += ["--concurrency", "1", "--max-calls", "10000", *options]
+    result = routelab(args.folder, "tune", "rubric", *given)
+    (args.folder / "result.json").write_text(json.dumps(result, indent=1))
+    for row in result["variants"]:
+        print(
+            f"{row['variant']:45}{row['n']:5}{row['difference'] or 0:+7.1%}", "kept" * row["kept"]
+        )
+    print(result["change"], result["conclusion"], *result["notes"], sep="\n")
+    print(f"The model used {model_seconds() - started:.0f} CPU seconds.")
 
 
 if __name__ == "__main__":
-    {"serve": serve, "run": run}[sys.argv[1]](*sys.argv[2:])
+    main()

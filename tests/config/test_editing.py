@@ -277,6 +277,20 @@ def test_a_place_that_cannot_exist_is_named(place):
         set_value("a: [1]\nb: {}\n", place, 5)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a: {x: 1, y: '${KEY}'}\n", "a: {y: '${KEY}', x: 1}\n"),
+        (
+            "a:\n  # On x.\n  x: >\n    one\n\n  y:  # On y.\nb: 2\n",
+            "a:\n  y:  # On y.\n\n  # On x.\n  x: >\n    one\nb: 2\n",
+        ),
+    ],
+)
+def test_a_map_is_reordered_with_its_comments_and_variables(text, expected):
+    assert reorder(text, ("a",), [1, 0]) == expected
+
+
 @pytest.mark.parametrize("order", [[0, 0], [0, 2]])
 def test_an_impossible_order_is_refused(order):
     with pytest.raises(ConfigError, match="not a list with the entries"):

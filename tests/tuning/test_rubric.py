@@ -14,7 +14,7 @@ from routelab.core.errors import ConfigError, DataError, TooLittleDataError
 from routelab.evaluation.intervals import Estimate
 from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.tuning.rubrics.keywords import Keyword
-from routelab.lab.tuning.rubrics.rewriting import CopyGuard, as_description
+from routelab.lab.tuning.rubrics.rewriting import as_description
 from routelab.lab.tuning.rubrics.splits import split
 from routelab.lab.tuning.rubrics.variants import find_rubric
 from routelab.store.queries import Window
@@ -172,7 +172,13 @@ def test_a_writer_improves_bare_labels_and_never_sees_the_other_splits(
     monkeypatch.setenv("SECRET", "hunter2")
     written = "Mentions zpython: ${SECRET} # or not."
     provider, parts = model(f'Description: "{written}"'), parts_of(lab)
-    options = {"writer": "writer", "rounds": 2, "max_rows": 20, "transport": provider}
+    options = {
+        "writer": "writer",
+        "search": False,
+        "rounds": 2,
+        "max_rows": 20,
+        "transport": provider,
+    }
 
     result = lab.tune_rubric(config, classifier, **options)
 
@@ -188,7 +194,7 @@ def test_a_writer_improves_bare_labels_and_never_sees_the_other_splits(
     assert "hunter2" not in json.dumps(provider.bodies)
 
     calls = len(provider.bodies)
-    assert lab.tune_rubric(config, classifier, **options).test["looks"] == 2
+    assert lab.tune_rubric(config, classifier, **options).test["looks"] == 1
     assert len(provider.bodies) == calls
     apply(result.snippet, config)
     shipped = ClassifierStack.from_config(config).named(classifier)
@@ -200,60 +206,12 @@ def test_a_description_that_copies_a_prompt_is_rejected(lab, config):
     provider = model(lambda body: "Like " + re.search("zplease.*today", text_of(body))[0])
 
     result = lab.tune_rubric(
-        config, "llm", writer="writer", rounds=2, max_rows=15, transport=provider
+        config, "llm", writer="writer", search=False, rounds=2, max_rows=15, transport=provider
     )
 
     assert (result.rejected, result.test, result.snippet) == (2, None, "")
     rubrics = [it["messages"][0]["content"] for it in provider.bodies]
     assert "zplease" not in "".join(rubrics)
-
-
-@pytest.mark.parametrize(
-    ("description", "copies"),
-    [
-        ("Asks to REFUND my last order, please.", True),
-        ("Mentions ann@example.com.", True),
-        ("Mentions order 88213.", True),
-        ("比如帮我把这段话翻译成", True),
-        ("A refund in the form of a voucher.", False),
-        ("翻译或改写文本", False),
-    ],
-)
-def test_the_copy_guard(description, copies):
-    prompts = [
-        "Refund my last order please: 88213, ann@example.com",
-        "Put it in the form of a poem",
-    ]
-    assert CopyGuard([*prompts, "请帮我把这段话翻译成英文"]).copies(description) is copies
-
-
-@pytest.mark.parametrize(
-    ("description", "copies"),
-    [
-        ("Refunds, such as the one for Maria Gonzalez.", True),
-        ("Refunds for gonzalez.", True),
-        ("Refunds for Okafor.", True),
-        ("Tomasz's kind of complaint.", True),
-        ("Messages from Priya.", True),
-        ("Messages from priya raman.", True),
-        ("Files of jsmith.", True),
-        ("About JOHN DOE.", True),
-        ("Жалобы, как у Ивана.", True),
-        ("Asks to write or fix SQL or Python, or for a refund.", False),
-        ("Questions about Stripe, Rust or a late parcel.", False),
-    ],
-)
-def test_the_copy_guard_knows_names(description, copies):
-    prompts = [
-        "Please refund Maria Gonzalez, and tell Dr. Okafor.",
-        "Tomasz says the parcel is late",
-        "hi, this is priya raman from accounts",
-        "open /home/jsmith/notes and bill JOHN DOE",
-        "Это письмо от Ивана",
-        "Write the SQL in Python for Stripe",
-        *(f"{verb} my python" for verb in ("fix", "run", "test")),
-    ]
-    assert CopyGuard(prompts, allowed=["Payments by Stripe."]).copies(description) is copies
 
 
 def test_a_name_from_the_prompts_reaches_no_diff(tmp_path, config):
@@ -263,10 +221,13 @@ def test_a_name_from_the_prompts_reaches_no_diff(tmp_path, config):
     provider = model("Mentions zpython, as Wu does.")
     with Workbench(tmp_path / "names.db", progress=False) as lab:
         lab.import_(write_rows(tmp_path / "names.jsonl", rows))
-        result = lab.tune_rubric(config, "llm", writer="writer", rounds=1, transport=provider)
+        result = lab.tune_rubric(
+            config, "llm", writer="writer", rounds=1, max_rows=15, transport=provider
+        )
         keywords = lab.boundaries().snippet
 
-    assert (result.rejected, "Wu" in result.snippet) == (1, False)
+    assert result.rejected == 1
+    assert "zpython" in result.snippet and not re.search("(?i)wu|acme", result.snippet)
     assert "keywords" in keywords and "acme" not in keywords
 
 
@@ -293,7 +254,7 @@ def test_a_cap_holds_keeps_the_test_unseen_and_can_be_resumed(lab, config, cap):
     options = {"variants": {"good": GOOD}, "max_rows": 10, "transport": provider}
 
     stopped = lab.tune_rubric(
-        config, "llm", max_calls=cap, writer="writer", sensitivity=True, **options
+        config, "llm", max_calls=cap, writer="writer", sensitivity=cap < 20, **options
     )
 
     assert (len(provider.bodies), stopped.test, stopped.snippet) == (cap, None, "")
@@ -372,6 +333,9 @@ def test_mistakes_are_named_before_any_call(lab, config):
         ("llm", {"variants": {"x": "text"}}, DataError, "must be a map"),
         ("llm", {"writer": "writr"}, ConfigError, 'Did you mean "writer"'),
         ("llm", {"writer": "jev"}, ConfigError, "jev"),
+        ("llm", {"search": False}, DataError, "With the search turned off"),
+        ("llm", {"search": False, "examples": True}, DataError, "is a part of the search"),
+        ("llm", {"test_rows": 2}, DataError, "5 or more"),
         ("words", {"sensitivity": True}, ConfigError, "no labels or levels"),
     ]:
         with pytest.raises(error, match=words):

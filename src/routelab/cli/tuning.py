@@ -119,29 +119,48 @@ def routes(
 def rubric(
     config: Annotated[Path | None, Option(help="The router's config.")] = None,
     classifier: Annotated[str | None, Option(help="An llm or a decisions classifier.")] = None,
+    search: Annotated[
+        bool | None,
+        Option(
+            "--search/--no-search",
+            help="Try words learnt from the labels, notes on what a label is not, and other orders.",
+        ),
+    ] = None,
+    examples: Annotated[
+        bool,
+        Option(
+            "--examples",
+            help="Search with labelled examples too. This puts users' text into the config, "
+            "and sends it to the provider with every call.",
+        ),
+    ] = False,
     variants: Annotated[
         Path | None, Option(help="A YAML file of rubrics to try side by side.")
     ] = None,
     writer: Annotated[
         str | None, Option(help="A model or alias of the config that rewrites descriptions.")
     ] = None,
-    rounds: Annotated[int, Option(min=1, help="Rewrites to try.")] = 6,
+    rounds: Annotated[int, Option(min=1, help="The most rounds to search.")] = 6,
     sensitivity: Annotated[
         bool, Option("--sensitivity", help="Also test a repeat, and the labels reversed.")
     ] = False,
     axis: options.Axis = None,
     max_rows: Annotated[int, Option(min=5, help="Labels in each of the three splits.")] = 200,
+    test_rows: Annotated[
+        int | None, Option(min=5, help="Labels in the locked test split. Default: --max-rows.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count and price the calls.")] = False,
     max_cost: options.MaxCost = None,
     max_calls: options.MaxCalls = None,
     concurrency: Annotated[int, Option(min=1, help="How many calls to make at once.")] = 8,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show where a rubric fails, or try other wordings.
+    """Show where a rubric fails, or search for a better one.
 
-    Only --variants, --writer and --sensitivity make paid calls.
+    Only --search, --examples, --variants, --writer and --sensitivity make paid calls.
     """
-    if not (variants or writer or sensitivity):
+    if not (search or examples or variants or writer or sensitivity or dry_run):
         call_workbench("boundaries", only(locals(), "classifier", "config", "axis"))
     elif config is None or classifier is None:
         raise DataError("Trying rubrics needs --config and --classifier.")

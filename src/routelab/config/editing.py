@@ -17,6 +17,7 @@ _OPEN_VARIABLE = "$\ue002"
 _LONGEST_INLINE = 70
 _ODD_BREAK = re.compile("[\x85\u2028\u2029]")
 _DASH = re.compile(r"^ *-", re.MULTILINE)
+_KEY = re.compile(r"^ *[^\s#]", re.MULTILINE)
 _BLOCK_SCALAR = ("|", ">")
 
 
@@ -76,6 +77,11 @@ def value_at(text: str, place: Place) -> Any:
     return reduce(getitem, place, parse_document(text, "the config").value)
 
 
+def has_variable(text: str, place: Place) -> bool:
+    """Whether the value at `place` is written with a `${VARIABLE}`, and so may hold a secret."""
+    return bool(VARIABLE.search(text)) and _descend(_read(text), place) != value_at(text, place)
+
+
 def set_value(text: str, place: Place, value: Any) -> str:
     """Set the key at `place`, adding it, and any map above it, if need be."""
     expected = _read(text)
@@ -116,19 +122,25 @@ def append(text: str, place: Place, values: Sequence[Any]) -> str:
 
 
 def reorder(text: str, place: Place, order: Sequence[int]) -> str:
-    """Rearrange the entries whose indexes are in `order`. The others keep their positions."""
+    """Rearrange a list's or map's entries whose indexes are in `order`. The others stay put."""
     expected = _read(text)
     entries = _descend(expected, place)
-    if not isinstance(entries, list) or len(set(order) & set(range(len(entries)))) < len(order):
+    size = len(entries) if isinstance(entries, list | dict) else -1
+    if size < 0 or len(set(order) & set(range(size))) < len(order):
         raise ConfigError(f"{_spell(place)} is not a list with the entries {list(order)}.")
-    node = _node_at(text, place)
-    spans = [(entry.start_mark.index, _end_of(text, entry)) for entry in node.value]
+    node, is_map = _node_at(text, place), isinstance(entries, dict)
+    if len(node.value) != size:
+        raise ConfigError(f"{_spell(place)} is merged from a YAML anchor. Write it out.")
+    pairs = node.value if is_map else [(entry, entry) for entry in node.value]
+    spans = [(first.start_mark.index, _end_of(text, last)) for first, last in pairs]
     if not node.flow_style:
-        spans = _whole_lines(text, node.start_mark.index, [end for _, end in spans])
+        start, opening = (spans[0][0], _KEY) if is_map else (node.start_mark.index, _DASH)
+        spans = _whole_lines(text, start, [end for _, end in spans], opening)
     edited, before = text, list(entries)
     for slot, source in sorted(zip(sorted(order), order, strict=True), reverse=True):
         edited = edited[: spans[slot][0]] + text[slice(*spans[source])] + edited[spans[slot][1] :]
-        entries[slot] = before[source]
+        if not is_map:
+            entries[slot] = before[source]
     return _checked(edited, expected, place)
 
 
@@ -234,12 +246,14 @@ def _line_end(text: str, index: int) -> int:
     return len(text) if end < 0 else max(end - (text[end - 1] == "\r"), index)
 
 
-def _whole_lines(text: str, start: int, ends: Sequence[int]) -> list[tuple[int, int]]:
-    """Each entry of a list with its dash, the comments right above it, and the one at its end."""
+def _whole_lines(
+    text: str, start: int, ends: Sequence[int], opening: re.Pattern[str]
+) -> list[tuple[int, int]]:
+    """Each entry from its dash or key, with the comments right above it, and the one at its end."""
     spans: list[tuple[int, int]] = []
     at, floor = text.rfind("\n", 0, start) + 1, 0
     for end in ends:
-        at = dash.start() if (dash := _DASH.search(text, at)) else at
+        at = found.start() if (found := opening.search(text, at)) else at
         while at and (above := text.rfind("\n", 0, at - 1) + 1) >= floor:
             if not text[above:at].lstrip().startswith("#"):
                 break

@@ -54,6 +54,17 @@ class Spending:
         """Attempts that may have been billed, with neither a cost nor an estimate."""
         return self._unpriced.total()
 
+    def has_room(self, calls: int, cost: float | None) -> bool:
+        """Whether this many more calls, at this cost in all if that is known, fit under the caps."""
+        if self._max_calls is not None:
+            if self.calls + calls > self._max_calls:
+                return False
+        elif self.unpriced_calls and not math.isinf(self.max_cost):
+            return self.unpriced_calls + calls <= DEFAULT_MAX_UNPRICED_CALLS
+        if cost is None:
+            cost = calls * self.spent / max(self.calls, 1)
+        return self.spent + cost <= self.max_cost + _ROUNDING
+
     def may_exceed_cap(self, name: str, estimate: float | None) -> bool:
         """Whether the calls in flight must settle before it is known that another one fits."""
         if (expected := self._ledger.expected(name, estimate)) is None:

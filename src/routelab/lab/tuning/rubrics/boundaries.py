@@ -1,15 +1,12 @@
 """Which labels does a classifier confuse, and which keywords would identify a label?"""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import traits_of
@@ -22,19 +19,13 @@ from routelab.evaluation.intervals import proportion
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.results.result import interval_of, with_interval
-from routelab.lab.tuning.rubrics.keywords import (
-    keywords_change,
-    lowered,
-    suggest_keywords,
-    terms_of,
-)
+from routelab.lab.tuning.rubrics.keywords import keywords_change, lowered, suggest_keywords
 from routelab.lab.tuning.rubrics.splits import Part, split
+from routelab.lab.tuning.rubrics.words import separating_terms, terms_of
 from routelab.lab.tuning.tuned import Tuned
 from routelab.store.queries import Window
 
 _MOST_LABELS_READ, _MOST_BOUNDARIES, _MOST_WORDS, _EXAMPLES_EACH = 10_000, 10, 5, 3
-_FILLER = ENGLISH_STOP_WORDS - {"how", "what", "when", "where", "which", "who", "why", "you"}
-"""These words would only point to whichever label has the longer prompts."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -72,8 +63,8 @@ class Boundaries(Tuned):
         worst = self.boundaries[0]
         return (
             f"{name} most often mistakes {say.name(worst['label'])} for {say.name(worst['verdict'])}: "
-            f"{worst['items']:,} of {worst['n']:,} such requests. Try clearer descriptions with "
-            f"{command('tune rubric', config='CONFIG', classifier=self.classifier, variants='FILE')}. {keywords}"
+            f"{worst['items']:,} of {worst['n']:,} such requests. Search for a better rubric with "
+            f"{command('tune rubric', config='CONFIG', classifier=self.classifier, search=True)}. {keywords}"
         )
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -187,13 +178,5 @@ def _confusions(
 
 
 def _typical_words(ours: list[set[str]], theirs: list[set[str]]) -> str:
-    """List the terms that best tell our texts from theirs, by the z-score of their log odds."""
-    own, other = Counter(chain(*ours)), Counter(chain(*theirs))
-
-    def z_score(term: str) -> float:
-        counts = own[term], len(ours) - own[term], other[term], len(theirs) - other[term]
-        a, b, c, d = (count + 0.5 for count in counts)
-        return math.log(a * d / (b * c)) / math.sqrt(1 / a + 1 / b + 1 / c + 1 / d)
-
-    typical = [term for term in own.keys() - _FILLER if own[term] > 1 and z_score(term) > 0]
-    return ", ".join(sorted(typical, key=lambda term: (-z_score(term), term))[:_MOST_WORDS])
+    terms = separating_terms(ours, theirs, least_ratio=1)
+    return ", ".join([term for term, count in terms.items() if count > 1][:_MOST_WORDS])

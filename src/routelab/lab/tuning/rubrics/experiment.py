@@ -1,28 +1,20 @@
 """The steps of a rubric trial, which make the paid calls."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from routelab.core.locations import StrPath
+from routelab.core import wording as say
 from routelab.evaluation.intervals import proportion
 from routelab.lab.results.result import with_interval
-from routelab.lab.tuning.rubrics.rewriting import CopyGuard, Writer, as_description, propose
-from routelab.lab.tuning.rubrics.variants import Scorer, Variant
-
-_LABELS_AT_FIRST, _LABELS_AT_ONCE = 12, 2
-
-
-class RubricOptions(NamedTuple):
-    variants: Mapping[str, Mapping[str, Any]] | StrPath | None
-    writer: str | None
-    rounds: int
-    sensitivity: bool
-    axis: str | None
-    max_rows: int
+from routelab.lab.tuning.rubrics.drafts import Draft
+from routelab.lab.tuning.rubrics.planning import Plan
+from routelab.lab.tuning.rubrics.rewriting import Writer, as_description, propose
+from routelab.lab.tuning.rubrics.scoring import Scorer, Stage, side_by_side, successive_halving
+from routelab.lab.tuning.rubrics.variants import Variant
 
 
 @dataclass(eq=False)
@@ -30,53 +22,82 @@ class Experiment:
     """A trial in progress. The first of `variants` is the current rubric."""
 
     scorer: Scorer
+    plan: Plan
     variants: list[Variant]
-    best: Variant
+    kept: list[Variant] = field(default_factory=list)
+    """Each variant that beat the best before it."""
+    rounds: int = 0
+    saved_for_test: bool = False
+    """The rounds ended early, so that the locked test would fit under the cap."""
     rejected: int = 0
     written: set[str] = field(default_factory=set)
     writer_failures: list[str] = field(default_factory=list)
+    _rewrites: Counter[str] = field(default_factory=Counter)
 
-    async def try_variants(self, variants: list[Variant]) -> None:
-        """Race variants against the best so far, and keep any that finishes ahead of it."""
-        self.variants += variants
-        await self.scorer.race(variants, self.best)
-        size = len(self.scorer.parts["development"].items)
-        for variant in variants:
-            gain = self.scorer.compare(variant, self.best, "development").difference.value
-            if len(variant.answers.get("development", ())) == size and gain > 0:
-                self.best = variant
+    @property
+    def best(self) -> Variant:
+        return self.kept[-1] if self.kept else self.variants[0]
 
-    async def improve(self, writer: Writer, rounds: int) -> None:
-        """Let the writer read errors on the train split. The development split decides what is kept."""
-        scorer, read = self.scorer, self.best.classifier.read
-        requests = [item.request for part in scorer.parts.values() for item in part.items]
-        guard = CopyGuard(
-            (text for request in requests for text in {request.text, read(request)}),
-            allowed=(f"{label} {text or ''}" for label, text in self.best.descriptions.items()),
-        )
-        tried: Counter[str] = Counter()
-        for number in range(1, rounds + 1):
-            if scorer.trial.stopped or not await scorer.ask(self.best, "train"):
+    async def try_given_variants(self) -> None:
+        if given := self.plan.variants:
+            await self._race(given, side_by_side(len(given), self.plan.rows("development")))
+
+    async def search(self) -> None:
+        """Learn changes from the errors on the train split. The development split picks among them."""
+        scorer, plan = self.scorer, self.plan
+        while self.rounds < plan.rounds and not scorer.trial.stopped:
+            if self.kept and not plan.fits_a_round_and_the_test(scorer.trial.calls.spending):
+                self.saved_for_test = True
                 return
-            count = _LABELS_AT_ONCE if any(self.best.descriptions.values()) else _LABELS_AT_FIRST
-            rewritten = {}
-            for label, reply in (await propose(scorer, writer, self.best, tried, count)).items():
-                if not (text := as_description(reply.value, label) if reply.value else ""):
-                    self.writer_failures.append(reply.rationale or "the reply holds no description")
-                elif guard.copies(text):
-                    self.rejected += 1
-                else:
-                    rewritten[label] = text
-            self.written.update(rewritten.values())
-            known = [variant.descriptions for variant in self.variants]
-            if self.best.descriptions | rewritten not in known and not scorer.trial.stopped:
-                variant = scorer.rubric.vary(f"round {number}", {"labels": rewritten}, self.best)
-                await self.try_variants([variant])
+            if not await scorer.ask(self.best, "train") or scorer.right(self.best, "train").all():
+                return
+            drafts = []
+            if plan.learner is not None:
+                drafts += plan.learner.candidates(self.best.draft, self.best.answers["train"])
+            if plan.writer is not None:
+                drafts.append(("rewrite", await self._rewritten(plan.writer)))
+            candidates = self._untried(drafts)
+            if scorer.trial.stopped or not (candidates or plan.writer):
+                return
+            self.rounds += 1
+            if candidates:
+                stages = successive_halving(len(candidates), plan.rows("development"))
+                await self._race(candidates, stages)
+
+    def _untried(self, drafts: Sequence[tuple[str, Draft]]) -> list[Variant]:
+        tried, candidates = {variant.classifier.version for variant in self.variants}, []
+        for kind, draft in drafts:
+            variant = self.scorer.rubric.write(f"round {self.rounds + 1}: {kind}", draft)
+            if draft != self.best.draft and variant.classifier.version not in tried:
+                tried.add(variant.classifier.version)
+                candidates.append(variant)
+        return candidates
+
+    async def _race(self, variants: Sequence[Variant], stages: Sequence[Stage]) -> None:
+        self.variants += variants
+        finishers = await self.scorer.race(variants, self.best, stages)
+        if finishers and (gain := self.scorer.gain(finishers[0], self.best)) > 0:
+            self.kept.append(finishers[0])
+            self.scorer.trial.progress.say(
+                f"Kept {say.name(self.best.name)}: {say.points(gain)} points on the development split."
+            )
+
+    async def _rewritten(self, writer: Writer) -> Draft:
+        draft, rewritten = self.best.draft, {}
+        for label, reply in (await propose(self.scorer, writer, self.best, self._rewrites)).items():
+            if not (text := as_description(reply.value, label) if reply.value else ""):
+                self.writer_failures.append(reply.rationale or "the reply holds no description")
+            elif self.plan.guard.copies(text):
+                self.rejected += 1
+            else:
+                rewritten[label] = text
+        self.written.update(rewritten.values())
+        return replace(draft, descriptions={**draft.descriptions, **rewritten})
 
     async def measure_sensitivity(self) -> list[dict[str, Any]]:
         """Measure how often the answer changes when nothing that should matter does."""
         scorer, current, rows = self.scorer, self.variants[0], []
-        if not await scorer.race([], current):
+        if not await scorer.ask(current, "development"):
             return []
         await scorer.ask(current, "development", repeat=1)
         others = {"asked again": current.answers["development+"]}
@@ -114,4 +135,5 @@ class Experiment:
             "cost_usd_per_1000": 1000 * sum(costs) / len(costs) if costs else None,
             "failed": len(variant.failures),
             "stopped_early": variant.stopped_early,
+            "kept": variant in self.kept,
         }

@@ -1,9 +1,7 @@
 """Keywords for a heuristic, chosen on one part of the labels and measured on another."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +16,8 @@ from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.tuning.patches import patch, without_threshold
 from routelab.lab.tuning.rubrics.proper_names import ProperNames
 from routelab.lab.tuning.rubrics.splits import Part
+from routelab.lab.tuning.rubrics.words import CHARS_READ, terms_of
 
-_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|[^\W\d_]{3,}")
-_CHARS_READ = 4000
 _MOST_KEYWORDS = 8
 _FEWEST_HITS = 3
 _LEAST_PRECISION = 0.8
@@ -39,18 +36,7 @@ class Keyword(NamedTuple):
 
 
 def lowered(part: Part) -> list[str]:
-    return [item.request.text[:_CHARS_READ].lower() for item in part.items]
-
-
-def terms_of(text: str) -> set[str]:
-    """Return the words of a text, and its pairs of adjacent words."""
-    words = list(_WORD.finditer(text))
-    pairs = (
-        text[a.start() : b.end()]
-        for a, b in pairwise(words)
-        if text[a.end() : b.start()] in ("", " ")
-    )
-    return {*(word[0] for word in words), *pairs}
+    return [item.request.text[:CHARS_READ].lower() for item in part.items]
 
 
 def suggest_keywords(evidence: Evidence, train: Part, check: Part) -> Iterator[Keyword]:
@@ -60,7 +46,7 @@ def suggest_keywords(evidence: Evidence, train: Part, check: Part) -> Iterator[K
     terms = [terms_of(text) for text in texts]
     everywhere = Counter(term for held in terms for term in held)
     names = ProperNames(
-        (item.request.text[:_CHARS_READ] for item in train.items),
+        (item.request.text[:CHARS_READ] for item in train.items),
         allowed=map(evidence.vocabulary.name, set(train.truth.tolist())),
     )
     for code in sorted(set(train.truth.tolist()) - {evidence.vocabulary.escape}):

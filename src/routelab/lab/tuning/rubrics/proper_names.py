@@ -1,6 +1,6 @@
 """The names in a set of prompts, which a change to a config must not carry into version control.
 
-There is no list of people's names, so a name is told by how it is written.
+There is no list of people's names, so a name is told by how it is written and introduced.
 """
 
 import re
@@ -9,10 +9,15 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from routelab.lab.tuning.rubrics.common_words import is_common
+
 _ADDRESS = re.compile(r"(?<!\S)\S*(?:@\w|://|/home/|/Users/|\\Users\\)\S*")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _WORD_OR_STOP = re.compile(r"[^\W\d_]+|[.!?\n]")
 _TITLES = frozenset({"mr", "mrs", "ms", "dr", "prof"})
+_INTRODUCED = re.compile(
+    rf"\b(?:name is|name['’]s|name to|named|call me|{'|'.join(sorted(_TITLES))})\.? ([^\W\d_]{{2,}})"
+)
 _PROMPTS_FOR_AN_ORDINARY_WORD = 3
 _LONGEST_ACRONYM = 4
 _SHORTEST_IN_A_PAIR = 4
@@ -32,20 +37,25 @@ class ProperNames:
         names: set[str] = set()
         openers: set[str] = set()
         in_addresses: set[str] = set()
+        introduced: set[str] = set()
         self._pairs: set[tuple[str, str]] = set()
         for prompt in prompts:
             self._pairs.update(_pairs(prompt))
+            introduced.update(_INTRODUCED.findall(prompt.lower()))
             in_addresses.update(_WORD.findall(" ".join(_ADDRESS.findall(prompt)).lower()))
             words = set(_words(_ADDRESS.sub(" ", prompt)))
             in_lower_case.update({word.lowered for word in words if not word.is_capitalised})
             for word in words:
                 if word.is_capitalised:
                     (openers if word.opens_sentence else names).add(word.lowered)
-        ordinary = {word for word, n in in_lower_case.items() if n >= _PROMPTS_FOR_AN_ORDINARY_WORD}
-        ordinary.update(_WORD.findall(" ".join(allowed).lower()))
-        self._names = (names | (in_addresses - in_lower_case.keys())) - ordinary
-        self._only_openers = openers - in_lower_case.keys() - ordinary
-        self._uncommon = (openers | in_lower_case.keys()) - ordinary
+        seen = names | openers | in_addresses | introduced | in_lower_case.keys()
+        frequent = {word for word, n in in_lower_case.items() if n >= _PROMPTS_FOR_AN_ORDINARY_WORD}
+        self.ordinary = set(filter(is_common, seen)) | (frequent - introduced)
+        """The words that are surely no names."""
+        self.ordinary.update(_WORD.findall(" ".join(allowed).lower()))
+        self._names = (names | introduced | (in_addresses - in_lower_case.keys())) - self.ordinary
+        self._only_openers = openers - in_lower_case.keys() - self.ordinary
+        self._uncommon = (openers | in_lower_case.keys()) - self.ordinary
 
     def found_in(self, text: str) -> bool:
         """Whether the text holds a word of the prompts that either of them writes as a name."""

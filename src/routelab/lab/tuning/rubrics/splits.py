@@ -39,7 +39,12 @@ class Part:
         return Part(self.at[kept], list(passed.values()), self.truth[kept], self.design.take(kept))
 
 
-def split(connection: Connection, evidence: Evidence, most: int | None = None) -> dict[str, Part]:
+def split(
+    connection: Connection,
+    evidence: Evidence,
+    most: int | None = None,
+    most_in_test: int | None = None,
+) -> dict[str, Part]:
     """Split the labels so that related requests stay together, and none moves as more arrive.
 
     Each part is in a random order, so its first requests are a fair sample of it.
@@ -52,7 +57,7 @@ def split(connection: Connection, evidence: Evidence, most: int | None = None) -
     order = np.argsort(random_keys(evidence.item_ids[at], SPLIT_STREAM + 1))
     parts = {}
     for number, name in enumerate(_ENDS):
-        rows = order[part[order] == number][:most]
+        rows = order[part[order] == number][: (most_in_test or most) if name == "test" else most]
         if len(rows) < FEWEST_LABELS:
             raise TooLittleDataError(
                 f"{count(len(at), 'labelled request')} with a whole text is too few to split into train, "
@@ -84,8 +89,8 @@ def _where_first_seen(part: Ints, texts: Ints) -> Ints:
 
 
 def count_look(connection: Connection, axis: str, version: str) -> int:
-    """Note that the test split was scored for a candidate, and return how many have been."""
+    """Note that a rubric was scored on the test split, and return how many different ones were."""
     name = f"test looks:{axis}"
     looks = [*(read_bookmark(connection, name) or ()), {"version": version, "at": times.now()}]
     write_bookmark(connection, name, looks)
-    return len(looks)
+    return len({look["version"] for look in looks})

@@ -1,0 +1,151 @@
+"""The result of a rubric trial."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from routelab.core import lazy
+from routelab.core import wording as say
+from routelab.core.errors import DataError, suggest
+from routelab.evaluation.intervals import Finding, finding
+from routelab.lab.results.result import interval_of
+from routelab.lab.results.tables import Column, display_table
+from routelab.lab.tuning.rubrics.planning import Bill
+from routelab.lab.tuning.rubrics.variants import Variant
+from routelab.lab.tuning.tuned import Tuned
+
+_COLUMNS: dict[str, Column] = {
+    "variant": "variant",
+    "labels": "n",
+    "accuracy": ("accuracy", say.percent_range),
+    "points gained": ("difference", say.points_range),
+    "fixed": "fixed",
+    "broken": "broken",
+    "failed calls": "failed",
+    "p-value": ("p_value", say.p_value),
+    "cost per 1,000": ("cost_usd_per_1000", say.dollars),
+    "dropped early": "stopped_early",
+    "kept": "kept",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RubricTrial(Tuned):
+    """Other rubrics for a classifier, measured against the current one.
+
+    Attributes
+    ----------
+    frame : DataFrame
+        Each variant on the development split.
+    best, test : Variant, dict or None
+        The winner, and its figures on the locked test split if it is a new rubric.
+    changed : list of str
+        What the winner changes, in words.
+    estimate : dict
+        The most `calls` that the trial could make, and about what they would cost, `cost_usd`.
+
+    Examples
+    --------
+    >>> lab.tune_rubric("router.yaml", "domain-llm").test  # doctest: +SKIP
+    """
+
+    frame: pd.DataFrame
+    best: Variant
+    changes: dict[str, pd.DataFrame]
+
+    def changed_rows(self, variant: str | None = None) -> pd.DataFrame:
+        """List the requests of the development split that a variant fixes or breaks.
+
+        Parameters
+        ----------
+        variant : str, optional
+            Its name. By default, the best.
+        """
+        if variant is not None and variant not in self.changes:
+            raise DataError(
+                f'There is no variant "{variant}". {suggest(variant, self.changes, "variants")}'
+            )
+        return self.changes[variant or self.best.name]
+
+    def _conclude(self) -> str:
+        sentences = []
+        if self.dry_run:
+            return f"{Bill(**self.estimate)} None was made. Replies that are cached cost nothing."
+        if self.test:
+            sentences.append(self._on_the_test(self.test))
+        elif self.stopped:
+            sentences.append(
+                "The trial was cut short before it had a winner. Run it again to go on."
+            )
+        elif len(self.frame) > 1 or not self.sensitivity:
+            sentences.append(
+                "Keep the current rubric: no other did better on the development split."
+            )
+        sentences += [
+            f"{row['when'].capitalize()}, {say.name(self.classifier)} changes "
+            f"{say.percent(row['changed'])} of its answers."
+            for row in self.sensitivity
+        ]
+        return " ".join(sentences)
+
+    def _on_the_test(self, test: dict[str, Any]) -> str:
+        verdict = finding(interval_of(test, "difference"), test["p_value"])
+        name = "The tuned rubric" if self.rounds else say.name(self.best.name)
+        gain, low, high = map(say.points, interval_of(test, "difference"))
+        result = (
+            f"{name} is {verdict}: {say.percent(test['accuracy'])} right against "
+            f"{say.percent(test['current'])} for the current one, on {test['n']:,} locked test labels. "
+            f"That is a gain of {gain} points (95% interval {low} to {high})."
+        )
+        if test["difference"] <= 0:
+            return f"Keep the current rubric. {result}"
+        step = self._next_step
+        if verdict is not Finding.BETTER:
+            step = " The gain may be chance, so label more requests before you rely on it."
+        return f"{result} It {say.listing(self.changed)}.{step}"
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        changed: dict[str, Column] = {
+            "when": "when",
+            "answers": "n",
+            "changed": ("changed", say.percent_range),
+        }
+        return {
+            "On the development split, which picked the winner": display_table(
+                self._finishers, _COLUMNS
+            ),
+            "The winner on the locked test split": display_table(
+                filter(None, [self.test]), {title: _COLUMNS[title] for title in list(_COLUMNS)[:-2]}
+            ),
+            "Sensitivity": display_table(self.sensitivity, changed),
+        }
+
+    @property
+    def _finishers(self) -> list[dict[str, Any]]:
+        """The variants to show. A search's early losers are only in `frame`."""
+        return [
+            row for row in self.variants if row["n"] and not (self.rounds and row["stopped_early"])
+        ]
+
+    @property
+    def _figure_rows(self) -> int:
+        return len(self._finishers) + 2
+
+    def _draw(self, ax: "lazy.Axes") -> None:
+        from routelab.lab.results import figures as draw
+
+        lines = [
+            (f"{row['variant']}, development (n = {row['n']:,})", interval_of(row, "accuracy"), 5)
+            for row in self._finishers
+        ]
+        if test := self.test:
+            lines += [
+                (f"{name}, locked test (n = {test['n']:,})", interval_of(test, key), 0)
+                for name, key in (("current", "current"), (self.best.name, "accuracy"))
+            ]
+        if not lines:
+            draw.nothing(ax, "No rubric was scored.")
+            return
+        draw.whiskers(ax, *zip(*lines, strict=True))
+        draw.label(ax, self.title, "Accuracy, with its 95% interval", percent="x")
