@@ -16,6 +16,8 @@ _UNJUDGED_WEIGHT = 1 / 3
 
 # Each use of random keys has its own stream. The labelling queue uses the id of its axis.
 SAMPLE_STREAM, TRAINING_STREAM, SPLIT_STREAM = 0, 2**22, 2**22 + 1
+TOPIC_STREAM = 2**23
+"""The seed is added to it."""
 
 
 def random_keys(item_ids: Ints, stream: int) -> Floats:

@@ -17,7 +17,7 @@ _OTHER = (
     " não uma você como meu che di il per sono della"  # Portuguese and Italian
     " het een van ik niet hoe yang dan saya untuk bir nie jak się"  # Dutch, Indonesian, Turkish, Polish
 )
-_COMMON_ENGLISH_WORDS, _COMMON_OTHER_WORDS = frozenset(_ENGLISH.split()), frozenset(_OTHER.split())
+_COMMON_ENGLISH_WORDS, COMMON_OTHER_WORDS = frozenset(_ENGLISH.split()), frozenset(_OTHER.split())
 _SAMPLE_SIZE = 1000
 _SHARE_FOR_ADVICE = 0.25
 
@@ -29,14 +29,17 @@ def is_foreign(text: str) -> bool:
     if sum(not letter.isascii() for letter in letters) > 0.1 * len(letters):
         return True
     distinct = set(words)
-    return len(distinct & _COMMON_OTHER_WORDS) > len(distinct & _COMMON_ENGLISH_WORDS)
+    return len(distinct & COMMON_OTHER_WORDS) > len(distinct & _COMMON_ENGLISH_WORDS)
+
+
+def foreign_share(texts: Sequence[str], read: Callable[[str], str] = str) -> float:
+    sample = texts[:: len(texts) // _SAMPLE_SIZE + 1]
+    return sum(is_foreign(read(text)) for text in sample) / max(len(sample), 1)
 
 
 def language_advice(texts: Sequence[str], without_boilerplate: Callable[[str], str]) -> list[str]:
     """A note for the user if much of the traffic is not in English."""
-    sample = texts[:: len(texts) // _SAMPLE_SIZE + 1]
-    share = sum(is_foreign(without_boilerplate(text)) for text in sample) / max(len(sample), 1)
-    if share < _SHARE_FOR_ADVICE:
+    if (share := foreign_share(texts, without_boilerplate)) < _SHARE_FOR_ADVICE:
         return []
     return [
         f"About {share:.0%} of the requests are not in English, the only language that the default "

@@ -30,6 +30,7 @@ _ASCII_WORD = re.compile(rf"[a-z0-9]{{1,{_LONGEST_WORD}}}|\S")
 _WORD = re.compile(
     rf"[{_UNSPACED}]+|(?:[^\W_{_IDEOGRAPHS}{_UNSPACED}]|[{_MARKS}]){{1,{_LONGEST_WORD}}}|\S"
 )
+IS_IDEOGRAPH = re.compile(rf"[{_IDEOGRAPHS}]").fullmatch
 _IS_UNSPACED = re.compile(rf"[{_UNSPACED}]{{3}}")
 
 

@@ -10,12 +10,13 @@ from routelab.store import queries
 from routelab.store.bookmarks import read_bookmark, write_bookmark
 from routelab.store.queries import Axis
 from routelab.store.renaming import labels_in_use
+from routelab.store.topics import topic_labels
 
 _DIGITS = "1234567890"
 
 
 def choices_of(connection: Connection, axis: Axis) -> dict[str, str]:
-    """List the rubric's labels under their current names, then any other label in use.
+    """List the rubric's labels under their current names, those of topics, then any other label in use.
 
     Each comes with its description.
     """
@@ -24,7 +25,8 @@ def choices_of(connection: Connection, axis: Axis) -> dict[str, str]:
     used = labels_in_use(connection, axis) - {UNMATCHED}
     choices: dict[str, tuple[str, str]] = {}
     undescribed = [(name, "") for name in sorted(used, key=label_key)]
-    for written, description in [*rubric.items(), *undescribed]:
+    topics = topic_labels(connection, axis.name, bool(rubric))
+    for written, description in [*rubric.items(), *topics.items(), *undescribed]:
         name = current.get(label_key(written), written)
         choices.setdefault(label_key(name), (name, description))
     return dict(choices.values())

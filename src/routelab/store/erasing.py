@@ -15,6 +15,7 @@ from routelab.core.errors import DataError, StoreError
 from routelab.core.record import MAX_NAME_CHARS
 from routelab.learn.cache import clear_cache
 from routelab.store.bulk import batches, rows_among
+from routelab.store.choices import choices_of, fix_keys
 from routelab.store.copies import Kind, copies_of
 from routelab.store.database import BUSY_SECONDS, Store
 from routelab.store.erased import (
@@ -25,7 +26,7 @@ from routelab.store.erased import (
     tombstones_of,
     trimmed_fingerprint,
 )
-from routelab.store.queries import Window
+from routelab.store.queries import Window, find_axis
 from routelab.store.runs import without_rationales
 from routelab.store.schema import (
     WAITING,
@@ -40,6 +41,7 @@ from routelab.store.schema import (
     verdicts,
 )
 from routelab.store.text_groups import save_groups
+from routelab.store.topics import forget_in_topics, load_topics
 
 _BATCH_SIZE = 10_000
 _TEXTS_GROUPED_ON_FORGETTING = 10_000
@@ -97,7 +99,8 @@ def expire_text(connection: Connection, until: int, id_source: str) -> int:
     save_groups(connection, item_ids, _TEXTS_GROUPED_ON_EXPIRY)
     _erase(connection, item_ids, until)
     _drop_unused_texts(connection, max(text_id or 0 for row in found for text_id in row[1:]))
-    if copies_of(connection, item_ids, Kind.MODEL):
+    topics = load_topics(connection)
+    if (topics and topics.encoder) or copies_of(connection, item_ids, Kind.MODEL):
         with suppress(DataError):  # A cache that cannot be cleared must not keep the text stored.
             clear_cache()
     return len(found)
@@ -166,6 +169,9 @@ def _erase(connection: Connection, item_ids: Sequence[int], cutoff: int) -> int:
         connection.execute(detach.values(text_id=None, system_id=None, cut=False))
         _clear_quotes(connection, ids)
     _clear_cached_quotes(connection, text_ids - {None})
+    if topics := forget_in_topics(connection, item_ids):
+        axis = find_axis(connection, topics.axis)
+        fix_keys(connection, axis, choices_of(connection, axis))  # Keys are stored by label name.
     return lost_text
 
 

@@ -12,6 +12,7 @@ from routelab.store import queries
 from routelab.store.names import Names
 from routelab.store.queries import Axis
 from routelab.store.schema import label_names, labels, verdicts
+from routelab.store.topics import topic_labels
 
 
 def check_name(name: str, axis: str) -> str:
@@ -69,8 +70,9 @@ def rename_label(connection: Connection, axis: Axis, old: str, new: str) -> bool
     renamed = queries.renamings(connection, axis)
     former = {key: name for key, name in renamed.items() if key != label_key(name)}
     rubric = queries.rubric_of(connection, axis.name).get("labels", {})
+    described = [*rubric, *topic_labels(connection, axis.name, bool(rubric))]
     names = labels_in_use(connection, axis) | {
-        renamed.get(label_key(label), label) for label in rubric
+        renamed.get(label_key(label), label) for label in described
     }
     keys = set(map(label_key, names))
     if old_key in former and old_key != new_key:

@@ -310,6 +310,15 @@ text_groups = Table(
     Column("family", Integer, nullable=False),
 )
 
+# The cluster of each item that `discover` has placed. The topics are a bookmark: see store/topics.py.
+item_topics = Table(
+    "item_topics",
+    metadata,
+    Column("item_id", Integer, ForeignKey("items.id"), primary_key=True, autoincrement=False),
+    Column("cluster", Integer, nullable=False),
+    Column("role", SmallInteger, nullable=False),
+)
+
 # Sessions that were forgotten. This also covers their requests that are imported later.
 erased_sessions = Table(
     "erased_sessions",

@@ -10,6 +10,7 @@ down_revision = "0002"
 def upgrade() -> None:
     _record_who_gave_each_label()
     _assign_requests_to_labellers()
+    _place_items_in_topics()
 
 
 def _record_who_gave_each_label() -> None:
@@ -38,3 +39,18 @@ def _assign_requests_to_labellers() -> None:
         sa.Column("in_sheet", sa.Boolean(), nullable=False),
     )
     op.create_index("assignments_by_item", "assignments", ["item_id"])
+
+
+def _place_items_in_topics() -> None:
+    op.create_table(
+        "item_topics",
+        sa.Column(
+            "item_id",
+            sa.Integer(),
+            sa.ForeignKey("items.id"),
+            primary_key=True,
+            autoincrement=False,
+        ),
+        sa.Column("cluster", sa.Integer(), nullable=False),
+        sa.Column("role", sa.SmallInteger(), nullable=False),
+    )
