@@ -11,10 +11,10 @@ imports: []
 # Paid calls on a random sample of the night, so that classifiers can be compared on it.
 # run: {config: router.yaml, classifiers: [domain-llm], sample: 200, max_cost: 1.00}
 
-# Ours by name, yours by path, each with any parameters.
+# Those in notebooks/ by name, any other by path. To set parameters: `- calibration: {bins: 15}`.
 notebooks:
   - compare
-  - calibration: {bins: 10}
+  - calibration
   - browse
 
 # retrain: {model: models/domain, teachers: [domain-llm]}

@@ -896,9 +896,8 @@ class Workbench:
 
         span = window(since, until)
         axes = report.axes_to_report(self.store, as_list(axis), span)
-        chosen: dict[str, Any] = {
-            name: {} for name in as_list(notebooks) or report.DEFAULT_NOTEBOOKS
-        }
+        names = dict.fromkeys(as_list(notebooks) or report.DEFAULT_NOTEBOOKS)
+        chosen: list[tuple[str, Mapping[str, Any]]] = [(name, {}) for name in names]
         plan = report.ReportPlan(
             axes, span, chosen, parameters or {}, include_text, cell_timeout, {}, self._project
         )

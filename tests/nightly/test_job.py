@@ -20,12 +20,6 @@ def traffic(lab, tmp_path):
     return world.into(lab, tmp_path)
 
 
-@pytest.fixture(autouse=True)
-def no_trends(request, monkeypatch):
-    if "trends" not in request.node.name:  # Drawing them takes a second each time.
-        monkeypatch.setattr("routelab.lab.nightly.index._trends", lambda nights: "")
-
-
 def test_each_ending_has_its_exit_code_and_the_index_shows_trends(traffic, nightly, tmp_path):
     endings = [nightly(1), nightly(2), nightly(3, imports=["absent.csv"])]
     assert [(it["status"], it["exit_code"]) for it in endings] == [
@@ -34,11 +28,11 @@ def test_each_ending_has_its_exit_code_and_the_index_shows_trends(traffic, night
         ("job broken", 2),
     ]
     index = (tmp_path / "reports/index.html").read_text()
-    assert f"The last run, for {day(3)}: job broken" in index
+    assert f"Job broken <small>{day(3)}" in index
     assert f'href="{day(2)}/report.html"' in index
-    assert "data:image/png" in index
+    assert '<div class="trend">' in index
     page = (tmp_path / f"reports/{day(2)}/report.html").read_text()
-    assert page.index("rose from") < page.index("Check its provider") < page.index("<h2")
+    assert page.index("Quality dropped") < page.index("What to do") < page.index("Contents")
     summary = json.loads((tmp_path / f"reports/{day(2)}/summary.json").read_text())
     assert (summary["status"], summary["alarms"]) == ("quality dropped", endings[1]["alarms"])
 
@@ -70,7 +64,7 @@ def test_a_past_night_is_rebuilt_as_it_was_with_no_side_effect(nightly, tmp_path
     again = nightly(2, "--rebuild", imports=["absent.csv"], webhook={"url": hook.url})
     assert (again["alarms"], again["readings"]) == (first["alarms"], first["readings"])
     assert not hook.heard
-    assert f"The last run, for {day(3)}: fine" in (tmp_path / "reports/index.html").read_text()
+    assert f"Fine <small>{day(3)}" in (tmp_path / "reports/index.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -83,7 +77,7 @@ def test_a_past_night_is_rebuilt_as_it_was_with_no_side_effect(nightly, tmp_path
         ("baseline: {nights: 100000}", "366"),
         ("baseline: {since: 2026-02-01, until: 2026-01-01}", "has no nights"),
         ("store: ${NO_SUCH_STORE}", "NO_SUCH_STORE, which is not set"),
-        ("notebooks: [compare: 3]", "notebooks must be a map"),
+        ("notebooks: [compare: 3]", "notebooks[0].compare must be a map"),
         ("[1]", "nightly.yaml:1"),
     ],
 )
@@ -184,7 +178,7 @@ def test_errors_carry_no_prompt_or_secret_to_a_file_or_the_webhook(
         assert said["exit_code"] == 2
         told = str([files_in(tmp_path / "reports"), hook.heard])
         assert [it for it in ("CANARY", KEY, "DBSECRET", "HOOKSECRET") if it in told] == []
-        assert "imports" not in keys or "bad.jsonl:1" in said["notes"][-1]
+        assert "imports" not in keys or "bad.jsonl:1" in str(said["notes"])
 
 
 def test_hostile_names_stay_text(lab, nightly, tmp_path, hook):

@@ -52,11 +52,17 @@ def test_a_users_notebook_gets_the_night_and_shows_no_prompt_or_key(
 @pytest.mark.parametrize(
     ("code", "said"),
     [
-        ("import time; time.sleep(600)", "a cell of mine.ipynb ran past its limit of 5 seconds"),
-        ("import os; os.system('cat rows.jsonl'); os._exit(1)", "the kernel of mine.ipynb died"),
+        (
+            "import time; time.sleep(600)",
+            "code cell 2 of mine.ipynb ran past its limit of 5 seconds",
+        ),
+        (
+            "import os; os.system('cat rows.jsonl'); os._exit(1)",
+            "the kernel died in code cell 2 of mine.ipynb",
+        ),
         (
             "class DataError(Exception): ...\nraise DataError(open('rows.jsonl').read())",
-            "of mine.ipynb raised DataError. Run it in Jupyter",
+            "code cell 2 of mine.ipynb raised DataError on line 2. The traceback",
         ),
     ],
     ids=["timeout", "death", "error"],

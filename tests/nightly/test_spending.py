@@ -9,9 +9,8 @@ from tests.support import write_config, write_rows
 
 
 @pytest.fixture
-def upstream(lab, tmp_path, monkeypatch):
+def upstream(lab, tmp_path):
     """Serves four classifiers that have no price in the catalog."""
-    monkeypatch.setattr("routelab.lab.nightly.index._trends", lambda nights: "")
     rows = [{"text": f"q {at}", "timestamp": f"{day(1)}T01:00:00Z"} for at in range(30)]
     lab.import_(write_rows(tmp_path / "texts.jsonl", rows))
     classifiers = [llm(name, labels={"code": name, "chat": "talk"}) for name in "abcd"]

@@ -9,6 +9,7 @@ from routelab.core.errors import ReportError, StoreError
 from routelab.core.locations import shipped
 from routelab.lab.reports import page, report
 from routelab.lab.reports.notebooks import Section
+from routelab.lab.reports.opening import report_opening
 from routelab.lab.reports.report import redactor
 from routelab.store.database import Store
 from routelab.store.queries import Window
@@ -34,21 +35,23 @@ def test_the_default_report_on_verdicts_alone_holds_no_prompt(lab, tmp_path):
     assert "No request with a whole text has a label" in said["sections"][2]["conclusion"]
     assert "canary" not in str(files_in(out)).lower()
     shown = (out / "report.html").read_text()
-    assert shown.count('class="finding"') == len(said["sections"])
-    assert shown.rindex('class="finding"') < shown.index("<h2")
+    assert shown.count('<li><a href="#s') == len(said["sections"])
+    assert shown.index('class="tiles"') < shown.index('id="contents"') < shown.index("<section>")
+    assert "Nothing to show for" in shown
+    assert "Is the gap real?</h3>" not in shown
     assert "&lt;script&gt;" in shown
     assert not re.search(r'<script|<link|(src|href)="(?!data:|#)', shown)
 
 
 def test_each_axis_gets_a_run_of_the_notebooks_that_take_one(tmp_path):
     plan = report.ReportPlan(
-        ["a/b", "a b"], Window(0), {"browse": {}, "train": {}}, {"max_rows": 9}
+        ["a/b", "a b"], Window(0), [("browse", {}), ("train", {})], {"max_rows": 9}
     )
     jobs = report.plan_jobs(plan, tmp_path)
-    assert [axis for _, axis in jobs] == ["a/b", "a b", None]
-    assert len({job.output for job, _ in jobs}) == 3
+    assert [job.axis for job in jobs] == ["a/b", "a b", None]
+    assert len({job.run.output for job in jobs}) == 3
     since = {"since": "1970-01-01T00:00:00+00:00", "until": None}
-    assert jobs[0][0].parameters == since | {
+    assert jobs[0].run.parameters == since | {
         "store": None,
         "out": None,
         "max_rows": 9,
@@ -93,7 +96,7 @@ def draft_of(folder, *names):
 @pytest.fixture
 def publish(lab, tmp_path):
     lab.import_(write_rows(tmp_path / "rows.jsonl", [{"text": "x", "label": "code"}]))
-    plan = report.ReportPlan([], Window(), {}, {}, False, 60)
+    plan = report.ReportPlan([], Window(), [], {}, False, 60)
     return lambda draft, out: report.publish(lab.store, plan, draft, out)
 
 
@@ -136,8 +139,9 @@ def test_a_page_keeps_names_as_text_and_leaves_out_interactive_cells():
 
     prose = {"cell_type": "markdown", "source": HOSTILE}
     cells = [prose, printing(HOSTILE), printing("widget", "interactive")]
-    shown = page.render("R", "", [Section("f", HOSTILE, HOSTILE, cells, [{"conclusion": HOSTILE}])])
-    assert shown.count("&lt;script&gt;") == 7
+    sections = [Section("f", "f", HOSTILE, HOSTILE, HOSTILE, cells, {"conclusion": HOSTILE})]
+    shown = page.render("R", "", report_opening(sections), page.chapters_of(sections))
+    assert shown.count("&lt;script&gt;") == 10
     assert "<script" not in shown
     assert "widget" not in shown
 

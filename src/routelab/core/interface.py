@@ -7,6 +7,8 @@ from routelab.core.locations import REPORT_VARIABLE
 
 _ARGUMENTS = {"map": "columns"}
 """Where an argument's name is not its flag's."""
+_FLAGS = {"day": "date"}
+"""Where a flag's name is not its argument's."""
 _METHODS = {
     "import": "import_",
     "status": "overview",
@@ -45,7 +47,8 @@ def command(name: str, *arguments: object, **options: object) -> str:
         return command("label --export", "queue.xlsx", size=arguments[0], **options)
     if _for_shell() or name.split()[0] in _SHELL_ONLY:
         flags = [
-            f"--{key.replace('_', '-')}" + ("" if value is True else f" {_quoted(value)}")
+            f"--{_FLAGS.get(key, key).replace('_', '-')}"
+            + ("" if value is True else f" {_quoted(value)}")
             for key, value in options.items()
         ]
         return f"`{' '.join(['routelab', name, *map(_quoted, arguments), *flags])}`"

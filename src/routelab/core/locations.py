@@ -13,6 +13,8 @@ STORE_VARIABLE = "ROUTELAB_STORE"
 REPORT_VARIABLE = "ROUTELAB_REPORT"
 """Set for the kernels of a report, so that no notebook can show a prompt by oversight."""
 WITH_TEXT, WITHOUT_TEXT = "with-text", "without-text"
+ZONE_VARIABLE = "ROUTELAB_REPORT_ZONE"
+"""The time zone in which the kernels of a report show times."""
 DEFAULT_STORE = "data/routelab.db"
 DEMO_STORE = "data/demo.db"
 

@@ -1,5 +1,6 @@
 """Copying the shipped notebooks and example configs into a user's project."""
 
+import re
 from pathlib import Path
 
 from routelab.core.files import replacing
@@ -11,12 +12,24 @@ _GITIGNORE = (
 )
 
 
+def notebooks_by_name(folder: Path) -> dict[str, list[Path]]:
+    """Group `04-compare.ipynb` and its like by name, since the numbers differ between releases."""
+    found: dict[str, list[Path]] = {}
+    for path in sorted(folder.glob("*.ipynb")):
+        if numbered := re.fullmatch(r"\d+-(.+)", path.stem):
+            found.setdefault(numbered[1], []).append(path)
+    return found
+
+
 def copy_notebooks(folder: Path) -> list[Path]:
-    """Add the notebooks that `folder` lacks, and return their paths."""
-    notebooks = sorted(shipped("notebooks").glob("*.ipynb"))
-    return _write_missing(
-        folder / "notebooks", {path.name: path.read_bytes() for path in notebooks}
-    )
+    """Add the notebooks that `folder` lacks under any number, and return their paths."""
+    present = notebooks_by_name(folder / "notebooks")
+    missing = {
+        path.name: path.read_bytes()
+        for name, (path,) in notebooks_by_name(shipped("notebooks")).items()
+        if name not in present
+    }
+    return _write_missing(folder / "notebooks", missing)
 
 
 def start_project(folder: Path) -> list[Path]:

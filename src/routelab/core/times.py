@@ -1,12 +1,15 @@
 """Moments as people and programs write them. Inside, a moment is microseconds since 1970, UTC."""
 
+import os
 import re
 import time
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from routelab.core import interface
 from routelab.core.errors import DataError
+from routelab.core.locations import ZONE_VARIABLE
 
 DateOrder = Literal["dmy", "mdy"]
 Moment = str | date | datetime | timedelta
@@ -33,6 +36,15 @@ def to_micros(moment: date) -> int:
 
 def to_datetime(micros: int) -> datetime:
     return _EPOCH + micros * _MICROSECOND
+
+
+def shown_zone() -> tzinfo:
+    """The zone for times that people read: a nightly job's own in its notebooks, else UTC."""
+    return ZoneInfo(name) if (name := os.environ.get(ZONE_VARIABLE)) else UTC
+
+
+def in_words(micros: int, zone: str) -> str:
+    return f"{to_datetime(micros).astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M %Z}"
 
 
 def parse_time(text: str, order: DateOrder | None = None) -> int:

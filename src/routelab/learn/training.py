@@ -119,28 +119,38 @@ def learning_curve(
     sessions: Sequence[Hashable | None] | None = None,
     encoder: Encoder | str | os.PathLike[str] | None = DEFAULT_ENCODER,
     seed: int = 0,
-) -> list[tuple[int, int, int]]:
-    """Fit on growing parts of the rows, and count those fitted, right and tested on one split."""
+    most_rows: int | None = None,
+) -> list[tuple[int, float, int]]:
+    """Fit on growing parts of the rows, and count those fitted, right and tested on one split.
+
+    Where there are labels, only they are tested, with their weights: to match a teacher is not
+    to be right.
+    """
     texts = list(texts)
     _check(texts, {"to be drawn": data}, sessions)
     groups = find_groups(texts, None if sessions is None else list(sessions))
     targets = as_values(data.targets, data.kind)
     has_target = np.array([target is not None for target in targets])
-    share = min(HELD_SHARE, HELD_SHARE * _CURVE_ROWS / has_target.sum())
-    held = hold_out(groups, has_target, share, seed)
-    test, rest = np.flatnonzero(has_target & held), np.flatnonzero(has_target & ~held)
+    scored = np.array([label is not None for label in data.labels()])
+    if data.chosen is not None:
+        scored &= ~np.asarray(data.chosen, dtype=bool)
+    scored = scored if scored.any() else has_target
+    share = min(HELD_SHARE, HELD_SHARE * _CURVE_ROWS / scored.sum())
+    held = hold_out(groups, scored, share, seed)
+    test, rest = np.flatnonzero(scored & held), np.flatnonzero(has_target & ~held)
     if not len(test):
         return []
     boilerplate = find_boilerplate(texts[row] for row in np.flatnonzero(~held))
     corpus = Corpus(texts, groups, boilerplate, encoder, _say_nothing)
     rest = np.random.default_rng(seed).permutation(rest)
     sizes = {round(share * len(rest)) for share in _CURVE_SHARES}
+    weights = [1.0 if data.weights is None else data.weights[row] or 1.0 for row in test.tolist()]
     curve = []
-    for size in sorted(size for size in sizes if size >= min(10, len(rest))):
+    for size in sorted(size for size in sizes if min(10, len(rest)) <= size <= (most_rows or size)):
         fit = fit_axis(corpus, np.sort(rest[:size]), rest[:0], data, seed)
         answers = _answer(fit.model, corpus, test)
-        right = sum(value == targets[row] for row, value in zip(test, answers.values, strict=True))
-        curve.append((size, right, len(test)))
+        right = [value == targets[row] for row, value in zip(test, answers.values, strict=True)]
+        curve.append((size, float(np.average(right, weights=weights)) * len(test), len(test)))
     return curve
 
 

@@ -96,7 +96,7 @@ class Audit(Result):
     def snippet(self) -> str:
         if not self._found or not self._texts.shown:
             return ""
-        advice = "# In a classifier's `config:`. Keep only what says nothing about the request."
+        advice = "# In a classifier's config. Keep only what says nothing about the request."
         return self.patch or f"{advice}\n{self._strip_option}"
 
     def _conclude(self) -> str:
@@ -177,8 +177,16 @@ class Audit(Result):
         from routelab.lab.results import figures as draw
 
         names = ("with_boilerplate", "only_boilerplate", "near_duplicates", "empty")
-        counts = {name.replace("_", " "): self._counts[name] for name in names}
-        counts["question cut off"] = len(self._cut_off)
+        counts: dict[str, float] = {name.replace("_", " "): self._counts[name] for name in names}
+        # As in the table: without a classifier's cap, nobody knows what it cut off.
+        is_known = any(row["question_cut_off"] is not None for row in self._rows)
+        counts["question cut off"] = len(self._cut_off) if is_known else np.nan
+        if not np.nansum(list(counts.values())):
+            read = say.count(self._counts["read"], "prompt")
+            draw.nothing(
+                ax, f"None of the {read} that were read is empty, repeated or boilerplate."
+            )
+            return
         draw.ranked_bars(ax, counts)
         title = f"Inputs that can mislead a classifier (n = {self._counts['read']:,})"
         draw.label(ax, title, "Prompts")

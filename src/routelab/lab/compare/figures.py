@@ -42,7 +42,7 @@ def draw_accuracy(
         ax.set_xlim(0, 1.02)
         title = f"Accuracy on {axis}"
         if len(ranked) > 1:
-            title = f"{draw.brief(ranked[0]['classifier'])} has the highest accuracy on {axis}"
+            title += ", the highest first"
         draw.label(ax, title, "Accuracy, with its 95% interval", percent="x")
     elif shared := [row for row in pairs if row["n_both"]][:MOST_LINES]:
         names = [f"{_two(row['a'], 'and', row['b'])} (n = {row['n_both']:,})" for row in shared]

@@ -1,13 +1,14 @@
 """Accuracy within parts of the traffic: by time, label, length and version."""
 
 from collections.abc import Callable, Mapping
+from datetime import UTC
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from routelab.core.errors import DataError, suggest
-from routelab.core.times import to_datetime
+from routelab.core.times import shown_zone, to_datetime
 from routelab.evaluation.design import Ints
 from routelab.evaluation.intervals import proportion
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
@@ -70,6 +71,11 @@ def _keys(
         return np.searchsorted(_LENGTHS, np.nan_to_num(length, nan=-1), "right"), names.__getitem__
 
     moments = evidence.items["timestamp"]
+    if (zone := shown_zone()) is not UTC:  # Count hours and days by that zone's clock.
+        local = (
+            pd.to_datetime(moments, unit="us", utc=True).dt.tz_convert(zone).dt.tz_localize(None)
+        )
+        moments = (local - pd.Timestamp(0)) // pd.Timedelta(microseconds=1)
     span = moments.max() - moments.min()
     step = next((step for step in _STEPS if not span / step > _MOST_PERIODS), _STEPS[-1])
 

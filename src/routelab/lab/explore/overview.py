@@ -8,7 +8,7 @@ import pandas as pd
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.interface import command
-from routelab.core.times import to_datetime
+from routelab.core.times import shown_zone, to_datetime
 from routelab.lab.results.result import Result
 from routelab.store import counts
 from routelab.store.database import Store
@@ -44,11 +44,14 @@ class Overview(Result):
             return f"The store holds no requests{remedy}."
         span = ""
         if items["first"] is not None:
-            span = f" from {to_datetime(items['first']):%Y-%m-%d} to {to_datetime(items['last']):%Y-%m-%d}"
+            first, last = (
+                to_datetime(items[end]).astimezone(shown_zone()).date() for end in ("first", "last")
+            )
+            span = f" on {first}" if first == last else f" from {first} to {last}"
         verdicts, labels = int(self.frame["verdicts"].sum()), int(self.labels["labels"].sum())
         next_step = "run" if not verdicts else "compare" if labels else "label"
         return (
-            f"The store holds {say.count(items['items'], 'request')}{span}, "
+            f"{'This period has' if self._window else 'The store holds'} {say.count(items['items'], 'request')}{span}, "
             f"{say.count(verdicts, 'verdict')} by "
             f"{say.count(self.frame['classifier'].nunique(), 'classifier')}, and "
             f"{say.count(labels, 'label')}. Next, try {command(next_step)}."

@@ -1,97 +1,149 @@
-"""The page that lists the nights, with trends across them."""
+"""The page that lists the nights, with trends across them, and the links between their pages."""
 
-import base64
-import io
-from collections.abc import Sequence
-from contextlib import suppress
+import calendar
+import re
+from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from html import escape
 from pathlib import Path
-from typing import Any
 
+from routelab.core import times
+from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.files import replacing
+from routelab.lab.nightly import night_page
+from routelab.lab.nightly.history import FINE, History, Outcome
+from routelab.lab.nightly.night_page import LEAST_SPANS, TONES, WRITERS, mark
 from routelab.lab.reports import page
 from routelab.lab.reports.report import PAGE, read_summary
-from routelab.lab.results.result import interval_of, prose_html
+from routelab.lab.reports.tiles import Point, Tile, Trend, tiles_html
 
 INDEX = "index.html"
-_MAX_NIGHTS_DRAWN = 90
-_MAX_LINES = 7
+_DAYS_DRAWN = 90
+_WEEKS_IN_CALENDAR = 5
+_MAX_TRENDS_OF_A_KIND = 9
 _TRENDS = {
-    "accuracy": "Accuracy",
-    "agreement": "Agreement",
-    "failures": "Failed calls",
-    "latency": "Mean latency, ms",
-    "cost": "Cost of a call, USD",
+    "accuracy": "share",
+    "agreement": "share",
+    "failures": "share",
+    "latency": "ms",
+    "cost": "usd",
 }
+"""The kinds of reading that get a chart, with their units."""
+_NAVIGATION = re.compile(rb'<body>(<nav class="nights".*?</nav>)?')
 
-Points = list[tuple[date, float, float, float]]
+
+def nights_with_pages(folder: Path, history: History) -> list[str]:
+    return [night for night in sorted(history.nights) if (folder / night / PAGE).is_file()]
 
 
-def write_index(folder: Path, last_run: dict[str, Any]) -> None:
+def link_pages(folder: Path, nights: Sequence[str]) -> None:
+    """Point each night's page at the index and its neighbours, which may be newer than it is."""
+    for before, night, after in zip([None, *nights], nights, [*nights[1:], None], strict=False):
+        links = [
+            f'<a rel="prev" href="../{before}/{PAGE}">← {before}</a>'
+            if before
+            else "<span></span>",
+            f'<a href="../{INDEX}">All nights</a>',
+            f'<a rel="next" href="../{after}/{PAGE}">{after} →</a>' if after else "<span></span>",
+        ]
+        navigation = (
+            f'<body><nav class="nights" aria-label="Nights">{"".join(links)}</nav>'.encode()
+        )
+        path = folder / night / PAGE
+        if navigation not in (old := path.read_bytes()) and not page.is_foreign(path):
+            with replacing(path) as draft:
+                draft.write_bytes(_NAVIGATION.sub(navigation, old, count=1))
+
+
+def write_index(folder: Path, history: History, zone: str) -> None:
     if page.is_foreign(folder / INDEX):
         raise DataError(f"{folder / INDEX} is not routelab's, so it was left alone.")
-    nights = []
-    for dated in sorted(folder.glob("????-??-??")):
-        with suppress(ValueError, KeyError):  # A folder that is not a night's.
-            summary = read_summary(dated)
-            kept = {key: summary[key] for key in ("status", "conclusion", "readings")}
-            nights.append(kept | {"day": date.fromisoformat(dated.name)})
-    heading = escape(f"The last run, for {last_run['night']}: {last_run['status']}")
-    rows = "".join(
-        f'<tr><td style="white-space:nowrap"><a href="{night["day"]}/{PAGE}">{night["day"]}</a></td>'
-        f"<td>{escape(night['status'])}</td><td>{prose_html(night['conclusion'])}</td></tr>"
-        for night in reversed(nights)
-    )
+    nights, linked = history.in_order, set(nights_with_pages(folder, history))
+    rows = "".join(_row(night, night["night"] in linked) for night in reversed(nights))
+    trends = tiles_html(_trends(nights), large=True)
     body = (
-        page.finding(heading, last_run["conclusion"], alarm=last_run["status"] != "fine")
-        + _trends(nights[-_MAX_NIGHTS_DRAWN:])
-        + "<h2>Nights</h2><table><tr><th>night</th><th>status</th><th>what changed</th></tr>"
-        + f"{rows}</table>"
+        _opening(folder, history, linked)
+        + f"<h2>The last weeks</h2>{_calendar(history)}"
+        + (f"<h2>Trends</h2><p class=muted>{_KEY}</p>{trends}" if trends else "")
+        + f'<h2 id="nights">Every night</h2>{rows}'
     )
-    index = page.document("Nightly reports", f"{len(nights):,} on file.", body)
+    in_trouble = sum(night["status"] != FINE for night in nights)
+    about = (
+        f"{say.count(len(nights), 'night')}, {in_trouble:,} with trouble. "
+        f"Updated {times.in_words(times.now(), zone)}."
+    )
     with replacing(folder / INDEX, private=False) as draft:
-        draft.write_text(index, encoding="utf-8")
+        draft.write_text(page.document("Nightly reports", about, body), encoding="utf-8")
 
 
-def _lines(nights: Sequence[dict[str, Any]], kind: str) -> dict[str, Points]:
-    """Collect one line for each subject. If there are too many, keep those of the latest nights."""
-    lines: dict[str, Points] = {}
-    for night in reversed(nights):
-        for reading in night["readings"]:
-            if reading["kind"] == kind and reading["value"] is not None:
-                value, low, high = interval_of(reading, "value")
-                band = (value, value) if high is None else (low, high)
-                lines.setdefault(reading["subject"], []).append((night["day"], value, *band))
-    return dict(list(lines.items())[:_MAX_LINES])
+_KEY = "A band is the 95% interval, a square is a night with an alarm, and a gap is unknown."
 
 
-def _trends(nights: Sequence[dict[str, Any]]) -> str:
-    series = {kind: lines for kind in _TRENDS if (lines := _lines(nights, kind))}
-    if len(nights) < 2 or not series:
-        return ""
-    from matplotlib.figure import Figure
+def _opening(folder: Path, history: History, linked: set[str]) -> str:
+    state = history.state
+    night, address = state["night"], f"{state['night']}/{PAGE}"
+    has_page = night in linked and not history.bad_job_file
+    link = f'<p><a href="{address}">Read that night’s report</a></p>' if has_page else ""
+    summary = read_summary(folder / night) if has_page and state["items"] else {}
+    return (
+        night_page.state_card(state, f" <small>{night}</small>", link)
+        + night_page.advice_card(state)
+        + night_page.headline_tiles(summary | {"night": night})
+    )
 
-    from routelab.lab.results import figures as draw
 
-    subjects = list(dict.fromkeys(name for lines in series.values() for name in lines))
-    figure = Figure(figsize=(9.5, 2.3 * len(series)), layout="constrained")
-    panels = figure.subplots(len(series), sharex=True, squeeze=False)[:, 0]
-    for ax, (kind, lines) in zip(panels, series.items(), strict=True):
-        for name, points in lines.items():
-            (days, value, low, high), style = zip(*points, strict=True), subjects.index(name)
-            draw.canvas(ax).plot(days, value, label=draw.plain(name), **draw.pen(style, 4))
-            ax.fill_between(days, low, high, color=draw.colour(style), alpha=0.12, linewidth=0)
-        if kind in ("latency", "cost"):
-            ax.set_ylim(0, ax.get_ylim()[1] * 1.1)
-            draw.label(ax, _TRENDS[kind])
+def _row(night: Outcome, has_page: bool) -> str:
+    day, status = night["night"], night["status"]
+    name = f'<a href="{day}/{PAGE}">{day}</a>' if has_page else f"<span>{day}</span>"
+    text = night["error"] or ("" if night["alarms"] else night["conclusion"])
+    found = (page.paragraph(text) if text else "") + night_page.alarm_list(night["alarms"])
+    return (
+        f'<div class="night {TONES[status]}" id="night-{day}">{name}'
+        f"<b>{mark(status)} {escape(status)}</b><div>{found}</div></div>\n"
+    )
+
+
+def _calendar(history: History) -> str:
+    first, last = (date.fromisoformat(end(history.nights)) for end in (min, max))
+    start = max(first, last - timedelta(weeks=_WEEKS_IN_CALENDAR - 1))
+    start -= timedelta(days=start.weekday())
+    cells = [f"<span>{name}</span>" for name in calendar.day_abbr]
+    for day in (start + timedelta(days=days) for days in range((last - start).days + 1)):
+        label = f"{day:%b} {day.day}" if day in (first, start) or day.day == 1 else str(day.day)
+        if night := history.nights.get(str(day)):
+            status = night["status"]
+            cells.append(
+                f'<a class="{TONES[status]}" href="#night-{day}" aria-label="{day}: {status}">'
+                f"{label}{mark(status)}</a>"
+            )
         else:
-            draw.label(ax, f"{_TRENDS[kind]}, with 95% bands", percent="y")
-        draw.legend(ax, "beside")
-    first, length = nights[0]["day"], (nights[-1]["day"] - nights[0]["day"]).days
-    ticks = [first + timedelta(days=days) for days in range(0, length + 1, length // 8 + 1)]
-    panels[-1].set_xticks(ticks, [f"{tick:%b %d}" for tick in ticks])
-    figure.savefig(picture := io.BytesIO(), format="png")
-    encoded = base64.b64encode(picture.getvalue()).decode()
-    return "<h2>Trends</h2>" + page.image("Trends across nights", encoded)
+            cells.append(f"<span>{label}<br>no run</span>" if day > first else "<span></span>")
+    key = " ".join(
+        f'<span class="key {tone}">{mark(status)} {status}</span>' for status, tone in TONES.items()
+    )
+    return f'<div class="calendar">{"".join(cells)}</div><p class="muted">{key}</p>'
+
+
+def _trends(nights: Sequence[Outcome]) -> Iterator[Tile]:
+    """A chart for each metric. If there are too many of a kind, those of the latest nights."""
+    last = date.fromisoformat(nights[-1]["night"])
+    first = max(date.fromisoformat(nights[0]["night"]), last - timedelta(days=_DAYS_DRAWN - 1))
+    lines: dict[str, dict[tuple[str, str], list[Point]]] = {kind: {} for kind in _TRENDS}
+    for night in reversed(nights):
+        day = date.fromisoformat(night["night"])
+        raised = {(alarm["kind"], alarm["subject"]) for alarm in night["alarms"]}
+        for reading in night["readings"] if day >= first else ():
+            kind, subject, value = reading["kind"], reading["subject"], reading["value"]
+            if kind in lines and value is not None:
+                band = reading["value_low"], reading["value_high"]
+                point = Point(day, value, None if None in band else band, (kind, subject) in raised)
+                lines[kind].setdefault((reading["what"], subject), []).insert(0, point)
+    for kind, unit in _TRENDS.items():
+        for (what, subject), points in list(lines[kind].items())[:_MAX_TRENDS_OF_A_KIND]:
+            if len(points) > 1:
+                write, latest = WRITERS[unit], points[-1]
+                trend = Trend(points, first, last, write, LEAST_SPANS.get(unit))
+                when = "" if latest.day == last else f"on {latest.day}, and unknown since"
+                name = what[:1].upper() + what[1:]
+                yield Tile(name, write(latest.value), subject, when, None, trend)

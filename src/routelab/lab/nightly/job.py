@@ -3,6 +3,8 @@
 import glob
 import json
 import os
+import re
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,9 +19,10 @@ from pydantic import (
 )
 
 from routelab.config.classifiers import Axis
-from routelab.config.document import VARIABLE, read_document
+from routelab.config.document import VARIABLE, parse_document, read_document, read_text
 from routelab.config.fields import Name, Probability, Section, Text
 from routelab.config.problems import raise_any, unknown_keys, validate
+from routelab.core.errors import ConfigError
 from routelab.core.locations import DEFAULT_STORE, STORE_VARIABLE, user_path
 from routelab.lab.evidence.nights import Night as Night
 from routelab.lab.evidence.nights import problem_with_zone
@@ -104,7 +107,12 @@ class Job(Section):
     run: RunStep | None = None
     axes: list[Axis] = []
     baseline: Baseline = Field(default_factory=Baseline)
-    notebooks: dict[str, dict[str, Any] | None] = {"compare": {}, "calibration": {}, "browse": {}}
+    notebooks: list[dict[str, dict[str, Any] | None]] = [
+        {"compare": {}},
+        {"calibration": {}},
+        {"browse": {}},
+    ]
+    """A list, since one notebook may run several times with different parameters."""
     include_text: bool = False
     cell_timeout: PositiveInt = 1800
     retrain: RetrainStep | None = None
@@ -114,13 +122,12 @@ class Job(Section):
     @classmethod
     def _names_or_a_map(cls, given: Any) -> Any:
         if not isinstance(given, list):
-            return given
-        entries = [entry if isinstance(entry, dict) else {str(entry): {}} for entry in given]
-        return {name: parameters for entry in entries for name, parameters in entry.items()}
+            return [given] if isinstance(given, dict) else given
+        return [entry if isinstance(entry, dict) else {str(entry): {}} for entry in given]
 
     @field_validator("notebooks")
     @classmethod
-    def _plain_values(cls, given: dict[str, Any]) -> Any:
+    def _plain_values(cls, given: list[Any]) -> Any:
         return json.loads(json.dumps(given))
 
     @field_validator("timezone")
@@ -146,6 +153,19 @@ def load_job(path: Path) -> Job:
     return job
 
 
+def sound_keys(path: Path) -> Job:
+    """Read each key of a job file by itself, so that a mistake in one does not hide `out`."""
+    keys: dict[str, Any] = {}
+    with suppress(ConfigError):
+        for block in re.split(r"\n(?=\w)", read_text(path)):
+            with suppress(ConfigError):
+                job = validate(Job, parse_document(block, str(path)))
+                keys |= {
+                    key: getattr(job, key) for key in job.model_fields_set & Job.model_fields.keys()
+                }
+    return Job().model_copy(update=keys)
+
+
 def matching_files(step: ImportStep, root: Path) -> list[Path]:
     found: list[Path] = []
     for written in step.files:
@@ -158,7 +178,10 @@ def matching_files(step: ImportStep, root: Path) -> list[Path]:
 
 def store_of(path: Path) -> str:
     """The store that a job file names, else `$ROUTELAB_STORE`, else the default beside the file."""
-    named = load_job(path).store
+    try:
+        named = load_job(path).store
+    except ConfigError:  # The run reports this, and opens no store.
+        named = None
     if not named and (from_environment := os.environ.get(STORE_VARIABLE)):
         return from_environment
     named = named or DEFAULT_STORE

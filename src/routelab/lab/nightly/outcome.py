@@ -1,26 +1,31 @@
 """How a run ended, and how that is reported: in files, and to a webhook."""
 
-import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from html import escape
 from pathlib import Path
-from typing import Any
 
 import httpx
 from filelock import FileLock, Timeout
 
 from routelab.config.document import VARIABLE
+from routelab.core import times
 from routelab.core.errors import DataError, ReportError, RoutelabError
-from routelab.core.files import remove_abandoned_drafts, replacing
-from routelab.lab.nightly.index import write_index
+from routelab.core.files import remove_abandoned_drafts
+from routelab.lab.evidence.nights import Night
+from routelab.lab.nightly.history import (
+    BROKEN,
+    DROPPED,
+    FINE,
+    NO_DATA,
+    STATE_KEYS,
+    History,
+    Outcome,
+)
+from routelab.lab.nightly.index import link_pages, nights_with_pages, write_index
+from routelab.lab.reports.failures import NotebookError
 
-Outcome = dict[str, Any]
-
-FINE, BROKEN, DROPPED, NO_DATA = "fine", "job broken", "quality dropped", "no data"
 EXIT_CODES = {FINE: 0, BROKEN: 2, DROPPED: 3, NO_DATA: 4}
-LAST_RUN = "last-run.json"
-_SUMMARY_KEYS = ("night", "status", "conclusion")
 _WEBHOOK_SECONDS = 20
 
 
@@ -53,29 +58,32 @@ def withholding(kind: type[RoutelabError], message: str) -> Iterator[None]:
 
 def broken(outcome: Outcome, error: Exception) -> Outcome:
     """Describe a failure, keeping any alarms that were found before it."""
-    if isinstance(error, RoutelabError):
+    if isinstance(error, NotebookError):
+        message = error.public
+    elif isinstance(error, RoutelabError):
         message = str(error)
     elif isinstance(error, OSError):
         message = f"{error.strerror or type(error).__name__}."
     else:  # Another program's message may quote a prompt, and this one goes to a webhook.
         message = f"routelab itself failed with {type(error).__name__}."
     found = f" Before that it found: {outcome['conclusion']}" if outcome["alarms"] else ""
-    return {"status": BROKEN, "conclusion": f"{message} Earlier reports are as they were.{found}"}
+    conclusion = f"{message} Earlier reports are as they were.{found}"
+    return {"status": BROKEN, "error": message, "conclusion": conclusion}
 
 
-def record_run(folder: Path, outcome: Outcome, rebuilt: bool) -> list[str]:
-    """Update `last-run.json` and the index. A rebuild does not count as the last run."""
-    last = {key: outcome[key] for key in _SUMMARY_KEYS}
+def record_run(folder: Path, outcome: Outcome, night: Night, job_loaded: bool = True) -> list[str]:
+    """Bring the history, the index and the links between nights up to date. Return notes."""
+    if night.start() > times.now():  # A mistyped date would stay the newest night until it came.
+        return ["That day has not begun, so the index leaves it out."]
+    history = History.load(folder)
+    history.bad_job_file = None if job_loaded else outcome
+    if job_loaded or outcome["night"] not in history.nights:
+        history.add(outcome)
     try:
-        if rebuilt:
-            with suppress(OSError, ValueError, KeyError, TypeError):
-                saved = json.loads((folder / LAST_RUN).read_bytes())
-                last = {key: saved[key] for key in _SUMMARY_KEYS}
-        else:
-            with replacing(folder / LAST_RUN, private=False) as draft:
-                draft.write_text(json.dumps(last), encoding="utf-8")
-        write_index(folder, last)
-    except DataError as error:
+        history.save(folder)
+        write_index(folder, history, night.zone)
+        link_pages(folder, nights_with_pages(folder, history))
+    except (DataError, OSError) as error:
         return [f"The index was not brought up to date. {error}"]
     return []
 
@@ -87,7 +95,7 @@ def call_webhook(url: str, outcome: Outcome) -> list[str]:
     # Chat services show `text`, and would act on a label such as <!channel>.
     text = "routelab, {night}: {status}. {conclusion}".format_map(outcome)
     body = {"text": escape(text, quote=False)} | {
-        key: outcome[key] for key in (*_SUMMARY_KEYS, "alarms")
+        key: outcome[key] for key in (*STATE_KEYS, "alarms")
     }
     try:
         reply = httpx.post(url, json=body, timeout=_WEBHOOK_SECONDS)

@@ -1,6 +1,8 @@
 """Runs a job file: import, classify a sample, check for changes, retrain, and publish."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
@@ -8,17 +10,30 @@ from typing import Any, Protocol
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core import wording as say
-from routelab.core.errors import CredentialError, DataError, ReportError, TooLittleDataError
+from routelab.core.errors import (
+    ConfigError,
+    CredentialError,
+    DataError,
+    ReportError,
+    TooLittleDataError,
+)
 from routelab.core.interface import command
 from routelab.core.locations import user_path
 from routelab.core.progress import Progress
+from routelab.core.redaction import Redactor, secrets_in_environment
+from routelab.lab.evidence.nights import Night
 from routelab.lab.evidence.texts import Texts
+from routelab.lab.nightly import night_page
 from routelab.lab.nightly import outcome as ending
-from routelab.lab.nightly.job import Job, Night, RetrainStep, RunStep, load_job, matching_files
+from routelab.lab.nightly.history import BROKEN, DROPPED, FINE, LAST_RUN, NO_DATA, Outcome
+from routelab.lab.nightly.job import Job, RetrainStep, RunStep, load_job, matching_files, sound_keys
 from routelab.lab.nightly.traffic import sampled_already
-from routelab.lab.nightly.watch import watch_night
+from routelab.lab.nightly.watch import Watch, watch_night
 from routelab.lab.reports import page, report
-from routelab.lab.results.result import jsonable, prose_html
+from routelab.lab.reports.failures import NotebookError
+from routelab.lab.reports.notebooks import Section
+from routelab.lab.reports.opening import recommendations
+from routelab.lab.results.result import jsonable
 from routelab.lab.results.summaries import Summary
 from routelab.lab.running.options import RunOptions
 from routelab.lab.running.plan import choose_classifiers
@@ -39,28 +54,52 @@ class Lab(Protocol):
 def run_nightly(
     lab: Lab, path: Path, day: str | date | None, rebuild: bool, progress: Progress
 ) -> Summary:
-    job = load_job(path)
+    try:
+        job = load_job(path)
+    except ConfigError as error:
+        if path.is_file():
+            _report_bad_job_file(path, day, rebuild, error)
+        raise
     night, folder = Night.named(day, job.timezone), user_path(job.out, start=path.parent)
-    outcome: ending.Outcome = {"night": str(night.day), "alarms": [], "report": None}
-    run = _NightlyRun(lab, job, path.parent, night, progress, outcome)
+    outcome: Outcome = {"night": str(night.day), "alarms": [], "report": None}
+    run = _NightlyRun(lab, job, path, night, folder / str(night.day), progress, outcome)
     notes = run.notes
     try:
         with ending.exclusive_run(folder):
             try:
-                run.execute(folder / str(night.day), rebuild)
+                run.execute(rebuild)
             except Exception as error:
                 outcome |= ending.broken(outcome, error)
                 notes += getattr(error, "__notes__", [])
-            notes += ending.record_run(folder, outcome, rebuild)
+                run.publish_failure()
+            notes += ending.record_run(folder, outcome, night)
     except ReportError as error:
         outcome |= ending.broken(outcome, error)
     status, hook = outcome["status"], None if rebuild else job.webhook
-    if hook and (hook.when == "always" or status != ending.FINE):
+    if hook and (hook.when == "always" or status != FINE):
         notes += ending.call_webhook(hook.url, outcome)
     if outcome["report"]:
         notes.append(f"The report is at {outcome['report']}")
     facts = outcome | {"exit_code": ending.EXIT_CODES[status]}
     return Summary("Nightly", f"{status.capitalize()}. {outcome['conclusion']}", facts, notes)
+
+
+def _report_bad_job_file(
+    path: Path, day: str | date | None, rebuild: bool, error: Exception
+) -> None:
+    """Tell the index, if there is one, and the webhook, as far as the file still names them."""
+    job = sound_keys(path)
+    night, folder = Night.named(day, job.timezone), user_path(job.out, start=path.parent)
+    # The message may quote a value, and the store's and the webhook's are secrets.
+    redact = Redactor(secrets_in_environment(), mark="***")
+    message = redact(re.sub(r"\w+://[^\s\"]+", "***", str(error)))
+    outcome: Outcome = {"night": str(night.day), "alarms": [], "report": None}
+    outcome |= ending.broken(outcome, ConfigError(f"The job file cannot be loaded. {message}"))
+    if (folder / LAST_RUN).is_file():
+        with suppress(ReportError), ending.exclusive_run(folder):
+            ending.record_run(folder, outcome, night, job_loaded=False)
+    if job.webhook and not rebuild:
+        ending.call_webhook(job.webhook.url, outcome)
 
 
 @dataclass
@@ -69,62 +108,91 @@ class _NightlyRun:
 
     lab: Lab
     job: Job
-    root: Path
+    path: Path
     night: Night
+    folder: Path
     progress: Progress
-    outcome: ending.Outcome
+    outcome: Outcome
     notes: list[str] = field(default_factory=list)
     stopped: str = ""
     """A sentence on why classifying stopped early, if it did."""
+    watch: Watch | None = None
 
-    def execute(self, folder: Path, rebuild: bool) -> None:
+    @property
+    def root(self) -> Path:
+        return self.path.parent
+
+    def execute(self, rebuild: bool) -> None:
         job, plan = self.job, self._plan_report()
-        report.plan_jobs(plan, folder)  # A typo should cost no calls.
+        report.plan_jobs(plan, self.folder)  # A typo should cost no calls.
         if not rebuild:
             self.notes += self._import()
             self.notes += self._classify_sample(job.run) if job.run else []
 
-        store = self.lab.store
-        watch = watch_night(store, self.night, job.axes, job.baseline)
-        status = ending.DROPPED if watch.alarms else ending.FINE if watch.items else ending.NO_DATA
+        store, earlier = self.lab.store, report.read_summary(self.folder)
+        self.watch = watch = watch_night(store, self.night, job.axes, job.baseline)
+        status = DROPPED if watch.alarms else FINE if watch.items else NO_DATA
         self.outcome |= watch.to_dict() | {"status": status}
         self.outcome["conclusion"] += self.stopped
         self.notes += watch.notes
-        if not watch.items and (folder / report.PAGE).exists():
+        if not watch.items and earlier.get("items"):
             return  # An empty page must not replace a full one.
-        opening = "".join(
-            page.finding(prose_html(alarm["message"]), alarm["advice"], alarm=True)
-            for alarm in watch.alarms
-        ) or page.finding("What changed?", watch.conclusion(), alarm=not watch.items)
 
-        candidate = report.read_summary(folder).get("candidate") if rebuild else None
+        candidate = earlier.get("candidate") if rebuild else None
         if job.retrain and watch.items and not rebuild:
             candidate = self._retrain(job.retrain)
         if candidate:
             self.outcome["candidate"] = candidate
-            opening += page.finding("Is there a better local model?", candidate["conclusion"])
             self.notes.append(candidate["conclusion"])
 
         axes = report.axes_to_report(store, job.axes, plan.window)
-        plan = replace(plan, axes=axes, notebooks=plan.notebooks if watch.items else {})
-        watched = f'<h2>What was watched</h2><div class="output">{watch._repr_html_()}</div>'
-        around = (opening, watched if watch.items else "")
-        facts = {key: value for key, value in self.outcome.items() if key != "report"}
-        _, notes = report.make_report(
-            store, plan, folder, watch.title, around, facts, folder.parent
-        )
+        try:
+            self._publish(replace(plan, axes=axes, notebooks=plan.notebooks if watch.items else []))
+        except NotebookError as error:
+            again = command("nightly", str(self.path), day=str(self.night.day), rebuild=True)
+            if str(error) != error.public:
+                error.add_note(str(error).removeprefix(error.public).strip())
+            error.public += f" To try the night again with no paid call, run {again}."
+            raise
+
+    def publish_failure(self) -> None:
+        """Give a broken night a page with what was found, unless it has a whole report already."""
+        earlier = report.read_summary(self.folder)
+        if not earlier.get("items") or (self.watch and earlier.get("status") == BROKEN):
+            with suppress(Exception):  # What broke the job may break this, and is reported already.
+                self._publish(replace(self._plan_report(), notebooks=[]))
+
+    def _publish(self, plan: report.ReportPlan) -> None:
+        outcome = self.outcome
+        chapters = list(night_page.chapters(self.watch, outcome)) if self.watch else []
+
+        def opening(sections: Sequence[Section]) -> str:
+            return (
+                night_page.state_card(
+                    outcome,
+                    more=page.paragraph(self.stopped) if outcome["alarms"] and self.stopped else "",
+                )
+                + night_page.advice_card(outcome, f"#{chapters[0].anchor}" if chapters else "")
+                + recommendations(sections)
+                + night_page.headline_tiles(outcome)
+            )
+
+        facts = {key: value for key, value in outcome.items() if key != "report"}
+        cover = report.Cover(f"The night of {self.night.day}", opening, chapters, facts)
+        _, notes = report.make_report(self.lab.store, plan, self.folder, cover, self.folder.parent)
         self.notes += notes
-        self.outcome["report"] = str(folder / report.PAGE)
+        outcome["report"] = str(self.folder / report.PAGE)
 
     def _path(self, written: str) -> Path:
         return user_path(written, start=self.root)
 
     def _plan_report(self) -> report.ReportPlan:
         job, night = self.job, self.night
-        notebooks = {
-            str(self._path(name)) if name.endswith(".ipynb") else name: parameters or {}
-            for name, parameters in job.notebooks.items()
-        }
+        notebooks = [
+            (str(self._path(name)) if name.endswith(".ipynb") else name, parameters or {})
+            for entry in job.notebooks
+            for name, parameters in entry.items()
+        ]
         offered = {"day": str(night.day), "timezone": night.zone}
         return report.ReportPlan(
             [],
@@ -135,6 +203,7 @@ class _NightlyRun:
             job.cell_timeout,
             offered,
             self.root,
+            night.zone,
         )
 
     def _import(self) -> Iterator[str]:

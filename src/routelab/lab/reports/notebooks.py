@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from routelab.core.errors import ReportError, TooLittleDataError, suggest
-from routelab.core.locations import shipped, user_path
+from routelab.core.locations import shipped, short_path, user_path
+from routelab.core.starter import notebooks_by_name
+from routelab.core.wording import listing
+from routelab.lab.reports.extension import ERROR_TYPE
 from routelab.lab.results.result import CONCLUSION_TYPE, Conclusion
 
 Cell = dict[str, Any]
@@ -21,21 +24,30 @@ class Section:
     """An executed notebook."""
 
     file: str
+    name: str
+    """Such as `compare`, without its number."""
     axis: str | None
+    detail: str
+    """What tells it from other runs of the same notebook."""
     title: str
     cells: list[Cell]
-    findings: list[dict[str, Any]]
-    """The data behind each conclusion that it showed."""
+    finding: dict[str, Any]
+    """The data behind the first conclusion that it showed, if any."""
 
 
-def find_notebook(name: str) -> Path:
-    """Find a notebook by its path, or a shipped one by its name, such as `compare`."""
+def find_notebook(name: str, project: Path) -> Path:
+    """Find a notebook by its path, or by a name such as `compare`: the project's copy, else ours."""
     if name.endswith(".ipynb"):
         return user_path(name)
-    by_name = {path.stem.partition("-")[2]: path for path in shipped("notebooks").glob("*.ipynb")}
+    by_name = notebooks_by_name(shipped("notebooks")) | notebooks_by_name(project / "notebooks")
     if name not in by_name:
         raise ReportError(f'There is no notebook "{name}". {suggest(name, by_name, "notebooks")}')
-    return by_name[name]
+    if len(by_name[name]) > 1:
+        copies = listing(map(short_path, by_name[name]))
+        raise ReportError(
+            f'The notebook "{name}" could be {copies}. Give its path, or keep only one.'
+        )
+    return by_name[name][0]
 
 
 def tags_of(cell: Cell) -> list[str]:
@@ -80,14 +92,21 @@ def is_from_a_report(path: Path) -> bool:
         return False
 
 
+def without_error_markers(path: Path) -> dict[str, Any]:
+    """Read an executed notebook without papermill's notes on an error, which miscount its cells."""
+    notebook = _read(path)
+    cells = [cell for cell in notebook["cells"] if "papermill-error-cell-tag" not in tags_of(cell)]
+    return notebook | {"cells": cells}
+
+
 def _tidy(cells: list[Cell]) -> Iterator[Cell]:
     """Drop warnings, and stop at `sys.exit()` or a lack of data, which becomes the conclusion."""
     for cell in cells:
-        if "papermill-error-cell-tag" in tags_of(cell):
-            continue
         if "outputs" in cell:
             cell["outputs"] = [
-                output for output in cell["outputs"] if output.get("name") != "stderr"
+                output
+                for output in cell["outputs"]
+                if output.get("name") != "stderr" and ERROR_TYPE not in output.get("data", ())
             ]
         for error in (
             output for output in cell.get("outputs", ()) if output["output_type"] == "error"
@@ -103,9 +122,11 @@ def _tidy(cells: list[Cell]) -> Iterator[Cell]:
         yield cell
 
 
-def tidy_and_read(path: Path, axis: str | None, redact: Callable[[str], str]) -> Section:
+def tidy_and_read(
+    path: Path, name: str, axis: str | None, detail: str, redact: Callable[[str], str]
+) -> Section:
     """Rewrite an executed notebook without secrets, warnings or local paths, and read it."""
-    notebook = _read(path)
+    notebook = without_error_markers(path)
     for key in ("input_path", "output_path"):
         notebook["metadata"].get("papermill", {}).pop(key, None)
     notebook["metadata"][_MARK] = True
@@ -117,5 +138,7 @@ def tidy_and_read(path: Path, axis: str | None, redact: Callable[[str], str]) ->
     prose = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
     title = next((text.splitlines()[0][2:] for text in prose if text.startswith("# ")), path.stem)
     shown = (output.get("data", {}) for cell in cells for output in cell.get("outputs", ()))
-    findings = [data[CONCLUSION_TYPE] for data in shown if CONCLUSION_TYPE in data]
-    return Section(path.name, axis, title, cells, findings)
+    finding: dict[str, Any] = next(
+        (data[CONCLUSION_TYPE] for data in shown if CONCLUSION_TYPE in data), {}
+    )
+    return Section(path.name, name, axis, redact(detail), title, cells, finding)

@@ -2,17 +2,24 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from routelab.core import redaction, times
 from routelab.core.errors import ReportError, suggest
 from routelab.core.files import replacing, scratch_folder
 from routelab.core.interface import option
-from routelab.core.locations import REPORT_VARIABLE, STORE_VARIABLE, WITH_TEXT, WITHOUT_TEXT
-from routelab.lab.reports import page
+from routelab.core.locations import (
+    REPORT_VARIABLE,
+    STORE_VARIABLE,
+    WITH_TEXT,
+    WITHOUT_TEXT,
+    ZONE_VARIABLE,
+    project_root,
+)
+from routelab.lab.reports import failures, page
 from routelab.lab.reports.execute import NotebookRun, execute
 from routelab.lab.reports.notebooks import (
     Section,
@@ -21,6 +28,7 @@ from routelab.lab.reports.notebooks import (
     parameters_of,
     tidy_and_read,
 )
+from routelab.lab.reports.opening import RECOMMEND, report_opening
 from routelab.lab.results.summaries import Summary
 from routelab.store import queries
 from routelab.store.copies import Kind, items_with_text, record_copy, record_folder
@@ -36,8 +44,8 @@ DEFAULT_NOTEBOOKS = ("compare", "calibration", "train", "audit", "browse")
 class ReportPlan:
     axes: Sequence[str]
     window: Window
-    notebooks: Mapping[str, Mapping[str, Any]]
-    """By name or path, with the parameters for that notebook alone."""
+    notebooks: Sequence[tuple[str, Mapping[str, Any]]]
+    """Each by name or path, with the parameters for that run of it alone."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """For each notebook that has them."""
     include_text: bool = False
@@ -45,6 +53,11 @@ class ReportPlan:
     offered: Mapping[str, Any] = field(default_factory=dict)
     """Like `parameters`, but no notebook has to have them."""
     working_folder: Path | None = None
+    zone: str = "UTC"
+
+    @property
+    def project(self) -> Path:
+        return self.working_folder or project_root(Path.cwd())
 
     @property
     def bounds(self) -> dict[str, str | None]:
@@ -53,6 +66,25 @@ class ReportPlan:
             name: None if moment is None else times.to_datetime(moment).isoformat()
             for name, moment in vars(self.window).items()
         }
+
+
+class PlannedRun(NamedTuple):
+    run: NotebookRun
+    name: str
+    axis: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Cover:
+    """What a report has besides its notebooks."""
+
+    title: str = "Classifier report"
+    opening: Callable[[Sequence[Section]], str] = report_opening
+    """Makes the HTML of the first screen."""
+    chapters: Sequence[page.Chapter] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """For the summary."""
 
 
 def axes_to_report(store: Store, named: Sequence[str], window: Window | None = None) -> list[str]:
@@ -71,12 +103,12 @@ def redactor(store: Store) -> redaction.Redactor:
     return redaction.Redactor([*redaction.secrets_in_environment(), *in_url], mark="***")
 
 
-def plan_jobs(plan: ReportPlan, folder: Path) -> list[tuple[NotebookRun, str | None]]:
-    """List each run of a notebook, with its axis. An unknown parameter is an error here."""
-    jobs: list[tuple[NotebookRun, str | None]] = []
+def plan_jobs(plan: ReportPlan, folder: Path) -> list[PlannedRun]:
+    """List each run of a notebook. An unknown parameter is an error here."""
+    jobs: list[PlannedRun] = []
     known: set[str] = set()
-    for name, own in plan.notebooks.items():
-        path = find_notebook(name)
+    paths = [find_notebook(written, plan.project) for written, _ in plan.notebooks]
+    for path, (_, own) in zip(paths, plan.notebooks, strict=True):
         known |= (accepted := parameters_of(path))
         _refuse_unknown(own, accepted, path.name)
         chosen = {**plan.parameters, **own}
@@ -85,22 +117,27 @@ def plan_jobs(plan: ReportPlan, folder: Path) -> list[tuple[NotebookRun, str | N
         # A report must not replace a model that may be serving, or read another store.
         given = {**plan.bounds, **plan.offered, "store": None, "out": None, **chosen}
         axes = [chosen["axis"]] if "axis" in chosen else plan.axes
+        settings = [f"{key} = {value}" for key, value in own.items() if key != "axis"]
         for axis in axes if axes and "axis" in accepted else [None]:
             if not isinstance(axis, str | None):
                 raise ReportError(f'"axis" is {axis} for {path.name}. Give one name, as text.')
-            stem = re.sub(r"[^\w-]+", "_", "-".join(filter(None, [path.stem, axis])))[:60]
-            while any(Path(job.output).stem == stem for job, _ in jobs):
-                stem += "_"
             passed = {
                 key: value for key, value in (given | {"axis": axis}).items() if key in accepted
             }
-            output = str(folder / f"{stem}.ipynb")
-            jobs.append(
-                (NotebookRun(str(path.absolute()), output, passed, plan.cell_timeout), axis)
-            )
+            output = _unused_file(folder, "-".join(filter(None, [path.stem, axis])), jobs)
+            run = NotebookRun(str(path.absolute()), output, passed, plan.cell_timeout)
+            detail = ", ".join(filter(None, [axis, *(settings if paths.count(path) > 1 else ())]))
+            jobs.append(PlannedRun(run, re.sub(r"^\d+-", "", path.stem), axis, detail))
     _refuse_unknown(plan.parameters, known, "the report's notebooks")
-    order: list[str | None] = [*plan.axes, None]
-    return sorted(jobs, key=lambda job: order.index(job[1]) if job[1] in order else 0)
+    order = {axis: place for place, axis in enumerate([*plan.axes, None])}
+    return sorted(jobs, key=lambda job: (job.name != RECOMMEND, order.get(job.axis, 0)))
+
+
+def _unused_file(folder: Path, name: str, jobs: Sequence[PlannedRun]) -> str:
+    stem, taken = re.sub(r"[^\w-]+", "_", name)[:60], {job.run.output for job in jobs}
+    endings = ["", *(f"-{number}" for number in range(2, len(jobs) + 2))]
+    files = (str(folder / f"{stem}{ending}.ipynb") for ending in endings)
+    return next(file for file in files if file not in taken)
 
 
 def _refuse_unknown(given: Mapping[str, Any], accepted: set[str], where: str) -> None:
@@ -111,81 +148,76 @@ def _refuse_unknown(given: Mapping[str, Any], accepted: set[str], where: str) ->
 
 
 def make_report(
-    store: Store,
-    plan: ReportPlan,
-    folder: Path,
-    title: str = "Classifier report",
-    around: tuple[str, str] = ("", ""),
-    extra: Mapping[str, Any] | None = None,
-    drafts_in: Path | None = None,
+    store: Store, plan: ReportPlan, folder: Path, cover: Cover, drafts_in: Path | None = None
 ) -> tuple[dict[str, Any], list[str]]:
     """Write a report to `folder`, and return its summary and notes for the user.
 
     It is drafted in a hidden folder, so that a failure leaves the last report as it was.
     """
     parent = drafts_in or folder
-    if plan.include_text:
-        record_folder(store, parent)
+    record_folder(store, parent)  # Even without text, a draft may hold a traceback.
     try:
         with scratch_folder(parent) as draft:
-            summary = _write_draft(store, plan, draft, title, around, extra or {})
+            kept_in = failures.kept_folder(store, plan.project, folder)
+            sections = _run_notebooks(store, plan, draft, kept_in)
+            summary = _write_page_and_summary(plan, draft, cover, sections)
             return summary, publish(store, plan, draft, folder)
     except OSError as error:
         raise ReportError(f"Cannot write to {parent}: {error.strerror}.") from None
 
 
 def report(store: Store, plan: ReportPlan, folder: Path) -> Summary:
-    summary, notes = make_report(store, plan, folder)
+    summary, notes = make_report(store, plan, folder, Cover())
     findings = [section["conclusion"] for section in summary["sections"] if section["conclusion"]]
     facts = summary | {"report": str(folder / PAGE)}
     return Summary("Report", f"The report is at {folder / PAGE}", facts, findings + notes)
 
 
-def _write_draft(
-    store: Store,
-    plan: ReportPlan,
-    folder: Path,
-    title: str,
-    around: tuple[str, str],
-    extra: Mapping[str, Any],
-) -> dict[str, Any]:
-    """Fill an empty folder, and return the summary."""
-    jobs = plan_jobs(plan, folder.absolute())
+def _run_notebooks(store: Store, plan: ReportPlan, draft: Path, kept_in: Path) -> list[Section]:
+    jobs, redact = plan_jobs(plan, draft.absolute()), redactor(store)
     environment = {
         STORE_VARIABLE: store.location,
         REPORT_VARIABLE: WITH_TEXT if plan.include_text else WITHOUT_TEXT,
+        ZONE_VARIABLE: plan.zone,
     }
-    redact = redactor(store)
-    try:
-        execute([job for job, _ in jobs], environment, plan.include_text, plan.working_folder)
-    except ReportError as error:
-        raise ReportError(redact(str(error))) from None
-    sections = [tidy_and_read(Path(job.output), axis, redact) for job, axis in jobs]
+    if failure := execute([job.run for job in jobs], environment, plan.working_folder):
+        start = plan.working_folder or Path.cwd()
+        raise failures.keep_and_explain(store, failure, kept_in, start, environment, redact)
+    for job in jobs:
+        failures.discard_kept(kept_in, Path(job.run.output).name)
+    return [
+        tidy_and_read(Path(job.run.output), job.name, job.axis, job.detail, redact) for job in jobs
+    ]
+
+
+def _write_page_and_summary(
+    plan: ReportPlan, draft: Path, cover: Cover, sections: Sequence[Section]
+) -> dict[str, Any]:
     made = times.now()
     summary = {
         "made_at": times.to_datetime(made).isoformat(timespec="seconds"),
         **plan.bounds,
         "include_text": plan.include_text,
-        **extra,
+        **cover.facts,
         "sections": [_summarise(section) for section in sections],
     }
     ends = {"from": plan.window.since, "until": plan.window.until}
-    span = [f"{word} {_in_words(moment)}" for word, moment in ends.items() if moment]
+    span = [
+        f"{word} {times.in_words(moment, plan.zone)}" for word, moment in ends.items() if moment
+    ]
     about = f"Traffic {' '.join(span)}" if span else "All stored traffic"
-    about += f". Made on {_in_words(made)}. "
+    about += f". Made {times.in_words(made, plan.zone)}. "
     about += "This page quotes prompts." if plan.include_text else "It holds no prompt text."
-    (folder / PAGE).write_text(page.render(title, about, sections, around), encoding="utf-8")
-    (folder / SUMMARY).write_text(json.dumps(summary, indent=2), encoding="utf-8")
+    chapters = [*cover.chapters, *page.chapters_of(sections)]
+    html = page.render(cover.title, about, cover.opening(sections), chapters)
+    (draft / PAGE).write_text(html, encoding="utf-8")
+    (draft / SUMMARY).write_text(json.dumps(summary, indent=2), encoding="utf-8")
     return summary
 
 
-def _in_words(moment: int) -> str:
-    return f"{times.to_datetime(moment):%Y-%m-%d %H:%M} UTC"
-
-
 def _summarise(section: Section) -> dict[str, Any]:
-    first = section.findings[0] if section.findings else {"conclusion": None}
-    return first | {"notebook": section.file, "title": section.title, "axis": section.axis}
+    about = {"notebook": section.file, "title": section.title, "axis": section.axis}
+    return {"conclusion": None} | section.finding | about
 
 
 def read_summary(folder: Path) -> dict[str, Any]:

@@ -97,6 +97,20 @@ def examples(
     return marked
 
 
+def frame_html(frame: pd.DataFrame) -> str:
+    """Any DataFrame in the form of a result's tables, with a dash for what is unknown."""
+    if isinstance(frame, Examples) and frame._lists_requests:
+        return frame._repr_html_() or ""
+    most = pd.get_option("display.max_rows") or len(frame)
+    rows = pd.DataFrame(frame.head(most)).apply(_column_text)
+    has_names = frame.index.name is not None or not pd.api.types.is_integer_dtype(frame.index)
+    if has_names and any(frame.index.names):
+        rows, has_names = rows.reset_index(allow_duplicates=True), False
+    table = rows.map(cell_text).to_html(index=has_names, border=0, sparsify=False)
+    cut = f"<p>The first {most:,} of {len(frame):,} rows.</p>" if len(frame) > most else ""
+    return as_text_html(table + cut)
+
+
 def row_text(row: Mapping[Hashable, Any], most_chars: int) -> str:
     """Write a request for a terminal: a line of its facts, then its text, indented."""
     text = row.get("text")
@@ -113,6 +127,17 @@ def row_text(row: Mapping[Hashable, Any], most_chars: int) -> str:
 
 def _row_text(columns: "pd.Index[str]", row: tuple[Any, ...]) -> str:
     return row_text(dict(zip(columns, row, strict=True)), _OPEN_CHARS)
+
+
+def _column_text(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """A user's numbers may be amounts, so they keep the digits that pandas would show."""
+    if not pd.api.types.is_float_dtype(column):
+        return column.astype(object)
+    known = column.dropna().abs()
+    if known.between(0, 1e-4, inclusive="neither").any():
+        return column.map("{:.3g}".format, na_action="ignore")
+    places = next((places for places in range(6) if known.round(places).equals(known)), 6)
+    return column.map(f"{{:,.{places}f}}".format, na_action="ignore")
 
 
 def _escaped(text: str) -> str:

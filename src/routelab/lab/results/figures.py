@@ -16,6 +16,7 @@ GREY = "#8a8a8a"
 # Okabe and Ito's palette, which readers with any colour vision can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vP"
+_EMPTY = "routelab-empty"
 REFERENCE = -1
 """The style of a baseline."""
 
@@ -48,19 +49,22 @@ def plain(text: str, most: int = 40) -> str:
     return f" {shown}" if shown.startswith("_") else shown
 
 
+def figure_size(rows: int | None) -> tuple[float, float]:
+    return 8, 4.4 if rows is None else 1.5 + 0.34 * max(rows, 2)
+
+
 def canvas(ax: Axes | None, rows: int | None = None) -> Axes:
     if ax is None:
         import matplotlib.pyplot as plt
 
-        height = 4.4 if rows is None else 1.5 + 0.34 * max(rows, 2)
-        _, ax = plt.subplots(figsize=(8, height), layout="constrained")
+        _, ax = plt.subplots(figsize=figure_size(rows), layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
 def label(ax: Axes, title: str, x: str = "", y: str = "", percent: str = "") -> None:
     """`percent` names the axes that show shares: "x", "y" or "xy"."""
-    ax.set_title(plain(title, 110), loc="left", fontsize=11, wrap=True)
+    ax.set_title(plain(title.replace("`", ""), 110), loc="left", fontsize=11, wrap=True)
     ax.set(xlabel=x, ylabel=y)
     for name in percent:
         getattr(ax, f"{name}axis").set_major_formatter(PercentFormatter(1))
@@ -80,11 +84,26 @@ def nothing(ax: Axes | None, reason: str) -> Axes:
     """Say why there is no figure, in its place."""
     ax = canvas(ax)
     ax.set_axis_off()
-    ax.text(0.5, 0.5, plain(reason, 100), ha="center", va="center", color=GREY)
+    ax.text(
+        0.5,
+        0.5,
+        plain(reason.replace("`", ""), 100),
+        ha="center",
+        va="center",
+        color=GREY,
+        gid=_EMPTY,
+    )
     fit_fonts(ax)
     if isinstance(ax.figure, Figure) and len(ax.figure.axes) == 1:
         ax.figure.set_size_inches(8, 0.6)
     return ax
+
+
+def why_empty(figure: Figure) -> str | None:
+    """The reason that `nothing` gave, if that is all the figure holds."""
+    reasons = [text for ax in figure.axes for text in ax.texts if text.get_gid() == _EMPTY]
+    is_empty = reasons and len(reasons) == len(figure.axes)
+    return reasons[0].get_text().replace(r"\$", "$") if is_empty else None
 
 
 def whiskers(
@@ -98,16 +117,17 @@ def whiskers(
 
 
 def bars(ax: Axes, names: Sequence[str], values: Sequence[float], style: int = 0) -> None:
-    """Counts, printed on their bars, from the top down."""
-    drawn = ax.barh(np.arange(len(names)), values, color=colour(style), height=0.65)
-    ax.bar_label(drawn, fmt="{:,.0f}", padding=3, fontsize=9)
+    """Counts, printed on their bars, from the top down. NaN is printed as unknown, not as 0."""
+    drawn = ax.barh(np.arange(len(names)), np.nan_to_num(values), color=colour(style), height=0.65)
+    counts = ["unknown" if np.isnan(value) else f"{value:,.0f}" for value in values]
+    ax.bar_label(drawn, counts, padding=3, fontsize=9)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     ax.margins(x=0.1)
     _name_rows(ax, names)
 
 
 def ranked_bars(ax: Axes, counts: Mapping[str, float]) -> None:
-    names = sorted(counts, key=lambda name: -counts[name])
+    names = sorted(counts, key=lambda name: -np.nan_to_num(counts[name], nan=-1))
     bars(ax, names, [counts[name] for name in names])
 
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import cache
 
 from matplotlib import font_manager
-from matplotlib.axes import Axes
+from matplotlib.artist import Artist
 from matplotlib.text import Text
 
 
@@ -34,7 +34,7 @@ def drawable(text: str) -> str:
     )
 
 
-def fit_fonts(ax: Axes) -> None:
-    for text in ax.findobj(Text):
+def fit_fonts(drawing: Artist) -> None:
+    for text in drawing.findobj(Text):
         needed = (family_with(char) for char in text.get_text() if not char.isascii())
         text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *filter(None, needed)])))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from routelab.core import lazy
+from routelab.core import lazy, times
 from routelab.core.keyed import Keyed
 from routelab.core.wording import printable, shorten
 
@@ -156,7 +156,7 @@ class Result(Keyed):
 
     def _repr_html_(self) -> str:
         parts = [
-            f"<p><em>{html.escape(caption or self.title)}</em></p>{table.to_html(index=False, border=0)}"
+            f"<p><em>{prose_html(caption or self.title)}</em></p>{table.to_html(index=False, border=0)}"
             for caption, table in self.shown_tables().items()
         ] or [f"<p>{prose_html(self._conclude())}</p>"]
         if self.snippet:
@@ -171,8 +171,15 @@ class Result(Keyed):
 def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return shorten(value, _MOST_CELL_CHARS)
-    if value is None or value is pd.NA or value is pd.NaT or value != value:
+    if (
+        value is None
+        or value is pd.NA
+        or value is pd.NaT
+        or (isinstance(value, float | np.floating) and np.isnan(value))
+    ):
         return "–"
+    if isinstance(value, datetime) and value.tzinfo:
+        return f"{value.astimezone(times.shown_zone()):%Y-%m-%d %H:%M:%S %Z}"
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, int | np.integer):

@@ -27,6 +27,8 @@ from routelab.learn.model import LocalModel
 from routelab.learn.training import learning_curve
 
 _TOLERANCE = 0.02
+_LAST_STEP = 0.7
+"""The largest share of the model's own rows on which a learning curve fits another."""
 _TIMED_TEXTS = 200
 
 
@@ -92,8 +94,10 @@ class Trained(Result):
         if len(axes) > 1:
             entry = {"name": "local", "type": "local"}
         config = {"config": {"model_path": self.path or "models/local"}}
-        advice = "# Under `classifiers:`, above the call. Give the call `only_if_unset: true`.\n"
-        if uncertified := [say.name(row["axis"]) for row in self.axes if not row["certified"]]:
+        advice = "# Under classifiers, above the call. Give the call only_if_unset: true.\n"
+        if uncertified := [
+            say.shorten(row["axis"], 80) for row in self.axes if not row["certified"]
+        ]:
             advice += f"# Not certified on {', '.join(uncertified)}: it answers with no promise.\n"
         return advice + to_yaml([entry | config])
 
@@ -153,25 +157,44 @@ class Trained(Result):
         return pd.DataFrame(rows, columns=["verdict", "words", "weight"])
 
     def learning_curve(self, axis: str | None = None) -> pd.DataFrame:
-        """Fit models on ever more requests, and count the held-out targets that each matches.
+        """Fit models on ever more requests, and measure each on labels that it had not seen.
+
+        The last row is the trained model itself. With no labels, the measure is agreement with
+        the teacher.
 
         Parameters
         ----------
         axis : str, optional
             One of the model's axes. By default, the first.
         """
+        name = self._axis(axis)
+        own = self._own_point(next(row for row in self.axes if row["axis"] == name))
         points = learning_curve(
             self._rows.texts,
-            self._rows.axes[self._axis(axis)].data,
+            self._rows.axes[name].data,
             sessions=self._rows.sessions,
             encoder=self.model.encoder,
             seed=self._seed,
+            most_rows=int(own["rows"] * _LAST_STEP) if own else None,
         )
-        return pd.DataFrame(
+        smaller = [
             {"rows": size, "n": tested}
             | with_interval("matched", share_from_size(right / tested, tested))
             for size, right, tested in points
-        )
+        ]
+        return pd.DataFrame([*smaller, own] if own and smaller else smaller)
+
+    @staticmethod
+    def _own_point(row: dict[str, Any]) -> dict[str, Any] | None:
+        """The figure that the tables give, so that the curve ends at it and not at a second one."""
+        call = row["call"]
+        if row["n"]:
+            n, estimate = row["n"], interval_of(row, "accuracy")
+        elif call and call["classifier"] == row["teacher"] and call["n_agreement"]:
+            n, estimate = call["n_agreement"], interval_of(call, "agreement")
+        else:
+            return None
+        return {"rows": row["n_fit"], "n": n} | with_interval("matched", estimate)
 
     def plot_learning_curve(
         self, axis: str | None = None, ax: "lazy.Axes | None" = None
@@ -196,9 +219,13 @@ class Trained(Result):
         ax.set_xscale("log")
         ax.set_xticks(sizes, [f"{size:,}" for size in sizes])
         ax.minorticks_off()
-        taught = self._rows.axes[self._axis(axis)].teacher
-        what = "Agreement with labels or teacher" if taught else "Accuracy"
-        title = f"What more data would bring (n = {curve['n'].iloc[0]:,} held out, 95% band)"
+        has_labels = any(row["n"] for row in self.axes if row["axis"] == self._axis(axis))
+        what = "Accuracy" if has_labels else "Agreement, which is not accuracy"
+        last = curve.iloc[-1]
+        title = (
+            f"What more data would bring: {last['matched']:.1%} so far "
+            f"(n = {int(last['n']):,}, 95% band)"
+        )
         draw.label(ax, title, "Requests learnt from", what, percent="y")
         return ax
 

@@ -1,0 +1,69 @@
+"""The first screen of a report: the recommendation, and the few numbers that carry it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from routelab.core import wording as say
+from routelab.lab.reports import page
+from routelab.lab.reports.notebooks import Section
+from routelab.lab.reports.tiles import Tile, change_from, tiles_html
+from routelab.lab.results.result import prose_html
+
+RECOMMEND = "recommend"
+_MOST_TILES = 4
+_BEFORE_AND_AFTER: dict[str, tuple[str, Callable[[float], str]]] = {
+    "accuracy": ("Accuracy", say.percent),
+    "cost_usd_per_1000": ("Cost per 1,000 requests", say.dollars),
+    "classifier_calls_per_1000": ("Classifier calls per 1,000", "{:,.0f}".format),
+    "classifier_latency_ms": ("Time to classify", say.duration),
+    "route_accuracy": ("Right route", say.percent),
+}
+
+
+def recommendations(sections: Sequence[Section]) -> str:
+    return "".join(
+        _answer_card("Recommendation", number, section)
+        for number, section in enumerate(sections)
+        if section.name == RECOMMEND and section.finding
+    )
+
+
+def report_opening(sections: Sequence[Section]) -> str:
+    """Without a recommendation, the first notebook's answer leads."""
+    answered = [(number, section) for number, section in enumerate(sections) if section.finding]
+    if not answered:
+        return ""
+    number, first = answered[0]
+    lead = recommendations(sections) or _answer_card(first.title, number, first)
+    tiles = (tile for _, section in answered for tile in _tiles(section.name, section.finding))
+    return lead + tiles_html(islice(tiles, _MOST_TILES))
+
+
+def _answer_card(heading: str, number: int, section: Section) -> str:
+    label = "The change, and the evidence" if section.finding.get("change") else "The evidence"
+    detail = f" <small>{prose_html(section.detail)}</small>" if section.detail else ""
+    body = f'{page.paragraph(section.finding["conclusion"])}<p><a href="#s{number}">{label}</a></p>'
+    return page.card(prose_html(heading) + detail, body, "info")
+
+
+def _tiles(name: str, finding: dict[str, Any]) -> Iterator[Tile]:
+    """A user may have edited the notebook, so no key is taken for granted."""
+    if name == RECOMMEND and finding.get("before") and finding.get("after"):
+        subject = "with the change" if finding.get("change") else "as it is now"
+        for key, (title, write) in _BEFORE_AND_AFTER.items():
+            before, after = finding["before"].get(key), finding["after"].get(key)
+            if after is not None:
+                change = change_from(before, after, write) if finding.get("change") else ""
+                yield Tile(title, write(after), subject, change)
+    elif name == "compare" and {"classifiers", "items", "labels"} <= finding.keys():
+        axis = say.name(finding["axis"])
+        yield Tile("Requests", f"{finding['items']:,}", f"{finding['labels']:,} labelled on {axis}")
+        for row in [row for row in finding["classifiers"] if row["n"]][:2]:
+            interval = f"{say.points(row['accuracy_low'])} to {say.percent(row['accuracy_high'])}"
+            subject = f"{say.name(row['classifier'])}, on {say.count(row['n'], 'label')}"
+            yield Tile("Accuracy", say.percent(row["accuracy"]), subject, interval)
+    elif name == "train" and finding.get("coverage") is not None:
+        promise = "certified" if finding["certified"] else "not certified"
+        subject = f"by a local model for {say.name(finding['axis'])}"
+        yield Tile("Answered locally", say.percent(finding["coverage"]), subject, promise)
