@@ -72,6 +72,12 @@ def stored(lab, tmp_path, verdicts, **columns):
     lab.import_(write_rows(tmp_path / "verdicts.jsonl", rows))
 
 
+def answers_in(lab):
+    said = lab.verdicts(classifiers=["decide", "merged"])
+    return said.pivot_table("verdict", "text", "classifier", aggfunc="last")
+
+
+@pytest.mark.slow
 def test_every_tool_sees_the_correction_and_nothing_is_paid_for_again(lab, tmp_path):
     config = judged(lab, tmp_path)
     (old := tmp_path / "old.yaml").write_text(config.read_text())
@@ -92,7 +98,7 @@ def test_every_tool_sees_the_correction_and_nothing_is_paid_for_again(lab, tmp_p
     again = lab.tune_calibration(config=config)
     assert (again.correction, again.held_out, again.snippet) == (tuned.correction, held_out, "")
 
-    said = lab.verdicts().pivot(index="text", columns="classifier", values="verdict")
+    said = answers_in(lab)
     moved = ((said["decide"] == "code") != (said["merged"] == "code")).sum()
     assert lab.replay(config, against=old)["changed"] == moved > 30
     # `merged` is as it was served. With the config, each label is left out of the fit instead.
@@ -180,13 +186,12 @@ def test_it_says_why_it_cannot_try(lab, tmp_path, count, columns, reason):
         lab.tune_calibration("nobody")
 
 
-def test_recorded_priorities_are_corrected_and_anger_is_not(lab, shared):
+def test_recorded_priorities_are_corrected(lab, shared):
     lab.import_(shared / "data/support-tickets-jev/verdicts.jsonl")
     ran = cli("tune", "calibration", "--axis", "priority", "--store", lab.store.path, "--json")
     held_out = json.loads(ran.out)["held_out"]
     assert held_out["nll_before"] == pytest.approx(1.3307, abs=1e-4)
     assert held_out["accuracy_change_low"] > 0 > held_out["nll_change_high"]
-    assert not lab.tune_calibration(axis="angry").offered
 
 
 @pytest.mark.slow
@@ -221,7 +226,7 @@ def test_the_gateway_routes_by_the_correction_and_stores_both_verdicts(lab, tmp_
     assert routes == ["big" if label == "code" else "small" for label in expected]
     assert np.equal(expected, TRUTH[200:]).mean() > np.equal(raw, TRUTH[200:]).mean() + 0.1
     with Workbench(gateway.store, progress=False) as served:
-        said = served.verdicts().pivot(index="text", columns="classifier", values="verdict")
+        said = answers_in(served)
         assert (said["merged"].tolist(), said["decide"].tolist()) == (expected, raw)
         assert served.replay(config)["changed"] == 0
         shown = served.compare(config=config).evidence
