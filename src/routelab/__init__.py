@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from routelab.lab.results.summaries import Summary as Summary
     from routelab.lab.training.trained import Trained as Trained
     from routelab.lab.tuning.cascades.cascade import Cascade as Cascade
+    from routelab.lab.tuning.corrections.result import Recalibration as Recalibration
     from routelab.lab.tuning.routes.outcomes import OutcomeRoutes as OutcomeRoutes
     from routelab.lab.tuning.routes.routes import Routes as Routes
     from routelab.lab.tuning.rubrics.boundaries import Boundaries as Boundaries
@@ -55,6 +56,7 @@ _MODULES = {
     "Calibration": "routelab.lab.calibration.calibration",
     "Audit": "routelab.lab.audit.result",
     "PatternTest": "routelab.lab.audit.patterns",
+    "Recalibration": "routelab.lab.tuning.corrections.result",
     "Threshold": "routelab.lab.tuning.thresholds.threshold",
     "Cascade": "routelab.lab.tuning.cascades.cascade",
     "Routes": "routelab.lab.tuning.routes.routes",

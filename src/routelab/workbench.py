@@ -664,6 +664,7 @@ class Workbench:
         since: Moment | None = None,
         until: Moment | None = None,
         by: str | None = None,
+        config: ConfigSource | None = None,
     ) -> "routelab.Comparison":
         """Find out which classifier is right most often.
 
@@ -677,6 +678,8 @@ class Workbench:
             An age such as "7d", or a time.
         by : {"time", "label", "length", "version"}, optional
             Also break accuracy down this way.
+        config : path or dict, optional
+            Show each classifier under the correction that this config gives it.
 
         Examples
         --------
@@ -684,7 +687,9 @@ class Workbench:
         """
         from routelab.lab.compare.comparison import compare
 
-        return compare(self._texts, axis, window(since, until), as_list(classifiers), by)
+        return compare(
+            self._texts, axis, window(since, until), as_list(classifiers), by, config=config
+        )
 
     @_with_project_paths
     def items(
@@ -765,6 +770,7 @@ class Workbench:
         bins: int = 10,
         since: Moment | None = None,
         until: Moment | None = None,
+        config: ConfigSource | None = None,
     ) -> "routelab.Calibration":
         """Find out whether a classifier's confidence can be taken at face value.
 
@@ -774,6 +780,8 @@ class Workbench:
             Which verdicts to use, as in `compare`.
         bins : int, default 10
             The number of equal ranges into which confidences are sorted.
+        config : path or dict, optional
+            Show each classifier under the correction that this config gives it.
 
         Examples
         --------
@@ -782,7 +790,7 @@ class Workbench:
         from routelab.lab.calibration.calibration import measure_calibration
 
         span = window(since, until)
-        return measure_calibration(self.store, axis, span, as_list(classifiers), bins)
+        return measure_calibration(self.store, axis, span, as_list(classifiers), bins, config)
 
     @_with_project_paths
     def audit(
@@ -904,6 +912,35 @@ class Workbench:
         with self._progress() as progress:
             progress.start("Running the notebooks")
             return report.report(self.store, plan, user_path(out))
+
+    @_with_project_paths
+    def tune_calibration(
+        self,
+        classifier: str | None = None,
+        *,
+        config: ConfigSource | None = None,
+        axis: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> "routelab.Recalibration":
+        """Learn from labels a correction of a classifier's probabilities. It makes no calls.
+
+        Parameters
+        ----------
+        classifier : str, optional
+            By default, one that gives probabilities, and whose confidence takes the most values.
+        config : path or dict, optional
+            With a config, the result's `snippet` is a diff of it.
+        axis, since, until : str, optional
+            The question, such as "domain", and the period, as ages such as "7d" or times.
+
+        Examples
+        --------
+        >>> lab.tune_calibration("decisions", axis="domain").conclusion()
+        """
+        from routelab.lab.tuning.corrections.tune import tune_calibration
+
+        return tune_calibration(self.store, classifier, config, axis, window(since, until))
 
     @_with_project_paths
     def tune_threshold(

@@ -9,6 +9,8 @@ from routelab.cli import options
 from routelab.cli.common import app, call_workbench, only
 from routelab.core.matching import Mode
 
+ConfigToApply = Annotated[Path | None, Option(help="Apply the corrections of this config.")]
+
 
 @app.command()
 def compare(
@@ -19,6 +21,7 @@ def compare(
     by: Annotated[
         Literal["time", "label", "length", "version"] | None, Option(help="Break accuracy down.")
     ] = None,
+    config: ConfigToApply = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
@@ -33,6 +36,7 @@ def calibration(
     bins: Annotated[int, Option(help="Bins for the expected calibration error.")] = 10,
     since: options.Since = None,
     until: options.Until = None,
+    config: ConfigToApply = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:

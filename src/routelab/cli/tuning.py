@@ -11,11 +11,29 @@ from routelab.cli.common import SETTINGS, app, call_workbench, only
 from routelab.core.errors import DataError
 
 tune = typer.Typer(
-    **SETTINGS, help="Choose thresholds, cascades, routes and rubrics from your labels."
+    **SETTINGS,
+    help="Choose corrections, thresholds, cascades, routes and rubrics from your labels.",
 )
 app.add_typer(tune, name="tune")
 
 ConfigToPatch = Annotated[Path | None, Option(help="Give the change as a diff of this config.")]
+
+
+@tune.command()
+def calibration(
+    classifier: Annotated[str | None, Option(help="Default: one that gives probabilities.")] = None,
+    config: ConfigToPatch = None,
+    axis: options.Axis = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Learn from labels a correction of a classifier's probabilities.
+
+    It makes no calls.
+    """
+    call_workbench("tune_calibration", locals())
 
 
 @tune.command()

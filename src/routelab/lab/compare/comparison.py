@@ -12,6 +12,7 @@ import pandas as pd
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.interface import command
+from routelab.core.locations import ConfigSource
 from routelab.evaluation.confusion import confusion
 from routelab.evaluation.intervals import Finding, Paired, finding, holm, more_rows_needed
 from routelab.lab.compare.slices import slice_accuracy
@@ -341,11 +342,20 @@ class Comparison(Result):
 
 
 def compare(
-    texts: Texts, axis: str | None, window: queries.Window, names: Sequence[str], by: str | None
+    texts: Texts,
+    axis: str | None,
+    window: queries.Window,
+    names: Sequence[str],
+    by: str | None,
+    config: ConfigSource | None = None,
 ) -> Comparison:
     """Score the named classifiers in the order given, or else all of them, the best first."""
     with texts.store.read() as connection:
         evidence = load_evidence(connection, axis, window, names, _VERDICT_COLUMNS)
+        if config is not None:  # The classifiers take a while to import.
+            from routelab.lab.evidence.corrected import under_config
+
+            evidence = under_config(connection, evidence, config)
         versions = dict(queries.classifiers(connection)["version"])
         models = queries.model_versions(connection)
     slices_by = cache(partial(slice_accuracy, evidence, versions=versions, models=models))
