@@ -100,7 +100,7 @@ def test_every_tool_sees_the_correction_and_nothing_is_paid_for_again(lab, tmp_p
 
     said = answers_in(lab)
     moved = ((said["decide"] == "code") != (said["merged"] == "code")).sum()
-    assert lab.replay(config, against=old)["changed"] == moved > 30
+    assert lab.replay(config, against=old)["flipped"] == moved > 30
     # `merged` is as it was served. With the config, each label is left out of the fit instead.
     merged, left_out = lab.calibration("merged").frame, lab.calibration(config=config).frame
     assert left_out["accuracy"][0] == pytest.approx(merged["accuracy"][0], abs=0.03)
@@ -228,7 +228,7 @@ def test_the_gateway_routes_by_the_correction_and_stores_both_verdicts(lab, tmp_
     with Workbench(gateway.store, progress=False) as served:
         said = answers_in(served)
         assert (said["merged"].tolist(), said["decide"].tolist()) == (expected, raw)
-        assert served.replay(config)["changed"] == 0
+        assert served.replay(config)["flipped"] == 0
         shown = served.compare(config=config).evidence
         answers_shown = map(shown.vocabulary.name, shown.classifiers["decide"].answer)
         assert sorted(answers_shown) == sorted(expected)

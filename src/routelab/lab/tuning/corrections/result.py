@@ -10,7 +10,7 @@ from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.interface import command
 from routelab.evaluation.calibration import bin_of
-from routelab.evaluation.correction_fit import FEWEST_GROUPS
+from routelab.evaluation.correction_fit import FEWEST_GROUPS, SMALLEST_GAIN
 from routelab.evaluation.intervals import Finding, finding, proportion
 from routelab.lab.calibration.trial import CorrectionTrial
 from routelab.lab.evidence.scores import split_by
@@ -88,6 +88,9 @@ class Recalibration(Tuned):
         labels = say.count(self.held_out["n"], "held-out label")
         if self.held_out["nll_change_high"] < 0 and self.held_out["accuracy_change"] < 0:
             return f"on {labels}, it would lower the accuracy. Keep the classifier as it is"
+        if self.held_out["nll_change"] < -SMALLEST_GAIN and self.held_out["nll_change_high"] >= 0:
+            more = command("label", axis=self.axis)
+            return f"its gain on {labels} could be chance. More labels would tell: {more}"
         return f"on {labels}, it shows no clear gain. Keep the classifier as it is"
 
     def tables(self) -> dict[str, pd.DataFrame]:
