@@ -132,8 +132,9 @@ class Trained(Result):
         evidence, predicted = self.evidence[name], self.predictions[name]
         label, vocabulary = evidence.any_label[predicted.at], evidence.vocabulary
         doubted = np.flatnonzero((label != 0) & ~vocabulary.is_right(predicted.guess, label))
+        total = len(doubted)
         doubted = doubted[np.argsort(-predicted.confidence[doubted], kind="stable")[:top]]
-        return self._texts.of(evidence.item_ids[predicted.at[doubted]]).assign(
+        return self._texts.of(evidence.item_ids[predicted.at[doubted]], total).assign(
             label=[vocabulary.name(code) for code in label[doubted].tolist()],
             model_says=[vocabulary.name(code) for code in predicted.guess[doubted].tolist()],
             confidence=predicted.confidence[doubted].round(3),
