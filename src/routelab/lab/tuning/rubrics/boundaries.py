@@ -120,12 +120,13 @@ def find_boundaries(
     paid = [each for each in evidence.classifiers.values() if not traits_of(each.type).is_free]
     judged = evidence.only(name) if name else max(paid, key=lambda each: len(each.at), default=None)
     unlocked = [parts["train"], parts["development"]]
-    rows, examples, n = [], [], 0
+    rows, examples, n, confused = [], [], 0, 0
     if judged is not None:
         seen = np.flatnonzero(np.isin(judged.at, np.concatenate([part.at for part in unlocked])))
         n = len(seen)
         for row, ids in _confusions(evidence, judged, seen, unlocked, texts):
             rows.append(row)
+            confused += len(ids)
             examples += [(id_, row["label"], row["verdict"]) for id_ in ids[:_EXAMPLES_EACH]]
     shown = pd.DataFrame(examples, columns=["item", "label", "verdict"])
     suggested = list(suggest_keywords(evidence, *unlocked))
@@ -139,7 +140,7 @@ def find_boundaries(
         title=f"Confused labels on {evidence.axis.name}",
         facts={"axis": evidence.axis.name, "n": n, "boundaries": rows, "keywords": keywords},
         frame=pd.DataFrame(rows),
-        examples=pd.concat([texts.of(shown.pop("item").to_numpy(np.int64)), shown], axis=1),
+        examples=texts.beside(shown, confused),
         keywords=pd.DataFrame(keywords),
         classifier=judged.name if judged else None,
         style=judged.style if judged else 0,
