@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from routelab.lab.audit.result import Audit as Audit
     from routelab.lab.calibration.calibration import Calibration as Calibration
     from routelab.lab.compare.comparison import Comparison as Comparison
+    from routelab.lab.explore.explorer import Explorer as Explorer
     from routelab.lab.explore.overview import Overview as Overview
     from routelab.lab.labelling.queue import LabelQueue as LabelQueue
     from routelab.lab.nightly.watch import Watch as Watch
@@ -49,6 +50,7 @@ _MODULES = {
     "LocalClassifier": "routelab.learn.estimator",
     "Result": "routelab.lab.results.result",
     "Summary": "routelab.lab.results.summaries",
+    "Explorer": "routelab.lab.explore.explorer",
     "Examples": "routelab.lab.results.examples",
     "Overview": "routelab.lab.explore.overview",
     "LabelQueue": "routelab.lab.labelling.queue",

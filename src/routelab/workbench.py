@@ -762,6 +762,50 @@ class Workbench:
         return list_items(self._texts, ItemSelection.of(locals()), limit)
 
     @_with_project_paths
+    def explore(
+        self,
+        *,
+        axis: str | None = None,
+        classifier: str | None = None,
+        label: str | None = None,
+        verdict: str | None = None,
+        wrong: bool = False,
+        confidence: tuple[float, float] | None = None,
+        outcome: str | None = None,
+        disagree: bool | Names = False,
+        likely_label_errors: bool = False,
+        search: str | None = None,
+        ids: str | Iterable[str] | None = None,
+        session: str | None = None,
+        night: str | date | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        timezone: str = "UTC",
+        labeller: str | None = None,
+    ) -> "routelab.Explorer":
+        """Click a figure to read the requests behind it, and correct their labels, in a widget.
+
+        Parameters
+        ----------
+        axis, since, until, timezone : optional
+            What the figures cover, as in `items`.
+        classifier, label, verdict, wrong, confidence, outcome, disagree : optional
+            The requests to open on, as in `items`.
+        likely_label_errors, search, ids, session, night : optional
+            The same.
+        labeller : str, optional
+            Who is correcting.
+
+        Examples
+        --------
+        >>> explorer = lab.explore(axis="domain", likely_label_errors=True)
+        """
+        from routelab.lab.explore.explorer import explore
+        from routelab.lab.explore.selection import ItemSelection
+
+        return explore(self._texts, ItemSelection.of(locals()), labeller)
+
+    @_with_project_paths
     def calibration(
         self,
         classifiers: Names = None,

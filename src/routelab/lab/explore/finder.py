@@ -1,6 +1,7 @@
 """Finds the requests of a selection among an axis's verdicts, which it holds in memory."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -19,8 +20,9 @@ from routelab.lab.explore.selection import ItemSelection
 from routelab.store import queries
 from routelab.store.bulk import fetch, fetch_among
 from routelab.store.erasing import items_of_session
+from routelab.store.labels import standing_of
 from routelab.store.queries import Window
-from routelab.store.schema import FAILED, OUTCOMES, items, verdicts
+from routelab.store.schema import FAILED, OUTCOMES, items, labels, verdicts
 
 _SLACK = 1e-9
 """As in `calibration.bin_of`, so that a range holds what its bin holds."""
@@ -43,7 +45,7 @@ class Finder:
     search: TextSearch | None = None
     """A search of all the requests, for a caller that will search again and again."""
     _scores: dict[str, tuple[Floats, Flags]] = field(default_factory=dict)
-    _failures: dict[str, Flags] = field(default_factory=dict)
+    _ever_failed: dict[str, Flags] = field(default_factory=dict)
 
     @classmethod
     def load(cls, texts: Texts, selection: ItemSelection, window: Window) -> "Finder":
@@ -83,7 +85,35 @@ class Finder:
         return scores[rows]
 
     def label_errors(self) -> Ints:
-        return likely_label_errors(self.evidence, self.confidence)
+        """The likely ones, but for those that someone has already corrected or confirmed."""
+        at = likely_label_errors(self.evidence, self.confidence)
+        return at[~self.checked[at]]
+
+    @cached_property
+    def checked(self) -> Flags:
+        """The items whose label is a deliberate correction."""
+        axis_id = self.evidence.axis.id
+        query = select(labels.c.item_id).where(labels.c.correction, labels.c.axis_id == axis_id)
+        with self.texts.store.read() as connection:
+            standing = standing_of(connection, axis_id, connection.scalars(query).all())
+        return np.isin(self.evidence.item_ids, standing["item_id"][standing["correction"]])
+
+    @cached_property
+    def has_training_texts(self) -> bool:
+        """Whether any classifier judged texts that it was trained on."""
+        query = select(verdicts.c.id).filter_by(in_sample=True, axis_id=self.evidence.axis.id)
+        with self.texts.store.read() as connection:
+            return connection.scalar(query.limit(1)) is not None
+
+    def take_over(self, earlier: "Finder") -> None:
+        """Keep what an earlier finder has read, where the texts or the verdicts are the same."""
+        if self.evidence.items["text_id"].equals(earlier.evidence.items["text_id"]):
+            self.search = earlier.search
+        for name, judged in self.classifiers.items():
+            if name in earlier._scores and judged.rows["id"].equals(
+                earlier.classifiers[name].rows["id"]
+            ):
+                self._scores[name] = earlier._scores[name]
 
     def find(self, selection: ItemSelection) -> Found:
         """The newest come first. Ids keep their order, and likely label errors go by doubt."""
@@ -98,7 +128,12 @@ class Finder:
             with self.texts.store.read() as connection:
                 in_session = items_of_session(connection, self.window, selection.session)
             keep &= np.isin(evidence.item_ids, in_session)
-        order = self._with_ids(selection.ids) if selection.ids is not None else None
+        order = None
+        if selection.ids is not None:
+            order = self._with_ids(selection.ids)
+            if outside := int((order < 0).sum()):
+                notes.append(f"Left out: {say.count(outside, 'request')} outside the period.")
+            order = order[order >= 0]
         if selection.likely_label_errors:
             errors = self.label_errors()
             order = errors if order is None else order[np.isin(order, errors)]
@@ -130,17 +165,25 @@ class Finder:
         """For each verdict. A failure still counts once it is retried, as in the nightly alarms."""
         if outcome != Outcome.FAILED or judged.name == MERGED:
             return np.equal(judged.column("outcome"), OUTCOMES.index(Outcome(outcome)))
-        if judged.name not in self._failures:
-            with self.texts.store.read() as connection:
-                versions = queries.pick_classifiers(queries.classifiers(connection), judged.name)
-                query = select(verdicts.c.item_id).where(
-                    verdicts.c.outcome == FAILED,
-                    verdicts.c.axis_id == self.evidence.axis.id,
-                    verdicts.c.classifier_id.in_(versions),
-                )
-                failed = fetch(connection, self.window.narrow(query, verdicts))["item_id"]
-            self._failures[judged.name] = np.isin(judged.column("item_id"), failed)
-        return self._failures[judged.name]
+        if judged.name not in self._ever_failed:
+            failures = self._failures
+            own = failures["classifier_id"].isin(queries.pick_classifiers(self._known, judged.name))
+            failed = np.isin(judged.column("item_id"), failures["item_id"][own])
+            self._ever_failed[judged.name] = failed
+        return self._ever_failed[judged.name]
+
+    @cached_property
+    def _known(self) -> pd.DataFrame:
+        with self.texts.store.read() as connection:
+            return queries.classifiers(connection)
+
+    @cached_property
+    def _failures(self) -> pd.DataFrame:
+        query = select(*verdicts.c["item_id", "classifier_id"]).where(
+            verdicts.c.outcome == FAILED, verdicts.c.axis_id == self.evidence.axis.id
+        )
+        with self.texts.store.read() as connection:
+            return fetch(connection, self.window.narrow(query, verdicts))
 
     def _asked(self, selection: ItemSelection) -> list[ClassifierVerdicts]:
         if selection.classifier is None:
@@ -195,8 +238,7 @@ class Finder:
         if unknown := [f'"{id_}"' for id_ in ids if id_ not in known]:
             raise DataError(f"No request has the id {say.listing(unknown)}.")
         in_order = stored.set_index("external_id")["id"].loc[list(ids)]
-        at = self.evidence.items.index.get_indexer(pd.Index(in_order))
-        return at[at >= 0]
+        return self.evidence.items.index.get_indexer(pd.Index(in_order))
 
     def _mentioning(self, phrase: str, among: Flags) -> Flags:
         if not self.texts.shown:

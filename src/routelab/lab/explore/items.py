@@ -21,12 +21,16 @@ def list_items(texts: Texts, selection: ItemSelection, limit: int | None) -> Exa
     if limit is not None and limit < 0:
         raise DataError(f"{option('limit')} is {limit}. Give 0 or more.")
     finder = Finder.load(texts, selection, selection.period() or selection.night_window())
+    return list_found(finder, selection, limit)
+
+
+def list_found(finder: Finder, selection: ItemSelection, limit: int | None) -> Examples:
     found = finder.find(selection)
-    table = item_table(finder, found.at[:limit], selection)
+    table = _table(finder, found.at[:limit], selection)
     return examples(table, len(found.at), notes=found.notes)
 
 
-def item_table(finder: Finder, at: Ints, selection: ItemSelection) -> pd.DataFrame:
+def _table(finder: Finder, at: Ints, selection: ItemSelection) -> pd.DataFrame:
     evidence = finder.evidence
     item_ids = evidence.item_ids[at]
     table = finder.texts.of(item_ids)

@@ -13,7 +13,7 @@ from routelab.store import queries
 from routelab.store.database import Store
 
 _TEXTS_AT_ONCE = 5000
-_MOST_BYTES_KEPT = 512 * 2**20
+_MOST_BYTES_KEPT = 256 * 2**20
 
 
 class TextSearch:

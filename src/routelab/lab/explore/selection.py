@@ -61,6 +61,10 @@ class ItemSelection:
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
 
+    def as_call(self, method: str) -> str:
+        given = (f"{name}={value!r}" for name, value in self.arguments().items())
+        return f"lab.{method}({', '.join(given)})"
+
     @property
     def is_about_verdicts(self) -> bool:
         conditions = (self.classifier, self.verdict, self.confidence, self.outcome)
