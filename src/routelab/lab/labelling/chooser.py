@@ -1,6 +1,6 @@
 """The rounds of the queue for training: the requests that teach a model most, and a random part."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from threading import Lock
 
@@ -15,6 +15,7 @@ from routelab.core.progress import Progress
 from routelab.core.verdict import SET_AXES, label_key
 from routelab.evaluation.design import Floats, Ints
 from routelab.evaluation.queue import sampling_weights
+from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.labelling import rounds
 from routelab.lab.labelling.rounds import Plan, Round, RoundOptions
 from routelab.lab.training.train import encoder_named
@@ -33,12 +34,12 @@ from routelab.store import draws, queries, tabs
 from routelab.store.database import Store
 from routelab.store.schema import LABELLED, WAITING
 
-_SPARE_PICKS = 20
+SPARE_PICKS = 20
 """Picks beyond a round's size, to replace those that are labelled or drawn before it starts."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Standing:
+class Standing:
     """What the store says now. All but `labels` hold item ids."""
 
     labels: pd.DataFrame
@@ -54,7 +55,103 @@ class _Standing:
         return self.states.index[self.states == WAITING].to_numpy()
 
 
-class ModelChooser:
+class MixingChooser:
+    """Makes rounds of chosen and random requests. A subclass plans which to choose."""
+
+    _picked_weight: float | None = 1.0
+    """The sampling weight of a picked item, where the usual one would depend on its label."""
+
+    def __init__(
+        self, store: Store, options: RoundOptions, evidence: Evidence, groups: "pd.Series[int]"
+    ) -> None:
+        """Only items in `groups` can be picked, and only one of each group."""
+        self._store, self._options, self._evidence, self._groups = store, options, evidence, groups
+
+    def draw(self, plan: Plan, size: int) -> Round:
+        """Store a round of `size`, with its two parts mixed so that labelling may stop anywhere."""
+        axis, evidence = self._evidence.axis, self._evidence
+        with self._store.write() as connection:
+            standing = self._standing(connection)
+            held = tabs.held_items(connection, axis.id)
+            allowed = set(self._allowed(standing, held).tolist())
+            picks = np.array([item for item in plan.picks if item in allowed], dtype=np.int64)
+            needs_label = ~np.isin(picks, standing.drawn)
+            planned = self._random_labels(len(standing.labels) + size) - len(standing.drawn)
+            bare = self._in_bare_topics(picks[needs_label], standing)
+            count = max(size - int(np.clip(planned, 0, size)), len(set(bare.values())))
+            count = min(count, size, int(needs_label.sum()))
+            picked = picks[np.cumsum(needs_label) - needs_label < count]
+
+            weights = plan.weights[standing.states.index]
+            if self._picked_weight is not None:
+                weights[weights.index.isin([*standing.picked, *picked])] = self._picked_weight
+            sample, next_rank = rounds.draw_sample(
+                axis.id, standing.states, np.asarray(weights, float), size - count + len(held)
+            )
+            random = rounds.waiting_ranks(sample)
+            sampled = sample["item_id"].to_numpy()
+            is_apart = ~self._groups[picks].isin(self._groups_of(sampled)).to_numpy()
+            chosen = picks[needs_label & is_apart][:count]
+            recorded = np.union1d(chosen, picked[np.isin(picked, [*standing.drawn, *sampled])])
+            rows = {"item_id": recorded, "state": standing.states[recorded].to_numpy()}
+            choices = pd.DataFrame(rows).assign(pull=1.0, rank=0.0, chosen=True)
+            both = pd.concat([sample.assign(chosen=False), choices], ignore_index=True)
+            round_id = rounds.store_round(
+                connection, axis.id, evidence, self._options, both, next_rank
+            )
+            first = _first_of_each_topic(chosen.tolist(), bare)
+            rest = {item: 0.0 for item in chosen.tolist() if item not in first}
+            ranks = dict.fromkeys(first, 0.0) | _mixed(random, rest)
+            return replace(
+                rounds.describe_round(connection, round_id, axis, evidence, ranks),
+                earlier=len(standing.labels),
+                chosen=frozenset(chosen.tolist()),
+                left_over=len(standing.waiting) - len(ranks),
+            )
+
+    def progress(self, to_come: int) -> tuple[int, int]:
+        """Count the random labels, and those that are planned once `to_come` more are given."""
+        with self._store.read() as connection:
+            labels = queries.current_labels(connection, self._evidence.axis, self._options.window)
+        return int(labels["chance"].notna().sum()), self._random_labels(len(labels) + to_come)
+
+    def _random_labels(self, labels: int) -> int:
+        return labels_to_certify(labels)
+
+    def _in_bare_topics(self, items: Ints, standing: Standing) -> dict[int, int]:
+        """The topic of each item whose topic has no label. A round starts with one of each."""
+        return {}
+
+    def _standing(self, connection: Connection) -> Standing:
+        axis = self._evidence.axis
+        labels = queries.current_labels(connection, axis, self._options.window)
+        with_text = np.setdiff1d(self._evidence.item_ids, draws.items_without_text(connection))
+        chosen = labels["item_id"][labels["chosen"]]
+        return Standing(
+            labels,
+            rounds.pool_states(connection, axis.id, with_text, labels),
+            labels["item_id"][labels["chance"].notna()].to_numpy(),
+            np.union1d(draws.chosen_draws(connection, axis.id)["item_id"], chosen),
+        )
+
+    def _groups_of(self, item_ids: Ints) -> Ints:
+        return self._groups[self._groups.index.isin(item_ids)].to_numpy()
+
+    def _allowed(self, standing: Standing, taken: Collection[int]) -> Ints:
+        """The items that may be picked.
+
+        An item that was drawn at random may be picked too, though it is never offered again. It
+        then gets a picked item's sampling weight. Otherwise its inclusion probability would depend
+        on its own random key, and accuracies would come out too high.
+        """
+        labelled = standing.states.index[standing.states == LABELLED].to_numpy()
+        used = self._groups_of(np.array([*labelled, *taken], dtype=np.int64))
+        ids = self._groups.index
+        is_open = ids.isin(standing.waiting) & ~self._groups.isin(used)
+        return ids[is_open | ids.isin(np.setdiff1d(standing.drawn, standing.picked))].to_numpy()
+
+
+class ModelChooser(MixingChooser):
     """Plans each round from the labels so far. The tabs of one widget share it.
 
     Labels that were drawn at random are kept for the certificate, so no plan learns from them.
@@ -63,10 +160,11 @@ class ModelChooser:
     def __init__(
         self, store: Store, options: RoundOptions, rows: TrainingSet, corpus: Corpus
     ) -> None:
-        self._store, self._options, self._corpus = store, options, corpus
         (axis_rows,) = rows.axes.values()
-        self._evidence, self._data = axis_rows.evidence, axis_rows.data
-        self._groups = pd.Series(corpus.groups, index=rows.item_ids)
+        super().__init__(
+            store, options, axis_rows.evidence, pd.Series(corpus.groups, rows.item_ids)
+        )
+        self._corpus, self._data = corpus, axis_rows.data
         self._judged = np.zeros(len(self._evidence.item_ids), dtype=bool)
         self._judged[axis_rows.teacher.at if axis_rows.teacher else []] = True
         self._lessons: Lessons | None = None
@@ -87,66 +185,8 @@ class ModelChooser:
             places = ids.get_indexer(given.index)
             correction = lessons.corrector.fit(places[places >= 0], columns[places >= 0])
         seed = self._options.seed + len(standing.labels)
-        picks = self._pick(lessons, correction, standing, size + _SPARE_PICKS, pending, seed)
+        picks = self._pick(lessons, correction, standing, size + SPARE_PICKS, pending, seed)
         return Plan(picks, self._weights(lessons, correction))
-
-    def draw(self, plan: Plan, size: int) -> Round:
-        """Store a round of `size`, with its two parts mixed so that labelling may stop anywhere."""
-        axis, evidence = self._evidence.axis, self._evidence
-        with self._store.write() as connection:
-            standing = self._standing(connection)
-            held = tabs.held_items(connection, axis.id)
-            allowed = set(self._allowed(standing, held).tolist())
-            picks = np.array([item for item in plan.picks if item in allowed], dtype=np.int64)
-            needs_label = ~np.isin(picks, standing.drawn)
-            planned = labels_to_certify(len(standing.labels) + size) - len(standing.drawn)
-            count = min(size - int(np.clip(planned, 0, size)), int(needs_label.sum()))
-            picked = picks[np.cumsum(needs_label) - needs_label < count]
-
-            weights = plan.weights[standing.states.index]
-            weights[weights.index.isin([*standing.picked, *picked])] = 1.0
-            sample, next_rank = rounds.draw_sample(
-                axis.id, standing.states, np.asarray(weights, float), size - count + len(held)
-            )
-            random = rounds.waiting_ranks(sample)
-            sampled = sample["item_id"].to_numpy()
-            is_apart = ~self._groups[picks].isin(self._groups_of(sampled)).to_numpy()
-            chosen = picks[needs_label & is_apart][:count]
-            recorded = np.union1d(chosen, picked[np.isin(picked, [*standing.drawn, *sampled])])
-            rows = {"item_id": recorded, "state": standing.states[recorded].to_numpy()}
-            choices = pd.DataFrame(rows).assign(pull=1.0, rank=0.0, chosen=True)
-            both = pd.concat([sample.assign(chosen=False), choices], ignore_index=True)
-            round_id = rounds.store_round(
-                connection, axis.id, evidence, self._options, both, next_rank
-            )
-            ranks = _mixed(random, dict.fromkeys(chosen.tolist(), 0.0))
-            return replace(
-                rounds.describe_round(connection, round_id, axis, evidence, ranks),
-                earlier=len(standing.labels),
-                chosen=frozenset(chosen.tolist()),
-                left_over=len(standing.waiting) - len(ranks),
-            )
-
-    def progress(self, to_come: int) -> tuple[int, int]:
-        """Count the random labels, and those that are planned once `to_come` more are given."""
-        with self._store.read() as connection:
-            labels = queries.current_labels(connection, self._evidence.axis, self._options.window)
-        return int(labels["chance"].notna().sum()), labels_to_certify(len(labels) + to_come)
-
-    def _standing(self, connection: Connection) -> _Standing:
-        axis = self._evidence.axis
-        labels = queries.current_labels(connection, axis, self._options.window)
-        with_text = np.setdiff1d(self._evidence.item_ids, draws.items_without_text(connection))
-        chosen = labels["item_id"][labels["chosen"]]
-        return _Standing(
-            labels,
-            rounds.pool_states(connection, axis.id, with_text, labels),
-            labels["item_id"][labels["chance"].notna()].to_numpy(),
-            np.union1d(draws.chosen_draws(connection, axis.id)["item_id"], chosen),
-        )
-
-    def _groups_of(self, item_ids: Ints) -> Ints:
-        return self._groups[self._groups.index.isin(item_ids)].to_numpy()
 
     def _lessons_for(
         self, given: "pd.Series[str]", renamed: dict[str, str]
@@ -170,24 +210,11 @@ class ModelChooser:
         column_of = {str(label): at for at, label in enumerate(lessons.labels)}
         return lessons, np.array([column_of.get(name, -1) for name in spelled.values()], np.int64)
 
-    def _allowed(self, standing: _Standing, taken: Collection[int]) -> Ints:
-        """The items that may be picked.
-
-        An item that was drawn at random may be picked too, though it is never offered again. It
-        then gets a picked item's sampling weight. Otherwise its inclusion probability would depend
-        on its own random key, and accuracies would come out too high.
-        """
-        labelled = standing.states.index[standing.states == LABELLED].to_numpy()
-        used = self._groups_of(np.array([*labelled, *taken], dtype=np.int64))
-        ids = self._groups.index
-        is_open = ids.isin(standing.waiting) & ~self._groups.isin(used)
-        return ids[is_open | ids.isin(np.setdiff1d(standing.drawn, standing.picked))].to_numpy()
-
     def _pick(
         self,
         lessons: Lessons,
         correction: Correction,
-        standing: _Standing,
+        standing: Standing,
         count: int,
         pending: Collection[int],
         seed: int,
@@ -247,6 +274,14 @@ def prepare_chooser(store: Store, options: RoundOptions, progress: Progress) -> 
     for note in corpus.notes:
         progress.say(note)
     return ModelChooser(store, options, rows, corpus)
+
+
+def _first_of_each_topic(items: list[int], topics: Mapping[int, int]) -> list[int]:
+    first: dict[int, int] = {}
+    for item in items:
+        if item in topics:
+            first.setdefault(topics[item], item)
+    return list(first.values())
 
 
 def _mixed(*parts: dict[int, float]) -> dict[int, float]:
