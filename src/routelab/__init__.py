@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from routelab.lab.audit.result import Audit as Audit
     from routelab.lab.calibration.calibration import Calibration as Calibration
     from routelab.lab.compare.comparison import Comparison as Comparison
+    from routelab.lab.discover.result import Discovery as Discovery
     from routelab.lab.explore.explorer import Explorer as Explorer
     from routelab.lab.explore.overview import Overview as Overview
     from routelab.lab.labelling.queue import LabelQueue as LabelQueue
@@ -53,6 +54,7 @@ _MODULES = {
     "Explorer": "routelab.lab.explore.explorer",
     "Examples": "routelab.lab.results.examples",
     "Overview": "routelab.lab.explore.overview",
+    "Discovery": "routelab.lab.discover.result",
     "LabelQueue": "routelab.lab.labelling.queue",
     "Comparison": "routelab.lab.compare.comparison",
     "Calibration": "routelab.lab.calibration.calibration",

@@ -5,7 +5,7 @@ Each job is imported inside its method, so that no command waits for the librari
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import date
 from functools import wraps
@@ -465,6 +465,80 @@ class Workbench:
         from routelab.lab.forgetting.forget import forget
 
         return forget(self.store, window(since, until), session)
+
+    @_with_project_paths
+    def discover(
+        self,
+        topics: int | None = None,
+        *,
+        names: Mapping[int | str, str | tuple[str, str]] | None = None,
+        merge: Sequence[Sequence[int | str]] = (),
+        export: StrPath | None = None,
+        edits: StrPath | None = None,
+        writer: str | None = None,
+        config: ConfigSource | None = None,
+        out: StrPath | None = None,
+        axis: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        encoder: str | None = "default",
+        seed: int | None = None,
+        afresh: bool = False,
+        max_cost: float | None = None,
+        max_calls: int | None = None,
+        dry_run: bool = False,
+        transport: "lazy.AsyncBaseTransport | None" = None,
+    ) -> "routelab.Discovery":
+        """Find the topics of the traffic, and turn them into a rubric. It needs no labels.
+
+        The topics are stored with their names, and `label` then starts from them. A later call
+        keeps them, places the requests that came since, and adds the topics that are new.
+
+        Parameters
+        ----------
+        topics : int, optional
+            How many to find. By default, the number up to 24 that fits best.
+        names : dict, optional
+            By a topic's number or name: its new name, or a pair of name and description.
+            Topics that get one name are merged.
+        merge : list of lists, optional
+            Topics to merge, such as `[[3, 7], [2, 5, 9]]`. Each list keeps its first number.
+        export, edits : path, optional
+            Write the topics as a YAML file to edit, or apply such a file.
+        writer : str, optional
+            A model or alias of `config` that drafts the names you have not given. It is sent a few
+            requests of each topic. The calls are paid, and cached.
+        config : path or dict, optional
+            Your config. The result shows the change that adds the topics to it.
+        out : path, optional
+            Write a config that classifies by the topics: `config` with that change, or a new one.
+        axis : str, optional
+            The question whose labels the topics are, such as "domain".
+        since, until : str or datetime, optional
+            Which requests to place and describe: an age such as "7d", or a time.
+        encoder, seed : optional
+            As in `train`. By default, those with which the stored topics were found.
+        afresh : bool
+            Drop the stored topics and their names, and start again. Labels stay.
+        max_cost, max_calls, dry_run, transport : optional
+            For the writer's calls, as in `run`.
+
+        Examples
+        --------
+        >>> found = lab.discover(6, encoder=None, axis="subject")
+        >>> found = lab.discover(merge=[[2, 3]], names={1: "code"}, out="by-topic.yaml")
+        >>> len(found.frame), "code" in found.rubric
+        (5, True)
+        """
+        from routelab.lab.discover.discover import DiscoverOptions, discover
+        from routelab.lab.running.trial import Allowance
+
+        finding = (topics, axis, window(since, until), encoder, seed, afresh)
+        naming = (merge, names or {}, edits, export, writer, dry_run)
+        options = DiscoverOptions(*finding, *naming, config, out)
+        allowance = Allowance(max_cost, max_calls, transport=transport)
+        with self._progress() as progress:
+            return discover(self._texts, options, allowance, progress)
 
     @_with_project_paths
     def label(

@@ -7,6 +7,7 @@ import sys
 from routelab.cli import (  # noqa: F401
     catalog,
     data,
+    discovering,
     evaluating,
     items,
     nightly,

@@ -38,12 +38,12 @@ class Author(StrEnum):
 @dataclass(frozen=True)
 class Topic:
     number: int
-    clusters: Sequence[int]
+    clusters: list[int]
     """Its own number, and those of the topics that were merged into it."""
     name: str = ""
     description: str = ""
     named_by: str = Author.WORDS
-    quoted: Sequence[str] = ()
+    quoted: list[str] = field(default_factory=list)
     """The words that a draft took from prompts."""
     is_new: bool = False
     """It was found in later traffic, and nobody has named it."""
@@ -68,7 +68,7 @@ class Topics:
     seed: int
     edition: str
     """Changes when the topics are found afresh, and their numbers come to mean something else."""
-    topics: Sequence[Topic] = ()
+    topics: list[Topic] = field(default_factory=list)
     replies: dict[str, list[int]] = field(default_factory=dict)
     """By the key of each cached reply of a writer, the items that it was shown."""
 
@@ -164,7 +164,7 @@ def forget_in_topics(connection: Connection, erased: Sequence[int]) -> Topics | 
     dropped = [
         Topic(topic.number, topic.clusters, is_new=topic.is_new)
         if topic.named_by != Author.USER
-        else replace(topic, description="", quoted=())
+        else replace(topic, description="", quoted=[])
         for topic in topics.topics
         if not touched.isdisjoint(topic.clusters) and not _texts_hold(connection, topic)
     ]

@@ -1,0 +1,1 @@
+"""Topics in unlabelled traffic, and the rubric and config that follow from them."""
