@@ -1387,6 +1387,7 @@ class Workbench:
         config: ConfigSource,
         against: ConfigSource | None = None,
         *,
+        axis: str | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
         trust_names: bool = False,
@@ -1401,6 +1402,8 @@ class Workbench:
         ----------
         config, against : path or dict
             The new config, and the old one. Without `against`, the recorded routes are compared.
+        axis : str, optional
+            The axis whose accuracy is shown. By default, the main one that the rules read.
         since, until : str or datetime, optional
             An age such as "7d", or a time.
         trust_names : bool
@@ -1423,7 +1426,7 @@ class Workbench:
         limits = Allowance(max_cost, max_calls, transport=transport) if call else None
         span = window(since, until)
         with self._progress() as progress:
-            return replay(self._texts, config, against, span, trust_names, limits, progress)
+            return replay(self._texts, config, against, axis, span, trust_names, limits, progress)
 
     @_with_project_paths
     def propose_policy(

@@ -5,7 +5,7 @@ import pytest
 
 from routelab.core.signals import Signals
 from routelab.core.verdict import Outcome, Verdict
-from routelab.evaluation.cascades import Stage, cheapest_reaching, frontier, run_plan, score_plans
+from routelab.evaluation.cascades import Stage, cheapest_reaching, frontier, of_winner, rights, run_plan, score_plans
 
 
 def merged(plan, stages, item):
@@ -34,7 +34,7 @@ def test_every_plan_scores_as_the_merge_would(seed):
     assert len(scores.plans) == 1 + 3 + 9
     for row, plan in enumerate(scores.plans):
         right, asked = zip(*(merged(plan, stages, item) for item in range(n)), strict=True)
-        assert run_plan(plan, stages)[0].tolist() == list(right)
+        assert of_winner(rights(stages), run_plan(plan, stages)[0]).tolist() == list(right)
         assert scores.right[row] == pytest.approx(np.bincount(folds, weights * right))
         for index in range(3):
             reached = [index in it for it in asked]

@@ -3,7 +3,7 @@ import pytest
 
 from routelab import Router
 from routelab.core.errors import ConfigError, DataError, TooLittleDataError
-from routelab.lab.tuning.routes.priced_routes import (
+from routelab.lab.replay.prices import (
     DEARER,
     LEVEL,
     SAME,
@@ -77,7 +77,7 @@ def test_errors_are_weighed_as_worked_by_hand(lab, tmp_path):
         ["chat", "code", "cloud/large", 4],
     ]
     assert (facts["recommended"], facts["change"]) == (None, None)
-    assert "USD" in result.plot().get_xlabel()
+    assert "penalties" in result.plot().get_xlabel()
     assert "routes right" in result._repr_html_()
 
 

@@ -132,6 +132,6 @@ def test_the_patched_config_declines_as_measured_and_is_tied_to_both_versions(
     write_config(tmp_path, CONFIG.replace("[code, chat]", "[code, chat, maths]"))
     stale = lab.tune_threshold("decide", 0.15, config=path)
     assert not stale.snippet
-    assert "has changed in the config" in stale.notes[-1]
+    assert "has changed in the config" in " ".join(stale.notes)
     lab.run(path, limit=30, transport=host("jev-2"))
     assert lab.tune_threshold("decide").to_dict()["n"] == 30

@@ -114,6 +114,10 @@ class Remote(Classifier):
             costs.append(cost)
         return max(costs)
 
+    def estimate_costs(self, requests: Iterable[Request]) -> list[float | None]:
+        """Estimate each call that judging these requests takes. A repeated text takes one."""
+        return [self.estimate_cost(text) for text in set(map(self.read, requests))]
+
     def most_usage(self, call: Call) -> Usage:
         """Estimate the tokens to reserve for: those of the longest reply that the call allows."""
         content = json.dumps(call.body, ensure_ascii=False).encode("utf-8", "replace")

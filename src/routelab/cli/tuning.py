@@ -84,6 +84,7 @@ def replay(
     against: Annotated[
         Path | None, Option(help="The old config. Default: the routes on record.")
     ] = None,
+    axis: options.Axis = None,
     since: options.Since = None,
     until: options.Until = None,
     trust_names: Annotated[

@@ -39,6 +39,9 @@ class Outcome(StrEnum):
     """The call broke, or its reply could not be used."""
 
 
+GAVE_ANSWER = (Outcome.ANSWERED, Outcome.ESCAPED)
+
+
 class Reason(StrEnum):
     """Why a verdict came about, where code must know. It quotes no prompt, so it is always kept."""
 

@@ -71,6 +71,11 @@ def dollars(amount: float | None) -> str:
     return f"{'-' if amount < 0 else ''}${abs(amount):,.{places}f}"
 
 
+def calls_and_price(costs: Sequence[float | None]) -> str:
+    price = "price unknown" if None in costs else f"about {dollars(sum(filter(None, costs)))}"
+    return f"{count(len(costs), 'call')} ({price})"
+
+
 def duration(milliseconds: float | None) -> str:
     if milliseconds is None or math.isnan(milliseconds):
         return UNKNOWN

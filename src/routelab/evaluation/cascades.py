@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from routelab.evaluation.design import Flags, Floats, Ints
 
@@ -25,7 +26,7 @@ class Stage:
 class Plan(NamedTuple):
     order: tuple[int, ...]
     thresholds: tuple[float, ...]
-    """One for each stage but the last, which has no threshold."""
+    """One for each stage. That of the last may be left out, and then it has none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,46 +36,61 @@ class Scores:
     """Plans by folds: the weight of the items that end up right."""
     reached: Floats
     """Plans by folds by classifiers: the weight of the items that each is asked about."""
+    spent: Floats
+    """Plans by folds: the weighted cost of the models that the answers lead to."""
 
 
-def run_plan(plan: Plan, stages: Sequence[Stage]) -> tuple[Flags, list[Flags]]:
-    """Which items end up right, and which reach each stage."""
+def run_plan(plan: Plan, stages: Sequence[Stage]) -> tuple[Ints, list[Flags]]:
+    """For each item the stage whose answer stands, or -1; and which items reach each stage."""
     state, reached = _start(len(stages[0].score)), []
-    for index, threshold in zip(plan.order, (*plan.thresholds, 0.0), strict=True):
+    thresholds = (*plan.thresholds, 0.0)[: len(plan.order)]
+    for index, threshold in zip(plan.order, thresholds, strict=True):
         reached.append(state[0])
-        state = _step(state, stages[index], threshold)
+        state = _step(state, index, stages[index], threshold)
     return state[1], reached
 
 
-_State = tuple[Flags, Flags, Flags]
-"""For each item: it has no answer yet; it would be right if it ended here; it holds an escape."""
+def of_winner(by_stage: NDArray[Any], winner: Ints) -> NDArray[Any]:
+    """Pick each item's value from its winner's row. A last, extra row stands for no answer."""
+    picked: NDArray[Any] = by_stage[winner, np.arange(len(winner))]
+    return picked
+
+
+def rights(stages: Sequence[Stage]) -> Flags:
+    return np.array([*(stage.right for stage in stages), np.zeros_like(stages[0].right)])
+
+
+_State = tuple[Flags, Ints]
+"""For each item: it has no answer yet, or only an escape; the stage whose answer or escape it has."""
 
 
 def _start(n: int) -> _State:
-    return np.ones(n, dtype=bool), np.zeros(n, dtype=bool), np.zeros(n, dtype=bool)
+    return np.ones(n, dtype=bool), np.full(n, -1, dtype=np.int8)
 
 
-def _step(state: _State, stage: Stage, threshold: float) -> _State:
-    still_open, right, holds = state
+def _step(state: _State, index: int, stage: Stage, threshold: float) -> _State:
+    still_open, winner = state
     answers = still_open & (stage.score >= threshold)
-    counts = answers & ~(stage.escapes & holds)
-    return (
-        still_open & ~(answers & ~stage.escapes),
-        np.where(counts, stage.right, right),
-        holds | answers,
-    )
+    counts = answers & ~(stage.escapes & (winner >= 0))
+    return still_open & ~(answers & ~stage.escapes), np.where(counts, np.int8(index), winner)
 
 
 def score_plans(
-    stages: Sequence[Stage], orders: Sequence[tuple[int, ...]], weights: Floats, folds: Ints
+    stages: Sequence[Stage],
+    orders: Sequence[tuple[int, ...]],
+    weights: Floats,
+    folds: Ints,
+    spend: Floats | None = None,
 ) -> Scores:
-    count = int(folds.max()) + 1
+    """`spend` is what each stage's answer on each item leads to, in the form that `of_winner` takes."""
+    count, is_right = int(folds.max()) + 1, rights(stages)
     plans: list[Plan] = []
     right: list[Floats] = []
     reached: list[Floats] = []
+    spent: list[Floats] = []
 
-    def by_fold(flags: Flags) -> Floats:
-        return np.bincount(folds, weights * flags, count).astype(float)
+    def by_fold(values: NDArray[Any]) -> Floats:
+        return np.bincount(folds, weights * values, count).astype(float)
 
     def extend(
         order: tuple[int, ...], chosen: tuple[float, ...], state: _State, asked: Floats
@@ -82,19 +98,21 @@ def score_plans(
         stage, asked = stages[index := order[len(chosen)]], asked.copy()
         asked[:, index] = by_fold(state[0])
         if len(chosen) == len(order) - 1:
+            winner = _step(state, index, stage, 0.0)[1]
             plans.append(Plan(order, chosen))
-            right.append(by_fold(_step(state, stage, 0.0)[1]))
+            right.append(by_fold(of_winner(is_right, winner)))
             reached.append(asked)
+            spent.append(np.zeros(count) if spend is None else by_fold(of_winner(spend, winner)))
             return
-        for threshold in _candidates(stage, _THRESHOLDS_BY_LENGTH[len(order)]):
-            extend(order, (*chosen, threshold), _step(state, stage, threshold), asked)
+        for threshold in candidate_thresholds(stage, _THRESHOLDS_BY_LENGTH[len(order)]):
+            extend(order, (*chosen, threshold), _step(state, index, stage, threshold), asked)
 
     for order in orders:
         extend(order, (), _start(len(weights)), np.zeros((count, len(stages))))
-    return Scores(plans, np.array(right), np.array(reached))
+    return Scores(plans, np.array(right), np.array(reached), np.array(spent))
 
 
-def _candidates(stage: Stage, most: int) -> list[float]:
+def candidate_thresholds(stage: Stage, most: int) -> list[float]:
     """The thresholds to try come from the stage's scores alone, so that no label influences them."""
     given = stage.score[np.isfinite(stage.score)]
     levels = np.unique(given)

@@ -18,6 +18,7 @@ _UNJUDGED_WEIGHT = 1 / 3
 SAMPLE_STREAM, TRAINING_STREAM, SPLIT_STREAM = 0, 2**22, 2**22 + 1
 TOPIC_STREAM = 2**23
 """The seed is added to it."""
+REPLAY_STREAM = 2**22 + 8
 
 
 def random_keys(item_ids: Ints, stream: int) -> Floats:

@@ -1,10 +1,10 @@
 """Stored requests in the order in which they came, with their verdicts, labels and routes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, exists, func, select
 
 from routelab.core.request import Request
 from routelab.core.verdict import MERGED, Reason, Verdict
@@ -14,9 +14,10 @@ from routelab.store.bulk import batches, fetch, fetch_among, rows_among
 from routelab.store.encoding import unpack
 from routelab.store.labels import HISTORY, current
 from routelab.store.queries import Window
-from routelab.store.schema import OUTCOMES, items, labels, requests, verdicts
+from routelab.store.schema import FAILED, OUTCOMES, classifiers, items, labels, requests, verdicts
 
 _ITEMS_AT_ONCE = 500
+_TYPICAL_CALLS = 2000
 _LIVE_SECONDS = 60
 """A verdict given this soon after a gateway got the request is its own, unless a run gave it."""
 
@@ -66,11 +67,18 @@ class StoredRequest:
     """It has a label that was chosen for training. That is no fair test, so `labels` lacks it."""
     label_weight: float = 1.0
     """One over the probability that it was labelled, where that is known."""
-    asked: dict[int, float] = field(default_factory=dict)
-    """What the gateway paid each stored classifier to route this request."""
+    live: list[Verdict] = field(default_factory=list)
+    """The verdicts that the gateway got for it, its shadows' included, without probabilities."""
     knows_system: bool = True
     """False if it may have had a system prompt that was not kept."""
     from_arbiter: bool = False
+
+    @property
+    def calls(self) -> Iterable[Verdict]:
+        """One live verdict of each classifier. Each carries the whole call's cost and time."""
+        named = {verdict.classifier: verdict for verdict in self.live}
+        named.pop(MERGED, None)
+        return named.values()
 
 
 def items_in_time_order(connection: Connection, window: Window) -> list[int]:
@@ -80,6 +88,21 @@ def items_in_time_order(connection: Connection, window: Window) -> list[int]:
 
 def has_pinned_requests(connection: Connection) -> bool:
     return bool(connection.scalar(select(exists().where(requests.c.decided_by == "pin"))))
+
+
+def typical_call(connection: Connection, classifier: str) -> tuple[float | None, float | None]:
+    """The mean cost and latency of a classifier's latest calls, where those are known."""
+    own = select(classifiers.c.id).where(classifiers.c.name == classifier)
+    latest = (
+        select(verdicts.c.cost_usd, verdicts.c.latency_ms)
+        .where(verdicts.c.classifier_id.in_(own), verdicts.c.outcome != FAILED)
+        .where(verdicts.c.reason_code.is_(None), func.coalesce(verdicts.c.latency_ms, 1) > 0)
+        .order_by(verdicts.c.id.desc())
+        .limit(_TYPICAL_CALLS)
+        .subquery()
+    )
+    cost, latency = connection.execute(select(*map(func.avg, latest.c))).one()
+    return cost, latency
 
 
 def stored_requests(
@@ -110,7 +133,9 @@ class _Reader:
         self._given_names = queries.names_as_given(connection)
         self._models = queries.model_versions(connection)
         known = queries.classifiers(connection)
-        self._merges = set(known.index[known["name"] == MERGED].tolist())
+        self._identities = {
+            id_: (name, type_ or None) for id_, name, type_, _ in known.itertuples()
+        }
 
     def requests(self, batch: list[int]) -> dict[int, StoredRequest]:
         found = {}
@@ -130,20 +155,23 @@ class _Reader:
     def add_verdicts(self, found: Mapping[int, StoredRequest], latest: bool) -> None:
         live = set()
         for row in rows_among(self._connection, _VERDICTS, verdicts.c.item_id, found):
-            item, classifier, axis_id, judged_at, sampled, run_id, cost = row[:7]
+            item, classifier, axis_id, judged_at, sampled, run_id = row[:6]
             if (slot := row[:3]) in live and not latest:
                 continue
             stored = found[item]
             soon = (judged_at or 0) / 1e6 <= stored.at + _LIVE_SECONDS
-            if soon and not sampled and run_id is None and stored.recorded.status is not None:
-                live.add(slot)
-                if classifier not in self._merges:
-                    stored.asked[classifier] = cost or 0.0
+            axis = self._axes[axis_id]
+            if soon and run_id is None and stored.recorded.status is not None:
+                verdict = self._decode(axis, row[6:], with_probabilities=False)
+                verdict.classifier, verdict.type = self._identities[classifier]
+                verdict.sampled = bool(sampled)
+                stored.live.append(verdict)
+                if not sampled:
+                    live.add(slot)
             if (key := self._wanted.get(classifier)) is not None:
-                axis = self._axes[axis_id]
                 stored.verdicts.setdefault(key, {})[axis] = self._decode(axis, row[6:])
 
-    def _decode(self, axis: str, row: Sequence[Any]) -> Verdict:
+    def _decode(self, axis: str, row: Sequence[Any], with_probabilities: bool = True) -> Verdict:
         cost, outcome, value, confidence, packed, score, model, latency, why, in_sample, code = row
         return Verdict(
             axis,
@@ -153,7 +181,7 @@ class _Reader:
             OUTCOMES[outcome],
             self._given_names.get(value),
             confidence,
-            unpack(packed, self._given_names) if packed else None,
+            unpack(packed, self._given_names) if packed and with_probabilities else None,
             score,
             self._models.get(model),
             latency,

@@ -189,7 +189,7 @@ class Conversations:
         record = stored.recorded
         if record.decided_by == "pin":
             return f"{record.provider}/{record.model}"
-        if record.decided_by == "budget" and not stored.asked:
+        if record.decided_by == "budget" and not stored.calls:
             for route in self._served.get(stored.session or "", ()):
                 if _led_to(record, route, self._capped):
                     return "/".join(route)

@@ -6,19 +6,29 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from routelab.catalog.prices import Usage, cost_of
+from sqlalchemy import Connection
+
+from routelab.catalog.prices import cost_of
+from routelab.classifiers.askers import Asker
+from routelab.classifiers.base import Classifier, Judgement
 from routelab.config.loader import Config
 from routelab.core.request import Request
+from routelab.core.signals import Signals
 from routelab.core.sync import finish
+from routelab.core.verdict import GAVE_ANSWER, REQUEST_KIND, encode_set
+from routelab.lab.replay.calls import CallMeter, Taken
 from routelab.lab.replay.circumstances import (
     Conversations,
     ReplayedRouter,
     cooling_models,
     declared_target,
 )
+from routelab.lab.replay.prices import PricedRoute, compare, price_model, price_route, usage_of
+from routelab.lab.replay.reuse import axes_routed_by, named_by_routers
 from routelab.lab.replay.stored_answers import (
     StoredAnswers,
     UndecidedError,
+    recorded_answers,
     without_memory,
 )
 from routelab.providers.targets import Target
@@ -26,18 +36,33 @@ from routelab.routing.decision import Decision, RefusedError
 from routelab.routing.evaluator import CompiledRule
 from routelab.routing.sessions import PinSlot
 from routelab.store.runs import StoredItem
-from routelab.store.traffic import StoredRequest
+from routelab.store.traffic import StoredRequest, has_pinned_requests
 
-ASSUMED_OUTPUT_TOKENS = 300
+Answers = Mapping[str, str | None]
+"""By axis, the merged answer, or None if there was none. An axis whose answer is unknown is absent."""
+
+
+class Classified(NamedTuple):
+    """The classification that a request was routed by. A pinned request has its opener's."""
+
+    opener: int
+    answers: Answers
+    trained_on: bool = False
+    """A local model that was asked had been trained on the text."""
 
 
 class Replayed(NamedTuple):
     route: str
-    """`provider/model`, or `refused 429`."""
-    cost: float | None
     stage: str
-    trained_on: bool = False
-    """A local model that was asked had been trained on the request's text."""
+    model_cost: float | None
+    calls: float
+    classifier_cost: float
+    latency_ms: float
+    opener: int
+    answers: Answers
+    trained_on: bool
+    mistake: str | None
+    """How the route compares with the one for its labels: see `prices.compare`. None if unknown."""
 
 
 class _InFlight(NamedTuple):
@@ -48,37 +73,53 @@ class _InFlight(NamedTuple):
     cost: float | None
 
 
-def route_name(status: int | None, provider: str | None, model: str | None) -> str | None:
-    """None where a record does not tell, as when a provider failed and its model was not kept."""
-    if provider:
-        return f"{provider}/{model}" if model else None
-    return f"refused {status}" if status and status >= 400 else None
-
-
-def usage_of(stored: StoredRequest) -> Usage:
-    """Return the tokens that a request used, or an estimate if none are recorded."""
-    used = stored.recorded
-    if used.input_tokens is None:
-        return Usage(stored.request.estimated_tokens, ASSUMED_OUTPUT_TOKENS)
-    return Usage(used.input_tokens, used.output_tokens or 0)
+def _answers_in(signals: Signals) -> dict[str, str | None]:
+    """A "no", or the answer of a judge on demand, fills no axis and stands if nothing else does."""
+    answers: dict[str, str | None] = {}
+    for verdicts in signals.standing.values():
+        for verdict in verdicts:
+            if answers.get(verdict.axis) is None:
+                stands = verdict.outcome in GAVE_ANSWER and verdict.confidence != 0
+                answers[verdict.axis] = verdict.value if stands else None
+    answers.update((axis, winner.value) for axis, winner in signals.winners.items())
+    answers.update((axis, encode_set(members)) for axis, members in signals.members.items())
+    return answers
 
 
 class Replayer:
-    def __init__(self, config: Config, pins_on_record: bool = False) -> None:
-        self.config, self.router = config, ReplayedRouter(config)
+    def __init__(
+        self,
+        connection: Connection,
+        config: Config,
+        answers: StoredAnswers,
+        latencies: Mapping[str, float] | None = None,
+    ) -> None:
+        self.config, self.router, self._answers = config, ReplayedRouter(config), answers
+        self.meter = CallMeter(connection, self.router.stack, latencies or {})
         self._ideal: ReplayedRouter | None = None
-        self._conversations = Conversations(self.router, pins_on_record)
+        self._conversations = Conversations(self.router, has_pinned_requests(connection))
         self._in_flight: list[_InFlight] = []
+        self._opened: dict[str, Classified] = {}
+        self._opened_on_record: dict[str, Classified] = {}
+        self._distinct_answers: dict[object, Answers] = {}
+        routed_by, named = axes_routed_by(config), set(named_by_routers(config))
+        self._moves_no_route = {
+            name
+            for name, classifier in self.router.stack.classifiers.items()
+            if name not in named and routed_by.isdisjoint(classifier.axes)
+        }
+        self._asker = Asker(self._ask)
         self.fired: Counter[CompiledRule] = Counter()
         self.missing: dict[str, list[StoredItem]] = {}
         """By classifier, the requests that a paid call would decide."""
 
-    def replay(self, stored: StoredRequest, answers: StoredAnswers) -> Replayed | None:
+    def replay(self, stored: StoredRequest) -> Replayed | None:
         """Route one request. Returns None if that depends on a verdict or a text that is not stored."""
-        request = self._conversations.place(stored)
+        answers, request = self._answers, self._conversations.place(stored)
+        answers.turn_to(stored)
         self._catch_up(stored, request)
         # No verdict can change the route of a request that names its model.
-        source = answers.lenient if self.router.names_its_model(request) else answers.strict
+        source = answers.lenient if self.router.names_its_model(request) else self._asker
         decision = None
         try:
             decision = finish(self.router.decide(request, source, stored.at))
@@ -92,36 +133,89 @@ class Replayer:
             return None
         if decision.rule is not None:
             self.fired[decision.rule] += 1
-        stage, targets = decision.decided_by, decision.targets
-        route = targets[0].name if targets else f"refused {decision.status}"
-        cost = self._serve(stored, decision, answers) if targets else 0.0
-        trained_on = any(verdict.in_sample for verdict in decision.classified.verdicts)
-        total = None if cost is None else cost + sum(filter(None, decision.classified.costs))
-        return Replayed(route, total, stage, trained_on)
+        priced = price_route(stored, decision)
+        if decision.targets:
+            self._serve(stored, decision)
+        taken = self.meter.replayed(stored, decision.request, decision.classified)
+        if answers.lacking and stored.recorded.status is not None and not stored.live:
+            taken = Taken()  # The gateway did not classify it either.
+        classified = self._classified(stored, decision)
+        right = self.route_for(stored, stored.labels) if stored.labels else None
+        is_free = decision.cached is not None
+        return _replayed(priced, decision.decided_by, is_free, taken, classified, right)
+
+    def as_recorded(self, stored: StoredRequest) -> Replayed | None:
+        """What the gateway did, priced from this config's catalog. None if the record does not tell."""
+        record = stored.recorded
+        if record.provider and record.model:
+            row = self.config.catalog.get((record.provider, record.model))
+            priced = price_model(stored, f"{record.provider}/{record.model}", row)
+        elif not record.provider and (record.status or 0) >= 400:
+            priced = PricedRoute(f"refused {record.status}", 0.0, refused=True)
+        else:
+            return None
+        classified = Classified(stored.id, self._shared(recorded_answers(stored)))
+        if stored.session and classified.answers:
+            self._opened_on_record[stored.session] = classified
+        elif stored.session and record.decided_by == "pin":
+            classified = self._opened_on_record.get(stored.session, classified)
+        right = None
+        if stored.labels:
+            # The old rules are unknown, so these can grade only where they act as those did.
+            alike = self.route_for(stored, classified.answers)
+            if alike and alike.route == priced.route:
+                right = self.route_for(stored, stored.labels)
+        stage, taken = record.decided_by or "", self.meter.recorded(stored)
+        return _replayed(priced, stage, stage == "cache", taken, classified, right)
+
+    async def _ask(self, classifier: Classifier, request: Request) -> Judgement:
+        is_idle = classifier.name in self._moves_no_route
+        asker = self._answers.lenient if is_idle else self._answers.strict
+        return await asker.ask(classifier, request)
+
+    def _classified(self, stored: StoredRequest, decision: Decision) -> Classified:
+        signals, slot = decision.classified, decision.pin_slot
+        if not signals.standing:
+            opened = self._opened.get(slot.key) if slot and decision.decided_by == "pin" else None
+            return opened or Classified(stored.id, self._shared({}))
+        answers = _answers_in(signals)
+        for classifier in self._answers.lacking:
+            for axis in classifier.axes:
+                answers.pop(axis, None)
+        trained_on = any(verdict.in_sample for verdict in signals.verdicts)
+        classified = Classified(stored.id, self._shared(answers), trained_on)
+        if slot and answers.get(REQUEST_KIND) not in self.config.settings.session_affinity.no_pin:
+            self._opened[slot.key] = classified
+        return classified
+
+    def _shared(self, answers: Answers) -> Answers:
+        """Keep one copy of each, since a million requests have only a few."""
+        return self._distinct_answers.setdefault(tuple(answers.items()), answers)
 
     def charge_as_recorded(self, stored: StoredRequest) -> None:
         """A request that is not replayed still used up its part of the budgets."""
         record, decision = stored.recorded, Decision(stored.request, stored.at)
-        self.router.charge(decision, stored.asked.values())
+        self.router.charge(decision, [call.cost_usd for call in stored.calls if not call.sampled])
         if target := declared_target(self.config, record.served_provider, record.served_model):
             self.router.served(decision, target, record.cost_usd)
 
     def route_for(
-        self, stored: StoredRequest, answers: StoredAnswers, known: Mapping[str, str | None]
-    ) -> str | None:
+        self, stored: StoredRequest, known: Answers, others: Asker | None = None
+    ) -> PricedRoute | None:
         """The route that this config would give if its classifiers were sure of the `known` answers."""
         router = self._ideal = self._ideal or ReplayedRouter(without_memory(self.config))
         router.stored, classifiers = stored, router.stack.classifiers.values()
         if not any(axis in known for classifier in classifiers for axis in classifier.axes):
             return None
-        knowing = answers.knowing(known, answers.strict)
+        self._answers.turn_to(stored)
+        knowing = self._answers.knowing(known, others or self._asker)
         try:
             decision = finish(
                 router.decide(self._conversations.as_read(stored), knowing, stored.at)
             )
         except UndecidedError:
             return None
-        return route_name(decision.status, decision.provider, decision.model)
+        return price_route(stored, decision)
 
     def _catch_up(self, stored: StoredRequest, request: Request) -> None:
         """Bring the router to the moment at which the request came."""
@@ -158,16 +252,14 @@ class Replayer:
             and bool(self.router.guardrails)
         )
 
-    def _serve(
-        self, stored: StoredRequest, decision: Decision, answers: StoredAnswers
-    ) -> float | None:
-        """Price the request, and queue its pin and its charge for the time at which it ended."""
+    def _serve(self, stored: StoredRequest, decision: Decision) -> None:
+        """Queue the request's pin and its charge for the time at which it ended."""
         record, target = stored.recorded, decision.targets[0]
         is_hit = decision.cached is not None
         cost = charged = 0.0 if is_hit else cost_of(usage_of(stored), target.catalog_row)
         if target.provider_name == record.provider and record.model in (target.model, None):
             if record.served_model is None and (record.status or 0) >= 400:
-                return cost
+                return
             target = self._as_served(stored, decision)
             if record.cost_usd is not None or record.input_tokens is None:
                 charged = record.cost_usd if is_hit or record.decided_by != "cache" else cost
@@ -176,14 +268,13 @@ class Replayer:
                 reply = {"role": "assistant", "content": ""}
                 judged = len(decision.classified.verdicts)
                 with suppress(UndecidedError, RefusedError):
-                    finish(decision.escalation.review(decision, reply, answers.strict))
+                    finish(decision.escalation.review(decision, reply, self._answers.strict))
                 fresh = decision.classified.verdicts[judged:]
                 self.router.charge(decision, [verdict.cost_usd for verdict in fresh])
         if self.router.recorded_cache is not None:
             self.router.recorded_cache.note(stored, target)
         ends = stored.at + (record.latency_ms or 0) / 1000
         heapq.heappush(self._in_flight, _InFlight(ends, stored.id, decision, target, charged))
-        return cost
 
     def _as_served(self, stored: StoredRequest, decision: Decision) -> Target:
         served = stored.recorded.served_provider, stored.recorded.served_model
@@ -193,3 +284,17 @@ class Replayer:
         # A pin from before the stored traffic comes without its fallbacks.
         pinned = declared_target(self.config, *served) if decision.decided_by == "pin" else None
         return pinned or decision.targets[0]
+
+
+def _replayed(
+    priced: PricedRoute,
+    stage: str,
+    is_free: bool,
+    taken: Taken,
+    classified: Classified,
+    right: PricedRoute | None,
+) -> Replayed:
+    mistake = compare(priced, right)[0] if right else None
+    return Replayed(
+        priced.route, stage, 0.0 if is_free else priced.cost, *taken, *classified, mistake
+    )

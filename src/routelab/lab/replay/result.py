@@ -1,10 +1,8 @@
 """What a new config would have done with the stored traffic."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from routelab.core import lazy
@@ -12,7 +10,8 @@ from routelab.core import wording as say
 from routelab.core.interface import option
 from routelab.evaluation.intervals import Finding
 from routelab.lab.evidence.texts import Texts
-from routelab.lab.results.result import Result, interval_of
+from routelab.lab.results.bill import Bill, Billed
+from routelab.lab.results.result import interval_of
 
 _MOST_FLIPS_LISTED = 10_000
 _MOST_BARS = 12
@@ -20,7 +19,7 @@ _MISROUTING = {Finding.BETTER: "that fewer requests", Finding.WORSE: "that more 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Replay(Result):
+class Replay(Billed):
     """Which routes a new config would change, and what that would fix, break and cost.
 
     Attributes
@@ -29,6 +28,8 @@ class Replay(Result):
         How many requests were replayed, and how many of them lack a verdict that they need.
     frame, flips : DataFrame
         The changes, counted by old and new route, and listed by request.
+    bill
+        Accuracy, routes, cash, calls and latency: `bill.before`, `bill.after` and `bill.frame`.
 
     Examples
     --------
@@ -40,6 +41,7 @@ class Replay(Result):
 
     requests: int
     undecided: int
+    bill: Bill
     _baseline: str
     _facts: dict[str, Any]
     _changes: pd.DataFrame
@@ -57,8 +59,7 @@ class Replay(Result):
     def flips(self) -> pd.DataFrame:
         """Up to 10,000 requests whose route changed, the broken ones first."""
         table = self._changes.sort_values("broken", ascending=False, kind="stable")
-        table = table.head(_MOST_FLIPS_LISTED).reset_index(drop=True)
-        return pd.concat([self._texts.of(table.pop("item").to_numpy(np.int64)), table], axis=1)
+        return self._texts.beside(table.head(_MOST_FLIPS_LISTED), len(table))
 
     def _conclude(self) -> str:
         facts, sentences = self._facts, []
@@ -79,12 +80,7 @@ class Replay(Result):
                 f"{say.count(facts['fixed'], 'route')} and breaks {facts['broken']:,}. "
                 "They cannot show which model answers better."
             )
-        before, after = facts["cost_before_usd"], facts["cost_after_usd"]
-        if before and not math.isclose(before, after):
-            direction = "rises" if after > before else "falls"
-            sentences.append(
-                f"The cost {direction} from {say.dollars(before)} to {say.dollars(after)}."
-            )
+        sentences.append(self.bill.money())
         if self.undecided:
             left_out = say.count(self.undecided, "request is", "requests are")
             sentences.append(f"{left_out} left out for lack of a stored verdict: see the notes.")
@@ -92,7 +88,7 @@ class Replay(Result):
             idle = say.listing(map(say.name, facts["never_fired"]))
             decided = say.count(self.requests - self.undecided, "routed request")
             sentences.append(f"Rules that never fired on the {decided}: {idle}.")
-        return " ".join(sentences)
+        return " ".join(filter(None, sentences))
 
     def _data(self) -> dict[str, Any]:
         return {

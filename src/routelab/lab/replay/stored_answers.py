@@ -16,6 +16,7 @@ from routelab.classifiers.types import traits_of
 from routelab.config.loader import Config
 from routelab.core.request import Request
 from routelab.core.verdict import (
+    GAVE_ANSWER,
     MERGED,
     NOTHING_FITS,
     SET_AXES,
@@ -24,12 +25,12 @@ from routelab.core.verdict import (
     Verdict,
     label_key,
 )
+from routelab.lab.replay.reuse import imported_versions
 from routelab.store import queries, runs
 from routelab.store.schema import calls
 from routelab.store.traffic import StoredRequest
 
-_BY_NAME = "named "
-_ON_RECORD = "on record"
+_BY_NAME, _IMPORTED = "named ", "imported "
 _MOST_REMEMBERED = 20_000
 
 
@@ -43,14 +44,23 @@ class UndecidedError(Exception):
 def reusable(
     connection: Connection, stacks: Iterable[ClassifierStack], trust_names: bool = False
 ) -> dict[int, str]:
-    """By stored classifier: the key under which `StoredAnswers` looks for its verdicts."""
+    """By stored classifier: the key under which `StoredAnswers` looks for its verdicts.
+
+    Imported verdicts of no known version go to the last stack that has a classifier of their name.
+    """
     configured = [classifier for stack in stacks for classifier in stack.classifiers.values()]
     versions = {classifier.version for classifier in configured}
     names = [MERGED, *(classifier.name for classifier in configured)]
-    by_name = {name: _BY_NAME + name for name in names} if trust_names else {MERGED: _ON_RECORD}
+    by_name = {name: _BY_NAME + name for name in names} if trust_names else {}
+    imported = {
+        (classifier.name, version): _IMPORTED + classifier.version
+        for classifier in configured
+        if not trust_names
+        for version in imported_versions(connection, classifier)
+    }
     known = queries.classifiers(connection)
     keys = (
-        version if version in versions else by_name.get(name)
+        version if version in versions else imported.get((name, version)) or by_name.get(name)
         for name, version in zip(known["name"], known["version"], strict=True)
     )
     return {id_: key for id_, key in zip(known.index.tolist(), keys, strict=True) if key}
@@ -58,10 +68,11 @@ def reusable(
 
 def recorded_answers(stored: StoredRequest) -> dict[str, str | None]:
     """By axis, the merged answer that the gateway routed by."""
-    merged = stored.verdicts.get(_ON_RECORD) or stored.verdicts.get(_BY_NAME + MERGED, {})
+    merged = [verdict for verdict in stored.live if verdict.classifier == MERGED]
     return {
-        axis: verdict.value if verdict.outcome in (Outcome.ANSWERED, Outcome.ESCAPED) else None
-        for axis, verdict in merged.items()
+        verdict.axis: verdict.value if verdict.outcome in GAVE_ANSWER else None
+        for verdict in merged or stored.live  # One classifier alone is its own merge.
+        if not verdict.sampled
     }
 
 
@@ -91,9 +102,10 @@ class StoredAnswers:
 
     stored_request: StoredRequest
 
-    def __init__(self, connection: Connection, stand_ins: Mapping[str, str] | None = None) -> None:
-        """`stand_ins` gives, by name, another version whose verdicts a classifier may reuse."""
-        self._connection, self._stand_ins = connection, stand_ins or {}
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.stand_ins: dict[str, str] = {}
+        """By name, another version whose verdicts a classifier may reuse."""
         self._has_replies = connection.execute(calls.select().limit(1)).first() is not None
         self._renamed = {
             axis.name: queries.renamings(connection, axis) for axis in queries.list_axes(connection)
@@ -170,9 +182,12 @@ class StoredAnswers:
 
     def _stored(self, classifier: Classifier) -> list[Verdict]:
         held = self.stored_request.verdicts
+        # What can be run for nothing is run, since its imported verdicts may be out of date.
+        must_import = isinstance(classifier, Remote) or not self.stored_request.has_text
         stored = (
             held.get(classifier.version)
-            or held.get(self._stand_ins.get(classifier.name, ""))
+            or (must_import and held.get(_IMPORTED + classifier.version))
+            or held.get(self.stand_ins.get(classifier.name, ""))
             or held.get(_BY_NAME + classifier.name, {})
         )
         verdicts = [

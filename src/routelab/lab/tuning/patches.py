@@ -1,6 +1,7 @@
 """The config changes that tuning ends in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from routelab.classifiers.stack import ClassifierStack
@@ -16,13 +17,29 @@ Step = tuple[str, dict[str, Any] | None]
 """A classifier of a cascade, and its threshold."""
 
 
-def patch(config: Config, text: str) -> str:
-    """Check that `text` loads, and return the diff from `config` to it."""
-    ClassifierStack(parse_config(text, config.path))
+class Patch(str):
+    """A diff, which also holds the config that it leads to."""
+
+    changed: Config
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)  # A config holds keys.
+
+
+def patch(config: Config, text: str, objects: Mapping[tuple[str, str], Any] | None = None) -> Patch:
+    """Check that `text` loads, and return the diff from `config` to it.
+
+    `objects` are what the new text names but is not on disk, as in `Config.objects`.
+    """
+    changed = replace(
+        parse_config(text, config.path), objects={**config.objects, **(objects or {})}
+    )
+    ClassifierStack(changed)
     change = diff(config.text, text, config.label)
     if change and config.is_translated:
-        return f"# Against the output of {command('config convert')}.\n{change}"
-    return change
+        change = f"# Against the output of {command('config convert')}.\n{change}"
+    (found := Patch(change)).changed = changed
+    return found
 
 
 def entry_of(config: Config, name: str) -> Any:

@@ -1,8 +1,8 @@
 """What the results of all tuners share."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from routelab.core import wording as say
 from routelab.core.errors import TooLittleDataError
 from routelab.core.interface import command, option
 from routelab.evaluation.design import Design
-from routelab.lab.results.result import Result
+from routelab.lab.replay.change import Baseline
+from routelab.lab.results.bill import Bill, Billed
+from routelab.lab.tuning.patches import Patch
 
 FEWEST_GROUPS = 10
 """A choice is cross-validated only on at least this many groups of related requests."""
@@ -18,13 +20,30 @@ MOST_LABELS = 20_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Tuned(Result):
+class Tuned(Billed):
     """A result that ends in a config change, `snippet`. Each key of `facts` is an attribute."""
 
     title: str
     facts: dict[str, Any]
     notes: Sequence[str] = ()
     snippet: str = ""
+    bill: Bill | None = None
+
+    def billed(self, baseline: Baseline) -> Self:
+        """Replay the config with and without the change, and end in that table."""
+        if self.snippet and not isinstance(self.snippet, Patch):
+            return self  # The change is no diff, so there is no config to replay.
+        changed = self.snippet.changed if isinstance(self.snippet, Patch) else baseline.config
+        return self.with_bill(baseline.bill(baseline.replay(changed)))
+
+    def with_bill(self, bill: Bill) -> Self:
+        notes = [*self.notes, *bill.notes]
+        if self.snippet and bill.after["n_labels"]:
+            notes.append(
+                "The last table replays the change itself, so its accuracy is partly on the labels "
+                f"that chose it. {command('recommend')} measures it on others."
+            )
+        return replace(self, bill=bill, notes=list(dict.fromkeys(notes)))
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.__dict__.get("facts", ()):
@@ -36,7 +55,12 @@ class Tuned(Result):
 
     @property
     def _next_step(self) -> str:
-        return " Apply the suggested change to your config." if self.snippet else ""
+        if not self.snippet:
+            return ""
+        if self.bill and self.bill.costs_more:
+            return f" {self.bill.money()} Apply the suggested change only if that is worth it."
+        money = self.bill.money() if self.bill else ""
+        return f" {money}".rstrip() + " Apply the suggested change to your config."
 
 
 def require_labels(design: Design, classifiers: Iterable[str]) -> None:

@@ -10,6 +10,7 @@ from routelab.core.interface import command
 from routelab.core.verdict import Reason
 from routelab.lab.evidence.confidence import Confidences, load_confidences
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
+from routelab.lab.replay.reuse import is_own_version
 from routelab.store.bulk import fetch_among
 from routelab.store.schema import verdicts
 
@@ -32,9 +33,11 @@ def usable_confidences(
     return confidences
 
 
-def stale_notes(stack: ClassifierStack | None, name: str, version: str | None) -> list[str]:
+def stale_notes(
+    connection: Connection, stack: ClassifierStack | None, name: str, version: str | None
+) -> list[str]:
     """Return a note if the config's classifier is no longer the one that gave the verdicts."""
-    if stack is None or version in (None, stack.named(name).version):
+    if stack is None or is_own_version(connection, stack.named(name), version):
         return []
     return [
         f"{say.name(name)} has changed in the config since these verdicts, so no change is "

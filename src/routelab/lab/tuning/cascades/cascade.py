@@ -1,6 +1,7 @@
 """In what order, and at what thresholds, should classifiers be asked?"""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from routelab.core.locations import ConfigSource
 from routelab.evaluation.cascades import frontier
 from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import load_evidence
+from routelab.lab.replay.change import Baseline
 from routelab.lab.results.result import interval_of
 from routelab.lab.results.tables import Column, display_table
 from routelab.lab.tuning.cascades.search import Goal, Search, prepare_search
@@ -92,13 +94,26 @@ class Cascade(Tuned):
         if chosen["order"] == best["order"]:
             return (
                 f"{opening}Ask {_spell(chosen, say.name)}: it is right on {say.percent(best['accuracy'])} "
-                f"of labels, and a chain would not help.{self._next_step}"
+                f"of labels, and no chain reaches that for less.{self._next_step}{self._other_choice}"
             )
         return (
             f"{opening}Ask {_spell(chosen, say.name)}. On held-out labels that is "
             f"{say.percent(held_out['accuracy'])} right for {_price(held_out, measure)}; "
             f"{_spell(best, say.name)} is {say.percent(best['accuracy'])} right for "
-            f"{_price(best, measure)}.{self._next_step}"
+            f"{_price(best, measure)}.{self._next_step}{self._other_choice}"
+        )
+
+    @property
+    def _other_choice(self) -> str:
+        if (plan := self.beats_today) is None:
+            return ""
+        held_out, today = plan["held_out"], plan["today"]
+        aim = option("accuracy", math.floor(plan["accuracy"] * 1000) / 1000)
+        return (
+            f" Another choice beats {say.name(today['order'][0])} on both accuracy and latency: "
+            f"{_spell(plan, say.name)} is {say.percent(held_out['accuracy'])} right in "
+            f"{say.duration(held_out['latency'])}, against {say.percent(today['accuracy'])} in "
+            f"{say.duration(today['latency'])}. To get it, give {aim} and {option('minimise', 'latency')}."
         )
 
     def _data(self) -> dict[str, Any]:
@@ -174,28 +189,68 @@ def tune_cascade(
         evidence = with_corrections(connection, evidence, stack)
         search = prepare_search(connection, evidence, goal, stack)
         chosen, best, target = search.choose()
-        held_out, plans = search.cross_validate(), search.table()
+        held_out, plans = search.cross_validate(search.choose, search.minimise), search.table()
         recommended, best_alone = (
             dict(plans.iloc[index]) | search.summary(index) for index in (chosen, best)
         )
-    snippet, notes = _change(search, chosen)
-    no_bound = f"These thresholds do not guarantee an error rate. {command('tune threshold')} finds one that does."
-    return Cascade(
-        title=f"Cascades on {evidence.axis.name}",
-        facts={
-            "axis": evidence.axis.name,
-            "n": held_out["n"],
-            "minimise": search.minimise,
-            "target": target,
-            "recommendation": recommended | {"held_out": held_out},
-            "alone": plans[: len(search.judged)],
-        },
-        plans=plans,
-        best_alone=best_alone,
-        styles=[judged.style for judged in search.judged],
-        notes=[*evidence.notes, no_bound, *notes],
-        snippet=snippet,
+        snippet, notes = _change(search, chosen)
+        result = Cascade(
+            title=f"Cascades on {evidence.axis.name}",
+            facts={
+                "axis": evidence.axis.name,
+                "n": held_out["n"],
+                "minimise": search.minimise,
+                "target": target,
+                "recommendation": recommended | {"held_out": held_out},
+                "beats_today": _beating_today(search, chosen, plans),
+                "alone": plans[: len(search.judged)],
+            },
+            plans=plans,
+            best_alone=best_alone,
+            styles=[judged.style for judged in search.judged],
+            notes=[*evidence.notes, *_cost_notes(search), *notes],
+            snippet=snippet,
+        )
+        return (
+            result.billed(Baseline(connection, stack.config, evidence, window)) if stack else result
+        )
+
+
+def _beating_today(search: Search, chosen: int, plans: pd.DataFrame) -> dict[str, Any] | None:
+    """Find a plan that is both more accurate and quicker than today's classifier, if `chosen` is not.
+
+    Today's is the config's first paid classifier, or else the paid one that judged the most.
+    """
+    serving = [classifier.name for classifier in search.stack.merged] if search.stack else []
+    names = [judged.name.partition("@")[0] for judged in search.judged]
+    today = max(
+        range(len(search.judged)),
+        key=lambda index: (
+            search.prices["calls"][index],
+            -[*serving, names[index]].index(names[index]),
+            len(search.judged[index].at),
+        ),
     )
+    ours, theirs = plans.iloc[chosen], plans.iloc[today]
+    if ours["accuracy"] > theirs["accuracy"] + _ROUNDING and ours["latency"] < theirs["latency"]:
+        return None
+    if (better := search.dominating(today)) == today:
+        return None
+    held_out = search.cross_validate(
+        lambda fold: (search.dominating(today, fold), today), "latency"
+    )
+    if not (held_out["gain"] > 0 and held_out["latency"] < theirs["latency"]):
+        return None
+    return dict(plans.iloc[better]) | {"held_out": held_out, "today": dict(theirs)}
+
+
+def _cost_notes(search: Search) -> Iterator[str]:
+    if search.minimise == "cost" and search.spend is None:
+        priced = "a config that prices them" if search.stack else option("config")
+        yield f"Costs are for the classifiers alone. To count the models that answer too, give {priced}."
+    elif search.spend is not None:
+        yield "Costs include the models that answer, for the labelled requests, each classified afresh."
+    yield f"These thresholds do not guarantee an error rate. {command('tune threshold')} finds one that does."
 
 
 def _change(search: Search, chosen: int) -> tuple[str, list[str]]:

@@ -1,5 +1,6 @@
 """The cascades that stored verdicts allow, and a choice among them that can be cross-validated."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import permutations
@@ -11,7 +12,7 @@ from sqlalchemy import Connection
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import traits_of
-from routelab.config.loader import parse_config
+from routelab.config.loader import Config, parse_config
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
 from routelab.core.interface import option
@@ -23,6 +24,7 @@ from routelab.evaluation.intervals import mean, paired, proportion
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
 from routelab.lab.evidence.latest import Latest, latest_version
 from routelab.lab.evidence.scores import mean_cost
+from routelab.lab.replay.passes import routes_by_answer
 from routelab.lab.results.result import with_interval
 from routelab.lab.tuning.cascades.merge import Run, is_plain_chain, run_merge
 from routelab.lab.tuning.patches import Step, as_cascade, threshold_entry
@@ -32,6 +34,7 @@ from routelab.store import queries
 from routelab.store.schema import ESCAPED
 
 MAX_CLASSIFIERS = 6
+_QUICKER = 0.95
 
 
 class Goal(NamedTuple):
@@ -58,6 +61,8 @@ class Search:
     """By measure, what one verdict of each classifier takes."""
     minimise: str
     scores: cascades.Scores
+    spend: Floats | None
+    """Per 1,000, the cost of the model that each classifier's answer leads to, if that has a price."""
     _runs: dict[int, Run] = field(default_factory=dict)
 
     @property
@@ -76,7 +81,14 @@ class Search:
         table["accuracy"], table["escalated"] = accuracy, escalated
         for measure, prices in self.prices.items():
             table[measure] = np.where(reached > 0, reached * prices, 0).sum(axis=1)
+        table["cost"] += self._spent()
         return table
+
+    def _spent(self, without_fold: int | None = None) -> Floats:
+        folds: Flags = np.arange(self.scores.spent.shape[1]) != without_fold
+        total = self.design.weights[folds[self.folds]].sum()
+        spent: Floats = self.scores.spent[:, folds].sum(axis=1) / total
+        return spent
 
     def measured(self, without_fold: int | None = None) -> tuple[Floats, Floats]:
         """Return each plan's accuracy, and the share of requests that reach each classifier."""
@@ -93,6 +105,8 @@ class Search:
         # Of plans that cost the same, the shorter is easier to run.
         lengths = np.array([len(plan.order) for plan in self.scores.plans])
         price = reached @ self.prices[self.minimise] + 1e-9 * lengths
+        if self.minimise == "cost":
+            price += self._spent(without_fold)
         chosen = cascades.cheapest_reaching(accuracy, price, target)
         if self.needs_merge(chosen) and self.needs_merge(best):
             # In this config the chain may save nothing, so it must beat the best one alone there.
@@ -101,6 +115,13 @@ class Search:
             accuracy, price = served
             chosen = (best, chosen)[cascades.cheapest_reaching(accuracy, price, target)]
         return chosen, best, target
+
+    def dominating(self, today: int, without_fold: int | None = None) -> int:
+        """Return the most accurate plan that is quicker than the plan `today`, or else that one."""
+        accuracy, reached = self.measured(without_fold)
+        latency = reached @ np.nan_to_num(self.prices["latency"], nan=1e9)
+        better = (latency < _QUICKER * latency[today]) & (accuracy > accuracy[today] + 1e-9)
+        return int(np.lexsort((latency, -accuracy * better))[0]) if better.any() else today
 
     def steps(self, index: int) -> list[Step]:
         """Return a plan's classifiers, each with the threshold to write into a config."""
@@ -122,7 +143,9 @@ class Search:
         return [
             note
             for position, (name, _) in named
-            for note in stale_notes(self.stack, name, self.latest[position].version)
+            for note in stale_notes(
+                self.connection, self.stack, name, self.latest[position].version
+            )
         ]
 
     def needs_merge(self, index: int) -> bool:
@@ -148,12 +171,15 @@ class Search:
 
     def _chained(self, index: int) -> Run:
         plan = self.scores.plans[index]
-        right, reached = cascades.run_plan(plan, self.stages)
+        winner, reached = cascades.run_plan(plan, self.stages)
+        right = cascades.of_winner(cascades.rights(self.stages), winner)
         escalated = reached[1] if plan.thresholds else np.zeros(len(right), dtype=bool)
         prices = {
             key: np.where(reached, prices[list(plan.order), None], 0).sum(axis=0)
             for key, prices in self.prices.items()
         }
+        if self.spend is not None:
+            prices["cost"] = prices["cost"] + cascades.of_winner(self.spend, winner)
         return Run(right, escalated, prices)
 
     def _merged(self, index: int) -> Run:
@@ -161,22 +187,31 @@ class Search:
         steps, config = self.steps(index), self.stack.config
         text = as_cascade(self.stack, self.evidence.axis.name, steps)
         stack = ClassifierStack(parse_config(text, config.path))
-        return run_merge(self.connection, self.evidence, stack, self.at, steps[0][0], self.prices)
+        run = run_merge(self.connection, self.evidence, stack, self.at, steps[0][0], self.prices)
+        if self.spend is not None:
+            winner, _ = cascades.run_plan(self.scores.plans[index], self.stages)
+            run.prices["cost"] += cascades.of_winner(self.spend, winner)
+        return run
 
-    def cross_validate(self) -> dict[str, Any]:
-        """Repeat the whole choice without each fold, and score it on that fold."""
+    def cross_validate(
+        self, choose: Callable[[int], Sequence[Any]], measure: str
+    ) -> dict[str, Any]:
+        """Repeat a choice without each fold, and score it on that fold.
+
+        `choose` gives the plan, and then the one to compare it with.
+        """
         n = len(self.design)
         right, alone, price = np.zeros(n, dtype=bool), np.zeros(n, dtype=bool), np.zeros(n)
         for fold in np.unique(self.folds).tolist():
-            chosen, best, _ = self.choose(without_fold=fold)
+            chosen, best = choose(fold)[:2]
             run, held_out = self.run(chosen), self.folds == fold
             right[held_out], alone[held_out] = run.right[held_out], self.run(best).right[held_out]
-            price[held_out] = run.prices[self.minimise][held_out]
+            price[held_out] = run.prices[measure][held_out]
         return {
             "n": n,
             **with_interval("accuracy", proportion(right, self.design)),
             **with_interval("gain", paired(right, alone, self.design).difference),
-            **with_interval(self.minimise, mean(price, self.design, low=0)),
+            **with_interval(measure, mean(price, self.design, low=0)),
         }
 
 
@@ -196,7 +231,9 @@ def prepare_search(
         "calls": paid.astype(float),
     }
     known = [measure for measure in prices if not np.isnan(prices[measure]).any()]
-    minimise = goal.minimise or next(key for key in known if key != "cost" or prices[key].any())
+    spend = _spend(connection, evidence, at, stack.config) if stack else None
+    has_cost = prices["cost"].any() or spend is not None
+    minimise = goal.minimise or next(key for key in known if key != "cost" or has_cost)
     if minimise not in known:
         raise DataError(
             f"{option('minimise', minimise)} is not known for every classifier. Give {' or '.join(known)}."
@@ -209,7 +246,7 @@ def prepare_search(
         if not any(traits_of(classifiers[index].type).uses_keywords for index in order[1:])
         and (length < 3 or (np.diff(prices[minimise][list(order)]) >= 0).all())
     ]
-    scores = cascades.score_plans(stages, orders, design.weights, folds)
+    scores = cascades.score_plans(stages, orders, design.weights, folds, spend)
     return Search(
         connection,
         evidence,
@@ -223,7 +260,19 @@ def prepare_search(
         prices,
         minimise,
         scores,
+        spend,
     )
+
+
+def _spend(connection: Connection, evidence: Evidence, at: Ints, config: Config) -> Floats | None:
+    """Price the route that each classifier's answer, and no answer, gives each labelled request."""
+    given = [judged.guess[judged.at.searchsorted(at)] for judged in evidence.classifiers.values()]
+    codes = np.array([*given, np.zeros(len(at), dtype=np.int64)])
+    routes = routes_by_answer(connection, config, evidence, evidence.item_ids[at], codes)
+    spend = 1000 * np.array(
+        [[route and route.cost for route in row] for row in routes], dtype=float
+    )
+    return spend if spend.any() and not np.isnan(spend).any() else None
 
 
 def _shared_labels(evidence: Evidence, latest: list[Latest]) -> tuple[Ints, Design]:

@@ -24,6 +24,7 @@ from routelab.lab.evidence.confidence import load_confidences
 from routelab.lab.evidence.corrected import Correctable, learnable, with_corrections
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.latest import Latest, latest_version
+from routelab.lab.replay.change import Baseline
 from routelab.lab.results.result import with_interval
 from routelab.lab.tuning.corrections.result import NotOffered, Recalibration
 from routelab.lab.tuning.patches import (
@@ -82,7 +83,7 @@ def tune_calibration(
         reason = NotOffered.TOO_FEW_LABELS if found else NotOffered.NO_CONFIDENCE
     else:
         reason = None if correction else NotOffered.NO_GAIN
-    return Recalibration(
+    result = Recalibration(
         title=f"A correction for {judged.name} on {axis}",
         facts={
             "classifier": judged.name,
@@ -104,6 +105,10 @@ def tune_calibration(
         notes=notes,
         snippet=snippet,
     )
+    if stack is None:
+        return result
+    with store.read() as connection:
+        return result.billed(Baseline(connection, stack.config, evidence, window))
 
 
 def _likeliest_to_gain(evidence: Evidence, stack: ClassifierStack | None) -> ClassifierVerdicts:
@@ -167,7 +172,7 @@ def _change(
         entry = correction_entry(correction, latest.version, latest.model_version)
         advice = f"# Add this to the `config:` of {say.shorten(name, 80)}, and tune any threshold again.\n"
         return advice + to_yaml({"correction": {Verbatim(axis): entry}}), []
-    if stale := stale_notes(stack, name, latest.version):
+    if stale := stale_notes(found.connection, stack, name, latest.version):
         return "", stale
     own = stack.named(name)
     answers = own.answers_on(axis)

@@ -12,7 +12,7 @@ from routelab.catalog.prices import cost_of
 from routelab.evaluation import gaps
 from routelab.evaluation.design import Flags, Floats
 from routelab.evaluation.intervals import mean, proportion
-from routelab.lab.replay.replayer import ASSUMED_OUTPUT_TOKENS, usage_of
+from routelab.lab.replay.prices import ASSUMED_OUTPUT_TOKENS, usage_of
 from routelab.lab.results.result import with_interval
 from routelab.lab.tuning.routes.forecasts import Forecast, Outcomes
 from routelab.lab.tuning.routes.switches import Switch

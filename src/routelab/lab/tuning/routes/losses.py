@@ -13,15 +13,9 @@ from routelab.evaluation.gaps import roundest_between
 from routelab.evaluation.intervals import mean, mean_loss, proportion
 from routelab.lab.evidence import scores
 from routelab.lab.evidence.evidence import Evidence
+from routelab.lab.replay.prices import SAME, UNDER, PricedRoute
 from routelab.lab.results.result import with_interval
-from routelab.lab.tuning.routes.priced_routes import (
-    SAME,
-    UNDER,
-    Contender,
-    Errors,
-    PricedRoute,
-    Sweep,
-)
+from routelab.lab.tuning.routes.priced_routes import Contender, Errors, Sweep
 from routelab.lab.tuning.tuned import require_labels
 
 _MOST_BOUNDS = 40

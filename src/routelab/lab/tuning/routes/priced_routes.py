@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection
 
-from routelab.catalog.prices import cost_of
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.loader import Config
@@ -20,7 +19,7 @@ from routelab.core.sync import finish
 from routelab.core.verdict import Outcome, Verdict
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
-from routelab.lab.replay.replayer import route_name, usage_of
+from routelab.lab.replay.prices import PricedRoute, compare, price_route
 from routelab.lab.replay.stored_answers import StoredAnswers, reusable, without_memory
 from routelab.lab.tuning.routes.bounds import Bound, bounds_on
 from routelab.routing.decision import Decision
@@ -28,31 +27,7 @@ from routelab.routing.router import Router
 from routelab.store.traffic import StoredRequest, stored_requests
 
 AS_CONFIGURED = "(as configured)"
-SAME, DEARER, LEVEL, UNDER = "same model", "dearer", "same price", "under-routed"
-_TIERS = {"light": 1, "mid": 2, "premium": 3}
 _REQUESTS_PROBED = 50
-
-
-class PricedRoute(NamedTuple):
-    route: str
-    cost: float | None
-    tier: int
-    refused: bool
-
-
-def compare(given: PricedRoute, expected: PricedRoute) -> tuple[str, float]:
-    """Return what kind of mistake it is to take `given` in place of `expected`, and what it overspends."""
-    if given.route == expected.route or (given.refused and expected.refused):
-        return SAME, 0.0
-    rise = given.tier - expected.tier if given.tier and expected.tier else 0
-    if given.refused or expected.refused or rise < 0:
-        return UNDER, 0.0
-    if given.cost is None or expected.cost is None:
-        return (DEARER if rise else UNDER), 0.0
-    extra = given.cost - expected.cost
-    if extra > 0:
-        return DEARER, extra
-    return (UNDER if extra < 0 and not rise else LEVEL), 0.0
 
 
 class Errors(NamedTuple):
@@ -120,13 +95,10 @@ class RoutePricer:
         return finish(router.decide(request.request, asker, request.at))
 
     def price(self, decision: Decision) -> PricedRoute:
-        name = route_name(decision.status, decision.provider, decision.model) or "refused"
-        if not decision.targets:
-            return PricedRoute(name, 0.0, 0, True)
-        row = decision.targets[0].catalog_row
-        if (cost := cost_of(usage_of(self.stored.stored_request), row)) is None:
-            self.unpriced.add(name)
-        return PricedRoute(name, cost, _TIERS.get((row and row.tier) or "", 0), False)
+        priced = price_route(self.stored.stored_request, decision)
+        if priced.cost is None:
+            self.unpriced.add(priced.route)
+        return priced
 
     def alone(self, judged: ClassifierVerdicts) -> Contender:
         """Route by one classifier alone, under the correction and threshold that the config gives it."""

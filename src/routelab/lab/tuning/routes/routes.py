@@ -20,15 +20,13 @@ from routelab.core.interface import command, option
 from routelab.core.progress import Progress
 from routelab.evaluation.intervals import Finding, finding
 from routelab.lab.evidence.evidence import Evidence
-from routelab.lab.replay.replayer import ASSUMED_OUTPUT_TOKENS
+from routelab.lab.replay.prices import ASSUMED_OUTPUT_TOKENS, SAME, UNDER
 from routelab.lab.results.result import MOST_LINES, interval_of
 from routelab.lab.results.tables import Column, display_table
 from routelab.lab.tuning.patches import entry_of, patch
 from routelab.lab.tuning.routes.losses import Choice, Losses
 from routelab.lab.tuning.routes.priced_routes import (
     AS_CONFIGURED,
-    SAME,
-    UNDER,
     Contender,
     RoutePricer,
     route_labels,
@@ -52,7 +50,7 @@ _ERROR_COLUMNS: dict[str, Column] = {
     "route taken": "given",
     "effect": "kind",
     "requests": "items",
-    "loss per 1,000": ("loss_per_1000", say.dollars),
+    "loss": ("loss_per_1000", say.decimal),
 }
 
 
@@ -89,13 +87,13 @@ class Routes(Tuned):
         text += (
             f". That sends {say.percent(held_out['route_accuracy'])} of requests to the right model"
         )
-        if (self.recommended or bound) and not math.isnan(held_out["saving_per_1000"]):
-            if finding(interval_of(held_out, "saving_per_1000")) is Finding.BETTER:
-                text += f", and cuts the total loss by {say.dollars(held_out['saving_per_1000'])} per 1,000 requests"
-                text += f", if each miss costs you {say.dollars(self.facts['miss_cost'])}"
-            else:
+        gain = interval_of(held_out, "saving_per_1000")
+        if (self.recommended or bound) and not math.isnan(gain[0]):
+            text += f", and {say.percent(held_out['under_routed'])} to too weak a one"
+            if finding(gain) is not Finding.BETTER:
                 text += ", but is not shown to beat your config"
-                next_step = " Label more before you change it."
+                money = f" {self.bill.money()}".rstrip() if self.bill else ""
+                next_step = f"{money} Label more before you change it."
         calls = self.frame.set_index("classifier")["asking_per_1000"]
         if self.recommended and math.isnan(calls[self.classifier]):
             text += ". This leaves out the price of its verdicts, which is unknown"
@@ -109,8 +107,8 @@ class Routes(Tuned):
                 "classifier": row["classifier"],
                 "overspent on models": _dollars(row, "overspend_per_1000"),
                 "classifier calls": say.dollars(row.get("asking_per_1000")),
-                "total loss (these, plus misses)": _dollars(row, "loss_per_1000"),
-                "saving": _dollars(row, "saving_per_1000"),
+                "loss (these, plus penalties)": _loss(row, "loss_per_1000"),
+                "loss avoided": _loss(row, "saving_per_1000"),
             }
             for row in rows
         )
@@ -124,7 +122,7 @@ class Routes(Tuned):
         rates = _RATE_COLUMNS | {f"misses: sent to {weaker}": ("under_routed", say.percent_range)}
         return {
             "Verdicts and routes": display_table(rows, rates),
-            "Per 1,000 requests": costs,
+            "Per 1,000 requests. The loss ranks the choices, and is not money": costs,
             f"The costliest errors of {self.classifier}": display_table(worst, _ERROR_COLUMNS),
         }
 
@@ -143,13 +141,17 @@ class Routes(Tuned):
             ax, names, losses, [draw.REFERENCE if style is None else style for style in styles]
         )
         ax.set_xlim(left=0)
-        draw.label(ax, self.title, "Total loss per 1,000 requests, USD")
+        draw.label(ax, self.title, "Loss per 1,000 requests: overspend, calls and penalties")
 
 
 def _dollars(row: dict[str, Any], key: str) -> str:
     if math.isnan(row.get(key, math.nan)):
         return say.UNKNOWN
     return "{} ({} to {})".format(*map(say.dollars, interval_of(row, key)))
+
+
+def _loss(row: dict[str, Any], key: str) -> str:
+    return say.decimal_range(interval_of(row, key)) if key in row else say.UNKNOWN
 
 
 def weigh_errors(
@@ -189,7 +191,8 @@ def weigh_errors(
     if miss_cost is None:
         miss_cost = float(f"{_REQUESTS_PER_MISS * dearest:.2g}") or _UNPRICED_MISS
         notes.append(
-            f"A miss, which is a request sent to too weak a model, counts as a loss of {say.dollars(miss_cost)}. "
+            f"A miss, which is a request sent to too weak a model, carries a penalty of {miss_cost:g}, weighed "
+            "against dollars. "
             f"Set your own with {option('miss_cost')}."
         )
     notes += _caveats(pricer, contenders, len(labelled))
@@ -205,7 +208,7 @@ def weigh_errors(
     confusions = pd.concat(map(losses.confusions, contenders))
     snippet = _change(choice, config, pricer.stack, axis, notes)
     return Routes(
-        title=f"Routing errors on {axis}, and what they cost",
+        title=f"Routing errors on {axis}",
         facts={
             "mode": "labels",
             "axis": axis,
@@ -275,7 +278,7 @@ def _put_in_charge(
     text, name = config.text, contender.name.partition("@")[0]
     if contender.judged is None:
         return text
-    if stack.named(name).version not in (contender.judged.versions or [])[-1:]:
+    if stack.named(name).version not in contender.judged.versions[-1:]:
         notes.append(unknown_version_note(name))
     rivals = [other for other in stack.merged if axis in other.axes and other.name != name]
     for key, off in {"shadow": None, "on_demand": False, "only_in_ai_mode": False}.items():

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from routelab.classifiers.stack import ClassifierStack
 from routelab.config.loader import Config, load_config
 from routelab.core import wording as say
 from routelab.core.errors import DataError
@@ -12,7 +13,9 @@ from routelab.core.locations import ConfigSource, StrPath, user_path
 from routelab.core.progress import Progress
 from routelab.core.verdict import STRONG_CORRECT, WEAK_CORRECT, label_key
 from routelab.evaluation.gaps import Goal
+from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import load_evidence
+from routelab.lab.replay.change import Baseline
 from routelab.lab.training.saving import record_training, save_model
 from routelab.lab.training.train import encoder_named
 from routelab.lab.training.training_set import load_training_set
@@ -71,8 +74,10 @@ def tune_routes(
                     f"{WEAK_CORRECT} and {STRONG_CORRECT} outcomes needs none."
                 )
             evidence = load_evidence(connection, axis, options.window, options.classifiers)
+            evidence = with_corrections(connection, evidence, ClassifierStack(config))
             with fewer_collections():
-                return weigh_errors(connection, evidence, config, miss_cost, progress)
+                routes = weigh_errors(connection, evidence, config, miss_cost, progress)
+            return routes.billed(Baseline(connection, config, evidence, options.window, progress))
     return _tune_on_outcomes(store, config, goal, options, progress)
 
 
@@ -135,4 +140,12 @@ def _tune_on_outcomes(
             saved, saving_notes = save_model(model, folder, options.replace)
             folder, notes = user_path(saved), notes + saving_notes
         notes += [*training_notes, *record_training(store, training_set.item_ids, model, folder)]
-    return compare_judges(Judging(outcomes, goal, switch, prices), forecasts, model, folder, notes)
+    result = compare_judges(
+        Judging(outcomes, goal, switch, prices), forecasts, model, folder, notes
+    )
+    if config is None:
+        return result
+    with store.read() as connection:
+        return result.billed(
+            Baseline(connection, config, outcomes.evidence, options.window, progress)
+        )

@@ -21,6 +21,7 @@ from routelab.lab.calibration.calibration import scored_rows
 from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.evidence.latest import Latest, latest_version
+from routelab.lab.replay.change import Baseline
 from routelab.lab.results.result import interval_of, with_interval
 from routelab.lab.tuning.patches import patch, threshold_entry, with_threshold
 from routelab.lab.tuning.tuned import Tuned
@@ -139,7 +140,10 @@ def tune_threshold(
             name = _finest_confidence(evidence, stack)
             evidence = load_evidence(connection, axis, window, [name], VERDICT_COLUMNS)
         evidence = with_corrections(connection, evidence, stack)
-        return _certify(connection, evidence, name, max_error, stack)
+        result = _certify(connection, evidence, name, max_error, stack)
+        return (
+            result.billed(Baseline(connection, stack.config, evidence, window)) if stack else result
+        )
 
 
 def _finest_confidence(evidence: Evidence, stack: ClassifierStack | None) -> str:
@@ -184,7 +188,7 @@ def _certify(
     if earlier := int((~latest.current).sum()):
         notes.append(f"{earlier:,} verdicts of earlier classifier or model versions are left out.")
     if threshold is not None:
-        notes += (stale := stale_notes(stack, bare_name, latest.version))
+        notes += (stale := stale_notes(connection, stack, bare_name, latest.version))
         snippet = "" if stale else _change(stack, bare_name, axis, threshold, latest)
     return Threshold(
         title=f"Threshold for {judged.name} on {axis}",

@@ -1,0 +1,169 @@
+"""The before-and-after table that ends every result which changes a config."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from routelab.core import wording as say
+from routelab.evaluation.intervals import UNKNOWN, Estimate, Finding, Paired, finding
+from routelab.lab.results.result import Result, interval_of, jsonable, with_interval
+
+Figures = dict[str, float]
+"""One config's column of the table, by the keys that JSON gives it. NaN is unknown."""
+
+_SAME_COST = 0.001
+"""A change of less than this share of the bill is no change."""
+
+
+def _number(value: float) -> str:
+    return say.decimal(value, 0 if value >= 10 or not value else 1)
+
+
+_SHARES = {
+    "accuracy": "accuracy on {axis}",
+    "route_accuracy": "reach the right model",
+    "under_routed": "sent to too weak a model",
+}
+_AMOUNTS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "cost_usd_per_1000": ("cash per 1,000 requests", say.dollars),
+    "classifier_cost_usd_per_1000": ("… for classifiers", say.dollars),
+    "model_cost_usd_per_1000": ("… for answering models", say.dollars),
+    "cost_usd_per_month": ("cash per month", say.dollars),
+    "classifier_calls_per_1000": ("classifier calls per 1,000", _number),
+    "classifier_calls_per_month": ("classifier calls per month", _number),
+    "classifier_latency_ms": ("added latency, median", say.duration),
+    "classifier_latency_ms_p95": ("added latency, p95", say.duration),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Bill:
+    """What the same traffic gets, and costs, under two configs."""
+
+    axis: str
+    before: Figures
+    after: Figures
+    gain: Paired
+    """The change in accuracy."""
+    cost_change: Estimate
+    """Per 1,000 requests. Its interval is a point if every request was replayed."""
+    left_out: float
+    """The share of the traffic that a config cannot route without more paid calls."""
+    requests_per_month: float
+    notes: tuple[str, ...] = ()
+
+    @property
+    def is_complete(self) -> bool:
+        """Requests that lack a verdict are the ones that need a call, so they cannot be ignored."""
+        return self.left_out <= 0.01
+
+    @property
+    def saves(self) -> bool:
+        return self.is_complete and self._cost_moves and self.cost_change.value < 0
+
+    @property
+    def costs_more(self) -> bool:
+        return self._cost_moves and self.cost_change.value > 0
+
+    @property
+    def _cost_moves(self) -> bool:
+        is_large = abs(self.cost_change.value) > _SAME_COST * self.before["cost_usd_per_1000"]
+        return is_large and finding(self.cost_change) is not Finding.UNCLEAR
+
+    def without_before(self) -> Self:
+        """The same table where nothing tells what happened before."""
+        unknown = dict.fromkeys(self.before, math.nan) | {"n": 0, "n_labels": 0}
+        gain = self.gain._replace(difference=UNKNOWN)
+        return replace(self, before=unknown, gain=gain, cost_change=UNKNOWN)
+
+    def money(self) -> str:
+        """Say what happens to the bill, in cash alone. Empty if nothing has a price."""
+        before, after = self.before["cost_usd_per_1000"], self.after["cost_usd_per_1000"]
+        if math.isnan(before + after):
+            return self._calls()
+        change = f"from {say.dollars(before)} to {say.dollars(after)} per 1,000 requests"
+        if not self.is_complete:
+            return (
+                f"The whole bill is unknown, since {say.percent(self.left_out)} of requests lack a "
+                f"stored verdict. On the rest it goes {change}."
+            )
+        if not self._cost_moves:
+            return f"The bill stays at about {say.dollars(before)} per 1,000 requests." * bool(
+                before
+            )
+        monthly = abs(after - before) * self.requests_per_month / 1000
+        amount = f"{abs(after / before - 1):.0%}" if before else say.dollars(after)
+        amount = "under 1%" if amount == "0%" else amount
+        if not math.isnan(monthly):
+            change += f", or {say.dollars(monthly)} a month"
+        if self.saves:
+            return f"It saves {amount}: the bill falls {change}."
+        return f"It costs {amount} more: the bill rises {change}."
+
+    def _calls(self) -> str:
+        before, after = (side["classifier_calls_per_1000"] for side in (self.before, self.after))
+        if not self.is_complete or not abs(after - before) >= 1:
+            return ""
+        return (
+            f"Classifier calls go from {_number(before)} to {_number(after)} per 1,000 requests. "
+            "The whole bill is unknown, for lack of prices."
+        )
+
+    @property
+    def caption(self) -> str:
+        requests, labels = int(self.after["n"]), int(self.after["n_labels"])
+        labelled = f" ({labels:,} labelled; 95% intervals)" if labels else ""
+        return f"Before and after, on {say.count(requests, 'replayed request')}{labelled}"
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The table as it is shown. A row that is unknown on both sides is left out."""
+        sides = self.before, self.after
+        rows = [
+            (name.format(axis=self.axis), *(say.percent_range(interval_of(s, key)) for s in sides))
+            for key, name in _SHARES.items()
+        ]
+        rows += [(name, *(write(s[key]) for s in sides)) for key, (name, write) in _AMOUNTS.items()]
+        known = [row for row in rows if set(row[1:]) != {say.UNKNOWN}]
+        return pd.DataFrame(known, columns=["measure", "before", "after"])
+
+    def to_dict(self) -> dict[str, Any]:
+        counted = [
+            side | {"n": int(side["n"]), "n_labels": int(side["n_labels"])}
+            for side in (self.before, self.after)
+        ]
+        return {
+            "before": counted[0],
+            "after": counted[1],
+            "bill": {
+                "axis": self.axis,
+                **with_interval("accuracy_gain", self.gain.difference),
+                **with_interval("cost_change_usd_per_1000", self.cost_change),
+                "saves": self.saves,
+                "left_out": self.left_out,
+                "requests_per_month": self.requests_per_month,
+            },
+        }
+
+
+class Billed(Result):
+    """A result that, given a config, ends in the before-and-after table."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def bill(self) -> Bill | None: ...
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the numbers as plain lists and dictionaries. This is what `--json` prints."""
+        return super().to_dict() | (jsonable(self.bill.to_dict()) if self.bill else {})
+
+    def shown_tables(self) -> dict[str, pd.DataFrame]:
+        """Return the tables that are not empty, as text and cut to a readable size."""
+        shown = super().shown_tables()
+        if self.bill and len(table := self.bill.frame):
+            shown[self.bill.caption] = table
+        return shown
