@@ -5,7 +5,15 @@ import pytest
 
 from routelab.core.signals import Signals
 from routelab.core.verdict import Outcome, Verdict
-from routelab.evaluation.cascades import Stage, cheapest_reaching, frontier, of_winner, rights, run_plan, score_plans
+from routelab.evaluation.cascades import (
+    Stage,
+    cheapest_reaching,
+    frontier,
+    of_winner,
+    rights,
+    run_plan,
+    score_plans,
+)
 
 
 def merged(plan, stages, item):

@@ -25,7 +25,15 @@ SETTINGS: dict[str, Any] = {
 }
 JOBS = {
     "Get started": ("demo", "init", "lab"),
-    "Collect and label requests": ("import", "discover", "run", "label", "status", "export", "forget"),
+    "Collect and label requests": (
+        "import",
+        "discover",
+        "run",
+        "label",
+        "status",
+        "export",
+        "forget",
+    ),
     "Evaluate classifiers": ("compare", "items", "calibration", "audit", "report"),
     "Improve them": ("tune", "train", "predict", "replay"),
     "Route and serve": ("check", "route", "serve", "config", "catalog", "policy"),
