@@ -130,12 +130,11 @@ def save_memberships(connection: Connection, placed: pd.DataFrame, *, afresh: bo
     insert_frame(connection, item_topics, placed.reset_index(names="item_id"))
 
 
-def items_of_topic(connection: Connection, wanted: int | str, shows_text: bool) -> "pd.Series[int]":
+def in_topic(connection: Connection, wanted: int | str, shows_text: bool) -> "pd.Series[bool]":
+    """For each item that has been placed, whether it is in this topic."""
     if (topics := load_topics(connection)) is None:
         raise DataError(f"The store has no topics yet. {command('discover')} finds them.")
-    clusters = topics.find(wanted, shows_text).clusters
-    query = select(item_topics.c.item_id).where(item_topics.c.cluster.in_(clusters))
-    return fetch(connection, query)["item_id"]
+    return memberships(connection)["cluster"].isin(topics.find(wanted, shows_text).clusters)
 
 
 def topic_labels(connection: Connection, axis: str, has_rubric: bool) -> dict[str, str]:

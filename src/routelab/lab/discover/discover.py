@@ -24,7 +24,7 @@ from routelab.lab.discover.naming import Naming, TopicKey
 from routelab.lab.discover.placing import Placer
 from routelab.lab.discover.report import report
 from routelab.lab.discover.result import Discovery
-from routelab.lab.evidence.distinct import with_text
+from routelab.lab.evidence.distinct import SEEDS, with_text
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.running.trial import Allowance
 from routelab.lab.training.train import encoder_named
@@ -71,10 +71,13 @@ def discover(
     config = _check(store, options)
     with store.read() as connection:
         saved, placed = stored.load_topics(connection), stored.memberships(connection)
-        everything = with_text(queries.item_numbers(connection, Window()))
+        numbers = queries.item_numbers(connection, Window())
         topics = _settings(connection, saved, options)
         costs = costs_of(connection, options.window)
-    items = everything[options.window.holds(everything["seen_at"].to_numpy())]
+    in_window = numbers[options.window.holds(numbers["seen_at"].to_numpy())]
+    everything, items = with_text(numbers), with_text(in_window)
+    if lacking := len(in_window) - len(items):
+        notes.append(f"Left out for having no text: {say.count(lacking, 'request')}.")
     if items.empty:
         remedy = " in this period" if options.window else f". Add some with {command('import')}"
         raise TooLittleDataError(f"The store holds no request with a text{remedy}.")
@@ -114,6 +117,11 @@ def discover(
 
     found = report(texts, topics, members, sample)
     notes += _language_advice(topics, sample)
+    if not topics.labels:
+        notes.append(
+            f"{say.name(topics.axis)} has labels already, so only the topics that you name are added "
+            f"to them. To make every topic a label, give a new axis, as in {option('axis', 'topic')}."
+        )
     if topics.count and is_first and len(topics.topics) < topics.count and not options.merge:
         notes.append(f"The requests are too few or too alike for {topics.count} topics.")
     snippet = ""
@@ -122,11 +130,11 @@ def discover(
         snippet = patch(config, text) if config else ""
         if options.out:
             notes.append(configs.write_config(path := user_path(options.out), text, config))
-            notes += _record(texts, path, sample)
+            notes += _record(texts, path, members)
     if options.export:
         path = user_path(options.export)
         notes.append(editing.export_topics(path, topics, _comments(found), texts.shown))
-        notes += _record(texts, path, sample)
+        notes += _record(texts, path, members)
     return replace(found, notes=[*notes, *found.notes], snippet=snippet, _facts=facts)
 
 
@@ -134,8 +142,8 @@ def _check(store: Store, options: DiscoverOptions) -> Config | None:
     """Find the mistakes that need no topics, before the slow work."""
     if options.count is not None and not 1 <= options.count <= MOST_TOPICS:
         raise DataError(f"{option('topics')} is {options.count}. Give 1 to {MOST_TOPICS}.")
-    if not 0 <= (options.seed or 0) < 2**20:
-        raise DataError(f"{option('seed')} is {options.seed}. Give 0 to {2**20 - 1:,}.")
+    if not 0 <= (options.seed or 0) < SEEDS:
+        raise DataError(f"{option('seed')} is {options.seed}. Give 0 to {SEEDS - 1:,}.")
     if options.writer and options.config is None:
         raise DataError(
             f"{option('writer')} names a model of a config. Give {option('config')} too."
@@ -290,6 +298,6 @@ def _comments(found: Discovery) -> dict[int, list[str]]:
     return comments
 
 
-def _record(texts: Texts, path: Path, sample: Sample) -> list[str]:
-    quoted = sample.texts["item"].to_numpy() if texts.shown else np.empty(0)
+def _record(texts: Texts, path: Path, members: pd.DataFrame) -> list[str]:
+    quoted = members.index.to_numpy() if texts.shown else np.empty(0)
     return record_copy(texts.store, Kind.EXPORT, path, quoted)

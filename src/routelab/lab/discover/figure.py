@@ -5,6 +5,7 @@ import textwrap
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.patches import Circle, Patch, Wedge
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 
@@ -17,10 +18,15 @@ _WIDTH, _HEIGHT = 1.45, 1.0
 _FILLED = 0.3
 """The share of the map that the discs cover."""
 _ROOM_FOR_NAME = 0.088
+_RING = 0.01
 _LINKED = 0.3
 """A line joins a topic to the one most like it, if their cosine is at least this."""
 _STEPS = 400
-_OLD, _NEW, _ESCAPED = "#bcdcf0", "#f7c59b", "#a9a9a9"
+_OLD, _NEW, _ESCAPED = (
+    to_rgba(draw.colour(0), 0.25),
+    to_rgba(draw.colour(1), 0.35),
+    to_rgba(draw.GREY, 0.7),
+)
 
 
 def draw_map(ax: Axes, topics: pd.DataFrame, similarities: Floats) -> None:
@@ -32,16 +38,19 @@ def draw_map(ax: Axes, topics: pd.DataFrame, similarities: Floats) -> None:
     places = lay_out(alike, np.maximum(radii + 0.012, _ROOM_FOR_NAME))
     np.fill_diagonal(alike, -1)
     links = [(at, row.argmax()) for at, row in enumerate(alike) if row.max() >= _LINKED]
-    for pair in links:
-        ax.plot(*places[list(pair)].T, color=draw.GREY, linewidth=1, zorder=0)
+    for start, end in links:  # From edge to edge, and over any disc that lies between.
+        towards = (places[end] - places[start]) / np.linalg.norm(places[end] - places[start])
+        edges = places[start] + radii[start] * towards, places[end] - radii[end] * towards
+        ax.plot(*np.transpose(edges), color=draw.GREY, linewidth=1)
     for topic, (x, y), radius in zip(shown.to_dict("records"), places, radii, strict=True):
         ax.add_patch(Circle((x, y), radius, color=_NEW if topic["new"] else _OLD, linewidth=0))
         if topic["escaped"]:
             angle = 360 * topic["escaped"] / topic["requests"]
-            ax.add_patch(Wedge((x, y), radius, 90 - angle, 90, width=radius / 5, color=_ESCAPED))
+            ring = Wedge((x, y), radius + _RING, 90 - angle, 90, width=_RING)
+            ax.add_patch(ring).set(facecolor=_ESCAPED, linewidth=0)
         name = textwrap.wrap(draw.brief(topic["name"].replace("_", " "), 26), 13)[:2]
         lines = [*map(draw.plain, name), f"#{topic['topic']} · {say.percent(topic['share'])}"]
-        ax.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8, color="#111111")
+        ax.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8)
     ax.set_aspect("equal")
     ax.margins(0.04)
     ax.set_axis_off()

@@ -23,7 +23,8 @@ from routelab.store.database import Store
 from routelab.store.queries import Window
 from routelab.store.topics import FOUNDER, LATER, PEER, Topics, load_topics, memberships
 
-_KNOWN_PER_CLUSTER = 200
+_KNOWN_PER_CLUSTER, _FEWEST_KNOWN = 200, 20
+_COPIES, _COMMON_SHARE = 20, 0.02
 _MOST_LATER_TEXTS = 6000
 _MOST_COMPARED = 1500
 _SIGNIFICANCE = 0.01
@@ -100,7 +101,7 @@ class Placer:
         first = members.groupby("text_id")[["cluster", "role"]].first()
         texts = distinct_texts(members, self.seed).join(first).sort_values("role", kind="stable")
         place = texts.groupby("cluster").cumcount()
-        is_spare = (texts["role"] != FOUNDER) & (place >= 5)
+        is_spare = (texts["role"] != FOUNDER) & (place >= _FEWEST_KNOWN)
         kept = (place < _KNOWN_PER_CLUSTER) & ~is_spare
         return texts.loc[place[kept].sort_values(kind="stable").index].astype({"cluster": np.int64})
 
@@ -116,8 +117,8 @@ class Placer:
         )
         found = nearest_cluster(old, clusters, later)
         if next_number is not None:
-            sessions = sample.drop_duplicates("text")["session"].to_numpy()
-            new = find_new_clusters(old, clusters, later, sessions, self.seed)
+            rows, sessions = _with_copies(sample, point)
+            new = find_new_clusters(old, clusters, later[rows], sessions, self.seed)[: len(later)]
             found[new >= 0] = next_number + np.unique(new[new >= 0], return_inverse=True)[1]
         return found[point]
 
@@ -134,7 +135,20 @@ class Placer:
         return pd.concat([clusters, pd.Series(found, rest)])
 
 
-def encoder_of(topics: Topics) -> Encoder | None:
+def _with_copies(sample: pd.DataFrame, point: Ints) -> tuple[Ints, Ints]:
+    """List the points with their sessions, then copies of those that very many sessions repeat.
+
+    So one prompt that a new program sends again and again can be a new topic.
+    """
+    sessions = sample.drop_duplicates("text")["session"].to_numpy()
+    askers = np.bincount(point, sample["weight"] ** 2)
+    common = np.flatnonzero(askers >= max(_COPIES, _COMMON_SHARE * askers.sum()))
+    copies = np.repeat(common, _COPIES)
+    made_up = sessions.max() + 1 + np.arange(len(copies))
+    return np.concatenate([np.arange(len(askers)), copies]), np.concatenate([sessions, made_up])
+
+
+def _encoder_of(topics: Topics) -> Encoder | None:
     return None if topics.encoder is None else Encoder.find(topics.encoder)
 
 
@@ -153,7 +167,7 @@ def topics_of(store: Store, item_ids: Iterable[int]) -> "pd.Series[int]":
     ids, clusters = pd.Index(list(item_ids), dtype=np.int64), placed["cluster"]
     wanted = ids.difference(placed.index).intersection(items.index).to_numpy()
     if len(wanted) and items.index.isin(placed.index).any():
-        placer = Placer(store, encoder_of(topics), topics.seed)
+        placer = Placer(store, _encoder_of(topics), topics.seed)
         clusters = pd.concat([clusters, placer.later(items, placed, wanted, None)["cluster"]])
     return clusters[ids[ids.isin(clusters.index)]].map(topics.topic_of_cluster)
 

@@ -13,6 +13,7 @@ from routelab.store import queries
 from routelab.store.bulk import batches
 from routelab.store.database import Store
 
+SEEDS = 2**20
 _MOST_TEXTS = 16_000
 _MOST_TOKENS = 600_000
 """What the encoder may read in one run, which takes about half a minute on one core."""
@@ -38,7 +39,10 @@ def distinct_texts(items: pd.DataFrame, seed: int) -> pd.DataFrame:
     texts = asked.drop_duplicates("text_id").set_index("text_id")[["item", "session", "cut"]]
     total = share.groupby(asked["text_id"]).sum()
     texts["weight"] = np.minimum(total, np.sqrt(total))
-    rank = random_keys(texts.index.to_numpy(), TOPIC_STREAM + seed) / texts["weight"].to_numpy()
+    rank = (
+        random_keys(texts.index.to_numpy(), TOPIC_STREAM + seed % SEEDS)
+        / texts["weight"].to_numpy()
+    )
     return texts.iloc[np.argsort(rank)]
 
 

@@ -30,13 +30,13 @@ LONGEST_QUESTION = 2 * _EXAMPLES * _EXAMPLE_CHARS + _MOST_CHARS
 
 
 class Writer(FreeText):
-    def __init__(self, config: Config, name: str) -> None:
+    def __init__(self, config: Config, name: str, brief: str = _BRIEF) -> None:
         if name not in (known := config.settings.destinations):
             raise ConfigError(
                 f'{option("writer")} is "{name}", which {config.path} does not have. '
                 + suggest(name, known, "models and aliases")
             )
-        super().__init__(config, name, "the writer", _BRIEF, _MAX_TOKENS)
+        super().__init__(config, name, "the writer", brief, _MAX_TOKENS)
 
 
 async def propose(
