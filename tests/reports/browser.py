@@ -40,6 +40,10 @@ _MEASURE = r"""async () => {
       say(`${node.tagName}.${node.className} overflows`, node);
     if (node.getBoundingClientRect().right > width + 1) say("cut off", node);
     if (![...node.childNodes].some(child => child.nodeType == 3 && child.data.trim())) continue;
+    const words = document.createRange();
+    words.selectNodeContents(node);
+    if (node.matches(".short") && /^\w+$/.test(node.textContent) && words.getClientRects().length > 1)
+      say("a broken word", node);
     const sizes = [style, getComputedStyle(node, "::before")].map(s => parseFloat(s.fontSize));
     if (Math.min(...sizes) < 11) say(`text of ${Math.min(...sizes)} px`, node);
     const ratio = light(style.color) / light(behind(node));

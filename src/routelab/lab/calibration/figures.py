@@ -45,8 +45,8 @@ def draw_reliability(ax: Axes, evidence: Evidence, bins: pd.DataFrame) -> None:
         name = f"under {_FEWEST_ON_THE_LINE} in the bin"
         ax.plot([], [], "o", fillstyle="none", color=draw.GREY, markersize=5, label=name)
     ax.axhline(-0.02, color="#dddddd", linewidth=1)
-    caption = f"Share of verdicts in each bin (tallest: {bins['share'].max():.0%})"
-    ax.text(0.01, -0.09, caption, color=draw.GREY, fontsize=8)
+    caption = f"bars: verdicts (tallest {bins['share'].max():.0%})"
+    ax.plot([], [], "s", color=draw.GREY, markersize=6, label=caption)
     ax.set(xlim=(0, 1.01), ylim=(_HISTOGRAM_FLOOR, 1.02), yticks=np.linspace(0, 1, 6))
     title = f"Below the diagonal, a classifier is overconfident ({draw.brief(evidence.axis.name)})"
     draw.label(ax, title, "Stated confidence", "Accuracy, with 95% bands", percent="xy")

@@ -29,11 +29,13 @@ from routelab.lab.reports.notebooks import (
     tidy_and_read,
 )
 from routelab.lab.reports.opening import RECOMMEND, report_opening
+from routelab.lab.results.result import prose_html
 from routelab.lab.results.summaries import Summary
 from routelab.store import queries
 from routelab.store.copies import Kind, items_with_text, record_copy, record_folder
 from routelab.store.database import Store
 from routelab.store.queries import Window
+from routelab.store.sample_note import sample_note
 
 PAGE = "report.html"
 SUMMARY = "summary.json"
@@ -160,7 +162,7 @@ def make_report(
         with scratch_folder(parent) as draft:
             kept_in = failures.kept_folder(store, plan.project, folder)
             sections = _run_notebooks(store, plan, draft, kept_in)
-            summary = _write_page_and_summary(plan, draft, cover, sections)
+            summary = _write_page_and_summary(plan, draft, cover, sections, sample_note(store))
             return summary, publish(store, plan, draft, folder)
     except OSError as error:
         raise ReportError(f"Cannot write to {parent}: {error.strerror}.") from None
@@ -191,7 +193,7 @@ def _run_notebooks(store: Store, plan: ReportPlan, draft: Path, kept_in: Path) -
 
 
 def _write_page_and_summary(
-    plan: ReportPlan, draft: Path, cover: Cover, sections: Sequence[Section]
+    plan: ReportPlan, draft: Path, cover: Cover, sections: Sequence[Section], note: str | None
 ) -> dict[str, Any]:
     made = times.now()
     summary = {
@@ -209,7 +211,11 @@ def _write_page_and_summary(
     about += f". Made {times.in_words(made, plan.zone)}. "
     about += "This page quotes prompts." if plan.include_text else "It holds no prompt text."
     chapters = [*cover.chapters, *page.chapters_of(sections)]
-    html = page.render(cover.title, about, cover.opening(sections), chapters)
+    opening = cover.opening(sections)
+    if note:
+        about = f"The sample, which is model-labelled and partly staged. {about}"
+        opening += f'<p class="notice">{prose_html(note)}</p>'
+    html = page.render(cover.title, about, opening, chapters)
     (draft / PAGE).write_text(html, encoding="utf-8")
     (draft / SUMMARY).write_text(json.dumps(summary, indent=2), encoding="utf-8")
     return summary

@@ -4,15 +4,15 @@ import re
 
 from bs4 import BeautifulSoup, Tag
 
-_WIDTHS = (290, 360, 480, 580, 700, 840, 1000, 100_000)
-"""A table is marked with the first of these, in pixels, into which it fits."""
-_PIXELS_A_CHARACTER, _PADDING = 8.2, 14
+_WIDTHS = (20, 25, 34, 42, 50, 58, 71, 9999)
+"""A table is marked with the first of these, in ems, into which it fits. A4 has 58, a phone 25."""
+_EMS_A_CHARACTER, _PADDING = 0.59, 1
 _NUMBER = re.compile(r"[-<$]*[\d,.]+(%| ms)?|–")
 _SHORT_CHARS = 23
 """A longer cell may wrap."""
 
 _AS_CARDS = """
-@container (max-width: {below}px) {{
+@container (width < {width}em) {{
   {table}, {table} tbody {{ display: block; }}
   {table} thead {{ display: none; }}
   {table} tr {{
@@ -20,8 +20,8 @@ _AS_CARDS = """
     margin: 6px 0; padding: 8px 12px; border-radius: 8px; background: var(--card);
   }}
   .table {table} tr > * {{
-    flex: 0 1 var(--width); min-width: 0; padding: 0; border: 0;
-    text-align: left !important; white-space: normal; overflow-wrap: anywhere;
+    flex: 0 1 var(--width); max-width: 100%; padding: 0; border: 0;
+    text-align: left !important; white-space: normal;
   }}
   {table} tr > ::before {{
     content: attr(data-label); display: block; color: var(--muted); font-size: 12px; font-weight: 400;
@@ -29,7 +29,7 @@ _AS_CARDS = """
   {table} tr > :first-child {{ font-weight: 600; }}
   .table {table} .long {{ flex-basis: 100%; }}
 }}"""
-STYLE = "".join(_AS_CARDS.format(below=width - 1, table=f".fits-{width}") for width in _WIDTHS)
+STYLE = "".join(_AS_CARDS.format(width=width, table=f".fits-{width}") for width in _WIDTHS)
 
 
 def make_responsive(soup: BeautifulSoup) -> None:
@@ -65,15 +65,15 @@ def _span(cell: Tag) -> int:
 
 
 def _mark_column(cells: tuple[Tag, ...], heading: str) -> float:
-    """Give each cell its heading and its kind, and return the pixels that the column needs."""
+    """Give each cell its heading and its kind, and return the ems that the column needs."""
     texts = [cell.get_text().strip() for cell in cells]
     longest = max(map(len, texts))
     kinds = ["long" if longest > _SHORT_CHARS else "short"]
     if all(map(_NUMBER.fullmatch, texts)):
         kinds.append("figure")
-    in_card = max(longest + 1, min(len(heading), _SHORT_CHARS) * 0.85) * _PIXELS_A_CHARACTER
+    in_card = max(longest + 1, min(len(heading), _SHORT_CHARS) * 0.9) * _EMS_A_CHARACTER
     for cell in cells:
         cell["data-label"], cell["class"] = heading, " ".join(kinds)
-        cell["style"] = f"--width:{in_card:.0f}px;{cell.get('style', '')}"
+        cell["style"] = f"--width:{in_card:.1f}em;{cell.get('style', '')}"
     chars = max([min(longest, _SHORT_CHARS), *map(len, heading.split())])
-    return chars * _PIXELS_A_CHARACTER + _PADDING
+    return chars * _EMS_A_CHARACTER + _PADDING

@@ -9,6 +9,7 @@ import copy
 import io
 import re
 import textwrap
+from itertools import pairwise
 from typing import Any
 
 import matplotlib as mpl
@@ -81,15 +82,24 @@ def _enlarge_text(figure: Figure, points: float) -> None:
 def _settle(figure: Figure) -> Bbox:
     """Lay the figure out once for all formats, and return a box that cuts nothing off."""
     # Axes that were placed by hand, as old-style colour bars are, cannot be moved safely.
-    specs = [ax.get_subplotspec() for ax in figure.axes]
-    if (
-        figure.get_constrained_layout()
-        or len({spec and spec.get_gridspec() for spec in specs}) == 1
-    ):
+    grids = {spec and spec.get_gridspec() for spec in (ax.get_subplotspec() for ax in figure.axes)}
+    if figure.get_constrained_layout() or len(grids) == 1:
         ConstrainedLayoutEngine().execute(figure)
+        if crowded := list(filter(_has_crowded_columns, figure.axes)):
+            for ax in crowded:
+                plt.setp(ax.get_xticklabels(), rotation=45, ha="right", rotation_mode="anchor")
+            ConstrainedLayoutEngine().execute(figure)
     with mpl.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
         figure.set_layout_engine(None)
     return Bbox.union([figure.bbox_inches, figure.get_tightbbox().padded(0.02)])
+
+
+def _has_crowded_columns(ax: Axes) -> bool:
+    level = [
+        label for label in ax.get_xticklabels() if label.get_text() and not label.get_rotation()
+    ]
+    boxes = [label.get_window_extent().padded(1) for label in level]
+    return any(left.overlaps(right) for left, right in pairwise(boxes))
 
 
 def _layout(figure: Figure, box: Bbox, points: float) -> dict[str, Any]:
@@ -152,12 +162,7 @@ def _names(axis: Axis) -> list[str]:
 def _narrow_columns(ax: Axes) -> float:
     """Stand the labels below a panel upright if they do not fit, and return their height."""
     names = _names(ax.xaxis)
-    if not names:
-        if max((len(label.get_text()) for label in ax.get_xticklabels()), default=0) <= 6:
-            return 0
-        ax.tick_params(axis="x", labelrotation=90)
-        return 0.7
-    if len(names) * (max(map(len, names)) + 1) <= _TITLE_CHARS:
+    if len(names) * (max(map(len, names), default=0) + 1) <= _TITLE_CHARS:
         return 0
     if len(names) <= 7:
         names = [_wrap(name, _ROW_CHARS) for name in names]
