@@ -71,6 +71,8 @@ class Board:
             self.has_new_verdicts |= now.last_verdict > before.last_verdict
             if (now.names, now.erased) != (before.names, before.erased):
                 return False
+            if (now.last_label, now.undone) == (before.last_label, before.undone):
+                return True
             changed = changed_labels(connection, evidence.axis, before, now)
             if not changed["correction"].all():
                 return False
@@ -78,6 +80,7 @@ class Board:
                 labels = current(connection, history_of(connection, evidence.axis.id, item_ids))
                 if not apply_corrections(self.finder, item_ids, labels):
                     return False
+                self.panels.forget_labels()
                 self.revision += 1
         self.stamp = now
         return True

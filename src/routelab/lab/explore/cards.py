@@ -13,7 +13,7 @@ from routelab.core import wording as say
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
 from routelab.core.times import to_datetime
-from routelab.core.verdict import Reason, Verdict
+from routelab.core.verdict import MERGED, Reason, Verdict
 from routelab.core.wrapping import own_request
 from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.evidence.nights import find_zone
@@ -49,7 +49,8 @@ def request_card(
         if request is not None and asked is not None:
             read = None if stored.cut else _text_read(connection, item, row, request)
             entry["rationale"] = row.rationale and for_reading(row.rationale, _MOST_CHARS)
-            entry["read"] = _about_reading(row, read, asked)
+            if name != MERGED:
+                entry["read"] = _about_reading(row, read, asked)
             if read and read != asked:
                 entry["text_read"] = for_reading(read, _MOST_CHARS) if whole else ""
         said.append(entry)

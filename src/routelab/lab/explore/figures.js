@@ -70,12 +70,12 @@ class Figures {
   }
 
   tile({ classifier, shown: [accuracy, low, high], n, wrong, judged }, figures) {
-    const detail = n ? `${low} to ${high} · ${whole(wrong)} wrong of ${whole(n)}` : counted(judged, "verdict");
+    const detail = n ? `95% interval ${low} to ${high} · ${whole(wrong)} wrong of ${whole(n)}` : counted(judged, "verdict");
     const node = this.target(
       "tile",
       n ? { classifier, wrong: true } : { classifier },
-      n ? `${classifier}: ${accuracy} right, 95% interval ${detail}` : `${classifier}: ${detail}`,
-      element("span", "tile-top", named(classifier), element("strong", "accuracy", accuracy)),
+      n ? `${classifier}: ${accuracy} right, ${detail}` : `${classifier}: ${detail}`,
+      element("span", "tile-top", named(classifier), n ? element("span", "faint", element("strong", "accuracy", accuracy), " right") : ""),
       element("span", "faint", detail),
     );
     node.setAttribute("aria-current", classifier === figures.classifier);
@@ -112,7 +112,8 @@ class Figures {
     });
     const head = verdicts.map((verdict) => element("th", "across", named(verdict)));
     const table = element("table", "matrix", element("tr", "", element("td", ""), ...head), ...rows);
-    table.classList.toggle("rl-narrow", verdicts.length > 6);
+    table.classList.toggle("rl-narrow", verdicts.length > 7);
+    table.style.setProperty("--row", `${Math.max(20, Math.min(44, 170 / labels.length))}px`);
     return table;
   }
 

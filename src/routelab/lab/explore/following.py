@@ -70,7 +70,7 @@ def apply_corrections(finder: Finder, item_ids: Ints, current: pd.DataFrame) -> 
     evidence.any_label[at] = codes
     evidence.label[at] = codes * counted
     for judged in finder.classifiers.values():
-        own = np.flatnonzero(np.isin(judged.at, at))
+        own = np.minimum(judged.at.searchsorted(at), len(judged.at) - 1)
         judged.right[own] = vocabulary.is_right(judged.answer[own], evidence.label[judged.at[own]])
     return True
 

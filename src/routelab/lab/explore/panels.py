@@ -10,7 +10,6 @@ import numpy as np
 from routelab.core import wording as say
 from routelab.core.verdict import Outcome
 from routelab.evaluation.calibration import bin_of
-from routelab.evaluation.confusion import confusion
 from routelab.evaluation.design import Design, Ints
 from routelab.evaluation.intervals import proportion
 from routelab.lab.evidence.evidence import ClassifierVerdicts
@@ -34,6 +33,11 @@ class Panels:
     timezone: str
     _designs: dict[str, tuple[Ints, Design]] = field(default_factory=dict)
     _bins: dict[str, list[tuple[int, Ints, Design]]] = field(default_factory=dict)
+    _of_labels: dict[str, Any] = field(default_factory=dict)
+    """What every classifier's panels share, until `forget_labels` says that it is out of date."""
+
+    def forget_labels(self) -> None:
+        self._of_labels.clear()
 
     def prepare(self) -> None:
         """Do the slow work now, so that no click waits for it."""
@@ -43,7 +47,12 @@ class Panels:
     def figures(self, classifier: str | None) -> dict[str, Any]:
         """All panels. Those about one classifier are about the named one, or else the best."""
         finder, evidence = self.finder, self.finder.evidence
-        accuracies = self.accuracies()
+        if not self._of_labels:
+            self._of_labels = {
+                "accuracies": self.accuracies(),
+                "errors": len(finder.label_errors()),
+            }
+        accuracies = self._of_labels["accuracies"]
         name = classifier or next((row["classifier"] for row in accuracies), None)
         judged = finder.classifiers.get(name or "")
         counted = int(np.count_nonzero(evidence.label))
@@ -52,6 +61,8 @@ class Panels:
             "requests": len(evidence.items),
             "labels": counted,
             "uncounted": int(np.count_nonzero(evidence.any_label)) - counted,
+            "checked": int(finder.checked.sum()),
+            "weighted": not np.isnan(evidence.chance).all(),
             "classifier": name,
             "classifiers": accuracies,
             "confusion": judged and self.confusion(judged),
@@ -86,13 +97,13 @@ class Panels:
         evidence, rows = self.finder.evidence, self._labelled(judged)[0]
         truth = evidence.label[judged.at[rows]]
         predicted = np.where(judged.right[rows], truth, judged.answer[rows])
-        found = confusion(truth, predicted, np.ones(len(rows)))
+        span = len(evidence.vocabulary.denied)
+        pairs, counts = np.unique(truth * span + predicted, return_counts=True)
         labels, verdicts = (
-            list(map(evidence.vocabulary.name, codes.tolist()))
-            for codes in (found.truth, found.predicted)
+            list(map(evidence.vocabulary.name, codes.tolist())) for codes in divmod(pairs, span)
         )
         cells = sorted(
-            zip(labels, verdicts, found.count.tolist(), strict=True), key=lambda cell: -cell[2]
+            zip(labels, verdicts, counts.tolist(), strict=True), key=lambda cell: -cell[2]
         )
         down = sorted(set(labels))
         across = down + sorted(set(verdicts) - set(down))
@@ -175,7 +186,7 @@ class Panels:
         ]
 
     def _lists(self, judged: ClassifierVerdicts | None) -> list[Row]:
-        errors = len(self.finder.label_errors())
+        errors = self._of_labels["errors"]
         lists = [_list("Likely label errors", errors, likely_label_errors=True)]
         lists += self._disagreements
         for outcome in (Outcome.FAILED, Outcome.DECLINED, Outcome.ESCAPED):

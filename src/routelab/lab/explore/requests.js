@@ -6,10 +6,19 @@ function answerMark(right) {
   return node;
 }
 
-function prose(kind, text) {
-  const node = element("div", kind, text);
+function prose(kind, ...parts) {
+  const node = element("div", kind, ...parts);
   node.dir = "auto";
   return node;
+}
+
+/** A request, with the first place that holds the searched phrase marked. */
+function marked(text, phrase) {
+  const escaped = phrase.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replace(/\s+/g, "\\s+");
+  const found = phrase && new RegExp(escaped, "i").exec(text);
+  if (!found) return prose("request", text);
+  const after = found.index + found[0].length;
+  return prose("request", text.slice(0, found.index), element("mark", "", found[0]), text.slice(after));
 }
 
 class Requests {
@@ -24,26 +33,28 @@ class Requests {
     this.root = element("div", "requests", this.list, this.card);
   }
 
-  draw({ rows, card, start, position, shows_text }) {
-    this.list.replaceChildren(...rows.map((row, index) => this.row(row, start + index, position)));
+  draw({ rows, card, start, position, shows_text, conditions, figures }) {
+    this.list.replaceChildren(...rows.map((row, index) => this.row(row, start + index, position, figures.classifier)));
     const current = this.list.children[position - start];
     if (current) {
       const lowest = current.offsetTop + current.offsetHeight - this.list.clientHeight;
       this.list.scrollTop = Math.min(Math.max(this.list.scrollTop, lowest), current.offsetTop);
     }
     // Drawing the same card again would drop the reader's place and selected text.
-    const drawn = JSON.stringify(card);
+    const drawn = JSON.stringify([card, conditions.search]);
     if (drawn === this.drawn) return;
     const scrolled = card?.item === this.item ? this.card.scrollTop : 0;
-    const parts = card ? this.parts(card, shows_text) : [element("p", "faint", "No request matches.")];
+    const parts = card ? this.parts(card, shows_text, conditions.search ?? "") : [element("p", "faint", "No request matches.")];
     this.card.replaceChildren(...parts);
     Object.assign(this, { drawn, item: card?.item });
     this.card.scrollTop = scrolled;
+    const mark = this.card.querySelector("mark");
+    if (mark) mark.parentNode.scrollTop = mark.offsetTop - mark.parentNode.clientHeight / 2;
   }
 
-  row({ preview, label, verdict, right, confidence, matches }, position, current) {
-    const facts = [label === null ? "no label" : named(label)];
-    if (verdict) facts.push("→", named(verdict), answerMark(right), confidence?.toFixed(2) ?? "");
+  row({ preview, label, verdict, right, confidence, matches }, position, current, classifier) {
+    const facts = label === null ? ["no label"] : ["label", named(label)];
+    if (verdict) facts.push("·", named(classifier, "text"), named(verdict), answerMark(right), confidence?.toFixed(2) ?? "");
     if (!matches) facts.push(element("span", "tag", "no longer matches"));
     const lines = [prose("preview", preview || "(no text)"), element("div", "facts", ...facts)];
     const node = button("entry", () => this.onMove(position), ...lines);
@@ -52,17 +63,19 @@ class Requests {
     return node;
   }
 
-  parts(card, showsText) {
+  parts(card, showsText, phrase) {
     const about = [named(card.id, "id"), card.time];
     if (card.id_source) about.push(element("span", "", "source ", named(card.id_source)));
     if (card.session) about.push(element("span", "", "session ", named(card.session)));
+    const unrecorded = card.verdicts.filter((said) => said.read === null).map((said) => said.classifier);
     const lacking = showsText ? "(no text is stored)" : "(text withheld)";
     return [
       element("div", "facts", ...about),
-      card.text ? prose("request", card.text) : element("p", "faint", lacking),
+      card.text ? marked(card.text, phrase) : element("p", "faint", lacking),
       card.cut ? element("p", "faint", "Only this preview was stored. The full prompt was longer.") : "",
       ...card.wrapping.map(([title, size, text]) => this.fold(title, `${title} (${counted(size, "character")})`, text, card)),
       ...card.verdicts.map((verdict) => this.verdict(verdict, card)),
+      unrecorded.length ? element("p", "faint", named(`Not on record: what ${unrecorded.join(", ")} read.`, "whole")) : "",
     ];
   }
 

@@ -8,15 +8,14 @@ import numpy as np
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.verdict import SET_AXES, decode_set
-from routelab.evaluation.design import Ints
+from routelab.evaluation.design import Flags, Ints
 from routelab.lab.explore.board import Board
 from routelab.lab.explore.cards import is_right, request_card
 from routelab.lab.explore.finder import Found
 from routelab.lab.explore.selection import ItemSelection
 from routelab.lab.labelling.display import for_reading
 from routelab.lab.results.tables import Row
-from routelab.store import corrections, queries
-from routelab.store.labels import standing_of
+from routelab.store import corrections
 
 PAGE_SIZE = 20
 _PREVIEW_CHARS = 200
@@ -91,9 +90,10 @@ class View:
             state["figures"] = board.panels.figures(self.classifier)
             state["choices"] = board.choices
             self.classifier = state["figures"]["classifier"]
-            self._figures_sent = board.revision, self.classifier
         if self._found is None or self._found[0] != board.revision:
             self._found = board.revision, board.finder.find(self.selection)
+            if self._listed is not None:
+                self._listed = self._listed[np.isin(self._listed, board.finder.evidence.item_ids)]
         found = self._found[1]
         matching = board.finder.evidence.item_ids[found.at]
         if self._listed is None:
@@ -102,7 +102,7 @@ class View:
         start = self.position - self.position % PAGE_SIZE
         page = self._listed[start : start + PAGE_SIZE]
         arguments = self.selection.arguments()
-        return state | {
+        state |= {
             "conditions": {
                 name: arguments[name] for name in arguments if name not in _FOR_EVERY_VIEW
             },
@@ -121,18 +121,19 @@ class View:
             "status": self._status,
             "has_new_verdicts": board.has_new_verdicts,
         }
+        self._figures_sent = board.revision, self.classifier
+        return state
 
-    def _requests(self, page: Ints, still_match: Any, place: int, whole: bool) -> dict[str, Any]:
+    def _requests(self, page: Ints, still_match: Flags, place: int, whole: bool) -> dict[str, Any]:
         if not len(page):
             return {"rows": [], "card": None}
-        finder, axis = self.board.finder, self.board.finder.evidence.axis
+        finder, evidence = self.board.finder, self.board.finder.evidence
+        codes = evidence.any_label[evidence.item_ids.searchsorted(page)]
+        labels = [evidence.vocabulary.names.get(code) for code in codes.tolist()]
+        item, label = int(page[place]), labels[place]
         with finder.texts.store.read() as connection:
-            names = queries.label_names(connection, axis)
-            standing = standing_of(connection, axis.id, page).set_index("item_id")["value_id"]
-            labels = [names.get(standing.get(item, 0)) for item in page.tolist()]
-            item, label = int(page[place]), labels[place]
             card = request_card(connection, finder, item, label, self.selection.timezone, whole)
-        card["labels"] = [] if label is None else _members(label, axis.name)
+        card["labels"] = [] if label is None else _members(label, evidence.axis.name)
         table = finder.texts.of(page)
         previews = table["text"].fillna("") if finder.texts.shown else table["id"]
         rows = [

@@ -141,7 +141,7 @@ class Explorer {
     this.figures.mark(state.conditions);
     this.drawTitle();
     this.drawSelection();
-    this.requests.draw(state);
+    this.requests.draw(this.state);
     this.picker.draw(this.state, state.card?.item, state.card?.labels ?? []);
     this.find.hidden = !state.shows_text;
     this.picker.root.hidden = this.undo.hidden = !state.shows_text;
@@ -157,6 +157,8 @@ class Explorer {
       counted(figures.requests, "request"),
       counted(figures.labels, "label"),
       figures.uncounted && `${whole(figures.uncounted)} more not given at random`,
+      figures.checked && `${whole(figures.checked)} corrected or confirmed`,
+      figures.weighted && "accuracy is weighted for sampling",
       since && `from ${since}`,
       until && `until ${until}`,
     ];
