@@ -1,7 +1,7 @@
 """items."""
 
 import sys
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -51,7 +51,7 @@ def items(
     as_json: options.Json = False,
 ) -> None:
     """Read the requests behind a figure: mistakes, disagreements, failures."""
-    given = dict(locals(), disagree=between or disagree)
+    given: dict[str, Any] = dict(locals(), disagree=between or disagree)
     from routelab.lab.results.examples import row_text
     from routelab.lab.results.result import jsonable
     from routelab.workbench import Workbench

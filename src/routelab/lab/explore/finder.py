@@ -164,7 +164,8 @@ class Finder:
     def with_outcome(self, judged: ClassifierVerdicts, outcome: str) -> Flags:
         """For each verdict. A failure still counts once it is retried, as in the nightly alarms."""
         if outcome != Outcome.FAILED or judged.name == MERGED:
-            return np.equal(judged.column("outcome"), OUTCOMES.index(Outcome(outcome)))
+            ended_so: Flags = judged.column("outcome") == OUTCOMES.index(Outcome(outcome))
+            return ended_so
         if judged.name not in self._ever_failed:
             failures = self._failures
             own = failures["classifier_id"].isin(queries.pick_classifiers(self._known, judged.name))

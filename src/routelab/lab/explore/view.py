@@ -85,7 +85,7 @@ class View:
 
     def state(self, whole: bool = False) -> dict[str, Any]:
         """What the browser draws. The figures are left out if it has them already."""
-        board, state = self.board, {}
+        board, state = self.board, dict[str, Any]()
         if self._figures_sent != (board.revision, self.classifier):
             state["figures"] = board.panels.figures(self.classifier)
             state["choices"] = board.choices
