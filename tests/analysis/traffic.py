@@ -63,7 +63,7 @@ class Traffic:
     def clear(self):
         self.rows = self.population[:0]
         with self.lab.store.write() as connection:
-            for name in ("draws", "rounds", "labels", "verdicts", "items"):
+            for name in ("assignments", "draws", "rounds", "labels", "verdicts", "items"):
                 connection.execute(schema.metadata.tables[name].delete())
 
     def add(self, size, classifiers=None, population=None):

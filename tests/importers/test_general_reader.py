@@ -11,7 +11,6 @@ from routelab.lab.importing.reading import read_table
 from routelab.lab.importing.rows import Findings, ImportOptions
 from routelab.lab.tuning.routes.forecasts import load_outcomes
 from routelab.store.queries import Window
-from routelab.store.schema import labels
 from tests.support import write_rows
 
 TEXTS = ["Fix my loop", "Name my cat", "Add two primes"]
@@ -252,9 +251,7 @@ def test_the_majority_counts_and_every_vote_is_kept(lab, times):
     assert summary.conflicts == 1
     assert len(summary.notes) == 1
     assert list(lab.labels()["label"]) == ["code"]
-    with lab.store.read() as connection:
-        sources = [row.source for row in connection.execute(labels.select())]
-    assert sources == ["ann", "bo", "cy", "majority of 3"]
+    assert list(lab.labels(everyone=True)["labeller"]) == ["ann", "bo", "cy"]
 
     lab.import_({"text": ["a b"], "label": ["math"]})
     assert lab.import_(frame).labels == 0

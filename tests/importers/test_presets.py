@@ -178,7 +178,7 @@ def test_label_studio_gives_labels_and_predictions():
     }
     predicted, labelled = read([task])
     assert (predicted.verdict.classifier, predicted.verdict.value) == ("v1", "math")
-    assert (labelled.text, labelled.label, labelled.label_source) == ("Fix my loop", "code", "4")
+    assert (labelled.text, labelled.label, labelled.labeller) == ("Fix my loop", "code", "4")
 
 
 def test_label_studios_table_is_refused_if_the_label_could_be_in_two_columns():

@@ -111,7 +111,8 @@ def test_an_old_sheet_does_not_undo_a_correction(lab, sheet, tmp_path):
     assert by_text(lab)[rows[1][1]] == "math"
 
 
-def test_a_label_that_was_taken_back_can_be_given_in_a_sheet(lab, sheet):
+def test_a_label_that_was_taken_back_can_be_given_in_a_sheet(lab, sheet, tmp_path):
+    lab.import_queue(save(tmp_path / "blank.csv", [load(sheet)[0], load(sheet)[-1]]))
     queue = lab.label(1)
     queue.label("code")
     queue.undo()

@@ -14,6 +14,8 @@ from routelab.lab.labelling.widget import LabelWidget
 from tests.labelling.test_widget import stored
 from tests.support import write_rows
 
+PAST_A_RESERVATION = 15 * 24 * 60
+
 
 @pytest.fixture
 def other(lab):
@@ -22,9 +24,9 @@ def other(lab):
         yield bench
 
 
-def let_holds_expire(monkeypatch):
+def let_holds_expire(monkeypatch, minutes=16):
     now = times.now
-    monkeypatch.setattr(times, "now", lambda: now() + 16 * 60_000_000)
+    monkeypatch.setattr(times, "now", lambda: now() + minutes * 60_000_000)
 
 
 def fill_in(sheet, label, rows=None, keys=lambda key: key):
@@ -133,13 +135,15 @@ def test_a_forgotten_tab_does_not_take_the_weights_from_later_labels(lab, fill, 
         while queue.current:
             queue.label("code")
         assert chances(lab) == pytest.approx(chances(alone))
-    assert len(before) == 20 and before.items() < chances(lab).items()
+    assert len(before) == 20
+    assert all(0 < chance <= chances(lab)[item] for item, chance in before.items())
 
 
 @pytest.mark.parametrize("keys", [str, lambda key: key.partition("-r")[0]], ids=["new", "released"])
-def test_a_sheet_corrects_its_own_labels_and_not_a_tabs(lab, fill, tmp_path, keys):
+def test_a_sheet_corrects_its_own_labels_and_not_a_tabs(lab, fill, tmp_path, keys, monkeypatch):
     fill()
     lab.export_queue(sheet := tmp_path / "queue.csv", 3)
+    let_holds_expire(monkeypatch, PAST_A_RESERVATION)
     queue = lab.label(5)
     item = queue.current.id
     queue.label("code")
@@ -151,11 +155,12 @@ def test_a_sheet_corrects_its_own_labels_and_not_a_tabs(lab, fill, tmp_path, key
         assert (done.labels, done.superseded, done.conflicts) == (2, 1, (2,))
 
 
-def test_a_second_sheet_does_not_erase_the_first(lab, fill, tmp_path):
+def test_a_second_sheet_does_not_erase_the_first(lab, fill, tmp_path, monkeypatch):
     fill()
     for name, rows in (("code", 2), ("chat", 3)):
         lab.export_queue(tmp_path / f"{name}.csv", 3)
         fill_in(tmp_path / f"{name}.csv", name, rows)
+        let_holds_expire(monkeypatch, PAST_A_RESERVATION)
     lab.import_queue(tmp_path / "code.csv")
     done = lab.import_queue(tmp_path / "chat.csv")
     assert sorted(stored(lab).values()) == ["chat", "code", "code"]

@@ -55,6 +55,10 @@ class Record:
     """Needs an id."""
     any_source: bool = False
     """The row does not say where its id comes from, so it may be that of any stored item."""
+    labeller: str | None = None
+    """Who gave the label. It is then a vote, and replaces only that person's earlier one."""
+    label_correction: bool = False
+    label_saw_verdicts: bool = False
 
 
 def well_formed(text: str) -> str:

@@ -46,6 +46,36 @@ def inclusion_probabilities(weights: Floats, first_waiting_rank: float | Floats)
     return np.minimum(weights * first_waiting_rank, 1.0)
 
 
+def probabilities_of_gaps(weights: Floats, starts: Floats, ends: Floats) -> Floats:
+    """Each item's probability of a rank in any of these stretches, which are in order and apart.
+
+    Where one labeller has gone past requests that still wait for another, an item is in the sample
+    only if its rank misses the stretches that those requests stand for.
+    """
+    lengths = np.concatenate([[0.0], np.cumsum(ends - starts)])
+    knots = np.column_stack([starts, ends]).ravel()
+    # A rank is uniform between 0 and 1 / weight.
+    return weights * np.interp(1 / weights, knots, np.repeat(lengths, 2)[1:-1])
+
+
+def deal(count: int, people: int, overlap: float) -> list[tuple[int, int]]:
+    """Deal out places in the queue by turns, as (place, person), whatever requests they hold.
+
+    The share `overlap` is spread evenly. It goes to up to three people, so that there can be a
+    majority.
+    """
+    shared_so_far, per_shared = 0, min(people, 3)
+    dealt = []
+    for place in range(count):
+        if int((place + 1) * overlap + 0.5) > shared_so_far:
+            turns = range(-per_shared * (shared_so_far + 1), -per_shared * shared_so_far)
+            shared_so_far += 1
+        else:
+            turns = range(place - shared_so_far, place - shared_so_far + 1)
+        dealt += [(place, turn % people) for turn in turns]
+    return dealt
+
+
 def fit_to_strata(weights: Floats, strata: Ints, sizes: Floats) -> Floats | None:
     """Scale weights to add up to each stratum's size. Return None if a stratum has no sample."""
     totals = np.bincount(strata, weights, len(sizes))

@@ -74,5 +74,11 @@ def fix_keys(connection: Connection, axis: Axis, names: Iterable[str]) -> dict[s
     return keys
 
 
+def in_key_order(names: Iterable[str], keys: Mapping[str, str]) -> list[str]:
+    """Order labels as their keys are, so that a new one goes at the end. A label "0" comes first."""
+    order = {key: place for place, key in enumerate(_DIGITS + ascii_lowercase, 1)}
+    return sorted(names, key=lambda name: 0 if name == "0" else order.get(keys.get(name, ""), 99))
+
+
 def _bookmark(axis: Axis) -> str:
     return f"label keys of axis {axis.id}"

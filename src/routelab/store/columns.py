@@ -81,6 +81,9 @@ class RecordColumns:
             labelled_at=labelled_at if answer.axis else None,
             chance=answer.chance,
             label_chosen=answer.label_chosen,
+            labeller=answer.labeller,
+            label_correction=answer.label_correction,
+            label_saw_verdicts=answer.label_saw_verdicts,
             verdict=answer.verdict and replace(answer.verdict, **details),
             judged_at=judged_at if answer.verdict else None,
         )

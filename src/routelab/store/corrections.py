@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from routelab.core.errors import DataError, suggest
 from routelab.core.interface import option
 from routelab.core.verdict import SET_AXES, encode_set
 from routelab.store import draws, queries
+from routelab.store.assignments import waited_for
 from routelab.store.choices import as_known, choices_of, fix_keys
 from routelab.store.labels import add_label, standing_of, undo_label
 from routelab.store.names import Names
 from routelab.store.queries import Axis
 from routelab.store.renaming import check_names
-from routelab.store.schema import LABELLED, SKIPPED, WAITING, labels
+from routelab.store.schema import LABELLED, SKIPPED, WAITING
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,9 @@ def correct(
         picked_by_eye=picked_by_eye,
     )
     state = draws.state_of(connection, axis.id, item)
-    if answers_a_draw := state in (WAITING, SKIPPED):
+    # An item in someone's share joins the sample when they reach it, as the rest of the share does.
+    answers_a_draw = state in (WAITING, SKIPPED) and not waited_for(connection, axis.id, item)
+    if answers_a_draw:
         draws.set_state(connection, axis.id, [item], LABELLED)
     previous = next(iter(before["value_id"].tolist()), 0)
     return Correction(
@@ -94,12 +97,7 @@ def undo(connection: Connection, correction: Correction) -> bool:
     """Take a correction back, and say whether that changed the label: a later one stays."""
     axis_id, item = correction.axis.id, correction.item
     counted = correction.label_id in standing_of(connection, axis_id, [item])["id"].tolist()
-    chosen = connection.scalar(select(labels.c.chosen).filter_by(id=correction.label_id))
     undo_label(connection, correction.label_id)
-    if standing_of(connection, axis_id, [item]).empty:
-        if correction.draw_state is not None:
-            draws.set_state(connection, axis_id, [item], correction.draw_state)
-    elif chosen:  # The item was picked by eye, whoever labelled it next.
-        of_item = labels.update().filter_by(item_id=item, axis_id=axis_id)
-        connection.execute(of_item.values(chosen=True, picked_by_eye=True))
+    if correction.draw_state is not None and standing_of(connection, axis_id, [item]).empty:
+        draws.set_state(connection, axis_id, [item], correction.draw_state)
     return counted

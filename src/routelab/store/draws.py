@@ -9,10 +9,10 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 from scipy.special import pdtrc
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from routelab.evaluation.design import Ints
-from routelab.evaluation.queue import inclusion_probabilities
+from routelab.evaluation.queue import inclusion_probabilities, probabilities_of_gaps
 from routelab.store.bulk import fetch, fetch_among, insert_frame
 from routelab.store.schema import (
     LABELLED,
@@ -44,6 +44,12 @@ def draws_of(connection: Connection, axis_id: int) -> pd.DataFrame:
 def chosen_draws(connection: Connection, axis_id: int) -> pd.DataFrame:
     query = select(*draws.c["item_id", "state"]).join(rounds)
     return fetch(connection, query.where(rounds.c.axis_id == axis_id, draws.c.chosen.is_(True)))
+
+
+def chosen_in(connection: Connection, round_id: int) -> frozenset[int]:
+    """The items that a round chose, and did not also draw at random."""
+    found = fetch(connection, select(*draws.c["item_id", "chosen"]).filter_by(round_id=round_id))
+    return frozenset(found["item_id"][found["chosen"]]) - set(found["item_id"][~found["chosen"]])
 
 
 def latest_states(connection: Connection, axis_id: int) -> "pd.Series[int]":
@@ -85,15 +91,35 @@ def set_state(connection: Connection, axis_id: int, item_ids: Iterable[int], sta
     refresh_probabilities(connection, axis_id)
 
 
+def update_reached(connection: Connection, round_id: int) -> None:
+    """Record the highest rank that was labelled through this round, by anyone."""
+    answered = select(labels.c.id).where(
+        labels.c.item_id == draws.c.item_id,
+        labels.c.round_id == round_id,
+        labels.c.undone.is_not(True),
+    )
+    highest = select(func.max(draws.c.rank)).where(draws.c.round_id == round_id, answered.exists())
+    reached = connection.scalar(highest)
+    connection.execute(rounds.update().filter_by(id=round_id).values(reached_rank=reached))
+
+
 def refresh_probabilities(connection: Connection, axis_id: int) -> None:
     drawn = draws_of(connection, axis_id)
-    # An item that one tab left to another does not mark where labelling stopped. Otherwise one
-    # forgotten tab would take the weights from every label after it.
+    # An item that was left to another tab, sheet or labeller is a gap, and not where labelling
+    # stopped. Otherwise whoever is slowest would take the weights from every label after theirs.
     ahead = (drawn["state"] == WAITING) & (drawn["rank"] > drawn["reached_rank"].fillna(0))
     waiting = drawn["rank"].where(ahead).groupby(drawn["round_id"])
     stop = waiting.transform("min").fillna(drawn["next_rank"]).fillna(np.inf)
     included = (drawn["state"] == LABELLED) & (drawn["rank"] < stop)
     probability = pd.Series(inclusion_probabilities(drawn["pull"].to_numpy(), stop.to_numpy()))
+    is_gap = (drawn["state"] == WAITING) & (drawn["rank"] < drawn["reached_rank"])
+    for round_id in drawn["round_id"][is_gap].unique():
+        own = drawn[drawn["round_id"] == round_id].sort_values("rank")
+        # Each draw stands for the ranks from its own up to the next one's, and the first from 0.
+        edges = np.concatenate([[0.0], own["rank"][1:]])
+        gaps = np.flatnonzero(is_gap[own.index])
+        lost = probabilities_of_gaps(own["pull"].to_numpy(), edges[gaps], edges[gaps + 1])
+        probability[own.index] -= lost
     by_item = probability.where(included).groupby(drawn["item_id"]).max()
 
     query = select(*labels.c["id", "item_id", "chance"]).where(labels.c.axis_id == axis_id)
@@ -110,7 +136,11 @@ def refresh_probabilities(connection: Connection, axis_id: int) -> None:
 
 
 def note_imported_labels(
-    connection: Connection, offered: pd.DataFrame, *, is_sheet: bool = False
+    connection: Connection,
+    offered: pd.DataFrame,
+    *,
+    is_sheet: bool = False,
+    finds_skips: bool = True,
 ) -> None:
     """Update the draws that an import has labelled. `offered` has `item_id`, `axis_id`, `is_new`.
 
@@ -125,7 +155,7 @@ def note_imported_labels(
         if not named.any():
             continue
         answered = drawn["item_id"][named & (drawn["state"] != LABELLED)].unique()
-        blank = _left_blank(drawn, answered)
+        blank = _left_blank(drawn, answered) if finds_skips else np.empty(0, np.int64)
         unqueued, queued = _count_unqueued(connection, rows, drawn["item_id"][named])
         if is_sheet or (
             len(blank) <= _MAX_BLANK_SHARE * (len(blank) + len(answered))

@@ -47,10 +47,14 @@ _ANSWER_COLUMNS = {
     "judged_at": float,
     "chance": float,
     "chosen": bool,
+    "labeller_id": np.int64,
+    "correction": bool,
+    "saw_verdicts": bool,
 } | VERDICT_COLUMNS
 _LABEL_COLUMNS = {"item_id": np.int64} | {
     name: _ANSWER_COLUMNS[name]
-    for name in ("axis_id", "row_label_id", "source", "labelled_at", "chance", "chosen")
+    for name in _ANSWER_COLUMNS
+    if name != "judged_at" and name not in VERDICT_COLUMNS
 }
 _NO_VERDICT = (None,) * len(VERDICT_COLUMNS)
 # A verdict that format 0001 forgot has no reason code, and must still be known as a repeat.
@@ -71,8 +75,12 @@ class Ingest:
         self._labels_by_text: list[HeldRows] = []
         self._imported_labels: list[pd.DataFrame] = []
         self._counts: Counter[str] = Counter()
-        self.labellers: set[str] = set()
-        """The label sources whose labels are kept even where another gave the same one."""
+        self._voted = [pd.DataFrame({"item_id": [], "axis_id": []}, dtype=np.int64)]
+
+    @property
+    def voted(self) -> pd.DataFrame:
+        """The `item_id` and `axis_id` of each label so far that names its labeller."""
+        return pd.concat(self._voted)
 
     def add(self, records: Iterable[Part], file: str, *, from_gateway: bool = False) -> None:
         """Add one file. A gateway's rows about one request may each hold part of its text.
@@ -149,6 +157,9 @@ class Ingest:
                 record.judged_at,
                 record.chance,
                 record.label_chosen,
+                names.labeller(record.labeller),
+                record.label_correction,
+                record.label_saw_verdicts,
                 *(_NO_VERDICT if record.verdict is None else verdict_row(names, record.verdict)),
             )
             for record in batch
@@ -225,6 +236,9 @@ class Ingest:
                 record.labelled_at,
                 record.chance,
                 record.label_chosen,
+                names.labeller(record.labeller),
+                record.label_correction,
+                record.label_saw_verdicts,
             )
             for index, record in enumerate(batch)
             if record.label is not None and record.axis
@@ -285,9 +299,8 @@ class Ingest:
             self._counts["labels_with_no_item"] += len(unseen)
         items = pd.concat([items, self._items.add(unseen, items)])
         # Dropping repeats first keeps a text that is common on both sides from multiplying.
-        distinct = rows.drop_duplicates(
-            ["text_id", "axis_id", "row_label_id", "labelled_at", "source"]
-        )
+        same = ["text_id", "axis_id", "row_label_id", "labelled_at", "source", "labeller_id"]
+        distinct = rows.drop_duplicates([*same, "correction", "saw_verdicts"])
         spread = distinct.reset_index(names="row").merge(
             items[["text_id", "item_id"]], on="text_id"
         )
@@ -302,19 +315,17 @@ class Ingest:
 
     def _append_labels(self, rows: pd.DataFrame) -> NDArray[np.bool_]:
         has_label = (rows["row_label_id"] != 0).to_numpy()
-        if not self.labellers:  # Each verdict's row repeats its request's label.
-            numbers = [name for name in _LABEL_COLUMNS if name != "source"]
-            label = np.nan_to_num(rows[numbers].to_numpy(float), nan=np.inf)
-            has_label = has_label & np.append(True, (label[1:] != label[:-1]).any(axis=1))
+        # Each verdict's row repeats its request's label.
+        numbers = [name for name in _LABEL_COLUMNS if name != "source"]
+        label = np.nan_to_num(rows[numbers].to_numpy(float), nan=np.inf)
+        has_label = has_label & np.append(True, (label[1:] != label[:-1]).any(axis=1))
         incoming = rows.loc[has_label, list(_LABEL_COLUMNS)]
         if incoming.empty:
             return has_label
         appended = append_new_labels(
-            self._connection,
-            incoming.rename(columns={"row_label_id": "value_id"}),
-            self._now,
-            labellers=self.labellers,
+            self._connection, incoming.rename(columns={"row_label_id": "value_id"}), self._now
         )
+        self._voted.append(incoming.loc[incoming["labeller_id"] != 0, ["item_id", "axis_id"]])
         if self._has_draws:
             slots = incoming[["item_id", "axis_id"]].assign(is_new=appended.is_new)
             self._imported_labels.append(slots[incoming["chance"].isna() & ~incoming["chosen"]])

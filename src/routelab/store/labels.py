@@ -8,7 +8,7 @@ The rule, for one item on one axis:
   The label with the most votes counts. If several have as many, the item is tied and has no label.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,11 +19,13 @@ from sqlalchemy import Connection, select
 
 from routelab.core import times
 from routelab.core.verdict import label_key
-from routelab.store.bulk import fetch_among, insert_frame
-from routelab.store.names import current_names
+from routelab.store.bulk import fetch, fetch_among, insert_frame
+from routelab.store.names import current_names, labeller_names
 from routelab.store.schema import labels
 
 _ITEM_AND_AXIS = ["item_id", "axis_id"]
+_PERSON = [*_ITEM_AND_AXIS, "labeller_id"]
+_KIND = ["labeller_id", "correction", "saw_verdicts"]
 _OLDEST_FIRST = ["labelled_at", "id"]
 HISTORY = select(
     *labels.c["id", "item_id", "axis_id", "value_id", "labelled_at", "chance", "chosen"],
@@ -75,8 +77,15 @@ def votes(history: pd.DataFrame) -> pd.DataFrame:
     start = place.where(replaces, -1).groupby(slots).transform("max")
     is_corrected = (ordered["correction"] & (place == start)).groupby(slots).transform("any")
     cast = ordered[(place == start) | ((place > start) & ~is_corrected)]
-    cast = cast.drop_duplicates([*_ITEM_AND_AXIS, "labeller_id"], keep="last")
+    cast = cast.drop_duplicates(_PERSON, keep="last")
     return cast[cast["value_id"] != 0]
+
+
+def latest_of_each(history: pd.DataFrame) -> pd.DataFrame:
+    """Return each labeller's latest label of each kind. The rule gives the same on these alone."""
+    ordered = _with_sampling(history).sort_values(_OLDEST_FIRST)
+    latest = ordered.drop_duplicates([*_ITEM_AND_AXIS, *_KIND], keep="last")
+    return latest[latest["value_id"] != 0]
 
 
 def meanings(connection: Connection, value_ids: "pd.Series[int]") -> "pd.Series[int]":
@@ -108,56 +117,111 @@ def standing_of(connection: Connection, axis_id: int, item_ids: Iterable[int]) -
     return standing(connection, history_of(connection, axis_id, item_ids))
 
 
-def add_label(connection: Connection, **columns: Any) -> int:
+def tied_items(connection: Connection, axis_id: int) -> "pd.Series[int]":
+    voted = select(labels.c.item_id).where(labels.c.labeller_id.is_not(None))
+    query = HISTORY.where(labels.c.axis_id == axis_id, labels.c.item_id.in_(voted))
+    found = standing(connection, fetch(connection, query))
+    return found["item_id"][found["tied"]]
+
+
+def votes_in_words(connection: Connection, axis_id: int, item_ids: Iterable[int]) -> dict[int, str]:
+    """Describe each item's votes, as in "ana: code, ben: chat"."""
+    cast = votes(history_of(connection, axis_id, item_ids))
+    names, labellers = current_names(connection, axis_id), labeller_names(connection)
+    said: dict[int, list[str]] = {}
+    for item, who, source, value in cast[
+        ["item_id", "labeller_id", "source", "value_id"]
+    ].to_numpy():
+        said.setdefault(item, []).append(f"{labellers.get(who, source)}: {names[value]}")
+    return {item: ", ".join(parts) for item, parts in said.items()}
+
+
+def add_label(connection: Connection, *, correction: bool, **columns: Any) -> int:
     """Append one label that is given now, and return its id."""
-    insert = labels.insert().values(labelled_at=times.now(), **columns)
+    insert = labels.insert().values(labelled_at=times.now(), correction=correction, **columns)
     label_id: int = connection.execute(insert.returning(labels.c.id)).scalar_one()
     return label_id
 
 
 def undo_label(connection: Connection, label_id: int) -> None:
+    """Take a label back. Those given since still know how it had picked their item."""
+    undone = connection.execute(select(labels).filter_by(id=label_id)).one()
     connection.execute(labels.update().filter_by(id=label_id).values(undone=True))
+    if undone.chosen:
+        of_item = labels.update().filter_by(item_id=undone.item_id, axis_id=undone.axis_id)
+        later = of_item.where(labels.c.id > label_id)
+        connection.execute(later.values(chosen=True, picked_by_eye=undone.picked_by_eye))
 
 
-def append_new_labels(
-    connection: Connection, offered: pd.DataFrame, now: int, labellers: Collection[str] = ()
-) -> Appended:
+def append_new_labels(connection: Connection, offered: pd.DataFrame, now: int) -> Appended:
     """Append the offered labels that the history has not seen.
 
     A label with no time of its own is new only if the item never had that value, so importing an
-    old file again cannot undo a correction. A label from one of `labellers` is a vote: it repeats
-    only a label from the same source, and does not correct another vote.
+    old file again cannot undo a correction. A vote or a correction repeats only one of its kind by
+    the same labeller.
     """
     offered = offered.reset_index(drop=True)
-    offered = offered.assign(labeller_id=0, correction=False, saw_verdicts=False)
-    query = HISTORY.add_columns(labels.c.source) if labellers else HISTORY
-    history = fetch_among(connection, query, labels.c.item_id, offered["item_id"].unique())
+    history = fetch_among(connection, HISTORY, labels.c.item_id, offered["item_id"].unique())
+    if len(history) and offered["labeller_id"].any():
+        offered = _as_first_imported(connection, offered)
     same = [*_ITEM_AND_AXIS, "value_id"]
     both = pd.concat([history, offered], ignore_index=True)
-    both["voter"] = both["source"].where(both["source"].isin(list(labellers)))
-    is_vote = both["voter"].notna().to_numpy()[len(history) :]
-    seen = both.duplicated([*same, "voter"]).to_numpy()[len(history) :]
-    seen_with_time = both.duplicated([*same, "voter", "labelled_at"]).to_numpy()[len(history) :]
-    in_force = offered[_ITEM_AND_AXIS].merge(
-        current(connection, history), how="left", on=_ITEM_AND_AXIS
-    )
-    is_in_force = (in_force["value_id"] == offered["value_id"]) & (
-        in_force["labelled_at"] >= offered["labelled_at"]
-    )
-    is_new = np.where(
-        offered["labelled_at"].isna(), ~seen, ~seen_with_time & (is_vote | ~is_in_force.to_numpy())
-    )
+    is_plain = ~offered[_KIND].any(axis="columns").to_numpy()
+    seen = both.duplicated(same).to_numpy()[len(history) :]
+    if not is_plain.all():
+        seen = np.where(is_plain, seen, both.duplicated([*same, *_KIND])[len(history) :])
+    if (has_time := offered["labelled_at"].notna()).any():
+        counting = current(connection, history)
+        in_force = offered[_ITEM_AND_AXIS].merge(
+            counting[~counting[_KIND].any(axis="columns")], how="left"
+        )
+        is_in_force = (in_force["value_id"] == offered["value_id"]) & (
+            in_force["labelled_at"] >= offered["labelled_at"]
+        )
+        seen_with_time = both.duplicated([*same, *_KIND, "labelled_at"]).to_numpy()[len(history) :]
+        seen = np.where(has_time, seen_with_time | (is_plain & is_in_force), seen)
 
-    new = offered[is_new].fillna({"labelled_at": now, "source": "import"})
+    new = offered[~seen].fillna({"labelled_at": now, "source": "import"})
     insert_frame(connection, labels, new)
 
     numbered = new.assign(id=np.arange(len(new)) + (history["id"].max() if len(history) else 0) + 1)
-    after = pd.concat([history, numbered], ignore_index=True).sort_values(["labelled_at", "id"])
-    previous = after.groupby(_ITEM_AND_AXIS)["value_id"].shift()
-    changed = previous.notna() & (previous != after["value_id"]) & (after.index >= len(history))
-    if labellers:
-        changed &= ~after.groupby(_ITEM_AND_AXIS)["source"].shift().isin(list(labellers))
-        offered = offered[~is_vote | ~offered.duplicated(_ITEM_AND_AXIS, keep=False)]
-    last_offered = offered.drop_duplicates(_ITEM_AND_AXIS, keep="last")[same]
-    standing_ = last_offered.merge(current(connection, after)[same], on=same)
-    return Appended(is_new, int(changed.sum()), len(last_offered) - len(standing_))
+    after = pd.concat([history, numbered], ignore_index=True).sort_values(_OLDEST_FIRST)
+    return Appended(
+        ~seen, _count_corrected(after, len(history)), _count_superseded(connection, after, offered)
+    )
+
+
+def _as_first_imported(connection: Connection, offered: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the labeller where a format that kept none has a label from the same source.
+
+    Otherwise an old file, imported again, would outvote the corrections that were made since.
+    """
+    query = select(*labels.c["item_id", "axis_id", "source"]).where(labels.c.correction.is_(None))
+    old = fetch_among(connection, query, labels.c.item_id, offered["item_id"].unique())
+    is_old = pd.MultiIndex.from_frame(offered[old.columns]).isin(pd.MultiIndex.from_frame(old))
+    return offered.assign(labeller_id=offered["labeller_id"].mask(is_old, 0))
+
+
+def _is_vote(rows: pd.DataFrame) -> "pd.Series[bool]":
+    return (rows["labeller_id"] != 0) & ~rows["correction"]
+
+
+def _count_corrected(history: pd.DataFrame, first_new: int) -> int:
+    """Count the new labels that replaced another. A vote replaces only its labeller's own."""
+    previous = history.groupby(_ITEM_AND_AXIS)["value_id"].shift()
+    if (is_vote := _is_vote(history)).any():
+        previous = previous.mask(is_vote, history.groupby(_PERSON)["value_id"].shift())
+    changed = previous.notna() & (previous != history["value_id"])
+    return int((changed & (history.index >= first_new)).sum())
+
+
+def _count_superseded(connection: Connection, history: pd.DataFrame, offered: pd.DataFrame) -> int:
+    """Count the offered labels that a later one replaces, other than a later one that was offered."""
+    last = offered.drop_duplicates(_ITEM_AND_AXIS, keep="last")
+    last = last.loc[~_is_vote(last), [*_ITEM_AND_AXIS, "value_id"]]
+    count = len(last) - len(last.merge(current(connection, history)[last.columns]))
+    if (is_vote := _is_vote(offered)).any():
+        cast = offered[is_vote].drop_duplicates(_PERSON, keep="last")[[*_PERSON, "value_id"]]
+        latest = history[_is_vote(history)].drop_duplicates(_PERSON, keep="last")
+        count += len(cast) - len(cast.merge(latest[cast.columns]))
+    return count

@@ -13,10 +13,11 @@ from routelab.core.garbage import fewer_collections
 from routelab.core.verdict import MERGED
 from routelab.store import queries
 from routelab.store.bulk import fetch, fetch_among
-from routelab.store.column_reads import fetch_by_ids
+from routelab.store.column_reads import fetch_by_ids, fetch_columns
 from routelab.store.database import Store
 from routelab.store.encoding import unpack, unpack_many
-from routelab.store.labels import HISTORY, current
+from routelab.store.labels import HISTORY, current, latest_of_each
+from routelab.store.names import labeller_names
 from routelab.store.queries import Window
 from routelab.store.schema import OUTCOMES, items, labels, verdicts
 
@@ -35,6 +36,8 @@ class Selection:
     limit: int | None = None
     """Keep only this many rows, the latest stored."""
     classifiers: Sequence[str] = ()
+    everyone: bool = False
+    """Of labels: list each labeller's, and those that were corrected, besides those that count."""
 
 
 def as_frame(
@@ -58,6 +61,10 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
 
     names = queries.label_names(connection)
     models, described = queries.model_versions(connection), known.astype("str")
+    labellers = labeller_names(connection)
+    has_kinds = labellers or connection.scalar(
+        select(labels.c.id).where(labels.c.correction).limit(1)
+    )
     for rows in _pages(connection, verdicts, ids):
         history = fetch_by_ids(connection, HISTORY, labels.c.item_id, rows["item_id"].unique())
         slot = ["item_id", "axis_id"]
@@ -88,27 +95,42 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
             "rationale": rows["rationale"].astype("str"),
             "reason_code": rows["reason_code"].astype("str"),
         }
+        if has_kinds:  # So that the label is known as a repeat of the one in an export of labels.
+            own |= {"labelled_at": as_times(label["labelled_at"]), **_kinds(label, labellers)}
         yield _with_items(connection, rows, own, selection)
 
 
 def label_pages(connection: Connection, selection: Selection) -> Iterator[pd.DataFrame]:
-    """Yield at least one frame of the current labels."""
-    counting = current(
-        connection, fetch(connection, _narrowed(connection, HISTORY, labels, selection))
-    ).set_index("id")
-    ids = np.sort(counting.index)
+    """Yield at least one frame of the current labels, or of everyone's."""
+    history = fetch_columns(connection, _narrowed(connection, HISTORY, labels, selection))
+    counting = current(connection, history)
+    listed = (latest_of_each(history) if selection.everyone else counting).set_index("id")
+    listed["counts"] = listed.index.isin(counting["id"])
+    ids = np.sort(listed.index)
     if selection.limit is not None:
         ids = ids[max(len(ids) - selection.limit, 0) :]
-    names = queries.label_names(connection)
+    names, labellers = queries.label_names(connection), labeller_names(connection)
     for rows in _pages(connection, labels, ids):
+        page = listed.loc[rows["id"]].reset_index()
         own = {
             "label": _named(rows["value_id"], names),
             "label_source": rows["source"].astype("str"),
             "labelled_at": as_times(rows["labelled_at"]),
-            "chance": counting["chance"].loc[rows["id"]].to_numpy(),
-            "label_chosen": counting["chosen"].loc[rows["id"]].to_numpy(),
+            "chance": page["chance"],
+            "label_chosen": page["chosen"],
+            **_kinds(page, labellers),
         }
+        if selection.everyone:
+            own["label_counts"] = page["counts"]
         yield _with_items(connection, rows, own, selection)
+
+
+def _kinds(rows: pd.DataFrame, labellers: Mapping[int, str]) -> dict[str, Any]:
+    return {
+        "labeller": _named(rows["labeller_id"], labellers),
+        "label_correction": rows["correction"].eq(True),
+        "label_saw_verdicts": rows["saw_verdicts"].eq(True),
+    }
 
 
 def _narrowed(

@@ -244,6 +244,11 @@ def current_labels(connection: Connection, axis: Axis, window: Window) -> pd.Dat
     return current(connection, label_history(connection, axis, window))
 
 
+def picked_by_eye(connection: Connection, axis: Axis) -> "pd.Series[int]":
+    query = select(labels.c.item_id).where(labels.c.axis_id == axis.id, labels.c.picked_by_eye)
+    return fetch(connection, query)["item_id"]
+
+
 def label_history(connection: Connection, axis: Axis, window: Window) -> pd.DataFrame:
     return fetch_columns(
         connection, window.narrow(HISTORY.where(labels.c.axis_id == axis.id), labels)

@@ -18,6 +18,9 @@ _CHANGE_THE_LABEL = (
     "labelled_at",
     "chance",
     "label_chosen",
+    "labeller",
+    "label_correction",
+    "label_saw_verdicts",
     "axis",
     *_IDENTIFY_THE_ITEM,
 )

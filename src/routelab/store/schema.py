@@ -160,7 +160,7 @@ labels = Table(
     # True if the item was chosen for what it teaches. With no `chance`, no figure uses the label.
     Column("chosen", Boolean),
     Column("labeller_id", Integer, ForeignKey("labellers.id")),
-    # True for a deliberate correction, which wins over every vote.
+    # True for a deliberate correction, which wins over every vote. Null before format 0003.
     Column("correction", Boolean),
     # True if classifiers' verdicts were on show when the label was given.
     Column("saw_verdicts", Boolean),

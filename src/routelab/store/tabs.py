@@ -1,10 +1,9 @@
-"""What lets several labelling tabs share a queue: which item each shows, and who labelled what."""
-
-from collections.abc import Iterable
+"""What lets several labelling tabs share a queue: which item each shows."""
 
 from sqlalchemy import Connection, select
 
 from routelab.core import times
+from routelab.store.assignments import waited_for
 from routelab.store.draws import state_of
 from routelab.store.labels import standing_of
 from routelab.store.schema import WAITING, items, rounds
@@ -30,15 +29,15 @@ def hold(connection: Connection, round_id: int, item: int | None) -> None:
 
 
 def is_free(connection: Connection, axis_id: int, round_id: int, item: int) -> bool:
-    """Whether an item still needs an answer and has its text, and no other tab is showing it."""
+    """Whether an item still needs an answer and has its text, and no other tab or labeller has it."""
     return (
         state_of(connection, axis_id, item) == WAITING
-        and connection.scalar(select(items.c.text_id).where(items.c.id == item)) is not None
+        and has_text(connection, item)
+        and not waited_for(connection, axis_id, item)
         and item not in held_items(connection, axis_id, other_than=round_id)
         and standing_of(connection, axis_id, [item]).empty
     )
 
 
-def set_reached(connection: Connection, round_id: int, answered_ranks: Iterable[float]) -> None:
-    reached = max(answered_ranks, default=None)
-    connection.execute(rounds.update().where(rounds.c.id == round_id).values(reached_rank=reached))
+def has_text(connection: Connection, item: int) -> bool:
+    return connection.scalar(select(items.c.text_id).where(items.c.id == item)) is not None

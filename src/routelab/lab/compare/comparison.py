@@ -15,6 +15,7 @@ from routelab.core.interface import command
 from routelab.core.locations import ConfigSource
 from routelab.evaluation.confusion import confusion
 from routelab.evaluation.intervals import Finding, Paired, finding, holm, more_rows_needed
+from routelab.lab.compare.label_corrections import LabelCorrections, label_corrections
 from routelab.lab.compare.slices import slice_accuracy
 from routelab.lab.evidence import scores
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
@@ -66,6 +67,7 @@ class Comparison(Result):
         Each classifier's accuracy, macro-F1, outcomes, latency and cost.
     pairs : DataFrame
         For each two, their agreement and the difference in accuracy (`a` minus `b`).
+        `blind_difference` leaves out corrections of labels that were made while seeing verdicts.
     baseline, merged : dict or None
         The scores of always giving the commonest label, and of the router's merged answer.
 
@@ -80,6 +82,7 @@ class Comparison(Result):
     _scores: list[Row]
     _pairs: list[Row]
     _tests: Mapping[tuple[str, str], Paired]
+    _corrections: LabelCorrections
     _texts: Texts
     _slices_by: Callable[[str], pd.DataFrame]
     _by: str | None
@@ -201,21 +204,44 @@ class Comparison(Result):
         right = f"right on {say.percent(best['accuracy'])} of {say.count(best['n'], 'label')}"
         rivals = [row for row in self._pairs if best["classifier"] in (row["a"], row["b"])]
         about_rivals = [self._about_pair(row, tolerance) for row in rivals[:_MOST_RIVALS]]
-        if not rivals:
-            sentences = [f"On {axis}, {name} is {right}."]
+        closest = min(
+            rivals, key=lambda row: abs(np.nan_to_num(row["difference"], nan=2)), default=None
+        )
+        about_corrections = self._about_corrections(best, closest)
+        if closest is None:
+            sentences = [f"On {axis}, {name} is {right}.", *about_corrections]
         elif all(_winner(row) == best["classifier"] for row in rivals):
-            closest = min(rivals, key=lambda row: abs(row["difference"]))
             sentences = [
                 f"{name} is the most accurate on {axis}: it is {right}.",
                 self._about_pair(closest, tolerance),
+                *about_corrections,
                 f"To see whether a mix of them would cost less, use {command('tune cascade')}.",
             ]
         else:
             sentences = [f"There is no clear winner on {axis}. {name} is {right}.", *about_rivals]
+            sentences += about_corrections
         if self.baseline and best["accuracy_low"] <= self.baseline["accuracy"]:
             label, share = say.name(self.baseline["label"]), say.percent(self.baseline["accuracy"])
             sentences.append(f"Always answering {label} would get {share}.")
         return " ".join(sentences)
+
+    def _about_corrections(self, best: Row, pair: Row | None) -> list[str]:
+        """Mending only one classifier's mistakes flatters it, so say what they changed."""
+        if not (count := self._corrections.count):
+            return []
+        without = f"Without the {say.count(count, 'label')} corrected while seeing verdicts"
+        if pair is None or np.isnan(pair["blind_difference"]):
+            return [f"{without}, it would be right on {say.percent(best['blind_accuracy'])}."]
+        blind, leader, other = pair["blind_difference"], say.name(pair["a"]), say.name(pair["b"])
+        if blind < 0:
+            leader, other = other, leader
+        lead = (
+            f"lead {other} by {say.points(abs(blind))} points"
+            if abs(blind) > 1e-9
+            else f"tie with {other}"
+        )
+        is_lost = _winner(pair) and not _winner(self._corrections.pairs[pair["a"], pair["b"]])
+        return [f"{without}, {leader} would {lead}{', too close to call' if is_lost else ''}."]
 
     def _about_pair(self, row: Row, tolerance: float) -> str:
         leader, other = say.name(row["a"]), say.name(row["b"])
@@ -252,6 +278,7 @@ class Comparison(Result):
             "axis": self.evidence.axis.name,
             "items": len(self.evidence.items),
             "labels": int((self.evidence.label != 0).sum()),
+            "labels_corrected_seeing_verdicts": self._corrections.count,
             "classifiers": self._scores,
             "pairs": self._pairs,
             "baseline": self.baseline,
@@ -278,6 +305,8 @@ class Comparison(Result):
             ),
             "Outcomes, latency and cost": display_table(rows, _CALLS),
         }
+        if self._corrections.count:
+            tables[self._corrections.caption] = self._corrections.table(self._scores, self._pairs)
         if self._by is not None:
             heading = "characters" if self._by == "length" else self._by
             slices, columns = self.slices(self._by), {heading: "slice", **_ACCURACY}
@@ -367,13 +396,18 @@ def compare(
     ranked = [evidence.classifiers[row["classifier"]] for row in rows]
     tested = [scores.score_pair(evidence, *pair) for pair in combinations(ranked, 2)]
     corrected = holm([test.p_value for _, test in tested])
+    blind = label_corrections(evidence, [(row["a"], row["b"]) for row, _ in tested])
     return Comparison(
         evidence,
         scores.majority_baseline(evidence),
         scores.score(evidence, evidence.merged) if evidence.merged else None,
-        rows,
-        [row | {"p_value": p} for (row, _), p in zip(tested, corrected, strict=True)],
+        [row | blind.of_classifier(row) for row in rows],
+        [
+            row | {"p_value": p} | blind.of_pair(row)
+            for (row, _), p in zip(tested, corrected, strict=True)
+        ],
         {(row["a"], row["b"]): test for row, test in tested},
+        blind,
         texts,
         slices_by,
         by,

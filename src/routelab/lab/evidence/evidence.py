@@ -20,6 +20,7 @@ from routelab.lab.evidence.notes import (
     coverage_note,
     sampling_note,
     skip_note,
+    tie_note,
     training_note,
     versions_note,
 )
@@ -29,6 +30,7 @@ from routelab.lab.evidence.vocabulary import Vocabulary, build_vocabulary
 from routelab.store import queries
 from routelab.store.database import store_of
 from routelab.store.draws import rounds_of, skipped_items
+from routelab.store.labels import current, standing
 from routelab.store.queries import Axis, Window
 from routelab.store.schema import ANSWERED, ESCAPED
 
@@ -81,6 +83,10 @@ class Evidence:
     find_related: Callable[..., RelatedItems]
     chosen_label: Ints | int = 0
     """Labels that were chosen to teach a model. They are no random sample, so `label` has 0 there."""
+    tied: Ints | None = None
+    """The positions of the sampled items that have no label because the labellers are tied."""
+    blind_label: Ints | None = None
+    """The labels without those given while verdicts were on show. None if there are no such."""
 
     @cached_property
     def any_label(self) -> Ints:
@@ -165,21 +171,26 @@ class Evidence:
 
         A label with no inclusion probability counts only for its own item. Randomly drawn labels
         represent the rest, post-stratified by the known numbers of contested and other items.
+        Ties are hard items, so what they would represent is left unseen and widens the intervals.
         """
         has_label = self.label[at] != 0
+        sampled = has_label if self.tied is None else has_label | np.isin(at, self.tied)
         chance = self.chance[at]
         drawn = ~np.isnan(chance)
-        weights = (weight / np.where(drawn, chance, 1))[has_label]
-        pool = self.in_reach[at] & (drawn | ~has_label)
+        weights = (weight / np.where(drawn, chance, 1))[sampled]
+        pool = self.in_reach[at] & (drawn | ~sampled)
+        kept, fitted_strata, unseen = has_label[sampled], None, 0.0
         if (pool & drawn).any():
             strata = np.where(pool, 1 + self.contested[at], 0)
             sizes = np.bincount(strata, weight * pool, 3).astype(float)
-            sizes[0] = weights[strata[has_label] == 0].sum()
-            if (fitted := fit_to_strata(weights, strata[has_label], sizes)) is not None:
-                return has_label, self.design(at[has_label], fitted, strata[has_label])
-            unseen = float(np.delete(sizes, strata[has_label]).sum())
-            return has_label, replace(self.design(at[has_label], weights), unseen=unseen)
-        return has_label, self.design(at[has_label], weights)
+            sizes[0] = weights[strata[sampled] == 0].sum()
+            if (fitted := fit_to_strata(weights, strata[sampled], sizes)) is None:
+                unseen = float(np.delete(sizes, strata[sampled]).sum())
+            else:
+                weights, fitted_strata = fitted, strata[has_label]
+        design = self.design(at[has_label], weights[kept], fitted_strata)
+        unseen += float(weights[~kept].sum())
+        return has_label, replace(design, unseen=unseen) if unseen else design
 
 
 def both_saw(first: ClassifierVerdicts, second: ClassifierVerdicts) -> tuple[Ints, Ints, Floats]:
@@ -201,7 +212,8 @@ def load_evidence(
     axis = queries.find_axis(connection, axis_name)
     items = queries.item_numbers(connection, window)
     verdicts = queries.verdict_numbers(connection, axis, window, columns)
-    labels = queries.current_labels(connection, axis, window)
+    history = queries.label_history(connection, axis, window)
+    labels = standing(connection, history)
     known = queries.classifiers(connection)
     verdicts["at"] = items.index.get_indexer(pd.Index(verdicts["item_id"]))
     notes: list[str | None] = []
@@ -215,11 +227,10 @@ def load_evidence(
     at = items.index.get_indexer(pd.Index(labels["item_id"]))
     label[at], chance[at] = vocabulary.code_of[labels["value_id"]], labels["chance"]
     chosen_label = np.zeros_like(label)
-    in_reach, at = _in_reach(items, rounds_of(connection, axis.id)), at[labels["chosen"]]
-    # Once all that the queue chose from has a label, it does not matter which came first. That
-    # cannot be known of labels that another store chose.
-    if not (in_reach[at].all() and label[in_reach].all()):
-        chosen_label[at], label[at] = label[at], 0
+    tied, in_reach = at[labels["tied"]], _in_reach(items, rounds_of(connection, axis.id))
+    at = at[labels["chosen"]]
+    if len(at) and not _is_census(connection, axis, items, label, in_reach, at):
+        chosen_label[at], label[at], tied = label[at], 0, np.setdiff1d(tied, at)
 
     contested = _contested(everyone, vocabulary, len(items))
     if wanted:
@@ -277,6 +288,7 @@ def load_evidence(
         vocabulary.note,
         sampling_note(label, chance, in_reach),
         chosen_note(int((chosen_label != 0).sum())),
+        tie_note(int(labels["tied"].sum())),
         skip_note(len(skipped)),
         *notes,
     ]
@@ -293,7 +305,43 @@ def load_evidence(
         contested,
         related,
         chosen_label,
+        tied if len(tied) else None,
+        _blind_labels(connection, history, items, vocabulary),
     )
+
+
+def _is_census(
+    connection: Connection,
+    axis: Axis,
+    items: pd.DataFrame,
+    label: Ints,
+    in_reach: Flags,
+    chosen: Ints,
+) -> bool:
+    """Once all that labels were chosen from has a label, it does not matter which came first.
+
+    That cannot be known of labels that another store chose.
+    """
+    if not label[in_reach].all():
+        return False
+    if not len(outside := chosen[~in_reach[chosen]]):
+        return True
+    has_text = (items["text_id"] != 0).to_numpy()
+    by_eye = items.index[outside].isin(queries.picked_by_eye(connection, axis))
+    return bool(by_eye.all() and label[has_text].all() and has_text[outside].all())
+
+
+def _blind_labels(
+    connection: Connection, history: pd.DataFrame, items: pd.DataFrame, vocabulary: Vocabulary
+) -> Ints | None:
+    if not history["saw_verdicts"].any():
+        return None
+    blind = current(connection, history[~history["saw_verdicts"]])
+    label = np.zeros(len(items), dtype=np.int64)
+    label[items.index.get_indexer(pd.Index(blind["item_id"]))] = vocabulary.code_of[
+        blind["value_id"]
+    ]
+    return label
 
 
 def _disagreements(answers: Iterable[tuple[Ints, Ints]], count: int) -> Flags:

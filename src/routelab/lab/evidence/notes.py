@@ -10,7 +10,7 @@ from routelab.evaluation.design import Flags, Floats, Ints
 
 
 def sampling_note(label: Ints, probability: Floats, in_reach: Flags) -> str | None:
-    drawn = int((~np.isnan(probability)).sum())
+    drawn = int((~np.isnan(probability) & (label != 0)).sum())
     unknown = int((label != 0).sum()) - drawn
     if not drawn:
         note = (
@@ -29,6 +29,14 @@ def sampling_note(label: Ints, probability: Floats, in_reach: Flags) -> str | No
 def chosen_note(chosen: int) -> str | None:
     note = f"Left out of the figures: {say.count(chosen, 'label')} chosen for training or picked by eye."
     return f"{note} Those are mostly hard requests, which are no fair sample." if chosen else None
+
+
+def tie_note(tied: int) -> str | None:
+    note = (
+        f"The labellers are tied on {say.count(tied, 'request')}. A tie has no label, and widens "
+        f"the intervals of accuracy. Settle ties with {command('label', tied, ties=True)}."
+    )
+    return note if tied else None
 
 
 def skip_note(skipped: int) -> str | None:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from io import BufferedIOBase, StringIO
 from itertools import repeat
 from pathlib import Path
@@ -30,7 +31,7 @@ _PAGES = {"verdicts": verdict_pages, "labels": label_pages}
 def export(store: Store, what: str, file: StrPath, selection: Selection) -> Summary:
     if what not in _PAGES:
         raise DataError(f'There is no "{what}" to export. Give verdicts or labels.')
-    path = user_path(file)
+    path, selection = user_path(file), replace(selection, everyone=True)
     if store.path is not None and path.resolve() == store.path.resolve():
         raise DataError(f"{path} is the store itself.")
     if selection.include_text:

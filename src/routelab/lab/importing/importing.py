@@ -26,7 +26,7 @@ from routelab.lab.importing.rows import Findings, ImportOptions
 from routelab.lab.importing.summary import next_step, summarise
 from routelab.lab.importing.tables import Table
 from routelab.lab.importing.unfinished import OpenEnds
-from routelab.lab.importing.votes import Votes
+from routelab.lab.importing.votes import find_disagreements, under_one_id
 from routelab.lab.results.summaries import Summary
 from routelab.store import queries
 from routelab.store.bulk import next_id
@@ -82,7 +82,7 @@ def _import(
                 f"{path}: a row that was half written at an earlier import is now replaced."
             )
     ingest, default_axis = Ingest(connection), _default_axis_now(connection)
-    known_ids, votes = KnownIds(connection, findings), Votes(connection, ingest.labellers)
+    known_ids = KnownIds(connection, findings)
     preview: list[Record] = []
     added = []
     for number, source in enumerate(sources, 1):
@@ -99,7 +99,7 @@ def _import(
             records = open_ends.watch(reader.table, reader.our_names, records)
             records = known_ids.resolve(records, str(path), is_last=number == len(sources))
         if reading.names_labellers:
-            records = votes.watch(one_by_one(records))
+            records = under_one_id(connection, one_by_one(records))
         if options.dry_run:
             first = first_parts(records, _ROWS_PREVIEWED)
             preview += islice(one_by_one(first), _ROWS_PREVIEWED)
@@ -110,17 +110,15 @@ def _import(
             item_ids = range(first_item, next_id(connection, items))
             added.append(_AddedByTable(str(path), item_ids, reader.sample))
     known_ids.check_order()
-    majorities = votes.majorities()
-    ingest.add(majorities, "the majority's labels")
     counts = ingest.finish()
-    counts["conflicts"] = len(majorities)
-    counts["rows"] -= len(majorities)
+    disagreements = find_disagreements(connection, ingest.voted)
+    counts["conflicts"], counts["ties"] = disagreements.count, disagreements.ties
     counts["repeats"] = min(counts["repeats"], counts["rows"])
     for table in added:
         counts["items"] -= _refuse_empty_items(connection, table, options, findings)
     open_ends.remember()
     shown = preview if options.dry_run else None
-    return summarise(counts, findings, votes.conflicts, next_step(connection), shown)
+    return summarise(counts, findings, disagreements.table, next_step(connection), shown)
 
 
 def _refuse_empty_items(

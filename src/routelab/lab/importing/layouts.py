@@ -58,8 +58,9 @@ def find_layout(
             f"This looks like {preset.name}. Say which column holds the label, with "
             f"{option('map', {'label': 'COLUMN'})}. The columns are: {', '.join(present)}."
         )
-    if mapped.get("label_source"):
-        mapped["labeller"] = mapped.pop("label_source")
+    source_is_labeller = bool(mapped.get("label_source")) and "labeller" not in mapped
+    if source_is_labeller:
+        mapped["labeller"] = mapped["label_source"]
     columns = _by_default(preset, present, mapped)
     columns |= {ours: [theirs] for ours, theirs in mapped.items() if theirs}
 
@@ -95,10 +96,11 @@ def find_layout(
         if not classifiers and (has_conversations or {*CALL_COLUMNS} & columns.keys()):
             unused -= {*LATENCY_COLUMNS, *COST_COLUMNS}
         columns = {ours: theirs for ours, theirs in columns.items() if ours not in unused}
-    if has_verdicts and not preset and "labeller" in mapped:  # One row is not one person's vote.
-        columns["label_source"] = columns.pop("labeller")
+    if has_verdicts and not preset and source_is_labeller:  # One row is not one person's vote.
+        del columns["labeller"]
     needs_converting = bool(
-        {"labeller", *CALL_COLUMNS} & columns.keys()
+        {*CALL_COLUMNS} & columns.keys()
+        or columns.get("labeller", ["labeller"]) != ["labeller"]
         or (has_verdicts and _IN_OTHER_UNITS & columns.keys())
     )
     if has_conversations or classifiers or is_nested or needs_converting or options.where:

@@ -80,7 +80,10 @@ def read_table(
         findings.note(f"{table.path}: texts that are objects or lists are stored as JSON. {advice}")
     if layout is None:
         blocks = blocks if rows is own_rows else table.in_blocks(rows)
-        return Reading(_records(reader, blocks, sample, options.mapped), reader)
+        # routelab's own export has the column too, but its ids are never a labelling tool's.
+        names_labellers = any("labeller" in row and "id_source" not in row for row in sample)
+        parts = _records(reader, blocks, sample, options.mapped)
+        return Reading(parts, reader, names_labellers=names_labellers)
 
     reshaper = Reshaper(table, layout, splitter(sample), reader.sample, options, findings)
     is_log = bool(preset and preset.id_source)

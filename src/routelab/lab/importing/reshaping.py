@@ -107,8 +107,6 @@ class Reshaper:
         flat = self._pick(row, self.layout.columns)
         request = self._read_conversation(row, flat) if self.layout.has_conversations else None
         call = {name: flat.pop(name, None) for name in CALL_COLUMNS}
-        if "labeller" in flat:
-            flat["label_source"] = flat.pop("labeller")
         if call["ended_at"] is not None and flat.get("timestamp") is not None:
             start = logs.cell(flat, "timestamp", cells.read_time) or 0
             flat["latency_ms"] = (
@@ -215,7 +213,8 @@ class Reshaper:
             text, *rest = request.as_it_came()
             content = [cells.read_text(text) or None, flat.get("system"), *rest]
         digest = text_hash(json.dumps([None, logs.name_in(flat, "session"), time, *content]))[:8]
-        key = (digest, *(str(flat.get(name)) for name in ("classifier", "axis", "label_source")))
+        who = ("classifier", "axis", "label_source", "labeller")
+        key = (digest, *(str(flat.get(name)) for name in who))
         self._occurrences[key] += 1
         return f"{digest.hex()}-{self._occurrences[key]}"
 

@@ -30,7 +30,9 @@ from routelab.store.columns import Part, RecordColumns
 from routelab.store.listing import TEXT_COLUMNS
 
 _ITEM_COLUMNS = ("id", "id_source", "text", "system", "session", "timestamp", "axis", "text_cut")
-_LABEL_COLUMNS = ("label", "label_source", "labelled_at", "chance", "label_chosen")
+_LABEL_FLAGS = ("label_chosen", "label_correction", "label_saw_verdicts", "label_counts")
+"""The last is for people who read an export. The store works out which label counts."""
+_LABEL_COLUMNS = ("label", "label_source", "labeller", "labelled_at", "chance", *_LABEL_FLAGS)
 VERDICT_COLUMNS = (
     *("classifier", "type", "version", "model_version", "outcome", "verdict", "confidence"),
     *("probabilities", "score", "latency_ms", "cost_usd", "rationale", "in_sample", "judged_at"),
@@ -90,6 +92,7 @@ class ImportOptions:
     where: Mapping[str, Any] = field(default_factory=dict)
     """The value that a row must have at each of these paths, to be read."""
     dry_run: bool = False
+    labeller: str | None = None
 
     @cached_property
     def mapped(self) -> dict[str, str]:
@@ -273,6 +276,9 @@ class RowReader:
         record.label_source = get("label_source") or self.label_source
         record.labelled_at, record.chance = get("labelled_at"), get("chance")
         record.label_chosen = get("label_chosen", False)
+        record.labeller = get("labeller") or self._options.labeller
+        record.label_correction = get("label_correction", False)
+        record.label_saw_verdicts = get("label_saw_verdicts", False)
         if record.chance == 0:
             raise _BadRowError("the chance of being picked for labelling is 0, yet it was picked")
         if has_verdict:
@@ -368,7 +374,7 @@ class RowReader:
             return lambda cell: cells.read_amount(cell, mark)
         if ours == "score":
             return lambda cell: cells.read_number(cell, mark)
-        if ours in ("in_sample", "sampled", "text_cut", "label_chosen"):
+        if ours in ("in_sample", "sampled", "text_cut", *_LABEL_FLAGS):
             return _cached(cells.read_flag)
         if ours in ("axis", "type", "outcome"):
             return _cached(_read_outcome if ours == "outcome" else _read_key)

@@ -12,6 +12,7 @@ from routelab.core import wording as say
 from routelab.core.interface import command, option
 from routelab.core.record import Record
 from routelab.core.verdict import STRONG_CORRECT
+from routelab.lab.evidence.notes import tie_note
 from routelab.lab.importing.rows import Findings
 from routelab.lab.results.summaries import Summary
 from routelab.store import queries
@@ -24,7 +25,7 @@ _NOTES_BY_COUNT = {
     ),
     "conflicts": (
         "Requests on which the labellers disagree: {:,}. Each person's label is kept, and the "
-        "majority's is added as the one that counts."
+        "majority's counts."
     ),
     "corrected": "Labels that replaced an earlier one: {:,}.",
     "superseded": "Labels that were not applied, because the store has a later one: {:,}.",
@@ -49,7 +50,7 @@ def next_step(connection: Connection) -> str:
 def summarise(
     counts: Counter[str],
     findings: Findings,
-    conflicts: list[dict[str, str]],
+    conflicts: pd.DataFrame,
     step: str,
     preview: Sequence[Record] | None,
 ) -> Summary:
@@ -72,10 +73,12 @@ def summarise(
         tables["Rows that could not be read"] = pd.DataFrame(
             {"place and reason": findings.problems}
         )
-    if conflicts:
-        tables["Where the labellers disagree"] = pd.DataFrame(conflicts)
+    if len(conflicts):
+        tables["Where the labellers disagree"] = conflicts
     notes = [note.format(counts[key]) for key, note in _NOTES_BY_COUNT.items() if counts[key]]
+    notes += filter(None, [tie_note(counts["ties"])])
     facts |= {"skipped": skipped, "problems": findings.problems, "conflicts": counts["conflicts"]}
+    facts["ties"] = counts["ties"]
     return Summary("Import", f"{sentence} {step}", facts, [*findings.notes, *notes], tables)
 
 

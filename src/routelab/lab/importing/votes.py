@@ -1,75 +1,84 @@
-"""Several people's labels for one request. Each is kept, and the majority's label counts."""
+"""Files that name their labellers: which rows are about one request, and where people differ."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
+import pandas as pd
 from sqlalchemy import Connection
 
-from routelab.core import wording as say
 from routelab.core.record import Record
-from routelab.core.verdict import label_key
-from routelab.store.id_lookup import ids_of_texts
+from routelab.store import queries
+from routelab.store.id_lookup import items_with_ids
+from routelab.store.labels import history_of, meanings, standing, votes, votes_in_words
 
 _MOST_SHOWN = 1000
 
 
-class Votes:
-    """For one import. It adds the sources of votes to `labellers`, for the store to tell apart."""
+def under_one_id(connection: Connection, records: Iterable[Record]) -> Iterator[Record]:
+    """Make one request of those that differ only in their id and in who labelled them.
 
-    def __init__(self, connection: Connection, labellers: set[str]) -> None:
-        self._connection = connection
-        self._labellers = labellers
-        self._votes: list[Record] = []
-        self.conflicts: list[dict[str, str]] = []
-
-    def watch(self, records: Iterable[Record]) -> Iterator[Record]:
-        for record in records:
-            if record.label is not None and (who := record.label_source):
-                self._labellers.add(who)
-                self._votes.append(record)
-            yield record
-
-    def _by_request(self) -> Iterable[dict[str | None, Record]]:
-        """Group each labeller's latest vote. Some may name a request by id, and others by its text."""
-        by_text = {(vote.axis, vote.text) for vote in self._votes if vote.id is None}
-        ids = ids_of_texts(self._connection, {text or "" for _, text in by_text})
-        text_of = {next(iter(names)): text for text, names in ids.items() if len(names) == 1}
-        groups: dict[tuple[str | None, ...], dict[str | None, Record]] = defaultdict(dict)
-        for vote in self._votes:
-            text = text_of.get(vote.id or "")
-            if (vote.axis, text) in by_text and vote.text in (None, text):
-                vote = replace(vote, id=None, text=text, served=None)
-            request = (vote.id_source, vote.id) if vote.id else (vote.text,)
-            votes = groups[vote.axis, *request]
-            if vote.label_source not in votes or _time(vote) >= _time(votes[vote.label_source]):
-                votes[vote.label_source] = vote
-        return groups.values()
-
-    def majorities(self) -> list[Record]:
-        """Make a last label for each request on which people differ. The later one wins a tie."""
-        records = []
-        for by_labeller in self._by_request():
-            votes = sorted(by_labeller.values(), key=_time)
-            tally = Counter(label_key(vote.label or "") for vote in votes)
-            if len(tally) == 1:
-                continue
-            winner = max(reversed(votes), key=lambda vote: tally[label_key(vote.label or "")])
-            first, second = (count for _, count in tally.most_common(2))
-            source = f"{'majority' if first > second else 'latest in a tie'} of {len(votes)}"
-            self._labellers.add(source)
-            time = None if votes[0].labelled_at is None else _time(votes[-1]) + 1
-            records.append(replace(winner, label_source=source, labelled_at=time, verdict=None))
-            if len(self.conflicts) < _MOST_SHOWN:
-                self.conflicts.append(
-                    {
-                        "request": winner.id or say.shorten(winner.text or "", 60),
-                        "labels": ", ".join(f"{vote.label_source}: {vote.label}" for vote in votes),
-                        "label that counts": f"{winner.label} ({source})",
-                    }
-                )
-        return records
+    Some tools number each labeller's copy of a task. An id that is stored keeps its own request.
+    """
+    records = list(records)
+    labelled_by: dict[tuple[Any, ...], dict[str, set[str]]] = defaultdict(dict)
+    for record in records:
+        if record.id and record.text and record.labeller and record.verdict is None:
+            labelled_by[_content(record)].setdefault(record.id, set()).add(record.labeller)
+    repeated = {content: ids for content, ids in labelled_by.items() if len(ids) > 1}
+    stored = items_with_ids(
+        connection,
+        (id_ for ids in repeated.values() for id_ in ids),
+        list({record.id_source for record in records}),
+    )
+    joined = {}
+    for content, ids in repeated.items():
+        requests: dict[str, set[str]] = {}
+        for id_ in sorted(ids, key=lambda id_: id_ not in stored):
+            open_to_them = (first for first, who in requests.items() if who.isdisjoint(ids[id_]))
+            joined[content, id_] = first = id_ if id_ in stored else next(open_to_them, id_)
+            requests.setdefault(first, set()).update(ids[id_])
+    for record in records:
+        first_id = joined.get((_content(record), record.id or ""), record.id)
+        yield record if first_id == record.id else replace(record, id=first_id)
 
 
-def _time(record: Record) -> int:
-    return record.labelled_at or 0
+def _content(record: Record) -> tuple[Any, ...]:
+    return record.id_source, record.text, record.system, record.session, record.timestamp
+
+
+@dataclass(frozen=True)
+class Disagreements:
+    count: int
+    ties: int
+    table: pd.DataFrame
+    """The first thousand."""
+
+
+def find_disagreements(connection: Connection, voted: pd.DataFrame) -> Disagreements:
+    """Find the items on which the votes now differ. `voted` has `item_id` and `axis_id`."""
+    count, ties, rows = 0, 0, list[dict[str, str]]()
+    for axis_id in voted["axis_id"].unique().tolist():
+        history = history_of(connection, axis_id, voted["item_id"][voted["axis_id"] == axis_id])
+        cast = votes(history)
+        opinions = meanings(connection, cast["value_id"]).groupby(cast["item_id"]).nunique()
+        outcomes = (
+            standing(connection, history).set_index("item_id").loc[opinions.index[opinions > 1]]
+        )
+        count, ties = count + len(outcomes), ties + int(outcomes["tied"].sum())
+        shown = outcomes["value_id"].head(_MOST_SHOWN - len(rows))
+        ids = queries.item_texts(connection, shown.index, texts=False)["external_id"]
+        said, names = (
+            votes_in_words(connection, axis_id, shown.index),
+            queries.label_names(connection),
+        )
+        rows += [
+            {
+                "request": ids[item],
+                "labels": said[item],
+                "label that counts": names.get(value, "none: a tie"),
+            }
+            for item, value in zip(shown.index, shown, strict=True)
+        ]
+    return Disagreements(count, ties, pd.DataFrame(rows))

@@ -10,10 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from routelab.core import times
-from routelab.core import wording as say
 from routelab.core.errors import DataError, StoreError
-from routelab.core.progress import Progress
 from routelab.core.verdict import encode_set
 from routelab.lab.labelling.display import for_reading
 from routelab.lab.labelling.rounds import (
@@ -25,12 +22,12 @@ from routelab.lab.labelling.rounds import (
     draw_round,
 )
 from routelab.store import draws, tabs
-from routelab.store.choices import as_known
+from routelab.store.choices import as_known, choices_of, fix_keys, in_key_order
 from routelab.store.database import Store
-from routelab.store.labels import standing_of
+from routelab.store.labels import add_label, standing_of, undo_label
 from routelab.store.names import Names
-from routelab.store.renaming import check_name
-from routelab.store.schema import LABELLED, SKIPPED, WAITING, labels
+from routelab.store.renaming import check_names
+from routelab.store.schema import LABELLED, SKIPPED, WAITING
 
 _MAX_CHARS_SHOWN = 200_000
 _TRAINING_ROUND = 50
@@ -47,6 +44,7 @@ class Answer:
     round: Round
     """The round that drew the item."""
     label_id: int | None = None
+    adds_a_label: bool = False
 
 
 class LabelQueue:
@@ -94,6 +92,7 @@ class LabelQueue:
         """The item that `label` and `skip` answer."""
         self.axis, self.takes_several = drawn.axis.name, drawn.takes_several
         self.choices, self.earlier = dict(drawn.choices), drawn.earlier
+        self._keys = drawn.keys
 
     def __len__(self) -> int:
         if self._chooser is not None:
@@ -165,13 +164,7 @@ class LabelQueue:
         value : str or list of str
             One label, or any number on an axis that takes sets.
         """
-        written = [value] if isinstance(value, str) else value
-        given = [check_name(name, self.axis) for name in written]
-        if len(given) != 1 and not self.takes_several:
-            raise DataError(f"Give one label on {say.name(self.axis)}, not {len(given)}.")
-        names = as_known(given, self.choices, self._round.renamed)
-        self._answer(names)
-        self.choices |= {name: "" for name in names if name not in self.choices}
+        self._answer(as_known(check_names(value, self.axis), self.choices, self._round.renamed))
 
     def skip(self) -> None:
         """Pass over the current request. It does not come again."""
@@ -185,13 +178,8 @@ class LabelQueue:
         if (last := self.last) is None:
             return False
         with self._store.write() as connection:
-            standing = standing_of(connection, last.round.axis.id, [last.item])
-            is_own = next(iter(standing["id"].tolist()), None) == last.label_id
-            if is_own:
-                if last.labels is not None:
-                    self._append(connection, last, None)
-                self._set_state(connection, last, WAITING, self._answered[:-1])
-                tabs.hold(connection, self._round.id, last.item)
+            if is_own := self._take_back(connection, last):
+                self._hold(connection, last.item)
         self._answered.pop()
         if is_own:
             self._waiting = {last.item: last.round} | self._waiting
@@ -204,12 +192,12 @@ class LabelQueue:
         """Let other tabs have the current request. The queue can still be used afterwards."""
         if self.shown is not None:
             with suppress(StoreError), self._store.write() as connection:  # The hold also expires.
-                tabs.hold(connection, self._round.id, None)
+                self._hold(connection, None)
             self._show(None)
 
     def another(self) -> "LabelQueue":
         """Open a queue like this one, with its own requests and undo history."""
-        return _open(self._store, self._options, self._source, self._chooser)
+        return open_drawn(self._store, self._options, self._source, self._chooser)
 
     def _apply(self, message: dict[str, Any]) -> None:
         """Carry out a message from the widget, unless it is about an item no longer shown."""
@@ -236,7 +224,11 @@ class LabelQueue:
         return {
             "axis": self.axis,
             "several": self.takes_several,
-            "choices": list(self.choices.items()),
+            "labeller": self._options.labeller,
+            "choices": [
+                (name, self.choices[name], self._keys.get(name))
+                for name in in_key_order(self.choices, self._keys)
+            ],
             "size": len(self),
             "done": self.done,
             "skipped": self.skipped,
@@ -244,6 +236,7 @@ class LabelQueue:
             "certificate": certificate,
             "last": last and {"item": last.item, "labels": last.labels},
             "card": card and {"item": card.item, "text": text, "cut": card.cut},
+            "votes": card and card.votes and for_reading(card.votes, _MAX_CHARS_SHOWN),
         }
 
     def _plan_ahead(self, chooser: Chooser) -> None:
@@ -262,43 +255,66 @@ class LabelQueue:
             self._advance()
         if (item := self.shown) is None:
             raise DataError("This round is finished.")
-        answer = Answer(item, names, self._waiting[item])
+        is_new = not self.choices.keys() >= set(names or ())
+        answer, value = Answer(item, names, self._waiting[item], adds_a_label=is_new), None
+        if names is not None:
+            value = encode_set(names) if self.takes_several else names[0]
         with self._store.write() as connection:
-            if not standing_of(connection, answer.round.axis.id, [item]).empty:
-                raise DataError(
-                    "Someone else has labelled this request meanwhile. Their label stays."
-                )
-            if names is not None:
-                value = encode_set(names) if self.takes_several else names[0]
-                answer = replace(answer, label_id=self._append(connection, answer, value))
-            state = SKIPPED if names is None else LABELLED
-            self._set_state(connection, answer, state, [*self._answered, answer])
-            tabs.hold(connection, self._round.id, None)
+            answer = self._save(connection, answer, value)
+            self._hold(connection, None)
+            if is_new:
+                self._update_choices(connection)
         self._answered.append(answer)
         del self._waiting[item]
         self._show(None)
 
-    def _append(self, connection: Connection, answer: Answer, value: str | None) -> int:
-        """Add a label to the history. A value of None records that the label was undone."""
-        insert = labels.insert().values(
+    def _save(self, connection: Connection, answer: Answer, value: str | None) -> Answer:
+        """Store a label, or a skip if `value` is None. A named label that comes late is a vote."""
+        is_vote = value is not None and self._options.labeller is not None
+        if not is_vote and not standing_of(connection, answer.round.axis.id, [answer.item]).empty:
+            raise DataError("Someone else has labelled this request meanwhile. Their label stays.")
+        if value is not None:
+            answer = replace(answer, label_id=self._append(connection, answer, value))
+        self._set_state(connection, answer, SKIPPED if value is None else LABELLED)
+        return answer
+
+    def _take_back(self, connection: Connection, answer: Answer) -> bool:
+        """Undo an answer, and say whether its request is left without a label."""
+        self._withdraw(connection, answer)
+        if is_unlabelled := standing_of(connection, answer.round.axis.id, [answer.item]).empty:
+            self._set_state(connection, answer, WAITING)
+        return is_unlabelled
+
+    def _withdraw(self, connection: Connection, answer: Answer) -> None:
+        if answer.label_id is not None:
+            undo_label(connection, answer.label_id)
+            if answer.adds_a_label:
+                self._update_choices(connection)
+
+    def _update_choices(self, connection: Connection) -> None:
+        """Offer a label that was just added, or stop offering one that was taken back."""
+        self.choices = choices_of(connection, self._round.axis)
+        self._keys = fix_keys(connection, self._round.axis, self.choices)
+
+    def _append(
+        self, connection: Connection, answer: Answer, value: str, *, correction: bool = False
+    ) -> int:
+        names = Names(connection)
+        return add_label(
+            connection,
             item_id=answer.item,
             axis_id=answer.round.axis.id,
-            value_id=value and Names(connection).label(self.axis, value),
-            round_id=answer.round.id,
+            value_id=names.label(self.axis, value),
+            round_id=answer.round.id or None,
             chosen=answer.item in answer.round.chosen,
             source=self._source,
-            labelled_at=times.now(),
+            labeller_id=names.labeller(self._options.labeller),
+            correction=correction,
         )
-        label_id: int = connection.execute(insert.returning(labels.c.id)).scalar_one()
-        return label_id
 
-    def _set_state(
-        self, connection: Connection, changed: Answer, state: int, answers: list[Answer]
-    ) -> None:
-        drawn = changed.round
-        ranks = (drawn.ranks[answer.item] for answer in answers if answer.round is drawn)
-        tabs.set_reached(connection, drawn.id, ranks)
-        draws.set_state(connection, drawn.axis.id, [changed.item], state)
+    def _set_state(self, connection: Connection, answer: Answer, state: int) -> None:
+        draws.update_reached(connection, answer.round.id)
+        draws.set_state(connection, answer.round.axis.id, [answer.item], state)
 
     def _advance(self) -> None:
         """Hold the next free item, and draw more if this round is used up before the queue's end."""
@@ -325,8 +341,11 @@ class LabelQueue:
                     break
                 del self._waiting[item]
                 self._lost_items = True
-            tabs.hold(connection, self._round.id, item)
+            self._hold(connection, item)
         self._show(item)
+
+    def _hold(self, connection: Connection, item: int | None) -> None:
+        tabs.hold(connection, self._round.id, item)
 
     def _is_free(self, connection: Connection, item: int) -> bool:
         return tabs.is_free(connection, self._round.axis.id, self._round.id, item)
@@ -339,15 +358,9 @@ class LabelQueue:
             atexit.register(self.release)
 
 
-def open_queue(store: Store, options: RoundOptions, source: str, progress: Progress) -> LabelQueue:
-    if options.teacher is None:
-        return _open(store, options, source, None)
-    from routelab.lab.labelling.chooser import prepare_chooser
-
-    return _open(store, options, source, prepare_chooser(store, options, progress))
-
-
-def _open(store: Store, options: RoundOptions, source: str, chooser: Chooser | None) -> LabelQueue:
+def open_drawn(
+    store: Store, options: RoundOptions, source: str, chooser: Chooser | None
+) -> LabelQueue:
     """Draw a round, and reserve its first free item."""
     if chooser is None:
         drawn = draw_round(store, options, for_tab=True)

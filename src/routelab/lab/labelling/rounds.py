@@ -1,12 +1,12 @@
 """Drawing a round of the labelling queue, for a tab or a sheet."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from routelab.core.errors import DataError
 from routelab.core.verdict import SET_AXES
@@ -14,14 +14,20 @@ from routelab.core.wrapping import own_request
 from routelab.evaluation.design import Floats, Ints
 from routelab.evaluation.queue import random_keys, sampling_weights
 from routelab.lab.evidence.evidence import Evidence, load_evidence
-from routelab.store import draws, queries, tabs
-from routelab.store.choices import choices_of
+from routelab.store import assignments, draws, queries, schema, tabs
+from routelab.store.bulk import fetch_among
+from routelab.store.choices import choices_of, fix_keys
 from routelab.store.database import Store
+from routelab.store.labels import tied_items
 from routelab.store.names import Names
 from routelab.store.queries import Axis, Window
 from routelab.store.schema import LABELLED, LABELLED_ELSEWHERE, WAITING
 
 MAX_ROUND = 100_000
+_DEFAULT_SIZE = 100
+_DEFAULT_SOURCE = "queue"
+_RESERVED = -1
+"""The state, in a draw's pool, of an item that waits for another labeller or sheet."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,10 @@ class RoundOptions:
     """With a teacher, most requests are chosen for what they teach a model that learns from it."""
     encoder: str | None = "default"
     seed: int = 0
+    labeller: str | None = field(default=None, kw_only=True)
+    ties: bool = field(default=False, kw_only=True)
+    has_size: bool = field(default=True, kw_only=True)
+    """False if `size` is only the default, which does not cut a share or the ties short."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,8 @@ class Card:
     text: str
     cut: bool
     """Whether only a preview of the text is stored."""
+    votes: str | None = None
+    """On a tie, what each labeller said."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,8 @@ class Round:
     """The items that were chosen for what they teach. Their rank is 0."""
     left_over: int = 0
     """How many more items a queue for training can offer in later rounds."""
+    keys: Mapping[str, str] = field(default_factory=dict)
+    votes: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def takes_several(self) -> bool:
@@ -79,7 +93,7 @@ class Round:
             found = queries.item_texts(connection, items).loc[items]
         rows = zip(items, found["external_id"], found["text"], strict=True)
         return [
-            Card(item, id_, own_request(text), item in self.cut)
+            Card(item, id_, own_request(text), item in self.cut, self.votes.get(item))
             for item, id_, text in rows
             if pd.notna(text)
         ]
@@ -100,6 +114,28 @@ class Chooser(Protocol):
     def plan(self, size: int, pending: Collection[int] = ()) -> Plan: ...
     def draw(self, plan: Plan, size: int) -> Round: ...
     def progress(self, to_come: int) -> tuple[int, int]: ...
+
+
+def round_options(
+    axis: str | None,
+    size: int | None,
+    classifiers: Sequence[str],
+    window: Window,
+    shows_text: bool,
+    teacher: str | None,
+    encoder: str | None,
+    seed: int,
+    labeller: str | None = None,
+    ties: bool = False,
+) -> RoundOptions:
+    count = _DEFAULT_SIZE if size is None else size
+    options = RoundOptions(axis, count, classifiers, window, shows_text, teacher, encoder, seed)
+    return replace(options, labeller=labeller, ties=ties, has_size=size is not None)
+
+
+def labeller_of(labeller: str | None, source: str) -> str | None:
+    """A queue's or a sheet's source names its labeller too, unless it is the default."""
+    return source if labeller is None and source != _DEFAULT_SOURCE else labeller
 
 
 def check_options(options: RoundOptions) -> None:
@@ -141,9 +177,12 @@ def pool_states(
     that was chosen for training stays in the pool: if it is drawn, its label counts at no cost.
     """
     states = draws.latest_states(connection, axis_id).reindex(item_ids, fill_value=WAITING)
+    assigned = assignments.open_assignments(connection, axis_id)["item_id"]
+    is_reserved = (states == WAITING) & states.index.isin(assigned)
     states[states.index.isin(labels["item_id"][labels["chosen"]])] = LABELLED
-    has_label = states.index.isin(labels["item_id"])
-    return states[~(has_label & (states != LABELLED)) & (states != LABELLED_ELSEWHERE)]
+    has_label = states.index.isin([*labels["item_id"], *tied_items(connection, axis_id)])
+    in_pool = ~(has_label & (states != LABELLED)) & (states != LABELLED_ELSEWHERE)
+    return states.mask(is_reserved, _RESERVED)[in_pool]
 
 
 def draw_sample(
@@ -175,7 +214,7 @@ def store_round(
 ) -> int:
     round_id = draws.add_round(
         connection,
-        drawn,
+        drawn.assign(state=drawn["state"].replace(_RESERVED, WAITING)),
         axis_id=axis_id,
         last_item=int(evidence.item_ids.max()),
         since=options.window.since,
@@ -189,7 +228,15 @@ def store_round(
 def describe_round(
     connection: Connection, round_id: int, axis: Axis, evidence: Evidence, ranks: dict[int, float]
 ) -> Round:
-    is_cut = evidence.items.loc[list(ranks), "cut"].astype(bool)
-    cut = frozenset(is_cut.index[is_cut].tolist())
+    return describe_items(connection, round_id, axis, ranks, int((evidence.any_label != 0).sum()))
+
+
+def describe_items(
+    connection: Connection, round_id: int, axis: Axis, ranks: dict[int, float], earlier: int
+) -> Round:
+    cut = fetch_among(
+        connection, select(schema.items.c.id).filter_by(cut=True), schema.items.c.id, ranks
+    )["id"]
     choices, renamed = choices_of(connection, axis), queries.renamings(connection, axis)
-    return Round(round_id, axis, ranks, cut, choices, renamed, int((evidence.any_label != 0).sum()))
+    keys = fix_keys(connection, axis, choices)
+    return Round(round_id, axis, ranks, frozenset(cut), choices, renamed, earlier, keys=keys)

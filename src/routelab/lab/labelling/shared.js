@@ -54,10 +54,9 @@ class LabelPicker {
   highlighted = -1;
 
   /** `onChoose` gets the names, and whether one was added as new. `onLeave` takes the focus back. */
-  constructor(onChoose, onLeave) {
-    Object.assign(this, { onChoose, onLeave });
+  constructor(onChoose, onLeave, { showsDescriptions = false } = {}) {
+    Object.assign(this, { onChoose, onLeave, showsDescriptions });
     this.search = element("input", "label-search");
-    this.search.placeholder = "Press / to search the labels, or to add one";
     this.search.setAttribute("aria-label", "Search the labels, or add one");
     this.search.addEventListener("input", () => this.drawOptions());
     this.list = element("div", "options");
@@ -69,6 +68,8 @@ class LabelPicker {
   draw({ choices, several }, item, current) {
     this.choices = choices.map(([name, description, key]) => ({ name, description, key }));
     this.several = several;
+    this.hasKeys = this.choices.some((choice) => choice.key);
+    this.search.placeholder = `${this.hasKeys ? "Press / to search" : "Type to search"} the labels, or to add one`;
     const shown = JSON.stringify([item, current]);
     if (shown !== this.shown) {
       this.shown = shown;
@@ -110,7 +111,7 @@ class LabelPicker {
       ...this.options.map(({ name, description, key, isNew }) => {
         const parts = [element("bdi", "option-name", name)];
         if (key && (isNew || !query)) parts.unshift(keycap(key));
-        if (isNew) parts.push(description);
+        if (isNew || this.showsDescriptions) parts.push(element("span", "description", description));
         const node = button("option", () => this.choose(name), ...parts);
         node.title = [name, description].filter(Boolean).join(": ");
         node.setAttribute("aria-pressed", this.picked.has(name));
@@ -152,7 +153,7 @@ class LabelPicker {
     if (key === "Enter" && this.several) return () => this.saveSet();
     if (isSearching || key.length !== 1) return null;
     // Where no label has a key, the letter lands in the search box.
-    if (!this.choices.some((choice) => choice.key)) return void this.search.focus({ preventScroll: true });
+    if (!this.hasKeys) return void this.search.focus({ preventScroll: true });
     const choice = this.choices.find((other) => other.key === key.toLowerCase());
     return () => choice && this.choose(choice.name);
   }

@@ -24,7 +24,7 @@ class LabelWidget(anywidget.AnyWidget):
     """Cards travel as messages and not as widget state, which a notebook file may keep."""
 
     _esm = SHARED_SCRIPT + Path(__file__).with_name("widget.js").read_text(encoding="utf-8")
-    _css = Path(__file__).with_name("widget.css").read_text(encoding="utf-8")
+    _css = PICKER_STYLE + Path(__file__).with_name("widget.css").read_text(encoding="utf-8")
 
     def __init__(self, queue: Tab) -> None:
         super().__init__()
