@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from routelab.lab.discover.result import Discovery as Discovery
     from routelab.lab.explore.explorer import Explorer as Explorer
     from routelab.lab.explore.overview import Overview as Overview
+    from routelab.lab.labelling.agreement import Agreement as Agreement
     from routelab.lab.labelling.queue import LabelQueue as LabelQueue
     from routelab.lab.nightly.watch import Watch as Watch
     from routelab.lab.policy.result import PolicyView as PolicyView
@@ -56,6 +57,7 @@ _MODULES = {
     "Overview": "routelab.lab.explore.overview",
     "Discovery": "routelab.lab.discover.result",
     "LabelQueue": "routelab.lab.labelling.queue",
+    "Agreement": "routelab.lab.labelling.agreement",
     "Comparison": "routelab.lab.compare.comparison",
     "Calibration": "routelab.lab.calibration.calibration",
     "Audit": "routelab.lab.audit.result",

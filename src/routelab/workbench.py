@@ -170,6 +170,7 @@ class Workbench:
         classifier: str | None = None,
         source: str | None = None,
         label_source: str | None = None,
+        labeller: str | None = None,
         config: ConfigSource | None = None,
         encoding: str | None = None,
         date_order: DateOrder | None = None,
@@ -191,6 +192,8 @@ class Workbench:
         axis, classifier, label_source : str, optional
             The value to use where a file has no such column. With a log of calls to a model,
             `classifier` says that their replies are that classifier's verdicts.
+        labeller : str, optional
+            Who gave the labels. They then count as that person's votes, and replace nobody else's.
         source : str, optional
             A name that keeps these files' ids apart from those of other files.
         config : path or dict, optional
@@ -227,6 +230,7 @@ class Workbench:
             config,
             where or {},
             dry_run,
+            labeller,
         )
         with self._leaving_the_sample(), self._progress() as progress:
             return import_files(self.store, files, options, progress)
@@ -422,19 +426,25 @@ class Workbench:
         since: Moment | None = None,
         until: Moment | None = None,
         limit: int | None = None,
+        everyone: bool = False,
     ) -> pd.DataFrame:
-        """List the current labels, without those that were later corrected.
+        """List the labels that count: one for each labelled request.
 
         Parameters
         ----------
         axis, since, until, limit : optional
             What to include, as in `verdicts`.
+        everyone : bool
+            List each labeller's latest label, and those that were corrected, as `export` does.
+            The column `label_counts` then marks those that count.
 
         Examples
         --------
         >>> lab.labels("domain")["label"].value_counts()
         """
-        selection = Selection(axis, window(since, until), self._texts.shown, limit)
+        selection = Selection(
+            axis, window(since, until), self._texts.shown, limit, everyone=everyone
+        )
         return listing.as_frame(self.store, listing.label_pages, selection)
 
     @_with_project_paths
@@ -543,8 +553,10 @@ class Workbench:
     @_with_project_paths
     def label(
         self,
-        size: int = 100,
+        size: int | None = None,
         *,
+        labeller: str | None = None,
+        ties: bool = False,
         axis: str | None = None,
         classifiers: Names = None,
         teacher: str | None = None,
@@ -558,8 +570,12 @@ class Workbench:
 
         Parameters
         ----------
-        size : int
-            How many requests to offer. You may stop sooner.
+        size : int, optional
+            How many requests to offer: by default 100, a whole share or all ties. You may stop sooner.
+        labeller : str, optional
+            Who is labelling. If `split_queue` left them a share, the queue is that share.
+        ties : bool
+            Settle the requests on which the labellers are tied. Each answer is a correction.
         axis : str, optional
             The question, such as "domain". Needed only if the store has several.
         classifiers : str or list of str, optional
@@ -572,19 +588,19 @@ class Workbench:
         since, until : str or datetime, optional
             An age such as "7d", or a time.
         source : str
-            Who is labelling. It is stored with each label.
+            What makes the labels. It is the labeller too, if none is named.
 
         Examples
         --------
         >>> queue = lab.label(20, axis="domain")
         >>> for_training = lab.label(300, axis="domain", teacher="domain-llm", encoder=None)
         """
-        from routelab.lab.labelling.queue import open_queue
-        from routelab.lab.labelling.rounds import RoundOptions
+        from routelab.lab.labelling.rounds import labeller_of, round_options
+        from routelab.lab.labelling.shares import open_queue
 
-        span, shown = window(since, until), self._texts.shown
-        options = RoundOptions(
-            axis, size, as_list(classifiers), span, shown, teacher, encoder, seed
+        span, shown, who = window(since, until), self._texts.shown, labeller_of(labeller, source)
+        options = round_options(
+            axis, size, as_list(classifiers), span, shown, teacher, encoder, seed, who, ties
         )
         with self._progress() as progress:
             return open_queue(self.store, options, source, progress)
@@ -593,8 +609,10 @@ class Workbench:
     def export_queue(
         self,
         file: StrPath,
-        size: int = 100,
+        size: int | None = None,
         *,
+        labeller: str | None = None,
+        ties: bool = False,
         axis: str | None = None,
         classifiers: Names = None,
         teacher: str | None = None,
@@ -605,32 +623,84 @@ class Workbench:
     ) -> Summary:
         """Write the requests to label as a spreadsheet, to be filled in from the top.
 
+        Other sheets and queues pass over its requests while it is out.
+
         Parameters
         ----------
         file : path
             A new .csv or .xlsx file.
-        size, axis, classifiers, teacher, encoder, seed, since, until
+        size, labeller, ties, axis, classifiers, teacher, encoder, seed, since, until
             As for `label`.
 
         Examples
         --------
         >>> sheet = lab.export_queue("queue.csv", 20, axis="domain")
         """
-        from routelab.lab.labelling.rounds import RoundOptions
-        from routelab.lab.labelling.sheet import export_sheet
+        from routelab.lab.labelling.rounds import round_options
+        from routelab.lab.labelling.sheet_writing import export_sheet
 
         span, shown = window(since, until), self._texts.shown
-        options = RoundOptions(
-            axis, size, as_list(classifiers), span, shown, teacher, encoder, seed
+        options = round_options(
+            axis, size, as_list(classifiers), span, shown, teacher, encoder, seed, labeller, ties
         )
         with self._progress() as progress:
             return export_sheet(self.store, options, user_path(file), progress)
+
+    @_with_project_paths
+    def split_queue(
+        self,
+        labellers: Names,
+        size: int | None = None,
+        *,
+        overlap: float = 0.2,
+        sheets: StrPath | None = None,
+        axis: str | None = None,
+        classifiers: Names = None,
+        teacher: str | None = None,
+        encoder: str | None = "default",
+        seed: int = 0,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> Summary:
+        """Split a round of the queue between people. Each opens their share with `label`.
+
+        A new split takes back what nobody has answered of an earlier one, unless it is in a sheet.
+
+        Parameters
+        ----------
+        labellers : list of str
+            Two or more names.
+        size : int, optional
+            How many different requests there are in all. By default, 100.
+        overlap : float
+            The share of them that several people label: two people, or three if there are more.
+        sheets : path, optional
+            Also write a sheet for each: "queue.xlsx" gives "queue-ana.xlsx" and so on.
+        axis, classifiers, teacher, encoder, seed, since, until
+            As for `label`.
+
+        Examples
+        --------
+        >>> split = lab.split_queue(["ana", "ben"], 20, overlap=0.2, axis="domain")
+        >>> anas_share = lab.label(labeller="ana", axis="domain")
+        """
+        from routelab.lab.labelling.rounds import round_options
+        from routelab.lab.labelling.splitting import split_queue
+
+        span, shown = window(since, until), self._texts.shown
+        options = round_options(
+            axis, size, as_list(classifiers), span, shown, teacher, encoder, seed
+        )
+        path = None if sheets is None else user_path(sheets)
+        with self._progress() as progress:
+            return split_queue(self.store, options, as_list(labellers), overlap, path, progress)
 
     @_with_project_paths
     def import_queue(
         self,
         file: StrPath | pd.DataFrame | Iterable[Any],
         *,
+        labeller: str | None = None,
         source: str = "queue",
         new_labels: bool = False,
         encoding: str | None = None,
@@ -641,8 +711,10 @@ class Workbench:
         ----------
         file : path, DataFrame or list of dict
             A sheet from `export_queue`.
+        labeller : str, optional
+            Who filled it in. By default, the person for whom it was made.
         source : str
-            Who made the labels.
+            What made the labels. It is the labeller too, if none is named.
         new_labels : bool
             Accept labels that the axis does not have yet. Otherwise they are taken for typos.
         encoding : str, optional
@@ -658,7 +730,28 @@ class Workbench:
         """
         from routelab.lab.labelling.sheet import import_sheet
 
-        return import_sheet(self.store, file, source, new_labels, encoding)
+        return import_sheet(self.store, file, source, labeller, new_labels, encoding)
+
+    @_with_project_paths
+    def agreement(
+        self, axis: str | None = None, *, since: Moment | None = None, until: Moment | None = None
+    ) -> "routelab.Agreement":
+        """Find out how well the labellers agree, and which labels they confuse.
+
+        Parameters
+        ----------
+        axis : str, optional
+            The question, such as "domain". Needed only if the store has several.
+        since, until : str or datetime, optional
+            An age such as "7d", or a time.
+
+        Examples
+        --------
+        >>> lab.agreement("domain").conclusion()
+        """
+        from routelab.lab.labelling.agreement import agreement
+
+        return agreement(self.store, axis, window(since, until))
 
     @_with_project_paths
     def set_label(

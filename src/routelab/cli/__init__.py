@@ -10,6 +10,7 @@ from routelab.cli import (  # noqa: F401
     discovering,
     evaluating,
     items,
+    labelling,
     nightly,
     policy,
     project,

@@ -30,6 +30,7 @@ JOBS = {
         "discover",
         "run",
         "label",
+        "agreement",
         "status",
         "export",
         "forget",

@@ -1,4 +1,4 @@
-"""import, export, status, run, forget and label."""
+"""import, export, status, run and forget."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from routelab.cli import options
-from routelab.cli.common import app, call_workbench, only
-from routelab.core.errors import DataError
+from routelab.cli.common import app, call_workbench
 
 
 @app.command("import")
@@ -25,6 +24,9 @@ def import_(
         str | None, Option(help="Keep these files' ids apart, under this name.")
     ] = None,
     label_source: Annotated[str | None, Option(help="Who or what made the labels.")] = None,
+    labeller: Annotated[
+        str | None, Option(help="Who gave the labels, which then count as that person's votes.")
+    ] = None,
     config: Annotated[
         Path | None, Option(help="The gateway's config, to name its classifiers and axes.")
     ] = None,
@@ -130,75 +132,3 @@ def forget(
     Verdicts and labels stay.
     """
     call_workbench("forget", locals())
-
-
-@app.command()
-def label(
-    export: Annotated[
-        Path | None,
-        Option("--export", "--out", help="Write the requests to label as .csv or .xlsx."),
-    ] = None,
-    import_: Annotated[Path | None, Option("--import", help="Read a filled-in sheet back.")] = None,
-    set_: Annotated[
-        tuple[str, str] | None,
-        Option("--set", metavar="ID LABEL", help="Correct one request's label."),
-    ] = None,
-    rename: Annotated[
-        str | None, Option(metavar="OLD=NEW", help="Rename or merge a label.")
-    ] = None,
-    size: Annotated[int, Option("--size", "-n", help="Requests in the sheet.")] = 100,
-    axis: options.Axis = None,
-    classifiers: options.Classifiers = None,
-    teacher: Annotated[
-        str | None, Option(help="Choose what most helps a model that learns from this classifier.")
-    ] = None,
-    encoder: options.Encoder = "default",
-    seed: Annotated[int, Option(help="Varies what is chosen with --teacher.")] = 0,
-    since: options.Since = None,
-    until: options.Until = None,
-    source: Annotated[str, Option(help="Who or what made the labels.")] = "queue",
-    labeller: Annotated[str | None, Option(help="Who is labelling.")] = None,
-    new_labels: Annotated[
-        bool, Option("--new-labels", "--new-label", help="Accept labels not seen before.")
-    ] = False,
-    blind: Annotated[
-        bool, Option("--blind", help="With --set: you saw no verdict on the request.")
-    ] = False,
-    at_random: Annotated[
-        bool, Option("--at-random", help="With --set: the request was picked at random.")
-    ] = False,
-    id_source: Annotated[
-        str | None, Option(help="With --set: the id's source, if several have it.")
-    ] = None,
-    encoding: options.Encoding = None,
-    store: options.Store = None,
-    as_json: options.Json = False,
-) -> None:
-    """Label requests in a spreadsheet, correct one, or rename a label."""
-    given = locals()
-    if [export, import_, set_, rename].count(None) != 3:
-        raise DataError(
-            "Give one of --export SHEET, --import SHEET, --set ID LABEL and --rename OLD=NEW. "
-            "To label with the keyboard, open the labelling notebook in `routelab lab`."
-        )
-    if export is not None:
-        names: tuple[str, ...] = (
-            "axis",
-            "classifiers",
-            "teacher",
-            "encoder",
-            "seed",
-            "since",
-            "until",
-        )
-        call_workbench("export_queue", only(given, *names), export, size)
-    elif import_ is not None:
-        call_workbench("import_queue", only(given, "source", "new_labels", "encoding"), import_)
-    elif set_ is not None:
-        how = {"saw_verdicts": not blind, "new_label": new_labels}
-        names = ("axis", "labeller", "at_random", "id_source")
-        call_workbench("set_label", only(given, *names) | how, *set_)
-    elif rename is not None and "=" in rename:
-        call_workbench("rename_label", only(given, "axis"), *rename.split("=", 1))
-    else:
-        raise DataError(f'--rename is "{rename}". Write OLD=NEW.')

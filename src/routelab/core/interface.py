@@ -14,6 +14,7 @@ _METHODS = {
     "status": "overview",
     "label --import": "import_queue",
     "label --export": "export_queue",
+    "label --split": "split_queue",
     "policy propose": "propose_policy",
     "policy show": "show_policy",
     "policy approve": "approve_policy",

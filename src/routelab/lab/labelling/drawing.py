@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from routelab.core.errors import DataError
-from routelab.core.progress import Progress
 from routelab.lab.labelling import rounds
 from routelab.lab.labelling.rounds import Chooser, Round, RoundOptions
 from routelab.store import assignments, draws, queries
@@ -12,15 +11,6 @@ from routelab.store.labels import standing, votes_in_words
 from routelab.store.names import Names
 
 _MAX_FOR_TRAINING = 1_000
-
-
-def chooser_for(store: Store, options: RoundOptions, progress: Progress) -> Chooser | None:
-    """Return what picks the requests, or None if they are all drawn at random."""
-    if options.teacher is None:
-        return None
-    from routelab.lab.labelling.chooser import prepare_chooser
-
-    return prepare_chooser(store, options, progress)
 
 
 def check_whole_round(options: RoundOptions) -> None:

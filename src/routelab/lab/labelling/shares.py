@@ -7,7 +7,8 @@ from sqlalchemy import Connection
 
 from routelab.core.errors import DataError
 from routelab.core.progress import Progress
-from routelab.lab.labelling.drawing import chooser_for, share_of, ties_of
+from routelab.lab.labelling.choosers import chooser_for
+from routelab.lab.labelling.drawing import share_of, ties_of
 from routelab.lab.labelling.queue import Answer, LabelQueue, open_drawn
 from routelab.lab.labelling.rounds import RoundOptions
 from routelab.store import assignments, draws, tabs

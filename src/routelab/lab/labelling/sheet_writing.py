@@ -13,10 +13,10 @@ from routelab.core.hashing import text_hash
 from routelab.core.interface import command
 from routelab.core.progress import Progress
 from routelab.lab.importing import cells
+from routelab.lab.labelling.choosers import chooser_for
 from routelab.lab.labelling.display import for_reading
 from routelab.lab.labelling.drawing import (
     check_whole_round,
-    chooser_for,
     draw_whole_round,
     share_of,
     ties_of,

@@ -13,7 +13,8 @@ from routelab.core.interface import command
 from routelab.core.progress import Progress
 from routelab.core.verdict import label_key
 from routelab.evaluation.queue import deal
-from routelab.lab.labelling.drawing import check_whole_round, chooser_for, draw_whole_round
+from routelab.lab.labelling.choosers import chooser_for
+from routelab.lab.labelling.drawing import check_whole_round, draw_whole_round
 from routelab.lab.labelling.rounds import RoundOptions
 from routelab.lab.labelling.sheet_writing import check_new_sheet, write_sheet
 from routelab.lab.results.summaries import Summary
