@@ -165,7 +165,7 @@ class Comparison(Result):
         evidence = self.evidence
         at = np.flatnonzero(evidence.disagree)[::-1]
         at = at[np.argsort(evidence.any_label[at] == 0, kind="stable")][:_MOST_DISAGREEMENTS]
-        table = self._texts.of(evidence.item_ids[at])
+        table = self._texts.of(evidence.item_ids[at], int(evidence.disagree.sum()))
         table["label"] = [
             evidence.vocabulary.names.get(code) for code in evidence.any_label[at].tolist()
         ]
