@@ -19,6 +19,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    true,
 )
 
 from routelab.core.verdict import Outcome
@@ -168,6 +169,12 @@ labels = Table(
     Column("picked_by_eye", Boolean),
     Column("undone", Boolean),
     Index("labels_by_item", "item_id", "axis_id"),
+)
+Index(
+    "undone_labels",
+    labels.c.axis_id,
+    sqlite_where=labels.c.undone == true(),
+    postgresql_where=labels.c.undone,
 )
 
 # One filling of the labelling queue, from the items up to `last_item` in a time window.

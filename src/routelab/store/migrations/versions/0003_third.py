@@ -9,6 +9,7 @@ down_revision = "0002"
 
 def upgrade() -> None:
     _record_who_gave_each_label()
+    _index_undone_labels()
     _assign_requests_to_labellers()
     _place_items_in_topics()
 
@@ -25,6 +26,16 @@ def _record_who_gave_each_label() -> None:
     op.execute("ALTER TABLE labels ADD COLUMN labeller_id INTEGER REFERENCES labellers (id)")
     for flag in ("correction", "saw_verdicts", "picked_by_eye", "undone"):
         op.add_column("labels", sa.Column(flag, sa.Boolean()))
+
+
+def _index_undone_labels() -> None:
+    op.create_index(
+        "undone_labels",
+        "labels",
+        ["axis_id"],
+        sqlite_where=sa.text("undone = 1"),
+        postgresql_where=sa.text("undone"),
+    )
 
 
 def _assign_requests_to_labellers() -> None:
