@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from routelab.lab.labelling.queue import LabelQueue as LabelQueue
     from routelab.lab.nightly.watch import Watch as Watch
     from routelab.lab.policy.result import PolicyView as PolicyView
+    from routelab.lab.recommend.result import Recommendation as Recommendation
     from routelab.lab.replay.result import Replay as Replay
     from routelab.lab.results.examples import Examples as Examples
     from routelab.lab.results.result import Result as Result
@@ -70,6 +71,7 @@ _MODULES = {
     "Boundaries": "routelab.lab.tuning.rubrics.boundaries",
     "RubricTrial": "routelab.lab.tuning.rubrics.rubric",
     "Trained": "routelab.lab.training.trained",
+    "Recommendation": "routelab.lab.recommend.result",
     "Replay": "routelab.lab.replay.result",
     "PolicyView": "routelab.lab.policy.result",
     "Watch": "routelab.lab.nightly.watch",

@@ -1154,6 +1154,102 @@ class Workbench:
         return tune_calibration(self.store, classifier, config, axis, window(since, until))
 
     @_with_project_paths
+    def config_path(self, config: StrPath | None = None) -> Path:
+        """Find the config that a notebook works on: the given one, the sample's, or `router.yaml`.
+
+        Parameters
+        ----------
+        config : path, optional
+            Returned as it is, if given.
+
+        Examples
+        --------
+        >>> lab.config_path("router.yaml").name
+        'router.yaml'
+        """
+        from routelab.lab.reports.own_config import config_for
+
+        return config_for(self.store, config)
+
+    @_with_project_paths
+    def recommend(
+        self,
+        config: ConfigSource,
+        *,
+        teacher: Names = None,
+        prefer: Literal["accuracy", "cost", "speed"] | None = None,
+        tolerance: float = 0.01,
+        apply: bool = False,
+        local_model: bool = True,
+        save_model: bool = True,
+        encoder: str | None = "default",
+        requests_per_month: float | None = None,
+        call: bool = False,
+        max_cost: float | None = None,
+        max_calls: int | None = None,
+        axis: Names = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        transport: "lazy.AsyncBaseTransport | None" = None,
+    ) -> "routelab.Recommendation":
+        """Find out what to ship and what it saves. This makes no paid call unless `call` is set.
+
+        It searches over keywords, a new local model, corrections, thresholds and order, and offers
+        up to three configs: the most accurate, the cheapest and the fastest.
+
+        Parameters
+        ----------
+        config : path or dict
+            The config that serves today.
+        teacher : str or list of str, optional
+            A classifier, or one for each axis, whose stored verdicts teach the local model.
+        prefer : {"accuracy", "cost", "speed"}, optional
+            Which offer to choose. By default, the one that improves most.
+        tolerance : float
+            The accuracy that a cheaper or faster config may lose, with 95% confidence.
+        apply : bool
+            Write the chosen config, and keep the old one beside it. So does the result's `apply`.
+        local_model, encoder : optional
+            Whether to train and try a local model, and its encoder, as in `train`.
+        save_model : bool
+            If an offer has the local model, save it in `models` beside the config, so that the
+            diff works. Otherwise only `apply` saves it.
+        requests_per_month : float, optional
+            For the monthly figures. By default, the rate of the stored traffic.
+        call, max_cost, max_calls, transport : optional
+            As in `replay`: pay for the verdicts that the config's classifiers have not given.
+        axis : str or list of str, optional
+            The questions to work on. By default, all that the config's rules read.
+        since, until : str or datetime, optional
+            An age such as "7d", or a time.
+
+        Examples
+        --------
+        >>> result = lab.recommend("router.yaml", local_model=False)
+        >>> result.conclusion()
+        >>> result.bill.frame
+        """
+        from routelab.lab.recommend.recommend import Wishes, recommend
+        from routelab.lab.running.trial import Allowance
+
+        wishes = Wishes(
+            as_list(axis),
+            as_list(teacher),
+            tolerance,
+            prefer,
+            local_model,
+            encoder,
+            requests_per_month,
+            window(since, until),
+        )
+        limits = Allowance(max_cost, max_calls, transport=transport) if call else None
+        with self._progress() as progress:
+            result = recommend(self._texts, config, wishes, limits, progress)
+        if save_model:
+            result.save_model()
+        return result.apply() if apply else result
+
+    @_with_project_paths
     def tune_threshold(
         self,
         classifier: str | None = None,
@@ -1380,6 +1476,7 @@ class Workbench:
         axis: Names = None,
         teacher: Names = None,
         max_error: float | None = None,
+        config: ConfigSource | None = None,
         encoder: str | None = "default",
         since: Moment | None = None,
         until: Moment | None = None,
@@ -1401,6 +1498,8 @@ class Workbench:
         max_error : float, optional
             Certify at most this much error among the requests that the model answers. By default,
             certify that it loses at most one point against the call, or 0.05 if there is no call.
+        config : path or dict, optional
+            With a config, `snippet` is the diff that puts the model in front, and it is billed.
         encoder : str or None
             A Hugging Face name or a folder. None needs no download.
         since, until : str or datetime, optional
@@ -1421,16 +1520,19 @@ class Workbench:
         >>> trained.path
         'models/domain'
         """
+        from routelab.config.loader import load_config
         from routelab.lab.training.train import train
+        from routelab.lab.tuning.local_model import in_front
 
+        span, loaded = window(since, until), None if config is None else load_config(config)
         with self._progress() as progress:
-            return train(
+            trained = train(
                 self._texts,
                 progress,
                 out,
                 axes=as_list(axis),
                 teachers=as_list(teacher),
-                window=window(since, until),
+                window=span,
                 max_error=max_error,
                 encoder=encoder,
                 max_rows=max_rows,
@@ -1438,6 +1540,7 @@ class Workbench:
                 scheduler=scheduler,
                 replace=self._project is None if replace is None else replace,
             )
+            return in_front(self.store, trained, loaded, span, progress) if loaded else trained
 
     @_with_project_paths
     def predict(

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,6 +19,8 @@ from routelab.core.verdict import DEFAULT_AXIS, Outcome, Reason, Verdict, label_
 if TYPE_CHECKING:
     from routelab.learn.model import LocalModel, Prediction
 
+MODEL = "model"
+"""The key under which `Config.objects` hands over a model that is not saved yet."""
 ESCAPE_LABELS = "escape_labels"
 """The key under which a model's preparation record names, by axis, the label that means "none fits"."""
 DENIALS = "denials"
@@ -54,7 +56,9 @@ class Local(Classifier):
 
         place = ("classifiers", config.settings.classifiers.index(entry))
         try:
-            self._model = LocalModel.load(model_folder(entry.config.model_path, config.path))
+            self._model: LocalModel = config.objects.get((entry.name, MODEL)) or LocalModel.load(
+                model_folder(entry.config.model_path, config.path)
+            )
         except ModelError as error:
             problem = f"cannot be loaded. {error}"
             where = (*place, "config", "model_path")
@@ -118,6 +122,19 @@ class Local(Classifier):
         key = _fingerprint(text)
         predictions = self._model.classify_axes(text, self._model_axes.values())
         return self._judgement(key, self._remember(key, predictions))
+
+    def judge_as_told(
+        self, predictions: "dict[str, Prediction]", trained_on: Container[str], seconds: float
+    ) -> Judgement:
+        """Judge by given predictions. They and `trained_on` go by the model's names for its axes."""
+        judgement = self._timed(self._judgement(0, predictions), seconds)
+        for verdict in judgement.verdicts:
+            verdict.in_sample = self._model_axes.get(verdict.axis) in trained_on
+        return judgement
+
+    @property
+    def model_version(self) -> str:
+        return self._model.version
 
     def judge_quickly(self, request: Request) -> Judgement | None:
         started = time.perf_counter()

@@ -9,7 +9,7 @@ from routelab.classifiers.decisions import Decisions
 from routelab.classifiers.heuristic import Heuristic
 from routelab.classifiers.judges import CapabilityJudge, CustomJudge, EscalationJudge
 from routelab.classifiers.llm import Llm
-from routelab.classifiers.local import Local
+from routelab.classifiers.local import MODEL, Local
 from routelab.classifiers.onnx import OnnxClassifier, is_onnx
 from routelab.classifiers.python import PythonClassifier
 from routelab.classifiers.scores import ScoringLlm, SequenceClassifier
@@ -26,7 +26,8 @@ def _llm(entry: LlmEntry, config: Config) -> Classifier:
 
 
 def _local(entry: LocalEntry, config: Config) -> Classifier:
-    return (OnnxClassifier if is_onnx(entry, config) else Local)(entry, config)
+    is_trained_here = (entry.name, MODEL) in config.objects or not is_onnx(entry, config)
+    return (Local if is_trained_here else OnnxClassifier)(entry, config)
 
 
 class Traits(NamedTuple):

@@ -36,7 +36,7 @@ JOBS = {
         "forget",
     ),
     "Evaluate classifiers": ("compare", "items", "calibration", "audit", "report"),
-    "Improve them": ("tune", "train", "predict", "replay"),
+    "Improve them": ("recommend", "tune", "train", "predict", "replay"),
     "Route and serve": ("check", "route", "serve", "config", "catalog", "policy"),
     "Monitor": ("nightly", "watch", "promote"),
 }

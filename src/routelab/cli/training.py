@@ -26,6 +26,9 @@ def train(
             "one point against the call, or 0.05 if there is no call."
         ),
     ] = None,
+    config: Annotated[
+        Path | None, Option(help="Give the change as a diff of this config, with its bill.")
+    ] = None,
     encoder: options.Encoder = "default",
     since: options.Since = None,
     until: options.Until = None,

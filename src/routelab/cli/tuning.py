@@ -1,4 +1,4 @@
-"""tune and replay."""
+"""recommend, tune and replay."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from routelab.cli import options
-from routelab.cli.common import SETTINGS, app, call_workbench, only
+from routelab.cli.common import SETTINGS, app, call_workbench, only, print_prose
 from routelab.core.errors import DataError
 
 tune = typer.Typer(
@@ -34,6 +34,43 @@ def calibration(
     It makes no calls.
     """
     call_workbench("tune_calibration", locals())
+
+
+@app.command()
+def recommend(
+    config: options.Config,
+    teacher: Annotated[
+        list[str] | None, Option(help="Let the local model learn from this classifier too.")
+    ] = None,
+    prefer: Annotated[
+        Literal["accuracy", "cost", "speed"] | None,
+        Option(help="Which offer to choose. Default: the one that improves most."),
+    ] = None,
+    tolerance: Annotated[
+        float, Option(help="The accuracy that a cheaper or faster config may lose.")
+    ] = 0.01,
+    apply: Annotated[
+        bool, Option("--apply", help="Write the chosen config, and keep the old one beside it.")
+    ] = False,
+    local_model: Annotated[bool, Option(help="Train and try a local model.")] = True,
+    encoder: options.Encoder = "default",
+    requests_per_month: Annotated[
+        float | None, Option(help="For the monthly figures. Default: the stored traffic's rate.")
+    ] = None,
+    call: Annotated[bool, Option("--call", help="Pay for the verdicts that are missing.")] = False,
+    max_cost: options.MaxCost = None,
+    max_calls: options.MaxCalls = None,
+    axis: options.Axes = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Say what to ship and what it saves. It makes no paid call unless asked."""
+    result = call_workbench("recommend", locals())
+    if result.answer == "change" and not as_json:
+        print("\nTo pass on:")
+        print_prose(result.summary)
 
 
 @tune.command()

@@ -121,6 +121,24 @@ def append(text: str, place: Place, values: Sequence[Any]) -> str:
     return _checked(text[:at] + added + text[at:], expected, place)
 
 
+def insert(text: str, place: Place, index: int, value: Any) -> str:
+    """Add an entry to a list, before the one at `index` and the comments above that."""
+    expected = _read(text)
+    entries = _descend(expected, place)
+    if not isinstance(entries, list) or index >= len(entries):
+        raise ConfigError(f"{_spell(place)} is not a list with an entry {index}.")
+    entries.insert(index, _read(f"[{_inline(value)}]")[0])
+    node = _node_at(text, place)
+    if node.flow_style:
+        at, added = node.value[index].start_mark.index, f"{_inline(value)}, "
+    else:
+        ends = [_end_of(text, entry) for entry in node.value]
+        at, end = _whole_lines(text, node.start_mark.index, ends, _DASH)[index]
+        indent = _DASH.findall(text, at, end)[0].removesuffix("-")
+        added = textwrap.indent(to_yaml([value]), indent).replace("\n", _newline(text))
+    return _checked(text[:at] + added + text[at:], expected, place)
+
+
 def reorder(text: str, place: Place, order: Sequence[int]) -> str:
     """Rearrange a list's or map's entries whose indexes are in `order`. The others stay put."""
     expected = _read(text)

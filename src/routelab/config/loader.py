@@ -60,7 +60,7 @@ class Config:
     imports_code: bool = True
     """If false, a `python` classifier imports nothing, and so can only be checked."""
     objects: Mapping[tuple[str, str], Any] = field(default_factory=dict)
-    """By `python` classifier and key, the objects that were handed over and need no import."""
+    """By classifier and key, the functions and models that were handed over, and need no file."""
 
     @property
     def is_translated(self) -> bool:

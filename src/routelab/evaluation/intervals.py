@@ -12,6 +12,7 @@ from scipy.special import betainc, betaincinv, gammaincinv, ndtri
 from routelab.evaluation.design import TAIL, Design, Flags, Floats
 
 Z = float(ndtri(1 - TAIL))
+ONE_SIDED_Z = float(ndtri(1 - 2 * TAIL))
 POWER = 0.8
 SIGNIFICANCE = 2 * TAIL
 
@@ -107,6 +108,12 @@ def finding(difference: Sequence[float], p_value: float = 0.0) -> Finding:
     if p_value < SIGNIFICANCE and (low > 0 or high < 0):
         return Finding.BETTER if low > 0 else Finding.WORSE
     return Finding.UNCLEAR
+
+
+def loses_at_most(test: Paired, tolerance: float) -> bool:
+    """The one test of "no worse": with 95% confidence, one-sided, the loss is within `tolerance`."""
+    value, low, _ = test.difference
+    return bool(value - (value - low) * ONE_SIDED_Z / Z >= -tolerance)
 
 
 def paired(

@@ -45,10 +45,11 @@ class AxisReport:
     uses_encoder: bool
     encoder_share: float
     rows: Ints = field(repr=False)
-    """The texts that have an out-of-sample prediction. The next four follow its order."""
+    """The texts that have an out-of-sample prediction. The next five follow its order."""
     values: list[Label] = field(repr=False)
     confidences: Floats = field(repr=False)
     declined: Bools = field(repr=False)
+    familiar: Bools = field(repr=False)
     held_out: Bools = field(repr=False)
     """True where the saved model made the prediction, False where a fold's model did."""
     held_traffic: Ints = field(repr=False)
@@ -219,7 +220,8 @@ def _train_axis(
     order = np.argsort(rows)
     values = fit.values + checked.values
     confidences = np.concatenate([fit.confidences, checked.confidences])
-    declined = ~np.concatenate([fit.familiar, checked.familiar]) | (confidences < threshold)
+    familiar = np.concatenate([fit.familiar, checked.familiar])
+    declined = ~familiar | (confidences < threshold)
     return model, AxisReport(
         n_fit=len(fitted),
         n_certify=int(n_certify),
@@ -235,6 +237,7 @@ def _train_axis(
         values=[values[place] for place in order],
         confidences=confidences[order],
         declined=declined[order],
+        familiar=familiar[order],
         held_out=order >= len(fit.rows),
         held_traffic=held[plan.held_traffic[held]],
         notes=_notes(model, [data.targets[row] for row in fitted], corpus),

@@ -28,11 +28,8 @@ class Taken(NamedTuple):
 class CallMeter:
     """Give it requests in their order, since the router does not pay twice for a recent text."""
 
-    def __init__(
-        self, connection: Connection, stack: ClassifierStack, latencies: Mapping[str, float]
-    ) -> None:
-        """`latencies` stand in, by name, for the time of classifiers that are not really run."""
-        self._named, self._latencies = stack.classifiers, latencies
+    def __init__(self, connection: Connection, stack: ClassifierStack) -> None:
+        self._named = stack.classifiers
         self._connection, self._typical = connection, dict[str, tuple[float | None, float | None]]()
         self._recent: OrderedDict[tuple[str, int], None] = OrderedDict()
         settings = stack.config.settings
@@ -79,7 +76,7 @@ class CallMeter:
         """What it takes to get a verdict. A call that is `on_record` was made, whatever came before."""
         name, cost, latency = verdict.classifier, verdict.cost_usd, verdict.latency_ms
         if verdict.reason_code or traits_of(verdict.type).is_free:
-            return Taken(latency_ms=self._latencies.get(name, latency or 0.0))
+            return Taken(latency_ms=latency or 0.0)
         was_cached, failed = cost == latency == 0, verdict.outcome is Outcome.FAILED
         is_repeat = not failed and self._is_repeat(stored, request, name)
         if was_cached if on_record else is_repeat:

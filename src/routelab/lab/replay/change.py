@@ -1,6 +1,7 @@
 """The bill for a change that a tool proposes to a config."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,11 +17,13 @@ from routelab.evaluation.queue import REPLAY_STREAM, random_keys
 from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.replay.billing import Sides, draw_up, usage_note
 from routelab.lab.replay.passes import Pass, Passes, send_traffic
+from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.results.bill import Bill
 from routelab.store.queries import Window
 
 MOST_REQUESTS = 30_000
 MOST_LABELS = 10_000
+_SAMPLED_CONVERSATIONS = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,8 @@ class Baseline:
     labelled: Collection[int] = ()
     """The ids of requests with labels on other axes, which must be replayed too."""
     monthly: float | None = None
+    unseen: UnseenAnswers | None = None
+    """For a model in today's config that has just been trained."""
 
     @cached_property
     def weights(self) -> "pd.Series[float]":
@@ -53,7 +58,14 @@ class Baseline:
     @cached_property
     def passes(self) -> Passes:
         ids = self.weights.index.tolist()
-        return send_traffic(self.connection, [self.config], ids, self.progress, window=self.window)
+        return send_traffic(
+            self.connection,
+            [self.config],
+            ids,
+            self.progress,
+            window=self.window,
+            unseen=self.unseen,
+        )
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -63,7 +75,7 @@ class Baseline:
         self,
         config: Config,
         ids: Collection[int] | None = None,
-        latencies: Mapping[str, float] | None = None,
+        unseen: UnseenAnswers | None = None,
     ) -> Pass:
         """Replay another config on the same requests, or on those among `ids`."""
         if ids is None and config is self.config:
@@ -76,9 +88,35 @@ class Baseline:
             chosen.tolist(),
             self.progress,
             window=self.window,
-            latencies=latencies,
+            unseen=unseen,
             in_service=self.config,
         ).each[0]
+
+    def draw(self, unseen: UnseenAnswers | None) -> "pd.Series[float]":
+        """Draw whole conversations for a config that is dear to replay, and weight their requests.
+
+        Each labelled one is kept. Of those that a new model learnt from, only the ones for which
+        it has an unseen answer can be drawn, and they stand for the rest.
+        """
+        weights, items = self.weights[self.passes.requests.index], self.evidence.items
+        opener = self.rows["opener"].reindex(weights.index).fillna(weights.index.to_series())
+        openers, own = np.unique(opener.to_numpy(np.int64), return_inverse=True)
+        labelled = items.index[self.evidence.any_label != 0].union(pd.Index(list(self.labelled)))
+        has_label = np.isin(openers, opener[opener.index.isin(labelled)])
+        texts = items["text_id"][openers].to_numpy()
+        learnt, fair = unseen.learnt(texts) if unseen else (texts < 0, texts >= 0)
+        keys, factor = random_keys(openers, REPLAY_STREAM + 1), has_label.astype(float)
+        for stratum in (~has_label & learnt, ~has_label & ~learnt):
+            wanted = math.ceil(_SAMPLED_CONVERSATIONS * stratum.sum() / max((~has_label).sum(), 1))
+            eligible = np.flatnonzero(stratum & fair)
+            drawn = eligible[np.argsort(keys[eligible])[:wanted]]
+            factor[drawn] = stratum.sum() / max(len(drawn), 1)
+        return (weights * factor[own])[factor[own] > 0]
+
+    def bill_unseen(self, config: Config, unseen: UnseenAnswers) -> Bill:
+        """Bill a config that has a new model, as if that had not learnt from these requests."""
+        sample = self.draw(unseen)
+        return self.bill(self.replay(config, sample.index, unseen), sample)
 
     def sides(self, after: pd.DataFrame, sample: "pd.Series[float] | None" = None) -> Sides:
         return Sides(self.rows, after, self.weights[self.passes.requests.index], sample)

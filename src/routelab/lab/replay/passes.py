@@ -1,6 +1,6 @@
 """One pass of stored traffic through one or two configs, kept as a row for each request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.replay.prices import PricedRoute, usage_of
 from routelab.lab.replay.replayer import Replayed, Replayer
 from routelab.lab.replay.stored_answers import StoredAnswers, reusable
+from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.store.queries import Window
 from routelab.store.traffic import items_in_time_order, stored_requests
 
@@ -56,7 +57,7 @@ def send_traffic(
     window: Window | None = None,
     trust_names: bool = False,
     with_record: bool = False,
-    latencies: Mapping[str, float] | None = None,
+    unseen: UnseenAnswers | None = None,
     in_service: Config | None = None,
 ) -> Passes:
     """Replay the requests `ids`, which are in time order.
@@ -64,8 +65,8 @@ def send_traffic(
     Imported verdicts of no known version are those of the config `in_service`, by default the last.
     With a `window`, the month's earlier requests use up the budgets first.
     """
-    answers = StoredAnswers(connection)
-    replayers = [Replayer(connection, config, answers, latencies) for config in configs]
+    answers = StoredAnswers(connection, unseen)
+    replayers = [Replayer(connection, config, answers) for config in configs]
     stacks = [replayer.router.stack for replayer in replayers]
     if in_service is not None:
         stacks.append(ClassifierStack(in_service))

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from routelab.classifiers.remote import Remote
 from routelab.config.loader import Config, load_config
 from routelab.core import wording as say
 from routelab.core.errors import TooLittleDataError
 from routelab.core.interface import option
 from routelab.core.locations import ConfigSource
 from routelab.core.progress import Progress
-from routelab.core.sync import run_sync
 from routelab.evaluation.design import Flags
 from routelab.evaluation.intervals import finding, paired, proportion
 from routelab.lab.evidence.evidence import Evidence, load_evidence
@@ -22,13 +20,14 @@ from routelab.lab.evidence.texts import Texts
 from routelab.lab.replay.billing import Sides, draw_up, usage_note
 from routelab.lab.replay.change import estimate_notes
 from routelab.lab.replay.passes import Passes, send_traffic
+from routelab.lab.replay.paying import with_paid_calls
 from routelab.lab.replay.prices import SAME
+from routelab.lab.replay.replayer import Replayer
 from routelab.lab.replay.result import Replay
 from routelab.lab.replay.reuse import main_axis
 from routelab.lab.results.result import with_interval
-from routelab.lab.running.trial import Allowance, trial
+from routelab.lab.running.trial import Allowance
 from routelab.store.queries import Window
-from routelab.store.runs import StoredItem
 from routelab.store.traffic import items_in_time_order
 
 
@@ -45,7 +44,7 @@ def replay(
     """Replay the traffic in `window`. With an `allowance`, pay for the verdicts that are missing."""
     configs = [load_config(path) for path in (config, against) if path is not None]
 
-    def once() -> tuple[Passes, Replay]:
+    def once() -> tuple[list[Replayer], Replay]:
         with texts.store.read() as connection:
             if not (ids := items_in_time_order(connection, window)):
                 where = " in that window" if window else ""
@@ -60,33 +59,12 @@ def replay(
                 trust_names=trust_names,
                 with_record=against is None,
             )
-            return passes, _result(passes, evidence, texts)
+            return [each.replayer for each in passes.each], _result(passes, evidence, texts)
 
-    async def with_calls(allowance: Allowance) -> Replay:
-        # An answer can open the gate of the next classifier, so it takes a few rounds.
-        passes, result = once()
-        async with trial(texts.store, allowance, progress) as asking:
-            asked: set[tuple[str, int]] = set()
-            while not asking.stopped and (gaps := list(_gaps(passes, asked))):
-                for classifier, items in gaps:
-                    await asking.ask(classifier, items)
-                    asked.update((classifier.version, item.id) for item in items)
-                passes, result = once()
-        stop = f" It stopped because {asking.stopped}." if asking.stopped else ""
-        note = f"Paid calls made: {asking.calls.spending.calls:,}.{stop}"
-        return replace(result, notes=(*result.notes, note))
-
-    return run_sync(lambda: with_calls(allowance)) if allowance else once()[1]
-
-
-def _gaps(passes: Passes, asked: set[tuple[str, int]]) -> Iterator[tuple[Remote, list[StoredItem]]]:
-    """List the calls that would decide more requests, but not those in `asked`."""
-    for replayer in (each.replayer for each in passes.each):
-        for name, items in replayer.missing.items():
-            classifier = replayer.router.stack.classifiers[name]
-            assert isinstance(classifier, Remote)
-            if waiting := [item for item in items if (classifier.version, item.id) not in asked]:
-                yield classifier, waiting
+    if allowance is None:
+        return once()[1]
+    result, note = with_paid_calls(texts.store, allowance, progress, once)
+    return replace(result, notes=(*result.notes, note))
 
 
 def _result(passes: Passes, evidence: Evidence, texts: Texts) -> Replay:
@@ -173,7 +151,7 @@ def _result(passes: Passes, evidence: Evidence, texts: Texts) -> Replay:
 
 
 def _gap_notes(passes: Passes) -> Iterator[str]:
-    for classifier, items in _gaps(passes, set()):
+    for classifier, items in (gap for each in passes.each for gap in each.replayer.gaps()):
         calls = say.calls_and_price(classifier.estimate_costs(item.request for item in items))
         yield (
             f"This version of {say.name(classifier.name)} has not judged {say.count(len(items), 'request')}. "

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,11 +11,12 @@ from sqlalchemy import Connection
 from routelab.catalog.prices import cost_of
 from routelab.classifiers.askers import Asker
 from routelab.classifiers.base import Classifier, Judgement
+from routelab.classifiers.remote import Remote
 from routelab.config.loader import Config
 from routelab.core.request import Request
 from routelab.core.signals import Signals
 from routelab.core.sync import finish
-from routelab.core.verdict import GAVE_ANSWER, REQUEST_KIND, encode_set
+from routelab.core.verdict import GAVE_ANSWER, REQUEST_KIND, Verdict, encode_set
 from routelab.lab.replay.calls import CallMeter, Taken
 from routelab.lab.replay.circumstances import (
     Conversations,
@@ -87,15 +88,9 @@ def _answers_in(signals: Signals) -> dict[str, str | None]:
 
 
 class Replayer:
-    def __init__(
-        self,
-        connection: Connection,
-        config: Config,
-        answers: StoredAnswers,
-        latencies: Mapping[str, float] | None = None,
-    ) -> None:
+    def __init__(self, connection: Connection, config: Config, answers: StoredAnswers) -> None:
         self.config, self.router, self._answers = config, ReplayedRouter(config), answers
-        self.meter = CallMeter(connection, self.router.stack, latencies or {})
+        self.meter = CallMeter(connection, self.router.stack)
         self._ideal: ReplayedRouter | None = None
         self._conversations = Conversations(self.router, has_pinned_requests(connection))
         self._in_flight: list[_InFlight] = []
@@ -124,9 +119,7 @@ class Replayer:
         try:
             decision = finish(self.router.decide(request, source, stored.at))
         except UndecidedError as gap:
-            if stored.has_text:
-                waiting = StoredItem(stored.id, stored.text_id, gap.request)
-                self.missing.setdefault(gap.classifier.name, []).append(waiting)
+            self._note_missing(stored, gap)
         self._conversations.carry_on(stored, request, decision)
         if decision is None or self._may_be_blocked(stored, decision):
             self.charge_as_recorded(stored)
@@ -167,6 +160,37 @@ class Replayer:
                 right = self.route_for(stored, stored.labels)
         stage, taken = record.decided_by or "", self.meter.recorded(stored)
         return _replayed(priced, stage, stage == "cache", taken, classified, right)
+
+    def consult(
+        self, stored: StoredRequest, classifier: Classifier
+    ) -> tuple[list[Verdict], Taken] | None:
+        """Ask one classifier whatever its gate, or return None if that would take a paid call."""
+        self._answers.turn_to(stored)
+        request, _ = self.router.guardrails.apply(self._conversations.as_read(stored), None)
+        try:
+            verdicts = finish(self._answers.strict.ask(classifier, request)).verdicts
+        except UndecidedError as gap:
+            self._note_missing(stored, gap)
+            return None
+        if not verdicts:
+            return [], Taken()
+        on_record = any(call.classifier == classifier.name for call in stored.calls)
+        return verdicts, self.meter.one(stored, request, verdicts[0], on_record)
+
+    def _note_missing(self, stored: StoredRequest, gap: UndecidedError) -> None:
+        if stored.has_text:
+            waiting = StoredItem(stored.id, stored.text_id, gap.request)
+            self.missing.setdefault(gap.classifier.name, []).append(waiting)
+
+    def gaps(
+        self, asked: Container[tuple[str, int]] = ()
+    ) -> Iterator[tuple[Remote, list[StoredItem]]]:
+        """List the calls that would decide more requests, but not those in `asked`."""
+        for name, items in self.missing.items():
+            classifier = self.router.stack.classifiers[name]
+            assert isinstance(classifier, Remote)
+            if waiting := [item for item in items if (classifier.version, item.id) not in asked]:
+                yield classifier, waiting
 
     async def _ask(self, classifier: Classifier, request: Request) -> Judgement:
         is_idle = classifier.name in self._moves_no_route

@@ -26,6 +26,7 @@ from routelab.core.verdict import (
     label_key,
 )
 from routelab.lab.replay.reuse import imported_versions
+from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.store import queries, runs
 from routelab.store.schema import calls
 from routelab.store.traffic import StoredRequest
@@ -102,8 +103,8 @@ class StoredAnswers:
 
     stored_request: StoredRequest
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, unseen: UnseenAnswers | None = None) -> None:
+        self._connection, self._unseen = connection, unseen
         self.stand_ins: dict[str, str] = {}
         """By name, another version whose verdicts a classifier may reuse."""
         self._has_replies = connection.execute(calls.select().limit(1)).first() is not None
@@ -155,6 +156,8 @@ class StoredAnswers:
             return classifier.declined()
 
     async def _ask(self, classifier: Classifier, request: Request) -> Judgement:
+        if self._unseen and (given := self._unseen.judge(classifier, self.stored_request, request)):
+            return given
         if verdicts := self._stored(classifier):
             return self._judgement(classifier, request, verdicts)
         if not self.stored_request.has_text:

@@ -97,11 +97,12 @@ class Bill:
         monthly = abs(after - before) * self.requests_per_month / 1000
         amount = f"{abs(after / before - 1):.0%}" if before else say.dollars(after)
         amount = "under 1%" if amount == "0%" else amount
+        amount += "" if self.saves else " more"
         if not math.isnan(monthly):
-            change += f", or {say.dollars(monthly)} a month"
+            amount += f", or {say.dollars(monthly)} a month"
         if self.saves:
             return f"It saves {amount}: the bill falls {change}."
-        return f"It costs {amount} more: the bill rises {change}."
+        return f"It costs {amount}: the bill rises {change}."
 
     def _calls(self) -> str:
         before, after = (side["classifier_calls_per_1000"] for side in (self.before, self.after))

@@ -45,6 +45,7 @@ def train(
     seed: int = 0,
     scheduler: str | None = None,
     replace: bool = True,
+    certify: bool = True,
 ) -> Trained:
     """Fit a model on the store that `texts` reads, measure it and, given `out`, save it."""
     if max_rows is not None and max_rows < 1:
@@ -68,6 +69,7 @@ def train(
             preparation=rows.preparation,
             seed=seed,
             progress=progress.start,
+            certify=certify,
         )
     predictions, measured = {}, []
     for name, axis in rows.axes.items():

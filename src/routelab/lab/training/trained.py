@@ -15,10 +15,12 @@ from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
 from routelab.core.locations import StrPath
 from routelab.core.preparation import Preparation
+from routelab.evaluation.design import Ints
 from routelab.evaluation.intervals import share_from_size
 from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.evidence.texts import Texts
-from routelab.lab.results.result import Conclusion, Result, interval_of, with_interval
+from routelab.lab.results.bill import Bill, Billed
+from routelab.lab.results.result import Conclusion, interval_of, with_interval
 from routelab.lab.training.conclusion import describe
 from routelab.lab.training.replacement import Predicted
 from routelab.lab.training.saving import record_training, save_model
@@ -33,7 +35,7 @@ _TIMED_TEXTS = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trained(Result):
+class Trained(Billed):
     """Whether a local model can replace the call, from requests that it was not fitted on.
 
     Attributes
@@ -43,7 +45,7 @@ class Trained(Result):
     path : str or None
         The folder that the model was saved in.
     snippet : str
-        The model's entry for a config.
+        The model's entry for a config or, given a config, the diff that puts it there.
 
     Examples
     --------
@@ -62,6 +64,9 @@ class Trained(Result):
     _texts: Texts
     _seed: int
     notes: Sequence[str] = ()
+    change: str | None = None
+    """Given a config, the diff that puts the model into it."""
+    bill: Bill | None = None
 
     @property
     def evidence(self) -> dict[str, Evidence]:
@@ -79,16 +84,18 @@ class Trained(Result):
         the encoder is timed apart, and counted for the share that took it in validation.
         """
         texts = self._rows.texts[:: max(len(self._rows.texts) // _TIMED_TEXTS, 1)]
-        quick = _mean_ms(self.model.classify_quickly, texts)
+        quick = mean_ms(self.model.classify_quickly, texts)
         if self.model.encoder is None:
             return quick
         share: float = max(
             axis.facts.get("encoder_share", 0.0) for axis in self.model.axes.values()
         )
-        return quick + share * _mean_ms(self.model.encoder.embed, texts[::4])
+        return quick + share * mean_ms(self.model.encoder.embed, texts[::4])
 
     @property
     def snippet(self) -> str:
+        if self.change is not None:
+            return self.change
         axes = list(self.model.axes)
         entry = {"name": Verbatim(f"{axes[0]}-local"), "type": "local", "axis": Verbatim(axes[0])}
         if len(axes) > 1:
@@ -111,6 +118,16 @@ class Trained(Result):
         """
         saved, _ = save_model(self.model, folder, replace=True)
         record_training(self._texts.store, self._rows.item_ids, self.model, saved)
+
+    def learnt_from(self, axis: str) -> Ints:
+        """Return the positions in `evidence[axis]` of the requests that had a label or a teacher's verdict.
+
+        Parameters
+        ----------
+        axis : str
+            One of the model's axes.
+        """
+        return self._rows.at[[target is not None for target in self._rows.axes[axis].data.targets]]
 
     def _axis(self, axis: str | None) -> str:
         if axis is not None and axis not in self._rows.axes:
@@ -241,10 +258,13 @@ class Trained(Result):
         return Conclusion(self._conclude(tolerance), self.to_dict)
 
     def _conclude(self, tolerance: float = _TOLERANCE) -> str:
-        return " ".join(describe(row, tolerance) for row in self.axes)
+        sentences = [describe(row, tolerance) for row in self.axes]
+        return " ".join([*sentences, self.bill.money() if self.bill else ""]).rstrip()
 
     def _data(self) -> dict[str, Any]:
         common = {"out": self.path, "version": self.model.version, "latency_ms": self.latency_ms}
+        if self.change is not None:
+            common["change"] = self.change or None
         return self.axes[0] | common | {"axes": self.axes}
 
     def _lines(self) -> list[tuple[str, str, int, tuple[float, float, float]]]:
@@ -270,7 +290,9 @@ class Trained(Result):
                 "answered locally": say.percent_range(interval_of(row, "coverage")),
                 "model's time": say.duration(self.latency_ms),
                 "time saved": say.duration((row["call"] or {}).get("saved_ms_per_request")),
-                "saved per 1,000": say.dollars((row["call"] or {}).get("saved_usd_per_1000")),
+                "calls spared, per 1,000": say.dollars(
+                    (row["call"] or {}).get("saved_usd_per_1000")
+                ),
             }
             for row in self.axes
         ]
@@ -300,7 +322,7 @@ class Trained(Result):
         draw.label(ax, title, "Accuracy, with its 95% interval", percent="x")
 
 
-def _mean_ms(work: Callable[[str], object], texts: Sequence[str]) -> float:
+def mean_ms(work: Callable[[str], object], texts: Sequence[str]) -> float:
     started = time.perf_counter()
     for text in texts:
         work(text)

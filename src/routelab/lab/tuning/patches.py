@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from routelab.classifiers.stack import ClassifierStack
+from routelab.classifiers.types import traits_of
 from routelab.config.classifiers import Options
 from routelab.config.diffs import diff
-from routelab.config.editing import Inline, Verbatim, reorder, set_value, value_at
+from routelab.config.editing import Inline, Verbatim, insert, reorder, set_value, value_at
 from routelab.config.loader import Config, parse_config
 from routelab.core.interface import command
 from routelab.core.verdict import label_key
@@ -31,9 +33,7 @@ def patch(config: Config, text: str, objects: Mapping[tuple[str, str], Any] | No
 
     `objects` are what the new text names but is not on disk, as in `Config.objects`.
     """
-    changed = replace(
-        parse_config(text, config.path), objects={**config.objects, **(objects or {})}
-    )
+    changed = _loaded(config, text, objects)
     ClassifierStack(changed)
     change = diff(config.text, text, config.label)
     if change and config.is_translated:
@@ -133,20 +133,63 @@ def without_threshold(text: str, stack: ClassifierStack, name: str) -> str:
     return text
 
 
-def as_cascade(stack: ClassifierStack, axis: str, steps: Sequence[Step]) -> str:
-    """Return the config's text with these classifiers in order, each asked if the last declined."""
-    config, text = stack.config, stack.config.text
-    positions = [int(config.place_of(name)[1]) for name, _ in steps]
-    for position, (name, threshold) in zip(positions, steps, strict=True):
-        entry, place = config.settings.classifiers[position], config.place_of(name)
-        text = with_threshold(text, stack, name, axis, threshold)
-        if position != positions[0] and not entry.only_if_unset:
+def as_cascades(
+    stack: ClassifierStack, chains: Mapping[str, Sequence[Step]], text: str | None = None
+) -> str:
+    """Return the config's text with each axis's classifiers in order, each asked if the last declined.
+
+    `text` may hold edits that `stack` has not seen, but the same classifiers in the same order.
+    """
+    config, text = stack.config, text or stack.config.text
+    order: dict[str, None] = {}
+    for axis, steps in chains.items():
+        for name, threshold in steps:
+            text = with_threshold(text, stack, name, axis, threshold)
+        order = _interleaved(order, [name for name, _ in steps])
+    later = {name for steps in chains.values() for name, _ in steps[1:]}
+    for name in order:
+        entry, place = entry_of(config, name), config.place_of(name)
+        can_wait = not traits_of(entry.type).uses_keywords
+        if name in later and can_wait and not entry.only_if_unset:
             text = set_value(text, (*place, "only_if_unset"), True)
         if entry.shadow is not None:
             text = set_value(text, (*place, "shadow"), None)
         if entry.on_demand:
             text = set_value(text, (*place, "on_demand"), False)
     for other in stack.merged:
-        if other.name not in dict(steps) and other.axes == other.all_axes == (axis,):
+        if other.name not in order and other.axes and chains.keys() >= set(other.all_axes):
             text = set_value(text, (*config.place_of(other.name), "on_demand"), True)
-    return reorder(text, ("classifiers",), positions)
+    return reorder(text, ("classifiers",), [int(config.place_of(name)[1]) for name in order])
+
+
+def _interleaved(order: Mapping[str, None], chain: Sequence[str]) -> dict[str, None]:
+    """Add a chain's classifiers to an order, each before the first of its successors that is there."""
+    names = list(order)
+    for index, name in enumerate(chain):
+        if name not in names:
+            following = [names.index(later) for later in chain[index + 1 :] if later in names]
+            names.insert(min(following, default=len(names)), name)
+    return dict.fromkeys(names)
+
+
+def with_new_classifiers(
+    config: Config,
+    entries: Sequence[dict[str, Any]],
+    before: str,
+    objects: Mapping[tuple[str, str], Any],
+) -> Config:
+    """Add entries above the classifier `before`."""
+    text, index = config.text, int(config.place_of(before)[1])
+    for entry in reversed(entries):
+        text = insert(text, ("classifiers",), index, entry)
+    return _loaded(config, text, objects) if entries else config
+
+
+def free_name(config: Config, wanted: str) -> str:
+    taken = {entry.name for entry in config.settings.classifiers}
+    names = (f"{wanted}-{number}" if number > 1 else wanted for number in count(1))
+    return Verbatim(next(name for name in names if name not in taken))
+
+
+def _loaded(config: Config, text: str, objects: Mapping[tuple[str, str], Any] | None) -> Config:
+    return replace(parse_config(text, config.path), objects={**config.objects, **(objects or {})})

@@ -21,7 +21,7 @@ from routelab.lab.replay.change import Baseline
 from routelab.lab.results.result import interval_of
 from routelab.lab.results.tables import Column, display_table
 from routelab.lab.tuning.cascades.search import Goal, Search, prepare_search
-from routelab.lab.tuning.patches import as_cascade, patch
+from routelab.lab.tuning.patches import as_cascades, patch
 from routelab.lab.tuning.tuned import Tuned
 from routelab.lab.tuning.verdicts import VERDICT_COLUMNS
 from routelab.store.database import Store
@@ -271,5 +271,5 @@ def _change(search: Search, chosen: int) -> tuple[str, list[str]]:
         "This config has fallbacks, decisive matches or classifiers with several axes. The "
         "recommendation allows for them; the other tables and the figure show plain chains."
     )
-    change = patch(stack.config, as_cascade(stack, axis, steps))
+    change = patch(stack.config, as_cascades(stack, {axis: steps}))
     return change, [note] if search.needs_merge(chosen) else []

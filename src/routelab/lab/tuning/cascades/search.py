@@ -27,7 +27,7 @@ from routelab.lab.evidence.scores import mean_cost
 from routelab.lab.replay.passes import routes_by_answer
 from routelab.lab.results.result import with_interval
 from routelab.lab.tuning.cascades.merge import Run, is_plain_chain, run_merge
-from routelab.lab.tuning.patches import Step, as_cascade, threshold_entry
+from routelab.lab.tuning.patches import Step, as_cascades, threshold_entry
 from routelab.lab.tuning.tuned import MOST_LABELS, require_labels
 from routelab.lab.tuning.verdicts import stale_notes, usable_confidences
 from routelab.store import queries
@@ -185,7 +185,7 @@ class Search:
     def _merged(self, index: int) -> Run:
         assert self.stack is not None
         steps, config = self.steps(index), self.stack.config
-        text = as_cascade(self.stack, self.evidence.axis.name, steps)
+        text = as_cascades(self.stack, {self.evidence.axis.name: steps})
         stack = ClassifierStack(parse_config(text, config.path))
         run = run_merge(self.connection, self.evidence, stack, self.at, steps[0][0], self.prices)
         if self.spend is not None:

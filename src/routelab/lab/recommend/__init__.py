@@ -1,0 +1,1 @@
+"""One recommended config, chosen from what is stored, with its bill."""

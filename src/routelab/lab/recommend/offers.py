@@ -1,0 +1,195 @@
+"""Putting the chains that the search picked through the real router, and choosing among them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from routelab.evaluation.design import Design
+from routelab.evaluation.intervals import (
+    Finding,
+    Paired,
+    finding,
+    loses_at_most,
+    paired,
+    proportion,
+)
+from routelab.lab.recommend.options import Kind
+from routelab.lab.recommend.panel import NO_FOLD
+from routelab.lab.recommend.search import Choice, Goal, Search
+from routelab.lab.recommend.writing import Chain, Writer, chain_of
+from routelab.lab.replay.billing import answer_codes, grade
+from routelab.lab.replay.change import Baseline
+from routelab.lab.replay.unseen import UnseenAnswers
+from routelab.lab.results.bill import Bill
+from routelab.lab.tuning.patches import Patch
+
+_LEAST_SHARE = 0.05
+"""Calls or latency must fall by this share to count, and cash may rise by it without counting."""
+_MOST_RISE_IN_UNDER_ROUTING = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    goals: tuple[Goal, ...]
+    chains: Mapping[str, Chain]
+    change: Patch
+    bill: Bill
+    gains: Mapping[str, Paired]
+    """By axis, the change in accuracy on held-out labels."""
+
+    def uses(self, kind: Kind) -> bool:
+        return any(option.kind is kind for chain in self.chains.values() for option, _ in chain)
+
+    @property
+    def more_accurate_on(self) -> list[str]:
+        tests = self.gains.items()
+        return [
+            axis for axis, own in tests if finding(own.difference, own.p_value) is Finding.BETTER
+        ]
+
+    def fall(self, *keys: str) -> float:
+        """The share by which the first known figure among `keys` falls."""
+        for key in keys:
+            before, after = self.bill.before[key], self.bill.after[key]
+            if before > 0 and not math.isnan(after):
+                return 1 - after / before
+        return 0.0
+
+    @property
+    def cash_fall(self) -> float:
+        return self.fall(
+            "cost_usd_per_1000", "classifier_cost_usd_per_1000", "classifier_calls_per_1000"
+        )
+
+    @property
+    def wait_fall(self) -> float:
+        return self.fall("classifier_latency_ms_mean", "classifier_calls_per_1000")
+
+    def meets(self, goal: Goal) -> bool:
+        if goal is Goal.ACCURATE:
+            return bool(self.more_accurate_on)
+        if goal is Goal.FAST:
+            return self.wait_fall >= _LEAST_SHARE
+        is_priced = not math.isnan(self.bill.cost_change.value)
+        return self.bill.saves if is_priced else self.cash_fall >= _LEAST_SHARE
+
+    @property
+    def error_fall(self) -> float:
+        """The share of today's errors that it is shown to mend, on the bill's axis."""
+        is_shown = self.bill.axis in self.more_accurate_on
+        return (
+            self.bill.gain.difference.value / (1 - self.bill.before["accuracy"])
+            if is_shown
+            else 0.0
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Examiner:
+    baseline: Baseline
+    searches: Mapping[str, Search]
+    writer: Writer
+    sample: "pd.Series[float]"
+    folds: Mapping[int, int]
+    """By the id of each labelled request."""
+    unseen: UnseenAnswers | None
+    tolerance: float
+    _examined: dict[object, Offer | None] = field(default_factory=dict)
+
+    def offers(self) -> list[Offer]:
+        """Return up to three configs that differ, each under the goals that it is best for."""
+        passed = list(dict.fromkeys(filter(None, map(self._offer_for, Goal))))
+        merits = {
+            Goal.ACCURATE: lambda offer: sum(own.difference.value for own in offer.gains.values()),
+            Goal.CHEAP: lambda offer: offer.cash_fall,
+            Goal.FAST: lambda offer: offer.wait_fall,
+        }
+        best: dict[Offer, list[Goal]] = {}
+        for goal, merit in merits.items():
+            if able := [offer for offer in passed if offer.meets(goal)]:
+                best.setdefault(max(able, key=merit), []).append(goal)
+        return [replace(offer, goals=tuple(goals)) for offer, goals in best.items()]
+
+    def _offer_for(self, goal: Goal) -> Offer | None:
+        picks = {axis: search.choose(goal) for axis, search in self.searches.items()}
+        choices = {axis: choice for axis, choice in picks.items() if choice}
+        key = tuple((axis, choice[NO_FOLD]) for axis, choice in choices.items())
+        if choices and not self._examined.get(key):
+            self._examined[key] = self._examine(choices)
+        return self._examined.get(key)
+
+    def _examine(self, choices: Mapping[str, Choice]) -> Offer | None:
+        baseline, chains = self.baseline, self._chains(choices, NO_FOLD)
+        if not (change := self.writer.write(chains)):
+            return None
+        held_out = self._held_out(choices)
+        uses_model = any(
+            own.kind is Kind.NEW_MODEL for chain in chains.values() for own, _ in chain
+        )
+        bill = None
+        if not uses_model:
+            bill = baseline.bill(after := baseline.replay(change.changed), held_out=held_out)
+        if bill is None or not bill.is_complete:
+            after = baseline.replay(change.changed, self.sample.index, self.unseen)
+            bill = baseline.bill(after, self.sample, held_out)
+        gains = {}
+        for axis, search in self.searches.items():
+            graded = grade(search.panel.evidence, baseline.sides(held_out, self.sample))
+            gains[axis] = paired(graded.after, graded.before, graded.design)
+            if not (
+                loses_at_most(gains[axis], self.tolerance)
+                or self._hardly_differs(search, after.rows)
+            ):
+                return None
+        if bill.after["under_routed"] - bill.before["under_routed"] > max(
+            self.tolerance, _MOST_RISE_IN_UNDER_ROUTING
+        ):
+            return None
+        return Offer((), chains, change, bill, gains)
+
+    def _chains(self, choices: Mapping[str, Choice], fold: int) -> dict[str, Chain]:
+        return {
+            axis: chain_of(self.searches[axis].options, choice.get(fold, choice[NO_FOLD]))
+            for axis, choice in choices.items()
+        }
+
+    def _held_out(self, choices: Mapping[str, Choice]) -> pd.DataFrame:
+        """Route each labelled request by the config that was chosen and learnt without its fold."""
+        today, by_change = self.baseline.rows, dict[Patch, list[int]]()
+        fold_of = pd.Series(self.folds).reindex(today.index).dropna().astype(int)
+        for fold, ids in fold_of.groupby(fold_of).groups.items():
+            assert isinstance(fold, int)
+            change = self.writer.write(self._chains(choices, fold), fold)
+            by_change.setdefault(change, []).extend(ids)
+        parts = []
+        for change, ids in by_change.items():
+            turns = today.index[today["opener"].isin(today["opener"][ids])]
+            rows = self.baseline.replay(change.changed, turns, self.unseen).rows
+            parts.append(rows[rows.index.isin(ids)])
+        return pd.concat(parts)
+
+    def _hardly_differs(self, search: Search, after: pd.DataFrame) -> bool:
+        """Accuracy cannot fall by more than the share of answers that change, which needs no label."""
+        evidence, today = search.panel.evidence, search.panel.conversations
+        both = today.index.intersection(after.index)
+        differs = answer_codes(evidence, today.loc[both]) != answer_codes(evidence, after.loc[both])
+        design = Design.of(self.sample[both].to_numpy(np.float64), today["opener"][both].to_numpy())
+        return not differs.any() or proportion(differs, design).high <= self.tolerance
+
+
+def choose_offer(offers: Sequence[Offer], prefer: Goal | None) -> Offer | None:
+    """Take the offer whose errors, cash and latency fall most, added up as shares of today's.
+
+    One that costs clearly more is taken only for accuracy, and only if no other is left.
+    """
+    if prefer is not None:
+        return next((offer for offer in offers if prefer in offer.goals), None)
+    affordable = [offer for offer in offers if offer.cash_fall >= -_LEAST_SHARE]
+    return max(
+        affordable or [offer for offer in offers if offer.more_accurate_on],
+        key=lambda offer: offer.error_fall + offer.cash_fall + offer.wait_fall,
+        default=None,
+    )

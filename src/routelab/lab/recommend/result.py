@@ -1,0 +1,320 @@
+"""The result of `recommend`: the answer, the offers, the diff, and a paragraph to pass on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import pandas as pd
+
+from routelab.config.loader import Config
+from routelab.core import lazy
+from routelab.core import wording as say
+from routelab.core.errors import ConfigError
+from routelab.core.interface import command, option
+from routelab.core.locations import short_path
+from routelab.lab.recommend.applying import replace_config
+from routelab.lab.recommend.offers import Offer
+from routelab.lab.recommend.options import Kind
+from routelab.lab.recommend.search import Goal
+from routelab.lab.recommend.writing import describe_all
+from routelab.lab.results.bill import Bill, Billed, Figures
+from routelab.lab.results.result import Conclusion, interval_of, with_interval
+from routelab.lab.results.tables import Column, display_table
+from routelab.lab.training.trained import Trained
+
+_PREFERENCES = {Goal.ACCURATE: "accuracy", Goal.CHEAP: "cost", Goal.FAST: "speed"}
+_OFFER_COLUMNS: dict[str, Column] = {
+    "config": "config",
+    "accuracy": ("accuracy", say.percent_range),
+    "right model": ("route_accuracy", say.percent),
+    "cash per 1,000": ("cost_usd_per_1000", say.dollars),
+    "calls per 1,000": ("classifier_calls_per_1000", lambda calls: say.decimal(calls, 0)),
+    "median latency": ("classifier_latency_ms", say.duration),
+}
+_WITHHELD = "# The change holds words from prompts, so it is not shown here.\n"
+
+
+class LabelAdvice(NamedTuple):
+    axis: str
+    count: int  # type: ignore[assignment]
+    chain: str | None
+    """What looks promising. None if there are too few labels to try anything."""
+    teacher: str | None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Recommendation(Billed):
+    """What to ship, and what it does to accuracy, cash and latency.
+
+    Attributes
+    ----------
+    answer : str
+        "change", "keep" or "label".
+    snippet : str
+        The diff of the chosen config. It is empty unless the answer is "change".
+    frame : DataFrame
+        Today's config and each offer, with their figures.
+    bill
+        The chosen config's figures: `bill.before`, `bill.after` and `bill.frame`.
+    summary : str
+        A paragraph for someone who has not seen the config.
+
+    Examples
+    --------
+    >>> result = lab.recommend("router.yaml", local_model=False)
+    >>> result.answer in ("change", "keep", "label")
+    True
+    """
+
+    title = "What should you ship?"
+
+    config: Config
+    offers: Sequence[Offer]
+    chosen: Offer | None
+    bill: Bill
+    advice: LabelAdvice | None
+    axes: Sequence[str]
+    searched: Sequence[str]
+    tolerance: float
+    trained: Trained | None
+    folder: Path
+    shows_text: bool
+    notes: Sequence[str]
+    previous: Path | None = None
+
+    @property
+    def answer(self) -> str:
+        return "change" if self.chosen else "label" if self.advice else "keep"
+
+    @property
+    def snippet(self) -> str:
+        return self._shown(self.chosen) if self.chosen and not self.previous else ""
+
+    def _shown(self, offer: Offer) -> str:
+        return (
+            _WITHHELD
+            if offer.uses(Kind.NEW_KEYWORDS) and not self.shows_text
+            else str(offer.change)
+        )
+
+    def save_model(self) -> None:
+        """Save the local model where the offers name it, if any has one. `apply` does this too."""
+        if self.trained is not None:
+            self.trained.save(self.folder)
+
+    def apply(self) -> Self:
+        """Write the chosen config over the old one, which is kept beside it.
+
+        With nothing to change, it does nothing. The result says where the old config is.
+        """
+        if self.chosen is None or self.previous is not None:
+            return self
+        if self.config.is_translated or not self.config.path.is_file():
+            raise ConfigError(
+                f"{self.config.path} is not a file in routelab's own format, so it cannot be changed. "
+                f"Write it as one with {command('config convert')}, and use that."
+            )
+        if self.chosen.uses(Kind.NEW_MODEL):
+            self.save_model()
+        return replace(self, previous=replace_config(self.config, self.chosen.change.changed.text))
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        rows = [{"config": "today", **self.bill.before}]
+        rows += [{"config": self._name(offer), **offer.bill.after} for offer in self.offers]
+        return pd.DataFrame(rows)
+
+    def _name(self, offer: Offer) -> str:
+        return say.listing(offer.goals) + " (chosen)" * (offer is self.chosen)
+
+    def _asks(self, offer: Offer, plainly: bool = False) -> str:
+        return describe_all(offer.chains, plainly=plainly, one_axis=len(self.axes) == 1)
+
+    def _conclude(self) -> str:
+        if (offer := self.chosen) is None:
+            return self._why_not()
+        sentences = [f"Change your config: ask {self._asks(offer)}.", self._accuracy(offer)]
+        sentences += [self.bill.money(), self._waiting()]
+        path = short_path(self.config.path)
+        if self.previous is None:
+            sentences.append(f"To make the change, add {option('apply', True)}.")
+        else:
+            old = short_path(self.previous)
+            sentences[0] = f"{path} is changed: it now asks {self._asks(offer)}."
+            sentences.append(
+                f"The old config is {old}: {command('replay', config=path, against=old)}."
+            )
+        return " ".join(filter(None, sentences))
+
+    def _accuracy(self, offer: Offer, plainly: bool = False) -> str:
+        bill = self.bill
+        before, after = (say.percent(side["accuracy"]) for side in (bill.before, bill.after))
+        name = bill.axis if plainly else say.name(bill.axis)
+        what = "Accuracy" if len(self.axes) == 1 else f"Accuracy on {name}"
+        if math.isnan(bill.after["accuracy"]):
+            return ""
+        if bill.axis in offer.more_accurate_on:
+            return f"{what} rises from {before} to {after}."
+        most = f"{100 * self.tolerance:g} point{'s' * (self.tolerance != 0.01)}"
+        return f"{what} holds: {after} against {before} today, with no loss above {most}."
+
+    def _waiting(self) -> str:
+        before, after = (
+            side["classifier_latency_ms"] for side in (self.bill.before, self.bill.after)
+        )
+        if not abs(after - before) > 0.1 * max(before, after, 10):
+            return ""
+        return f"The median wait for classifiers goes from {say.duration(before)} to {say.duration(after)}."
+
+    def _why_not(self) -> str:
+        if (advice := self.advice) is not None:
+            teacher = {"teacher": advice.teacher} if advice.teacher else {}
+            how = command("label", advice.count, axis=advice.axis, **teacher)
+            why = f"Too few labels on {say.name(advice.axis)} can test a change"
+            if advice.chain:
+                why = f"Asking {advice.chain} looks good, but your labels are too few to show that it is"
+            return f"Label {advice.count:,} more requests first. {why}: {how}."
+        if not self.searched and not self.bill.is_complete:
+            how = command("run", config=short_path(self.config.path))
+            return (
+                f"Get verdicts first: your config's classifiers have not judged {say.percent(self.bill.left_out)} "
+                f"of the requests. Use {how}, or add {option('call', True)}."
+            )
+        if self.offers:
+            other = self.offers[0]
+            return (
+                f"Keep what you have. The one that is {say.listing(other.goals)} is in the table, and "
+                f"{option('prefer', _PREFERENCES[other.goals[0]])} chooses it. {other.bill.money()}"
+            ).rstrip()
+        return (
+            "Keep what you have. Nothing that was tried is more accurate, or cheaper or faster "
+            "without a loss of accuracy."
+        )
+
+    @property
+    def summary(self) -> Conclusion:
+        bill, before, after = self.bill, self.bill.before, self.bill.after
+        if (offer := self.chosen) is None:
+            return Conclusion(" ".join(filter(None, self._summary_of_today())))
+        low, high = (say.percent(after[f"accuracy_{end}"]) for end in ("low", "high"))
+        calls = [say.decimal(side["classifier_calls_per_1000"], 0) for side in (before, after)]
+        sentences = [
+            f"We recommend a change to how our gateway sorts requests: it should ask {self._asks(offer, True)}.",
+            self._accuracy(offer, plainly=True),
+        ]
+        if not math.isnan(after["route_accuracy"] + before["route_accuracy"]):
+            sentences.append(
+                f"{say.percent(after['route_accuracy'])} of requests then reach the right model, "
+                f"against {say.percent(before['route_accuracy'])} today."
+            )
+        sentences += [bill.money(), self._waiting()]
+        if calls[0] != calls[1] and not math.isnan(bill.cost_change.value):
+            sentences.append(
+                f"Paid classifier calls go from {calls[0]} to {calls[1]} per 1,000 requests."
+            )
+        sentences.append(
+            f"These figures come from replaying {say.count(int(after['n']), 'request')} of our own. Accuracy was "
+            f"checked on {say.count(int(after['n_labels']), 'labelled request')}, each left out of the tuning "
+            f"that it checks, and most likely lies between {low} and {high}. The change is one config "
+            "file, and can be undone."
+        )
+        return Conclusion(" ".join(filter(None, sentences)))
+
+    def _summary_of_today(self) -> list[str]:
+        today = self.bill.before
+        sentences = ["We recommend no change to how our gateway sorts requests for now."]
+        if not math.isnan(today["accuracy"]):
+            labels = say.count(int(today["n_labels"]), "labelled request")
+            sentences.append(f"It is right on {say.percent(today['accuracy'])} of {labels}.")
+        if not math.isnan(today["cost_usd_per_1000"]):
+            sentences.append(
+                f"It costs {say.dollars(today['cost_usd_per_1000'])} per 1,000 requests, of which "
+                f"{say.dollars(today['classifier_cost_usd_per_1000'])} is for classifiers."
+            )
+        if self.advice:
+            sentences.append(
+                f"About {self.advice.count:,} more labels would show whether we can do better."
+            )
+        return sentences
+
+    def _data(self) -> dict[str, Any]:
+        return {
+            "answer": self.answer,
+            "change": self._shown(self.chosen) if self.chosen else None,
+            "summary": str(self.summary),
+            "axes": list(self.searched),
+            "tolerance": self.tolerance,
+            "labels_needed": self.advice.count if self.advice else None,
+            "labels_needed_on": self.advice.axis if self.advice else None,
+            "model": short_path(self.folder) if self.trained else None,
+            "previous": self.previous and short_path(self.previous),
+            "offers": [
+                {
+                    "goals": [_PREFERENCES[goal] for goal in offer.goals],
+                    "chosen": offer is self.chosen,
+                    "asks": self._asks(offer),
+                    "change": self._shown(offer),
+                    "after": offer.bill.to_dict()["after"],
+                    "gains": {
+                        axis: with_interval("accuracy_gain", test.difference)
+                        for axis, test in offer.gains.items()
+                    },
+                }
+                for offer in self.offers
+            ],
+        }
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Return the tables as they are shown, by caption."""
+        if not self.offers:
+            return {}
+        table = display_table(self.frame.to_dict("records"), _OFFER_COLUMNS)
+        asks = [
+            (self._name(offer), self._asks(offer).replace("`", ""), _PREFERENCES[offer.goals[0]])
+            for offer in self.offers
+        ]
+        gains = [
+            (self._name(offer), axis, say.points_range(test.difference))
+            for offer in self.offers
+            for axis, test in offer.gains.items()
+        ]
+        return {
+            "The offers, on requests that they were not tuned on": table.loc[
+                :, table.ne(say.UNKNOWN).any()
+            ],
+            f"What each asks. {option('prefer')} chooses another": pd.DataFrame(
+                asks if len(asks) > 1 else [], columns=["config", "asks", "prefer"]
+            ),
+            "Change in accuracy, with its 95% interval": pd.DataFrame(
+                gains, columns=["config", "axis", "points"]
+            ),
+        }
+
+    def _draw(self, ax: "lazy.Axes") -> None:
+        from routelab.lab.results import figures as draw
+
+        rows: list[Any] = self.frame.to_dict("records")
+        if not self.offers or math.isnan(rows[0]["accuracy"]):
+            draw.nothing(ax, "There is no offer to compare with today's config.")
+            return
+        is_priced = not any(math.isnan(row["cost_usd_per_1000"]) for row in rows)
+        x = "cost_usd_per_1000" if is_priced else "classifier_calls_per_1000"
+        for style, row in enumerate(rows, draw.REFERENCE):
+            ax.plot([row[x]] * 2, interval_of(row, "accuracy")[1:], color=draw.colour(style))
+            ax.plot(row[x], row["accuracy"], linestyle="", label=_legend(row), **draw.pen(style, 9))
+        ax.set_xlim(0, 1.15 * max(row[x] for row in rows) or 1)
+        words = (
+            "Cash per 1,000 requests, USD" if is_priced else "Classifier calls per 1,000 requests"
+        )
+        title = (
+            f"Today and the offers (n = {self.bill.after['n_labels']:,.0f} labels, 95% intervals)"
+        )
+        draw.label(ax, title, words, f"Accuracy on {draw.plain(self.bill.axis)}", percent="y")
+        draw.legend(ax)
+
+
+def _legend(row: Figures | dict[str, Any]) -> str:
+    latency = row["classifier_latency_ms"]
+    return str(row["config"]) + ("" if math.isnan(latency) else f", {say.duration(latency)}")
