@@ -134,6 +134,17 @@ def test_a_confirmed_label_is_no_longer_a_likely_error(lab, rows):
     assert state["matching"] == len(lab.items(likely_label_errors=True)) == count - 1
 
 
+def test_settling_a_tie_or_labelling_the_last_request_changes_the_sample(lab):
+    lab.import_(traffic(7))
+    for labeller, label in (("ann", "code"), ("bob", "math")):
+        lab.import_([{"id": "r0", "label": label}], labeller=labeller)
+    tab = Tab(lab.explore())
+    for id_, counted in (("r0", 6), ("r6", 7)):
+        tab.ask(conditions={"ids": [id_]})
+        assert tab.correct("code")["figures"]["labels"] == counted
+        assert_figures_are_those_of_compare(lab, tab)
+
+
 def test_a_mistyped_label_is_refused_and_a_set_is_saved_whole(lab, rows):
     tab = Tab(lab.explore(ids="r1"))
     assert tab.correct("cod")["card"]["label"] == "code" and tab.error.startswith("Not saved.")

@@ -11,7 +11,7 @@ from routelab.lab.explore.panels import Panels
 from routelab.lab.explore.search import TextSearch
 from routelab.lab.explore.selection import ItemSelection
 from routelab.store import queries
-from routelab.store.choices import choices_of, keys_of
+from routelab.store.choices import choices_of, in_key_order, keys_of
 from routelab.store.labels import current, history_of
 from routelab.store.queries import Axis
 
@@ -69,7 +69,11 @@ class Board:
             # An axis has no id until it gets its first label.
             now = Stamp.read(connection, queries.find_axis(connection, evidence.axis.name))
             self.has_new_verdicts |= now.last_verdict > before.last_verdict
-            if (now.names, now.erased) != (before.names, before.erased):
+            if (now.names, now.erased, now.skipped) != (
+                before.names,
+                before.erased,
+                before.skipped,
+            ):
                 return False
             if (now.last_label, now.undone) == (before.last_label, before.undone):
                 return True
@@ -89,4 +93,4 @@ class Board:
 def _choices(connection: Connection, axis: Axis) -> list[tuple[str, str, str | None]]:
     described = choices_of(connection, axis)
     keys = keys_of(connection, axis, described)
-    return [(name, description, keys.get(name)) for name, description in described.items()]
+    return [(name, described[name], keys.get(name)) for name in in_key_order(described, keys)]

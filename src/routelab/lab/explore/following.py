@@ -10,6 +10,7 @@ from routelab.evaluation.design import Ints
 from routelab.lab.explore.finder import Finder
 from routelab.store import queries
 from routelab.store.bulk import fetch
+from routelab.store.draws import skipped_items
 from routelab.store.queries import Axis
 from routelab.store.schema import erased_items, labels, verdicts
 
@@ -22,6 +23,8 @@ class Stamp:
     undone: frozenset[int]
     names: dict[int, str]
     erased: int
+    skipped: int
+    """A skip in the queue changes the sampling weights."""
     last_verdict: int
 
     @classmethod
@@ -32,6 +35,7 @@ class Stamp:
             frozenset(connection.scalars(undone)),
             queries.label_names(connection, axis),
             connection.scalar(select(func.count()).select_from(erased_items)) or 0,
+            len(skipped_items(connection, axis.id)),
             connection.scalar(select(func.max(verdicts.c.id))) or 0,
         )
 
@@ -84,8 +88,9 @@ def _changes_what_counts(finder: Finder, at: Ints, after: Ints) -> bool:
     """Whether the first labels of these items, which no figure uses, decide on other items."""
     evidence = finder.evidence
     labelled = (after != 0) | (evidence.any_label != 0)
-    if evidence.in_reach.any() and labelled[evidence.in_reach].all():
-        return True  # The labels that were chosen for training count once none is missing.
+    pools = (evidence.in_reach, evidence.items["text_id"].to_numpy() != 0)
+    if any(pool.any() and labelled[pool].all() for pool in pools):
+        return True  # Labels that were picked for a reason count once none is missing.
     if not finder.has_training_texts:
         return False
     among = np.flatnonzero(labelled)

@@ -64,7 +64,8 @@ class Requests {
   }
 
   parts(card, showsText, phrase) {
-    const about = [named(card.id, "id"), card.time];
+    const label = card.label === null ? "no label" : element("span", "", "label ", named(card.label, "label"));
+    const about = [named(card.id, "id"), label, element("span", "", card.time)];
     if (card.id_source) about.push(element("span", "", "source ", named(card.id_source)));
     if (card.session) about.push(element("span", "", "session ", named(card.session)));
     const unrecorded = card.verdicts.filter((said) => said.read === null).map((said) => said.classifier);
@@ -75,7 +76,7 @@ class Requests {
       card.cut ? element("p", "faint", "Only this preview was stored. The full prompt was longer.") : "",
       ...card.wrapping.map(([title, size, text]) => this.fold(title, `${title} (${counted(size, "character")})`, text, card)),
       ...card.verdicts.map((verdict) => this.verdict(verdict, card)),
-      unrecorded.length ? element("p", "faint", named(`Not on record: what ${unrecorded.join(", ")} read.`, "whole")) : "",
+      unrecorded.length ? element("p", "faint", named(`The text given to ${unrecorded.join(", ")} is not on record.`, "whole")) : "",
     ];
   }
 
