@@ -25,7 +25,7 @@ def most_covering(
 ) -> list[int]:
     """Pick up to `count` allowed rows, so that every text has a labelled one that is like it.
 
-    `parts` is what `vectors_of` gives. `taken` are the rows that have a label or will get one, and
+    `parts` is what `vectors_of` gives, centred. `taken` are the rows that have a label or will get one, and
     `labels` holds the known ones by row. This is greedy facility location. Once there are some
     labels, the texts that they leave in doubt count most.
     """

@@ -18,13 +18,13 @@ from routelab.learn.topic_words import word_vectors
 _COUNTS = (*range(2, 13), 14, 16, 18, 21, 24)
 _TEXTS_PER_CLUSTER = 4
 _TEXTS_TO_CHOOSE_COUNT = 1500
-_LEANING_TO_MORE = 0.15
+_LEANING_TO_MORE, _TEXTS_FOR_FULL_LEANING = 0.15, 300
 """The silhouette is multiplied by this power of the count, since merging is easier than splitting."""
 _DIMENSIONS = 64
 _STEPS = 10
 
 _MOST_CANDIDATES, _TEXTS_PER_CANDIDATE = 30, 8
-_SAME_SUBJECT = 0.45
+_SAME_SUBJECT = 0.6
 """Candidates for a new cluster are joined if their centres have this cosine."""
 _LEAST_EXCESS, _SIGNIFICANCE, _FEWEST_SESSIONS = 5, 0.001, 3
 
@@ -32,12 +32,12 @@ _LEAST_EXCESS, _SIGNIFICANCE, _FEWEST_SESSIONS = 5, 0.001, 3
 def vectors_of(
     texts: Sequence[str], encoder: Encoder | None, say: Callable[[str], None]
 ) -> list[Floats]:
-    """Return centred unit vectors for what the texts are about, then any for how they open."""
+    """Return unit vectors for what the texts are about, then any for how they open."""
     if encoder is None:
         parts = [word_vectors(texts)]
     else:
         parts = np.hsplit(embed_cached(encoder, texts, say), [encoder.topic_width])
-    return [normalize(part - part.mean(axis=0)) for part in parts if part.shape[1]]
+    return [part for part in parts if part.shape[1]]
 
 
 def centres_of(points: Floats, clusters: Ints, weights: Floats | None = None) -> Floats:
@@ -74,11 +74,12 @@ def _k_means(points: Floats, weights: Floats, count: int, starts: int, seed: int
 def _best_count(points: Floats, weights: Floats, distinct: int, seed: int) -> int:
     points, weights = points[:_TEXTS_TO_CHOOSE_COUNT], weights[:_TEXTS_TO_CHOOSE_COUNT]
     distances = pairwise_distances(points)
+    leaning = _LEANING_TO_MORE * min(distinct / _TEXTS_FOR_FULL_LEANING, 1)
 
     def score(count: int) -> float:
         clusters = _k_means(points, weights, count, 3, seed)
         silhouette = silhouette_score(distances, clusters, metric="precomputed")
-        return float(silhouette * count**_LEANING_TO_MORE)
+        return float(silhouette * count**leaning)
 
     return max((count for count in _COUNTS if count * _TEXTS_PER_CLUSTER <= distinct), key=score)
 
@@ -110,13 +111,14 @@ def find_new_clusters(
     centres = _propose(later[odd], seed)
     drawn, known_drawn = _drawn(later, later_fit, centres), _drawn(known, known_fit, centres)
     sizes = np.bincount(clusters)
-    exposure = np.bincount(parent[~proposes], minlength=len(sizes)) / sizes
 
     def is_new(candidate: int) -> bool:
         tested = (drawn == candidate) & ~proposes
         found, before = len(np.unique(sessions[tested])), int((known_drawn == candidate).sum())
         if found < _FEWEST_SESSIONS:
             return False
+        # For each known cluster: how many later points stay there, for each known one.
+        exposure = (np.bincount(parent[~proposes & ~tested], minlength=len(sizes)) + 1) / sizes
         odds = exposure[parent[tested]].mean()
         expected = exposure[clusters[known_drawn == candidate]].sum()
         chance = binom.sf(found - 1, found + before, odds / (1 + odds))

@@ -25,7 +25,7 @@ def choices_of(connection: Connection, axis: Axis) -> dict[str, str]:
     used = labels_in_use(connection, axis) - {UNMATCHED}
     choices: dict[str, tuple[str, str]] = {}
     undescribed = [(name, "") for name in sorted(used, key=label_key)]
-    topics = topic_labels(connection, axis.name, bool(rubric))
+    topics = topic_labels(connection, axis)
     for written, description in [*rubric.items(), *topics.items(), *undescribed]:
         name = current.get(label_key(written), written)
         choices.setdefault(label_key(name), (name, description))

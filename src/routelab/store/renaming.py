@@ -70,7 +70,7 @@ def rename_label(connection: Connection, axis: Axis, old: str, new: str) -> bool
     renamed = queries.renamings(connection, axis)
     former = {key: name for key, name in renamed.items() if key != label_key(name)}
     rubric = queries.rubric_of(connection, axis.name).get("labels", {})
-    described = [*rubric, *topic_labels(connection, axis.name, bool(rubric))]
+    described = [*rubric, *topic_labels(connection, axis)]
     names = labels_in_use(connection, axis) | {
         renamed.get(label_key(label), label) for label in described
     }

@@ -18,7 +18,7 @@ from routelab.core.verdict import label_key
 from routelab.store import queries
 from routelab.store.bookmarks import read_bookmark, write_bookmark
 from routelab.store.bulk import batches, fetch, fetch_among, insert_frame
-from routelab.store.schema import calls, item_topics, items
+from routelab.store.schema import calls, item_topics, items, verdicts
 
 _BOOKMARK = "topics"
 _AT_ONCE, _TEXTS_AT_ONCE = 10_000, 200
@@ -137,17 +137,18 @@ def in_topic(connection: Connection, wanted: int | str, shows_text: bool) -> "pd
     return memberships(connection)["cluster"].isin(topics.find(wanted, shows_text).clusters)
 
 
-def topic_labels(connection: Connection, axis: str, has_rubric: bool) -> dict[str, str]:
+def topic_labels(connection: Connection, axis: queries.Axis) -> dict[str, str]:
     """The labels that topics add to an axis, with their descriptions.
 
-    Once a classifier has a rubric there, names that were only made from words are left out.
+    Once a classifier answers there, names that were only made from words are left out.
     """
-    if (topics := load_topics(connection)) is None or topics.axis != axis:
+    if (topics := load_topics(connection)) is None or topics.axis != axis.name:
         return {}
+    judged = connection.scalar(select(verdicts.c.id).where(verdicts.c.axis_id == axis.id).limit(1))
     return {
         topic.shown_name(True): topic.description
         for topic in topics.labels
-        if not (has_rubric and topic.named_by == Author.WORDS)
+        if not (judged and topic.named_by == Author.WORDS)
     }
 
 

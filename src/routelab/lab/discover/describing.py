@@ -13,6 +13,7 @@ from routelab.evaluation.design import Floats, Ints
 from routelab.lab.discover.placing import Placer
 from routelab.lab.evidence.distinct import boilerplate_of, distinct_texts, read_sample
 from routelab.lab.evidence.evidence import load_evidence
+from routelab.learn.axis import centred
 from routelab.learn.topic_words import ends_of, telling_words, words_of
 from routelab.learn.topics import centres_of, vectors_of
 from routelab.store.bulk import fetch
@@ -59,7 +60,8 @@ class Sample:
 
     def similarities(self, numbers: Ints, order: Sequence[int]) -> Floats:
         """The cosines between the centres of the topics in `order`."""
-        centres = centres_of(self.points, np.asarray(pd.Index(order).get_indexer(numbers)))
+        points = centred(self.points, self.points.mean(axis=0))
+        centres = centres_of(points, np.asarray(pd.Index(order).get_indexer(numbers)))
         centres = np.pad(centres, ((0, len(order) - len(centres)), (0, 0)))
         return np.asarray(centres @ centres.T, dtype=float)
 

@@ -13,6 +13,7 @@ from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.labelling.chooser import SPARE_PICKS, MixingChooser, Standing
 from routelab.lab.labelling.rounds import Plan, RoundOptions, check_options
 from routelab.lab.training.train import encoder_named
+from routelab.learn.axis import centred
 from routelab.learn.covering import most_covering
 from routelab.learn.encoder import Encoder
 from routelab.learn.topics import centres_of, vectors_of
@@ -126,5 +127,6 @@ def topic_chooser(
     texts = texts.drop_duplicates("text")
     name = topics.encoder if options.encoder == "default" else encoder_named(options.encoder)
     encoder = None if name is None else Encoder.find(name)
-    parts = vectors_of(texts["text"].tolist(), encoder, progress.start)
+    vectors = vectors_of(texts["text"].tolist(), encoder, progress.start)
+    parts = [centred(part, part.mean(axis=0)) for part in vectors]
     return TopicChooser(store, options, evidence, topic_of, texts, parts)
