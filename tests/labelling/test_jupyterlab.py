@@ -1,6 +1,7 @@
 """The widget in JupyterLab, as `routelab lab` starts it, driven through headless Chromium."""
 
 import httpx
+import pandas as pd
 import pytest
 
 from tests.jupyterlab import (
@@ -23,6 +24,7 @@ CELLS = [
     "import routelab\nlab = routelab.Workbench('../store.db')\nlab.label(20, axis='domain')",
     "lab.label(5, axis='intent')",
     "lab.label(5, axis='tags')",
+    "lab.label(5, axis='grade', ties=True, labeller='cy')",
 ]
 
 
@@ -32,6 +34,11 @@ def project(lab, fill, tmp_path):
     fill(texts)
     fill(texts, "intent", [f"intent_{number}" for number in range(150)] + ["book_flight"])
     fill(texts, "tags", ["billing", "urgent"])
+    fill(texts, "grade", ["0", "1", "2", "3", "a_very_long_name_" * 6, "another long name " * 5])
+    votes = [
+        (id_, who, grade) for id_ in ("i0", "i1") for who, grade in (("ana", 1), ("<b>ben", 2))
+    ]
+    lab.import_(pd.DataFrame(votes, columns=["id", "labeller", "label"]), axis="grade")
     provider = {"type": "openai", "endpoint": "http://llm.test/v1", "models": ["m"]}
     llm = {
         "name": "llm",
@@ -121,6 +128,9 @@ def test_labels_made_in_jupyterlab_survive_a_restart(lab, project, address, page
     card.wait()
     assert stored() == expected
 
+    card.press("/", *"lgal", "Shift+Enter", "ArrowLeft")
+    assert card["option-name"].all_text_contents() == list(RUBRIC)
+
     expected[card.id] = "legal"
     card.press("/", *"legal", "Enter")
     assert "legal" not in stored().values()
@@ -145,20 +155,32 @@ def test_labels_made_in_jupyterlab_survive_a_restart(lab, project, address, page
         connection.exec_driver_sql("DROP TRIGGER full")
 
     many = Card(page, 1)
-    assert many["choice"].count() == 151
-    page.screenshot(path=project / "many.png")
+    assert many["option"].count() == 151
+    many.root.screenshot(path=project / "many.png")
     item = many.id
-    many.press(*"fli boo", "Enter")
+    many.press("/", *"fli boo", "Enter")
     assert stored("intent") == {item: "book_flight"}
 
     several = Card(page, 2)
     item = several.id
     several.press("1", "2")
-    page.screenshot(path=project / "several.png")
+    several.root.screenshot(path=project / "several.png")
     several.press("Enter")
     assert stored("tags") == {item: '["billing", "urgent"]'}
 
+    ties = Card(page, 3)
+    assert "ana: 1, <b>ben: 2" in ties["votes"].text_content()
+    assert ties.root.locator(".rl-option kbd").all_text_contents() == list("0123ab")
+    assert ties["option"].evaluate_all(
+        "all => all.every(one => one.scrollWidth <= one.clientWidth)"
+    )
+    ties.press("2")
+    assert stored("grade") == {"i0": "2"}
+    ties.root.screenshot(path=project / "ties.png")
+
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(ties["error"]).to_contain_text("Run this cell again")
+    ties.root.screenshot(path=project / "restarted.png")
     wait_for_kernel(page)
     card = Card(page, 0)
     assert card["count"].text_content() == "0 of 20 · 5 labelled earlier"
@@ -170,7 +192,7 @@ def test_labels_made_in_jupyterlab_survive_a_restart(lab, project, address, page
     mirror = page.locator(".jp-LinkedOutputView .rl-labeller")
     expect(mirror).to_have_attribute("data-ready", "true")
     mirrored = "i" + mirror.locator(".rl-prompt").text_content().split(":")[0].split()[1]
-    mirror.locator(".rl-choice").first.click()
+    mirror.locator(".rl-option").first.click()
     expect(mirror.locator(".rl-status")).to_have_text("Saved: code")
     assert (card.id, stored()) == (unsaved, expected | {mirrored: "code"})
     assert mirrored != unsaved and card["undo"].is_disabled()

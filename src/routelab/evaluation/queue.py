@@ -55,7 +55,8 @@ def probabilities_of_gaps(weights: Floats, starts: Floats, ends: Floats) -> Floa
     lengths = np.concatenate([[0.0], np.cumsum(ends - starts)])
     knots = np.column_stack([starts, ends]).ravel()
     # A rank is uniform between 0 and 1 / weight.
-    return weights * np.interp(1 / weights, knots, np.repeat(lengths, 2)[1:-1])
+    within: Floats = np.interp(1 / weights, knots, np.repeat(lengths, 2)[1:-1])
+    return weights * within
 
 
 def deal(count: int, people: int, overlap: float) -> list[tuple[int, int]]:

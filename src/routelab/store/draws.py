@@ -60,7 +60,10 @@ def latest_states(connection: Connection, axis_id: int) -> "pd.Series[int]":
 
 def state_of(connection: Connection, axis_id: int, item: int) -> int | None:
     latest = select(draws.c.state).join(rounds).order_by(draws.c.id.desc()).limit(1)
-    return connection.scalar(latest.where(rounds.c.axis_id == axis_id, draws.c.item_id == item))
+    state: int | None = connection.scalar(
+        latest.where(rounds.c.axis_id == axis_id, draws.c.item_id == item)
+    )
+    return state
 
 
 def items_without_text(connection: Connection) -> "pd.Series[int]":

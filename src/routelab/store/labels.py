@@ -192,11 +192,13 @@ def append_new_labels(connection: Connection, offered: pd.DataFrame, now: int) -
 
 
 def _as_first_imported(connection: Connection, offered: pd.DataFrame) -> pd.DataFrame:
-    """Leave out the labeller where a format that kept none has a label from the same source.
+    """Leave out the labeller where a format that kept none has this label from this source.
 
     Otherwise an old file, imported again, would outvote the corrections that were made since.
     """
-    query = select(*labels.c["item_id", "axis_id", "source"]).where(labels.c.correction.is_(None))
+    query = select(*labels.c["item_id", "axis_id", "value_id", "source"]).where(
+        labels.c.correction.is_(None)
+    )
     old = fetch_among(connection, query, labels.c.item_id, offered["item_id"].unique())
     is_old = pd.MultiIndex.from_frame(offered[old.columns]).isin(pd.MultiIndex.from_frame(old))
     return offered.assign(labeller_id=offered["labeller_id"].mask(is_old, 0))

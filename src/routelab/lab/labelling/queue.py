@@ -22,6 +22,7 @@ from routelab.lab.labelling.rounds import (
     draw_round,
 )
 from routelab.store import draws, tabs
+from routelab.store.assignments import open_assignments
 from routelab.store.choices import as_known, choices_of, fix_keys, in_key_order
 from routelab.store.database import Store
 from routelab.store.labels import add_label, standing_of, undo_label
@@ -233,11 +234,16 @@ class LabelQueue:
             "done": self.done,
             "skipped": self.skipped,
             "earlier": self.earlier,
+            "reserved": 0 if len(self) else self._count_reserved(),
             "certificate": certificate,
             "last": last and {"item": last.item, "labels": last.labels},
             "card": card and {"item": card.item, "text": text, "cut": card.cut},
             "votes": card and card.votes and for_reading(card.votes, _MAX_CHARS_SHOWN),
         }
+
+    def _count_reserved(self) -> int:
+        with self._store.read() as connection:
+            return open_assignments(connection, self._round.axis.id)["item_id"].nunique()
 
     def _plan_ahead(self, chooser: Chooser) -> None:
         """Plan the next round in the background, so that nobody waits for it.

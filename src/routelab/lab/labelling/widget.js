@@ -119,7 +119,8 @@ class Labeller {
       .filter(Boolean)
       .join(" · ");
     Object.assign(this.bar, { max: size || 1, value: done });
-    const nothing = ties ? "No tie is left to settle." : "No request is left to label.";
+    const elsewhere = this.state.reserved ? ` ${this.state.reserved} are kept for a sheet or another labeller.` : "";
+    const nothing = ties ? "No tie is left to settle." : `No request is left to label.${elsewhere}`;
     const ending = size ? "This round is finished. Run the cell again for another." : nothing;
     const blank = !card?.text.trim();
     this.prompt.textContent = blank ? (card ? "(an empty prompt)" : ending) : card.text;
