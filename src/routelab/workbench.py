@@ -874,6 +874,7 @@ class Workbench:
         search: str | None = None,
         ids: str | Iterable[str] | None = None,
         session: str | None = None,
+        topic: int | str | None = None,
         night: str | date | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
@@ -909,6 +910,8 @@ class Workbench:
             These requests, in this order.
         session : str, optional
             The requests of one session.
+        topic : int or str, optional
+            The number or name of a topic from `discover`.
         night : str or date, optional
             One day's requests, as `watch` counts them.
         since, until : str or datetime, optional
@@ -944,6 +947,7 @@ class Workbench:
         search: str | None = None,
         ids: str | Iterable[str] | None = None,
         session: str | None = None,
+        topic: int | str | None = None,
         night: str | date | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
@@ -958,7 +962,7 @@ class Workbench:
             What the figures cover, as in `items`.
         classifier, label, verdict, wrong, confidence, outcome, disagree : optional
             The requests to open on, as in `items`.
-        likely_label_errors, search, ids, session, night : optional
+        likely_label_errors, search, ids, session, topic, night : optional
             The same.
         labeller : str, optional
             Who is correcting.

@@ -39,6 +39,7 @@ def items(
     search: Annotated[str | None, Option(help="The request holds this phrase.")] = None,
     ids: Annotated[list[str] | None, Option("--id", help="This request. May be repeated.")] = None,
     session: Annotated[str | None, Option(help="The requests of this session.")] = None,
+    topic: Annotated[str | None, Option(help="A topic of discover, by number or name.")] = None,
     night: Annotated[str | None, Option(metavar="DATE", help="One day's requests.")] = None,
     since: options.Since = None,
     until: options.Until = None,

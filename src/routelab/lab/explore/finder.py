@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
+from routelab.core.interface import command
 from routelab.core.verdict import MERGED, Outcome
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.confidence import VERDICT_COLUMNS, load_confidences
@@ -23,6 +24,7 @@ from routelab.store.erasing import items_of_session
 from routelab.store.labels import standing_of
 from routelab.store.queries import Window
 from routelab.store.schema import FAILED, OUTCOMES, items, labels, verdicts
+from routelab.store.topics import in_topic
 
 _SLACK = 1e-9
 """As in `calibration.bin_of`, so that a range holds what its bin holds."""
@@ -128,6 +130,14 @@ class Finder:
             with self.texts.store.read() as connection:
                 in_session = items_of_session(connection, self.window, selection.session)
             keep &= np.isin(evidence.item_ids, in_session)
+        if selection.topic is not None:
+            with self.texts.store.read() as connection:
+                placed = in_topic(connection, selection.topic, self.texts.shown)
+            unplaced = (evidence.items["text_id"] != 0) & ~evidence.items.index.isin(placed.index)
+            if count := int(unplaced[keep].sum()):
+                waiting = say.count(count, "request has", "requests have")
+                notes.append(f"{waiting} no topic yet. {command('discover')} gives them one.")
+            keep &= np.isin(evidence.item_ids, placed.index[placed])
         order = None
         if selection.ids is not None:
             order = self._with_ids(selection.ids)

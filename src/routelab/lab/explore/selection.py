@@ -31,6 +31,7 @@ class ItemSelection:
     search: str | None = None
     ids: tuple[str, ...] | None = None
     session: str | None = None
+    topic: str | None = None
     night: str | None = None
     since: Moment | None = None
     until: Moment | None = None
@@ -42,7 +43,8 @@ class ItemSelection:
         names = (field.name for field in fields(cls))
         given = {name: arguments[name] for name in names if arguments.get(name) is not None}
         # Labels such as 0 and 1 arrive as numbers, and a night as a date.
-        for name in given.keys() & {"label", "verdict", "session", "night", "search", "outcome"}:
+        texts = {"label", "verdict", "session", "topic", "night", "search", "outcome"}
+        for name in given.keys() & texts:
             given[name] = str(given[name])
         if "ids" in given:
             given["ids"] = _strings(given["ids"])
