@@ -1,83 +1,83 @@
 """Open models on loopback, for `rubric_run`. It needs the environment of data/sample/record.
 
-python tests/benchmarks/rubric_models.py chat HuggingFaceTB/SmolLM2-1.7B-Instruct
+python tests/benchmarks/rubric_models.py chat HuggingFaceTB/SmolLM2-360M-Instruct
+python tests/benchmarks/rubric_models.py flan google/flan-t5-base
 python tests/benchmarks/rubric_models.py decisions sentence-transformers/all-MiniLM-L12-v2
 
 It prints its port. A GET gives the CPU seconds that it has used since it loaded the model.
 """
 
 import functools
-import json
 import re
 import sys
+import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import ThreadingHTTPServer
+from pathlib import Path
 
 import torch
-from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoTokenizer
+
+sys.path.append(str(Path(__file__).parents[2] / "data/sample/record"))
+import serve
 
 
-class PackedLinear(torch.nn.Module):
-    """A bfloat16 linear layer whose weights are put in oneDNN's layout once, not on each call."""
+class Constrained:
+    """Replies with the listed label whose first token is likeliest, after one forward pass."""
 
-    def __init__(self, layer):
-        super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 32)
-        self.bias = layer.bias
-
-    def forward(self, x):
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
-
-
-class Chat:
-    """Greedy decoding, constrained to the labels that the system prompt lists as `- label`.
-
-    The labels must differ in their first token, so one forward pass decides the reply.
-    """
-
-    def __init__(self, name):
-        self.tokenizer = AutoTokenizer.from_pretrained(name)
-        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16).eval()
-        for parent in list(self.model.base_model.modules()):
-            for attribute, child in list(parent.named_children()):
-                if isinstance(child, torch.nn.Linear):
-                    setattr(parent, attribute, PackedLinear(child))
-
-    def tokens(self, messages, **options):
-        text = self.tokenizer.apply_chat_template(messages, tokenize=False, **options)
-        return self.tokenizer.encode(text, add_special_tokens=False)
-
-    @functools.lru_cache(maxsize=12)  # noqa: B019
-    def read_rubric(self, system):
-        """Return the keys and values of the system prompt, and its length in tokens."""
-        prefix = self.tokens([{"role": "system", "content": system}])
-        return self.model.base_model(torch.tensor([prefix])).past_key_values, len(prefix)
+    path = "/v1/chat/completions"
 
     def answer(self, request):
-        system = request["messages"][0]["content"]
+        system, user = (message["content"] for message in request["messages"])
         labels = re.findall(r"^- (\w+)(?::|$)", system, re.MULTILINE)
-        starts = [self.tokenizer.encode(label, add_special_tokens=False)[0] for label in labels]
-        assert len(set(starts)) == len(labels) > 1, "the labels must differ in their first token"
-        cache, known = self.read_rubric(system)
-        prompt = self.tokens(request["messages"], add_generation_prompt=True)
-        state = self.model.base_model(torch.tensor([prompt[known:]]), cache=cache)
-        cache.crop(known - len(prompt))
-        logits = self.model.lm_head.weight[starts].float() @ state.last_hidden_state[0, -1].float()
-        message = {"role": "assistant", "content": labels[logits.argmax()]}
-        return {
-            "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
-            "usage": {"prompt_tokens": len(prompt), "completion_tokens": 1},
-        }
+        starts = [self.tokenizer.encode(f" {name}", add_special_tokens=False)[0] for name in labels]
+        if len(set(starts)) < len(labels):
+            raise ValueError("the labels must differ in their first token")
+        scores, read = self.scores(system, user)
+        message = {"role": "assistant", "content": labels[scores[starts].argmax()]}
+        usage = {"prompt_tokens": read, "completion_tokens": 1}
+        return {"model": self.name, "choices": [{"index": 0, "message": message}], "usage": usage}
+
+
+class Chat(Constrained, serve.Chat):
+    """Continues the system prompt, "Message: TEXT" and "Category:", with no chat template."""
+
+    def __init__(self, name):
+        self.name = name
+        super().__init__()
+        # A round takes turns among its candidates, so keep the keys and values of them all.
+        self.read_rubric = functools.lru_cache(10)(self.read_rubric.__wrapped__)
+
+    def scores(self, system, user):
+        rubric = f"{system}\n\nMessage:"
+        message = self.tokens(f" {' '.join(user.split())}\nCategory:")
+        return self.next_logprobs(rubric, message), len(self.tokens(rubric)) + len(message)
+
+
+class Flan(Constrained):
+    """An encoder-decoder model, which reads the whole rubric again with each message."""
+
+    def __init__(self, name):
+        self.name, self.tokenizer = name, AutoTokenizer.from_pretrained(name)
+        self.model, self.lock = serve.load(AutoModelForSeq2SeqLM, name), threading.Lock()
+
+    def scores(self, system, user):
+        with self.lock:
+            prompt = self.tokenizer(f"{system}\n\nMessage: {user}", return_tensors="pt").input_ids
+            output = self.model(prompt, decoder_input_ids=torch.tensor([[0]]), use_cache=False)
+        return output.logits[0, 0], prompt.shape[1]
 
 
 class Decisions:
     """Chooses the option whose name and description have the embedding nearest to the text's."""
 
-    def __init__(self, name):
-        self.tokenizer = AutoTokenizer.from_pretrained(name)
-        self.model = AutoModel.from_pretrained(name).eval()
+    path = "/v1/systemone"
 
-    @functools.cache  # noqa: B019
+    def __init__(self, name):
+        self.name, self.tokenizer = name, AutoTokenizer.from_pretrained(name)
+        self.model = AutoModel.from_pretrained(name).eval().requires_grad_(False)
+        self.embed = functools.cache(self.embed)
+
     def embed(self, text):
         tokens = self.tokenizer(text, truncation=True, max_length=256, return_tensors="pt")
         vector = self.model(**tokens).last_hidden_state[0].mean(0)
@@ -92,38 +92,24 @@ class Decisions:
                 option, size = self.embed(f"{name.replace('_', ' ')}: {description}".strip(": "))
                 nearness[name], read = float(option @ state), read + size
             answers[key] = {"type": "choice", "choice": max(nearness, key=nearness.get)}
-        return {"answers": answers, "usage": {"input_tokens": read, "output_tokens": 0}}
+        usage = {"input_tokens": read, "output_tokens": 0}
+        return {"model": self.name, "answers": answers, "usage": usage}
 
 
-def serve(kind, name):
+def main(kind, name):
     torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
-    model = {"chat": Chat, "decisions": Decisions}[kind](name)
+    model = {"chat": Chat, "flan": Flan, "decisions": Decisions}[kind](name)
     loaded_at = time.process_time()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(serve.Handler):
         def do_GET(self):
-            self.reply({"cpu_seconds": time.process_time() - loaded_at})
+            self.reply(200, {"cpu_seconds": time.process_time() - loaded_at})
 
-        def do_POST(self):
-            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            self.reply({"model": name} | model.answer(request))
-
-        def reply(self, document):
-            body = json.dumps(document).encode()
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_request(self, *_):
-            pass
-
-    server = HTTPServer(("127.0.0.1", 0), Handler)
+    ThreadingHTTPServer.request_queue_size = 64
+    server = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, model))
     print(server.server_port, flush=True)
     server.serve_forever()
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    main(*sys.argv[1:])

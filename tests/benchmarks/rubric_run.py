@@ -47,7 +47,7 @@ def config_for(kind, port, labels):
     if kind == "llm":
         provider, path, rubric = "openai", "/v1", {"labels": labels}
     else:
-        questions = {"topic": {"axis": "domain", "labels": labels, "escape": labels[-1]}}
+        questions = {"topic": {"axis": "domain", "labels": labels}}
         provider, path, rubric = "decisions", "/v1/systemone", {"questions": questions}
     endpoint = f"http://127.0.0.1:{port}{path}"
     settings = {"model": "open", "max_input_chars": 300, "timeout": "600s"} | rubric
@@ -86,7 +86,7 @@ def main():
 
     started = model_seconds()
     given = ["--config", "router.yaml", "--classifier", "bare", "--search", "--test-rows", "400"]
-    given += ["--concurrency", "1", "--max-calls", "10000", *options]
+    given += ["--concurrency", "16", "--max-calls", "10000", *options]
     result = routelab(args.folder, "tune", "rubric", *given)
     (args.folder / "result.json").write_text(json.dumps(result, indent=1))
     for row in result["variants"]:

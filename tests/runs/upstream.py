@@ -35,6 +35,9 @@ class Upstream(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def reply_to(self, request):
+        return self.reply(text_of(request))
+
     def wait_until_hanging(self, count):
         with self.changed:
             assert self.changed.wait_for(lambda: len(self.hanging) >= count, PATIENCE)
@@ -46,7 +49,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server = self.server
-        text = text_of(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        text = text_of(request)
         with server.changed:
             hangs = len(server.answered) >= server.allowed
             (server.hanging if hangs else server.answered).append(text)
@@ -57,7 +61,7 @@ class Handler(BaseHTTPRequestHandler):
             self.rfile.read()
             self.close_connection = True
             return
-        status, headers, body = server.reply(text)
+        status, headers, body = server.reply_to(request)
         content = json.dumps(body).encode()
         self.send_response(status)
         for name, value in (headers | {"content-length": len(content)}).items():

@@ -17,7 +17,7 @@ from routelab.lab.tuning.rubrics.splits import Part
 from routelab.lab.tuning.rubrics.variants import Rubric, Variant
 
 _CHUNK = 40
-_FEWEST_TO_DROP_ON = 30
+_FEWEST_TO_DROP_ON = 40
 _CLEARLY_LOSING = 0.01
 _FEWEST_FOR_AN_OUTAGE = 5
 
@@ -107,6 +107,15 @@ class Scorer:
     def gain(self, variant: Variant, other: Variant) -> float:
         return self.compare(variant, other, "development").difference.value
 
+    def _promise(self, variant: Variant, other: Variant) -> float:
+        """The gain, plus about one standard error while requests remain.
+
+        A change that fixes five and breaks five may yet win. One that changes no answer will not.
+        """
+        gain, _, high = self.compare(variant, other, "development").difference
+        has_finished = len(variant.answers["development"]) == len(self.parts["development"].items)
+        return gain if has_finished else (gain + high) / 2
+
     async def race(
         self, variants: Sequence[Variant], against: Variant, stages: Sequence[Stage]
     ) -> list[Variant]:
@@ -130,6 +139,6 @@ class Scorer:
                 variant.stopped_early |= losing and stage.rows < size
             running = sorted(
                 (variant for variant in running if not variant.stopped_early),
-                key=lambda variant: (-self.gain(variant, against), variant.length),
+                key=lambda variant: (-self._promise(variant, against), variant.length),
             )
         return running
