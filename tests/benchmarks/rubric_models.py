@@ -10,8 +10,8 @@ It prints its port. A GET gives the CPU seconds that it has used since it loaded
 import functools
 import re
 import sys
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
@@ -59,12 +59,14 @@ class Flan(Constrained):
 
     def __init__(self, name):
         self.name, self.tokenizer = name, AutoTokenizer.from_pretrained(name)
-        self.model, self.lock = serve.load(AutoModelForSeq2SeqLM, name), threading.Lock()
+        serve.PackedLinear.weight = None  # T5 looks for it, to learn its type.
+        self.model = serve.load(AutoModelForSeq2SeqLM, name)
+        self.worker = ThreadPoolExecutor(1)  # Each thread would compile its own kernels.
 
     def scores(self, system, user):
-        with self.lock:
-            prompt = self.tokenizer(f"{system}\n\nMessage: {user}", return_tensors="pt").input_ids
-            output = self.model(prompt, decoder_input_ids=torch.tensor([[0]]), use_cache=False)
+        prompt = self.tokenizer(f"{system}\n\nMessage: {user}", return_tensors="pt").input_ids
+        given = {"decoder_input_ids": torch.tensor([[0]]), "use_cache": False}
+        output = self.worker.submit(self.model, prompt, **given).result()
         return output.logits[0, 0], prompt.shape[1]
 
 

@@ -10,7 +10,15 @@ import yaml
 from routelab import Workbench
 from routelab.classifiers.stack import ClassifierStack
 from routelab.lab.tuning.rubrics.scoring import calls_in, successive_halving
-from tests.classifiers.fakes import Provider, answers, choice, config_of, text_of
+from tests.classifiers.fakes import (
+    Provider,
+    answers,
+    choice,
+    completion,
+    config_of,
+    keywords,
+    text_of,
+)
 from tests.support import cli, write_config, write_rows
 from tests.tuning.patching import apply
 from tests.tuning.test_rubric import parts_of
@@ -33,7 +41,7 @@ def labelled(count=150):
         return "zq" + "".join(rng.choices("bcdfgk", k=8))
 
     return [
-        {"text": f"{rng.choice(WORDS[label])} of {rare()}, {rare()}", "label": label}
+        {"text": f"{rng.choice(WORDS[label])} of {rare()} or {rare()}", "label": label}
         for label in rng.choices(list(WORDS), k=count)
     ]
 
@@ -81,8 +89,8 @@ def test_bare_names_gain_words_and_the_test_is_seen_once_at_the_end(
     not_billing = sum(true_label(text.split()[0]) != "billing" for text in locked)
     assert (result.test["fixed"], result.test["broken"]) == (not_billing, 0)
     assert result.test["difference"] == pytest.approx(not_billing / len(locked))
-    assert result.changed == ["adds 9 typical words to 3 labels"]
-    assert re.search(r"is better: 100.0% right .* \(95% interval .* It adds 9", result.conclusion())
+    assert result.changed == ["adds 6 typical words to 2 labels"]
+    assert re.search(r"is better: 100.0% right .* \(95% interval .* It adds 6", result.conclusion())
     is_locked = [text in locked for text in provider.texts]
     assert is_locked == sorted(is_locked) and sum(is_locked) == 2 * len(locked)
     assert len(provider.bodies) == result.calls <= result.estimate["calls"]
@@ -187,12 +195,48 @@ def test_a_dry_run_gives_the_estimate_and_makes_no_call(lab, config):
     assert f"Up to {found['estimate']['calls']:,} calls" in cli(*given).out
 
 
-@pytest.mark.parametrize("cap", [{"max_calls": 200}, {"max_cost": 200 * 52e-6}])
+@pytest.mark.parametrize("cap", [{"max_calls": 220}, {"max_cost": 220 * 52e-6}])
 def test_the_search_leaves_room_under_the_cap_for_the_test(lab, config, cap):
     provider = model()
 
     result = lab.tune_rubric(config, "it", max_rows=20, transport=provider, **cap)
 
-    assert len(provider.bodies) <= 200
+    assert len(provider.bodies) <= 220
     assert (result.rounds, result.stopped, result.test["accuracy"]) == (1, None, 1)
     assert any("would fit under the cap" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_the_bill_prices_the_longer_rubric_on_the_locked_requests(lab, config, tmp_path, has_run):
+    """Keywords answer some requests for nothing. A call costs a millionth of a dollar a character."""
+
+    def reply(body):
+        label = by_typical_words(options_of(body), text_of(body).split()[0])
+        usage = {"prompt_tokens": len(body["messages"][0]["content"]), "completion_tokens": 0}
+        return completion(label, usage=usage)
+
+    free = keywords(keywords={"code": WORDS["code"]})
+    rules = [{"when": {"domain": "travel"}, "provider": "chat", "model": "spare"}]
+    default = {"default_provider": "chat", "default_model": "m"}
+    routers = [
+        {"name": "rules", "type": "policy", "config": {"rules": rules}},
+        {"name": "default", "type": "simple", "config": default},
+    ]
+    gated = config_of(free, LLM | {"only_if_unset": True}, prices=(1, 1), routers=routers)
+    config, provider = write_config(tmp_path, gated), Provider(reply)
+    if has_run:
+        lab.run(config, "it", transport=provider)
+
+    result = lab.tune_rubric(config, "it", max_rows=20, test_rows=99, rounds=1, transport=provider)
+
+    locked = [true_label(text.split()[0]) for text in parts_of(lab)["test"]]
+    counted = [row["label"] for row in labelled()] if has_run else locked
+    calls = 1000 * (1 - counted.count("code") / len(counted))
+    found = result.to_dict()
+    for side, body in (("before", provider.bodies[0]), ("after", provider.bodies[-1])):
+        price = len(body["messages"][0]["content"]) / 1e6
+        assert found[side]["classifier_calls_per_1000"] == pytest.approx(calls)
+        assert found[side]["classifier_cost_usd_per_1000"] == pytest.approx(calls * price)
+        assert found[side]["n_labels"] == len(locked)
+    assert found["before"]["accuracy"] == pytest.approx(1 - locked.count("travel") / len(locked))
+    assert found["after"]["route_accuracy"] > found["before"]["route_accuracy"]

@@ -18,6 +18,7 @@ from routelab.evaluation.design import Ints
 from routelab.evaluation.intervals import proportion
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.texts import Texts
+from routelab.lab.replay.change import Baseline
 from routelab.lab.results.result import interval_of, with_interval
 from routelab.lab.tuning.rubrics.keywords import keywords_change, lowered, suggest_keywords
 from routelab.lab.tuning.rubrics.splits import Part, split
@@ -136,7 +137,7 @@ def find_boundaries(
         for label, word, hits, precision in suggested
     ]
     note = "The suggested change has only the keywords with 3 or more held-out matches, at least 80% of them right."
-    return Boundaries(
+    result = Boundaries(
         title=f"Confused labels on {evidence.axis.name}",
         facts={"axis": evidence.axis.name, "n": n, "boundaries": rows, "keywords": keywords},
         frame=pd.DataFrame(rows),
@@ -149,6 +150,10 @@ def find_boundaries(
         notes=[note] if keywords else [],
         snippet=keywords_change(evidence, suggested, stack) if texts.shown else "",
     )
+    if stack is None:
+        return result
+    with texts.store.read() as connection:
+        return result.billed(Baseline(connection, stack.config, evidence, Window()))
 
 
 def _confusions(

@@ -61,6 +61,8 @@ class Experiment:
                 return
             self.rounds += 1
             if candidates:
+                racing = say.count(len(candidates), "candidate")
+                scorer.trial.progress.say(f"Round {self.rounds} of up to {plan.rounds}: {racing}.")
                 stages = successive_halving(len(candidates), plan.rows("development"))
                 await self._race(candidates, stages)
 

@@ -14,8 +14,7 @@ from routelab.core.errors import DataError
 from routelab.core.interface import option
 from routelab.core.locations import ConfigSource, StrPath, user_path
 from routelab.core.verdict import SET_AXES
-from routelab.lab.evidence.evidence import load_evidence
-from routelab.lab.evidence.vocabulary import Vocabulary
+from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.running.spending import Spending
 from routelab.lab.tuning.rubrics.candidates import MOST_CANDIDATES, Learner, learner_for
 from routelab.lab.tuning.rubrics.guard import CopyGuard
@@ -40,7 +39,7 @@ class RubricOptions(NamedTuple):
     dry_run: bool
 
 
-class Bill(NamedTuple):
+class CallEstimate(NamedTuple):
     calls: int
     cost_usd: float | None
 
@@ -55,7 +54,7 @@ class Bill(NamedTuple):
 class Plan:
     rubric: Rubric
     parts: Mapping[str, Part]
-    vocabulary: Vocabulary
+    evidence: Evidence
     guard: CopyGuard
     variants: list[Variant]
     learner: Learner | None
@@ -66,17 +65,17 @@ class Plan:
     def rows(self, part: str) -> int:
         return len(self.parts[part].items)
 
-    def estimate(self) -> Bill:
+    def estimate(self) -> CallEstimate:
         """Price the trial as if every round ran and no reply were cached."""
         asked_in_full = 1 + len(self.variants) + 2 * self.sensitivity
         test = 2 * self.rows("test") if self.variants or self.rounds else 0
-        return self._bill(self.rounds, asked_in_full * self.rows("development") + test)
+        return self._estimate(self.rounds, asked_in_full * self.rows("development") + test)
 
     def fits_a_round_and_the_test(self, spending: Spending) -> bool:
         afterwards = 2 * self.rows("test") + 2 * self.sensitivity * self.rows("development")
-        return spending.has_room(*self._bill(1, afterwards))
+        return spending.has_room(*self._estimate(1, afterwards))
 
-    def _bill(self, rounds: int, other_calls: int) -> Bill:
+    def _estimate(self, rounds: int, other_calls: int) -> CallEstimate:
         candidates = int(self.writer is not None)
         if self.learner is not None:
             candidates += MOST_CANDIDATES + self.learner.with_examples
@@ -87,7 +86,7 @@ class Plan:
             rewrites = rounds * min(len(self.rubric.current.descriptions), MOST_LABELS_REWRITTEN)
             rewrite_price = _or_nan(self.writer.estimate_cost("x" * LONGEST_QUESTION))
         cost = calls * self._price_of_a_call + rewrites * rewrite_price
-        return Bill(calls + rewrites, None if math.isnan(cost) else cost)
+        return CallEstimate(calls + rewrites, None if math.isnan(cost) else cost)
 
     @cached_property
     def _price_of_a_call(self) -> float:
@@ -135,11 +134,11 @@ def plan_trial(store: Store, config: ConfigSource, name: str, options: RubricOpt
         (text for each in requests for text in {each.text, rubric.current.classifier.read(each)}),
         allowed=(f"{label} {text}" for label, text in rubric.current.descriptions.items()),
     )
-    vocabulary, learner = evidence.vocabulary, None
+    learner = None
     if searches:
-        learner = learner_for(rubric, parts["train"], vocabulary, guard, options.examples)
+        learner = learner_for(rubric, parts["train"], evidence.vocabulary, guard, options.examples)
     return Plan(
-        rubric, parts, vocabulary, guard, variants, learner, writer, rounds, options.sensitivity
+        rubric, parts, evidence, guard, variants, learner, writer, rounds, options.sensitivity
     )
 
 

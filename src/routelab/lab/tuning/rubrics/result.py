@@ -11,7 +11,7 @@ from routelab.core.errors import DataError, suggest
 from routelab.evaluation.intervals import Finding, finding
 from routelab.lab.results.result import interval_of
 from routelab.lab.results.tables import Column, display_table
-from routelab.lab.tuning.rubrics.planning import Bill
+from routelab.lab.tuning.rubrics.planning import CallEstimate
 from routelab.lab.tuning.rubrics.variants import Variant
 from routelab.lab.tuning.tuned import Tuned
 
@@ -71,7 +71,7 @@ class RubricTrial(Tuned):
     def _conclude(self) -> str:
         sentences = []
         if self.dry_run:
-            return f"{Bill(**self.estimate)} None was made. Replies that are cached cost nothing."
+            return f"{CallEstimate(**self.estimate)} None was made. Replies that are cached cost nothing."
         if self.test:
             sentences.append(self._on_the_test(self.test))
         elif self.stopped:
@@ -102,7 +102,10 @@ class RubricTrial(Tuned):
             return f"Keep the current rubric. {result}"
         step = self._next_step
         if verdict is not Finding.BETTER:
-            step = " The gain may be chance, so label more requests before you rely on it."
+            money = self.bill.money() if self.bill else ""
+            step = (
+                f" {money}".rstrip() + " The gain may be chance, so label more before you apply it."
+            )
         return f"{result} It {say.listing(self.changed)}.{step}"
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -111,10 +114,12 @@ class RubricTrial(Tuned):
             "answers": "n",
             "changed": ("changed", say.percent_range),
         }
+        shown = [
+            row if number else row | {"difference": None}  # The first is the current rubric.
+            for number, row in enumerate(self._finishers)
+        ]
         return {
-            "On the development split, which picked the winner": display_table(
-                self._finishers, _COLUMNS
-            ),
+            "On the development split, which picked the winner": display_table(shown, _COLUMNS),
             "The winner on the locked test split": display_table(
                 filter(None, [self.test]), {title: _COLUMNS[title] for title in list(_COLUMNS)[:-2]}
             ),

@@ -1,6 +1,7 @@
 """Would another rubric do better?"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,26 @@ from routelab.core.progress import Progress
 from routelab.core.sync import run_sync
 from routelab.evaluation.intervals import holm
 from routelab.lab.evidence.texts import Texts
+from routelab.lab.replay.change import Baseline
 from routelab.lab.running.trial import Allowance, trial
 from routelab.lab.tuning.patches import patch
+from routelab.lab.tuning.rubrics.billing import bill_on_test
 from routelab.lab.tuning.rubrics.experiment import Experiment
 from routelab.lab.tuning.rubrics.planning import RubricOptions, plan_trial
 from routelab.lab.tuning.rubrics.result import RubricTrial
 from routelab.lab.tuning.rubrics.scoring import Scorer
 from routelab.lab.tuning.rubrics.splits import count_look
 from routelab.lab.tuning.rubrics.variants import Variant
+from routelab.store.queries import Window
 
 _REASON_CHARS = 200
 _EXAMPLES_WARNING = (
     "Examples are your users' own text. In a rubric they go into your config and to the provider "
     "with every call, and forgetting a request does not take them out."
+)
+_ON_THE_BILL = (
+    "The last table replays the locked test requests through the whole config, so its accuracy "
+    "is the router's and not this classifier's alone."
 )
 
 
@@ -47,7 +55,7 @@ def tune_rubric(
 
     async def run() -> RubricTrial:
         async with trial(texts.store, allowance, progress) as calls:
-            scorer = Scorer(calls, rubric, plan.parts, plan.vocabulary)
+            scorer = Scorer(calls, rubric, plan.parts, plan.evidence.vocabulary)
             experiment = Experiment(scorer, plan, [rubric.current])
             if options.dry_run:
                 return _summarise(experiment, None, [], texts, dry_run=True)
@@ -62,7 +70,16 @@ def tune_rubric(
                     )
         return _summarise(experiment, test, sensitivity, texts, dry_run=False)
 
-    return run_sync(run)
+    result = run_sync(run)
+    if options.dry_run or result.stopped:
+        return result
+    with texts.store.read() as connection:
+        baseline = Baseline(connection, rubric.stack.config, plan.evidence, Window(), progress)
+        if not (result.test and result.test["difference"] > 0):
+            return result.billed(baseline)
+        changed = patch(rubric.stack.config, result.best.text).changed
+        bill = bill_on_test(baseline, changed, plan.parts["test"])
+    return replace(result, bill=bill, notes=[*result.notes, _ON_THE_BILL, *bill.notes])
 
 
 def _summarise(

@@ -108,13 +108,13 @@ class Scorer:
         return self.compare(variant, other, "development").difference.value
 
     def _promise(self, variant: Variant, other: Variant) -> float:
-        """The gain, plus about one standard error while requests remain.
+        """The gain or, while requests remain, the upper end of its interval.
 
         A change that fixes five and breaks five may yet win. One that changes no answer will not.
         """
         gain, _, high = self.compare(variant, other, "development").difference
         has_finished = len(variant.answers["development"]) == len(self.parts["development"].items)
-        return gain if has_finished else (gain + high) / 2
+        return gain if has_finished else high
 
     async def race(
         self, variants: Sequence[Variant], against: Variant, stages: Sequence[Stage]
