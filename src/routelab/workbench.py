@@ -127,12 +127,13 @@ class Workbench:
 
     @classmethod
     def sample(cls, store: StrPath = DEMO_STORE) -> Self:
-        """Open the sample: model-labelled prompts, and verdicts recorded from small open models.
+        """Open the sample: a staged fortnight of a gateway, model-labelled, with recorded verdicts.
 
         Parameters
         ----------
         store : path or str
-            Where to keep it. A store that holds requests of your own is refused.
+            Where to keep it. A store that holds requests of your own is refused, and one that holds
+            an earlier sample is kept under another name.
 
         Examples
         --------

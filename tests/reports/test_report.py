@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from routelab import Workbench
-from routelab.core.errors import ReportError, StoreError
+from routelab.core.errors import ReportError
 from routelab.core.locations import shipped
 from routelab.lab.reports import page, report
 from routelab.lab.reports.notebooks import Section
@@ -176,8 +176,9 @@ def test_the_demo_has_a_store_of_its_own_and_prints_its_conclusions(tmp_path, mo
     monkeypatch.setenv("ROUTELAB_STORE", "mine.db")
     monkeypatch.setattr(report, "DEFAULT_NOTEBOOKS", ("watch",))
     ran = cli("demo")
-    assert "Did anything get worse last night?\nThere is no earlier traffic" in ran.out, ran.err
-    assert (tmp_path / ran.out.split()[-1]).is_file()
+    assert "Did anything get worse last night?\n" in ran.out, ran.err
+    for output in ran.out, (tmp_path / ran.out.split()[-1]).read_text():
+        assert all(word in output for word in ("model-labelled", "recorded", "staged"))
     assert not (tmp_path / "mine.db").exists()
 
 
@@ -188,14 +189,6 @@ def test_the_demo_refuses_a_store_with_the_users_own_requests(lab, tmp_path, row
     assert (ran.code, "requests of your own" in ran.err) == (2, True), ran.err
     assert lab.labels()["text"].tolist() == ["mine"]
     assert lab.verdicts().empty
-
-
-def test_the_sample_opens_again_in_a_named_store_until_other_requests_join_it(tmp_path):
-    Workbench.sample(tmp_path / "try.db").close()
-    with Workbench.sample(tmp_path / "try.db") as lab:
-        lab.import_(write_rows(tmp_path / "rows.jsonl", [{"text": "mine"}]))
-    with pytest.raises(StoreError, match="requests of your own"):
-        Workbench.sample(tmp_path / "try.db")
 
 
 @pytest.mark.parametrize("start", [".", "notebooks", "notebooks/drafts"])

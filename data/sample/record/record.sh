@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Record ../verdicts.jsonl.gz. Needs curl, and routelab on the PATH.
+# Record verdicts.jsonl.gz, then stage the fortnight. Needs curl, and routelab's environment active.
 #
 #   record.sh WORK_DIR
 #
 # WORK_DIR holds the models' environment and the store: run again with the same one to resume.
-# RECORD_VENV names an environment elsewhere. DIFFICULTY_PROMPTS is how many more prompts
-# difficulty-llm reads in this run.
+# RECORD_VENV names an environment elsewhere. LLM_PROMPTS is how many more prompts domain-llm
+# reads in this run.
 set -euo pipefail
 
 mkdir -p "${1:?usage: record.sh WORK_DIR}"
@@ -40,17 +40,18 @@ serve() {
 }
 
 run() {
-    routelab run --config router.yaml --store "$store" --concurrency 1 --classifier "$@"
+    routelab run --config router.yaml --store "$store" --concurrency 12 --classifier "$@"
 }
 
 routelab import prompts.jsonl --store "$store"
 
 serve decisions 8612
 run decisions
+run decisions-mini
 
 serve chat 8611
-run domain-llm
-run difficulty-llm --limit "${DIFFICULTY_PROMPTS:-250}"
+run domain-llm --limit "${LLM_PROMPTS:-512}"
 stop
 
-routelab export verdicts verdicts.jsonl.gz --store "$store" --no-text
+routelab export verdicts record/verdicts.jsonl.gz --store "$store" --no-text
+python record/stage.py

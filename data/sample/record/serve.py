@@ -1,20 +1,22 @@
-"""Serve one small open model on loopback, on one CPU thread, one request at a time.
+"""Serve the sample's small open models on loopback, on one CPU thread.
 
 python serve.py chat 8611        # POST /v1/chat/completions
 python serve.py decisions 8612   # POST /v1/systemone
 """
 
 import argparse
-import copy
 import functools
 import json
 import re
+import threading
 import time
 import uuid
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from concurrent.futures import Future
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 
 class PackedLinear(torch.nn.Module):
@@ -29,43 +31,22 @@ class PackedLinear(torch.nn.Module):
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
 
 
-def to_int8(matrix):
-    """Eight-bit values, and the scale of each row."""
-    scale = matrix.abs().amax(-1, keepdim=True).float().clamp_min(1e-8) / 127
-    return (matrix / scale).round_().to(torch.int8), scale
-
-
-class Int8Linear(torch.nn.Module):
-    """An eight-bit linear layer, with one scale for each output and one for each token."""
-
-    def __init__(self, layer):
-        super().__init__()
-        weight, scale = to_int8(layer.weight.detach())
-        packed = torch.ops.onednn.qlinear_prepack(weight, [64, layer.in_features])
-        self.weights = (packed, scale.flatten(), torch.zeros(len(scale), dtype=torch.long))
-        self.bias = layer.bias
-
-    def forward(self, x):
-        values, scale = to_int8(x)
-        unsigned = values.view(torch.uint8) ^ 128  # The fast kernel takes no signed input.
-        y = torch.ops.onednn.qlinear_pointwise(
-            unsigned, 1.0, 128, *self.weights, None, 1.0, 0, torch.float32, "none", [], ""
-        ).mul_(scale)
-        return (y if self.bias is None else y.add_(self.bias)).to(x.dtype)
-
-
-def load(kind, name, replacement):
-    model = kind.from_pretrained(name, dtype=torch.bfloat16).eval()
+def load(kind, name):
+    model = kind.from_pretrained(name, dtype=torch.bfloat16).eval().requires_grad_(False)
     if torch.ops.mkldnn._is_mkldnn_bf16_supported():
         for parent in list(model.base_model.modules()):
             for attribute, child in list(parent.named_children()):
                 if isinstance(child, torch.nn.Linear):
-                    setattr(parent, attribute, replacement(child))
+                    setattr(parent, attribute, PackedLinear(child))
     return model
 
 
 class Chat:
     """Greedy decoding, constrained to the labels that the system prompt lists as `- label: ...`.
+
+    A model this small continues a list of examples far better than it follows instructions, so no
+    chat template is used. The system prompt's examples, such as "Message: hi\\nCategory: chat", are
+    moved to its end, and the user's message follows as one more.
 
     The labels must differ in their first token, so one forward pass decides the reply. The
     logprobs are those of these first tokens, over the whole vocabulary, before the constraint.
@@ -76,43 +57,69 @@ class Chat:
 
     def __init__(self):
         self.tokenizer = AutoTokenizer.from_pretrained(self.name)
-        self.model = load(AutoModelForCausalLM, self.name, PackedLinear)
-        self.caches = {}
+        self.model = load(AutoModelForCausalLM, self.name)
+        self.waiting = {}
+        self.queue_lock, self.model_lock = threading.Lock(), threading.Lock()
+        self.read_rubric = functools.lru_cache(4)(self.read_rubric)
 
-    def tokens(self, messages, **options):
-        text = self.tokenizer.apply_chat_template(messages, tokenize=False, **options)
+    def tokens(self, text):
         return self.tokenizer.encode(text, add_special_tokens=False)
 
-    def next_logprobs(self, system, user):
-        prefix = tuple(self.tokens([system]))
-        if prefix not in self.caches:
-            read = self.model(torch.tensor([prefix]), use_cache=True, logits_to_keep=1)
-            self.caches[prefix] = read.past_key_values
-        prompt = self.tokens([system, user], add_generation_prompt=True)
+    def read_rubric(self, rubric):
+        read = self.model(torch.tensor([self.tokens(rubric)]), use_cache=True, logits_to_keep=1)
+        return read.past_key_values
+
+    def next_logprobs(self, rubric, message):
+        """Wait for the model, then answer every message that waits with the same rubric."""
+        result = Future()
+        with self.queue_lock:
+            self.waiting.setdefault(rubric, []).append((message, result))
+        with self.model_lock:
+            if not result.done():
+                with self.queue_lock:
+                    messages, results = zip(*self.waiting.pop(rubric), strict=True)
+                for waiting, row in zip(results, self.forward(rubric, messages), strict=True):
+                    waiting.set_result(row)
+        return result.result()
+
+    def forward(self, rubric, messages):
+        """One pass over the messages, end to end. Each sees only the rubric and itself."""
+        cache = self.read_rubric(rubric)
+        known = cache.get_seq_length()
+        lengths = torch.tensor([len(message) for message in messages])
+        own = torch.block_diag(*(torch.ones(length, length).tril() for length in lengths))
+        visible = torch.cat([torch.ones(len(own), known), own], dim=1).bool()
         logits = self.model(
-            torch.tensor([prompt[len(prefix) :]]),
-            cache=copy.deepcopy(self.caches[prefix]),
-            logits_to_keep=1,
+            torch.tensor([[token for message in messages for token in message]]),
+            attention_mask=visible[None, None],
+            position_ids=visible.sum(1)[None] - 1,
+            cache=cache,
+            logits_to_keep=lengths.cumsum(0) - 1,
         ).logits
-        return logits[0, -1].float().log_softmax(0), len(prompt)
+        cache.crop(-len(own))
+        return logits[0].float().log_softmax(1)
 
     def answer(self, request):
-        system, user = request["messages"]
+        system, user = (message["content"] for message in request["messages"])
         labels = {
-            label: self.tokenizer.encode(label, add_special_tokens=False)
-            for label in re.findall(r"^- (\w+)(?::|$)", system["content"], re.MULTILINE)
+            label: self.tokens(f" {label}")
+            for label in re.findall(r"^- (\w+)(?::|$)", system, re.MULTILINE)
         }
         by_start = {tokens[0]: label for label, tokens in labels.items()}
         if not labels or len(by_start) < len(labels):
             raise ValueError("the system prompt must list labels that differ in their first token")
-        logprobs, read = self.next_logprobs(system, user)
+        paragraphs = sorted(system.split("\n\n"), key=lambda text: text.startswith("Message:"))
+        example = re.fullmatch(r"Message:.*\n(\w+): \w+", paragraphs[-1], re.DOTALL)
+        rubric = "\n\n".join([*paragraphs, "Message:"])
+        message = self.tokens(f" {' '.join(user.split())}\n{example[1] if example else 'Label'}:")
+        logprobs = self.next_logprobs(rubric, message)
         ranked = sorted(by_start, key=lambda token: -logprobs[token])
         top = [
             {"token": self.tokenizer.decode(token), "logprob": logprobs[token].item()}
             for token in ranked
         ]
         label = by_start[ranked[0]]
-        written = len(labels[label])
+        read, written = len(self.tokens(rubric)) + len(message), len(labels[label])
         choice = {
             "index": 0,
             "message": {"role": "assistant", "content": label},
@@ -133,44 +140,76 @@ class Chat:
         }
 
 
-class Decisions:
-    """Zero-shot classification: each option's description is a hypothesis about the state.
+class Encoder:
+    """Sentence embeddings, centred on the examples and scaled so that encoders weigh the same."""
 
-    A question's probabilities are the softmax of its options' entailment logits. Instructions
-    are not read.
+    def __init__(self, name, prefix, examples):
+        self.tokenizer, self.model = AutoTokenizer.from_pretrained(name), load(AutoModel, name)
+        self.prefix = prefix
+        self.embed = functools.cache(self.embed)
+        vectors = torch.stack([self.embed(text) for text in examples])
+        self.centre = vectors.mean(0)
+        self.scale = (vectors - self.centre).norm(dim=1).mean()
+
+    def embed(self, text):
+        tokens = self.tokenizer(self.prefix + text, truncation=True, return_tensors="pt")
+        vector = self.model(**tokens).last_hidden_state[0].double().mean(0)
+        return vector / vector.norm()
+
+    def features(self, text):
+        return (self.embed(text) - self.centre) / self.scale
+
+
+class Decisions:
+    """Two decision models: ridge regression on open sentence encoders, fitted to examples.jsonl.
+
+    They know the questions `domain` and `difficulty`, and read no descriptions or instructions.
+    A question's probabilities are a softmax of its options' predictions.
     """
 
-    name = "facebook/bart-large-mnli"
+    name = "three-encoders and one-encoder"
     path = "/v1/systemone"
+    levels = ("easy", "medium", "hard")
+    sharpness = 8
 
     def __init__(self):
-        self.tokenizer = AutoTokenizer.from_pretrained(self.name)
-        self.model = load(AutoModelForSequenceClassification, self.name, Int8Linear)
+        lines = Path(__file__).with_name("examples.jsonl").read_bytes().splitlines()
+        self.examples = [json.loads(line) for line in lines]
+        texts = [example["text"] for example in self.examples]
+        encoders = [
+            Encoder("intfloat/e5-small-v2", "query: ", texts),
+            Encoder("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "", texts),
+            Encoder("sentence-transformers/all-mpnet-base-v2", "", texts),
+        ]
+        self.models = {"three-encoders": encoders, "one-encoder": encoders[:1]}
+        self.solvers = {}
+        for model in self.models:
+            known = torch.stack([self.features(model, text) for text in texts])
+            self.solvers[model] = torch.linalg.solve(known @ known.T + torch.eye(len(texts)), known)
+
+    def features(self, model, text):
+        encoders = self.models[model]
+        return torch.cat([encoder.features(text) for encoder in encoders]) / len(encoders) ** 0.5
+
+    def probabilities(self, weights, question, labels):
+        targets = torch.tensor(
+            [[example[question] == label for label in labels] for example in self.examples]
+        ).double()
+        predicted = weights @ (targets - targets.mean(0)) + targets.mean(0)
+        return (self.sharpness * predicted).softmax(0).tolist()
 
     def answer(self, request):
-        questions = request["questions"]
-        options = {name: options_of(question) for name, question in questions.items()}
-        hypotheses = [text for described in options.values() for text in described.values()]
-        pairs = self.tokenizer(
-            [request["state"]] * len(hypotheses),
-            hypotheses,
-            padding=True,
-            truncation="only_first",
-            # Else a literal "</s>" in the state would be read as the end of the premise.
-            split_special_tokens=True,
-            return_tensors="pt",
-        )
-        logits = self.model(**pairs, use_cache=False).logits
-        entailed = logits[:, self.model.config.label2id["entailment"]].double()
-        parts = entailed.split([len(described) for described in options.values()])
-        answers = {}
-        for (name, described), part in zip(options.items(), parts, strict=True):
-            chances = dict(zip(described, part.softmax(0).tolist(), strict=True))
-            is_choice = questions[name]["type"] == "choice"
-            answer = as_choice(chances) if is_choice else as_score(chances, described)
+        model, state = request["model"], request["state"]
+        weights, answers = self.solvers[model] @ self.features(model, state), {}
+        for name, question in request["questions"].items():
+            options, is_choice = options_of(question), question["type"] == "choice"
+            found = self.probabilities(weights, name, options if is_choice else self.levels)
+            chances = dict(zip(options, found, strict=True))
+            answer = as_choice(chances) if is_choice else as_score(chances, options)
             answers[name] = answer | {"probabilities": chances}
-        usage = {"input_tokens": int(pairs["attention_mask"].sum()), "output_tokens": 0}
-        return {"model": self.name, "usage": usage, "answers": answers}
+        read = self.models[model][0].tokenizer.tokenize(state + json.dumps(request["questions"]))
+        usage = {"input_tokens": len(read), "output_tokens": 0}
+        return {"model": model, "usage": usage, "answers": answers}
 
 
 def options_of(question):
@@ -239,9 +278,8 @@ def main():
     parser.add_argument("port", type=int)
     args = parser.parse_args()
     torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
     handler = functools.partial(Handler, services[args.service]())
-    HTTPServer(("127.0.0.1", args.port), handler).serve_forever()
+    ThreadingHTTPServer(("127.0.0.1", args.port), handler).serve_forever()
 
 
 if __name__ == "__main__":

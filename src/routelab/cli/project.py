@@ -25,6 +25,7 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Try routelab on the sample, with no API key."""
+    from routelab.lab.reports.sample import NOTE
     from routelab.workbench import Workbench
 
     print(
@@ -39,10 +40,10 @@ def demo(
         print(f"\n{section['title']}")
         print_prose(section["conclusion"])
     print()
+    print_prose(NOTE)
     print_prose(
-        "`decisions`, `domain-llm` and `domain-keywords` are the sample's classifiers. "
-        "The labels are model-made, and the verdicts come from small open models: "
-        "they show the workflow, not how hosted models rank."
+        "Its gateway routes by `domain-keywords` and the paid `decisions`, with `decisions-mini` "
+        "and `domain-llm` as shadows."
     )
     print_prose(f"To try a command on the sample, add `--store {store}`.")
     print(f"\n{report.conclusion()}")

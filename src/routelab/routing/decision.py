@@ -60,7 +60,8 @@ class Decision(Keyed):
 
     Examples
     --------
-    >>> routelab.Router.from_config("router.yaml").route("Quick: debug my Python").signals["domain"]
+    >>> router = routelab.Router.from_config(routelab.shipped("data/examples/ladder.yaml"))
+    >>> router.route("Why does this function deadlock?").signals["domain"]
     'code'
     """
 

@@ -49,9 +49,9 @@ class Router:
 
     Examples
     --------
-    >>> router = routelab.Router.from_config("router.yaml")
-    >>> router.classify("Quick: debug my Python").values
-    {'domain': 'code', 'difficulty': ...}
+    >>> router = routelab.Router.from_config(routelab.shipped("data/examples/ladder.yaml"))
+    >>> router.classify("Why does this function deadlock?").values
+    {'domain': 'code', 'difficulty': 'hard'}
     """
 
     def __init__(
