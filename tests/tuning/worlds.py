@@ -1,5 +1,6 @@
 """Made-up traffic whose true labels are known, with classifiers that a stand-in provider serves."""
 
+import json
 import random
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -9,7 +10,11 @@ import pandas as pd
 import yaml
 
 from routelab import Router
-from tests.classifiers.fakes import Provider, answers, choice, text_of
+from routelab.classifiers.askers import calling_asker
+from routelab.classifiers.stack import ClassifierStack
+from routelab.core.request import Request
+from routelab.core.sync import finish
+from tests.classifiers.fakes import Provider, answers, choice, completion, text_of
 
 LABELS = ["code", "maths", "chat", "travel"]
 MODELS = ["small", "mid", "big"]
@@ -113,10 +118,32 @@ class World:
         self.rows = rows
         return pd.DataFrame(rows)
 
-    def stored(self, lab, folder, count=400, labels=250):
+    def _imported(self, lab, folder, count, labels):
         (path := folder / "router.yaml").write_text(self.config())
-        lab.import_(self.traffic(count, labels))
+        tokens = {name: name for name in ("input_tokens", "output_tokens")}
+        lab.import_(self.traffic(count, labels), columns=tokens)
+        return path
+
+    def stored(self, lab, folder, count=400, labels=250):
+        """Fill a store, with the verdicts that `run` gets. Returns the config's path."""
+        path = self._imported(lab, folder, count, labels)
         lab.run(path, ["llm", "quick"], transport=self.provider)
+        return path
+
+    def stored_without_calls(self, lab, folder, count=400, labels=250):
+        """The same, with verdicts imported from a table that gives no versions."""
+        path, verdicts = self._imported(lab, folder, count, labels), []
+        for row in self.rows:
+            said = self.said[row["messages"][0]["content"]]
+            guess, shares = said["guess"]
+            verdicts += [
+                {"id": row["id"], "classifier": "llm", "verdict": said["chatty"]}
+                | {"cost_usd": 52e-6 * self.prices["chatty"], "latency_ms": 700},
+                {"id": row["id"], "classifier": "quick", "verdict": guess}
+                | {"confidence": shares[guess], "probabilities": json.dumps(shares)}
+                | {"cost_usd": 90e-6 * self.prices["jev"], "latency_ms": 150},
+            ]
+        lab.import_(pd.DataFrame(verdicts))
         return path
 
     def figures(self, config):
@@ -142,6 +169,14 @@ class World:
         }
 
     def true_accuracy(self, config, texts):
-        router = Router.from_config(config, transport=self.provider)
-        said = (router.classify(text).values.get("domain") for text in texts)
-        return np.mean([value == self.truth[text] for value, text in zip(said, texts, strict=True)])
+        """Ask the config's classifiers, with the provider's replies but no HTTP in between."""
+
+        async def call(classifier, text):
+            reply = self.said[text][classifier.targets[0].model]
+            reply = completion(reply) if isinstance(reply, str) else reply
+            return classifier.parse(classifier.targets[0], reply)
+
+        stack, asker = ClassifierStack.from_config(config), calling_asker(call)
+        said = (finish(stack.merge(Request.from_text(text), asker)).values for text in texts)
+        pairs = zip(said, texts, strict=True)
+        return np.mean([values.get("domain") == self.truth[text] for values, text in pairs])

@@ -87,7 +87,7 @@ def read_text(path: Path) -> str:
 def parse_document(text: str, name: str) -> Document:
     document = Document(name)
     try:
-        root = _Composer(VARIABLE.sub("\ue000\\1\ue001", text), name).get_single_node()
+        root = Composer(VARIABLE.sub("\ue000\\1\ue001", text), name).get_single_node()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{name}:{line}: not valid YAML: {error.problem}.") from None
@@ -97,7 +97,7 @@ def parse_document(text: str, name: str) -> Document:
     return document
 
 
-class _Composer(yaml.composer.Composer, yaml.resolver.Resolver):
+class Composer(yaml.composer.Composer, yaml.resolver.Resolver):
     """Builds nodes from libyaml's events. Its own composer has no limits, and recurses in C."""
 
     def __init__(self, text: str, name: str) -> None:

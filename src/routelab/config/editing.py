@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from routelab.config.document import VARIABLE, Place, parse_document
+from routelab.config.document import VARIABLE, Composer, Place, parse_document
 from routelab.core.errors import ConfigError
 
 _OPEN_VARIABLE = "$\ue002"
@@ -60,11 +60,11 @@ class _Alias(yaml.ScalarNode):
     """A YAML alias, `*name`, kept at the position where it is written."""
 
 
-class _Composer(yaml.SafeLoader):
+class _Composer(Composer):
     def compose_node(self, parent: Any, index: Any) -> Any:
         if not self.check_event(yaml.AliasEvent):
             return super().compose_node(parent, index)
-        event = self.get_event()  # type: ignore[no-untyped-call]
+        event = self.get_event()
         return _Alias("", None, event.start_mark, event.end_mark)
 
 
@@ -186,7 +186,7 @@ def _descend(value: Any, place: Place) -> Any:
 
 
 def _node_at(text: str, place: Place) -> Any:
-    node: Any = yaml.compose(_masked(text), Loader=_Composer)
+    node: Any = _Composer(_masked(text), "the config").get_single_node()
     for depth, step in enumerate(place, 1):
         node = node.value[step] if isinstance(step, int) else (_pair(node, step) or [None])[-1]
         if node is None or isinstance(node, _Alias):

@@ -12,7 +12,7 @@ from routelab.core.locations import ConfigSource
 from routelab.core.verdict import MERGED
 from routelab.evaluation import calibration as maths
 from routelab.evaluation.correction_fit import Examples, Outcomes, cross_validate, helps, sample_of
-from routelab.evaluation.design import Design
+from routelab.evaluation.design import Design, Ints
 from routelab.evaluation.intervals import mean, paired, proportion
 from routelab.lab.evidence.corrected import Correctable, learnable
 from routelab.lab.evidence.evidence import load_evidence
@@ -33,6 +33,8 @@ class CorrectionTrial:
     keeps_answers: bool
     """Only a temperature was tried, since a correction that changes answers did not help."""
     helps: bool
+    item_ids: Ints
+    """Those of the examples."""
 
     def figures(self, bins: int = 10) -> Row:
         before, after, design = self.examples.outcomes(), self.after, self.design
@@ -54,13 +56,13 @@ def try_correction(found: Correctable) -> CorrectionTrial | None:
     if not len(rows) or not (examples := found.examples(rows)).are_enough:
         return None
     design = found.evidence.design_of_labels(found.judged.at[rows], found.judged)
-    first = cross_validate(examples)
+    first, ids = cross_validate(examples), found.evidence.item_ids[found.judged.at[rows]]
     if helps(examples, first):
-        return CorrectionTrial(examples, design, first, False, True)
+        return CorrectionTrial(examples, design, first, False, True, ids)
     changes_answers = not np.array_equal(first.answers, examples.answers)
     if changes_answers and helps(examples, plain := cross_validate(examples, keep_answers=True)):
-        return CorrectionTrial(examples, design, plain, True, True)
-    return CorrectionTrial(examples, design, first, False, False)
+        return CorrectionTrial(examples, design, plain, True, True, ids)
+    return CorrectionTrial(examples, design, first, False, False, ids)
 
 
 def try_corrections(

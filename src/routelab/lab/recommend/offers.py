@@ -158,18 +158,13 @@ class Examiner:
 
     def _held_out(self, choices: Mapping[str, Choice]) -> pd.DataFrame:
         """Route each labelled request by the config that was chosen and learnt without its fold."""
-        today, by_change = self.baseline.rows, dict[Patch, list[int]]()
-        fold_of = pd.Series(self.folds).reindex(today.index).dropna().astype(int)
-        for fold, ids in fold_of.groupby(fold_of).groups.items():
-            assert isinstance(fold, int)
+        by_change: dict[Patch, list[int]] = {}
+        for fold in sorted(set(self.folds.values())):
             change = self.writer.write(self._chains(choices, fold), fold)
+            ids = (id_ for id_, own in self.folds.items() if own == fold)
             by_change.setdefault(change, []).extend(ids)
-        parts = []
-        for change, ids in by_change.items():
-            turns = today.index[today["opener"].isin(today["opener"][ids])]
-            rows = self.baseline.replay(change.changed, turns, self.unseen).rows
-            parts.append(rows[rows.index.isin(ids)])
-        return pd.concat(parts)
+        tested = ((change.changed, ids) for change, ids in by_change.items())
+        return self.baseline.replay_held_out(tested, self.unseen)
 
     def _hardly_differs(self, search: Search, after: pd.DataFrame) -> bool:
         """Accuracy cannot fall by more than the share of answers that change, which needs no label."""

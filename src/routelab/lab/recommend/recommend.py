@@ -302,7 +302,7 @@ def _advice(
         for goal in Goal
         if not had_offers and (found := search.promise(goal))
     ]
-    return min(promises, key=lambda advice: advice.count, default=None)
+    return min(promises, key=lambda advice: advice.more, default=None)
 
 
 def _notes(

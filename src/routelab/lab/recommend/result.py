@@ -38,7 +38,7 @@ _WITHHELD = "# The change holds words from prompts, so it is not shown here.\n"
 
 class LabelAdvice(NamedTuple):
     axis: str
-    count: int  # type: ignore[assignment]
+    more: int
     chain: str | None
     """What looks promising. None if there are too few labels to try anything."""
     teacher: str | None
@@ -146,7 +146,16 @@ class Recommendation(Billed):
             sentences.append(
                 f"The old config is {old}: {command('replay', config=path, against=old)}."
             )
+        if self.advice is not None:
+            axis = say.name(self.advice.axis)
+            sentences.append(
+                f"{axis} has too few labels to be tuned too: {self._how_to_label(self.advice)}."
+            )
         return " ".join(filter(None, sentences))
+
+    def _how_to_label(self, advice: LabelAdvice) -> str:
+        teacher = {"teacher": advice.teacher} if advice.teacher else {}
+        return command("label", advice.more, axis=advice.axis, **teacher)
 
     def _accuracy(self, offer: Offer, plainly: bool = False) -> str:
         bill = self.bill
@@ -170,12 +179,11 @@ class Recommendation(Billed):
 
     def _why_not(self) -> str:
         if (advice := self.advice) is not None:
-            teacher = {"teacher": advice.teacher} if advice.teacher else {}
-            how = command("label", advice.count, axis=advice.axis, **teacher)
-            why = f"Too few labels on {say.name(advice.axis)} can test a change"
+            how = self._how_to_label(advice)
+            why = f"There are too few labels on {say.name(advice.axis)} to test any change"
             if advice.chain:
                 why = f"Asking {advice.chain} looks good, but your labels are too few to show that it is"
-            return f"Label {advice.count:,} more requests first. {why}: {how}."
+            return f"Label {advice.more:,} more requests first. {why}: {how}."
         if not self.searched and not self.bill.is_complete:
             how = command("run", config=short_path(self.config.path))
             return (
@@ -235,7 +243,7 @@ class Recommendation(Billed):
             )
         if self.advice:
             sentences.append(
-                f"About {self.advice.count:,} more labels would show whether we can do better."
+                f"About {self.advice.more:,} more labels would show whether we can do better."
             )
         return sentences
 
@@ -246,7 +254,7 @@ class Recommendation(Billed):
             "summary": str(self.summary),
             "axes": list(self.searched),
             "tolerance": self.tolerance,
-            "labels_needed": self.advice.count if self.advice else None,
+            "labels_needed": self.advice.more if self.advice else None,
             "labels_needed_on": self.advice.axis if self.advice else None,
             "model": short_path(self.folder) if self.trained else None,
             "previous": self.previous and short_path(self.previous),

@@ -1,7 +1,7 @@
 """The bill for a change that a tool proposes to a config."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -91,6 +91,17 @@ class Baseline:
             unseen=unseen,
             in_service=self.config,
         ).each[0]
+
+    def replay_held_out(
+        self, tested: Iterable[tuple[Config, Sequence[int]]], unseen: UnseenAnswers | None = None
+    ) -> pd.DataFrame:
+        """Route labelled requests, each by a config that was tuned without it, in its conversation."""
+        openers, parts = self.rows["opener"], []
+        for config, ids in tested:
+            turns = openers.index[openers.isin(openers[openers.index.isin(ids)])]
+            rows = self.replay(config, turns, unseen).rows
+            parts.append(rows[rows.index.isin(ids)])
+        return pd.concat(parts)
 
     def draw(self, unseen: UnseenAnswers | None) -> "pd.Series[float]":
         """Draw whole conversations for a config that is dear to replay, and weight their requests.

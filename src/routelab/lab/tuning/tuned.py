@@ -36,9 +36,9 @@ class Tuned(Billed):
         changed = self.snippet.changed if isinstance(self.snippet, Patch) else baseline.config
         return self.with_bill(baseline.bill(baseline.replay(changed)))
 
-    def with_bill(self, bill: Bill) -> Self:
+    def with_bill(self, bill: Bill, *, is_held_out: bool = False) -> Self:
         notes = [*self.notes, *bill.notes]
-        if self.snippet and bill.after["n_labels"]:
+        if self.snippet and bill.after["n_labels"] and not is_held_out:
             notes.append(
                 "The last table replays the change itself, so its accuracy is partly on the labels "
                 f"that chose it. {command('recommend')} measures it on others."

@@ -1,6 +1,7 @@
 """Learn a correction of a classifier's probabilities, and write it into a config."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from routelab.lab.replay.change import Baseline
 from routelab.lab.results.result import with_interval
 from routelab.lab.tuning.corrections.result import NotOffered, Recalibration
 from routelab.lab.tuning.patches import (
+    Patch,
     correction_entry,
     patch,
     threshold_entry,
@@ -108,7 +110,19 @@ def tune_calibration(
     if stack is None:
         return result
     with store.read() as connection:
-        return result.billed(Baseline(connection, stack.config, evidence, window))
+        baseline = Baseline(connection, stack.config, evidence, window)
+        if not (found and trial and isinstance(snippet, Patch)):
+            return result.billed(baseline)
+        found, examples, tested = replace(found, connection=connection), trial.examples, []
+        for fold in np.unique(examples.folds):
+            refitted = fit_best(examples.take(examples.folds != fold), trial.keeps_answers)
+            change, _ = _change(stack, found, refitted, latest)
+            assert isinstance(change, Patch)
+            tested.append((change.changed, trial.item_ids[examples.folds == fold].tolist()))
+        bill = baseline.bill(
+            baseline.replay(snippet.changed), held_out=baseline.replay_held_out(tested)
+        )
+        return result.with_bill(bill, is_held_out=True)
 
 
 def _likeliest_to_gain(evidence: Evidence, stack: ClassifierStack | None) -> ClassifierVerdicts:

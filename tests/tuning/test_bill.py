@@ -1,0 +1,170 @@
+"""Every tool's before-and-after table is what the real router does and costs."""
+
+import random
+
+import pandas as pd
+import pytest
+import yaml
+
+from tests.support import write_config
+from tests.tuning.patching import apply
+from tests.tuning.worlds import World
+
+CASH = ("cost_usd_per_1000", "classifier_cost_usd_per_1000", "classifier_calls_per_1000")
+TOOLS = {
+    "threshold": lambda lab, path: lab.tune_threshold("quick", 0.2, config=path),
+    "cascade": lambda lab, path: lab.tune_cascade(config=path, tolerance=0.03),
+    "routes": lambda lab, path: lab.tune_routes(path),
+    "recommend": lambda lab, path: lab.recommend(path, local_model=False, tolerance=0.05),
+}
+
+
+def random_world(seed):
+    rng = random.Random(seed)
+    kind = {"skill": rng.uniform(0.7, 0.95), "quick": rng.uniform(0.7, 0.9), "clues": 0.1}
+    return World(seed, sessions=seed % 2 == 1, first=rng.choice(["llm", "quick"]), **kind)
+
+
+def assert_same(side, figures, keys=None):
+    assert {key: side[key] for key in keys or figures} == pytest.approx(
+        {key: figures[key] for key in keys or figures}, rel=0.01
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_each_table_equals_a_sum_over_the_routers_decisions(lab, tmp_path, seed):
+    world = random_world(seed)
+    path = world.stored(lab, tmp_path, count=200, labels=170)
+    (old := tmp_path / "old.yaml").write_text(original := path.read_text())
+    today, changes = world.figures(path), 0
+    for name, tool in TOOLS.items():
+        path.write_text(original)
+        result = tool(lab, path)
+        if result.snippet:
+            apply(result.snippet, path)
+            changes += 1
+        then = world.figures(path) if result.snippet else today
+        for each in (result, lab.replay(path, old)):
+            assert_same(each["before"], today)
+            # The accuracy of a recommendation is that of configs chosen without each label.
+            is_held_out = each is result and name == "recommend"
+            assert_same(each["after"], then, CASH if is_held_out else None)
+            rises = then["cost_usd_per_1000"] > today["cost_usd_per_1000"]
+            assert not (rises and ("saves" in each.conclusion() or each["bill"]["saves"]))
+            assert list(each.shown_tables())[-1].startswith("Before and after")
+    assert changes
+
+
+def test_a_month_follows_from_the_traffics_own_rate(lab, tmp_path):
+    path = World(0).stored_without_calls(lab, tmp_path, count=100, labels=50)
+    after = lab.replay(path, path)["after"]
+    a_month = 100 / (10 * 99 / 100) * 365.25 / 12
+    assert after["cost_usd_per_month"] == pytest.approx(after["cost_usd_per_1000"] * a_month / 1000)
+    assert (after["classifier_latency_ms"], after["classifier_latency_ms_p95"]) == (700, 700)
+
+
+def test_replay_takes_the_imported_verdicts_that_a_tuner_took(lab, tmp_path):
+    path = World(0, first="quick").stored_without_calls(lab, tmp_path, count=200, labels=200)
+    (old := tmp_path / "old.yaml").write_text(path.read_text())
+    apply(lab.tune_threshold("quick", 0.2, config=path).snippet, path)
+    assert lab.replay(path, old).undecided == lab.replay(path).undecided == 0
+
+    reworded = yaml.safe_load(old.read_text())
+    reworded["classifiers"][1]["config"]["questions"]["topic"]["instructions"] = "Think hard."
+    assert lab.replay(reworded, old).undecided == 200
+
+
+def test_an_axis_that_no_rule_reads_leaves_nothing_undecided_and_is_still_paid_for(lab, tmp_path):
+    path = World(0).stored_without_calls(lab, tmp_path, count=60, labels=30)
+    settings = yaml.safe_load(path.read_text())
+    mood = {"model": "chatty", "labels": ["calm", "cross"]}
+    settings["classifiers"].append({"name": "mood", "type": "llm", "axis": "mood", "config": mood})
+
+    found = lab.replay(write_config(tmp_path, settings, "new.yaml"), path)
+
+    assert (found.undecided, found["flipped"]) == (0, 0)
+    assert found["after"]["classifier_calls_per_1000"] == 2000
+    assert "more" in found.conclusion()
+
+
+def test_a_change_that_needs_calls_which_are_not_stored_claims_no_saving(lab, tmp_path):
+    world = World(0, first="quick")
+    (path := tmp_path / "router.yaml").write_text(world.config())
+    lab.import_(world.traffic(80, 40))
+    lab.run(path, ["quick"], transport=world.provider)
+    settings = yaml.safe_load(path.read_text())
+    llm, quick = settings["classifiers"]
+    quick["config"]["threshold"] = 0.8
+    settings["classifiers"] = [quick, llm | {"on_demand": False, "only_if_unset": True}]
+
+    found = lab.replay(settings, path)
+
+    assert found.undecided > 10
+    assert not found["bill"]["saves"]
+    assert "The whole bill is unknown" in found.conclusion()
+
+
+def test_a_shadow_is_paid_for_at_its_share(lab, tmp_path):
+    world = World(0)
+    path = world.stored_without_calls(lab, tmp_path, count=60, labels=30)
+    settings = yaml.safe_load(path.read_text())
+    settings["classifiers"][1] |= {"on_demand": False, "shadow": 0.25}
+
+    found = lab.replay(settings, path)
+
+    extra = [found[side]["classifier_cost_usd_per_1000"] for side in ("before", "after")]
+    assert extra[1] - extra[0] == pytest.approx(0.25 * 90e-3 * world.prices["jev"])
+    assert found["after"]["classifier_latency_ms"] == 700
+
+
+def test_a_cascade_counts_the_models_that_answer(lab, tmp_path):
+    """`quick` costs less to ask and is as accurate, but its mistakes all go to the dearest model."""
+    world = World(0)
+    world.prices |= {"small": 1, "mid": 1, "big": 50}
+    world.rules = {"code": "big", "maths": "small", "chat": "small", "travel": "small"}
+    (path := tmp_path / "router.yaml").write_text(world.config())
+    rows = []
+    for number in range(200):
+        row = {"id": number, "text": world.text(), "label": "chat", "confidence": 0.9}
+        is_wrong = number % 5 == 0
+        rows.append(
+            row
+            | {"classifier": "llm", "verdict": "maths" if is_wrong else "chat", "cost_usd": 2e-4}
+        )
+        rows.append(
+            row
+            | {"classifier": "quick", "verdict": "code" if is_wrong else "chat", "cost_usd": 1e-5}
+        )
+    lab.import_(pd.DataFrame(rows))
+
+    assert lab.tune_cascade()["recommendation"]["order"] == ["quick"]
+    assert lab.tune_cascade(config=path)["recommendation"]["order"] == ["llm"]
+
+
+def test_a_cascade_names_a_choice_that_beats_today_on_accuracy_and_latency(lab, tmp_path):
+    path = World(3, skill=0.8, quick=0.8).stored_without_calls(lab, tmp_path, count=600, labels=600)
+
+    result = lab.tune_cascade(config=path, tolerance=0.1, minimise="latency")
+
+    assert result["recommendation"]["order"] == ["quick"]
+    other = result["beats_today"]
+    assert other["held_out"]["accuracy"] > other["today"]["accuracy"]
+    assert other["held_out"]["latency"] < other["today"]["latency"] == 700
+    assert "beats `llm` on both accuracy and latency" in result.conclusion()
+
+
+def test_train_bills_the_model_on_texts_that_it_has_not_seen(lab, tmp_path):
+    world = World(5, clues=0.35)
+    path = world.stored_without_calls(lab, tmp_path, count=900, labels=400)
+
+    trained = lab.train(tmp_path / "model", teacher="llm", config=path, encoder=None)
+
+    assert_same(trained["before"], world.figures(path))
+    apply(trained["change"], path)
+    world.traffic(600, 600)
+    fresh, after = world.figures(path), trained["after"]
+    assert after["accuracy_low"] <= fresh["accuracy"] <= after["accuracy_high"]
+    calls = "classifier_calls_per_1000"
+    assert after[calls] == pytest.approx(fresh[calls], abs=70)
+    assert after[calls] < 700
