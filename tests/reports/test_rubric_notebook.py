@@ -38,7 +38,9 @@ def test_every_paid_path_runs_within_its_cap_and_pays_once(lab, tmp_path):
         "variants = {'mine': {'labels': {'travel': 'A hotel.'}}}"
     )
     with Model() as model:
-        config = write_config(tmp_path, config_of(LLM, root=model.root, prices=(1, 1)))
+        settings = config_of(LLM, root=model.root, prices=(1, 1))
+        settings["model_catalog"].append(settings["model_catalog"][0] | {"model": "spare"})
+        config = write_config(tmp_path, settings)
         lab.run(config, "it", limit=20)
         paid_before = len(model.answered)
         mine = f"store, config = {str(lab.store.location)!r}, {str(config)!r}"

@@ -9,6 +9,7 @@ import yaml
 
 from routelab import Workbench
 from routelab.classifiers.stack import ClassifierStack
+from routelab.core.errors import ConfigError
 from routelab.lab.tuning.rubrics.scoring import calls_in, successive_halving
 from tests.classifiers.fakes import (
     Provider,
@@ -240,3 +241,20 @@ def test_the_bill_prices_the_longer_rubric_on_the_locked_requests(lab, config, t
         assert found[side]["n_labels"] == len(locked)
     assert found["before"]["accuracy"] == pytest.approx(1 - locked.count("travel") / len(locked))
     assert found["after"]["route_accuracy"] > found["before"]["route_accuracy"]
+
+
+def test_labels_that_another_classifier_shares_are_not_changed_for_it(lab, config, tmp_path):
+    shared = list(WORDS)
+    both = [
+        {"name": name, "type": "llm", "config": {"model": "m", "labels": shared}}
+        for name in ("first", "it")
+    ]
+    config, provider = write_config(tmp_path, yaml.safe_dump(config_of(*both))), model()
+
+    with pytest.raises(ConfigError, match="YAML anchor"):
+        lab.tune_rubric(config, "first", transport=provider)
+    assert provider.bodies == []
+    result = lab.tune_rubric(config, "it", max_rows=15, rounds=1, transport=provider)
+
+    first, second = yaml.safe_load(apply(result.snippet, config))["classifiers"]
+    assert first["config"]["labels"] == shared != second["config"]["labels"]

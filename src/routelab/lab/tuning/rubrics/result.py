@@ -78,10 +78,12 @@ class RubricTrial(Tuned):
             sentences.append(
                 "The trial was cut short before it had a winner. Run it again to go on."
             )
-        elif len(self.frame) > 1 or not self.sensitivity:
+        elif len(self.frame) > 1:
             sentences.append(
                 "Keep the current rubric: no other did better on the development split."
             )
+        elif not self.sensitivity:
+            sentences.append("Keep the current rubric: the train split gave no change to try.")
         sentences += [
             f"{row['when'].capitalize()}, {say.name(self.classifier)} changes "
             f"{say.percent(row['changed'])} of its answers."
@@ -93,12 +95,13 @@ class RubricTrial(Tuned):
         verdict = finding(interval_of(test, "difference"), test["p_value"])
         name = "The tuned rubric" if self.rounds else say.name(self.best.name)
         gain, low, high = map(say.points, interval_of(test, "difference"))
+        is_ahead = test["difference"] > 0
         result = (
             f"{name} is {verdict}: {say.percent(test['accuracy'])} right against "
             f"{say.percent(test['current'])} for the current one, on {test['n']:,} locked test labels. "
-            f"That is a gain of {gain} points (95% interval {low} to {high})."
+            f"That is a {'gain' if is_ahead else 'change'} of {gain} points (95% interval {low} to {high})."
         )
-        if test["difference"] <= 0:
+        if not is_ahead:
             return f"Keep the current rubric. {result}"
         step = self._next_step
         if verdict is not Finding.BETTER:

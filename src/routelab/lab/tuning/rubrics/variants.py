@@ -163,8 +163,11 @@ def find_rubric(stack: ClassifierStack, name: str, axis: str) -> Rubric:
         for label in (labels if has_variable(text, place) else ())
         if has_variable(text, (*place, _where_described(written, label, "")[0][0]))
     )
-    has_own_entries = len(written) == len(labels)
-    can_reorder = has_own_entries and (choices == 1 or options.option_order == "declared")
+    can_reorder = not is_ordered and (choices == 1 or options.option_order == "declared")
+    try:
+        reorder(text, place, range(len(labels))[::-1])
+    except ConfigError:  # The labels share an entry of a list, or come from a YAML anchor.
+        can_reorder = False
     current = Variant("current", text, classifier, dict(labels), Draft(dict(labels)))
     return Rubric(
         stack,
@@ -172,7 +175,7 @@ def find_rubric(stack: ClassifierStack, name: str, axis: str) -> Rubric:
         axis,
         holder,
         is_ordered,
-        can_reorder and not is_ordered,
+        can_reorder,
         with_variables,
         current,
     )
