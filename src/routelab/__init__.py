@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from routelab.lab.explore.overview import Overview as Overview
     from routelab.lab.labelling.agreement import Agreement as Agreement
     from routelab.lab.labelling.queue import LabelQueue as LabelQueue
+    from routelab.lab.nightly.incident import Incident as Incident
     from routelab.lab.nightly.watch import Watch as Watch
     from routelab.lab.policy.result import PolicyView as PolicyView
     from routelab.lab.recommend.result import Recommendation as Recommendation
@@ -75,6 +76,7 @@ _MODULES = {
     "Replay": "routelab.lab.replay.result",
     "PolicyView": "routelab.lab.policy.result",
     "Watch": "routelab.lab.nightly.watch",
+    "Incident": "routelab.lab.nightly.incident",
     "Decision": "routelab.routing.decision",
 }
 __all__ = [*_MODULES]

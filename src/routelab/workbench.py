@@ -1755,7 +1755,7 @@ class Workbench:
         timezone: str = "UTC",
         baseline_nights: int = 30,
     ) -> "routelab.Watch":
-        """Find out whether anything got worse on a day, compared with the days before.
+        """Find out whether anything is wrong on a day, since when, and what caused it.
 
         Parameters
         ----------
@@ -1766,15 +1766,58 @@ class Workbench:
         timezone : str
             Where a day begins and ends, such as "Europe/Berlin".
         baseline_nights : int
-            How many earlier days to compare with.
+            How many earlier days to compare with. Days that alarmed do not count.
 
         Examples
         --------
         >>> lab.watch("latest", axis="domain").conclusion()
         """
-        from routelab.lab.nightly.watch import watch_day
+        from routelab.lab.nightly.checking import check, scope_of
 
-        return watch_day(self.store, day, timezone, as_list(axis), baseline_nights)
+        scope = scope_of(self.store, day, timezone, as_list(axis), baseline_nights)
+        return check(scope, self._texts.shown)
+
+    @_with_project_paths
+    def accept(
+        self,
+        incident: str,
+        day: str | date | None = None,
+        *,
+        job: StrPath | None = None,
+        axis: Names = None,
+        timezone: str = "UTC",
+        baseline_nights: int = 30,
+        undo: bool = False,
+    ) -> Summary:
+        """Accept an open incident as the new normal: from the next day, its level is the baseline.
+
+        Parameters
+        ----------
+        incident : str
+            Its `id`, as `watch` gives it.
+        day : str or date, optional
+            A day on which it is open. By default yesterday.
+        job : path, optional
+            A job file. Its time zone, axes and baseline then replace the next three.
+        axis, timezone, baseline_nights : optional
+            As in `watch`.
+        undo : bool
+            Take back the latest acceptance of that id.
+
+        Examples
+        --------
+        >>> for alarm in lab.watch("latest").alarms:
+        ...     lab.accept(alarm["id"], "latest")
+        """
+        from routelab.lab.nightly import checking
+
+        if undo:
+            return checking.take_back(self.store, incident)
+        if job:
+            scope = checking.scope_of_job(self.store, day, user_path(job))
+        else:
+            scope = checking.scope_of(self.store, day, timezone, as_list(axis), baseline_nights)
+        return checking.accept(scope, incident)
 
     @_with_project_paths
     def nightly(

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tests.nightly.simulated import day
-from tests.support import cli, write_config
+from tests.support import cli, write_config, write_rows
 
 
 @pytest.fixture
@@ -40,3 +40,10 @@ def hook():
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def stock(lab, tmp_path):
+    return lambda *nights: lab.import_(
+        write_rows(tmp_path / "rows.jsonl", [row for night in nights for row in night])
+    )

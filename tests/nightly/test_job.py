@@ -190,7 +190,8 @@ def test_hostile_names_stay_text(lab, nightly, tmp_path, hook):
         for at in range(40)
     ]
     lab.import_(write_rows(tmp_path / "rows.jsonl", rows))
-    assert f'share of "{hostile}"' in nightly(1, webhook={"url": hook.url})["conclusion"]
+    (alarm,) = nightly(1, webhook={"url": hook.url})["alarms"]
+    assert f'share of "{hostile}"' in [effect["what"] for effect in alarm["effects"]]
     pages = [it.read_text() for it in (tmp_path / "reports").rglob("*.html")]
     for shown in (*pages, hook.heard[0]["text"]):
         assert "&lt;script&gt;" in shown

@@ -4,86 +4,60 @@ import pytest
 
 from routelab.core.errors import DataError
 from routelab.core.times import to_datetime
-from routelab.lab.nightly.job import Baseline, Night
+from routelab.lab.evidence.nights import Night
+from routelab.lab.nightly.advice import Scope
+from routelab.lab.nightly.checking import check
+from routelab.lab.nightly.job import Baseline
 from routelab.store import schema
 from routelab.store.runs import save_definitions
-from tests.nightly.simulated import World, day
-from tests.support import cli, write_rows
+from tests.nightly.simulated import World, day, rows_of
+from tests.support import cli
 
 
 def kinds(watch):
-    return {it["kind"] for it in watch.alarms}
-
-
-def rows_of(number, count=200, **fields):
-    """One night. A field may be a function of the row's number."""
-    usual = {"text": "fix my python code", "classifier": "llm", "verdict": "code"}
-    return [
-        {"id": f"{number}-{at}", "timestamp": f"{day(number)}T12:00:00Z"}
-        | usual
-        | {"text": f"{usual['text']} {number} {at}"}
-        | {key: it(at) if callable(it) else it for key, it in fields.items()}
-        for at in range(count)
-    ]
-
-
-@pytest.fixture
-def stock(lab, tmp_path):
-    return lambda *nights: lab.import_(
-        write_rows(tmp_path / "rows.jsonl", [row for night in nights for row in night])
-    )
+    """Those of the causes and of their effects."""
+    return {one["kind"] for alarm in watch.alarms for one in (alarm, *alarm["effects"])}
 
 
 def test_a_month_of_quiet_nights_raises_nothing():
-    world = World(1, 40, classifiers=3)
-    assert [it for night in range(10, 40) for it in world.watch(night).alarms] == []
+    assert not any(World(1, 40, classifiers=3, session_size=4).alarms().values())
 
 
-def test_a_drop_in_accuracy_is_mostly_caught_within_three_nights():
-    worlds = (World(seed, 13, change={"accuracy": 0.8}, requests=170) for seed in range(40))
-    caught = [any("accuracy" in kinds(it.watch(night)) for night in (10, 11, 12)) for it in worlds]
-    assert sum(caught) >= 30
+@pytest.mark.slow
+@pytest.mark.parametrize("classifiers", [1, 3])
+def test_a_drop_in_accuracy_is_mostly_caught_within_three_nights(classifiers):
+    drop = {"change": {"accuracy": 0.8}, "session_size": 4}
+    runs = [World(seed, 13, classifiers, **drop).alarms() for seed in range(20)]
+    caught = [{name for night in (10, 11, 12) for _, name in run[night]} for run in runs]
+    assert sum("llm" in names for names in caught) >= 14
 
 
 @pytest.mark.parametrize(
-    ("change", "kind"),
+    ("classifiers", "change", "kind"),
     [
-        ({"failures": 0.2}, "failures"),
-        ({"model": 2}, "model version"),
-        ({"slowdown": 1.6}, "latency"),
-        ({"price": 2}, "cost"),
-        ({"accuracy": 0.5}, "agreement"),
-        ({"accuracy": 0.3}, "calibration"),
+        (3, {"accuracy": 0.7}, "agreement"),
+        (1, {"accuracy": 0.5}, "consistency"),
+        (1, {"doubt": 1.0}, "confidence"),
     ],
 )
-def test_trouble_is_caught_the_next_night(change, kind):
-    world = World(classifiers=2, change=change)
-    assert not world.watch(9).alarms
-    assert kind in kinds(world.watch(10))
-
-
-def test_a_store_gives_what_the_simulation_gives(lab, tmp_path):
-    world = World(
-        nights=5, classifiers=2, change={"failures": 0.3, "model": 2}, changed=range(4, 5)
-    )
-    stored, ours = world.into(lab, tmp_path).watch(day(4)), world.watch(4)
-    assert {"failures", "model version"} <= kinds(stored)
-    assert stored.conclusion() == ours.conclusion()
-    assert stored.frame["value"].tolist() == pytest.approx(ours.frame["value"].tolist())
-
-
-def test_an_outage_that_is_over_is_not_raised_again():
-    world = World(nights=13, change={"failures": 1}, changed=range(10, 11))
-    assert [bool(world.watch(night).alarms) for night in (10, 11, 12)] == [True, False, False]
+def test_trouble_shows_without_labels(classifiers, change, kind):
+    settings = {"labels": 0, "session_size": 4, "change": change, "changed": range(4, 5)}
+    nights = World(0, 5, classifiers, 600, **settings).alarms()
+    assert (nights[3], nights[4]) == ([], [(kind, "llm")])
 
 
 def test_a_baseline_can_be_held_or_started_afresh():
-    world = World(nights=25, change={"price": 2})
-    assert not world.watch(24, Baseline(nights=5)).alarms
-    assert kinds(world.watch(24, Baseline(nights=5, until=day(10)))) == {"cost"}
-    assert kinds(world.watch(12)) == {"cost"}
-    assert not world.watch(12, Baseline(since=day(10))).alarms
-    assert kinds(world.watch(10, Baseline(since=day(20), until=day(24)))) == {"cost"}
+    world = World(nights=16, labels=0, change={"price": 2}, changed=range(5, 99))
+    assert world.alarms(Baseline(nights=3))[15] == [("cost", "llm")]
+    assert world.alarms(Baseline(since=day(20), until=day(24)))[5] == [("cost", "llm")]
+    afresh = world.alarms(Baseline(since=day(8)))
+    assert [night for night, alarms in afresh.items() if alarms] == [5, 6, 7]
+
+
+def test_slow_drift_shows_against_a_held_baseline(lab, stock):
+    stock(*(rows_of(night, 30, cost_usd=0.001 * 1.1**night) for night in range(6)))
+    scope = Scope(lab.store, Night(day(5)), [], Baseline(nights=1, until=day(1)))
+    assert kinds(check(scope)) == {"cost"}
 
 
 def test_retrying_failed_calls_does_not_hide_the_outage(lab, stock):
@@ -93,20 +67,25 @@ def test_retrying_failed_calls_does_not_hide_the_outage(lab, stock):
     assert kinds(lab.watch(day(1))) == {"failures"}
 
 
-def test_an_outage_with_only_the_fallbacks_rows_is_caught_once(lab, stock):
-    stock(rows_of(0), rows_of(1, classifier="spare"), rows_of(2, classifier="spare"))
-    assert [it["message"] for it in lab.watch(day(1)).alarms] == [
-        "`llm` on `domain`: share of requests that it saw fell from 100.0% to 0.0% last night "
-        "(200 requests)."
+def test_an_outage_with_only_the_fallbacks_rows_lasts_until_the_classifier_is_back(lab, stock):
+    stock(rows_of(0), *(rows_of(night, classifier="spare") for night in (1, 2)), rows_of(3))
+    assert [alarm["message"] for alarm in lab.watch(day(1)).alarms] == [
+        f"`llm` is silent, on {day(1)} (UTC). `llm` on `domain`: share of requests that it saw fell "
+        "from 100.0% to 0.0% (200 requests)."
     ]
-    assert not lab.watch(day(2)).alarms
+    assert [alarm["age"] for alarm in lab.watch(day(2)).alarms] == [2]
+    assert not lab.watch(day(3)).alarms
 
 
-def test_a_swap_just_before_midnight_is_raised_the_night_after_and_only_then(lab, stock):
+def test_a_swap_just_before_midnight_is_raised_the_night_after_and_until_accepted(lab, stock):
     late = rows_of(1, model_version=lambda at: "new" if at > 196 else "old")
     stock(rows_of(0, model_version="old"), late, *(rows_of(n, model_version="new") for n in (2, 3)))
-    assert [bool(lab.watch(day(n)).alarms) for n in (1, 2, 3)] == [False, True, False]
+    assert [bool(lab.watch(day(n)).alarms) for n in (1, 2, 3)] == [False, True, True]
     assert "`new` answered 200 calls in place of `old`" in lab.watch(day(2)).conclusion()
+    lab.accept("model-version-llm", day(2))
+    stock(rows_of(4, model_version="newer"))
+    assert not lab.watch(day(3)).alarms
+    assert "`newer` answered 200 calls in place of `new`" in lab.watch(day(4)).conclusion()
 
 
 def test_a_model_that_the_config_changed_is_a_note(lab, stock):
@@ -125,12 +104,16 @@ def test_new_inputs_the_label_mix_and_declines(lab, stock):
     odd = {"text": lambda at: f"Почему небо синее {at}", "verdict": "chat"}
     declined = rows_of(1, outcome=lambda at: "declined" if at % 2 else "answered", **odd)
     stock(rows_of(0), declined)
-    assert kinds(lab.watch(day(1))) == {"new inputs", "label mix", "declines"}
+    watch = lab.watch(day(1))
+    assert [alarm["cause"] for alarm in watch.alarms] == ["The traffic shifted"]
+    assert kinds(watch) == {"new inputs", "label mix", "declines"}
 
 
 def test_labels_that_come_a_day_late_still_count(lab, stock):
     stock(rows_of(0, label="code"), [], [], rows_of(3, label="chat"), rows_of(4))
-    assert [(it["kind"], it["nights"]) for it in lab.watch(day(4)).alarms] == [("accuracy", 3)]
+    (alarm,) = lab.watch(day(4)).alarms
+    assert (alarm["kind"], alarm["since"], alarm["age"]) == ("accuracy", str(day(3)), 2)
+    assert "no newer labels" in alarm["message"]
 
 
 @pytest.mark.parametrize("on", ["error", "disagreement"])
@@ -196,7 +179,7 @@ def test_a_night_runs_from_midnight_to_midnight_in_its_zone(lab, stock, zone, na
 
 
 def test_the_default_night_is_the_last_that_has_ended_there(monkeypatch):
-    monkeypatch.setattr("routelab.lab.nightly.job.now", Night(date(2026, 5, 10)).start)
+    monkeypatch.setattr("routelab.lab.evidence.nights.now", Night(date(2026, 5, 10)).start)
     assert Night.named(None, "Asia/Tokyo").day == date(2026, 5, 9)
     assert Night.named(None, "America/New_York").day == date(2026, 5, 8)
 

@@ -38,7 +38,7 @@ JOBS = {
     "Evaluate classifiers": ("compare", "items", "calibration", "audit", "report"),
     "Improve them": ("recommend", "tune", "train", "predict", "replay"),
     "Route and serve": ("check", "route", "serve", "config", "catalog", "policy"),
-    "Monitor": ("nightly", "watch", "promote"),
+    "Monitor": ("nightly", "watch", "accept", "promote"),
 }
 """The headings of `routelab --help`, with the commands under each."""
 _MOST_LINE_CHARS = 100

@@ -1,4 +1,4 @@
-"""nightly, watch and promote."""
+"""nightly, watch, accept and promote."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +13,7 @@ from routelab.core.locations import user_path
 Day = Annotated[
     str | None, Option("--date", help="The day whose traffic to look at. Default: yesterday.")
 ]
+Timezone = Annotated[str, Option(help="The time zone in which a day begins and ends.")]
 
 
 @app.command()
@@ -40,12 +41,37 @@ def nightly(
 def watch(
     day: Day = None,
     axis: options.Axes = None,
-    timezone: Annotated[str, Option(help="The time zone in which a day begins and ends.")] = "UTC",
+    timezone: Timezone = "UTC",
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show what got worse on one day, without a job file."""
+    """Show what is wrong on one day, without a job file."""
     call_workbench("watch", locals())
+
+
+@app.command()
+def accept(
+    incident: Annotated[str, Argument(help="The incident's id, as the report gives it.")],
+    day: Annotated[
+        str | None, Option("--date", help="A day on which it is open. Default: yesterday.")
+    ] = None,
+    job: Annotated[
+        Path | None, Option(help="Take the store, time zone, axes and baseline from this job file.")
+    ] = None,
+    axis: options.Axes = None,
+    timezone: Timezone = "UTC",
+    baseline_nights: Annotated[int, Option(help="How many earlier days to compare with.")] = 30,
+    undo: Annotated[bool, Option("--undo", help="Take the acceptance back.")] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Accept an open incident, so that its level becomes the baseline."""
+    given = dict(locals())
+    if job and store is None:
+        from routelab.lab.nightly.job import store_of
+
+        given["store"] = store_of(user_path(job))
+    call_workbench("accept", given)
 
 
 @app.command()

@@ -26,14 +26,14 @@ in_shell = False
 """Set by the command line while it runs."""
 
 
-def _for_shell() -> bool:
+def for_shell() -> bool:
     """A report is made by notebooks, but read by someone who ran a command."""
     return in_shell or REPORT_VARIABLE in os.environ
 
 
 def option(name: str, value: object = None, *, argument: str | None = None) -> str:
     """Return `--max-error 0.1` or `max_error=0.1`. `name` is the flag's, with underscores."""
-    if _for_shell():
+    if for_shell():
         flag = f"--{name.replace('_', '-')}"
         if isinstance(value, dict):
             value = f" {flag} ".join(f"{key}={given}" for key, given in value.items())
@@ -44,17 +44,23 @@ def option(name: str, value: object = None, *, argument: str | None = None) -> s
 
 def command(name: str, *arguments: object, **options: object) -> str:
     """Return `routelab import log.csv --axis domain` or `lab.import_('log.csv', axis='domain')`."""
-    if _for_shell() and name == "label" and arguments:  # A shell has no widget, only sheets.
+    if for_shell() and name == "label" and arguments:  # A shell has no widget, only sheets.
         return command("label --export", "queue.xlsx", size=arguments[0], **options)
-    if _for_shell() or name.split()[0] in _SHELL_ONLY:
+    if for_shell() or name.split()[0] in _SHELL_ONLY:
         flags = [
-            f"--{_FLAGS.get(key, key).replace('_', '-')}"
-            + ("" if value is True else f" {_quoted(value)}")
+            _flag(_FLAGS.get(key, key).replace("_", "-"), one)
             for key, value in options.items()
+            for one in (value if isinstance(value, list) else [value])
         ]
         return f"`{' '.join(['routelab', name, *map(_quoted, arguments), *flags])}`"
     given = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in options.items())]
     return f"`lab.{_METHODS.get(name, name.replace(' ', '_'))}({', '.join(given)})`"
+
+
+def _flag(name: str, value: object) -> str:
+    """A tuple gives the values of an option that takes several."""
+    values = () if value is True else value if isinstance(value, tuple) else (value,)
+    return " ".join([f"--{name}", *map(_quoted, values)])
 
 
 def _quoted(value: object) -> str:

@@ -19,6 +19,7 @@ from sqlalchemy import Connection, select
 from routelab.core import times
 from routelab.core.record import Record
 from routelab.store import schema
+from routelab.store.bookmarks import drop_nightly_sums
 from routelab.store.bulk import fetch_among, insert_frame, next_id
 from routelab.store.columns import Coded, Part, RecordColumns, combinations
 from routelab.store.draws import note_imported_labels
@@ -127,6 +128,7 @@ class Ingest:
         in_source = select(schema.items.c.id).where(schema.items.c.id_source == id_source)
         theirs = verdicts.c.classifier_id.in_(ids)
         self._connection.execute(verdicts.delete().where(theirs, verdicts.c.item_id.in_(in_source)))
+        drop_nightly_sums(self._connection)
         in_use = select(verdicts.c.classifier_id).where(theirs)
         unused = classifiers.c.id.in_(ids) & classifiers.c.id.not_in(in_use)
         self._connection.execute(classifiers.delete().where(unused))

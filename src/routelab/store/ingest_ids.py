@@ -17,6 +17,7 @@ from routelab.core.record import Record, Served
 from routelab.core.request import Request
 from routelab.core.verdict import Verdict
 from routelab.core.wrapping import VERBATIM
+from routelab.store.bookmarks import drop_nightly_sums
 from routelab.store.bulk import insert_rows, next_id, rows_among
 from routelab.store.encoding import VERDICT_COLUMNS, axis_and_verdict_row
 from routelab.store.erased import (
@@ -269,6 +270,7 @@ class IdWriter:
         if completed:
             update = verdicts.update().where(verdicts.c.id == bindparam("verdict"))
             self._connection.execute(update, completed)
+            drop_nightly_sums(self._connection)
         return len(new)
 
 

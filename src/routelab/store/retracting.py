@@ -8,6 +8,7 @@ from sqlalchemy import Column, Connection, Table, select
 from routelab.core.hashing import text_hash
 from routelab.core.record import Record
 from routelab.core.verdict import label_key
+from routelab.store.bookmarks import drop_nightly_sums
 from routelab.store.bulk import next_id
 from routelab.store.schema import axes, classifiers, items, labels, metadata, texts, verdicts
 
@@ -96,6 +97,7 @@ def retract(connection: Connection, added: Added) -> None:
         connection.execute(labels.delete().filter_by(**row))
     for row in added.verdicts:
         connection.execute(verdicts.delete().filter_by(**row))
+        drop_nightly_sums(connection)
         _delete_if_unused(connection, classifiers, row["classifier_id"])
     if added.new_item is None or added.column not in _IDENTIFY_THE_ITEM:
         return

@@ -1,160 +1,279 @@
-"""Which of a night's changes are too large to be chance, and large enough to matter."""
+"""Describes an open incident: its cause, figures, time and requests, and what to do about it."""
 
-from collections import Counter
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.special import ndtr
 
 from routelab.core import wording as say
-from routelab.evaluation.changes import NIGHTLY_LEVEL, p_of_excess, p_of_rise, rate
-from routelab.evaluation.design import Flags, Ints
-from routelab.evaluation.intervals import Estimate, proportion
-from routelab.lab.evidence.evidence import ClassifierVerdicts
-from routelab.lab.nightly.metrics import ACCURACY, CALIBRATION, COVERAGE, NEW_INPUTS, Metric
-from routelab.lab.nightly.traffic import Traffic
+from routelab.core.verdict import MERGED
+from routelab.lab.evidence import scores
+from routelab.lab.nightly import advice, kinds
+from routelab.lab.nightly.advice import Scope
+from routelab.lab.nightly.causes import OUTAGES, Problem
+from routelab.lab.nightly.incident import Alarm, Incident
+from routelab.lab.nightly.kinds import Key
+from routelab.lab.nightly.measuring import Measured, Measurer
+from routelab.lab.nightly.metrics import definition_of
+from routelab.lab.nightly.moves import what_moved
+from routelab.lab.nightly.readings import series_of
+from routelab.lab.nightly.special_tracks import ModelTrack
+from routelab.lab.nightly.traffic import everyone
+from routelab.store.queries import Window
 
-Alarm = dict[str, Any]
+_IDS_SHOWN, _HOURS_SHOWN = 10, 3
+_CAUSES = {
+    kinds.FAILURES: "{} is failing",
+    kinds.COVERAGE: "{} is missing requests",
+    kinds.MODEL: "The model behind {} changed",
+    kinds.VOLUME: "Traffic collapsed",
+    kinds.FALLBACKS: "A provider is failing",
+    kinds.DECLINES: "{} declines more requests",
+    kinds.BOUND: "{} broke its certified bound",
+    kinds.ANSWERED_RIGHT: "{} is less accurate",
+    kinds.OUTVOTED: "{} disagrees with the other classifiers",
+    kinds.SAME_ANSWER: "Classifiers disagree more",
+    kinds.CALIBRATION: "{} is more often confidently wrong",
+    kinds.SWITCHES: "{} is less consistent",
+    kinds.CONFIDENCE: "{} is less confident",
+    kinds.LABEL_MIX: "The answers of {} shifted",
+    kinds.LATENCY: "{} is slower",
+    kinds.COST: "{} costs more",
+}
 
-LONGEST_SPAN = 7
-# Labels are scarce, so accuracy gets most of the allowance for false alarms, and spends most of
-# that on three nights together. The other metrics see every request, and need little of it.
-_ACCURACY_SHARE = 0.85
-_SPANS = {ACCURACY: {1: 0.05, 3: 0.9, 7: 0.05}, NEW_INPUTS: {1: 1.0}, COVERAGE: {1: 1.0}}
-_OTHER_SPANS = {1: 0.6, 3: 0.2, 7: 0.2}
-_NEW_MODEL_SHARE = 0.05
-_MIN_FACTOR = 1.25
-"""How much latency or cost must grow to raise an alarm."""
+
+def kind_of(key: Key) -> str:
+    return key.kind.alarm_name or key.kind_name
 
 
-class Series:
-    """A metric, summed by night. Nights are counted back from the watched one, which is 0."""
+def cause_of(problem: Problem) -> str:
+    """The cause in a few words, with names marked."""
+    key = problem.cause.key
+    if problem.is_traffic_shift:
+        return "The traffic shifted"
+    if key.kind is kinds.CONFIG:
+        whose = "" if key.classifier == MERGED else f" of {say.name(key.classifier)}"
+        return f"The config{whose} changed"
+    return _CAUSES[key.kind].format(say.name(problem.classifier))
 
-    def __init__(self, metric: Metric, age: Ints) -> None:
-        self.metric, self._item_age, self._age = metric, age, age[metric.at]
-        values = metric.events ^ metric.kind.inverted if metric.amounts is None else metric.amounts
-        self._weights = np.bincount(self._age, metric.design.weights)
-        self._sums = np.bincount(self._age, metric.design.weights * values)
 
-    def rows(self, nights: range) -> Flags:
-        return (self._age >= nights.start) & (self._age < nights.stop)
+def ids_of(problems: Sequence[Problem]) -> list[str]:
+    """Name each incident, in letters that need no quotes in a shell."""
+    names: list[str] = []
+    for problem in problems:
+        words = f"{kind_of(problem.cause.key)} {problem.classifier}"
+        name = stem = re.sub(r"\W+", "-", words[:60]).strip("-")
+        while name in names:
+            name = f"{stem}-{len(names) + 1}"
+        names.append(name)
+    return names
 
-    def mean(self, nights: range) -> float:
-        among = slice(nights.start, nights.stop)
-        total = self._weights[among].sum()
-        return float(self._sums[among].sum() / total) if total else float("nan")
 
-    def estimate(self, nights: range) -> tuple[Estimate, int]:
-        """Return the estimate to quote for those nights, and its sample size."""
-        metric, rows = self.metric, self.rows(nights)
-        if metric.estimate is not None:
-            return metric.estimate(
-                (self._item_age >= nights.start) & (self._item_age < nights.stop)
-            )
-        if metric.amounts is not None:
-            return Estimate(self.mean(nights), np.nan, np.nan), int(rows.sum())
-        events = metric.events[rows] ^ metric.kind.inverted
-        return proportion(events, metric.design.take(rows)), len(events)
+@dataclass(frozen=True)
+class Describer:
+    scope: Scope
+    measurer: Measurer
+    can_label: Sequence[str]
+    """The axes on which the night has requests left to label."""
+    shows_text: bool
 
-    def alarm(self, nights: int, baseline: range, level: float) -> Alarm | None:
-        metric, kind = self.metric, self.metric.kind
-        before = self.mean(baseline) if metric.bound is None else metric.bound
-        now = self.mean(range(nights))
-        if not self._is_worse(now, before) or not self._is_ongoing(nights, now, before):
-            return None
-        recent, earlier = self.rows(range(nights)), self.rows(baseline)
-        recent_rate = rate(metric.events[recent], metric.design.take(recent))
-        if metric.bound is None:
-            p_value = p_of_rise(
-                rate(metric.events[earlier], metric.design.take(earlier)), recent_rate
-            )
-        else:
-            p_value = p_of_excess(recent_rate, metric.bound)
-        if p_value > level:
-            return None
-        (now, _, _), n = self.estimate(range(nights))
-        if metric.bound is None:
-            before = self.estimate(baseline)[0].value
-            change = f"{'rose' if now > before else 'fell'} from {kind.format(before)} to {kind.format(now)}"
-        else:
-            change = f"was {kind.format(now)}, above its certified bound of {kind.format(before)},"
-        sample = say.count(n, "label" if kind in (ACCURACY, CALIBRATION) else "request")
-        when = "last night" if nights == 1 else f"over the last {nights} nights"
+    def brief(self, problem: Problem, name: str) -> dict[str, Any]:
+        since = self.measurer.replay.nights[problem.start].day
+        age = (self.scope.night.day - since).days + 1
         return {
-            "kind": kind.name,
-            "subject": metric.subject.plain,
-            "what": metric.what,
-            "nights": nights,
+            "id": name,
+            "cause": cause_of(problem).replace("`", ""),
+            "since": str(since),
+            "age": age,
+        }
+
+    def incident(self, problem: Problem, name: str) -> Incident:
+        scope, replay = self.scope, self.measurer.replay
+        lead, *others = map(self.measurer.measure, problem.findings)
+        key, classifier = lead.metric.key, problem.classifier
+        window, period = self._when(problem, lead)
+        effects = [*self._effect_on_accuracy(lead), *map(self._figure, others)]
+        offenders = lead.evidence.item_ids[lead.offenders]
+        ids = self.measurer.public_ids(offenders[:_IDS_SHOWN])
+        quoted = self._quoted_window(lead)
+        on_axis = key._replace(axis=lead.evidence.axis.name)
+        selection = advice.selection_for(on_axis, classifier, ids, scope.bounds(quoted))
+        confusion = self._confusion(lead, classifier)
+        commands = self._commands(lead, classifier, selection, has_labels=not confusion.empty)
+        commands["If this is the new normal, accept it"] = scope.accept(name)
+        figure, brief = self._figure(lead), self.brief(problem, name)
+        message = f"{self._opening(problem, lead)}, {period}. {figure['message']}"
+        if key.kind in (*OUTAGES, kinds.DECLINES) and effects and effects[0]["kind"] == "accuracy":
+            message += f" {effects[0]['remark']}" if "remark" in effects[0] else ""
+        cause = problem.cause.key
+        alarm: Alarm = figure | brief
+        alarm |= {
+            "kind": kind_of(cause),
+            "subject": cause.subject if cause.kind is kinds.MODEL else figure["subject"],
+            "message": message + self._doubt(lead),
+            "advice": self._advice(problem, lead, commands),
+            "classifier": classifier or None,
+            "axis": on_axis.axis,
+            "from": scope.iso(window.since or 0),
+            "to": scope.iso(window.until or 0),
+            "period": period,
+            "effects": [{name: one[name] for name in figure} for one in effects],
+            "moved": what_moved(self.measurer, problem, lead, self.shows_text),
+            "requests": len(offenders),
+            "ids": ids,
+            "explore": scope.explore(selection),
+            "commands": [{"purpose": purpose, "line": line} for purpose, line in commands.items()],
+        }
+        series = series_of(replay.tracks[lead.finding.key])
+        judged = everyone(lead.evidence).get(classifier)
+        return Incident(
+            alarm, key.kind, scope.night.zone, series, self._by_hour(lead), confusion, judged
+        )
+
+    def _opening(self, problem: Problem, lead: Measured) -> str:
+        is_silent = problem.cause.key.kind is kinds.COVERAGE and not lead.estimate.value
+        return f"{say.name(problem.classifier)} is silent" if is_silent else cause_of(problem)
+
+    def _figure(self, measured: Measured) -> dict[str, Any]:
+        key, finding, n = measured.finding.key, measured.finding, len(measured.metric.at)
+        kind, track = key.kind, self.measurer.replay.tracks[key]
+        before, now = measured.before, measured.estimate.value
+        was, is_ = kind.format(before), kind.format(now)
+        sample = say.count(n, "label" if kind.needs_labels else "request")
+        if isinstance(track, ModelTrack):
+            calls = say.count(int(measured.metric.values.sum()), "call")
+            new, old = say.name(track.new_model), say.name(track.old_model)
+            text = f"{new} answered {calls} in place of {old}, with no change in the config."
+        elif kind is kinds.VOLUME:
+            text = f"The night had {sample}, against a usual {was}."
+        elif len(finding.baseline):
+            change = f"{'rose' if now > before else 'fell'} from {was} to {is_}"
+            text = f"{key.marked}: {key.what} {change} ({sample})."
+        else:
+            limit = "its certified bound" if kind is kinds.BOUND else "the limit"
+            text = f"{key.marked}: {key.what} was {is_}, above {limit} of {was} ({sample})."
+        return {
+            "kind": kind_of(key),
+            "subject": key.subject,
+            "what": key.what,
+            "nights": len(measured.nights),
             "before": before,
             "now": now,
             "n": n,
-            "p_value": p_value,
-            "message": f"{metric.subject.marked}: {metric.what} {change} {when} ({sample}).",
-            "advice": metric.remark + kind.advice,
+            "p_value": float(ndtr(-finding.z)) if np.isfinite(finding.z) else None,
+            "message": text,
         }
 
-    def _is_ongoing(self, nights: int, now: float, before: float) -> bool:
-        """One bad night stays in the longer spans for a week, and is no news once it is over."""
-        each = [self.mean(range(age, age + 1)) for age in np.flatnonzero(self._weights[:nights])]
-        typical = float(np.median(each))
-        return self._is_worse(each[0], before) and (typical - before) / (now - before) >= 0.5
-
-    def _is_worse(self, now: float, before: float) -> bool:
-        kind = self.metric.kind
-        if kind.inverted:
-            return before - now > kind.min_rise
-        return now - before > kind.min_rise and (kind.unit == "share" or now > before * _MIN_FACTOR)
-
-
-def changes(series: Sequence[Series], baselines: Sequence[range]) -> Iterator[Alarm]:
-    """Test every metric. `baselines[n]` is what the last n nights are compared with."""
-    kinds = Counter(one.metric.kind for one in series)
-    other_share = (1 - _ACCURACY_SHARE * (ACCURACY in kinds)) / max(
-        len(kinds.keys() - {ACCURACY}), 1
-    )
-    for one in series:
-        kind = one.metric.kind
-        level = NIGHTLY_LEVEL * (_ACCURACY_SHARE if kind is ACCURACY else other_share) / kinds[kind]
-        for nights, share in _SPANS.get(kind, _OTHER_SPANS).items():
-            if alarm := one.alarm(nights, baselines[nights], level * share):
-                yield alarm
-                break
-
-
-def swapped_models(traffic: Traffic) -> Iterator[Alarm]:
-    # One call may answer on several axes, and should raise one alarm.
-    everyone = {
-        name: verdicts for axis in traffic.axes for name, verdicts in axis.classifiers.items()
-    }
-    for name, verdicts in everyone.items():
-        for new, old, calls in _new_models(verdicts, traffic.age[verdicts.at]):
-            message = (
-                f"{say.name(name)}: {say.name(traffic.models[new])} answered {say.count(calls, 'call')} "
-                f"in place of {say.name(traffic.models[old])}, with no change in the config."
+    def _effect_on_accuracy(self, lead: Measured) -> Iterator[dict[str, Any]]:
+        """A call with no answer counts as wrong, which says nothing about the rubric."""
+        key, replay = lead.metric.key, self.measurer.replay
+        overall, answered = (
+            key._replace(kind_name=kind.name) for kind in (kinds.ACCURACY, kinds.ANSWERED_RIGHT)
+        )
+        if key.kind not in (kinds.FAILURES, kinds.DECLINES):
+            return
+        if not (n := len(lead.period.metrics[overall].at)):
+            return
+        track, night = replay.tracks[overall], lead.nights[-1]
+        baseline = track.baseline(night, lead.finding.start, replay.troubled(overall))
+        before, now = 1 - track.pooled(baseline).mean, lead.period.metrics[overall].estimate().value
+        text = f"With unanswered requests counted as wrong, its accuracy was {say.percent(now)}"
+        text += f", against {say.percent(before)} before" if len(baseline) else ""
+        effect = {"kind": "accuracy", "subject": key.subject, "what": overall.what, "nights": 1}
+        numbers = {"before": before, "now": now, "n": n, "p_value": None}
+        message = {"message": f"{text} ({say.count(n, 'label')})."}
+        if count := len(lead.period.metrics[answered].at):
+            right = say.percent(lead.period.metrics[answered].estimate().value)
+            message["remark"] = (
+                f"When it answered, it was {right} right ({say.count(count, 'label')})."
             )
-            advice = "Pin the old model's version, or tune its thresholds again for the new one."
-            alarm = {"kind": "model version", "subject": name, "nights": 1, "n": calls}
-            yield alarm | {"message": message, "advice": advice}
+        yield effect | numbers | message
 
+    def _doubt(self, lead: Measured) -> str:
+        track = self.measurer.replay.tracks[lead.finding.key]
+        if track.kind.needs_labels and not track.measured[-1]:
+            return " There are no newer labels to show whether that has ended."
+        if lead.finding.recovery:
+            return " The last night looked better, but it is too soon to say that this has ended."
+        return ""
 
-def _new_models(verdicts: ClassifierVerdicts, age: Ints) -> Iterator[tuple[int, int, int]]:
-    """Yield (new, old, calls) for a model, seen within a week, that first takes a real share.
+    def _quoted_window(self, lead: Measured) -> Window:
+        hours = lead.hours() if lead.metric.key.kind in (kinds.COVERAGE, kinds.MODEL) else []
+        return Window(hours[0].since, hours[-1].until) if hours else lead.period.window
 
-    That way a swap just before midnight, or a slow rollout, still raises one alarm.
-    """
-    model, version = verdicts.column("model_version_id"), verdicts.column("classifier_id")
-    for current in np.unique(version[age == 0]):
-        known = (version == current) & (model != 0)
-        models, ages = model[known], age[known]
-        for new in np.unique(models[ages == 0]).tolist():
-            calls = np.bincount(ages[models == new])
-            enough = calls >= np.maximum(_NEW_MODEL_SHARE * np.bincount(ages)[: len(calls)], 1)
-            earlier_models = models[ages >= len(calls)]
-            if (
-                len(earlier_models)
-                and len(calls) <= LONGEST_SPAN
-                and enough[0]
-                and enough.sum() == 1
-            ):
-                last = earlier_models[ages[ages >= len(calls)] == ages[ages >= len(calls)].min()]
-                yield new, int(np.bincount(last).argmax()), int(calls[0])
+    def _when(self, problem: Problem, lead: Measured) -> tuple[Window, str]:
+        """The time range of the whole incident, and the same in words."""
+        scope, nights = self.scope, self.measurer.replay.nights
+        whole, first_day = (
+            self.measurer.window(problem.start, len(nights) - 1),
+            nights[problem.start].day,
+        )
+        first = list[Window]()
+        if lead.finding.start == problem.start and lead.comes_in_stretches:
+            first = self.measurer.measure(lead.finding, problem.start).hours()
+        latest = lead.hours() if lead.nights[-1] == len(nights) - 1 else []
+        window = Window((first or [whole])[0].since, (latest or [whole])[-1].until)
+        spans = (
+            " to ".join(scope.time(end or 0, "%H:%M") for end in (one.since, one.until))
+            for one in latest
+        )
+        hours = f" from {say.listing(spans, _HOURS_SHOWN)}" if latest else ""
+        if first_day == scope.night.day:
+            return window, f"on {first_day}{hours} ({scope.night.zone})"
+        since = scope.time(window.since or 0) if first else first_day
+        age = say.count((scope.night.day - first_day).days + 1, "night")
+        again = f" and on {scope.night.day}{hours}" if latest else ""
+        return window, f"since {since}{again} ({age}, {scope.night.zone})"
+
+    def _by_hour(self, lead: Measured) -> pd.DataFrame | None:
+        if not lead.hours():
+            return None
+        moments = pd.to_datetime(
+            lead.evidence.items["seen_at"].to_numpy()[lead.metric.at], unit="us", utc=True
+        )
+        hour = moments.tz_convert(self.scope.night.zone).hour.rename("hour")
+        return pd.Series(lead.metric.badness).groupby(hour).agg(["size", "sum"])
+
+    def _confusion(self, lead: Measured, classifier: str) -> pd.DataFrame:
+        evidence = lead.evidence
+        if (judged := everyone(evidence).get(classifier)) is None:
+            return pd.DataFrame()
+        _, truth, predicted, _ = scores.labelled_answers(evidence, judged)
+        label, verdict = (
+            pd.Series(codes).map(evidence.vocabulary.name) for codes in (truth, predicted)
+        )
+        names = sorted(set(label))
+        columns = names + sorted(set(verdict) - set(names))
+        return pd.crosstab(label, verdict).reindex(index=names, columns=columns, fill_value=0)
+
+    def _commands(
+        self, lead: Measured, classifier: str, selection: dict[str, Any], has_labels: bool
+    ) -> dict[str, str]:
+        scope, axis = self.scope, lead.evidence.axis.name
+        key, zone = lead.metric.key._replace(axis=axis), scope.night.zone
+        listing = scope.line("items", **selection, timezone=zone if zone != "UTC" else None)
+        commands = {"List the requests": listing}
+        commands |= advice.commands_for(
+            scope, key, classifier, scope.bounds(lead.period.window), has_labels
+        )
+        is_about_answers = key.kind not in advice.WHAT_TO_CHECK or key.kind in (
+            kinds.NEW_INPUTS,
+            kinds.MODEL,
+            kinds.ANSWERED_RIGHT,
+        )
+        if is_about_answers and axis in self.can_label:
+            commands["Label some of that night's requests"] = scope.label(axis)
+        return commands
+
+    def _advice(self, problem: Problem, lead: Measured, commands: dict[str, str]) -> str:
+        kind = kinds.NEW_INPUTS if problem.is_traffic_shift else problem.cause.key.kind
+        text = advice.WHAT_TO_CHECK.get(kind, advice.ONLY_LABELS_TELL)
+        judged = lead.evidence.classifiers.get(problem.classifier)
+        if kind is kinds.FAILURES and judged:
+            fallback = definition_of(lead.period.traffic, judged)[1].get("fallback")
+            text += f" Its fallback is {say.name(fallback)}." if fallback else ""
+        return text

@@ -7,7 +7,7 @@ from typing import Any
 
 from routelab.core import wording as say
 from routelab.lab.nightly.history import BROKEN, DROPPED, FINE, NO_DATA, Outcome
-from routelab.lab.nightly.watch import Watch
+from routelab.lab.nightly.watch import Watch, figures_html
 from routelab.lab.reports import page
 from routelab.lab.reports.cells import chart_html
 from routelab.lab.reports.page import Chapter, Tone
@@ -78,12 +78,12 @@ def _tile(headline: dict[str, Any], night: date) -> Tile:
 
 
 def chapters(watch: Watch, outcome: Outcome) -> Iterator[Chapter]:
-    for number, incident in enumerate(getattr(watch, "incidents", ())):
+    for number, incident in enumerate(watch.incidents):
         answer = f'<div class="output answer">{page.paragraph(incident.conclusion())}</div>'
         body = f'{answer}{_figure(incident)}<div class="output">{incident._repr_html_()}</div>'
         yield Chapter(f"alarm{number}", f"Alarm: {prose_html(incident.title)}", body)
     if watch.items:
-        body = f'<div class="output">{watch._repr_html_()}</div>'
+        body = f'<div class="output">{figures_html(watch)}</div>'
         yield Chapter("watched", "What was watched", body)
     if candidate := outcome.get("candidate"):
         answer = candidate["conclusion"]

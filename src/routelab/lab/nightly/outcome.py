@@ -94,9 +94,12 @@ def call_webhook(url: str, outcome: Outcome) -> list[str]:
         return [f"The webhook was not called, since {unset[1]} is not set."]
     # Chat services show `text`, and would act on a label such as <!channel>.
     text = "routelab, {night}: {status}. {conclusion}".format_map(outcome)
+    if report := outcome.get("report"):
+        text += f" The report is at {report}"
     body = {"text": escape(text, quote=False)} | {
         key: outcome[key] for key in (*STATE_KEYS, "alarms")
     }
+    body["report"] = report
     try:
         reply = httpx.post(url, json=body, timeout=_WEBHOOK_SECONDS)
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:

@@ -25,10 +25,12 @@ from routelab.lab.evidence.nights import Night
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.nightly import night_page
 from routelab.lab.nightly import outcome as ending
-from routelab.lab.nightly.history import BROKEN, DROPPED, FINE, LAST_RUN, NO_DATA, Outcome
+from routelab.lab.nightly.advice import Scope
+from routelab.lab.nightly.checking import check
+from routelab.lab.nightly.history import BROKEN, FINE, LAST_RUN, Outcome
 from routelab.lab.nightly.job import Job, RetrainStep, RunStep, load_job, matching_files, sound_keys
 from routelab.lab.nightly.traffic import sampled_already
-from routelab.lab.nightly.watch import Watch, watch_night
+from routelab.lab.nightly.watch import Watch
 from routelab.lab.reports import page, report
 from routelab.lab.reports.failures import NotebookError
 from routelab.lab.reports.notebooks import Section
@@ -130,9 +132,8 @@ class _NightlyRun:
             self.notes += self._classify_sample(job.run) if job.run else []
 
         store, earlier = self.lab.store, report.read_summary(self.folder)
-        self.watch = watch = watch_night(store, self.night, job.axes, job.baseline)
-        status = DROPPED if watch.alarms else FINE if watch.items else NO_DATA
-        self.outcome |= watch.to_dict() | {"status": status}
+        self.watch = watch = check(Scope(store, self.night, job.axes, job.baseline, self.path))
+        self.outcome |= watch.to_dict() | {"status": watch.state}
         self.outcome["conclusion"] += self.stopped
         self.notes += watch.notes
         if not watch.items and earlier.get("items"):

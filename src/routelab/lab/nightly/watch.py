@@ -1,41 +1,31 @@
 """Did anything get worse last night?"""
 
-from collections.abc import Iterator, Sequence
+import html
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from routelab.core import lazy, times
+from routelab.core import lazy
 from routelab.core import wording as say
-from routelab.core.errors import DataError
-from routelab.core.interface import command
-from routelab.lab.evidence.notes import chosen_note
-from routelab.lab.nightly.alarms import LONGEST_SPAN, Alarm, Series, changes, swapped_models
-from routelab.lab.nightly.job import MAX_BASELINE_NIGHTS, Baseline, Night
-from routelab.lab.nightly.metrics import (
-    ACCURACY,
-    AGREEMENT,
-    COVERAGE,
-    FAILURES,
-    LABEL_MIX,
-    Kind,
-    metrics_of,
-)
-from routelab.lab.nightly.traffic import Traffic, latest_night, load_traffic
-from routelab.lab.reports.report import axes_to_report
-from routelab.lab.results.result import MOST_LINES, Result, interval_of, with_interval
-from routelab.store.database import Store
+from routelab.lab.evidence.nights import Night
+from routelab.lab.nightly import kinds
+from routelab.lab.nightly.history import DROPPED, FINE, NO_DATA
+from routelab.lab.nightly.incident import Alarm, Incident, draw_nights, parts_html
+from routelab.lab.nightly.readings import Reading
+from routelab.lab.results.result import MOST_LINES, Result, as_text_html, cell_text, prose_html
 
 _MAX_ALARMS_IN_CONCLUSION = 3
 _COLUMNS = ["kind", "subject", "what", "n", "value", "value_low", "value_high"]
+_SHOWN_WITH_AN_ALARM = (
+    *(kinds.LABEL_MIX, kinds.COVERAGE, kinds.OUTVOTED, kinds.SWITCHES, kinds.CALIBRATION),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Watch(Result):
-    """One day's traffic, compared with the days before it.
+    """One day's traffic, compared with the quiet days before it.
 
     Attributes
     ----------
@@ -43,157 +33,197 @@ class Watch(Result):
         The `day` that was checked, and its `zone`.
     items : int
         The number of requests on that day.
+    state : str
+        "fine", "quality dropped" or "no data".
     alarms : list of dict
-        What got worse, each with its `kind`, `subject`, `message` and `advice`.
+        One for each open incident, with its `id`, `kind`, `subject`, `message` and `advice`.
+    incidents : list of Incident
+        The same, as results with tables and figures.
+    to_label : list of dict
+        For each axis with no labels that day, the `ids` most worth labelling and the `command`.
     frame : DataFrame
         Each metric's `value`, interval and `n` on that day, and its `baseline`.
 
     Examples
     --------
-    >>> lab.watch("latest").alarms
-    []
+    >>> [alarm["message"] for alarm in lab.watch("latest").alarms]
     """
 
     night: Night
     items: int
-    alarms: list[Alarm]
-    _readings: list[tuple[Kind, dict[str, Any]]]
+    incidents: list[Incident]
+    _briefs: list[dict[str, Any]]
+    """The incidents that are open, also with no traffic, and those that have just ended."""
+    _readings: list[Reading]
+    _headlines: list[dict[str, Any]]
+    to_label: list[dict[str, Any]]
+    _unlabelled: list[str]
     _has_baseline: bool
-    title: str
-    notes: Sequence[str] = ()
+    _remarks: Sequence[str] = ()
+
+    @property
+    def title(self) -> str:
+        return f"The night of {self.night.day}"
+
+    @property
+    def state(self) -> str:
+        return DROPPED if self.incidents else FINE if self.items else NO_DATA
+
+    @property
+    def alarms(self) -> list[Alarm]:
+        return [incident.alarm for incident in self.incidents]
 
     @property
     def frame(self) -> pd.DataFrame:
-        columns = [*_COLUMNS, "baseline", "n_baseline"]
-        return pd.DataFrame([reading for _, reading in self._readings], columns=columns)
+        rows = [reading.to_dict() for reading in self._readings]
+        return pd.DataFrame(rows, columns=[*_COLUMNS, "baseline", "n_baseline"])
+
+    @property
+    def notes(self) -> Sequence[str]:
+        notes = [alarm["message"] for alarm in self.alarms[_MAX_ALARMS_IN_CONCLUSION:]]
+        for incident in self.incidents:
+            name = say.name(incident.alarm["id"])
+            notes += [f"For {name}: {text}" for text in (incident.alarm["advice"], *incident.notes)]
+        return [*notes, *self._own_notes]
+
+    @property
+    def _own_notes(self) -> list[str]:
+        offers = [
+            f"The {say.count(len(offer['ids']), 'request')} most worth labelling on "
+            f"{say.name(offer['axis'])}: {', '.join(map(say.name, offer['ids']))}."
+            for offer in self.to_label
+        ]
+        return [*dict.fromkeys(self._remarks), *offers]
+
+    @property
+    def snippet(self) -> str:
+        parts = [f"## {one.alarm['id']}\n{one.snippet}" for one in self.incidents]
+        parts += [f"# {purpose}\n{line}" for purpose, line in self._label_lines.items()]
+        return "\n\n".join(parts)
+
+    @property
+    def _label_lines(self) -> dict[str, str]:
+        return {f"Label requests on {one['axis']}": one["command"] for one in self.to_label}
 
     def _conclude(self) -> str:
         day, requests = self.night.day, say.count(self.items, "request")
+        listed = {
+            state: [
+                f'"{brief["cause"]}", which began on {brief["since"]}'
+                for brief in self._briefs
+                if brief["state"] == state
+            ]
+            for state in ("open", "ended")
+        }
         if not self.items:
-            return f"There is no traffic for {day} ({self.night.zone}). Import its logs first."
-        if self.alarms:
+            text = f"There is no traffic for {day} ({self.night.zone}). Import its logs first."
+            return text + (f" Still open: {say.listing(listed['open'])}." if listed["open"] else "")
+        ended = f" No longer open: {say.listing(listed['ended'])}." if listed["ended"] else ""
+        if self.incidents:
             messages = [alarm["message"] for alarm in self.alarms[:_MAX_ALARMS_IN_CONCLUSION]]
-            if more := len(self.alarms) - len(messages):
+            if more := len(self.incidents) - len(messages):
                 messages.append(f"And {say.count(more, 'more alarm')}.")
-            return " ".join(messages)
+            return " ".join(messages) + ended
         if not self._has_baseline:
             return f"There is no earlier traffic to compare the {requests} of {day} with."
-        return f"Nothing got clearly worse on {day}, in {requests}. There is nothing to do."
+        text = f"Nothing got clearly worse on {day}, in {requests}.{ended}"
+        if self._unlabelled:
+            axes = say.listing(map(say.name, self._unlabelled))
+            return f"{text} Accuracy on {axes} is unknown, since that night has no labels."
+        return f"{text} There is nothing to do."
 
     def _data(self) -> dict[str, Any]:
-        night = {"night": str(self.night.day), "timezone": self.night.zone, "items": self.items}
-        return night | {"alarms": self.alarms, "readings": self.frame}
+        return {
+            "night": str(self.night.day),
+            "timezone": self.night.zone,
+            "items": self.items,
+            "state": self.state,
+            "alarms": self.alarms,
+            "incidents": self._briefs,
+            "headlines": self._headlines,
+            "to_label": self.to_label,
+            "readings": self.frame,
+        }
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """List the metrics, alarms first. Label mix and coverage appear only with an alarm."""
-        raised = {(alarm["subject"], alarm.get("what")) for alarm in self.alarms}
+        """List what each incident moved, then the metrics. The minor ones need an alarm to appear."""
+        tables = {
+            f"{incident.title}: {caption[0].lower()}{caption[1:]}": table
+            for incident in self.incidents
+            for caption, table in incident.tables().items()
+        }
+        return tables | self._metrics_table()
+
+    def _metrics_table(self) -> dict[str, pd.DataFrame]:
+        values = {reading.key: reading.estimate.value for reading in self._readings}
         lines = []
-        for kind, reading in self._readings:
-            has_alarm = (reading["subject"], reading["what"]) in raised
-            value = kind.format(reading["value"])
-            if kind.unit == "share":
-                value = say.percent_range(interval_of(reading, "value"))
-            if has_alarm or kind not in (LABEL_MIX, COVERAGE):
-                line = {
-                    "alarm": has_alarm,
-                    "subject": reading["subject"],
-                    "metric": reading["what"],
-                }
-                line |= {"that night": value, "requests": reading["n"]}
-                line |= {"before": kind.format(reading["baseline"])}
-                lines.append(line | {"requests before": reading["n_baseline"]})
-        lines.sort(key=lambda line: not line["alarm"])
-        return {"That night, beside the nights before": pd.DataFrame(lines)}
+        for reading in sorted(self._readings, key=lambda reading: not reading.has_alarm):
+            key, kind = reading.key, reading.key.kind
+            overall = values.get(key._replace(kind_name=kinds.ACCURACY.name))
+            repeats = kind is kinds.ANSWERED_RIGHT and overall == reading.estimate.value
+            if not reading.has_alarm and (repeats or kind in _SHOWN_WITH_AN_ALARM):
+                continue
+            value = kind.format(reading.estimate.value)
+            line: dict[str, Any] = {"alarm": reading.has_alarm} if self.incidents else {}
+            line |= {"subject": key.subject, "metric": key.what}
+            line["that night"] = (
+                say.percent_range(reading.estimate) if kind.unit == "share" else value
+            )
+            line["requests"] = reading.n
+            if self._has_baseline:
+                before = f"{kind.format(reading.baseline)} (n = {reading.n_baseline:,})"
+                line["quiet nights before"] = before if reading.n_baseline else "none yet"
+            lines.append(line)
+        return {f"The figures of {self.night.day} ({self.night.zone})": pd.DataFrame(lines)}
+
+    def _repr_html_(self) -> str:
+        incidents = (
+            as_text_html(f"<p><strong>{html.escape(incident.title)}</strong></p>")
+            + as_text_html(f"<p>{prose_html(incident.conclusion())}</p>")
+            + incident._repr_html_()
+            for incident in self.incidents
+        )
+        return "".join(incidents) + figures_html(self)
 
     @property
-    def _figure_rows(self) -> int:
-        return len(self._lines)
+    def _figure_rows(self) -> int | None:
+        return len(self._lines) or None
 
     @property
-    def _lines(self) -> list[dict[str, Any]]:
-        drawn = (ACCURACY, AGREEMENT, FAILURES)
-        rows = [row for wanted in drawn for kind, row in self._readings if kind is wanted]
+    def _lines(self) -> list[Reading]:
+        drawn = (kinds.ACCURACY, kinds.AGREEMENT, kinds.FAILURES)
+        rows = [row for kind in drawn for row in self._readings if row.key.kind is kind]
         return rows[:MOST_LINES]
 
     def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
 
+        if not self.items:
+            draw.nothing(ax, "That night has no traffic.")
+            return
         if not (lines := self._lines):
-            draw.nothing(ax, "No classifier judged that night's traffic.")
+            traffic = self._headlines[0]
+            draw_nights(ax, kinds.VOLUME, traffic["series"], traffic["baseline"])
+            draw.label(ax, "Requests on each night", f"Night ({self.night.zone})")
             return
         names = [
-            f"{draw.brief(line['subject'], 32)}: {line['what']} (n = {line['n']:,})"
+            f"{draw.brief(line.key.subject, 32)}: {line.key.what} (n = {line.n:,})"
             for line in lines
         ]
-        draw.whiskers(ax, names, [interval_of(line, "value") for line in lines], [0] * len(lines))
-        if self._has_baseline:
-            before, name = [line["baseline"] for line in lines], "the nights before"
+        draw.whiskers(ax, names, [line.estimate for line in lines], [0] * len(lines))
+        if any(line.n_baseline for line in lines):
+            before, name = [line.baseline for line in lines], "quiet nights before"
             ax.plot(before, range(len(lines)), "|", color=draw.GREY, markersize=16, label=name)
         draw.label(ax, self.title, "Share, with its 95% interval", percent="x")
         draw.legend(ax)
 
 
-def watch_day(
-    store: Store, day: str | date | None, zone: str, axes: Sequence[str], baseline_nights: int
-) -> Watch:
-    if not 1 <= baseline_nights <= MAX_BASELINE_NIGHTS:
-        raise DataError(f"baseline_nights is {baseline_nights}. Give 1 to {MAX_BASELINE_NIGHTS}.")
-    night = Night.named(None if day == "latest" else day, zone)
-    if day == "latest":
-        with store.read() as connection:
-            night = latest_night(connection, night)
-    return watch_night(store, night, axes, Baseline(nights=baseline_nights))
-
-
-def watch_night(store: Store, night: Night, axes: Sequence[str], baseline: Baseline) -> Watch:
-    axes, nights = axes_to_report(store, axes), nights_to_read(night, baseline)
-    with store.read() as connection:
-        return check_traffic(load_traffic(connection, night, nights, axes), night, baseline)
-
-
-def nights_to_read(night: Night, baseline: Baseline) -> int:
-    return max(baseline.ages(night, LONGEST_SPAN).stop, LONGEST_SPAN)
-
-
-def check_traffic(traffic: Traffic, night: Night, baseline: Baseline) -> Watch:
-    items, before = int((traffic.age == 0).sum()), baseline.ages(night, 1)
-    series = [Series(metric, traffic.age) for metric in metrics_of(traffic)] if items else []
-    baselines = [baseline.ages(night, nights) for nights in range(LONGEST_SPAN + 1)]
-    alarms = [*swapped_models(traffic), *changes(series, baselines)]
-    notes = [alarm["message"] for alarm in alarms[_MAX_ALARMS_IN_CONCLUSION:]]
-    notes += [f"For the {alarm['kind']} alarm: {alarm['advice']}" for alarm in alarms]
-    notes += _notes(traffic, night) if items else []
-    has_baseline = bool(np.isin(traffic.age, before).any())
-    readings, title = list(_readings(series, before)), f"The night of {night.day}"
-    return Watch(night, items, alarms, readings, has_baseline, title, list(dict.fromkeys(notes)))
-
-
-def _readings(all_series: list[Series], before: range) -> Iterator[tuple[Kind, dict[str, Any]]]:
-    for series in all_series:
-        metric, (value, n) = series.metric, series.estimate(range(1))
-        if n:
-            reading = {
-                "kind": metric.kind.name,
-                "subject": metric.subject.plain,
-                "what": metric.what,
-            }
-            baseline, n_baseline = series.estimate(before)
-            numbers = {"n": n, "baseline": baseline.value, "n_baseline": n_baseline}
-            yield metric.kind, reading | numbers | with_interval("value", value)
-
-
-def _notes(traffic: Traffic, night: Night) -> Iterator[str]:
-    if times.now() < night.start(1):
-        yield "That day has not ended yet."
-    for evidence in traffic.axes:
-        axis = evidence.axis.name
-        is_chosen = (evidence.any_label != evidence.label)[traffic.age == 0]
-        if note := chosen_note(int(is_chosen.sum())):
-            yield note
-        if not evidence.label[traffic.age == 0].any():
-            label = command("label --export", "queue.xlsx", axis=axis, since=str(night.day))
-            yield f"Accuracy on {say.name(axis)} is unknown without labels. Make some with {label}."
-        for name, verdicts in evidence.classifiers.items():
-            version, tonight = verdicts.column("classifier_id"), traffic.age[verdicts.at] == 0
-            if not tonight.all() and not np.isin(version[tonight], version[~tonight]).all():
-                yield f"{say.name(name)} is a new version, so a change in it may be intended."
+def figures_html(watch: Watch) -> str:
+    """All that a watch shows besides its incidents."""
+    tables = {
+        caption: table.map(cell_text)
+        for caption, table in watch._metrics_table().items()
+        if len(table)
+    }
+    notes = watch._own_notes if tables else [watch.conclusion(), *watch._own_notes]
+    return parts_html(tables, notes, watch._label_lines)

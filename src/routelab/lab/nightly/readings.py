@@ -1,0 +1,107 @@
+"""A night's figures beside their baselines, and the few that head its page."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median_low
+from typing import Any
+
+import numpy as np
+
+from routelab.core.verdict import MERGED
+from routelab.evaluation.intervals import Estimate, share_from_size
+from routelab.lab.nightly import kinds
+from routelab.lab.nightly.kinds import Key
+from routelab.lab.nightly.measuring import Period
+from routelab.lab.nightly.replay import Replay
+from routelab.lab.nightly.tracks import Track
+from routelab.lab.nightly.traffic import routing_answers
+from routelab.lab.results.result import with_interval
+
+_SERIES_NIGHTS, _HEADLINES = 30, 4
+_ONLY_TESTED = (kinds.RECALL, kinds.TRUE_MIX, kinds.SAME_ANSWER)
+_HEADLINE_KINDS = (kinds.ACCURACY, kinds.FAILURES, kinds.AGREEMENT, kinds.COST, kinds.LATENCY)
+
+
+@dataclass(frozen=True)
+class Reading:
+    key: Key
+    estimate: Estimate
+    n: int
+    baseline: float
+    n_baseline: int
+    has_alarm: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        names = {"kind": self.key.kind_name, "subject": self.key.subject, "what": self.key.what}
+        before = {"baseline": self.baseline, "n_baseline": self.n_baseline}
+        return names | {"n": self.n} | with_interval("value", self.estimate) | before
+
+
+def series_of(track: Track) -> list[dict[str, Any]]:
+    return [
+        {
+            "night": str(track.nights[night].day),
+            "value": track.kind.orient(track.value(night)),
+            "n": track.nights[night].items
+            if track.kind is kinds.VOLUME
+            else int(track.sums[night, 0]),
+            "alarm": bool(track.alarmed[night]),
+        }
+        for night in np.flatnonzero(track.measured)[-_SERIES_NIGHTS:].tolist()
+    ]
+
+
+def readings_of(replay: Replay, tonight: Period) -> Iterator[Reading]:
+    night = len(replay.nights) - 1
+    for key, metric in tonight.metrics.items():
+        routing = routing_answers(tonight.traffic.on(key.axis))
+        if key.kind is kinds.LABEL_MIX and routing and key.classifier != routing.name:
+            continue
+        track = replay.tracks.get(key)
+        if track and len(metric.at) and key.kind not in _ONLY_TESTED:
+            baseline = track.baseline(night, night, replay.troubled(key))
+            before = track.pooled(track.finding.baseline if track.finding else baseline)
+            if key.kind is not kinds.DECLINES or metric.values.any() or before.total:
+                numbers = len(metric.at), key.kind.orient(before.mean), int(before.rows)
+                yield Reading(key, metric.estimate(), *numbers, bool(track.finding))
+    if (track := replay.new_inputs).measured[night]:
+        before = track.pooled(track.baseline(night, night, track.alarmed))
+        share, n, _ = track.pooled([night]).rate()
+        estimate = share_from_size(share, n)
+        yield Reading(track.key, estimate, n, before.mean, int(before.rows), bool(track.finding))
+
+
+def headlines_of(replay: Replay, readings: list[Reading]) -> list[dict[str, Any]]:
+    """The traffic, then one figure of each kind: a troubled classifier's, else the busiest's."""
+    volume, night = replay.tracks[Key(kinds.VOLUME.name)], len(replay.nights) - 1
+    items = replay.nights[night].items
+    earlier = [replay.nights[at].items for at in volume.baseline(night, night, volume.alarmed)]
+    usual = median_low(earlier) if earlier else np.nan
+    chosen = [Reading(volume.key, Estimate(items, np.nan, np.nan), items, usual, 0, False)]
+    troubled = {problem.classifier for problem in replay.problems}
+    for kind in _HEADLINE_KINDS:
+        if alike := [reading for reading in readings if reading.key.kind is kind]:
+            chosen.append(
+                max(
+                    alike,
+                    key=lambda one: (
+                        one.has_alarm,
+                        bool(troubled & {*one.key.classifiers}),
+                        one.key.classifier == MERGED,
+                        one.n,
+                    ),
+                )
+            )
+    return [
+        {
+            "name": reading.key.what.capitalize(),
+            "subject": reading.key.subject,
+            "unit": reading.key.kind.unit,
+            **with_interval("value", reading.estimate),
+            "text": reading.key.kind.format(reading.estimate.value),
+            "n": reading.n,
+            "baseline": reading.baseline,
+            "series": series_of(replay.tracks[reading.key]),
+        }
+        for reading in chosen[:_HEADLINES]
+    ]
