@@ -12,7 +12,7 @@ from tests.tuning.worlds import World
 
 CASH = ("cost_usd_per_1000", "classifier_cost_usd_per_1000", "classifier_calls_per_1000")
 TOOLS = {
-    "threshold": lambda lab, path: lab.tune_threshold("quick", 0.2, config=path),
+    "threshold": lambda lab, path: lab.tune_threshold("quick", 0.3, config=path),
     "cascade": lambda lab, path: lab.tune_cascade(config=path, tolerance=0.03),
     "routes": lambda lab, path: lab.tune_routes(path),
     "recommend": lambda lab, path: lab.recommend(path, local_model=False, tolerance=0.05),

@@ -171,7 +171,7 @@ class Examiner:
         evidence, today = search.panel.evidence, search.panel.conversations
         both = today.index.intersection(after.index)
         differs = answer_codes(evidence, today.loc[both]) != answer_codes(evidence, after.loc[both])
-        design = Design.of(self.sample[both].to_numpy(np.float64), today["opener"][both].to_numpy())
+        design = Design.of(np.asarray(self.sample[both], np.float64), today["opener"][both].to_numpy())
         return not differs.any() or proportion(differs, design).high <= self.tolerance
 
 

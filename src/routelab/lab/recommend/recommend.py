@@ -96,7 +96,7 @@ def recommend(
         }
     job = _Job(texts, stack, wishes, progress, evidence, _folds(list(evidence.values())))
     trained, notes = _train(job)
-    unseen = trained and unseen_answers(trained)
+    unseen = unseen_answers(trained) if trained else None
 
     def attempt() -> tuple[list[Replayer], Recommendation]:
         with texts.store.read() as connection:
@@ -194,7 +194,7 @@ def _recommend(
     ]
     panels = [panel for panel in panels if len(np.unique(panel.design.groups)) >= FEWEST_LABELS]
     replayer, searches = _search(connection, job, panels, unseen, folder)
-    writer = Writer(job.stack, trained and trained.model, folder)
+    writer = Writer(job.stack, trained.model if trained else None, folder)
     offers = Examiner(
         baseline, searches, writer, sample, job.folds, unseen, wishes.tolerance
     ).offers()

@@ -12,7 +12,7 @@ from itertools import permutations, product
 import numpy as np
 
 from routelab.evaluation.cascades import Plan, candidate_thresholds, of_winner, run_plan
-from routelab.evaluation.design import Flags, Floats, Ints
+from routelab.evaluation.design import Flags, Floats
 from routelab.evaluation.intervals import (
     ONE_SIDED_Z,
     Finding,
@@ -161,7 +161,7 @@ def search_axis(
     def price_of(order: Sequence[int], reached: Sequence[Flags], answers: Floats) -> list[float]:
         each = (taken[index] @ asked for index, asked in zip(order, reached, strict=True))
         calls, cost, latency = sum(each, np.zeros(3))
-        return [cost + answers @ panel.traffic, calls, latency]
+        return [cost + float(answers @ panel.traffic), calls, latency]
 
     plans, sums, prices, differs = [], [], [], []
     for plan in _plans(options):
@@ -192,7 +192,7 @@ def search_axis(
     )
 
 
-def _today(panel: Panel, options: Sequence[Option]) -> tuple[Ints, list[Flags]]:
+def _today(panel: Panel, options: Sequence[Option]) -> tuple[Sequence[int], list[Flags]]:
     """Today's classifiers as options, and the rows that each is asked about."""
     stack = panel.baseline.passes.each[0].replayer.router.stack
     plain = {option.name: index for index, option in enumerate(options) if not option.learnt}
@@ -202,7 +202,7 @@ def _today(panel: Panel, options: Sequence[Option]) -> tuple[Ints, list[Flags]]:
     plan = Plan(order, tuple(threshold.at_least if threshold else 0.0 for threshold in held))
     reached = run_plan(plan, [option.stage for option in options])[1]
     pairs = zip(reached, serving, strict=True)
-    return np.array(order, dtype=int), [asked | (not own.gated) for asked, own in pairs]
+    return order, [asked | (not own.gated) for asked, own in pairs]
 
 
 def _plans(options: Sequence[Option]) -> Iterator[Plan]:

@@ -109,7 +109,7 @@ def draw_up(
     weights = sides.after_weights.reindex(sides.both, fill_value=0.0)
     compared = weights.index[weights > 0]
     pair = sides.before.loc[compared], sides.after.loc[compared]
-    weight = weights[compared].to_numpy(np.float64)
+    weight = np.asarray(weights[compared], np.float64)
     is_asked = (pair[0]["opener"] == compared) & (pair[0]["answers"].map(len) > 0)
     is_asked |= (pair[1]["latency_ms"] != 0) | (pair[0]["latency_ms"] != 0)
     amounts = [_amounts(side, weight, is_asked.to_numpy()) for side in pair]
@@ -182,7 +182,7 @@ def _amounts(rows: pd.DataFrame, weights: Floats, is_asked: Flags) -> Figures:
 
 def _scaled_to_all(amounts: list[Figures], sides: Sides) -> list[Figures]:
     """Today's figures come from all the traffic, and the sample tells only how they change."""
-    weights = sides.weights[sides.before.index].to_numpy(np.float64)
+    weights = np.asarray(sides.weights[sides.before.index], np.float64)
     rows = sides.before[weights > 0]
     is_asked = (rows["opener"] == rows.index) & (rows["answers"].map(len) > 0)
     before = _amounts(rows, weights[weights > 0], is_asked.to_numpy())

@@ -168,7 +168,7 @@ class Replayer:
         self._answers.turn_to(stored)
         request, _ = self.router.guardrails.apply(self._conversations.as_read(stored), None)
         try:
-            verdicts = finish(self._answers.strict.ask(classifier, request)).verdicts
+            verdicts = finish(self._answers.ask(classifier, request)).verdicts
         except UndecidedError as gap:
             self._note_missing(stored, gap)
             return None

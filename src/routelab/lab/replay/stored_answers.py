@@ -113,10 +113,9 @@ class StoredAnswers:
         }
         self._spellings: dict[tuple[str, str], dict[str, str]] = {}
         self._recent: OrderedDict[tuple[str, int], tuple[Request, list[Verdict]]] = OrderedDict()
-        self.strict = Asker(self._ask)
-        """Raises UndecidedError where a verdict would take a paid call."""
+        self.strict = Asker(self.ask)
         self.lenient = Asker(self._ask_or_decline)
-        """Takes such a verdict for a decline, and adds its classifier to `lacking`."""
+        """Takes a verdict that is not stored for a decline, and adds its classifier to `lacking`."""
 
     def turn_to(self, stored: StoredRequest) -> None:
         self.stored_request = stored
@@ -150,12 +149,13 @@ class StoredAnswers:
 
     async def _ask_or_decline(self, classifier: Classifier, request: Request) -> Judgement:
         try:
-            return await self._ask(classifier, request)
+            return await self.ask(classifier, request)
         except UndecidedError:
             self.lacking.append(classifier)
             return classifier.declined()
 
-    async def _ask(self, classifier: Classifier, request: Request) -> Judgement:
+    async def ask(self, classifier: Classifier, request: Request) -> Judgement:
+        """Raises UndecidedError where a verdict would take a paid call."""
         if self._unseen and (given := self._unseen.judge(classifier, self.stored_request, request)):
             return given
         if verdicts := self._stored(classifier):

@@ -125,10 +125,4 @@ def _steps(stack: ClassifierStack, axis: str) -> list[Step]:
     """List today's classifiers on an axis, with their thresholds."""
     own = [classifier for classifier in stack.merged if axis in classifier.axes]
     held = ((classifier.name, classifier.thresholds.get(axis)) for classifier in own)
-    return [
-        (
-            name,
-            old and threshold_entry(old.at_least, old.version, old.model_version, old.correction),
-        )
-        for name, old in held
-    ]
+    return [(name, threshold_entry(**old.model_dump()) if old else None) for name, old in held]
