@@ -54,10 +54,11 @@ class Figures {
   draw(figures) {
     const scrolled = this.root.querySelector(".rl-scroller")?.scrollTop ?? 0;
     this.targets = [];
-    const side = [this.confidence(figures), this.nights(figures), this.lists(figures)];
+    const side = [this.confidence(figures), this.nights(figures)];
     this.root.replaceChildren(
       this.panel("tiles", null, ...figures.classifiers.map((row) => this.tile(row, figures))),
       element("div", "panels", this.confusion(figures), element("div", "side", ...side)),
+      this.lists(figures),
     );
     this.root.querySelector(".rl-scroller")?.scrollTo(0, scrolled);
   }
@@ -70,12 +71,13 @@ class Figures {
   }
 
   tile({ classifier, shown: [accuracy, low, high], n, wrong, judged }, figures) {
-    const detail = n ? `95% interval ${low} to ${high} · ${whole(wrong)} wrong of ${whole(n)}` : counted(judged, "verdict");
+    const detail = n ? `${whole(wrong)} wrong of ${counted(n, "label")}` : counted(judged, "verdict");
     const node = this.target(
       "tile",
       n ? { classifier, wrong: true } : { classifier },
-      n ? `${classifier}: ${accuracy} right, ${detail}` : `${classifier}: ${detail}`,
-      element("span", "tile-top", named(classifier), n ? element("span", "faint", element("strong", "accuracy", accuracy), " right") : ""),
+      n ? `${classifier}: ${accuracy} right, with a 95% interval of ${low} to ${high}. ${detail}` : `${classifier}: ${detail}`,
+      named(classifier, "classifier"),
+      n ? element("span", "faint", element("strong", "accuracy", accuracy), ` right (${low} to ${high})`) : "",
       element("span", "faint", detail),
     );
     node.setAttribute("aria-current", classifier === figures.classifier);
@@ -91,7 +93,7 @@ class Figures {
       this.target(kind, { classifier, label, verdict }, `label ${label}, verdict ${verdict}: ${whole(count)}`, ...children);
     const body = confusion.labels ? this.matrix(confusion, cell) : this.mistakes(confusion, cell);
     const about = confusion.labels
-      ? "label down, verdict across"
+      ? "label ↓, verdict →"
       : `label → verdict, ${whole(confusion.cells.length)} of ${counted(confusion.kinds, "kind")} of mistake`;
     const title = ["Confusion of ", named(classifier), element("span", "faint", about)];
     return this.panel("confusion", title, element("div", "scroller", body));
@@ -112,7 +114,7 @@ class Figures {
     });
     const head = verdicts.map((verdict) => element("th", "across", named(verdict)));
     const table = element("table", "matrix", element("tr", "", element("td", ""), ...head), ...rows);
-    table.classList.toggle("rl-narrow", verdicts.length > 7);
+    table.classList.toggle("rl-narrow", verdicts.length * Math.max(...verdicts.map((name) => name.length)) > 56);
     table.style.setProperty("--row", `${Math.max(20, Math.min(44, 170 / labels.length))}px`);
     return table;
   }

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ _MOST_NIGHTS = 90
 _MOST_IN_MATRIX = 14
 """With more labels than this, the commonest mistakes are listed instead."""
 _MOST_CONFUSIONS = 200
-_MOST_PAIRS = 6
 
 
 @dataclass(eq=False)
@@ -33,6 +31,7 @@ class Panels:
     timezone: str
     _designs: dict[str, tuple[Ints, Design]] = field(default_factory=dict)
     _bins: dict[str, list[tuple[int, Ints, Design]]] = field(default_factory=dict)
+    _own_lists: dict[str, list[Row]] = field(default_factory=dict)
     _of_labels: dict[str, Any] = field(default_factory=dict)
     """What every classifier's panels share, until `forget_labels` says that it is out of date."""
 
@@ -171,29 +170,26 @@ class Panels:
             for index, day in list(enumerate(days))[-_MOST_NIGHTS:]
         ]
 
-    @cached_property
-    def _disagreements(self) -> list[Row]:
-        evidence = self.finder.evidence
-        names = list(evidence.classifiers)
-        pairs = [
-            _list(f"{pair[0]} ≠ {pair[1]}", self.finder.disagreement(pair).sum(), disagree=pair)
-            for pair in (combinations(names, 2) if len(names) > 2 else ())
-        ]
-        pairs.sort(key=lambda pair: -pair["count"])
-        return [
-            _list("Disagreements", evidence.disagree.sum(), disagree=True),
-            *pairs[:_MOST_PAIRS],
-        ]
-
     def _lists(self, judged: ClassifierVerdicts | None) -> list[Row]:
-        errors = self._of_labels["errors"]
-        lists = [_list("Likely label errors", errors, likely_label_errors=True)]
-        lists += self._disagreements
-        for outcome in (Outcome.FAILED, Outcome.DECLINED, Outcome.ESCAPED):
-            if judged is not None:
-                count, name = self.finder.with_outcome(judged, outcome).sum(), judged.name
-                lists.append(_list(f"{name} {outcome}", count, classifier=name, outcome=outcome))
+        lists = [
+            _list("Likely label errors", self._of_labels["errors"], likely_label_errors=True),
+            _list("Disagreements", self.finder.evidence.disagree.sum(), disagree=True),
+            *(self._lists_about(judged) if judged else ()),
+        ]
         return [entry for entry in lists if entry["count"]]
+
+    def _lists_about(self, judged: ClassifierVerdicts) -> list[Row]:
+        finder, name = self.finder, judged.name
+        if name not in self._own_lists:
+            rivals = [other for other in finder.evidence.classifiers if other != name]
+            lists = self._own_lists[name] = []
+            for rival in rivals if len(rivals) > 1 else ():
+                count = finder.disagreement((name, rival)).sum()
+                lists.append(_list(f"{name} ≠ {rival}", count, disagree=(name, rival)))
+            for outcome in (Outcome.FAILED, Outcome.DECLINED, Outcome.ESCAPED):
+                count = finder.with_outcome(judged, outcome).sum()
+                lists.append(_list(f"{name} {outcome}", count, classifier=name, outcome=outcome))
+        return self._own_lists[name]
 
 
 def _list(title: str, count: Any, **selection: Any) -> Row:

@@ -41,8 +41,11 @@ class Requests {
       this.list.scrollTop = Math.min(Math.max(this.list.scrollTop, lowest), current.offsetTop);
     }
     // Drawing the same card again would drop the reader's place and selected text.
-    const drawn = JSON.stringify([card, conditions.search]);
+    const drawn = JSON.stringify([card, conditions.search, figures.classifier]);
     if (drawn === this.drawn) return;
+    const order = [figures.classifier, ...figures.classifiers.map((row) => row.classifier)];
+    const place = (said) => (order.includes(said.classifier) ? order.indexOf(said.classifier) : order.length);
+    if (card) card = { ...card, verdicts: card.verdicts.toSorted((a, b) => place(a) - place(b)) };
     const scrolled = card?.item === this.item ? this.card.scrollTop : 0;
     const parts = card ? this.parts(card, shows_text, conditions.search ?? "") : [element("p", "faint", "No request matches.")];
     this.card.replaceChildren(...parts);
@@ -53,7 +56,7 @@ class Requests {
   }
 
   row({ preview, label, verdict, right, confidence, matches }, position, current, classifier) {
-    const facts = label === null ? ["no label"] : ["label", named(label)];
+    const facts = label === null ? [element("span", "", "no label")] : ["label", named(label)];
     if (verdict) facts.push("·", named(classifier, "text"), named(verdict), answerMark(right), confidence?.toFixed(2) ?? "");
     if (!matches) facts.push(element("span", "tag", "no longer matches"));
     const lines = [prose("preview", preview || "(no text)"), element("div", "facts", ...facts)];
