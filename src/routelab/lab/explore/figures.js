@@ -77,7 +77,7 @@ class Figures {
       n ? { classifier, wrong: true } : { classifier },
       n ? `${classifier}: ${accuracy} right, with a 95% interval of ${low} to ${high}. ${detail}` : `${classifier}: ${detail}`,
       named(classifier, "classifier"),
-      n ? element("span", "faint", element("strong", "accuracy", accuracy), ` right (${low} to ${high})`) : "",
+      n ? element("span", "faint", element("strong", "accuracy", accuracy), ` (${low} to ${high})`) : "",
       element("span", "faint", detail),
     );
     node.setAttribute("aria-current", classifier === figures.classifier);
