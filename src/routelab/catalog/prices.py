@@ -19,6 +19,20 @@ class Usage:
     cache_write_1h_tokens: int = 0
     """Those of `cache_write_tokens` that are kept for an hour, at a higher price."""
 
+    @classmethod
+    def from_totals(
+        cls,
+        prompt: int | None,
+        output: int | None,
+        cache_read: int | None = None,
+        cache_write: int | None = None,
+        cache_write_1h: int | None = None,
+    ) -> "Usage":
+        """Read counts as the store keeps them, where the cache counts are parts of the prompt."""
+        read, written = cache_read or 0, cache_write or 0
+        uncached = None if prompt is None else max(prompt - read - written, 0)
+        return cls(uncached, output, read, written, None, cache_write_1h or 0)
+
 
 def cost_of(usage: Usage, row: CatalogRow | None) -> float | None:
     """Return the cost that the provider reported, or else the catalog's price for the tokens."""

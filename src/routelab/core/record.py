@@ -25,6 +25,10 @@ class Served:
     cost_usd: float | None = None
     latency_ms: float | None = None
     details: str | None = None
+    cache_read_tokens: int | None = None
+    """The part of `input_tokens` that was read from the provider's prompt cache."""
+    cache_write_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
 
 
 @dataclass(slots=True)

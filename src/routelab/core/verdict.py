@@ -25,6 +25,9 @@ UNFAMILIAR = "unlike the training texts"
 Offers = dict[str, tuple[str, ...] | None]
 """The labels that a classifier can give on each axis, or None where its config does not say."""
 
+TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+"""The names under which verdicts and requests keep the tokens of a call."""
+
 MERGED = "merged"
 """The name and type under which the merged answer of a whole config is stored."""
 
@@ -83,6 +86,11 @@ class Verdict:
     """The call failed with no reply, as opposed to an unusable one. This is not stored."""
     is_final: bool = False
     """No correction applies: it has had one, or it stands for a label. This is not stored."""
+    input_tokens: int | None = None
+    """The whole prompt of an imported call, with the two cache counts below as parts of it."""
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
 
     @property
     def threshold_score(self) -> float | None:

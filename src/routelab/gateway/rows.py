@@ -74,6 +74,7 @@ class RowMaker:
             cost,
             (time.time() - decision.now) * 1000,
             self._details(decision, answer),
+            *_cache_tokens(answer.usage),
         )
         session = decision.pin_slot.session if decision.pin_slot else None
         if session is None and headers:
@@ -142,6 +143,13 @@ def _tokens(usage: Usage | None) -> tuple[int | None, int | None]:
     if sent is not None:
         sent = min(sent + usage.cache_read_tokens + usage.cache_write_tokens, _MAX_TOKENS)
     return sent, got and min(got, _MAX_TOKENS)
+
+
+def _cache_tokens(usage: Usage | None) -> tuple[int, ...]:
+    if usage is None or not (usage.cache_read_tokens or usage.cache_write_tokens):
+        return ()
+    counts = usage.cache_read_tokens, usage.cache_write_tokens, usage.cache_write_1h_tokens
+    return tuple(min(count, _MAX_TOKENS) for count in counts)
 
 
 def _without_text(verdict: Verdict) -> Verdict:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from routelab.core.verdict import Verdict
+from routelab.core.verdict import TOKEN_COUNTS, Verdict
 from routelab.store.names import Names
 from routelab.store.schema import OUTCOMES
 
@@ -30,6 +30,7 @@ VERDICT_COLUMNS = {
     "probabilities": object,
     "rationale": object,
     "reason_code": object,
+    **dict.fromkeys(TOKEN_COUNTS, float),
 }
 
 
@@ -58,6 +59,10 @@ def axis_and_verdict_row(names: Names, verdict: Verdict) -> tuple[Any, ...]:
         pack(names, axis, verdict.probabilities) if verdict.probabilities else None,
         verdict.rationale,
         verdict.reason_code and verdict.reason_code.value,
+        verdict.input_tokens,
+        verdict.output_tokens,
+        verdict.cache_read_tokens,
+        verdict.cache_write_tokens,
     )
 
 

@@ -18,6 +18,7 @@ from sqlalchemy import Connection, select
 
 from routelab.core import times
 from routelab.core.record import Record
+from routelab.core.verdict import TOKEN_COUNTS
 from routelab.store import schema
 from routelab.store.bookmarks import drop_nightly_sums
 from routelab.store.bulk import fetch_among, insert_frame, next_id
@@ -59,8 +60,12 @@ _LABEL_COLUMNS = {"item_id": np.int64} | {
 }
 _NO_VERDICT = (None,) * len(VERDICT_COLUMNS)
 # A verdict that format 0001 forgot has no reason code, and must still be known as a repeat.
-_SAME_VERDICT = ["axis_id", *(name for name in VERDICT_COLUMNS if name != "reason_code")]
-_STORED_VERDICTS = select(*verdicts.c["item_id", "row_label_id", "judged_at", *_SAME_VERDICT])
+# The same goes for one that was imported before token counts were kept.
+_SAME_VERDICT = [
+    "axis_id",
+    *(name for name in VERDICT_COLUMNS if name not in ("reason_code", *TOKEN_COUNTS)),
+]
+_STORED_VERDICTS = select(*verdicts.c["item_id", "row_label_id", "judged_at", "input_tokens", *_SAME_VERDICT])
 
 
 class Ingest:
@@ -212,7 +217,7 @@ class Ingest:
 
         is_new = (rows["classifier_id"] != 0).to_numpy(copy=True)
         older = rows["item_id"][is_new & (rows["item_id"] < first_new)].unique()
-        stored = fetch_among(self._connection, _STORED_VERDICTS, verdicts.c.item_id, older)
+        stored = _stored_verdicts(self._connection, older)
         is_new[is_new] = ~_repeated(pd.concat([stored, rows[is_new]], join="inner"))[len(stored) :]
         insert_frame(self._connection, verdicts, rows[is_new])
         self._counts["verdicts"] += int(is_new.sum())
@@ -256,9 +261,7 @@ class Ingest:
 
     def _add_verdicts_by_text(self, rows: pd.DataFrame) -> None:
         items = self._items.with_texts(rows["text_id"])
-        stored = fetch_among(
-            self._connection, _STORED_VERDICTS, verdicts.c.item_id, items["item_id"]
-        ).merge(items[["item_id", "text_id", *CONTEXT]], on="item_id")
+        stored = _stored_verdicts(self._connection, items["item_id"]).merge(items[["item_id", "text_id", *CONTEXT]], on="item_id")
         stored = stored.sort_values("item_id", kind="stable")
         same = ["text_id", "judged_at", *_SAME_VERDICT]
         if are_erased := (rows["text_id"] < 0).any():
@@ -356,6 +359,15 @@ def _repeated(judged: pd.DataFrame) -> NDArray[np.bool_]:
     )
     found[found] = judged[found].duplicated(["item_id", *_SAME_VERDICT])
     return found
+
+
+def _stored_verdicts(connection: Connection, item_ids: Iterable[int]) -> pd.DataFrame:
+    """A cost may have come from the catalog, so such a verdict is also listed as it was logged."""
+    stored = fetch_among(connection, _STORED_VERDICTS, verdicts.c.item_id, item_ids)
+    priced = stored[stored["input_tokens"].notna() & stored["cost_usd"].notna()]
+    if priced.empty:
+        return stored
+    return pd.concat([stored, priced.assign(cost_usd=np.nan)], ignore_index=True)
 
 
 def _as_frame(rows: list[tuple[Any, ...]], dtypes: dict[str, Any]) -> pd.DataFrame:

@@ -35,6 +35,7 @@ from routelab.store.schema import erased_items, items, verdicts
 _DETAILS = ("text_id", "cut", "length", "system_id", "session", "timestamp", "seen_at")
 _VERDICT = ("item_id", "row_label_id", "judged_at", "axis_id", *VERDICT_COLUMNS)
 _CONFIDENCE = _VERDICT.index("confidence")
+_COST, _INPUT_TOKENS = _VERDICT.index("cost_usd"), _VERDICT.index("input_tokens")
 _TIME_AND_ANSWER = itemgetter(slice(_CONFIDENCE))
 _WHOLE_ANSWER = itemgetter(0, *range(_VERDICT.index("axis_id"), _VERDICT.index("reason_code")))
 
@@ -227,6 +228,9 @@ class IdWriter:
         stored = rows_among(self._connection, query, verdicts.c.item_id, older)
         identity = _TIME_AND_ANSWER if from_gateway else _WHOLE_ANSWER
         seen = {identity(row) for row in stored}
+        # A cost may have come from the catalog, so such a verdict is also known as it was logged.
+        priced = (row for row in stored if row[_INPUT_TOKENS] is not None)
+        seen.update(identity((*row[:_COST], None, *row[_COST + 1 :])) for row in priced)
         without_confidence = {identity(row): row[-1] for row in stored if row[_CONFIDENCE] is None}
 
         names = self._names

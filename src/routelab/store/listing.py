@@ -10,7 +10,7 @@ import pandas as pd
 from sqlalchemy import Connection, Table, select
 
 from routelab.core.garbage import fewer_collections
-from routelab.core.verdict import MERGED
+from routelab.core.verdict import MERGED, TOKEN_COUNTS
 from routelab.store import queries
 from routelab.store.bulk import fetch, fetch_among
 from routelab.store.column_reads import fetch_by_ids, fetch_columns
@@ -65,6 +65,9 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
     has_kinds = labellers or connection.scalar(
         select(labels.c.id).where(labels.c.correction).limit(1)
     )
+    has_tokens = connection.scalar(
+        select(verdicts.c.id).where(verdicts.c.input_tokens.is_not(None)).limit(1)
+    )
     for rows in _pages(connection, verdicts, ids):
         history = fetch_by_ids(connection, HISTORY, labels.c.item_id, rows["item_id"].unique())
         slot = ["item_id", "axis_id"]
@@ -95,6 +98,8 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
             "rationale": rows["rationale"].astype("str"),
             "reason_code": rows["reason_code"].astype("str"),
         }
+        if has_tokens:
+            own |= {name: rows[name].astype("Int64") for name in TOKEN_COUNTS}
         if has_kinds:  # So that the label is known as a repeat of the one in an export of labels.
             own |= {"labelled_at": as_times(label["labelled_at"]), **_kinds(label, labellers)}
         yield _with_items(connection, rows, own, selection)

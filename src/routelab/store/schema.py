@@ -133,6 +133,11 @@ verdicts = Table(
     Column("probabilities", LargeBinary),
     Column("rationale", Text),
     Column("reason_code", Text),
+    # The tokens of an imported call. The cache counts are parts of input_tokens.
+    Column("input_tokens", BigInteger),
+    Column("output_tokens", BigInteger),
+    Column("cache_read_tokens", BigInteger),
+    Column("cache_write_tokens", BigInteger),
     Index("verdicts_by_item", "item_id", "axis_id", "classifier_id"),
 )
 
@@ -251,6 +256,10 @@ requests = Table(
     Column("latency_ms", Double),
     # JSON: the reason, the random picks, and any error.
     Column("details", Text),
+    # Parts of input_tokens. The last is a part of cache_write_tokens.
+    Column("cache_read_tokens", BigInteger),
+    Column("cache_write_tokens", BigInteger),
+    Column("cache_write_1h_tokens", BigInteger),
 )
 
 pins = Table(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, exists, func, select
 
 from routelab.core.request import Request
-from routelab.core.verdict import MERGED, Reason, Verdict
+from routelab.core.verdict import MERGED, TOKEN_COUNTS, Reason, Verdict
 from routelab.store import queries
 from routelab.store.bookmarks import ARBITER_IMPORTS, read_bookmark
 from routelab.store.bulk import batches, fetch, fetch_among, rows_among
@@ -25,6 +25,7 @@ _VERDICTS = select(
     *verdicts.c["item_id", "classifier_id", "axis_id", "judged_at", "sampled", "run_id"],
     *verdicts.c["cost_usd", "outcome", "value_id", "confidence", "probabilities", "score"],
     *verdicts.c["model_version_id", "latency_ms", "rationale", "in_sample", "reason_code"],
+    *verdicts.c[*TOKEN_COUNTS],
 ).order_by(*queries.OLDEST_FIRST)
 
 
@@ -42,6 +43,9 @@ class Recorded(NamedTuple):
     cost_usd: float | None
     latency_ms: float | None
     details: str | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    cache_write_1h_tokens: int | None
 
 
 _REQUESTS = queries.REQUESTS.add_columns(
@@ -172,7 +176,8 @@ class _Reader:
                 stored.verdicts.setdefault(key, {})[axis] = self._decode(axis, row[6:])
 
     def _decode(self, axis: str, row: Sequence[Any], with_probabilities: bool = True) -> Verdict:
-        cost, outcome, value, confidence, packed, score, model, latency, why, in_sample, code = row
+        cost, outcome, value, confidence, packed, score, model, latency, why, in_sample = row[:10]
+        code, sent, got, cache_read, cache_write = row[10:]
         return Verdict(
             axis,
             "",
@@ -189,6 +194,10 @@ class _Reader:
             why,
             bool(in_sample),
             reason_code=code and Reason(code),
+            input_tokens=sent,
+            output_tokens=got,
+            cache_read_tokens=cache_read,
+            cache_write_tokens=cache_write,
         )
 
     def add_labels(self, found: Mapping[int, StoredRequest]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from routelab.core.record import Record
+from routelab.core.verdict import TOKEN_COUNTS
 from routelab.lab.importing.blocks import Block
 from routelab.store.columns import Coded, RecordColumns, combinations, encode
 
@@ -18,7 +19,7 @@ Reader = Callable[[Any], Any]
 _OF_THE_REQUEST = ("id", "text", "system", "session", "timestamp")
 _DETAILS = (
     *("labelled_at", "judged_at", "confidence", "score", "latency_ms", "cost_usd"),
-    *("probabilities", "rationale"),
+    *("probabilities", "rationale", *TOKEN_COUNTS),
 )
 _EMPTY_IS_NONE = ("system", "rationale")
 

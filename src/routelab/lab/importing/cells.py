@@ -198,6 +198,13 @@ def _formatted_number(written: str, mark: DecimalMark) -> float:
     return number
 
 
+def read_count(cell: Any) -> int | None:
+    number = read_amount(cell)
+    if number is not None and number >= 2**31:
+        raise ValueError("is too large")
+    return None if number is None else round(number)
+
+
 def read_amount(value: Any, mark: DecimalMark = None) -> float | None:
     number = read_number(value, mark)
     if number is not None and number < 0:

@@ -21,6 +21,7 @@ from routelab.lab.importing import formats, hints
 from routelab.lab.importing.frames import as_sources
 from routelab.lab.importing.known_ids import KnownIds
 from routelab.lab.importing.paths import find
+from routelab.lab.importing.pricing import price_stored_calls
 from routelab.lab.importing.reading import read_table
 from routelab.lab.importing.rows import Findings, ImportOptions
 from routelab.lab.importing.summary import next_step, summarise
@@ -111,6 +112,8 @@ def _import(
             added.append(_AddedByTable(str(path), item_ids, reader.sample))
     known_ids.check_order()
     counts = ingest.finish()
+    if options.config is not None:
+        price_stored_calls(connection, options.config, findings)
     disagreements = find_disagreements(connection, ingest.voted)
     counts["conflicts"], counts["ties"] = disagreements.count, disagreements.ties
     counts["repeats"] = min(counts["repeats"], counts["rows"])

@@ -7,6 +7,7 @@ from typing import Any
 from routelab.core.errors import DataError
 from routelab.core.interface import option
 from routelab.core.request import Request
+from routelab.core.verdict import TOKEN_COUNTS
 from routelab.lab.importing import hints, outcomes, paths, wide
 from routelab.lab.importing.conversations import body_request, request_in
 from routelab.lab.importing.hints import Sample
@@ -90,16 +91,21 @@ def find_layout(
         for path in mapped.values()
     )
     has_verdicts = bool(IMPLY_A_VERDICT & columns.keys())
+    if not (has_verdicts or preset):
+        for name in set(TOKEN_COUNTS) - mapped.keys():
+            columns.pop(name, None)
+    # Beside a verdict, token counts are the classifier's. Without one, they are the answer's.
+    describes_call = {*CALL_COLUMNS, *(() if has_verdicts else TOKEN_COUNTS)} & columns.keys()
     if not (has_verdicts or len(classifiers) == 1 or preset):
         # Unless a row has one verdict, a column called `score` or `type` means something else.
-        unused = {*VERDICT_COLUMNS, *_IN_OTHER_UNITS}
-        if not classifiers and (has_conversations or {*CALL_COLUMNS} & columns.keys()):
+        unused = {*VERDICT_COLUMNS, *_IN_OTHER_UNITS} - {*TOKEN_COUNTS}
+        if not classifiers and (has_conversations or describes_call):
             unused -= {*LATENCY_COLUMNS, *COST_COLUMNS}
         columns = {ours: theirs for ours, theirs in columns.items() if ours not in unused}
     if has_verdicts and not preset and source_is_labeller:  # One row is not one person's vote.
         del columns["labeller"]
     needs_converting = bool(
-        {*CALL_COLUMNS} & columns.keys()
+        describes_call
         or columns.get("labeller", ["labeller"]) != ["labeller"]
         or (has_verdicts and _IN_OTHER_UNITS & columns.keys())
     )

@@ -86,10 +86,7 @@ def name_in(row: Cells, name: str) -> str | None:
 
 
 def count_in(row: Cells, name: str) -> int | None:
-    number = cell(row, name, cells.read_amount)
-    if number is not None and number >= 2**31:
-        raise ValueError(f"{name} is too large")
-    return None if number is None else round(number)
+    return cell(row, name, cells.read_count)
 
 
 def mapping_in(row: Cells, name: str) -> Cells:

@@ -201,6 +201,8 @@ _LITELLM = {
     "requested_model": "model_group",
     "input_tokens": "prompt_tokens",
     "output_tokens": "completion_tokens",
+    "cache_read_tokens": "metadata.usage_object.prompt_tokens_details.cached_tokens",
+    "cache_write_tokens": "metadata.usage_object.cache_creation_input_tokens",
     "status": "status",
     "reply": _REPLY.format("response"),
 }

@@ -13,6 +13,7 @@ from routelab.core.hashing import text_hash
 from routelab.core.interface import option
 from routelab.core.record import Served
 from routelab.core.request import Request, texts_of
+from routelab.core.verdict import TOKEN_COUNTS
 from routelab.lab.importing import cells, hints, logs, paths
 from routelab.lab.importing.conversations import BODY_FIELDS, body_request, content_of, request_in
 from routelab.lab.importing.layouts import WHOLE_ROW, Layout
@@ -20,6 +21,7 @@ from routelab.lab.importing.presets import USED, Cells, Split
 from routelab.lab.importing.rows import (
     CALL_COLUMNS,
     COST_COLUMNS,
+    IMPLY_A_VERDICT,
     LATENCY_COLUMNS,
     SERVED,
     Findings,
@@ -67,6 +69,14 @@ class Reshaper:
         asked = self.options.classifier or {"classifier", "verdict"} & columns.keys()
         return "reply" in columns and bool(asked)
 
+    @cached_property
+    def _call_columns(self) -> tuple[str, ...]:
+        """Token counts stay with a row's verdict, unless the row names the model that answered."""
+        columns = self.layout.columns.keys()
+        is_judged = IMPLY_A_VERDICT & columns and not {"model", "requested_model"} & columns
+        has_own_tokens = self.replies_are_verdicts or is_judged
+        return CALL_COLUMNS if has_own_tokens else (*CALL_COLUMNS, *TOKEN_COUNTS)
+
     @property
     def _is_log(self) -> bool:
         return bool(self.layout.preset and self.layout.preset.id_source)
@@ -106,7 +116,7 @@ class Reshaper:
             row = {"reply": paths.find(row, *reply), **row}
         flat = self._pick(row, self.layout.columns)
         request = self._read_conversation(row, flat) if self.layout.has_conversations else None
-        call = {name: flat.pop(name, None) for name in CALL_COLUMNS}
+        call = {name: flat.pop(name, None) for name in self._call_columns}
         if call["ended_at"] is not None and flat.get("timestamp") is not None:
             start = logs.cell(flat, "timestamp", cells.read_time) or 0
             flat["latency_ms"] = (
@@ -197,6 +207,8 @@ class Reshaper:
         served.served_model = served.model if served.status in (None, 200) else None
         served.input_tokens = logs.count_in(call, "input_tokens")
         served.output_tokens = logs.count_in(call, "output_tokens")
+        served.cache_read_tokens = logs.count_in(call, "cache_read_tokens")
+        served.cache_write_tokens = logs.count_in(call, "cache_write_tokens")
         if not is_judged:  # Tools log a model with no known price at 0.
             served.cost_usd = flat.pop("cost_usd", None) or None
             served.latency_ms = flat.pop("latency_ms", None)

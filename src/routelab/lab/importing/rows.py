@@ -14,6 +14,7 @@ from routelab.core.record import Record
 from routelab.core.times import DateOrder
 from routelab.core.verdict import (
     SET_AXES,
+    TOKEN_COUNTS,
     UNFAMILIAR,
     UNMATCHED,
     Outcome,
@@ -36,7 +37,7 @@ _LABEL_COLUMNS = ("label", "label_source", "labeller", "labelled_at", "chance", 
 VERDICT_COLUMNS = (
     *("classifier", "type", "version", "model_version", "outcome", "verdict", "confidence"),
     *("probabilities", "score", "latency_ms", "cost_usd", "rationale", "in_sample", "judged_at"),
-    *("sampled", "reason_code"),
+    *("sampled", "reason_code", *TOKEN_COUNTS),
 )
 _REASONS = {reason.value: reason for reason in Reason}
 _REASONS_BY_RATIONALE = {
@@ -50,14 +51,12 @@ OUTCOME_AXES = ("weak_correct", "strong_correct")
 LATENCY_COLUMNS = {f"latency_{unit}": size for unit, size in cells.MILLISECONDS_IN.items()}
 COST_COLUMNS = {"cost_usd": 1.0, "cost_dollars": 1.0, "cost_cents": 0.01}
 """These two give the size of each column's unit, in milliseconds and in dollars."""
-CALL_COLUMNS = (
-    *("model", "requested_model", "input_tokens", "output_tokens", "status", "ended_at", "reply"),
-)
+CALL_COLUMNS = ("model", "requested_model", "status", "ended_at", "reply")
 """What a log says about the call that answered a request. Only a preset or a mapping reads them."""
 SERVED = "(served)"
 """The key under which a reshaped row carries its `Served`. No column of a file can have it."""
 _MAPPABLE = {*COLUMNS, *OUTCOME_AXES, *LATENCY_COLUMNS, *COST_COLUMNS, *CALL_COLUMNS, "rows"}
-_NUMBER_COLUMNS = ("confidence", "latency_ms", "cost_usd", "score", "chance")
+_NUMBER_COLUMNS = ("confidence", "latency_ms", "cost_usd", "score", "chance", *TOKEN_COUNTS)
 _NAME_COLUMNS = ("classifier", "type", "verdict", "label", "axis", "outcome")
 IMPLY_A_VERDICT = frozenset({"classifier", "verdict", "probabilities"})
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
@@ -69,6 +68,7 @@ _READERS: dict[str, Reader] = {
     **dict.fromkeys(TEXT_COLUMNS, cells.read_text),
     **dict.fromkeys(("confidence", "chance"), cells.read_probability),
     "probabilities": cells.read_distribution,
+    **dict.fromkeys(TOKEN_COUNTS, cells.read_count),
     # How to read a label or a verdict depends on the row's axis.
     **dict.fromkeys(("label", "verdict", SERVED), lambda cell: cell),
     # Another tool's column of this name holds codes that mean nothing here.
@@ -329,6 +329,10 @@ class RowReader:
             get("reason_code")
             if "reason_code" in self._seen_columns
             else _REASONS_BY_RATIONALE.get((outcome, get("rationale", ""))),
+            input_tokens=get("input_tokens"),
+            output_tokens=get("output_tokens"),
+            cache_read_tokens=get("cache_read_tokens"),
+            cache_write_tokens=get("cache_write_tokens"),
         )
 
     def _name_after_file(self) -> str:

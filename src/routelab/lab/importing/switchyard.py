@@ -145,6 +145,8 @@ def _served(row: Cells, model: str | None) -> Served:
         served_model=model,
         input_tokens=count_in(row, "prompt_tokens"),
         output_tokens=count_in(row, "completion_tokens"),
+        cache_read_tokens=count_in(row, "cached_tokens") or None,
+        cache_write_tokens=count_in(row, "cache_creation_tokens") or None,
         latency_ms=cell(row, "handling_duration_ms", cells.read_amount),
         details=logs.compact(
             explanation=f"fallback: {fell_back}" if fell_back else name_in(row, "algorithm") or "",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from routelab.core.verdict import label_key
+from routelab.core.verdict import TOKEN_COUNTS, label_key
 from routelab.lab.importing import cells, paths
 from routelab.lab.importing.hints import Sample
 from routelab.lab.importing.rows import COST_COLUMNS, LATENCY_COLUMNS
@@ -14,7 +14,7 @@ _NAMED_AS_ANSWER = re.compile(rf"(?i){_ANSWER}[\W_]+(.+)|(.+?)[\W_]+{_ANSWER}")
 _NOT_A_CLASSIFIER = re.compile(r"annotat|rater|label|review|gold|truth|true|human|expect|categor")
 _DETAILS = {
     **{name: name for name in ("confidence", "probabilities", "score", "rationale")},
-    **{name: name for name in (*LATENCY_COLUMNS, *COST_COLUMNS)},
+    **{name: name for name in (*LATENCY_COLUMNS, *COST_COLUMNS, *TOKEN_COUNTS)},
     "conf": "confidence",
     "cost": "cost_usd",
 }

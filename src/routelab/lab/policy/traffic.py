@@ -25,6 +25,7 @@ from routelab.store.schema import ANSWERED, requests
 MAX_TASKS = 100
 _SERVED = ("item_id", "facts", "status", "served_provider", "served_model", "cost_usd")
 _TOKENS = ["input_tokens", "output_tokens"]
+_USAGE = (*_TOKENS, "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 
 
 def recent_traffic(
@@ -36,7 +37,7 @@ def recent_traffic(
     with store.read() as connection:
         if axis is not None:
             queries.find_axis(connection, axis)
-        query = window.narrow(select(*requests.c[*_SERVED, *_TOKENS]), requests)
+        query = window.narrow(select(*requests.c[*_SERVED, *_USAGE]), requests)
         served = fetch(connection, query).set_index("item_id")
         judged = _values(connection, axis or config.settings.routing.task_axis, window, 0.0)
         floor = automatic_settings(config).confidence_floor
@@ -108,7 +109,7 @@ def reprice(config: Config, assignments: Assignments, traffic: pd.DataFrame | No
             continue
         tier = tier_of(row["difficulty"] or "") if adjusts else None
         targets = destinations.named(models.get(tier or "") or models["model"])
-        usage, before = Usage(row["input_tokens"], row["output_tokens"]), row["cost_usd"]
+        usage, before = Usage.from_totals(*(row[name] for name in _USAGE)), row["cost_usd"]
         if before is None:
             prices = config.catalog.get((row["served_provider"], row["served_model"]))
             before = cost_of(usage, prices)

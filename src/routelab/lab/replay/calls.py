@@ -14,6 +14,7 @@ from routelab.config.classifiers import LocalEntry
 from routelab.core.request import Request
 from routelab.core.signals import Signals
 from routelab.core.verdict import GAVE_ANSWER, Outcome, Verdict
+from routelab.lab.evidence.token_prices import TokenPrices
 from routelab.store.traffic import StoredRequest, typical_call
 
 
@@ -31,6 +32,7 @@ class CallMeter:
     def __init__(self, connection: Connection, stack: ClassifierStack) -> None:
         self._named = stack.classifiers
         self._connection, self._typical = connection, dict[str, tuple[float | None, float | None]]()
+        self._token_prices = TokenPrices(stack.config)
         self._recent: OrderedDict[tuple[str, int], None] = OrderedDict()
         settings = stack.config.settings
         self._most_recent = settings.routing.classifier_cache
@@ -74,7 +76,8 @@ class CallMeter:
         self, stored: StoredRequest, request: Request, verdict: Verdict, on_record: bool
     ) -> Taken:
         """What it takes to get a verdict. A call that is `on_record` was made, whatever came before."""
-        name, cost, latency = verdict.classifier, verdict.cost_usd, verdict.latency_ms
+        name, latency = verdict.classifier, verdict.latency_ms
+        cost = self._token_prices.cost(name, verdict)
         if verdict.reason_code or traits_of(verdict.type).is_free:
             return Taken(latency_ms=latency or 0.0)
         was_cached, failed = cost == latency == 0, verdict.outcome is Outcome.FAILED

@@ -26,7 +26,8 @@ def usage_of(stored: StoredRequest) -> Usage:
     used = stored.recorded
     if used.input_tokens is None:
         return Usage(stored.request.estimated_tokens, ASSUMED_OUTPUT_TOKENS)
-    return Usage(used.input_tokens, used.output_tokens or 0)
+    cached = used.cache_read_tokens, used.cache_write_tokens, used.cache_write_1h_tokens
+    return Usage.from_totals(used.input_tokens, used.output_tokens or 0, *cached)
 
 
 def price_model(stored: StoredRequest, route: str, row: CatalogRow | None) -> PricedRoute:

@@ -29,7 +29,8 @@ def import_arbiter(
     findings: Findings,
     progress: Progress,
 ) -> None:
-    configured = None if options.config is None else declared_in(load_config(options.config))
+    config = None if options.config is None else load_config(options.config)
+    configured = None if config is None else declared_in(config)
     bookmarks: dict[str, dict[str, Any]] = read_bookmark(connection, ARBITER_IMPORTS) or {}
     with open_source(path) as source:
         if not (oldest := source.rows("TRUE ORDER BY id LIMIT 1")):
@@ -58,7 +59,8 @@ def import_arbiter(
         survey.read(position.last_id, bookmark["sample"] if resumes else [])
         [(last_id,)] = source.query("SELECT max(id) FROM requests")
         progress.start(f"Importing {path.name}", last_id - max(position.last_id, oldest[0].id - 1))
-        reader = Reader(source, scope, Profiles(source, survey, declared), position, str(path))
+        profiles, catalog = Profiles(source, survey, declared), config.catalog if config else {}
+        reader = Reader(source, scope, profiles, position, str(path), catalog)
         ingest.add(reader.records(findings, progress), str(path), from_gateway=True)
 
         identities = {

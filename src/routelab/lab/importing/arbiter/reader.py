@@ -2,16 +2,18 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 import orjson
 
+from routelab.config.schema import CatalogRow
 from routelab.core.progress import Progress
 from routelab.core.record import MAX_TEXT_CHARS, Record, Served
 from routelab.core.times import parse_time
+from routelab.lab.evidence.token_prices import cost_at
 from routelab.lab.importing.arbiter import verdicts
 from routelab.lab.importing.arbiter.content import Captured, is_cut, prompt_and_input
 from routelab.lab.importing.arbiter.profiles import Profile, Profiles, partly_recorded
@@ -53,12 +55,19 @@ class Position:
 
 class Reader:
     def __init__(
-        self, source: Source, scope: str, profiles: Profiles, position: Position, file: str
+        self,
+        source: Source,
+        scope: str,
+        profiles: Profiles,
+        position: Position,
+        file: str,
+        catalog: Mapping[tuple[str, str], CatalogRow],
     ) -> None:
         self._source = source
         self._scope = scope
         self._profiles = profiles
         self._file = file
+        self._catalog = catalog
         self.position = position
         self.used: dict[Profile, None] = {}
         self.tally: Counter[str] = Counter()
@@ -107,8 +116,11 @@ class Reader:
             profile = verdicts.choose(candidates, row, parsed, request.asked)
         if profile.type != kind and kind is not None:
             raise ValueError("its captured prompt is that of another type of classifier")
-        given = verdicts.classifier_verdicts(row, parsed, profile)
         _check_numbers(row)
+        given = verdicts.classifier_verdicts(row, parsed, profile)
+        if not row.cost_usd and (prices := self._catalog.get((row.provider, row.model))):
+            for verdict in given:
+                verdict.cost_usd = cost_at(verdict, prices)
 
         cut = False
         if request.cut:
@@ -203,9 +215,6 @@ def _served(row: Row, captured: Captured | None) -> Served:
         details["error"] = safe_error(row.error)
     if row.actual_model:
         details["actual_model"] = row.actual_model
-    if row.cache_read_tokens or row.cache_write_tokens:
-        details["cache_read_tokens"] = row.cache_read_tokens
-        details["cache_write_tokens"] = row.cache_write_tokens
     provider, model = row.provider or None, None if failed else row.model
     return Served(
         orjson.dumps(facts).decode(),
@@ -216,20 +225,21 @@ def _served(row: Row, captured: Captured | None) -> Served:
         route.failed_model if route.failed_provider else model or route.literal_model,
         None if failed else provider,
         model,
-        row.input_tokens or None,
+        row.prompt_tokens,
         row.output_tokens or None,
         row.cost_usd or None,
         row.latency_ms,
         orjson.dumps(details).decode(),
+        row.cache_read_tokens or None,
+        row.cache_write_tokens or None,
     )
 
 
 def _check_numbers(row: Row) -> None:
     """SQLite lets any column hold text. That raises TypeError here, and not in an analysis."""
-    if (
-        min(row.latency_ms or 0, row.cost_usd or 0, row.input_tokens or 0, row.output_tokens or 0)
-        < 0
-    ):
+    cached = min(row.cache_read_tokens or 0, row.cache_write_tokens or 0)
+    tokens = min(row.input_tokens or 0, row.output_tokens or 0, cached)
+    if min(row.latency_ms or 0, row.cost_usd or 0, tokens) < 0:
         raise ValueError("its latency, cost or token count is negative")
 
 

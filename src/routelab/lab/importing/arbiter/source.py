@@ -50,6 +50,12 @@ class Row(NamedTuple):
     cache_read_tokens: int | None
     cache_write_tokens: int | None
 
+    @property
+    def prompt_tokens(self) -> int | None:
+        """Arbiter counts and prices the cached tokens beside `input_tokens`, not within them."""
+        cached = (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
+        return (self.input_tokens or 0) + cached or None
+
 
 def is_sqlite(path: Path) -> bool:
     try:

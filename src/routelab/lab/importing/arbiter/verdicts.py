@@ -98,6 +98,10 @@ def _verdict(
     verdict = Verdict(axis, profile.name, profile.type, profile.version, outcome, value, confidence)
     # Arbiter writes 0 for an unknown cost.
     verdict.latency_ms, verdict.cost_usd = row.latency_ms, row.cost_usd or None
+    if sent := row.prompt_tokens:
+        verdict.input_tokens, verdict.output_tokens = sent, row.output_tokens or 0
+        verdict.cache_read_tokens = row.cache_read_tokens or None
+        verdict.cache_write_tokens = row.cache_write_tokens or None
     return verdict
 
 

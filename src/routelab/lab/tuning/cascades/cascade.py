@@ -17,6 +17,7 @@ from routelab.core.locations import ConfigSource
 from routelab.evaluation.cascades import frontier
 from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import load_evidence
+from routelab.lab.evidence.token_prices import with_token_prices
 from routelab.lab.replay.change import Baseline
 from routelab.lab.results.result import interval_of
 from routelab.lab.results.tables import Column, display_table
@@ -187,6 +188,7 @@ def tune_cascade(
         if configured and not names:
             evidence = load_evidence(connection, axis, window, configured, VERDICT_COLUMNS)
         evidence = with_corrections(connection, evidence, stack)
+        evidence = with_token_prices(connection, evidence, stack.config) if stack else evidence
         search = prepare_search(connection, evidence, goal, stack)
         chosen, best, target = search.choose()
         held_out, plans = search.cross_validate(search.choose, search.minimise), search.table()

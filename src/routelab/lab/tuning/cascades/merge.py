@@ -12,6 +12,7 @@ from routelab.core.sync import finish
 from routelab.core.verdict import Outcome, Verdict
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.evidence import Evidence
+from routelab.lab.evidence.token_prices import TokenPrices
 from routelab.lab.replay.stored_answers import StoredAnswers, reusable
 from routelab.store.traffic import stored_requests
 
@@ -49,6 +50,7 @@ def run_merge(
     positions = {name.partition("@")[0]: index for index, name in enumerate(evidence.classifiers)}
     answers, escalated = np.zeros(len(at), dtype=np.int64), np.zeros(len(at), dtype=bool)
     stored, wanted = StoredAnswers(connection), reusable(connection, [stack], trust_names=True)
+    token_prices = TokenPrices(stack.config)
     ids = evidence.item_ids[at].tolist()
     for row, stored_request in enumerate(stored_requests(connection, ids, wanted, latest=True)):
         stored.turn_to(stored_request)
@@ -63,7 +65,7 @@ def run_merge(
                 continue
             prices["calls"][row] += not traits_of(stack.classifiers[name].type).is_free
             if verdict := signals.said_by(name, axis):
-                prices["cost"][row] += 1000 * (verdict.cost_usd or 0)
+                prices["cost"][row] += 1000 * (token_prices.cost(name, verdict) or 0)
                 prices["latency"][row] += verdict.latency_ms or 0
     return Run(evidence.vocabulary.is_right(answers, evidence.label[at]), escalated, prices)
 

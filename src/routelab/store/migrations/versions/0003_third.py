@@ -1,5 +1,7 @@
 """The third format. Each function below is one independent change."""
 
+import json
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -12,6 +14,7 @@ def upgrade() -> None:
     _index_undone_labels()
     _assign_requests_to_labellers()
     _place_items_in_topics()
+    _keep_token_counts()
 
 
 def _record_who_gave_each_label() -> None:
@@ -50,6 +53,34 @@ def _assign_requests_to_labellers() -> None:
         sa.Column("in_sheet", sa.Boolean(), nullable=False),
     )
     op.create_index("assignments_by_item", "assignments", ["item_id"])
+
+
+def _keep_token_counts() -> None:
+    """Arbiter's cache counts were in `details`, and were not a part of `input_tokens`."""
+    cache = ("cache_read_tokens", "cache_write_tokens")
+    for name in ("input_tokens", "output_tokens", *cache):
+        op.add_column("verdicts", sa.Column(name, sa.BigInteger()))
+    for name in (*cache, "cache_write_1h_tokens"):
+        op.add_column("requests", sa.Column(name, sa.BigInteger()))
+    connection = op.get_bind()
+    found = connection.execute(
+        sa.text("SELECT item_id, details FROM requests WHERE details LIKE :pattern"),
+        {"pattern": '%"cache_read_tokens":%'},
+    )
+    moved = []
+    for item_id, encoded in found.all():
+        details = json.loads(encoded)
+        read, written = (details.get(name) or 0 for name in cache)
+        if isinstance(read, int) and isinstance(written, int) and (read or written):
+            moved.append(
+                {"item": item_id, "read": read, "written": written, "both": read + written}
+            )
+    if moved:
+        update = (
+            "UPDATE requests SET cache_read_tokens = :read, cache_write_tokens = :written, "
+            "input_tokens = coalesce(input_tokens, 0) + :both WHERE item_id = :item"
+        )
+        connection.execute(sa.text(update), moved)
 
 
 def _place_items_in_topics() -> None:
