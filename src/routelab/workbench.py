@@ -34,6 +34,7 @@ from routelab.core.times import DateOrder, Moment
 from routelab.lab.evidence.arguments import Names, as_list, window
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.explore.overview import Overview, overview
+from routelab.lab.results.examples import examples
 from routelab.lab.results.progress import showing_progress
 from routelab.lab.results.summaries import Summary
 from routelab.store import listing, queries
@@ -417,7 +418,10 @@ class Workbench:
         """
         span = window(since, until)
         selection = Selection(axis, span, self._texts.shown, limit, as_list(classifiers))
-        return listing.as_frame(self.store, listing.verdict_pages, selection)
+        found = listing.as_frame(
+            self.store, listing.verdict_pages, listing.count_verdicts, selection
+        )
+        return examples(*found, "verdict")
 
     @_with_project_paths
     def labels(
@@ -446,7 +450,8 @@ class Workbench:
         selection = Selection(
             axis, window(since, until), self._texts.shown, limit, everyone=everyone
         )
-        return listing.as_frame(self.store, listing.label_pages, selection)
+        found = listing.as_frame(self.store, listing.label_pages, listing.count_labels, selection)
+        return examples(*found, "label")
 
     @_with_project_paths
     def forget(
@@ -1580,7 +1585,8 @@ class Workbench:
         """
         from routelab.lab.training.predicting import predictions
 
-        return pd.DataFrame(predictions(model, file, axis, columns or {}, encoding))
+        table = pd.DataFrame(predictions(model, file, axis, columns or {}, encoding))
+        return examples(table, noun="verdict")
 
     @_with_project_paths
     def replay(

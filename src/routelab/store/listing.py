@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import Connection, Table, func, select
 
 from routelab.core.garbage import fewer_collections
 from routelab.core.verdict import MERGED, TOKEN_COUNTS
@@ -43,20 +43,19 @@ class Selection:
 def as_frame(
     store: Store,
     pages: Callable[[Connection, Selection], Iterator[pd.DataFrame]],
+    count: Callable[[Connection, Selection], int],
     selection: Selection,
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, int]:
+    """Return the rows, and how many there would be with no limit."""
     with store.read() as connection, fewer_collections():
-        return pd.concat(pages(connection, selection), ignore_index=True)
+        frame = pd.concat(pages(connection, selection), ignore_index=True)
+        return frame, count(connection, selection) if len(frame) == selection.limit else len(frame)
 
 
 def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.DataFrame]:
-    """Yield at least one frame. The gateway's merged answer is included only when it is named."""
-    query = _narrowed(connection, select(verdicts.c.id), verdicts, selection)
+    """Yield at least one frame."""
     known = queries.classifiers(connection)
-    wanted = known.index[known["type"] != MERGED].tolist()
-    if classifiers := selection.classifiers:
-        wanted = [id_ for name in classifiers for id_ in queries.pick_classifiers(known, name)]
-    query = query.where(verdicts.c.classifier_id.in_(wanted)).order_by(verdicts.c.id.desc())
+    query = _verdict_ids(connection, selection).order_by(verdicts.c.id.desc())
     ids = fetch(connection, query.limit(selection.limit))["id"].to_numpy()[::-1]
 
     names = queries.label_names(connection)
@@ -107,10 +106,7 @@ def verdict_pages(connection: Connection, selection: Selection) -> Iterator[pd.D
 
 def label_pages(connection: Connection, selection: Selection) -> Iterator[pd.DataFrame]:
     """Yield at least one frame of the current labels, or of everyone's."""
-    history = fetch_columns(connection, _narrowed(connection, HISTORY, labels, selection))
-    counting = current(connection, history)
-    listed = (latest_of_each(history) if selection.everyone else counting).set_index("id")
-    listed["counts"] = listed.index.isin(counting["id"])
+    listed = _listed_labels(connection, selection)
     ids = np.sort(listed.index)
     if selection.limit is not None:
         ids = ids[max(len(ids) - selection.limit, 0) :]
@@ -136,6 +132,33 @@ def _kinds(rows: pd.DataFrame, labellers: Mapping[int, str]) -> dict[str, Any]:
         "label_correction": rows["correction"].eq(True),
         "label_saw_verdicts": rows["saw_verdicts"].eq(True),
     }
+
+
+def count_verdicts(connection: Connection, selection: Selection) -> int:
+    """Count what `verdict_pages` would list with no limit."""
+    query = _verdict_ids(connection, selection).with_only_columns(func.count(verdicts.c.id))
+    return connection.scalar(query) or 0
+
+
+def count_labels(connection: Connection, selection: Selection) -> int:
+    return len(_listed_labels(connection, selection))
+
+
+def _verdict_ids(connection: Connection, selection: Selection) -> queries.Query:
+    """The gateway's merged answer is included only when it is named."""
+    query = _narrowed(connection, select(verdicts.c.id), verdicts, selection)
+    known = queries.classifiers(connection)
+    wanted = known.index[known["type"] != MERGED].tolist()
+    if classifiers := selection.classifiers:
+        wanted = [id_ for name in classifiers for id_ in queries.pick_classifiers(known, name)]
+    return query.where(verdicts.c.classifier_id.in_(wanted))
+
+
+def _listed_labels(connection: Connection, selection: Selection) -> pd.DataFrame:
+    history = fetch_columns(connection, _narrowed(connection, HISTORY, labels, selection))
+    counting = current(connection, history)
+    listed = (latest_of_each(history) if selection.everyone else counting).set_index("id")
+    return listed.assign(counts=listed.index.isin(counting["id"]))
 
 
 def _narrowed(
