@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from routelab.lab.compare.comparison import Comparison as Comparison
     from routelab.lab.discover.result import Discovery as Discovery
     from routelab.lab.explore.explorer import Explorer as Explorer
-    from routelab.lab.explore.overview import Overview as Overview
     from routelab.lab.labelling.agreement import Agreement as Agreement
     from routelab.lab.labelling.queue import LabelQueue as LabelQueue
     from routelab.lab.nightly.incident import Incident as Incident
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from routelab.lab.results.examples import Examples as Examples
     from routelab.lab.results.result import Result as Result
     from routelab.lab.results.summaries import Summary as Summary
+    from routelab.lab.status.overview import Overview as Overview
     from routelab.lab.training.trained import Trained as Trained
     from routelab.lab.tuning.cascades.cascade import Cascade as Cascade
     from routelab.lab.tuning.corrections.result import Recalibration as Recalibration
@@ -56,7 +56,7 @@ _MODULES = {
     "Summary": "routelab.lab.results.summaries",
     "Explorer": "routelab.lab.explore.explorer",
     "Examples": "routelab.lab.results.examples",
-    "Overview": "routelab.lab.explore.overview",
+    "Overview": "routelab.lab.status.overview",
     "Discovery": "routelab.lab.discover.result",
     "LabelQueue": "routelab.lab.labelling.queue",
     "Agreement": "routelab.lab.labelling.agreement",

@@ -33,10 +33,10 @@ from routelab.core.progress import Progress
 from routelab.core.times import DateOrder, Moment
 from routelab.lab.evidence.arguments import Names, as_list, window
 from routelab.lab.evidence.texts import Texts
-from routelab.lab.explore.overview import Overview, overview
 from routelab.lab.results.examples import examples
 from routelab.lab.results.progress import showing_progress
 from routelab.lab.results.summaries import Summary
+from routelab.lab.status.overview import Overview, overview
 from routelab.store import listing, queries
 from routelab.store.database import Store
 from routelab.store.listing import Selection
@@ -363,7 +363,7 @@ class Workbench:
 
     @_with_project_paths
     def overview(self, *, since: Moment | None = None, until: Moment | None = None) -> Overview:
-        """Count the requests, verdicts and labels in the store, as `routelab status` does.
+        """Count what the store holds, and say what to do next, as `routelab status` does.
 
         Parameters
         ----------
@@ -1180,6 +1180,44 @@ class Workbench:
         from routelab.lab.reports.own_config import config_for
 
         return config_for(self.store, config)
+
+    @_with_project_paths
+    def config_if_any(self, config: StrPath | None = None) -> Path | None:
+        """Like `config_path`, for an analysis that can do without a config.
+
+        If `router.yaml` is missing, broken or about other classifiers than the store's, it prints
+        that and returns None.
+
+        Parameters
+        ----------
+        config : path, optional
+            Returned as it is, if given.
+
+        Examples
+        --------
+        >>> lab.audit(lab.config_if_any()).conclusion()
+        """
+        from routelab.lab.reports.own_config import config_if_any
+
+        return config_if_any(self.store, config)
+
+    @_with_project_paths
+    def apply(self, result: "routelab.Result") -> Summary:
+        """Make the change that a result suggests to its config, and keep the old file beside it.
+
+        Parameters
+        ----------
+        result : Result
+            From a tuner, `train`, `audit`, `boundaries` or `discover`, with `config` given. A
+            recommendation has `apply=True` for this.
+
+        Examples
+        --------
+        >>> lab.apply(lab.tune_cascade(config="router.yaml"))  # doctest: +SKIP
+        """
+        from routelab.lab.tuning.applying import apply_change
+
+        return apply_change(result)
 
     @_with_project_paths
     def recommend(

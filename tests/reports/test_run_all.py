@@ -66,7 +66,7 @@ def test_the_released_notebooks_lose_nothing_on_a_second_run_all(project):
         *train,
         "print('second:', trained.model.version, trained.path)",
         *train,
-        *cells_of(shipped("notebooks") / "07-route.ipynb", "config = 'ladder.yaml'"),
+        *cells_of(shipped("notebooks") / "13-route.ipynb", "config = 'ladder.yaml'"),
         "assert os.getcwd() == started",
         *route,
         *route,

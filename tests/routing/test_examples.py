@@ -119,11 +119,13 @@ def test_a_local_model_then_a_decision_model_under_a_budget_with_a_confidence_pr
 
 def test_the_notebook_runs_with_no_network_and_holds_no_outputs(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    cells = json.loads((shipped("notebooks") / "07-route.ipynb").read_text())["cells"]
+    cells = json.loads((shipped("notebooks") / "13-route.ipynb").read_text())["cells"]
     code, names = [it for it in cells if it["cell_type"] == "code"], {}
     assert not any(it["outputs"] for it in code)
     for cell in code:
         exec("".join(cell["source"]), names)
+        if "parameters" in cell["metadata"].get("tags", ()):
+            names |= {"config": shipped("data/examples/ladder.yaml"), "store": "none.db"}
     assert names["decision"].decided_by == "rule"
     assert list(names["stages"]["decided_by"]) == [
         "budget",

@@ -256,7 +256,7 @@ def test_a_mistake_in_a_dict_is_named_by_its_key():
 
 
 def test_the_notebook_compares_a_pipeline_and_a_function_with_what_is_stored(lab, stored):
-    cells = json.loads((shipped("notebooks") / "12-own-model.ipynb").read_text())["cells"]
+    cells = json.loads((shipped("notebooks") / "15-own-model.ipynb").read_text())["cells"]
     code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
     exec("\n".join([code[0], f"store = {str(lab.store.path)!r}", *code[1:]]), scope := {})
     scope["lab"].close()

@@ -69,6 +69,10 @@ def calling_asker(
     return Asker(ask, at_once, meter)
 
 
+async def never_call(classifier: Remote, _: str) -> list[Verdict]:
+    return [classifier.failure(axis, "it was not called") for axis in classifier.axes]
+
+
 def live_asker(client: Client, cache_size: int, meter: Meter | None = None) -> Asker:
     """Ask for a request that someone waits for: no retries, and recent answers kept in memory."""
     recent: OrderedDict[bytes, list[Verdict]] = OrderedDict()

@@ -84,7 +84,7 @@ def status(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Count what the store holds."""
+    """Count what the store holds, and say what to do next."""
     call_workbench("overview", locals())
 
 

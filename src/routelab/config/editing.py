@@ -72,6 +72,16 @@ def to_yaml(value: Any) -> str:
     return _dump(value, width=100)
 
 
+def as_classifiers(entries: list[dict[str, Any]]) -> str:
+    """Write entries to paste under `classifiers:`, indented as in the starter config."""
+    return textwrap.indent(to_yaml(entries), " " * 2)
+
+
+def as_options(options: dict[str, Any]) -> str:
+    """Write keys to paste under a classifier's `config:`, indented as in the starter config."""
+    return textwrap.indent(to_yaml(options), " " * 6)
+
+
 def value_at(text: str, place: Place) -> Any:
     """Read a value in the form in which it is written, such as a list or a map of labels."""
     return reduce(getitem, place, parse_document(text, "the config").value)

@@ -1,10 +1,13 @@
 """Options and commands as the reader of a message would type them: in a shell, or in Python."""
 
 import os
+from itertools import chain, count
 from shlex import quote
 
-from routelab.core.locations import REPORT_VARIABLE
+from routelab.core.locations import REPORT_VARIABLE, base_folder
 
+SHEET = "queue.xlsx"
+"""The labelling sheet that messages suggest."""
 _ARGUMENTS = {"map": "columns"}
 """Where an argument's name is not its flag's."""
 _FLAGS = {"day": "date"}
@@ -44,8 +47,9 @@ def option(name: str, value: object = None, *, argument: str | None = None) -> s
 
 def command(name: str, *arguments: object, **options: object) -> str:
     """Return `routelab import log.csv --axis domain` or `lab.import_('log.csv', axis='domain')`."""
-    if for_shell() and name == "label" and arguments:  # A shell has no widget, only sheets.
-        return command("label --export", "queue.xlsx", size=arguments[0], **options)
+    if for_shell() and name == "label":  # A shell has no widget, only sheets.
+        size = {"size": arguments[0]} if arguments else {}
+        return command("label --export", _unused_sheet(), **size, **options)
     if for_shell() or name.split()[0] in _SHELL_ONLY:
         flags = [
             _flag(_FLAGS.get(key, key).replace("_", "-"), one)
@@ -61,6 +65,11 @@ def _flag(name: str, value: object) -> str:
     """A tuple gives the values of an option that takes several."""
     values = () if value is True else value if isinstance(value, tuple) else (value,)
     return " ".join([f"--{name}", *map(_quoted, values)])
+
+
+def _unused_sheet() -> str:
+    names = chain([SHEET], (SHEET.replace(".", f"-{number}.") for number in count(2)))
+    return next(name for name in names if not (base_folder() / name).exists())
 
 
 def _quoted(value: object) -> str:

@@ -5,10 +5,11 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from routelab.core.ledger import Account
+from routelab.core.record import GATEWAY_SOURCE
 from routelab.core.verdict import Verdict
 from routelab.routing.sessions import Pin
 
-ID_SOURCE = "gateway"
+ID_SOURCE = GATEWAY_SOURCE
 LENGTH_BYTES = 8
 
 verdict_as_tuple = attrgetter(*(member.name for member in fields(Verdict)))

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from routelab.classifiers.types import traits_of
 from routelab.config.conditions import REQUEST_KEYS, Equals, Has, Score, leaves
 from routelab.config.document import Problem
 from routelab.config.problems import describe_problems
 from routelab.config.routers import Refusal, SimpleRouter
 from routelab.config.rule_checks import axis_fillers, possible_values
 from routelab.core.interface import command
-from routelab.core.verdict import UNMATCHED, label_key
+from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
 from routelab.core.wording import listing
 from routelab.providers.client import unusable_credentials
 from routelab.providers.targets import reachable_targets, target_at
@@ -33,7 +34,12 @@ class _Taker(NamedTuple):
 
 
 def advise(router: Router) -> list[str]:
-    found = [*_unreachable(router), *_unused_labels(router), *_about_settings(router)]
+    found = [
+        *_unreachable(router),
+        *_unused_labels(router),
+        *_ungated(router),
+        *_about_settings(router),
+    ]
     return [*router.config.advice, *describe_problems(router.config.document, found)]
 
 
@@ -170,6 +176,25 @@ def _unused_labels(router: Router) -> Iterator[Problem]:
             if idle and axis not in read_whole:
                 problem = f"has labels on {axis} that no rule uses: {listing(idle, 10)}"
                 yield ("classifiers", index), problem
+
+
+def _ungated(router: Router) -> Iterator[Problem]:
+    """Find the paid classifiers that are called even when earlier ones have answered all they ask."""
+    answered_by: dict[str, list[str]] = {}
+    for classifier in router.stack.merged:
+        axes = set(classifier.axes)
+        is_paid = not traits_of(classifier.type).is_free
+        if is_paid and not classifier.gated and axes and axes <= answered_by.keys():
+            earlier = dict.fromkeys(
+                f'"{name}"' for axis in sorted(axes) for name in answered_by[axis]
+            )
+            yield (
+                router.config.place_of(classifier.name),
+                f"is paid for on every request, even when {listing(earlier)} answered "
+                f"{listing(sorted(axes))} before it. `only_if_unset: true` calls it only for the rest",
+            )
+        for axis in axes - SET_AXES:  # On those, each classifier adds to the answer.
+            answered_by.setdefault(axis, []).append(classifier.name)
 
 
 def _about_settings(router: Router) -> Iterator[Problem]:

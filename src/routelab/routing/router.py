@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
-from routelab.classifiers.askers import Asker, blocking_asker
+from routelab.classifiers.askers import Asker, blocking_asker, calling_asker, never_call
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.conditions import OLD_SPELLINGS
 from routelab.config.loader import Config, load_config
@@ -92,7 +92,11 @@ class Router:
 
     @classmethod
     def from_config(
-        cls, path: ConfigSource, *, transport: "lazy.AsyncBaseTransport | None" = None
+        cls,
+        path: ConfigSource,
+        *,
+        transport: "lazy.AsyncBaseTransport | None" = None,
+        call: bool = True,
     ) -> Self:
         """Load a router.
 
@@ -102,8 +106,13 @@ class Router:
             A config, in routelab's format or in another that it reads, or what its file would hold.
         transport : httpx.AsyncBaseTransport, optional
             Carries the classifiers' calls in place of the network.
+        call : bool
+            With False, nothing is paid for: a classifier that needs a call counts as having failed.
         """
-        return cls(load_config(path), transport=transport)
+        router = cls(load_config(path), transport=transport)
+        if not call:
+            router._asker = calling_asker(never_call)
+        return router
 
     def route(self, request: Body, headers: Mapping[str, str] | None = None) -> Decision:
         """Decide where a request goes, and pin its conversation as if it had been served.

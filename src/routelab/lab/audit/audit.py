@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from routelab.classifiers.stack import ClassifierStack
-from routelab.config.editing import to_yaml
+from routelab.config.editing import as_options
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.interface import option
@@ -136,7 +136,7 @@ def _inspect(
     counts["with_wrapping"] = sum(
         prompt != request.verbatim_text for prompt, request in zip(prompts, requests, strict=True)
     )
-    axis, strip_option = evidence.axis.name, to_yaml({"strip": as_option(bare.strip)})
+    axis, strip_option = evidence.axis.name, as_options({"strip": as_option(bare.strip)})
     title, notes = f"What classifiers read on {axis}", _notes(evidence, counts, rows)
     stretches = pd.DataFrame(failures)
     return Audit(axis, counts, rows, found, cut_off, texts, strip_option, stretches, title, notes)

@@ -12,9 +12,9 @@ from routelab.classifiers.remote import Remote
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import build_classifier, traits_of
 from routelab.config.classifiers import Strip
-from routelab.config.diffs import diff
 from routelab.config.editing import Verbatim, set_value
-from routelab.config.loader import Config
+from routelab.config.loader import Config, parse_config
+from routelab.config.patch import Patch
 from routelab.core import wording as say
 from routelab.core.errors import ConfigError
 from routelab.core.interface import command
@@ -136,7 +136,7 @@ def _patch(config: Config, changes: Sequence[_Change]) -> tuple[str, list[str]]:
             text = set_value(text, place, as_option(change.new.prepare.strip))
     except ConfigError as error:
         return "", [f"There is no patch for {config.label}: {error}"]
-    return diff(config.text, text, config.label), []
+    return Patch.between(config, parse_config(text, config.path)), []
 
 
 def _answer(verdicts: list[Verdict] | None, axis: str) -> tuple[str, str | None] | None:

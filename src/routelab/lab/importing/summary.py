@@ -41,7 +41,8 @@ def next_step(connection: Connection) -> str:
     if STRONG_CORRECT in queries.axis_names(connection).values():
         return f"Next, see which requests need the strong model with {command('tune routes')}."
     if not connection.scalar(select(verdicts.c.id).limit(1)):
-        return f"Next, get your classifiers' verdicts with {command('run', config='router.yaml')}."
+        run = command("run", config="router.yaml")
+        return f"Next, find their topics with {command('discover')}, or get verdicts with {run}."
     if not connection.scalar(select(labels.c.id).limit(1)):
         return f"Next, label some requests with {command('label')}, to see who is right."
     return f"Next, see which classifier is right most often with {command('compare')}."

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from routelab.config.patch import Patch
 from routelab.evaluation.design import Design
 from routelab.evaluation.intervals import (
     Finding,
@@ -24,7 +25,6 @@ from routelab.lab.replay.billing import answer_codes, grade
 from routelab.lab.replay.change import Baseline
 from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.results.bill import Bill
-from routelab.lab.tuning.patches import Patch
 
 _LEAST_SHARE = 0.05
 """Calls or latency must fall by this share to count, and cash may rise by it without counting."""
@@ -171,7 +171,9 @@ class Examiner:
         evidence, today = search.panel.evidence, search.panel.conversations
         both = today.index.intersection(after.index)
         differs = answer_codes(evidence, today.loc[both]) != answer_codes(evidence, after.loc[both])
-        design = Design.of(np.asarray(self.sample[both], np.float64), today["opener"][both].to_numpy())
+        design = Design.of(
+            np.asarray(self.sample[both], np.float64), today["opener"][both].to_numpy()
+        )
         return not differs.any() or proportion(differs, design).high <= self.tolerance
 
 

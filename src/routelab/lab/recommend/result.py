@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 
 from routelab.config.loader import Config
+from routelab.config.patch import check_replaceable, replace_config
 from routelab.core import lazy
 from routelab.core import wording as say
-from routelab.core.errors import ConfigError
 from routelab.core.interface import command, option
 from routelab.core.locations import short_path
-from routelab.lab.recommend.applying import replace_config
 from routelab.lab.recommend.offers import Offer
 from routelab.lab.recommend.options import Kind
 from routelab.lab.recommend.search import Goal
@@ -111,11 +110,7 @@ class Recommendation(Billed):
         """
         if self.chosen is None or self.previous is not None:
             return self
-        if self.config.is_translated or not self.config.path.is_file():
-            raise ConfigError(
-                f"{self.config.path} is not a file in routelab's own format, so it cannot be changed. "
-                f"Write it as one with {command('config convert')}, and use that."
-            )
+        check_replaceable(self.config)
         if self.chosen.uses(Kind.NEW_MODEL):
             self.save_model()
         return replace(self, previous=replace_config(self.config, self.chosen.change.changed.text))

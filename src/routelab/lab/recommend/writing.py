@@ -8,13 +8,13 @@ from typing import Any
 from routelab.classifiers.local import MODEL
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import traits_of
+from routelab.config.patch import Patch
 from routelab.core import wording as say
 from routelab.evaluation.cascades import Plan
 from routelab.lab.recommend.options import Kind, Option
 from routelab.lab.recommend.panel import NO_FOLD
 from routelab.lab.tuning.local_model import local_entries
 from routelab.lab.tuning.patches import (
-    Patch,
     Step,
     as_cascades,
     patch,

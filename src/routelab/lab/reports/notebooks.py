@@ -40,6 +40,7 @@ def find_notebook(name: str, project: Path) -> Path:
     if name.endswith(".ipynb"):
         return user_path(name)
     by_name = notebooks_by_name(shipped("notebooks")) | notebooks_by_name(project / "notebooks")
+    by_name.setdefault("browse", by_name["start"])  # Job files know it by either name.
     if name not in by_name:
         raise ReportError(f'There is no notebook "{name}". {suggest(name, by_name, "notebooks")}')
     if len(by_name[name]) > 1:

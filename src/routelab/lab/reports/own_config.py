@@ -2,22 +2,56 @@
 
 from pathlib import Path
 
-from routelab.core.errors import TooLittleDataError
+from sqlalchemy import Connection
+
+from routelab.config.loader import Config, load_config
+from routelab.core.errors import ConfigError, TooLittleDataError
 from routelab.core.locations import StrPath, shipped, user_path
+from routelab.store import queries
 from routelab.store.database import Store
 from routelab.store.sample_note import sample_note
 
 PROJECT_CONFIG = "router.yaml"
 
 
-def config_for(store: Store, given: StrPath | None) -> Path:
-    if given is not None:
-        return user_path(given)
-    if sample_note(store):
+def own_config(store: Store) -> Path | None:
+    if store.exists() and sample_note(store):
         return shipped("data/sample") / PROJECT_CONFIG
-    if not (path := user_path(PROJECT_CONFIG)).is_file():
+    return path if (path := user_path(PROJECT_CONFIG)).is_file() else None
+
+
+def config_for(store: Store, given: StrPath | None) -> Path:
+    if (path := own_config(store) if given is None else user_path(given)) is None:
         raise TooLittleDataError(
             f"This needs your gateway's config, and the project has no {PROJECT_CONFIG}. Save it "
             "under that name, or set the parameter `config`."
         )
     return path
+
+
+def config_if_any(store: Store, given: StrPath | None) -> Path | None:
+    """For an analysis that can do without a config. It prints why it has none."""
+    if given is not None:
+        return user_path(given)
+    if (path := own_config(store)) is None:
+        problem = f"The project has no {PROJECT_CONFIG}"
+    elif (problem := _why_unfit(store, path)) == "":
+        return path
+    print(f"{problem}, so this shows no diff of your config, and no bill.")
+    return None
+
+
+def _why_unfit(store: Store, path: Path) -> str:
+    try:
+        config = load_config(path)
+    except ConfigError:
+        return f"{PROJECT_CONFIG} does not load"
+    with store.read() as connection:
+        if has_judged(connection, config):
+            return ""
+    return f"No classifier of {PROJECT_CONFIG} has verdicts in the store"
+
+
+def has_judged(connection: Connection, config: Config) -> bool:
+    stored = set(queries.classifiers(connection)["name"])
+    return any(entry.name in stored for entry in config.settings.classifiers)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from routelab.config.editing import Verbatim, to_yaml
+from routelab.config.editing import Verbatim, as_classifiers
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
@@ -106,7 +106,7 @@ class Trained(Billed):
             say.shorten(row["axis"], 80) for row in self.axes if not row["certified"]
         ]:
             advice += f"# Not certified on {', '.join(uncertified)}: it answers with no promise.\n"
-        return advice + to_yaml([entry | config])
+        return advice + as_classifiers([entry | config])
 
     def save(self, folder: StrPath) -> None:
         """Save the model. Another model in that folder is kept beside it, as `FOLDER-VERSION`.

@@ -8,24 +8,14 @@ from typing import Any
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import traits_of
 from routelab.config.classifiers import Options
-from routelab.config.diffs import diff
 from routelab.config.editing import Inline, Verbatim, insert, reorder, set_value, value_at
 from routelab.config.loader import Config, parse_config
-from routelab.core.interface import command
+from routelab.config.patch import Patch
 from routelab.core.verdict import label_key
 from routelab.evaluation.correction import Correction
 
 Step = tuple[str, dict[str, Any] | None]
 """A classifier of a cascade, and its threshold."""
-
-
-class Patch(str):
-    """A diff, which also holds the config that it leads to."""
-
-    changed: Config
-
-    def __reduce__(self) -> tuple[type[str], tuple[str]]:
-        return str, (str(self),)  # A config holds keys.
 
 
 def patch(config: Config, text: str, objects: Mapping[tuple[str, str], Any] | None = None) -> Patch:
@@ -35,11 +25,7 @@ def patch(config: Config, text: str, objects: Mapping[tuple[str, str], Any] | No
     """
     changed = _loaded(config, text, objects)
     ClassifierStack(changed)
-    change = diff(config.text, text, config.label)
-    if change and config.is_translated:
-        change = f"# Against the output of {command('config convert')}.\n{change}"
-    (found := Patch(change)).changed = changed
-    return found
+    return Patch.between(config, changed)
 
 
 def entry_of(config: Config, name: str) -> Any:

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from routelab.config.patch import Patch
 from routelab.core import wording as say
 from routelab.core.errors import TooLittleDataError
 from routelab.core.interface import command, option
 from routelab.evaluation.design import Design
 from routelab.lab.replay.change import Baseline
 from routelab.lab.results.bill import Bill, Billed
-from routelab.lab.tuning.patches import Patch
 
 FEWEST_GROUPS = 10
 """A choice is cross-validated only on at least this many groups of related requests."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from routelab.classifiers.stack import ClassifierStack
-from routelab.config.editing import Verbatim, to_yaml
+from routelab.config.editing import Verbatim, as_options
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.interface import command, option
@@ -22,7 +22,7 @@ from routelab.lab.replay.change import Baseline
 from routelab.lab.results.result import interval_of
 from routelab.lab.results.tables import Column, display_table
 from routelab.lab.tuning.cascades.search import Goal, Search, prepare_search
-from routelab.lab.tuning.patches import as_cascades, patch
+from routelab.lab.tuning.patches import Step, as_cascades, patch
 from routelab.lab.tuning.tuned import Tuned
 from routelab.lab.tuning.verdicts import VERDICT_COLUMNS
 from routelab.store.database import Store
@@ -255,18 +255,25 @@ def _cost_notes(search: Search) -> Iterator[str]:
     yield f"These thresholds do not guarantee an error rate. {command('tune threshold')} finds one that does."
 
 
+def _lines_to_paste(steps: Sequence[Step], axis: str) -> str:
+    names = [say.shorten(name, 80) for name, _ in steps]
+    parts = [
+        f"# Ask only these, in this order: {', '.join(names)}. {option('config')} gives a diff.\n"
+    ]
+    for position, (name, (_, threshold)) in enumerate(zip(names, steps, strict=True)):
+        if position:
+            parts.append(f"# Add this below the `name:` of {name}.\n    only_if_unset: true\n")
+        if threshold:
+            parts.append(f"# Add this to the `config:` of {name}.\n")
+            parts.append(as_options({"threshold": {Verbatim(axis): threshold}}))
+    return "".join(parts)
+
+
 def _change(search: Search, chosen: int) -> tuple[str, list[str]]:
     """Return the config change for a plan, and notes about it."""
     steps, stack, axis = search.steps(chosen), search.stack, search.evidence.axis.name
     if stack is None:
-        listed = [
-            {"name": Verbatim(name)}
-            | ({"only_if_unset": True} if position else {})
-            | ({"config": {"threshold": {Verbatim(axis): entry}}} if entry else {})
-            for position, (name, entry) in enumerate(steps)
-        ]
-        advice = f"# Add these keys to the classifiers, in this order. {option('config')} gives a diff.\n"
-        return advice + to_yaml(listed), []
+        return _lines_to_paste(steps, axis), []
     if stale := search.stale(chosen):
         return "", stale
     note = (

@@ -11,7 +11,7 @@ from routelab.classifiers.base import Classifier
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import why_uncorrectable
 from routelab.config.conditions import Score, leaves
-from routelab.config.editing import Verbatim, to_yaml
+from routelab.config.editing import Verbatim, as_options
 from routelab.core import wording as say
 from routelab.core.errors import ConfigError, TooLittleDataError
 from routelab.core.interface import command, option
@@ -185,7 +185,7 @@ def _change(
     if stack is None:
         entry = correction_entry(correction, latest.version, latest.model_version)
         advice = f"# Add this to the `config:` of {say.shorten(name, 80)}, and tune any threshold again.\n"
-        return advice + to_yaml({"correction": {Verbatim(axis): entry}}), []
+        return advice + as_options({"correction": {Verbatim(axis): entry}}), []
     if stale := stale_notes(found.connection, stack, name, latest.version):
         return "", stale
     own = stack.named(name)

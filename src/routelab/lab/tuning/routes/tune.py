@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.loader import Config, load_config
+from routelab.config.patch import Patch
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.garbage import fewer_collections
@@ -21,7 +22,6 @@ from routelab.lab.training.saving import record_training, save_model
 from routelab.lab.training.train import encoder_named
 from routelab.lab.training.trained import mean_ms
 from routelab.lab.training.training_set import load_training_set
-from routelab.lab.tuning.patches import Patch
 from routelab.lab.tuning.routes.forecasts import (
     Forecast,
     Outcomes,

@@ -8,7 +8,7 @@ import numpy as np
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.classifiers import HeuristicEntry
-from routelab.config.editing import Verbatim, append, set_value, to_yaml
+from routelab.config.editing import Verbatim, append, as_classifiers, set_value
 from routelab.core.matching import has_word
 from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
 from routelab.evaluation.intervals import Estimate, proportion
@@ -107,4 +107,6 @@ def keywords_change(
             changed = text != config.text
             return patch(config, without_threshold(text, stack, entry.name)) if changed else ""
     named = {"name": Verbatim(f"{axis}-keywords"), "type": "heuristic", "axis": Verbatim(axis)}
-    return to_yaml([named | {"config": {"words": groups}}])
+    return "# Add this under `classifiers:`.\n" + as_classifiers(
+        [named | {"config": {"words": groups}}]
+    )

@@ -7,7 +7,7 @@ import pandas as pd
 from sqlalchemy import Connection
 
 from routelab.classifiers.stack import ClassifierStack
-from routelab.config.editing import Verbatim, to_yaml
+from routelab.config.editing import Verbatim, as_options
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
@@ -229,5 +229,5 @@ def _change(
     entry = threshold_entry(at_least, version, latest.model_version)
     if stack is None:
         advice = f"# Add this to the `config:` of {say.shorten(name, 80)}.\n"
-        return advice + to_yaml({"threshold": {Verbatim(axis): entry}})
+        return advice + as_options({"threshold": {Verbatim(axis): entry}})
     return patch(stack.config, with_threshold(stack.config.text, stack, name, axis, entry))

@@ -1,4 +1,4 @@
-"""What does the store hold?"""
+"""What does the store hold, and what comes next?"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +7,10 @@ import pandas as pd
 
 from routelab.core import lazy
 from routelab.core import wording as say
-from routelab.core.interface import command
+from routelab.core.locations import DEFAULT_STORE
 from routelab.core.times import shown_zone, to_datetime
 from routelab.lab.results.result import Result
+from routelab.lab.status.standing import Standing, standing
 from routelab.store import counts
 from routelab.store.database import Store
 from routelab.store.queries import Window
@@ -17,7 +18,7 @@ from routelab.store.queries import Window
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Overview(Result):
-    """How many requests, verdicts and labels the store holds.
+    """How many requests, verdicts and labels the store holds, and what to do next.
 
     Attributes
     ----------
@@ -25,6 +26,10 @@ class Overview(Result):
         The verdicts of each classifier on each axis, by outcome.
     labels : DataFrame
         The labels on each axis, by who gave them.
+    stage : str
+        Where you stand, such as "no_labels" or "ready".
+    next_command : str
+        The command for the next step.
 
     Examples
     --------
@@ -35,13 +40,26 @@ class Overview(Result):
     labels: pd.DataFrame
     _items: dict[str, Any]
     _window: Window
+    _standing: Standing
     title = "Stored verdicts"
 
+    @property
+    def stage(self) -> str:
+        return self._standing.stage.value
+
+    @property
+    def next_command(self) -> str:
+        return self._standing.command.strip("`")
+
     def _conclude(self) -> str:
+        standing = self._standing
+        notebook = f" Its notebook is {say.name(standing.notebook)}." if standing.notebook else ""
+        return f"{self._holdings()} {standing}{notebook}"
+
+    def _holdings(self) -> str:
         items = self._items
         if not items["items"]:
-            remedy = " in this period" if self._window else f". Add some with {command('import')}"
-            return f"The store holds no requests{remedy}."
+            return f"The store holds no requests{' in this period' if self._window else ' yet'}."
         span = ""
         if items["first"] is not None:
             first, last = (
@@ -49,17 +67,17 @@ class Overview(Result):
             )
             span = f" on {first}" if first == last else f" from {first} to {last}"
         verdicts, labels = int(self.frame["verdicts"].sum()), int(self.labels["labels"].sum())
-        next_step = "run" if not verdicts else "compare" if labels else "label"
         return (
             f"{'This period has' if self._window else 'The store holds'} {say.count(items['items'], 'request')}{span}, "
             f"{say.count(verdicts, 'verdict')} by "
             f"{say.count(self.frame['classifier'].nunique(), 'classifier')}, and "
-            f"{say.count(labels, 'label')}. Next, try {command(next_step)}."
+            f"{say.count(labels, 'label')}."
         )
 
     def _data(self) -> dict[str, Any]:
         items = {key: self._items[key] for key in ("items", "with_text")}
-        return items | {"classifiers": self.frame, "labels": self.labels}
+        standing = {"stage": self.stage, "next_command": self.next_command}
+        return items | {"classifiers": self.frame, "labels": self.labels} | standing
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"Verdicts": self.frame, "Labels": self.labels}
@@ -83,7 +101,12 @@ class Overview(Result):
 
 def overview(store: Store, window: Window) -> Overview:
     """Count in SQL, which is quick on a store of any size."""
+    if store.name == DEFAULT_STORE and not store.exists():  # Any other name may be mistyped.
+        verdicts = pd.DataFrame(columns=["axis", "classifier", "type", "verdicts"], dtype=int)
+        labels = pd.DataFrame(columns=["axis", "source", "labels"], dtype=int)
+        return Overview(verdicts, labels, {"items": 0, "with_text": 0}, window, standing(store))
     with store.read() as connection:
         verdicts = counts.verdict_counts(connection, window)
         labels = counts.label_counts(connection, window)
-        return Overview(verdicts, labels, counts.item_counts(connection, window), window)
+        items = counts.item_counts(connection, window)
+    return Overview(verdicts, labels, items, window, standing(store))

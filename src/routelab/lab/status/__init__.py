@@ -1,0 +1,1 @@
+"""What the store holds, and what to do next."""
