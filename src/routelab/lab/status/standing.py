@@ -13,7 +13,7 @@ from routelab.core import interface, times
 from routelab.core import wording as say
 from routelab.core.errors import ConfigError
 from routelab.core.interface import SHEET, command
-from routelab.core.locations import DEFAULT_STORE, shipped, short_path, store_location, user_path
+from routelab.core.locations import DEFAULT_STORE, shipped, store_location, user_path
 from routelab.core.record import GATEWAY_SOURCE
 from routelab.core.verdict import DEFAULT_AXIS
 from routelab.lab.reports.own_config import PROJECT_CONFIG, has_judged, own_config
@@ -101,10 +101,9 @@ def standing(store: Store) -> Standing:
     if config and sample_note(store):
         advice = (
             f"This is the sample. Your own traffic comes in by {command('import')}. "
-            "Next, see what the sample's gateway should ship"
+            "Meanwhile, see which of the sample's classifiers is right most often"
         )
-        how = _command(store, "recommend", config=short_path(config.path))
-        return Standing(Stage.SAMPLE, advice, how, "recommend")
+        return Standing(Stage.SAMPLE, advice, _command(store, "compare"), "compare")
     with store.read() as connection:
         project = _survey(connection, store, config)
     return _while_gathering(project) or _while_labelling(project) or _with_labels(project)
