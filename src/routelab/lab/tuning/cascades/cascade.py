@@ -1,7 +1,7 @@
 """In what order, and at what thresholds, should classifiers be asked?"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
