@@ -79,6 +79,15 @@ def test_the_measurements_notice_a_shrunken_chart_and_a_wide_table(tab, site):
     assert "DIV.table overflows" in found
 
 
+@pytest.mark.parametrize("view", ["phone", "desk"])
+@pytest.mark.parametrize("name", ["index.html", NIGHT])
+def test_the_first_screen_has_the_state_what_to_do_and_numbers_with_trends(tab, site, name, view):
+    show(tab, site / name, view)
+    for wanted in ("h2:has-text('Quality dropped')", "h2:text('What to do')", ".tile .trend"):
+        box = tab.locator(wanted).first.bounding_box()
+        assert box["y"] + box["height"] < tab.viewport_size["height"], wanted
+
+
 @pytest.mark.parametrize(
     ("view", "is_dark"), [("desk", False), ("desk-dark", True), ("print", False)]
 )

@@ -31,8 +31,9 @@ def test_the_default_report_on_verdicts_alone_holds_no_prompt(lab, tmp_path):
     said = cli("report", "--store", lab.store.path, "--out", out, "--json").json
     assert len(said["sections"]) == len(list(out.glob("*.ipynb"))) == len(report.DEFAULT_NOTEBOOKS)
     assert json.loads((out / "summary.json").read_text())["sections"] == said["sections"]
-    assert "agree" in said["sections"][0]["conclusion"]
-    assert "No request with a whole text has a label" in said["sections"][2]["conclusion"]
+    assert "has no router.yaml" in said["sections"][0]["conclusion"]
+    assert "agree" in said["sections"][1]["conclusion"]
+    assert "No request with a whole text has a label" in said["sections"][3]["conclusion"]
     assert "canary" not in str(files_in(out)).lower()
     shown = (out / "report.html").read_text()
     assert shown.count('<li><a href="#s') == len(said["sections"])
@@ -81,6 +82,16 @@ def test_a_mistake_is_named_before_anything_runs(lab, tmp_path, monkeypatch, opt
     ran = cli("report", "--store", lab.store.path, *options)
     assert (ran.code, said in ran.err) == (2, True), ran.err
     assert not files_in(tmp_path / "reports")
+
+
+def test_a_report_opens_with_the_recommendation_and_never_applies_it(tmp_path):
+    plan = report.ReportPlan(["domain"], Window(), [("compare", {}), ("recommend", {})])
+    first, _ = report.plan_jobs(plan, tmp_path)
+    assert (first.name, first.run.parameters["apply"]) == ("recommend", False)
+    finding = {"conclusion": "Ship `local`.", "change": "a diff"}
+    finding |= {"before": {"accuracy": 0.8}, "after": {"accuracy": 0.9}}
+    opening = report_opening([Section("f", "recommend", None, "", "T", [], finding)])
+    assert re.search("Recommendation.*Ship <code>local</code>.*90.0%.*▲ from 80.0%", opening, re.S)
 
 
 def draft_of(folder, *names):
@@ -174,11 +185,13 @@ def test_a_notebook_finds_the_projects_store_from_its_own_folder(tmp_path, monke
 def test_the_demo_has_a_store_of_its_own_and_prints_its_conclusions(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ROUTELAB_STORE", "mine.db")
-    monkeypatch.setattr(report, "DEFAULT_NOTEBOOKS", ("watch",))
+    monkeypatch.setattr(report, "DEFAULT_NOTEBOOKS", ())
     ran = cli("demo")
     assert "Did anything get worse last night?\n" in ran.out, ran.err
     for output in ran.out, (tmp_path / ran.out.split()[-1]).read_text():
         assert all(word in output for word in ("model-labelled", "recorded", "staged"))
+    opening = (tmp_path / ran.out.split()[-1]).read_text().partition('id="contents"')[0]
+    assert all(part in opening for part in ("Quality dropped", '<div class="trend">'))
     assert not (tmp_path / "mine.db").exists()
 
 

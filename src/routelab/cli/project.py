@@ -11,8 +11,8 @@ from typer import Argument, Context, Option
 from routelab.cli import options
 from routelab.cli.common import app, call_workbench, print_json, print_prose
 from routelab.core.errors import DataError
-from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, project_root, user_path
-from routelab.core.starter import copy_notebooks, start_project
+from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, project_root, shipped, user_path
+from routelab.core.starter import copy_notebooks, notebooks_by_name, start_project
 from routelab.core.wording import count
 
 _KEYWORDS = {"None": None, "True": True, "False": False}
@@ -25,14 +25,19 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Try routelab on the sample, with no API key."""
+    from routelab.lab.reports.report import DEFAULT_NOTEBOOKS
     from routelab.lab.reports.sample import NOTE
     from routelab.workbench import Workbench
 
     print(
-        "Importing the sample, then comparing, calibrating, training and auditing.", file=sys.stderr
+        "Importing the sample, then finding what to ship and checking its last night.",
+        file=sys.stderr,
     )
+    # Ours, and not the project's copies, which may have been edited for other traffic.
+    ours = notebooks_by_name(shipped("notebooks"))
+    notebooks = [str(ours[name][0]) for name in (*DEFAULT_NOTEBOOKS, "watch")]
     with Workbench.sample(store) as lab:
-        report = lab.report(out, axis="domain", include_text=True)
+        report = lab.report(out, axis="domain", notebooks=notebooks, include_text=True)
     if as_json:
         print_json(report.to_dict())
         return

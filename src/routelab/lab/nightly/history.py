@@ -5,14 +5,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 from routelab.core.files import replacing
 from routelab.lab.reports.report import read_summary
+from routelab.lab.reports.state import Outcome
 
-Outcome = dict[str, Any]
-
-FINE, BROKEN, DROPPED, NO_DATA = "fine", "job broken", "quality dropped", "no data"
 LAST_RUN = "last-run.json"
 STATE_KEYS = ("night", "status", "conclusion")
 _HISTORY = ".nights.json"

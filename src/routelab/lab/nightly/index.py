@@ -11,11 +11,21 @@ from routelab.core import times
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.files import replacing
-from routelab.lab.nightly import night_page
-from routelab.lab.nightly.history import FINE, History, Outcome
-from routelab.lab.nightly.night_page import LEAST_SPANS, TONES, WRITERS, mark
+from routelab.lab.nightly.history import History
 from routelab.lab.reports import page
 from routelab.lab.reports.report import PAGE, read_summary
+from routelab.lab.reports.state import (
+    FINE,
+    LEAST_SPANS,
+    TONES,
+    WRITERS,
+    Outcome,
+    advice_card,
+    alarm_list,
+    headline_tiles,
+    mark,
+    state_card,
+)
 from routelab.lab.reports.tiles import Point, Tile, Trend, tiles_html
 
 INDEX = "index.html"
@@ -87,9 +97,9 @@ def _opening(folder: Path, history: History, linked: set[str]) -> str:
     link = f'<p><a href="{address}">Read that night’s report</a></p>' if has_page else ""
     summary = read_summary(folder / night) if has_page and state["items"] else {}
     return (
-        night_page.state_card(state, f" <small>{night}</small>", link)
-        + night_page.advice_card(state)
-        + night_page.headline_tiles(summary | {"night": night})
+        state_card(state, f" <small>{night}</small>", link)
+        + advice_card(state)
+        + headline_tiles(summary | {"night": night})
     )
 
 
@@ -97,7 +107,7 @@ def _row(night: Outcome, has_page: bool) -> str:
     day, status = night["night"], night["status"]
     name = f'<a href="{day}/{PAGE}">{day}</a>' if has_page else f"<span>{day}</span>"
     text = night["error"] or ("" if night["alarms"] else night["conclusion"])
-    found = (page.paragraph(text) if text else "") + night_page.alarm_list(night["alarms"])
+    found = (page.paragraph(text) if text else "") + alarm_list(night["alarms"])
     return (
         f'<div class="night {TONES[status]}" id="night-{day}">{name}'
         f"<b>{mark(status)} {escape(status)}</b><div>{found}</div></div>\n"

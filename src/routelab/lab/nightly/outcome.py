@@ -13,17 +13,10 @@ from routelab.core import times
 from routelab.core.errors import DataError, ReportError, RoutelabError
 from routelab.core.files import remove_abandoned_drafts
 from routelab.lab.evidence.nights import Night
-from routelab.lab.nightly.history import (
-    BROKEN,
-    DROPPED,
-    FINE,
-    NO_DATA,
-    STATE_KEYS,
-    History,
-    Outcome,
-)
+from routelab.lab.nightly.history import STATE_KEYS, History
 from routelab.lab.nightly.index import link_pages, nights_with_pages, write_index
 from routelab.lab.reports.failures import NotebookError
+from routelab.lab.reports.state import BROKEN, DROPPED, FINE, NO_DATA, Outcome
 
 EXIT_CODES = {FINE: 0, BROKEN: 2, DROPPED: 3, NO_DATA: 4}
 _WEBHOOK_SECONDS = 20

@@ -27,7 +27,7 @@ from routelab.lab.nightly import night_page
 from routelab.lab.nightly import outcome as ending
 from routelab.lab.nightly.advice import Scope
 from routelab.lab.nightly.checking import check
-from routelab.lab.nightly.history import BROKEN, FINE, LAST_RUN, Outcome
+from routelab.lab.nightly.history import LAST_RUN
 from routelab.lab.nightly.job import Job, RetrainStep, RunStep, load_job, matching_files, sound_keys
 from routelab.lab.nightly.traffic import sampled_already
 from routelab.lab.nightly.watch import Watch
@@ -35,6 +35,14 @@ from routelab.lab.reports import page, report
 from routelab.lab.reports.failures import NotebookError
 from routelab.lab.reports.notebooks import Section
 from routelab.lab.reports.opening import recommendations
+from routelab.lab.reports.state import (
+    BROKEN,
+    FINE,
+    Outcome,
+    advice_card,
+    headline_tiles,
+    state_card,
+)
 from routelab.lab.results.result import jsonable
 from routelab.lab.results.summaries import Summary
 from routelab.lab.running.options import RunOptions
@@ -169,13 +177,13 @@ class _NightlyRun:
 
         def opening(sections: Sequence[Section]) -> str:
             return (
-                night_page.state_card(
+                state_card(
                     outcome,
                     more=page.paragraph(self.stopped) if outcome["alarms"] and self.stopped else "",
                 )
-                + night_page.advice_card(outcome, f"#{chapters[0].anchor}" if chapters else "")
+                + advice_card(outcome, f"#{chapters[0].anchor}" if chapters else "")
                 + recommendations(sections)
-                + night_page.headline_tiles(outcome)
+                + headline_tiles(outcome)
             )
 
         facts = {key: value for key, value in outcome.items() if key != "report"}

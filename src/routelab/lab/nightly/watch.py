@@ -11,9 +11,9 @@ from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.lab.evidence.nights import Night
 from routelab.lab.nightly import kinds
-from routelab.lab.nightly.history import DROPPED, FINE, NO_DATA
 from routelab.lab.nightly.incident import Alarm, Incident, draw_nights, parts_html
 from routelab.lab.nightly.readings import Reading
+from routelab.lab.reports.state import DROPPED, FINE, NO_DATA
 from routelab.lab.results.result import MOST_LINES, Result, as_text_html, cell_text, prose_html
 
 _MAX_ALARMS_IN_CONCLUSION = 3

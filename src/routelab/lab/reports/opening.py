@@ -1,12 +1,14 @@
 """The first screen of a report: the recommendation, and the few numbers that carry it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from html import escape
 from itertools import islice
 from typing import Any
 
 from routelab.core import wording as say
 from routelab.lab.reports import page
 from routelab.lab.reports.notebooks import Section
+from routelab.lab.reports.state import headline_tiles, state_card
 from routelab.lab.reports.tiles import Tile, change_from, tiles_html
 from routelab.lab.results.result import prose_html
 
@@ -35,9 +37,19 @@ def report_opening(sections: Sequence[Section]) -> str:
     if not answered:
         return ""
     number, first = answered[0]
-    lead = recommendations(sections) or _answer_card(first.title, number, first)
+    lead = recommendations(sections)
+    if not lead and first.name != "watch":
+        lead = _answer_card(first.title, number, first)
     tiles = (tile for _, section in answered for tile in _tiles(section.name, section.finding))
-    return lead + tiles_html(islice(tiles, _MOST_TILES))
+    return lead + tiles_html(islice(tiles, _MOST_TILES)) + "".join(_latest_nights(sections))
+
+
+def _latest_nights(sections: Sequence[Section]) -> Iterator[str]:
+    for number, section in enumerate(sections):
+        if section.name == "watch" and "headlines" in (night := section.finding):
+            when = f" <small>{escape(night['night'])}</small>"
+            link = f'<p><a href="#s{number}">What happened that night</a></p>'
+            yield state_card(night | {"status": night["state"]}, when, link) + headline_tiles(night)
 
 
 def _answer_card(heading: str, number: int, section: Section) -> str:

@@ -39,7 +39,7 @@ from routelab.store.sample_note import sample_note
 
 PAGE = "report.html"
 SUMMARY = "summary.json"
-DEFAULT_NOTEBOOKS = ("compare", "calibration", "train", "audit", "browse")
+DEFAULT_NOTEBOOKS = (RECOMMEND, "compare", "calibration", "train", "audit", "browse")
 
 
 @dataclass(frozen=True)
@@ -118,6 +118,9 @@ def plan_jobs(plan: ReportPlan, folder: Path) -> list[PlannedRun]:
             raise ReportError(f'"store" is not a notebook parameter. Use {option("store")}.')
         # A report must not replace a model that may be serving, or read another store.
         given = {**plan.bounds, **plan.offered, "store": None, "out": None, **chosen}
+        name = re.sub(r"^\d+-", "", path.stem)
+        if name == RECOMMEND:  # Its copy may have been saved after a change was applied.
+            given = {"apply": False} | given
         axes = [chosen["axis"]] if "axis" in chosen else plan.axes
         settings = [f"{key} = {value}" for key, value in own.items() if key != "axis"]
         for axis in axes if axes and "axis" in accepted else [None]:
@@ -129,7 +132,7 @@ def plan_jobs(plan: ReportPlan, folder: Path) -> list[PlannedRun]:
             output = _unused_file(folder, "-".join(filter(None, [path.stem, axis])), jobs)
             run = NotebookRun(str(path.absolute()), output, passed, plan.cell_timeout)
             detail = ", ".join(filter(None, [axis, *(settings if paths.count(path) > 1 else ())]))
-            jobs.append(PlannedRun(run, re.sub(r"^\d+-", "", path.stem), axis, detail))
+            jobs.append(PlannedRun(run, name, axis, detail))
     _refuse_unknown(plan.parameters, known, "the report's notebooks")
     order = {axis: place for place, axis in enumerate([*plan.axes, None])}
     return sorted(jobs, key=lambda job: (job.name != RECOMMEND, order.get(job.axis, 0)))
