@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from routelab.config.diffs import diff
 from routelab.config.document import parse_document
-from routelab.config.editing import Verbatim, append, reorder, set_value, to_yaml
+from routelab.config.editing import Verbatim, append, insert, reorder, set_value, to_yaml
 from routelab.core.errors import ConfigError
 
 SECRET = "sk-literal-key"
@@ -180,6 +180,23 @@ def test_reordering_moves_entries_and_keeps_every_comment(random):
             entries[slot] = entry
 
         edited = reorder(config.text, place, order)
+
+        assert read(edited) == config.value
+        assert all(comment in edited for comment in config.comments)
+        check_edit(config.text, edited)
+
+
+@settings(max_examples=40)
+@given(st.randoms(use_true_random=True), values)
+def test_inserting_keeps_every_entry_and_comment(random, value):
+    config = Writer(random)
+    lists = [
+        found for found in places(config.value["top"]) if found[1] and isinstance(found[1], list)
+    ]
+    for place, entries in random.sample(lists, min(len(lists), 1)):
+        entries.insert(index := random.randrange(len(entries)), value)
+
+        edited = insert(config.text, place, index, value)
 
         assert read(edited) == config.value
         assert all(comment in edited for comment in config.comments)

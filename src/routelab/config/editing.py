@@ -145,7 +145,8 @@ def insert(text: str, place: Place, index: int, value: Any) -> str:
         ends = [_end_of(text, entry) for entry in node.value]
         at, end = _whole_lines(text, node.start_mark.index, ends, _DASH)[index]
         indent = _DASH.findall(text, at, end)[0].removesuffix("-")
-        added = textwrap.indent(to_yaml([value]), indent).replace("\n", _newline(text))
+        gap = "\n" * text[:at].endswith(("\n\n", "\n\r\n"))
+        added = (textwrap.indent(to_yaml([value]), indent) + gap).replace("\n", _newline(text))
     return _checked(text[:at] + added + text[at:], expected, place)
 
 

@@ -10,18 +10,14 @@ import pandas as pd
 from routelab.config.patch import Patch
 from routelab.evaluation.design import Design
 from routelab.evaluation.intervals import (
-    Finding,
-    Paired,
-    finding,
     loses_at_most,
-    paired,
     proportion,
 )
 from routelab.lab.recommend.options import Kind
 from routelab.lab.recommend.panel import NO_FOLD
 from routelab.lab.recommend.search import Choice, Goal, Search
 from routelab.lab.recommend.writing import Chain, Writer, chain_of
-from routelab.lab.replay.billing import answer_codes, grade
+from routelab.lab.replay.billing import answer_codes
 from routelab.lab.replay.change import Baseline
 from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.results.bill import Bill
@@ -37,18 +33,13 @@ class Offer:
     chains: Mapping[str, Chain]
     change: Patch
     bill: Bill
-    gains: Mapping[str, Paired]
-    """By axis, the change in accuracy on held-out labels."""
 
     def uses(self, kind: Kind) -> bool:
         return any(option.kind is kind for chain in self.chains.values() for option, _ in chain)
 
     @property
     def more_accurate_on(self) -> list[str]:
-        tests = self.gains.items()
-        return [
-            axis for axis, own in tests if finding(own.difference, own.p_value) is Finding.BETTER
-        ]
+        return [axis for axis, own in self.bill.accuracies.items() if own.rises]
 
     def fall(self, *keys: str) -> float:
         """The share by which the first known figure among `keys` falls."""
@@ -78,13 +69,10 @@ class Offer:
 
     @property
     def error_fall(self) -> float:
-        """The share of today's errors that it is shown to mend, on the bill's axis."""
-        is_shown = self.bill.axis in self.more_accurate_on
-        return (
-            self.bill.gain.difference.value / (1 - self.bill.before["accuracy"])
-            if is_shown
-            else 0.0
-        )
+        """The share of today's errors that it is shown to mend."""
+        accuracies = self.bill.accuracies.values()
+        mended = sum(own.gain.difference.value for own in accuracies if own.rises)
+        return mended / sum(1 - own.before.value for own in accuracies if own.n) if mended else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +91,7 @@ class Examiner:
         """Return up to three configs that differ, each under the goals that it is best for."""
         passed = list(dict.fromkeys(filter(None, map(self._offer_for, Goal))))
         merits = {
-            Goal.ACCURATE: lambda offer: sum(own.difference.value for own in offer.gains.values()),
+            Goal.ACCURATE: lambda offer: offer.error_fall,
             Goal.CHEAP: lambda offer: offer.cash_fall,
             Goal.FAST: lambda offer: offer.wait_fall,
         }
@@ -135,20 +123,17 @@ class Examiner:
         if bill is None or not bill.is_complete:
             after = baseline.replay(change.changed, self.sample.index, self.unseen)
             bill = baseline.bill(after, self.sample, held_out)
-        gains = {}
-        for axis, search in self.searches.items():
-            graded = grade(search.panel.evidence, baseline.sides(held_out, self.sample))
-            gains[axis] = paired(graded.after, graded.before, graded.design)
+        for axis, accuracy in bill.accuracies.items():
             if not (
-                loses_at_most(gains[axis], self.tolerance)
-                or self._hardly_differs(search, after.rows)
+                loses_at_most(accuracy.gain, self.tolerance)
+                or self._hardly_differs(axis, after.rows)
             ):
                 return None
         if bill.after["under_routed"] - bill.before["under_routed"] > max(
             self.tolerance, _MOST_RISE_IN_UNDER_ROUTING
         ):
             return None
-        return Offer((), chains, change, bill, gains)
+        return Offer((), chains, change, bill)
 
     def _chains(self, choices: Mapping[str, Choice], fold: int) -> dict[str, Chain]:
         return {
@@ -166,10 +151,15 @@ class Examiner:
         tested = ((change.changed, ids) for change, ids in by_change.items())
         return self.baseline.replay_held_out(tested, self.unseen)
 
-    def _hardly_differs(self, search: Search, after: pd.DataFrame) -> bool:
+    def _hardly_differs(self, axis: str, after: pd.DataFrame) -> bool:
         """Accuracy cannot fall by more than the share of answers that change, which needs no label."""
-        evidence, today = search.panel.evidence, search.panel.conversations
-        both = today.index.intersection(after.index)
+        baseline, today = self.baseline, self.baseline.rows
+        evidence = next(
+            own for own in (baseline.evidence, *baseline.others) if own.axis.name == axis
+        )
+        both = today.index.intersection(after.index).intersection(
+            self.sample.index[self.sample > 0]
+        )
         differs = answer_codes(evidence, today.loc[both]) != answer_codes(evidence, after.loc[both])
         design = Design.of(
             np.asarray(self.sample[both], np.float64), today["opener"][both].to_numpy()

@@ -28,7 +28,7 @@ from routelab.lab.recommend.panel import Panel, gather_panel
 from routelab.lab.recommend.result import LabelAdvice, Recommendation
 from routelab.lab.recommend.search import Goal, Search, search_axis
 from routelab.lab.recommend.writing import Writer, chain_of, describe
-from routelab.lab.replay.change import Baseline
+from routelab.lab.replay.change import Baseline, other_evidence
 from routelab.lab.replay.paying import with_paid_calls
 from routelab.lab.replay.replayer import Replayer
 from routelab.lab.replay.reuse import axes_routed_by, named_by_routers
@@ -94,7 +94,9 @@ def recommend(
             axis: load_evidence(connection, axis, wishes.window, columns=VERDICT_COLUMNS)
             for axis in _axes(connection, stack, wishes)
         }
-    job = _Job(texts, stack, wishes, progress, evidence, _folds(list(evidence.values())))
+        main = next(iter(evidence.values()))
+        folds = _folds([main, *other_evidence(connection, stack.config, main, wishes.window)])
+    job = _Job(texts, stack, wishes, progress, evidence, folds)
     trained, notes = _train(job)
     unseen = unseen_answers(trained) if trained else None
 
@@ -107,7 +109,7 @@ def recommend(
     else:
         result, paid = with_paid_calls(texts.store, allowance, progress, attempt)
         notes.append(paid)
-    return replace(result, notes=list(dict.fromkeys([*result.notes, *notes])))
+    return replace(result, caveats=list(dict.fromkeys([*result.caveats, *notes])))
 
 
 def _check(wishes: Wishes) -> None:
@@ -124,7 +126,7 @@ def _check(wishes: Wishes) -> None:
 
 
 def _axes(connection: Connection, stack: ClassifierStack, wishes: Wishes) -> list[str]:
-    """List the axes that the config's rules read or, if they read none, all that it classifies."""
+    """List the axes that the config's rules read or, if they read none, the main one."""
     own = {axis for classifier in stack.merged for axis in classifier.axes}
     own -= {*SET_AXES, REQUEST_KIND}
     for axis in wishes.axes:
@@ -138,14 +140,15 @@ def _axes(connection: Connection, stack: ClassifierStack, wishes: Wishes) -> lis
             f"For a judge, use {command('tune routes')}."
         )
     if wishes.axes:
-        return list(map(label_key, wishes.axes))
+        wanted = list(dict.fromkeys(map(label_key, wishes.axes)))
+        return [wanted[0], *(axis for axis in wanted[1:] if axis in axes_routed_by(stack.config))]
     stored = [axis for axis in queries.axes_worth_reporting(connection) if axis in own]
     if not stored:
         raise TooLittleDataError(
             f"The store has no verdict or label on {say.listing(map(say.name, sorted(own)))}. "
             f"Get verdicts with {command('run')}, or import your gateway's log."
         )
-    return [axis for axis in stored if axis in axes_routed_by(stack.config)] or stored
+    return [axis for axis in stored if axis in axes_routed_by(stack.config)] or stored[:1]
 
 
 def _unrelated(evidence: Evidence) -> int:
@@ -184,7 +187,7 @@ def _recommend(
 ) -> tuple[list[Replayer], Recommendation]:
     config, wishes, main = job.stack.config, job.wishes, next(iter(job.evidence.values()))
     baseline = Baseline(
-        connection, config, main, wishes.window, job.progress, job.folds, wishes.requests_per_month
+        connection, config, main, wishes.window, job.progress, wishes.requests_per_month
     )
     today = baseline.bill(baseline.replay(config))
     folder = config.path.parent / "models" / f"local-{trained.model.version if trained else ''}"
@@ -212,7 +215,7 @@ def _recommend(
         trained=trained if uses_model else None,
         folder=folder,
         shows_text=job.texts.shown,
-        notes=[
+        caveats=[
             *(chosen.bill if chosen else today).notes,
             *_notes(job, replayer, searches, uses_model),
         ],
@@ -300,7 +303,7 @@ def _advice(
         LabelAdvice(axis, found[1], describe(chain_of(search.options, found[0])), None)
         for axis, search in searches.items()
         for goal in Goal
-        if not had_offers and (found := search.promise(goal))
+        if not (had_offers or search.choose(goal)) and (found := search.promise(goal))
     ]
     return min(promises, key=lambda advice: advice.more, default=None)
 
@@ -329,6 +332,12 @@ def _notes(
                 f"A rule reads one classifier's score on {say.name(axis)}, so that axis stays as it is. "
                 f"{command('tune routes')} tunes such rules."
             )
+    paid_for = (entry for entry in config.settings.classifiers if not traits_of(entry.type).is_free)
+    if shadows := [say.name(entry.name) for entry in paid_for if entry.shadow]:
+        yield (
+            f"The bill includes the shadow calls of {say.listing(shadows)}. To stop paying for a shadow, "
+            "replace its `shadow` with `on_demand: true`."
+        )
     if uses_model and job.wishes.teachers:
         yield "Check that the teacher's provider allows training on its answers."
     paid = [own for search in searches.values() for own in search.options if own.is_paid]

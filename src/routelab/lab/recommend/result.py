@@ -17,16 +17,15 @@ from routelab.core.locations import short_path
 from routelab.lab.recommend.offers import Offer
 from routelab.lab.recommend.options import Kind
 from routelab.lab.recommend.search import Goal
-from routelab.lab.recommend.writing import describe_all
+from routelab.lab.recommend.writing import describe_all, mutes_an_axis
 from routelab.lab.results.bill import Bill, Billed, Figures
-from routelab.lab.results.result import Conclusion, interval_of, with_interval
+from routelab.lab.results.result import Conclusion, interval_of
 from routelab.lab.results.tables import Column, display_table
 from routelab.lab.training.trained import Trained
 
 _PREFERENCES = {Goal.ACCURATE: "accuracy", Goal.CHEAP: "cost", Goal.FAST: "speed"}
 _OFFER_COLUMNS: dict[str, Column] = {
     "config": "config",
-    "accuracy": ("accuracy", say.percent_range),
     "right model": ("route_accuracy", say.percent),
     "cash per 1,000": ("cost_usd_per_1000", say.dollars),
     "calls per 1,000": ("classifier_calls_per_1000", lambda calls: say.decimal(calls, 0)),
@@ -80,7 +79,7 @@ class Recommendation(Billed):
     trained: Trained | None
     folder: Path
     shows_text: bool
-    notes: Sequence[str]
+    caveats: Sequence[str]
     previous: Path | None = None
 
     @property
@@ -90,6 +89,20 @@ class Recommendation(Billed):
     @property
     def snippet(self) -> str:
         return self._shown(self.chosen) if self.chosen and not self.previous else ""
+
+    @property
+    def notes(self) -> list[str]:
+        others = [
+            f"The {say.listing(offer.goals)} is to {self._asks(offer)}. "
+            f"{option('prefer', _PREFERENCES[offer.goals[0]])} chooses it."
+            for offer in self.offers
+            if offer is not self.chosen
+        ]
+        if self.chosen and mutes_an_axis(self.chosen.change.changed):
+            others.append(
+                "A threshold of 1 keeps a classifier from answering on an axis that is left to others."
+            )
+        return [*others, *self.caveats]
 
     def _shown(self, offer: Offer) -> str:
         return (
@@ -130,14 +143,14 @@ class Recommendation(Billed):
     def _conclude(self) -> str:
         if (offer := self.chosen) is None:
             return self._why_not()
-        sentences = [f"Change your config: ask {self._asks(offer)}.", self._accuracy(offer)]
+        sentences = [f"Change your config to {self._asks(offer)}.", self._accuracy(offer)]
         sentences += [self.bill.money(), self._waiting()]
         path = short_path(self.config.path)
         if self.previous is None:
             sentences.append(f"To make the change, add {option('apply', True)}.")
         else:
             old = short_path(self.previous)
-            sentences[0] = f"{path} is changed: it now asks {self._asks(offer)}."
+            sentences[0] = f"{path} is changed to {self._asks(offer)}."
             sentences.append(
                 f"The old config is {old}: {command('replay', config=path, against=old)}."
             )
@@ -153,16 +166,24 @@ class Recommendation(Billed):
         return command("label", advice.more, axis=advice.axis, **teacher)
 
     def _accuracy(self, offer: Offer, plainly: bool = False) -> str:
-        bill = self.bill
-        before, after = (say.percent(side["accuracy"]) for side in (bill.before, bill.after))
-        name = bill.axis if plainly else say.name(bill.axis)
-        what = "Accuracy" if len(self.axes) == 1 else f"Accuracy on {name}"
-        if math.isnan(bill.after["accuracy"]):
+        if math.isnan(self.bill.after["accuracy"]):
             return ""
-        if bill.axis in offer.more_accurate_on:
-            return f"{what} rises from {before} to {after}."
-        most = f"{100 * self.tolerance:g} point{'s' * (self.tolerance != 0.01)}"
-        return f"{what} holds: {after} against {before} today, with no loss above {most}."
+        most, sentences = f"{100 * self.tolerance:g} point{'s' * (self.tolerance != 0.01)}", []
+        for axis in dict.fromkeys([*offer.more_accurate_on, *offer.chains]):
+            what = (
+                f"Accuracy on {axis if plainly else say.name(axis)}"
+                if len(self.axes) > 1
+                else "Accuracy"
+            )
+            own = offer.bill.accuracies[axis]
+            before, after = say.percent(own.before.value), say.percent(own.after.value)
+            if axis in offer.more_accurate_on:
+                sentences.append(f"{what} rises from {before} to {after}.")
+            else:
+                sentences.append(
+                    f"{what} holds: {after} against {before} today, and at worst {most} lower."
+                )
+        return " ".join(sentences)
 
     def _waiting(self) -> str:
         before, after = (
@@ -202,9 +223,10 @@ class Recommendation(Billed):
         if (offer := self.chosen) is None:
             return Conclusion(" ".join(filter(None, self._summary_of_today())))
         low, high = (say.percent(after[f"accuracy_{end}"]) for end in ("low", "high"))
+        on = f" on {bill.axis}" * (len(self.axes) > 1)
         calls = [say.decimal(side["classifier_calls_per_1000"], 0) for side in (before, after)]
         sentences = [
-            f"We recommend a change to how our gateway sorts requests: it should ask {self._asks(offer, True)}.",
+            f"We recommend a change to how our gateway sorts requests: it should {self._asks(offer, True)}.",
             self._accuracy(offer, plainly=True),
         ]
         if not math.isnan(after["route_accuracy"] + before["route_accuracy"]):
@@ -218,7 +240,7 @@ class Recommendation(Billed):
                 f"Paid classifier calls go from {calls[0]} to {calls[1]} per 1,000 requests."
             )
         sentences.append(
-            f"These figures come from replaying {say.count(int(after['n']), 'request')} of our own. Accuracy was "
+            f"These figures come from replaying {say.count(int(after['n']), 'request')} of our own. Accuracy{on} was "
             f"checked on {say.count(int(after['n_labels']), 'labelled request')}, each left out of the tuning "
             f"that it checks, and most likely lies between {low} and {high}. The change is one config "
             "file, and can be undone."
@@ -260,10 +282,7 @@ class Recommendation(Billed):
                     "asks": self._asks(offer),
                     "change": self._shown(offer),
                     "after": offer.bill.to_dict()["after"],
-                    "gains": {
-                        axis: with_interval("accuracy_gain", test.difference)
-                        for axis, test in offer.gains.items()
-                    },
+                    "bill": offer.bill.to_dict()["bill"],
                 }
                 for offer in self.offers
             ],
@@ -274,26 +293,12 @@ class Recommendation(Billed):
         if not self.offers:
             return {}
         table = display_table(self.frame.to_dict("records"), _OFFER_COLUMNS)
-        asks = [
-            (self._name(offer), self._asks(offer).replace("`", ""), _PREFERENCES[offer.goals[0]])
-            for offer in self.offers
-        ]
-        gains = [
-            (self._name(offer), axis, say.points_range(test.difference))
-            for offer in self.offers
-            for axis, test in offer.gains.items()
-        ]
-        return {
-            "The offers, on requests that they were not tuned on": table.loc[
-                :, table.ne(say.UNKNOWN).any()
-            ],
-            f"What each asks. {option('prefer')} chooses another": pd.DataFrame(
-                asks if len(asks) > 1 else [], columns=["config", "asks", "prefer"]
-            ),
-            "Change in accuracy, with its 95% interval": pd.DataFrame(
-                gains, columns=["config", "axis", "points"]
-            ),
-        }
+        for place, (axis, today) in enumerate(self.bill.accuracies.items(), 1):
+            column = [today.before, *(offer.bill.accuracies[axis].after for offer in self.offers)]
+            title = f"accuracy on {axis}" if len(self.bill.accuracies) > 1 else "accuracy"
+            table.insert(place, title, list(map(say.percent_range, column)))
+        known = table.loc[:, table.ne(say.UNKNOWN).any()]
+        return {"The offers, on requests that they were not tuned on": known}
 
     def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
 from itertools import permutations, product
 
 import numpy as np
@@ -87,6 +88,22 @@ class Search:
         more = more_rows_needed(shifted, len(self.panel.labelled), margin)
         return (choice[NO_FOLD], max(more, 50)) if more <= _MOST_LABELS_ADVISED else None
 
+    @cached_property
+    def _handicap(self) -> Floats:
+        """Among thousands of long chains some will be lucky, so each further stage must earn its place."""
+        stages = np.array([len(plan.order) for plan in self.plans], float)
+        return _ACCURACY_PER_STAGE * np.maximum(stages - 2, 0) + 1e-6 * stages
+
+    @cached_property
+    def _stands_alone(self) -> Flags:
+        """The plans that hold whatever the other axes do.
+
+        A classifier that is asked for another axis passes its gate, and may then outbid earlier answers.
+        """
+        shared = {n for n, option in enumerate(self.options) if len(option.classifier.axes) > 1}
+        shared -= {n for n in shared if self.options[n].kind is not Kind.OTHER}
+        return np.array([shared.isdisjoint(plan.order[1:]) for plan in self.plans])
+
     def _is_harmless(self, choice: Choice) -> bool:
         """A chain that hardly ever answers otherwise needs no label."""
         return bool(self.differs[self.plans.index(choice[NO_FOLD])] <= self.tolerance / 2)
@@ -115,10 +132,10 @@ class Search:
         unit = np.where(differing, squares / np.maximum(differing, 1), design.unit**2)
         gain = total / weight
         error = np.sqrt((squares + 2 * unit) / weight / design.total)  # As with all the labels.
-        merit = gain - _ACCURACY_PER_STAGE * np.array([len(plan.order) for plan in self.plans])
+        merit = gain - self._handicap
         thrift = next(iter(self.prices))
         if goal is Goal.ACCURATE:
-            merit = merit - error
+            merit = np.where(self._stands_alone, merit - error, -np.inf)
             pool = self._near_least(merit >= merit.max() - _NEAR_ACCURACY, "calls")
             return int(np.flatnonzero(pool)[merit[pool].argmax()])
         measure = (
@@ -126,7 +143,7 @@ class Search:
         )
         price = self.prices[measure]
         worth_it = price[:-1] < (1 - _LEAST_STEP[measure]) * price[-1]
-        low = np.maximum(gain - caution * error, -2 * self.differs)
+        low = np.maximum(merit - caution * error, -2 * self.differs)
         pool = worth_it & (low >= -self.tolerance) & (too_weak / weight <= self.tolerance)
         if not pool.any():
             is_final = without == NO_FOLD
@@ -208,7 +225,8 @@ def _today(panel: Panel, options: Sequence[Option]) -> tuple[Sequence[int], list
 def _plans(options: Sequence[Option]) -> Iterator[Plan]:
     """Keywords, then a new model, then one or two of the other classifiers, with any part left out.
 
-    If there are others, one comes last with no threshold, for texts unlike any that were learnt.
+    A new model is followed by another classifier, for texts unlike any that it learnt. If that one
+    is asked for another axis anyway, it may come first instead, or leave this axis to the model.
     """
     of_kind = {
         kind: [n for n, option in enumerate(options) if option.kind is kind] for kind in Kind
@@ -226,7 +244,11 @@ def _plans(options: Sequence[Option]) -> Iterator[Plan]:
     ]
     heads = dict.fromkeys([(), old, new, old + new])
     models = dict.fromkeys([(), tuple(of_kind[Kind.NEW_MODEL])])
-    for head, model, tail in product(heads, models, tails or [()]):
-        if order := (*head, *model, *tail):
+    orders = [(*head, *model, *tail) for head, model, tail in product(heads, models, tails or [()])]
+    for index, model in product(of_kind[Kind.OTHER], of_kind[Kind.NEW_MODEL]):
+        if len(options[index].classifier.axes) > 1:
+            orders += [(index, model), (model,)]
+    for order in dict.fromkeys(orders):
+        if order:
             varied = (levels[index] if index not in old[1:] else [0.0] for index in order[:-1])
             yield from (Plan(order, thresholds) for thresholds in product(*varied))

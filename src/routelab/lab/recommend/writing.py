@@ -8,6 +8,7 @@ from typing import Any
 from routelab.classifiers.local import MODEL
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import traits_of
+from routelab.config.loader import Config
 from routelab.config.patch import Patch
 from routelab.core import wording as say
 from routelab.evaluation.cascades import Plan
@@ -27,6 +28,8 @@ from routelab.learn.model import LocalModel
 
 Chain = Sequence[tuple[Option, float]]
 """Options in their order, each with its threshold."""
+
+_NEVER = 1.0
 
 
 def chain_of(options: Sequence[Option], plan: Plan) -> Chain:
@@ -90,7 +93,7 @@ class Writer:
                 is_left_out = classifier.name not in dict(steps.get(axis, ()))
                 if is_left_out and (axis in chains or classifier not in stack.merged):
                     # It is asked for another axis, and must leave this one to the others.
-                    text = with_threshold(text, stack, classifier.name, axis, {"at_least": 1.0})
+                    text = with_threshold(text, stack, classifier.name, axis, {"at_least": _NEVER})
         return patch(config, as_cascades(stack, steps, text), objects)
 
 
@@ -101,6 +104,11 @@ def _threshold(
     if at_least:
         return threshold_entry(at_least, classifier.version, option.model_version)
     return {"at_least": 0.0} if traits_of(classifier.type).is_trained else None  # Not its own.
+
+
+def mutes_an_axis(config: Config) -> bool:
+    held = (entry.config.thresholds_on(entry.offers) for entry in config.settings.classifiers)
+    return any(threshold.at_least == _NEVER for own in held for threshold in own.values())
 
 
 def describe(chain: Chain, *, plainly: bool = False) -> str:
@@ -117,7 +125,7 @@ def describe(chain: Chain, *, plainly: bool = False) -> str:
         if option.kind is Kind.OTHER and option.learnt:
             step += " with its probabilities corrected"
         if at_least:
-            step += " where it is sure" if plainly else f" (if confidence ≥ {at_least:g})"
+            step += " when sure" if plainly else f" (if confidence ≥ {at_least:g})"
         steps.append(step)
     steps = list(dict.fromkeys(steps))
     return ", then ".join(steps) + (" for the rest" if len(steps) > 1 else " alone")
@@ -129,6 +137,7 @@ def describe_all(chains: Mapping[str, Chain], *, plainly: bool = False, one_axis
         by_words.setdefault(describe(chain, plainly=plainly), []).append(
             axis if plainly else say.name(axis)
         )
-    if one_axis:
-        return next(iter(by_words))
-    return "; ".join(f"{words}, on {say.listing(axes)}" for words, axes in by_words.items())
+    return "; and ".join(
+        f"ask {words}" if one_axis else f"get {say.listing(axes)} from {words}"
+        for words, axes in by_words.items()
+    )

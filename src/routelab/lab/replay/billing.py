@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.intervals import UNKNOWN, Estimate, mean, paired, proportion
 from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.replay.prices import ASSUMED_OUTPUT_TOKENS, SAME, UNDER
-from routelab.lab.results.bill import Bill, Figures
+from routelab.lab.results.bill import Accuracy, Bill, Figures
 from routelab.lab.results.result import with_interval
 
 _DAY = 86_400 * 10**6
@@ -51,6 +51,11 @@ class Graded:
     design: Design
     before: Flags
     after: Flags
+
+    @property
+    def accuracy(self) -> Accuracy:
+        before, after = (proportion(right, self.design) for right in (self.before, self.after))
+        return Accuracy(len(self.ids), before, after, paired(self.after, self.before, self.design))
 
 
 def answer_codes(evidence: Evidence, rows: pd.DataFrame) -> Ints:
@@ -97,15 +102,21 @@ def requests_per_month(items: pd.DataFrame) -> float:
 def draw_up(
     evidence: Evidence,
     sides: Sides,
+    others: Sequence[Evidence] = (),
     *,
     held_out: pd.DataFrame | None = None,
     monthly: float | None = None,
-    notes: Sequence[str] = (),
 ) -> Bill:
-    """`held_out` has the labelled requests as routed by configs that were tuned without them."""
+    """Compare two replays, with accuracy on the evidence's axis and on the `others`.
+
+    `held_out` has the labelled requests as routed by configs that were tuned without them.
+    """
     monthly = requests_per_month(evidence.items) if monthly is None else monthly
     after = sides.after if held_out is None else held_out
-    graded = grade(evidence, Sides(sides.before, after, sides.weights, sides.sample))
+    tested = replace(sides, after=after)
+    graded = grade(evidence, tested)
+    accuracies = {evidence.axis.name: (main := graded.accuracy)}
+    accuracies |= {other.axis.name: grade(other, tested).accuracy for other in others}
     weights = sides.after_weights.reindex(sides.both, fill_value=0.0)
     compared = weights.index[weights > 0]
     pair = sides.before.loc[compared], sides.after.loc[compared]
@@ -118,13 +129,13 @@ def draw_up(
         amounts = _scaled_to_all(amounts, sides)
 
     figures = []
-    for side, right, own in zip(
-        (sides.before, after), (graded.before, graded.after), amounts, strict=True
+    for side, accuracy, own in zip(
+        (sides.before, after), (main.before, main.after), amounts, strict=True
     ):
         cash = own["classifier_cost_usd_per_1000"] + own["model_cost_usd_per_1000"]
         figures.append(
             {"n": len(compared), "n_labels": len(graded.ids)}
-            | with_interval("accuracy", proportion(right, graded.design))
+            | with_interval("accuracy", accuracy)
             | _routes(side.loc[graded.ids], graded.design)
             | {"cost_usd_per_1000": cash, **own, "cost_usd_per_month": cash * monthly / 1000}
             | {
@@ -143,11 +154,11 @@ def draw_up(
         evidence.axis.name,
         figures[0],
         figures[1],
-        paired(graded.after, graded.before, graded.design),
+        accuracies,
         Estimate(change, change - margin, change + margin),
         1 - float(weight.sum()) / total if total else 1.0,
         monthly,
-        (*notes, *_caveats(pair, figures)),
+        tuple(_caveats(pair, figures)),
     )
 
 

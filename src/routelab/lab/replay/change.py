@@ -13,12 +13,15 @@ from routelab.config.loader import Config
 from routelab.core import wording as say
 from routelab.core.interface import command
 from routelab.core.progress import Progress
+from routelab.evaluation.design import Flags
 from routelab.evaluation.queue import REPLAY_STREAM, random_keys
-from routelab.lab.evidence.evidence import Evidence
+from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.replay.billing import Sides, draw_up, usage_note
 from routelab.lab.replay.passes import Pass, Passes, send_traffic
+from routelab.lab.replay.reuse import axes_routed_by
 from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.results.bill import Bill
+from routelab.store import queries
 from routelab.store.queries import Window
 
 MOST_REQUESTS = 30_000
@@ -35,11 +38,17 @@ class Baseline:
     evidence: Evidence
     window: Window
     progress: Progress = field(default_factory=Progress)
-    labelled: Collection[int] = ()
-    """The ids of requests with labels on other axes, which must be replayed too."""
     monthly: float | None = None
     unseen: UnseenAnswers | None = None
     """For a model in today's config that has just been trained."""
+
+    @cached_property
+    def others(self) -> list[Evidence]:
+        return other_evidence(self.connection, self.config, self.evidence, self.window)
+
+    @cached_property
+    def _has_label(self) -> Flags:
+        return np.any([own.any_label != 0 for own in (self.evidence, *self.others)], axis=0)
 
     @cached_property
     def weights(self) -> "pd.Series[float]":
@@ -49,8 +58,7 @@ class Baseline:
         conversation = np.where(sessions, -sessions, items.index.to_numpy())
         keys = random_keys(np.unique(conversation, return_inverse=True)[1], REPLAY_STREAM)
         rate = min(MOST_REQUESTS / max(len(items), 1), 1.0)
-        has_label = (self.evidence.any_label != 0) | items.index.isin(list(self.labelled))
-        has_label &= keys * has_label.sum() <= MOST_LABELS
+        has_label = self._has_label & (keys * self._has_label.sum() <= MOST_LABELS)
         drawn = pd.Series(np.where(keys <= rate, 1 / rate, 0.0), items.index)
         kept = (keys <= rate) | np.isin(conversation, conversation[has_label])
         return drawn[kept].iloc[np.argsort(items["seen_at"].to_numpy()[kept], kind="stable")]
@@ -112,7 +120,7 @@ class Baseline:
         weights, items = self.weights[self.passes.requests.index], self.evidence.items
         opener = self.rows["opener"].reindex(weights.index).fillna(weights.index.to_series())
         openers, own = np.unique(opener.to_numpy(np.int64), return_inverse=True)
-        labelled = items.index[self.evidence.any_label != 0].union(pd.Index(list(self.labelled)))
+        labelled = items.index[self._has_label]
         has_label = np.isin(openers, opener[opener.index.isin(labelled)])
         texts = items["text_id"][openers].to_numpy()
         learnt, fair = unseen.learnt(texts) if unseen else (texts < 0, texts >= 0)
@@ -139,7 +147,7 @@ class Baseline:
         held_out: pd.DataFrame | None = None,
     ) -> Bill:
         sides = self.sides(after.rows, sample)
-        bill = draw_up(self.evidence, sides, held_out=held_out, monthly=self.monthly)
+        bill = draw_up(self.evidence, sides, self.others, held_out=held_out, monthly=self.monthly)
         notes = [*bill.notes, *usage_note(self.passes.requests["has_usage"], bill)]
         notes += estimate_notes(self.passes.each[0], after)
         if missing := {*self.passes.each[0].replayer.missing, *after.replayer.missing}:
@@ -150,6 +158,18 @@ class Baseline:
         if (self.weights != 1).any() and self.config.settings.budgets:
             notes.append("Only a sample of the traffic is replayed, so budgets fill too slowly.")
         return replace(bill, notes=tuple(notes))
+
+
+def other_evidence(
+    connection: Connection, config: Config, evidence: Evidence, window: Window
+) -> list[Evidence]:
+    """Load the other labelled axes that the config routes by."""
+    axes = [axis for axis in queries.list_axes(connection) if axis.name in axes_routed_by(config)]
+    return [
+        load_evidence(connection, axis.name, window)
+        for axis in axes
+        if axis != evidence.axis and len(queries.current_labels(connection, axis, window))
+    ]
 
 
 def estimate_notes(*passes: Pass) -> list[str]:

@@ -18,7 +18,7 @@ from routelab.evaluation.intervals import finding, paired, proportion
 from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.replay.billing import Sides, draw_up, usage_note
-from routelab.lab.replay.change import estimate_notes
+from routelab.lab.replay.change import estimate_notes, other_evidence
 from routelab.lab.replay.passes import Passes, send_traffic
 from routelab.lab.replay.paying import with_paid_calls
 from routelab.lab.replay.prices import SAME
@@ -50,6 +50,7 @@ def replay(
                 where = " in that window" if window else ""
                 raise TooLittleDataError(f"There is no traffic to replay{where}.")
             evidence = load_evidence(connection, axis or main_axis(connection, configs[0]), window)
+            others = other_evidence(connection, configs[0], evidence, window)
             passes = send_traffic(
                 connection,
                 configs,
@@ -59,7 +60,7 @@ def replay(
                 trust_names=trust_names,
                 with_record=against is None,
             )
-            return [each.replayer for each in passes.each], _result(passes, evidence, texts)
+            return [each.replayer for each in passes.each], _result(passes, evidence, others, texts)
 
     if allowance is None:
         return once()[1]
@@ -67,7 +68,7 @@ def replay(
     return replace(result, notes=(*result.notes, note))
 
 
-def _result(passes: Passes, evidence: Evidence, texts: Texts) -> Replay:
+def _result(passes: Passes, evidence: Evidence, others: list[Evidence], texts: Texts) -> Replay:
     new, requests, has_old = passes.each[0], passes.requests, len(passes.each) > 1
     old_rows = passes.each[1].rows if has_old else passes.recorded
     routed = new.rows[new.rows.index.isin(old_rows.index)] if has_old else new.rows
@@ -95,7 +96,7 @@ def _result(passes: Passes, evidence: Evidence, texts: Texts) -> Replay:
     sides = Sides(before if len(before) else routed, routed, pd.Series(1.0, requests.index))
     if not has_old and len(before):  # A request with no route on record lacks no verdict.
         sides = replace(sides, weights=sides.weights.drop(routed.index.difference(after.index)))
-    bill = draw_up(evidence, sides)
+    bill = draw_up(evidence, sides, others)
     if not len(before):
         bill = bill.without_before()
     costs = [side["model_cost"] + side["classifier_cost"].fillna(0) for side in (before, after)]

@@ -1,9 +1,9 @@
 """The before-and-after table that ends every result which changes a config."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import pandas as pd
 
@@ -23,7 +23,6 @@ def _number(value: float) -> str:
 
 
 _SHARES = {
-    "accuracy": "accuracy on {axis}",
     "route_accuracy": "reach the right model",
     "under_routed": "sent to too weak a model",
 }
@@ -39,6 +38,22 @@ _AMOUNTS: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
+class Accuracy(NamedTuple):
+    n: int
+    before: Estimate
+    after: Estimate
+    gain: Paired
+
+    @property
+    def rises(self) -> bool:
+        return finding(self.gain.difference, self.gain.p_value) is Finding.BETTER
+
+    def to_dict(self) -> dict[str, float]:
+        figures = {"before": self.before, "after": self.after, "gain": self.gain.difference}
+        parts = (with_interval(name, estimate).items() for name, estimate in figures.items())
+        return {"n": self.n} | {key: value for part in parts for key, value in part}
+
+
 @dataclass(frozen=True, eq=False)
 class Bill:
     """What the same traffic gets, and costs, under two configs."""
@@ -46,8 +61,8 @@ class Bill:
     axis: str
     before: Figures
     after: Figures
-    gain: Paired
-    """The change in accuracy."""
+    accuracies: Mapping[str, Accuracy]
+    """For `axis`, and for each other labelled axis that the rules read."""
     cost_change: Estimate
     """Per 1,000 requests. Its interval is a point if every request was replayed."""
     left_out: float
@@ -76,8 +91,11 @@ class Bill:
     def without_before(self) -> Self:
         """The same table where nothing tells what happened before."""
         unknown = dict.fromkeys(self.before, math.nan) | {"n": 0, "n_labels": 0}
-        gain = self.gain._replace(difference=UNKNOWN)
-        return replace(self, before=unknown, gain=gain, cost_change=UNKNOWN)
+        accuracies = {
+            axis: own._replace(before=UNKNOWN, gain=own.gain._replace(difference=UNKNOWN))
+            for axis, own in self.accuracies.items()
+        }
+        return replace(self, before=unknown, accuracies=accuracies, cost_change=UNKNOWN)
 
     def money(self) -> str:
         """Say what happens to the bill, in cash alone. Empty if nothing has a price."""
@@ -124,7 +142,11 @@ class Bill:
         """The table as it is shown. A row that is unknown on both sides is left out."""
         sides = self.before, self.after
         rows = [
-            (name.format(axis=self.axis), *(say.percent_range(interval_of(s, key)) for s in sides))
+            (f"accuracy on {axis}", *map(say.percent_range, (own.before, own.after)))
+            for axis, own in self.accuracies.items()
+        ]
+        rows += [
+            (name, *(say.percent_range(interval_of(s, key)) for s in sides))
             for key, name in _SHARES.items()
         ]
         rows += [(name, *(write(s[key]) for s in sides)) for key, (name, write) in _AMOUNTS.items()]
@@ -141,7 +163,7 @@ class Bill:
             "after": counted[1],
             "bill": {
                 "axis": self.axis,
-                **with_interval("accuracy_gain", self.gain.difference),
+                "accuracy": {axis: own.to_dict() for axis, own in self.accuracies.items()},
                 **with_interval("cost_change_usd_per_1000", self.cost_change),
                 "saves": self.saves,
                 "left_out": self.left_out,

@@ -106,7 +106,6 @@ def in_front(
         widened = ClassifierStack(with_new_classifiers(config, added, following, objects))
         change = patch(config, as_cascades(widened, chains), objects)
     evidence = trained.evidence[axes[0]]
-    labelled = [own.item_ids[own.any_label != 0] for own in trained.evidence.values()]
     with store.read() as connection:
         baseline = Baseline(
             connection,
@@ -114,7 +113,6 @@ def in_front(
             evidence,
             window,
             progress,
-            np.concatenate(labelled).tolist(),
             unseen=unseen if serving else None,
         )
         bill = baseline.bill_unseen(change.changed, unseen)
