@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.stats import binom
+from scipy.stats import fisher_exact
 from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.decomposition import PCA
 from sklearn.metrics import pairwise_distances, silhouette_score
@@ -18,7 +18,7 @@ from routelab.learn.topic_words import word_vectors
 _COUNTS = (*range(2, 13), 14, 16, 18, 21, 24)
 _TEXTS_PER_CLUSTER = 4
 _TEXTS_TO_CHOOSE_COUNT = 1500
-_LEANING_TO_MORE, _TEXTS_FOR_FULL_LEANING = 0.15, 300
+_LEANING_TO_MORE, _TEXTS_FOR_FULL_LEANING = 0.4, 1000
 """The silhouette is multiplied by this power of the count, since merging is easier than splitting."""
 _DIMENSIONS = 64
 _STEPS = 10
@@ -118,10 +118,12 @@ def find_new_clusters(
         if found < _FEWEST_SESSIONS:
             return False
         # For each known cluster: how many later points stay there, for each known one.
-        exposure = (np.bincount(parent[~proposes & ~tested], minlength=len(sizes)) + 1) / sizes
-        odds = exposure[parent[tested]].mean()
+        exposure = (np.bincount(parent[~proposes & ~tested], minlength=len(sizes)) + 0.5) / sizes
         expected = exposure[clusters[known_drawn == candidate]].sum()
-        chance = binom.sf(found - 1, found + before, odds / (1 + odds))
+        nearby = max(int(sizes[np.unique(parent[tested])].sum()), before)
+        staying = round(exposure[parent[tested]].mean() * nearby)
+        table = [[found, staying], [before, nearby - before]]
+        chance = fisher_exact(table, alternative="greater").pvalue
         return bool(tested.sum() >= _LEAST_EXCESS * expected and chance < _SIGNIFICANCE)
 
     if not (accepted := list(filter(is_new, range(len(centres))))):

@@ -26,7 +26,7 @@ from routelab.store.erased import (
     tombstones_of,
     trimmed_fingerprint,
 )
-from routelab.store.queries import Window, find_axis
+from routelab.store.queries import Window
 from routelab.store.runs import without_rationales
 from routelab.store.schema import (
     WAITING,
@@ -41,7 +41,7 @@ from routelab.store.schema import (
     verdicts,
 )
 from routelab.store.text_groups import save_groups
-from routelab.store.topics import forget_in_topics, load_topics
+from routelab.store.topics import forget_in_topics, load_topics, stored_axis
 
 _BATCH_SIZE = 10_000
 _TEXTS_GROUPED_ON_FORGETTING = 10_000
@@ -170,7 +170,7 @@ def _erase(connection: Connection, item_ids: Sequence[int], cutoff: int) -> int:
         _clear_quotes(connection, ids)
     _clear_cached_quotes(connection, text_ids - {None})
     if topics := forget_in_topics(connection, item_ids):
-        axis = find_axis(connection, topics.axis)
+        axis = stored_axis(connection, topics.axis)
         fix_keys(connection, axis, choices_of(connection, axis))  # Keys are stored by label name.
     return lost_text
 

@@ -100,11 +100,17 @@ class Topics:
         return replace(self, topics=[by_number[number] for number in kept])
 
 
+def stored_axis(connection: Connection, name: str) -> queries.Axis:
+    """The topics' axis has the id 0 until something is labelled or judged on it."""
+    named = (axis for axis in queries.list_axes(connection) if axis.name == name)
+    return next(named, queries.Axis(0, name))
+
+
 def load_topics(connection: Connection) -> Topics | None:
     """Load the topics. One whose label was renamed has the new name."""
     if (saved := read_bookmark(connection, _BOOKMARK)) is None:
         return None
-    renamed = queries.renamings(connection, queries.find_axis(connection, saved["axis"]))
+    renamed = queries.renamings(connection, stored_axis(connection, saved["axis"]))
     topics = [
         Topic(**topic | {"name": renamed.get(label_key(topic["name"]), topic["name"])})
         for topic in saved["topics"]

@@ -92,7 +92,8 @@ def discover(
     is_first = not topics.topics
     topics, changed = _place(placer, topics, everything, items, placed)
     with store.write() as connection:
-        Names(connection).axis(topics.axis)
+        if options.axis:
+            Names(connection).axis(topics.axis)
         _save(connection, saved, topics)
         stored.save_memberships(connection, changed, afresh=is_first)
         placed = stored.memberships(connection)
@@ -160,16 +161,15 @@ def _check(store: Store, options: DiscoverOptions) -> Config | None:
 
 def _settings(connection: Connection, saved: Topics | None, options: DiscoverOptions) -> Topics:
     """Return the saved topics if they are what was asked for, and else settings with no topics."""
-    axis = label_key(options.axis or (saved.axis if saved else queries.default_axis(connection)))
+    earlier = saved.axis if saved and stored.stored_axis(connection, saved.axis).id else None
+    axis = label_key(options.axis or earlier or queries.default_axis(connection))
     if axis in SET_AXES:
         raise DataError(
             f"A request has one topic, but several labels on {say.name(axis)}. "
             f"Name another axis, as in {option('axis', 'topic')}."
         )
-    known = next((own for own in queries.list_axes(connection) if own.name == axis), None)
-    is_blank = not (
-        (known and labels_in_use(connection, known)) or queries.rubric_of(connection, axis)
-    )
+    in_use = labels_in_use(connection, stored.stored_axis(connection, axis))
+    is_blank = not (in_use or queries.rubric_of(connection, axis))
     encoder = encoder_named(options.encoder)
     wanted = Topics(axis, is_blank, encoder, options.count, options.seed or 0, "")
     if saved is None:

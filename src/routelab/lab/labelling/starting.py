@@ -19,6 +19,7 @@ from routelab.learn.encoder import Encoder
 from routelab.learn.topics import centres_of, vectors_of
 from routelab.store import queries
 from routelab.store.database import Store
+from routelab.store.names import Names
 from routelab.store.topics import Topics, memberships
 
 _FIRST_LABELS, _CHOSEN_SHARE = 300, 0.75
@@ -105,6 +106,8 @@ def topic_chooser(
 ) -> TopicChooser | None:
     """Return None if the topics have nothing more to add to a random queue."""
     check_options(options)
+    with store.write() as connection:
+        Names(connection).axis(topics.axis)
     with store.read() as connection:
         evidence = load_evidence(connection, topics.axis, options.window)
         clusters = memberships(connection)["cluster"]
