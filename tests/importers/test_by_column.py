@@ -10,7 +10,7 @@ from sqlalchemy import select
 from routelab import Workbench
 from routelab.core import times
 from routelab.core.errors import DataError
-from routelab.lab.importing import tables
+from routelab.lab.importing import table_files
 from routelab.lab.importing.rows import RowReader
 from routelab.store import held_rows, schema
 from routelab.store.ingest import Ingest
@@ -94,7 +94,7 @@ def test_rows_without_ids_pair_across_blocks_and_parts(tmp_path, monkeypatch):
     source = as_source(random_rows(random.Random(0), with_ids=False), "csv", tmp_path)
     whole, split = Workbench(tmp_path / "whole.db"), Workbench(tmp_path / "split.db")
     expected = whole.import_(source, axis="domain").facts
-    monkeypatch.setattr(tables, "_CHARS_A_BLOCK", 2_000)
+    monkeypatch.setattr(table_files, "_CHARS_A_BLOCK", 2_000)
     monkeypatch.setattr(held_rows, "_TEXTS_A_BUCKET", 8)
     monkeypatch.setattr(held_rows, "_ROWS_A_PART", 1)
     monkeypatch.setattr(held_rows, "_BYTES_IN_MEMORY", 1)

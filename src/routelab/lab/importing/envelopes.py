@@ -5,10 +5,12 @@ from typing import Any
 
 from routelab.core.errors import DataError
 from routelab.core.interface import option
+from routelab.lab.importing.blocks import Row
 from routelab.lab.importing.conversations import request_in
 from routelab.lab.importing.hints import Sample
+from routelab.lab.importing.json_tables import cells_of, json_rows
 from routelab.lab.importing.paths import find
-from routelab.lab.importing.tables import Row, Table, cells_of
+from routelab.lab.importing.tables import Table
 
 _PAGE_KEYS = ("data", "items", "results", "rows", "records")
 _DEEPEST = 3
@@ -48,7 +50,7 @@ def rows_under(table: Table, pages: Iterable[Row], path: str) -> Iterator[Row]:
         elif not isinstance(entries := find(page, path), list):
             yield line, f'there is no list of rows under "{path}"'
         else:
-            yield from table.json_rows(entries, number + 1)
+            yield from json_rows(table, entries, number + 1)
             number += len(entries)
 
 

@@ -19,7 +19,7 @@ from routelab.core.files import replacing
 from routelab.core.garbage import fewer_collections
 from routelab.core.locations import StrPath, user_path
 from routelab.lab.importing.cells import defuse
-from routelab.lab.importing.tables import format_of
+from routelab.lab.importing.table_files import format_of
 from routelab.lab.results.summaries import Summary
 from routelab.store.copies import Kind, items_with_text, record_copy, record_folder
 from routelab.store.database import Store

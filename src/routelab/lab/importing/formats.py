@@ -11,8 +11,8 @@ from typing import NamedTuple
 from routelab.core.record import Record
 from routelab.lab.importing import arbr, semantic_router, switchyard
 from routelab.lab.importing.arbiter.source import is_sqlite
+from routelab.lab.importing.blocks import Row
 from routelab.lab.importing.logs import Cells, Log
-from routelab.lab.importing.tables import Row
 
 
 class DatabaseFormat(NamedTuple):

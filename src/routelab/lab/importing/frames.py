@@ -14,9 +14,12 @@ import pandas as pd
 from routelab.core.errors import DataError
 from routelab.core.locations import user_path
 from routelab.core.nesting import TOO_DEEP
-from routelab.lab.importing.blocks import Block, RowBlock
+from routelab.lab.importing.blocks import Block, Row, RowBlock
+from routelab.lab.importing.headers import column_block, rows_by_column
+from routelab.lab.importing.json_tables import json_cells
 from routelab.lab.importing.presets import preset_for
-from routelab.lab.importing.tables import FORMATS, ROWS_A_BLOCK, Row, Table, column_key
+from routelab.lab.importing.table_files import FORMATS, ROWS_A_BLOCK, column_key
+from routelab.lab.importing.tables import Table
 
 
 @dataclass
@@ -35,8 +38,8 @@ class MemoryTable(Table):
             lines = range(start + 1, start + 1 + len(part))
             columns = [_cells(column) for _, column in part.items()]
             rows = zip(lines, zip(*columns, strict=True), strict=False)
-            yield self._column_block(header, lines, columns) or RowBlock(
-                list(self._rows_by_column(header, rows))
+            yield column_block(self, header, lines, columns) or RowBlock(
+                list(rows_by_column(self, header, rows))
             )
 
     def _list_rows(self) -> Iterator[Row]:
@@ -50,7 +53,7 @@ class MemoryTable(Table):
             if isinstance(row, str) or is_conversation:
                 row = {"text": row}
             if isinstance(row, dict):
-                yield number, self._json_cells(row)
+                yield number, json_cells(self, row)
             elif row is not None:
                 yield number, "this row is not a text, a list of messages or a dict of columns"
 

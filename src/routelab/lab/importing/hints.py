@@ -14,7 +14,7 @@ from routelab.core.interface import option
 from routelab.core.verdict import STRONG_CORRECT, WEAK_CORRECT
 from routelab.lab.importing import cells, paths
 from routelab.lab.importing.conversations import request_in
-from routelab.lab.importing.tables import column_key
+from routelab.lab.importing.table_files import column_key
 
 Sample = Sequence[Mapping[str, Any]]
 """The first rows of a table."""

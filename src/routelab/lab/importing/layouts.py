@@ -21,7 +21,7 @@ from routelab.lab.importing.rows import (
     VERDICT_COLUMNS,
     ImportOptions,
 )
-from routelab.lab.importing.tables import column_key
+from routelab.lab.importing.table_files import column_key
 
 Paths = dict[str, Sequence[str]]
 """For each of our columns, the paths at which to look for it, in order."""

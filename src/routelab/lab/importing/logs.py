@@ -12,8 +12,9 @@ from routelab.core.record import Record, well_formed
 from routelab.core.redaction import Redactor
 from routelab.core.request import Request
 from routelab.lab.importing import cells
+from routelab.lab.importing.blocks import Row
+from routelab.lab.importing.json_tables import cells_of
 from routelab.lab.importing.rows import Findings, ImportOptions
-from routelab.lab.importing.tables import Row, cells_of
 
 T = TypeVar("T")
 Cells = Mapping[str, Any]

@@ -9,8 +9,9 @@ from routelab.core.errors import DataError
 from routelab.core.hashing import text_hash
 from routelab.core.record import Record
 from routelab.lab.importing import cells
+from routelab.lab.importing.blocks import Row
 from routelab.lab.importing.rows import OUTCOME_AXES, RowReader
-from routelab.lab.importing.tables import Row, column_key
+from routelab.lab.importing.table_files import column_key
 
 _SPELLINGS = {axis: (axis, axis.replace("correct", "ok")) for axis in OUTCOME_AXES}
 COLUMNS = tuple(name for names in _SPELLINGS.values() for name in names)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from routelab.lab.importing.cells import unpack
-from routelab.lab.importing.tables import column_key
+from routelab.lab.importing.table_files import column_key
 
 _INDEX = re.compile(r"-?\d{1,9}")
 _DEEPEST_LISTED = 5

@@ -9,14 +9,15 @@ from typing import Any
 from routelab.core.progress import Progress
 from routelab.core.record import Record
 from routelab.lab.importing import envelopes, formats, hints, outcomes, paths
-from routelab.lab.importing.blocks import Block
+from routelab.lab.importing.blocks import Block, Row
 from routelab.lab.importing.hints import Sample
+from routelab.lab.importing.json_tables import json_rows
 from routelab.lab.importing.layouts import find_layout, holds_requests
 from routelab.lab.importing.logs import Log
 from routelab.lab.importing.presets import as_it_is, preset_for
 from routelab.lab.importing.reshaping import Reshaper
 from routelab.lab.importing.rows import Findings, ImportOptions, RowReader
-from routelab.lab.importing.tables import Row, Table
+from routelab.lab.importing.tables import Table
 from routelab.store.columns import Part, one_by_one
 
 _OWN_COLUMNS = frozenset({"text", "verdict", "classifier", "probabilities"})
@@ -129,7 +130,7 @@ def _unwrapped(
     key = options.mapped.get("rows")
     is_one_document = key is None and len(sample) == 1 and ".json" in table.path.suffixes
     if is_one_document and (entries := envelopes.rows_from_columns(sample[0])):
-        return _peek(table.json_rows(entries))
+        return _peek(json_rows(table, entries))
     if key is None and sample and not is_readable(sample[0]):
         key = envelopes.key_of_rows(table, sample, is_readable)
     return _peek(envelopes.rows_under(table, rows, key)) if key else (sample, rows)

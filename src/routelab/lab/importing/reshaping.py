@@ -15,6 +15,7 @@ from routelab.core.record import Served
 from routelab.core.request import Request, texts_of
 from routelab.core.verdict import TOKEN_COUNTS
 from routelab.lab.importing import cells, hints, logs, paths
+from routelab.lab.importing.blocks import Row
 from routelab.lab.importing.conversations import BODY_FIELDS, body_request, content_of, request_in
 from routelab.lab.importing.layouts import WHOLE_ROW, Layout
 from routelab.lab.importing.presets import USED, Cells, Split
@@ -27,7 +28,8 @@ from routelab.lab.importing.rows import (
     Findings,
     ImportOptions,
 )
-from routelab.lab.importing.tables import Row, Table, column_key
+from routelab.lab.importing.table_files import column_key
+from routelab.lab.importing.tables import Table
 
 Flat = dict[str, Any]
 

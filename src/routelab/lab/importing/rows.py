@@ -23,10 +23,11 @@ from routelab.core.verdict import (
     label_key,
 )
 from routelab.lab.importing import cells, hints
-from routelab.lab.importing.blocks import Block
+from routelab.lab.importing.blocks import Block, Row
 from routelab.lab.importing.by_column import read_columns
 from routelab.lab.importing.delimited import Unfinished, unfinished
-from routelab.lab.importing.tables import Row, Table, column_key
+from routelab.lab.importing.table_files import column_key
+from routelab.lab.importing.tables import Table
 from routelab.store.columns import Part, RecordColumns
 from routelab.store.listing import TEXT_COLUMNS
 

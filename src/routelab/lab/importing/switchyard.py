@@ -15,9 +15,9 @@ from routelab.core.locations import ConfigSource, user_path
 from routelab.core.record import Record, Served
 from routelab.core.verdict import MERGED, Outcome, Verdict, label_key
 from routelab.lab.importing import cells, logs
+from routelab.lab.importing.blocks import Row
 from routelab.lab.importing.delimited import unfinished
 from routelab.lab.importing.logs import Cells, Log, cell, count_in, name_in
-from routelab.lab.importing.tables import Row
 
 TIER_AXIS = "tier"
 _JUDGE = "classifier"

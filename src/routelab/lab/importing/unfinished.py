@@ -14,7 +14,8 @@ from typing import Any
 from sqlalchemy import Connection
 
 from routelab.core.record import Record
-from routelab.lab.importing.tables import OpenEnd, Table
+from routelab.lab.importing.table_files import OpenEnd
+from routelab.lab.importing.tables import Table
 from routelab.store.bookmarks import read_bookmark, write_bookmark
 from routelab.store.columns import Part, RecordColumns
 from routelab.store.retracting import Added, NextIds, find_added, next_ids, retract

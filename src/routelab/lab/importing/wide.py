@@ -7,7 +7,7 @@ from routelab.core.verdict import TOKEN_COUNTS, label_key
 from routelab.lab.importing import cells, paths
 from routelab.lab.importing.hints import Sample
 from routelab.lab.importing.rows import COST_COLUMNS, LATENCY_COLUMNS
-from routelab.lab.importing.tables import column_key
+from routelab.lab.importing.table_files import column_key
 
 _ANSWER = "(?:verdict|prediction|predicted|pred)"
 _NAMED_AS_ANSWER = re.compile(rf"(?i){_ANSWER}[\W_]+(.+)|(.+?)[\W_]+{_ANSWER}")
