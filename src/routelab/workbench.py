@@ -1277,7 +1277,8 @@ class Workbench:
         >>> result.conclusion()
         >>> result.bill.frame
         """
-        from routelab.lab.recommend.recommend import Wishes, recommend
+        from routelab.lab.recommend.job import Wishes
+        from routelab.lab.recommend.recommend import recommend
         from routelab.lab.running.trial import Allowance
 
         wishes = Wishes(

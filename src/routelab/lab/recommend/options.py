@@ -37,6 +37,10 @@ _MOST_LABELS_FITTED = 2000
 _MOST_LABELS_FOR_KEYWORDS = 900
 
 
+Consulted = dict[tuple[str, int], tuple[list[Verdict], Taken] | None]
+"""Verdicts by classifier and request. They are shared between axes, as the calls are."""
+
+
 class Kind(Enum):
     KEYWORDS = auto()
     NEW_KEYWORDS = auto()
@@ -86,8 +90,7 @@ class Options:
     panel: Panel
     replayer: Replayer
     requests: Mapping[int, StoredRequest]
-    consulted: dict[tuple[str, int], tuple[list[Verdict], Taken] | None]
-    """By classifier and request. It is shared between axes, as the calls are."""
+    consulted: Consulted
 
     def as_configured(self, classifier: Classifier, kind: Kind) -> Option:
         """With the config's correction, and without its threshold."""

@@ -104,7 +104,7 @@ class Panel:
         for index, row in enumerate(routes):
             spend[index, count:] = list(map(cost, sampled, row[count:]))
             too_weak[index, :count] = [
-                bool(given and right) and compare(given, right)[0] == UNDER  # type: ignore[arg-type]
+                given is not None and right is not None and compare(given, right)[0] == UNDER
                 for given, right in zip(row[:count], due[:count], strict=True)
             ]
         return np.zeros(codes.shape) if np.isnan(spend).any() else spend, too_weak

@@ -16,14 +16,14 @@ from routelab.core.interface import command, option
 from routelab.core.locations import short_path
 from routelab.lab.recommend.offers import Offer
 from routelab.lab.recommend.options import Kind
-from routelab.lab.recommend.search import Goal
+from routelab.lab.recommend.search import PREFERRED
 from routelab.lab.recommend.writing import describe_all, mutes_an_axis
 from routelab.lab.results.bill import Bill, Billed, Figures
 from routelab.lab.results.result import Conclusion, interval_of
 from routelab.lab.results.tables import Column, display_table
 from routelab.lab.training.trained import Trained
 
-_PREFERENCES = {Goal.ACCURATE: "accuracy", Goal.CHEAP: "cost", Goal.FAST: "speed"}
+_PREFERENCES = {goal: word for word, goal in PREFERRED.items()}
 _OFFER_COLUMNS: dict[str, Column] = {
     "config": "config",
     "right model": ("route_accuracy", say.percent),
@@ -37,8 +37,7 @@ _WITHHELD = "# The change holds words from prompts, so it is not shown here.\n"
 class LabelAdvice(NamedTuple):
     axis: str
     more: int
-    chain: str | None
-    """What looks promising. None if there are too few labels to try anything."""
+    reason: str
     teacher: str | None
 
 
@@ -155,10 +154,7 @@ class Recommendation(Billed):
                 f"The old config is {old}: {command('replay', config=path, against=old)}."
             )
         if self.advice is not None:
-            axis = say.name(self.advice.axis)
-            sentences.append(
-                f"{axis} has too few labels to be tuned too: {self._how_to_label(self.advice)}."
-            )
+            sentences.append(f"{self.advice.reason}: {self._how_to_label(self.advice)}.")
         return " ".join(filter(None, sentences))
 
     def _how_to_label(self, advice: LabelAdvice) -> str:
@@ -195,11 +191,7 @@ class Recommendation(Billed):
 
     def _why_not(self) -> str:
         if (advice := self.advice) is not None:
-            how = self._how_to_label(advice)
-            why = f"There are too few labels on {say.name(advice.axis)} to test any change"
-            if advice.chain:
-                why = f"Asking {advice.chain} looks good, but your labels are too few to show that it is"
-            return f"Label {advice.more:,} more requests first. {why}: {how}."
+            return f"Label {advice.more:,} more requests first. {advice.reason}: {self._how_to_label(advice)}."
         if not self.searched and not self.bill.is_complete:
             how = command("run", config=short_path(self.config.path))
             return (

@@ -44,6 +44,8 @@ class Goal(StrEnum):
     FAST = "fastest"
 
 
+PREFERRED = {"accuracy": Goal.ACCURATE, "cost": Goal.CHEAP, "speed": Goal.FAST}
+
 Choice = Mapping[int, Plan]
 """A chain by the fold that it was chosen without. The one to ship is under `NO_FOLD`."""
 
@@ -92,7 +94,8 @@ class Search:
     def _handicap(self) -> Floats:
         """Among thousands of long chains some will be lucky, so each further stage must earn its place."""
         stages = np.array([len(plan.order) for plan in self.plans], float)
-        return _ACCURACY_PER_STAGE * np.maximum(stages - 2, 0) + 1e-6 * stages
+        handicap: Floats = _ACCURACY_PER_STAGE * np.maximum(stages - 2, 0) + 1e-6 * stages
+        return handicap
 
     @cached_property
     def _stands_alone(self) -> Flags:

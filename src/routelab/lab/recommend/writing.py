@@ -83,7 +83,9 @@ class Writer:
             for name, option, _ in own:
                 if option.kind is Kind.OTHER and option.learnt:
                     text = with_correction(text, stack, name, axis, option.learnt[fold])
-            steps[axis] = [(name, _threshold(stack, name, *rest)) for name, *rest in own]  # type: ignore[arg-type]
+            steps[axis] = [
+                (name, _threshold(stack, name, option, at_least)) for name, option, at_least in own
+            ]
         staying = {name for own in steps.values() for name, _ in own}
         for classifier in stack.classifiers.values():
             is_needed = classifier.name in staying or (

@@ -48,7 +48,8 @@ class Baseline:
 
     @cached_property
     def _has_label(self) -> Flags:
-        return np.any([own.any_label != 0 for own in (self.evidence, *self.others)], axis=0)
+        flags: Flags = np.any([own.any_label for own in (self.evidence, *self.others)], axis=0)
+        return flags
 
     @cached_property
     def weights(self) -> "pd.Series[float]":
@@ -149,7 +150,7 @@ class Baseline:
         sides = self.sides(after.rows, sample)
         bill = draw_up(self.evidence, sides, self.others, held_out=held_out, monthly=self.monthly)
         notes = [*bill.notes, *usage_note(self.passes.requests["has_usage"], bill)]
-        notes += estimate_notes(self.passes.each[0], after)
+        notes += [*estimate_notes(self.passes.each[0], after), *fitted_notes(self.config, bill)]
         if missing := {*self.passes.each[0].replayer.missing, *after.replayer.missing}:
             notes.append(
                 f"The table leaves out {say.percent(bill.left_out)} of requests, which lack a verdict of "
@@ -169,6 +170,15 @@ def other_evidence(
         load_evidence(connection, axis.name, window)
         for axis in axes
         if axis != evidence.axis and len(queries.current_labels(connection, axis, window))
+    ]
+
+
+def fitted_notes(config: Config, bill: Bill) -> list[str]:
+    return [
+        f"The correction of {say.name(entry.name)} was fitted on labels, which flatter its accuracy here."
+        for entry in config.settings.classifiers
+        if bill.after["n_labels"]
+        and any(correction.fitted for correction in entry.config.correction.values())
     ]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from routelab.config.loader import Config, load_config
+from routelab.config.loader import load_config
 from routelab.core import wording as say
 from routelab.core.errors import TooLittleDataError
 from routelab.core.interface import option
@@ -18,7 +18,7 @@ from routelab.evaluation.intervals import finding, paired, proportion
 from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.replay.billing import Sides, draw_up, usage_note
-from routelab.lab.replay.change import estimate_notes, other_evidence
+from routelab.lab.replay.change import estimate_notes, fitted_notes, other_evidence
 from routelab.lab.replay.passes import Passes, send_traffic
 from routelab.lab.replay.paying import with_paid_calls
 from routelab.lab.replay.prices import SAME
@@ -142,7 +142,7 @@ def _result(passes: Passes, evidence: Evidence, others: list[Evidence], texts: T
     }
     notes = [*_gap_notes(passes), *_count_notes(counts), *bill.notes]
     notes += [*usage_note(requests["has_usage"], bill), *estimate_notes(*passes.each)]
-    notes += _fitted_notes(new.replayer.config, bill.after["n_labels"])
+    notes += fitted_notes(new.replayer.config, bill)
     if graded.any():
         whose = "its config's rules" if has_old else "the new rules"
         notes.append(f"A route counts as right if {whose} would give it for the request's labels.")
@@ -175,11 +175,3 @@ def _count_notes(counts: dict[str, Flags]) -> Iterator[str]:
     for key, note in notes.items():
         if counts[key].any():
             yield note.format(say.count(int(counts[key].sum()), "request"))
-
-
-def _fitted_notes(config: Config, labels: float) -> list[str]:
-    return [
-        f"The correction of {say.name(entry.name)} was fitted on labels, which flatter its accuracy here."
-        for entry in config.settings.classifiers
-        if labels and any(correction.fitted for correction in entry.config.correction.values())
-    ]

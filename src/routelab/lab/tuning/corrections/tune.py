@@ -12,6 +12,7 @@ from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import why_uncorrectable
 from routelab.config.conditions import Score, leaves
 from routelab.config.editing import Verbatim, as_options
+from routelab.config.patch import Patch
 from routelab.core import wording as say
 from routelab.core.errors import ConfigError, TooLittleDataError
 from routelab.core.interface import command, option
@@ -29,7 +30,6 @@ from routelab.lab.replay.change import Baseline
 from routelab.lab.results.result import with_interval
 from routelab.lab.tuning.corrections.result import NotOffered, Recalibration
 from routelab.lab.tuning.patches import (
-    Patch,
     correction_entry,
     patch,
     threshold_entry,
