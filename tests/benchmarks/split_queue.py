@@ -1,70 +1,78 @@
 """Whether intervals still cover when a queue is split, unevenly finished and has ties.
 
-python -m tests.benchmarks.split_queue PEOPLE OVERLAP [DRAWS]
+python -m tests.benchmarks.split_queue split [DRAWS]
 python -m tests.benchmarks.split_queue alpha [DRAWS]
+
+Dealing, inclusion probabilities and intervals are the product's own. The store is left out for speed.
 """
 
 import sys
-import tempfile
 from collections import defaultdict
-from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
-from routelab import Workbench
-from routelab.store import assignments, draws, schema
-from routelab.store.bulk import insert_frame
-from tests.analysis.traffic import Traffic, estimates, synthetic, true_figures
+from routelab.evaluation.design import Design
+from routelab.evaluation.intervals import paired, proportion
+from routelab.evaluation.queue import deal, probabilities_in_round, sampling_weights
+from routelab.lab.evidence.evidence import Evidence
+from tests.analysis.traffic import synthetic, true_figures
 from tests.labelling.test_agreement import alpha_of, ratings
 
 ITEMS, REQUESTS = 1000, 160
 
 
-def give(traffic, rows, **columns):
-    """Store these assignments' labels in one write, where people would make many."""
-    with traffic.lab.store.write() as connection:
-        labels = rows.drop(columns="id").assign(axis_id=1, source="queue", labelled_at=1, **columns)
-        insert_frame(connection, schema.labels, labels)
-        draws.update_reached(connection, int(rows["round_id"].iloc[0]))
-        draws.set_state(connection, 1, rows["item_id"], schema.LABELLED)
+def stages(rng, wrong, people, overlap):
+    """Yield each stage of one split, with the places in the queue that have a vote, and are tied.
 
-
-def stages(traffic, people, overlap):
-    """Yield the name of each stage of one split, once the store is at it.
-
-    A later vote on a request is wrong 40% of the time where the first classifier is, and else 4%.
+    A request's second vote is wrong 40% of the time where the first classifier is, and else 4%.
     So ties are not missing at random. Settling gives the true label.
     """
-    traffic.clear()
-    traffic.add(ITEMS)
-    traffic.lab.split_queue(list("abcde"[:people]), REQUESTS, overlap=overlap)
-    with traffic.lab.store.read() as connection:
-        dealt = assignments.open_assignments(connection, 1).sort_values(["labeller_id", "id"])
-    truth, first = traffic.rows[dealt["item_id"] - 1, :2].T
-    slips = traffic.rng.random(len(dealt)) < np.where(truth != first, 0.4, 0.04)
-    slips &= dealt.groupby("item_id").cumcount().to_numpy() == 1
-    dealt = dealt.assign(value_id=np.where(slips, truth % 5 + 1, truth))
-    is_first = dealt["labeller_id"] == dealt["labeller_id"].min()
-    is_early = dealt.groupby("labeller_id").cumcount() < traffic.rng.integers(5, is_first.sum() - 5)
-
-    give(traffic, dealt[is_first])
-    yield "one finished, the others not begun"
-    give(traffic, dealt[~is_first & is_early])
-    yield "one finished, the others stopped anywhere"
-    give(traffic, dealt[~is_first & ~is_early])
-    yield "all finished, ties unsettled"
-    if slips.any():
-        give(traffic, dealt[slips].assign(value_id=truth[slips]), correction=True)
-    yield "ties settled"
+    place, person = np.array(sorted(deal(REQUESTS, people, overlap))).T
+    slips = rng.random(REQUESTS) < np.where(wrong, 0.4, 0.04)
+    stops = np.append(REQUESTS, rng.integers(5, REQUESTS, people - 1))
+    for stage, done in {
+        "one finished, the others not begun": person == 0,
+        "one finished, the others stopped anywhere": place < stops[person],
+        "all finished, ties unsettled": person >= 0,
+    }.items():
+        votes = np.bincount(place[done], minlength=REQUESTS)
+        yield stage, votes > 0, slips & (votes == 2)
+    nothing = np.zeros(REQUESTS, bool)
+    yield "ties settled", ~nothing, nothing
+    yield "a second sheet back, the first still out", np.arange(REQUESTS) >= REQUESTS // 2, nothing
 
 
-def simulate(lab, people, overlap, count):
+def simulate(people, overlap, count):
     """For each stage: each draw's estimate, low and high, less the truth, of three figures."""
-    traffic = Traffic(lab, synthetic(0.15, 0.05), np.random.default_rng(people), ITEMS)
-    truth, errors = true_figures(traffic.population), defaultdict(list)
+    population, rng = synthetic(0.15, 0.05), np.random.default_rng(people)
+    truth, errors = true_figures(population), defaultdict(list)
+    everything = np.ones(ITEMS, bool)
     for _ in range(count):
-        for stage in stages(traffic, people, overlap):
-            errors[stage].append(estimates(traffic.evidence()) - truth[:, None])
+        rows = population[rng.integers(len(population), size=ITEMS)]
+        weights = sampling_weights(rows[:, 1] != rows[:, 2], everything)
+        order = np.argsort(ranks := rng.random(ITEMS) / weights)
+        rows, weights, ranks = rows[order], weights[order][:REQUESTS], ranks[order]
+        right, contested = rows[:, 1:3] == rows[:, :1], rows[:, 1] != rows[:, 2]
+        for stage, voted, tied in stages(rng, ~right[:REQUESTS, 0], people, overlap):
+            drawn, label, chance = ranks[:REQUESTS], np.zeros(ITEMS, int), np.full(ITEMS, np.nan)
+            found = probabilities_in_round(
+                weights, drawn, ~voted, drawn[voted][-1], ranks[REQUESTS]
+            )
+            chance[:REQUESTS], label[:REQUESTS] = np.where(voted, found, np.nan), voted & ~tied
+            evidence = SimpleNamespace(
+                label=label,
+                chance=chance,
+                tied=np.flatnonzero(tied),
+                in_reach=everything,
+                contested=contested,
+                design=lambda _, weights, strata: Design(weights, strata=strata),
+            )
+            has, design = Evidence.labelled(evidence, np.arange(ITEMS), np.ones(ITEMS))
+            first, second = right[has].T
+            gap = paired(first, second, design, contested[has]).difference
+            figures = [proportion(first, design), proportion(second, design), gap]
+            errors[stage].append(np.array(figures) - truth[:, None])
     return {stage: np.array(found) for stage, found in errors.items()}
 
 
@@ -72,15 +80,14 @@ def coverage(errors):
     return ((errors[..., 1] <= 0) & (errors[..., 2] >= 0)).mean(axis=0)
 
 
-def print_splits(people, overlap, count=400):
-    with tempfile.TemporaryDirectory() as folder, Workbench(Path(folder, "s.db")) as lab:
-        found = simulate(lab, int(people), float(overlap), int(count))
-    print("stage | coverage | bias | width, each for: first's accuracy, second's, the gap")
-    for stage, errors in found.items():
-        figures = coverage(errors), errors[..., 0].mean(0), np.ptp(errors[..., 1:], axis=2).mean(0)
-        print(
-            stage, *(", ".join(f"{100 * value:.1f}" for value in row) for row in figures), sep=" | "
-        )
+def print_splits(count=1000):
+    print("coverage | bias | width, each for: the first's accuracy, the second's, and the gap")
+    for people, overlap in ((2, 0.2), (2, 1.0), (3, 0.2)):
+        for stage, errors in simulate(people, overlap, int(count)).items():
+            width = (errors[..., 2] - errors[..., 1]).mean(axis=0)
+            figures = coverage(errors), errors[..., 0].mean(axis=0), width
+            cells = (", ".join(f"{100 * value:.1f}" for value in row) for row in figures)
+            print(people, overlap, stage, *cells, sep=" | ", flush=True)
 
 
 def print_alpha(count=1000):
@@ -100,4 +107,4 @@ def print_alpha(count=1000):
 
 
 if __name__ == "__main__":
-    print_alpha(*sys.argv[2:]) if sys.argv[1] == "alpha" else print_splits(*sys.argv[1:])
+    {"split": print_splits, "alpha": print_alpha}[sys.argv[1]](*sys.argv[2:])

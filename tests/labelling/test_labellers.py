@@ -177,7 +177,7 @@ def test_a_split_gives_even_shares_with_the_chosen_overlap(lab, fill, tmp_path):
     assert not {card.text for card in lab.label(20).cards()} & (ana | ben)
 
     assert lab.import_queue(fill_in(tmp_path / "q-ana.csv", "code")).skipped == 0
-    assert lab.labels()["chance"].notna().all()
+    halfway = lab.labels().set_index("id")["chance"]
     queue = lab.label(labeller="ben")
     queue.skip()
     queue.undo()
@@ -202,6 +202,7 @@ def test_a_split_gives_even_shares_with_the_chosen_overlap(lab, fill, tmp_path):
             bench.labels().set_index("id")["chance"].to_dict() for bench in (lab, alone)
         )
         assert split == pytest.approx(whole)
+    assert all(0 < chance < split[id_] for id_, chance in halfway.items())
 
 
 def test_a_new_split_takes_back_what_nobody_answered(lab, fill):

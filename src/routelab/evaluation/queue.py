@@ -46,12 +46,25 @@ def inclusion_probabilities(weights: Floats, first_waiting_rank: float | Floats)
     return np.minimum(weights * first_waiting_rank, 1.0)
 
 
-def probabilities_of_gaps(weights: Floats, starts: Floats, ends: Floats) -> Floats:
-    """Each item's probability of a rank in any of these stretches, which are in order and apart.
+def probabilities_in_round(
+    weights: Floats, ranks: Floats, waiting: Flags, reached: float, next_rank: float
+) -> Floats:
+    """The inclusion probability of each draw, in the order of rank. NaN from where labelling stopped.
 
-    Where one labeller has gone past requests that still wait for another, an item is in the sample
-    only if its rank misses the stretches that those requests stand for.
+    An item that waits below the highest rank `reached` was left to another tab, sheet or labeller.
+    It is a gap, and not the stop, or whoever is slowest would take the weights from later labels.
     """
+    stop = ranks[waiting & (ranks > reached)].min(initial=next_rank)
+    probabilities = inclusion_probabilities(weights, stop)
+    if len(gaps := np.flatnonzero(waiting & (ranks < reached))):
+        # Each draw stands for the ranks from its own up to the next one's, and the first from 0.
+        edges = np.concatenate([[0.0], ranks[1:]])
+        probabilities -= probabilities_of_gaps(weights, edges[gaps], edges[gaps + 1])
+    return np.where(ranks < stop, probabilities, np.nan)
+
+
+def probabilities_of_gaps(weights: Floats, starts: Floats, ends: Floats) -> Floats:
+    """Each item's probability of a rank in any of these stretches, which are in order and apart."""
     lengths = np.concatenate([[0.0], np.cumsum(ends - starts)])
     knots = np.column_stack([starts, ends]).ravel()
     # A rank is uniform between 0 and 1 / weight.

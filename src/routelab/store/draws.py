@@ -12,7 +12,7 @@ from scipy.special import pdtrc
 from sqlalchemy import Connection, bindparam, func, select
 
 from routelab.evaluation.design import Ints
-from routelab.evaluation.queue import inclusion_probabilities, probabilities_of_gaps
+from routelab.evaluation.queue import probabilities_in_round
 from routelab.store.bulk import fetch, fetch_among, insert_frame
 from routelab.store.schema import (
     LABELLED,
@@ -107,23 +107,17 @@ def update_reached(connection: Connection, round_id: int) -> None:
 
 
 def refresh_probabilities(connection: Connection, axis_id: int) -> None:
-    drawn = draws_of(connection, axis_id)
-    # An item that was left to another tab, sheet or labeller is a gap, and not where labelling
-    # stopped. Otherwise whoever is slowest would take the weights from every label after theirs.
-    ahead = (drawn["state"] == WAITING) & (drawn["rank"] > drawn["reached_rank"].fillna(0))
-    waiting = drawn["rank"].where(ahead).groupby(drawn["round_id"])
-    stop = waiting.transform("min").fillna(drawn["next_rank"]).fillna(np.inf)
-    included = (drawn["state"] == LABELLED) & (drawn["rank"] < stop)
-    probability = pd.Series(inclusion_probabilities(drawn["pull"].to_numpy(), stop.to_numpy()))
-    is_gap = (drawn["state"] == WAITING) & (drawn["rank"] < drawn["reached_rank"])
-    for round_id in drawn["round_id"][is_gap].unique():
-        own = drawn[drawn["round_id"] == round_id].sort_values("rank")
-        # Each draw stands for the ranks from its own up to the next one's, and the first from 0.
-        edges = np.concatenate([[0.0], own["rank"][1:]])
-        gaps = np.flatnonzero(is_gap[own.index])
-        lost = probabilities_of_gaps(own["pull"].to_numpy(), edges[gaps], edges[gaps + 1])
-        probability[own.index] -= lost
-    by_item = probability.where(included).groupby(drawn["item_id"]).max()
+    drawn = draws_of(connection, axis_id).sort_values("rank", ignore_index=True)
+    drawn = drawn.fillna({"reached_rank": 0, "next_rank": np.inf})
+    weight, rank, state, reached, next_rank = (
+        drawn[name].to_numpy() for name in ("pull", "rank", "state", "reached_rank", "next_rank")
+    )
+    probability = np.full(len(drawn), np.nan)
+    for own in drawn.groupby("round_id").indices.values():
+        probability[own] = probabilities_in_round(
+            weight[own], rank[own], state[own] == WAITING, reached[own[0]], next_rank[own[0]]
+        )
+    by_item = pd.Series(probability).where(state == LABELLED).groupby(drawn["item_id"]).max()
 
     query = select(*labels.c["id", "item_id", "chance"]).where(labels.c.axis_id == axis_id)
     stored = fetch_among(connection, query, labels.c.item_id, by_item.index)
