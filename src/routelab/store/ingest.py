@@ -326,7 +326,7 @@ class Ingest:
         has_label = has_label & np.append(True, (label[1:] != label[:-1]).any(axis=1))
         incoming = rows.loc[has_label, list(_LABEL_COLUMNS)]
         if incoming.empty:
-            return has_label
+            return np.zeros(len(rows), dtype=bool)
         appended = append_new_labels(
             self._connection, incoming.rename(columns={"row_label_id": "value_id"}), self._now
         )
