@@ -18,7 +18,7 @@ _BEFORE_AND_AFTER: dict[str, tuple[str, Callable[[float], str]]] = {
     "accuracy": ("Accuracy", say.percent),
     "cost_usd_per_1000": ("Cost per 1,000 requests", say.dollars),
     "classifier_calls_per_1000": ("Classifier calls per 1,000", "{:,.0f}".format),
-    "classifier_latency_ms": ("Time to classify", say.duration),
+    "classifier_latency_ms": ("Median time to classify", say.duration),
     "route_accuracy": ("Right route", say.percent),
 }
 
@@ -62,12 +62,14 @@ def _answer_card(heading: str, number: int, section: Section) -> str:
 def _tiles(name: str, finding: dict[str, Any]) -> Iterator[Tile]:
     """A user may have edited the notebook, so no key is taken for granted."""
     if name == RECOMMEND and finding.get("before") and finding.get("after"):
-        subject = "with the change" if finding.get("change") else "as it is now"
+        subject = "with the change" if finding.get("change") else "with today's config"
         for key, (title, write) in _BEFORE_AND_AFTER.items():
             before, after = finding["before"].get(key), finding["after"].get(key)
             if after is not None:
                 change = change_from(before, after, write) if finding.get("change") else ""
-                yield Tile(title, write(after), subject, change)
+                labels = finding["after"].get("n_labels") if key.endswith("accuracy") else None
+                basis = f", on {say.count(labels, 'label')}" if labels else ""
+                yield Tile(title, write(after), subject + basis, change)
     elif name == "compare" and {"classifiers", "items", "labels"} <= finding.keys():
         axis = say.name(finding["axis"])
         yield Tile("Requests", f"{finding['items']:,}", f"{finding['labels']:,} labelled on {axis}")

@@ -15,7 +15,7 @@ from routelab.lab.results.result import prose_html
 
 Tone = Literal["good", "bad", "warn", "info", "plain"]
 
-_LEAST_ANSWER_CHARS = 60
+_LEAST_ANSWER_CHARS = 40
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -67,7 +67,7 @@ def render(title: str, about: str, opening: str, chapters: Sequence[Chapter]) ->
     """`opening` is the HTML of the first screen."""
     entries = "".join(
         f'<li><a href="#{chapter.anchor}">{chapter.title}</a>'
-        f"{paragraph(_first_sentences(chapter.answer)) if chapter.answer else ''}</li>"
+        f"{paragraph(first_sentences(chapter.answer)) if chapter.answer else ''}</li>"
         for chapter in chapters
     )
     contents = f'<nav class="contents" id="contents"><h2>Contents</h2><ol>{entries}</ol></nav>\n'
@@ -79,7 +79,7 @@ def render(title: str, about: str, opening: str, chapters: Sequence[Chapter]) ->
     return document(title, about, opening + (contents + detail if chapters else ""))
 
 
-def _first_sentences(text: str) -> str:
+def first_sentences(text: str) -> str:
     """Enough to give the answer, which may begin with a bare "Yes."."""
     ends = (end.end() for end in re.finditer(r"\.(?= )", text) if end.end() >= _LEAST_ANSWER_CHARS)
     return text[: next((end for end in ends if text.count("`", 0, end) % 2 == 0), None)]

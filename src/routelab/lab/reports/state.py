@@ -36,12 +36,13 @@ def state_card(outcome: Outcome, when: str = "", more: str = "") -> str:
     text = outcome.get("error") or (alarms[0]["message"] if alarms else outcome["conclusion"])
     others = alarms if outcome.get("error") else alarms[1:]
     heading = f"{mark(status)} {escape(status.capitalize())}{when}"
-    body = page.paragraph(text) + alarm_list(others) + more
+    body = page.paragraph(text) + alarm_list(others, brief=not outcome.get("error")) + more
     return page.card(heading, body, TONES[status], "state")
 
 
-def alarm_list(alarms: list[dict[str, Any]]) -> str:
-    entries = "".join(f"<li>{prose_html(alarm['message'])}</li>" for alarm in alarms)
+def alarm_list(alarms: list[dict[str, Any]], brief: bool = False) -> str:
+    shorten = page.first_sentences if brief else str
+    entries = "".join(f"<li>{prose_html(shorten(alarm['message']))}</li>" for alarm in alarms)
     return f"<ul>{entries}</ul>" if entries else ""
 
 
@@ -70,7 +71,7 @@ def _tile(headline: dict[str, Any], night: date) -> Tile:
     return Tile(
         headline["name"],
         headline["text"],
-        headline["subject"] or "",
+        f"{headline['subject']}, that night",
         f"Alarm: {change}".removesuffix(": ") if has_alarm else change,
         "bad" if has_alarm else None,
         Trend(points, first, night, write, LEAST_SPANS.get(headline["unit"])),

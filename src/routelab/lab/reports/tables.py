@@ -7,6 +7,8 @@ from bs4 import BeautifulSoup, Tag
 _WIDTHS = (20, 25, 34, 42, 50, 58, 71, 9999)
 """A table is marked with the first of these, in ems, into which it fits. A4 has 58, a phone 25."""
 _EMS_A_CHARACTER, _PADDING = 0.59, 1
+_EMS_IN_A_CARD = 0.55
+"""A least width for each character, so that the cards of one table line up."""
 _NUMBER = re.compile(r"[-<$]*[\d,.]+(%| ms)?|–")
 _SHORT_CHARS = 23
 """A longer cell may wrap."""
@@ -20,7 +22,7 @@ _AS_CARDS = """
     margin: 6px 0; padding: 8px 12px; border-radius: 8px; background: var(--card);
   }}
   .table {table} tr > * {{
-    flex: 0 1 var(--width); max-width: 100%; padding: 0; border: 0;
+    flex: none; min-width: var(--width); max-width: 100%; padding: 0; border: 0;
     text-align: left !important; white-space: normal;
   }}
   {table} tr > ::before {{
@@ -71,7 +73,7 @@ def _mark_column(cells: tuple[Tag, ...], heading: str) -> float:
     kinds = ["long" if longest > _SHORT_CHARS else "short"]
     if all(map(_NUMBER.fullmatch, texts)):
         kinds.append("figure")
-    in_card = max(longest + 1, min(len(heading), _SHORT_CHARS) * 0.9) * _EMS_A_CHARACTER
+    in_card = min(longest, _SHORT_CHARS) * _EMS_IN_A_CARD
     for cell in cells:
         cell["data-label"], cell["class"] = heading, " ".join(kinds)
         cell["style"] = f"--width:{in_card:.1f}em;{cell.get('style', '')}"
