@@ -1109,7 +1109,8 @@ class Workbench:
         since, until : str or datetime, optional
             An age such as "7d", or a time.
         notebooks : str or list of str, optional
-            Names such as "compare", or paths. By default compare, calibration, train, audit, browse.
+            Names such as "compare", or paths. By default recommend, compare, calibration, train,
+            audit and browse.
         parameters : dict, optional
             Values for the notebooks that have these parameters.
         include_text : bool
