@@ -120,9 +120,10 @@ def _copy_first_nights(connection, copy):
     for table, each in ((schema.items, 1), (schema.labels, 1), (schema.verdicts, len(CLASSIFIERS))):
         names = [it.name for it in table.c if it.name != "id"]
         values = ", ".join(f"{it} {changes.get(it, '')}" for it in names)
+        first = "item_id" if table is schema.labels else "id"
         connection.exec_driver_sql(
             f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {values} "
-            f"FROM {table.name} WHERE id <= {drawn * each} ORDER BY id"
+            f"FROM {table.name} WHERE {first} <= {drawn * each} ORDER BY id"
         )
 
 

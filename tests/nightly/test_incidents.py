@@ -184,6 +184,17 @@ def test_what_was_meant_can_be_accepted(change, key):
     assert troubled_nights(world, acceptances=[Acceptance("", day(4), [key])]) == [3, 4]
 
 
+def test_an_outage_does_not_take_the_blame_for_what_began_before_it(lab, stock):
+    shifted = rows_of(1, verdict="chat")
+    down = [row | {"verdict": row["verdict"] and "chat"} for row in failing(2, 0.5)]
+    stock(rows_of(0), shifted, down)
+    alarms = lab.watch(day(2)).alarms
+    assert [(alarm["kind"], alarm["age"]) for alarm in alarms] == [
+        ("failures", 1),
+        ("label mix", 2),
+    ]
+
+
 def test_a_classifier_that_the_config_removed_alarms_once(lab, stock):
     merged = [
         rows_of(night, 50, classifier="merged", type="merged", version=f"v{night > 0}")

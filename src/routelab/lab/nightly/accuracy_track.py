@@ -12,9 +12,9 @@ from routelab.lab.nightly import kinds
 from routelab.lab.nightly.sums import covariance_name
 from routelab.lab.nightly.tracks import DIFFERENT_Z, RECENT_NIGHTS, Finding, Track
 
-_OVERLAP = 3
+_OVERLAP = 2
 """The tests of one night, and of nights in a row, see mostly the same labels. Bonferroni's
-correction is then about three times too strict, as the benchmark of false alarms shows."""
+correction is then about twice too strict, as the benchmark of false alarms shows."""
 _WEIGHTS = {
     kinds.OUTVOTED: 1.0,
     kinds.SAME_ANSWER: 0.5,
@@ -40,7 +40,7 @@ class AccuracyTrack(Track):
         if (z := self.z(recent, baseline)) < _LABELS_AGREE_Z:
             return None
         tests = list(self._tests(z, recent, baseline))
-        unit = level * _OVERLAP / max(sum(weight for _, weight in tests), 2)
+        unit = level * _OVERLAP / max(sum(weight for _, weight in tests), _OVERLAP)
         return max((found for found, weight in tests if found >= z_of(unit * weight)), default=None)
 
     def _tests(self, z: float, recent: Ints, baseline: Ints) -> Iterator[tuple[float, float]]:

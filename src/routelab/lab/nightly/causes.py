@@ -126,7 +126,7 @@ def _explains(problem: Problem, effect: Finding, standby: Collection[str]) -> bo
         return True
     if not problem.is_traffic_shift and is_own and {source, kind} <= {*_OF_THE_ANSWERS}:
         return cause.key.axis == effect.key.axis
-    if not effect.earliest - _SLACK <= cause.start <= effect.start + _SLACK:
+    if not _begin_together(cause, effect):
         return False
     if problem.is_traffic_shift or source is kinds.VOLUME:
         return kind.follows_traffic or kind in _OF_THE_ANSWERS
@@ -139,3 +139,12 @@ def _explains(problem: Problem, effect: Finding, standby: Collection[str]) -> bo
     if source in _OF_THE_ANSWERS and is_own:
         return kind in _OF_THE_ANSWERS
     return (is_own or is_downstream) and kind not in (kinds.FAILURES, kinds.MODEL)
+
+
+def _begin_together(cause: Finding, effect: Finding) -> bool:
+    latest = effect.start + _SLACK
+    if cause.key.kind in OUTAGES:  # Its start is exact, and it explains nothing that came before.
+        latest = effect.start + effect.key.kind.needs_labels
+    elif effect.key.kind.needs_labels:  # A few labels a night say little about the start.
+        latest = max(latest, effect.noticed - _SLACK)
+    return effect.earliest - _SLACK <= cause.start <= latest

@@ -44,6 +44,8 @@ class Finding:
     z: float = math.inf
     earliest: int = 0
     """The night after the last one on which it was measured and right."""
+    noticed: int = 0
+    """The night of its first alarm."""
     wrong: list[int] = field(default_factory=list)
     """The nights since `start` on which it looked wrong."""
     recovery: float = 0.0
@@ -188,6 +190,7 @@ class Track:
         if not found and self.key in self.nights[night].limits and not self._accepted:
             found = self._against_limit(fresh)
         if found:
+            found.noticed = night
             found.wrong = fresh[fresh >= found.start].tolist()
             found.earliest = int(np.flatnonzero(self.measured[: found.start]).max(initial=-1)) + 1
         return found

@@ -164,15 +164,15 @@ class Watch(Result):
             if not reading.has_alarm and (repeats or kind in _SHOWN_WITH_AN_ALARM):
                 continue
             value = kind.format(reading.estimate.value)
-            line: dict[str, Any] = {"alarm": reading.has_alarm} if self.incidents else {}
-            line |= {"subject": key.subject, "metric": key.what}
+            metric = f"{key.what} (alarm)" if reading.has_alarm else key.what
+            line: dict[str, Any] = {"subject": key.subject, "metric": metric}
             line["that night"] = (
                 say.percent_range(reading.estimate) if kind.unit == "share" else value
             )
-            line["requests"] = reading.n
+            line["n"] = reading.n
             if self._has_baseline:
                 before = f"{kind.format(reading.baseline)} (n = {reading.n_baseline:,})"
-                line["quiet nights before"] = before if reading.n_baseline else "none yet"
+                line["baseline"] = before if reading.n_baseline else "none yet"
             lines.append(line)
         return {f"The figures of {self.night.day} ({self.night.zone})": pd.DataFrame(lines)}
 
