@@ -87,7 +87,7 @@ def write_index(folder: Path, history: History, zone: str) -> None:
         draft.write_text(page.document("Nightly reports", about, body), encoding="utf-8")
 
 
-_KEY = "A band is the 95% interval, a square is a night with an alarm, and a gap is unknown."
+_KEY = "A band is the 95% interval, a square is a night with an alarm, and a gap was not measured."
 
 
 def _opening(folder: Path, history: History, linked: set[str]) -> str:

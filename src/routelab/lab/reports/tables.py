@@ -29,7 +29,6 @@ _AS_CARDS = """
     content: attr(data-label); display: block; color: var(--muted); font-size: 12px; font-weight: 400;
   }}
   {table} tr > :first-child {{ font-weight: 600; }}
-  .table {table} .long {{ flex-basis: 100%; }}
 }}"""
 STYLE = "".join(_AS_CARDS.format(width=width, table=f".fits-{width}") for width in _WIDTHS)
 
