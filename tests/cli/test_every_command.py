@@ -135,7 +135,7 @@ def router(labels):
 
 # The labels of the config, the rows of the store, and the commands that refuse.
 WORLDS = {
-    "no store": (topics(3), None, COMMANDS.keys() - NEED_NO_STORE),
+    "no store": (topics(3), None, COMMANDS.keys() - NEED_NO_STORE - {"status"}),
     "an empty store": (topics(3), [], {*NEED_A_LABEL, "threshold", "replay", "rename"}),
     "no labels": (topics(3), traffic(topics(3), labelled=()), NEED_A_LABEL),
     "one labelled item": (topics(3), traffic(topics(3), labelled=[0]), NEED_SOME_LABELS),

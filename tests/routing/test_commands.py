@@ -174,6 +174,21 @@ def test_check_points_out(rules, sections, expected):
     assert line.startswith("router.yaml:")
 
 
+@pytest.mark.parametrize(
+    ("change", "is_named"),
+    [
+        ({}, True),
+        ({"only_if_unset": True}, False),
+        ({"shadow": 0.1}, False),
+        ({"axis": "difficulty"}, False),
+    ],
+)
+def test_check_points_out_a_paid_classifier_that_is_ungated_behind_another(change, is_named):
+    lines = advice(classifiers=[llm() | {"name": "first"}, llm() | {"name": "second"} | change])
+    found = [line for line in lines if "is paid for on every request" in line]
+    assert ["classifiers[1]" in line and '"first"' in line for line in found] == [True] * is_named
+
+
 def test_check_knows_that_a_modality_rule_alone_takes_all_traffic():
     lines = advice(to("c-1", requires_input_modalities=["image"]), model_catalog=SEES)
     assert "add capabilities: [attachment]" in lines[0]

@@ -15,7 +15,7 @@ from routelab.classifiers.remote import Remote, all_failed
 from routelab.core.hashing import text_hash
 from routelab.core.ledger import Reservation
 from routelab.core.request import Request
-from routelab.core.verdict import Verdict
+from routelab.core.verdict import Outcome, Verdict
 from routelab.providers.client import Client
 from routelab.providers.targets import Target
 from routelab.providers.wire import Call
@@ -70,7 +70,10 @@ def calling_asker(
 
 
 async def never_call(classifier: Remote, _: str) -> list[Verdict]:
-    return [classifier.failure(axis, "it was not called") for axis in classifier.axes]
+    return [
+        classifier.verdict(axis, Outcome.DECLINED, rationale="it was not called")
+        for axis in classifier.axes
+    ]
 
 
 def live_asker(client: Client, cache_size: int, meter: Meter | None = None) -> Asker:

@@ -12,8 +12,13 @@ from routelab.cli import options
 from routelab.cli.common import app, call_workbench, print_json, print_prose
 from routelab.core.errors import DataError
 from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, project_root, shipped, user_path
-from routelab.core.starter import copy_notebooks, notebooks_by_name, start_project
-from routelab.core.wording import count
+from routelab.core.starter import (
+    copy_notebooks,
+    notebooks_by_name,
+    renumber_notebooks,
+    start_project,
+)
+from routelab.core.wording import count, listing
 
 _KEYWORDS = {"None": None, "True": True, "False": False}
 
@@ -56,13 +61,21 @@ def demo(
 
 @app.command()
 def init(folder: Annotated[Path, Argument()] = Path(), as_json: options.Json = False) -> None:
-    """Start a project: the notebooks, a config and a nightly job. No file is overwritten."""
-    written = start_project(folder := user_path(folder))
+    """Start a project: the notebooks, a config and a nightly job. No work of yours is overwritten."""
+    kept = renumber_notebooks(folder := user_path(folder))
+    written = start_project(folder)
     if as_json:
-        print_json({"written": [str(path) for path in written]})
+        print_json(
+            {"written": [str(path) for path in written], "kept": [str(path) for path in kept]}
+        )
     else:
         files = count(len(written), "file")
         print_prose(f"Wrote {files}. In {folder.resolve()}, `routelab lab` opens the notebooks.")
+        if kept:
+            print_prose(
+                f"Your own copies were kept as {listing([path.name for path in kept], 20)}. To get "
+                "the latest of one, move yours away and run this again."
+            )
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

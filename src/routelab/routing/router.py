@@ -107,7 +107,7 @@ class Router:
         transport : httpx.AsyncBaseTransport, optional
             Carries the classifiers' calls in place of the network.
         call : bool
-            With False, nothing is paid for: a classifier that needs a call counts as having failed.
+            With False, nothing is paid for: a classifier that needs a call declines.
         """
         router = cls(load_config(path), transport=transport)
         if not call:

@@ -91,6 +91,8 @@ class Replayer:
     def __init__(self, connection: Connection, config: Config, answers: StoredAnswers) -> None:
         self.config, self.router, self._answers = config, ReplayedRouter(config), answers
         self.meter = CallMeter(connection, self.router.stack)
+        # A meter remembers recent texts, so what was recorded needs one of its own.
+        self._record_meter = CallMeter(connection, self.router.stack)
         self._ideal: ReplayedRouter | None = None
         self._conversations = Conversations(self.router, has_pinned_requests(connection))
         self._in_flight: list[_InFlight] = []
@@ -158,7 +160,7 @@ class Replayer:
             alike = self.route_for(stored, classified.answers)
             if alike and alike.route == priced.route:
                 right = self.route_for(stored, stored.labels)
-        stage, taken = record.decided_by or "", self.meter.recorded(stored)
+        stage, taken = record.decided_by or "", self._record_meter.recorded(stored)
         return _replayed(priced, stage, stage == "cache", taken, classified, right)
 
     def consult(

@@ -110,7 +110,7 @@ def plan_jobs(plan: ReportPlan, folder: Path) -> list[PlannedRun]:
     jobs: list[PlannedRun] = []
     known: set[str] = set()
     paths = [find_notebook(written, plan.project) for written, _ in plan.notebooks]
-    for path, (_, own) in zip(paths, plan.notebooks, strict=True):
+    for path, (written, own) in zip(paths, plan.notebooks, strict=True):
         known |= (accepted := parameters_of(path))
         _refuse_unknown(own, accepted, path.name)
         chosen = {**plan.parameters, **own}
@@ -118,7 +118,7 @@ def plan_jobs(plan: ReportPlan, folder: Path) -> list[PlannedRun]:
             raise ReportError(f'"store" is not a notebook parameter. Use {option("store")}.')
         # A report must not replace a model that may be serving, or read another store.
         given = {**plan.bounds, **plan.offered, "store": None, "out": None, **chosen}
-        name = re.sub(r"^\d+-", "", path.stem)
+        name = re.sub(r"^\d+-", "", path.stem) if written.endswith(".ipynb") else written
         if name == RECOMMEND:  # Its copy may have been saved after a change was applied.
             given = {"apply": False} | given
         axes = [chosen["axis"]] if "axis" in chosen else plan.axes

@@ -47,6 +47,7 @@ class Boundaries(Tuned):
     examples: pd.DataFrame
     keywords: pd.DataFrame
     classifier: str | None
+    config_name: str
     style: int
     precise_keywords: int
     shows_text: bool
@@ -65,7 +66,7 @@ class Boundaries(Tuned):
         return (
             f"{name} most often mistakes {say.name(worst['label'])} for {say.name(worst['verdict'])}: "
             f"{worst['items']:,} of {worst['n']:,} such requests. Search for a better rubric with "
-            f"{command('tune rubric', config='CONFIG', classifier=self.classifier, search=True)}. {keywords}"
+            f"{command('tune rubric', config=self.config_name, classifier=self.classifier, search=True)}. {keywords}"
         )
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -144,6 +145,7 @@ def find_boundaries(
         examples=texts.beside(shown, confused),
         keywords=pd.DataFrame(keywords),
         classifier=judged.name if judged else None,
+        config_name=stack.config.label if stack else "router.yaml",
         style=judged.style if judged else 0,
         precise_keywords=sum(keyword.held_up for keyword in suggested),
         shows_text=texts.shown,

@@ -106,7 +106,11 @@ def keywords_change(
                 text = set_value(text, place, added)
             changed = text != config.text
             return patch(config, without_threshold(text, stack, entry.name)) if changed else ""
-    named = {"name": Verbatim(f"{axis}-keywords"), "type": "heuristic", "axis": Verbatim(axis)}
+    named = {
+        "name": Verbatim(f"{axis}-suggested-words"),
+        "type": "heuristic",
+        "axis": Verbatim(axis),
+    }
     return "# Add this under `classifiers:`.\n" + as_classifiers(
         [named | {"config": {"words": groups}}]
     )

@@ -7,6 +7,7 @@ import pandas as pd
 from sqlalchemy import Connection
 
 from routelab.classifiers.stack import ClassifierStack
+from routelab.classifiers.types import traits_of
 from routelab.config.editing import Verbatim, as_options
 from routelab.core import lazy
 from routelab.core import wording as say
@@ -148,9 +149,12 @@ def tune_threshold(
 
 def _finest_confidence(evidence: Evidence, stack: ClassifierStack | None) -> str:
     """Pick a classifier without looking at any label, or the guarantee would not hold."""
+    # A threshold on a shadow would change no route.
+    serving = [classifier.name for classifier in stack.merged] if stack else []
     ranks = {
         judged.name: (
             stack is None or judged.name in stack.classifiers,
+            judged.name in serving and not traits_of(judged.type).uses_keywords,
             judged.rows["confidence"].nunique(),
         )
         for judged in evidence.classifiers.values()
