@@ -46,6 +46,15 @@ def chosen_ids(lab):
     return set(labels["id"][labels["label_chosen"]])
 
 
+def test_it_opens_beside_imported_labels_that_were_drawn_at_random(lab, taught, tmp_path):
+    truth = taught()
+    rows = [{"id": id_, "label": truth[id_], "chance": 0.5} for id_ in list(truth)[::2]]
+    lab.import_(write_rows(tmp_path / "labels.jsonl", rows))
+    offered = work(lab.label(20, **TEACHER), truth)
+    assert len(offered) == 20
+    assert not set(offered) & {row["id"] for row in rows}
+
+
 def test_it_chooses_hard_requests_and_draws_what_the_certificate_needs(lab, taught):
     truth = taught()
     queue = lab.label(120, **TEACHER)

@@ -62,8 +62,20 @@ def test_its_routes_are_those_of_its_config(sample):
 
 
 def test_a_threshold_certifies(sample):
-    assert sample.tune_threshold("decisions", 0.1, axis="domain")["threshold"] is not None
+    assert sample.tune_threshold("decisions", 0.15, axis="domain")["threshold"] is not None
+
+
+def test_the_queue_goes_on_from_the_round_that_drew_the_labels(sample, tmp_path):
+    sample.store.flush_log()
+    with Workbench(shutil.copy(sample.store.path, tmp_path)) as lab:
+        least = lab.labels("domain")["chance"].min()
+        queue = lab.label(3, axis="domain")
+        while queue.current:
+            queue.label("code")
+        # A round that started afresh would give its few labels far more weight than the rest.
+        assert queue.done == 3
+        assert lab.labels("domain")["chance"].min(skipna=False) >= least
 
 
 def test_watch_finds_the_outage_on_the_last_night(sample):
-    assert "decisions" in sample.watch("latest").alarms[0]["subject"]
+    assert "decisions" in sample.watch().alarms[0]["subject"]

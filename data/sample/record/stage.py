@@ -1,4 +1,4 @@
-"""Stage a fortnight of the gateway: write ../gateway.jsonl.gz and ../labels.csv.
+"""Stage a fortnight of the gateway: write gateway.jsonl.gz, queue.csv and labels.csv in the folder above.
 
 python stage.py    # In routelab's environment. It calls no model, and gives the same files each time.
 
@@ -14,19 +14,26 @@ from collections import deque
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import pandas as pd
 from clients import chat_app, claude_code, codex, design_tool
+from sqlalchemy import select
 
-from routelab import Router
+from routelab import Router, Workbench
 from routelab.catalog.prices import Usage
 from routelab.classifiers.askers import Asker
 from routelab.core.record import Served
 from routelab.core.sync import finish
 from routelab.core.verdict import Outcome, Verdict
+from routelab.evaluation.queue import inclusion_probabilities
 from routelab.gateway.batches import ID_SOURCE
 from routelab.gateway.forwarding import Answer
 from routelab.gateway.rows import RowMaker
+from routelab.lab.reports.sample import add_traffic
 from routelab.providers.translate.responses.view import read_request
+from routelab.store.bulk import fetch
+from routelab.store.schema import LABELLED, SKIPPED, WAITING, draws
 
 HERE = Path(__file__).parent
 DAYS = [date(2026, 9, 4) + timedelta(days) for days in range(14)]
@@ -35,7 +42,7 @@ HOUR_SHARES = (1, 1, 1, 1, 1, 2, 4, 8, 14, 18, 18, 15, 11, 15, 18, 17, 14, 10, 7
 NEW_TOPIC_DAYS = DAYS[10:]
 OUTAGE = [datetime(2026, 9, 17, *time, tzinfo=UTC).timestamp() for time in ((13, 10), (15, 25))]
 REPEATS = 700
-LABELS = 500
+DRAWS = 700
 TRIAL_PROMPTS = 130
 """The last of prompts.jsonl, a random part. Models were chosen on them, so they get no label."""
 LABELLED_AT = "2026-09-18T09:00:00Z"
@@ -50,7 +57,6 @@ AGENT_TURNS = {"easy": (1, 3), "medium": (3, 6), "hard": (5, 8)}
 class Conversation:
     prompt: dict
     start: datetime
-    first_request: str = ""
 
 
 def read_prompts():
@@ -164,7 +170,7 @@ class Gateway:
         cost = rounded(classifier.estimate_cost(text))
         return [replace(verdict, latency_ms=latency, cost_usd=cost) for verdict in verdicts]
 
-    def handle(self, request_id, now, conversation, body, headers, overhead):
+    def handle(self, id_, now, conversation, body, headers, overhead):
         self.now, self.prompt = now, conversation.prompt
         request = read_request(body, headers)
         decision = finish(self.router.decide(request, self.asker, now))
@@ -175,7 +181,7 @@ class Gateway:
         answer.set_usage(target, Usage(overhead + len(json.dumps(body)) // 4, written))
         self.router.served(decision, target)
         route = target.provider_name, target.model
-        row = self.rows.of_request(request_id, decision, route, answer, 200)
+        row = self.rows.of_request(id_, decision, route, answer, 200)
         _, timestamp, session, text, system, served, verdicts = row
         verdicts = [Verdict(*verdict) for verdict in verdicts]
         waited = max((verdict.latency_ms or 0 for verdict in verdicts), default=0)
@@ -183,8 +189,7 @@ class Gateway:
         served = replace(Served(*served), latency_ms=latency, cost_usd=round(answer.cost, 9))
         if decision.decided_by != "pin":
             verdicts += self.shadow_verdicts(request)
-        conversation.first_request = conversation.first_request or request_id
-        record = {"id": request_id, "id_source": ID_SOURCE, "timestamp": timestamp}
+        record = {"id": id_, "id_source": ID_SOURCE, "timestamp": timestamp}
         record |= {"session": session, "text": text, "system": system, "served": known(served)}
         return record | {"verdicts": [known(verdict) for verdict in verdicts]}
 
@@ -203,19 +208,41 @@ def known(record):
     return {name: value for name, value in fields if value is not None and value is not False}
 
 
-def draw_labels(conversations, prompts, rng):
-    """Label the first request of a random sample of the conversations."""
+def draw_queue():
+    """Draw a round of the real labelling queue on `domain`, by position in the traffic."""
+    with TemporaryDirectory() as folder, Workbench(Path(folder, "sample.db")) as lab:
+        with lab.store.write(create=True) as connection:
+            add_traffic(connection, HERE.parent)
+        lab.label(DRAWS + 1, axis="domain")
+        with lab.store.read() as connection:
+            drawn = fetch(connection, select(*draws.c["item_id", "pull", "rank"]))
+    return drawn.assign(position=drawn.pop("item_id") - 1).sort_values("rank", ignore_index=True)
+
+
+def write_labels(prompt_of_request, trial_prompts):
+    """Label the round on both axes. Its last request is where labelling stopped."""
     with (HERE / "second-labels.csv").open() as file:
         second = {row["id"]: row for row in csv.DictReader(file)}
-    trial = {prompt["id"] for prompt in prompts[-TRIAL_PROMPTS:]}
-    drawn = rng.sample([one for one in conversations if one.prompt["id"] not in trial], LABELS)
-    chance = round(LABELS / len(conversations), 4)
-    yield "id", "id_source", "axis", "label", "label_source", "labeller", "labelled_at", "chance"
-    for conversation in sorted(drawn, key=lambda conversation: conversation.start):
-        prompt, request = conversation.prompt, (conversation.first_request, ID_SOURCE)
-        for labeller, labels in ("model-a", prompt), ("model-b", second.get(prompt["id"])):
-            for axis in ("domain", "difficulty") if labels else ():
-                yield *request, axis, labels[axis], "model", labeller, LABELLED_AT, chance
+    drawn = draw_queue()
+    is_trial = [prompt_of_request[position] in trial_prompts for position in drawn["position"]]
+    drawn["state"] = [SKIPPED if skipped else LABELLED for skipped in is_trial[:-1]] + [WAITING]
+    drawn.to_csv(HERE.parent / "queue.csv", index=False)
+    drawn["chance"] = inclusion_probabilities(drawn["pull"], drawn["rank"].max())
+    rows = [
+        (request_id(row.position), ID_SOURCE, axis, labels[axis], labeller, row.chance)
+        for row in drawn[drawn["state"] == LABELLED].itertuples()
+        for prompt in [prompt_of_request[row.position]]
+        for labeller, labels in (("model-a", prompt), ("model-b", second.get(prompt["id"])))
+        if labels
+        for axis in ("domain", "difficulty")
+    ]
+    table = pd.DataFrame(rows, columns=["id", "id_source", "axis", "label", "labeller", "chance"])
+    table = table.assign(label_source="model", labelled_at=LABELLED_AT)
+    table.to_csv(HERE.parent / "labels.csv", index=False)
+
+
+def request_id(position):
+    return f"r{position + 1:04}"
 
 
 def main():
@@ -223,13 +250,11 @@ def main():
     conversations = plan_conversations(prompts, rng)
     requests, gateway = plan_requests(conversations, rng), Gateway(rng)
     lines = [
-        json.dumps(gateway.handle(f"r{number:04}", *request), ensure_ascii=False) + "\n"
-        for number, request in enumerate(requests, 1)
+        json.dumps(gateway.handle(request_id(position), *request), ensure_ascii=False) + "\n"
+        for position, request in enumerate(requests)
     ]
     (HERE.parent / "gateway.jsonl.gz").write_bytes(gzip.compress("".join(lines).encode(), mtime=0))
-    labels = draw_labels(conversations, prompts, random.Random(1))
-    with (HERE.parent / "labels.csv").open("w") as file:
-        csv.writer(file, lineterminator="\n").writerows(labels)
+    write_labels([request[1].prompt for request in requests], prompts[-TRIAL_PROMPTS:])
     print(f"{len(requests):,} requests in {len(conversations):,} conversations.")
 
 

@@ -148,7 +148,9 @@ class MixingChooser:
         used = self._groups_of(np.array([*labelled, *taken], dtype=np.int64))
         ids = self._groups.index
         is_open = ids.isin(standing.waiting) & ~self._groups.isin(used)
-        return ids[is_open | ids.isin(np.setdiff1d(standing.drawn, standing.picked))].to_numpy()
+        # An imported label can have an inclusion probability, and yet be outside the queue's pool.
+        drawn = np.intersect1d(standing.drawn, labelled)
+        return ids[is_open | ids.isin(np.setdiff1d(drawn, standing.picked))].to_numpy()
 
 
 class ModelChooser(MixingChooser):

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import orjson
-from sqlalchemy import func, select
+import pandas as pd
+from sqlalchemy import Connection, func, select
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core.errors import StoreError
@@ -18,12 +19,15 @@ from routelab.core.locations import DEMO_STORE, shipped, short_path, user_path
 from routelab.core.record import Served
 from routelab.core.verdict import Outcome, Verdict
 from routelab.store.bookmarks import read_bookmark, write_bookmark
+from routelab.store.bulk import fetch
 from routelab.store.database import Store
+from routelab.store.draws import add_round
 from routelab.store.ingest import Ingest
 from routelab.store.ingest_ids import RecordWithVerdicts
+from routelab.store.names import Names
 from routelab.store.runs import save_definitions
 from routelab.store.sample_note import SAMPLE
-from routelab.store.schema import items, texts
+from routelab.store.schema import WAITING, items, texts
 
 NOTE = (
     "This is routelab's sample, not real traffic. Its prompts are model-written and its labels "
@@ -42,25 +46,47 @@ class Lab(Protocol):
 def load_sample(lab: Lab) -> None:
     """Add what is missing of the sample, unless the store is the user's own."""
     store, folder = lab.store, shipped("data/sample")
-    traffic = (folder / "gateway.jsonl.gz").read_bytes()
-    digest = hashlib.sha256(traffic).hexdigest()
+    files = ("gateway.jsonl.gz", "queue.csv", "labels.csv")
+    digest = hashlib.sha256(b"".join((folder / name).read_bytes() for name in files)).hexdigest()
     if not (store.exists() and _holds_this_sample(store, folder, digest)):
-        records = list(_records(traffic))
-        stack = ClassifierStack.from_config(folder / "router.yaml")
         with store.write(create=True) as connection:
             # Another notebook may have loaded it while this one waited for its turn to write.
             if read_bookmark(connection, SAMPLE) is None:
-                ingest = Ingest(connection)
-                ingest.add(records, "the sample", from_gateway=True)
-                ingest.finish()
-                save_definitions(connection, stack.definitions(stack.classifiers.values()))
-                bookmark = {"note": NOTE, "requests": len(records), "digest": digest}
+                requests = add_traffic(connection, folder)
+                _add_queue_round(connection, folder)
+                bookmark = {"note": NOTE, "requests": requests, "digest": digest}
                 write_bookmark(connection, SAMPLE, bookmark)
     lab.import_(folder / "labels.csv")
 
 
-def _records(traffic: bytes) -> Iterator[RecordWithVerdicts]:
-    for row in map(orjson.loads, gzip.decompress(traffic).splitlines()):
+def add_traffic(connection: Connection, folder: Path) -> int:
+    """Write what the sample's gateway recorded, and return the number of requests."""
+    ingest = Ingest(connection)
+    ingest.add(_records(folder / "gateway.jsonl.gz"), "the sample", from_gateway=True)
+    stack = ClassifierStack.from_config(folder / "router.yaml")
+    save_definitions(connection, stack.definitions(stack.classifiers.values()))
+    return ingest.finish()["items"]
+
+
+def _add_queue_round(connection: Connection, folder: Path) -> None:
+    """Store the round that drew the labels, so that the queue goes on from where it stopped."""
+    ids = fetch(connection, select(items.c.id))["id"].sort_values().to_numpy()
+    drawn = pd.read_csv(folder / "queue.csv")
+    drawn = drawn.assign(item_id=ids[drawn.pop("position")], chosen=False)
+    is_next = drawn["state"] == WAITING
+    add_round(
+        connection,
+        drawn[~is_next],
+        axis_id=Names(connection).axis("domain"),
+        last_item=int(ids[-1]),
+        since=None,
+        until=None,
+        next_rank=float(drawn["rank"][is_next].min()),
+    )
+
+
+def _records(path: Path) -> Iterator[RecordWithVerdicts]:
+    for row in map(orjson.loads, gzip.decompress(path.read_bytes()).splitlines()):
         row["served"] = Served(**row["served"])
         row["verdicts"] = [_verdict(fields) for fields in row["verdicts"]]
         yield RecordWithVerdicts(0, **row)
