@@ -9,10 +9,11 @@ import pandas as pd
 from sqlalchemy import Connection, select
 
 from routelab.core.verdict import NOTHING_FITS
-from routelab.evaluation.design import Floats, Ints
+from routelab.evaluation.design import Ints
 from routelab.lab.discover.placing import Placer
 from routelab.lab.evidence.distinct import boilerplate_of, distinct_texts, read_sample
 from routelab.lab.evidence.evidence import load_evidence
+from routelab.learn.arrays import Floats
 from routelab.learn.axis import centred
 from routelab.learn.topic_words import ends_of, telling_words, words_of
 from routelab.learn.topics import centres_of, vectors_of
@@ -61,7 +62,7 @@ class Sample:
     def similarities(self, numbers: Ints, order: Sequence[int]) -> Floats:
         """The cosines between the centres of the topics in `order`."""
         points = centred(self.points, self.points.mean(axis=0))
-        centres = centres_of(points, np.asarray(pd.Index(order).get_indexer(numbers)))
+        centres = centres_of(points, np.asarray(pd.Index(order).get_indexer(pd.Index(numbers))))
         centres = np.pad(centres, ((0, len(order) - len(centres)), (0, 0)))
         return np.asarray(centres @ centres.T, dtype=float)
 
@@ -99,4 +100,5 @@ def escapes_of(connection: Connection, axis: str, window: Window) -> "pd.Series[
         escaped[verdicts.at] |= escapes
     labelled = evidence.any_label != 0
     escaped[labelled] = np.isin(evidence.any_label[labelled], codes)
-    return pd.Series(escaped, evidence.item_ids)[judged | labelled]
+    known = judged | labelled
+    return pd.Series(escaped[known], evidence.item_ids[known], dtype=bool)

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from routelab.config.document import read_document
 from routelab.config.editing import Verbatim, to_yaml
+from routelab.config.fields import Section
 from routelab.config.problems import validate
 from routelab.core import wording as say
 from routelab.core.errors import DataError
@@ -23,14 +24,14 @@ _HEADING = (
 )
 
 
-class _Entry(BaseModel):
+class _Entry(Section):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
     numbers: list[int] = Field(min_length=1)
     name: str
     description: str | None = None
 
 
-class _File(BaseModel):
+class _File(Section):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
     edition: str
     topics: list[_Entry]

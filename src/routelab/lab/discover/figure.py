@@ -10,8 +10,8 @@ from matplotlib.patches import Circle, Patch, Wedge
 from scipy.sparse.csgraph import minimum_spanning_tree, shortest_path
 
 from routelab.core import wording as say
-from routelab.evaluation.design import Floats
 from routelab.lab.results import figures as draw
+from routelab.learn.arrays import Floats
 
 MOST_TOPICS = 30
 _WIDTH, _HEIGHT = 1.45, 1.0

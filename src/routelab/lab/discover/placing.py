@@ -126,13 +126,13 @@ class Placer:
         self, sample: pd.DataFrame, texts: pd.DataFrame, boilerplate: frozenset[int]
     ) -> "pd.Series[int]":
         """Return the sample's clusters by text id, with those that words give to the other texts."""
-        clusters = sample["cluster"][~sample.index.duplicated()]
+        clusters: pd.Series[int] = sample["cluster"][~sample.index.duplicated()]
         if (rest := texts.index.difference(sample.index)).empty:
             return clusters
         self.say(f"Placing {len(rest):,} more texts by their words")
         read = own_requests(self.store, rest.tolist(), boilerplate)
         found = place_by_words(sample["text"].tolist(), sample["cluster"].to_numpy(), read)
-        return pd.concat([clusters, pd.Series(found, rest)])
+        return pd.Series([*clusters, *found], [*clusters.index, *rest], dtype=int)
 
 
 def _with_copies(sample: pd.DataFrame, point: Ints) -> tuple[Ints, Ints]:
@@ -159,7 +159,7 @@ def topics_of(store: Store, item_ids: Iterable[int]) -> "pd.Series[int]":
     """
     with store.read() as connection:
         if (topics := load_topics(connection)) is None:
-            return pd.Series([], dtype=np.int64)
+            return pd.Series([], dtype=int)
         items, placed = (
             with_text(queries.item_numbers(connection, Window())),
             memberships(connection),
@@ -169,7 +169,7 @@ def topics_of(store: Store, item_ids: Iterable[int]) -> "pd.Series[int]":
     if len(wanted) and items.index.isin(placed.index).any():
         placer = Placer(store, _encoder_of(topics), topics.seed)
         clusters = pd.concat([clusters, placer.later(items, placed, wanted, None)["cluster"]])
-    return clusters[ids[ids.isin(clusters.index)]].map(topics.topic_of_cluster)
+    return clusters[ids[ids.isin(clusters.index)]].map(topics.topic_of_cluster).astype(int)
 
 
 def moved_topics(

@@ -9,9 +9,9 @@ import pandas as pd
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.interface import command, option
-from routelab.evaluation.design import Floats
 from routelab.lab.results.examples import Examples
 from routelab.lab.results.result import Result
+from routelab.learn.arrays import Floats
 
 _MOST_WORDS_SHOWN, _REQUEST_CHARS = 6, 80
 _MAP_ROWS = 15

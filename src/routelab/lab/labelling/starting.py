@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 from routelab.core.progress import Progress
-from routelab.evaluation.design import Flags, Floats, Ints
+from routelab.evaluation.design import Flags, Ints
 from routelab.evaluation.queue import sampling_weights
 from routelab.lab.evidence.distinct import boilerplate_of, distinct_texts, read_sample, with_text
 from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.labelling.chooser import SPARE_PICKS, MixingChooser, Standing
 from routelab.lab.labelling.rounds import Plan, RoundOptions, check_options
 from routelab.lab.training.train import encoder_named
+from routelab.learn.arrays import Floats
 from routelab.learn.axis import centred
 from routelab.learn.covering import most_covering
 from routelab.learn.encoder import Encoder
