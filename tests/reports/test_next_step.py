@@ -120,7 +120,7 @@ def test_replaying_the_sample_with_its_own_config_changes_nothing():
 
 def test_init_leaves_one_set_of_notebooks_and_loses_no_edit(project):
     folder = shutil.copytree(RELEASED, project / "notebooks")
-    edited = (folder / "06-train.ipynb").read_text().replace("20_000", "5")
+    edited = (folder / "06-train.ipynb").read_text().replace("models/candidate", "models/mine")
     (folder / "06-train.ipynb").write_text(edited)
     assert "09-train.ipynb" in cli("init").out
     names = sorted(path.name for path in shipped("notebooks").glob("*.ipynb"))
