@@ -9,6 +9,7 @@ import yaml
 
 from routelab import Workbench
 from routelab.classifiers.stack import ClassifierStack
+from routelab.core import wording as say
 from routelab.core.errors import ConfigError
 from routelab.lab.tuning.rubrics.scoring import calls_in, successive_halving
 from tests.classifiers.fakes import (
@@ -241,6 +242,7 @@ def test_the_bill_prices_the_longer_rubric_on_the_locked_requests(lab, config, t
         assert found[side]["n_labels"] == len(locked)
     assert found["before"]["accuracy"] == pytest.approx(1 - locked.count("travel") / len(locked))
     assert found["after"]["route_accuracy"] > found["before"]["route_accuracy"]
+    assert say.dollars(found["after"]["classifier_cost_usd_per_1000"]) in result.conclusion()
 
 
 def test_labels_that_another_classifier_shares_are_not_changed_for_it(lab, config, tmp_path):

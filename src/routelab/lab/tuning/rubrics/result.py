@@ -1,5 +1,6 @@
 """The result of a rubric trial."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,8 +26,6 @@ _COLUMNS: dict[str, Column] = {
     "failed calls": "failed",
     "p-value": ("p_value", say.p_value),
     "cost per 1,000": ("cost_usd_per_1000", say.dollars),
-    "dropped early": "stopped_early",
-    "kept": "kept",
 }
 
 
@@ -103,13 +102,22 @@ class RubricTrial(Tuned):
         )
         if not is_ahead:
             return f"Keep the current rubric. {result}"
-        step = self._next_step
+        sentences = [result, f"It {say.listing(self.changed)}.", *self._on_the_cost()]
         if verdict is not Finding.BETTER:
-            money = self.bill.money() if self.bill else ""
-            step = (
-                f" {money}".rstrip() + " The gain may be chance, so label more before you apply it."
-            )
-        return f"{result} It {say.listing(self.changed)}.{step}"
+            sentences.append("The gain may be chance, so label more requests before you apply it.")
+        elif self.snippet:
+            sentences.append("Apply the suggested change if the gain is worth its cost.")
+        return " ".join(sentences)
+
+    def _on_the_cost(self) -> Iterator[str]:
+        if self.bill is None:
+            return
+        sides = self.bill.before, self.bill.after
+        before, after = (side["classifier_cost_usd_per_1000"] for side in sides)
+        if money := self.bill.money():
+            yield money
+        elif before > 0 and after > 0:  # The answering models have no price.
+            yield f"Classifiers cost {say.dollars(after)} per 1,000 requests in place of {say.dollars(before)}."
 
     def tables(self) -> dict[str, pd.DataFrame]:
         changed: dict[str, Column] = {
@@ -121,10 +129,15 @@ class RubricTrial(Tuned):
             row if number else row | {"difference": None}  # The first is the current rubric.
             for number, row in enumerate(self._finishers)
         ]
+        outcome: dict[str, Column] = (
+            {"kept": "kept"} if self.rounds else {"dropped early": "stopped_early"}
+        )
         return {
-            "On the development split, which picked the winner": display_table(shown, _COLUMNS),
+            "On the development split, which picked the winner": display_table(
+                shown, _COLUMNS | outcome
+            ),
             "The winner on the locked test split": display_table(
-                filter(None, [self.test]), {title: _COLUMNS[title] for title in list(_COLUMNS)[:-2]}
+                filter(None, [self.test]), _COLUMNS
             ),
             "Sensitivity": display_table(self.sensitivity, changed),
         }
