@@ -101,6 +101,7 @@ def test_bare_names_gain_words_and_the_test_is_seen_once_at_the_end(
     assert ClassifierStack.from_config(config).named("it").version == result.best.classifier.version
 
 
+@pytest.mark.slow
 def test_words_come_from_the_train_split_alone(lab, config, tmp_path):
     with Workbench(tmp_path / "other.db", progress=False) as other:
         rows = [row | {"id": str(n), "session": f"s{n}"} for n, row in enumerate(labelled())]
@@ -129,6 +130,7 @@ def test_a_model_that_overuses_a_label_is_told_what_it_is_not(lab, config):
     assert re.search(r"Not travel \((flight|hotel|luggage)", result.labels["billing"])
 
 
+@pytest.mark.slow
 def test_a_new_order_keeps_comments_and_variables(lab, config, tmp_path, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
     labels = "\n      billing: Money.  # Most.\n      code: ${SECRET}\n      travel:\n"
@@ -150,6 +152,7 @@ def test_a_new_order_keeps_comments_and_variables(lab, config, tmp_path, monkeyp
     )
 
 
+@pytest.mark.slow
 def test_examples_are_tried_only_when_asked_for_and_come_with_a_warning(lab, config):
     def decide(options, word):
         return true_label(word) if "Examples" in options["code"] else "billing"
@@ -198,6 +201,7 @@ def test_a_dry_run_gives_the_estimate_and_makes_no_call(lab, config):
 
 
 @pytest.mark.parametrize("cap", [{"max_calls": 220}, {"max_cost": 220 * 52e-6}])
+@pytest.mark.slow
 def test_the_search_leaves_room_under_the_cap_for_the_test(lab, config, cap):
     provider = model()
 
@@ -209,6 +213,7 @@ def test_the_search_leaves_room_under_the_cap_for_the_test(lab, config, cap):
 
 
 @pytest.mark.parametrize("has_run", [False, True])
+@pytest.mark.slow
 def test_the_bill_prices_the_longer_rubric_on_the_locked_requests(lab, config, tmp_path, has_run):
     """Keywords answer some requests for nothing. A call costs a millionth of a dollar a character."""
 
@@ -245,6 +250,7 @@ def test_the_bill_prices_the_longer_rubric_on_the_locked_requests(lab, config, t
     assert say.dollars(found["after"]["classifier_cost_usd_per_1000"]) in result.conclusion()
 
 
+@pytest.mark.slow
 def test_labels_that_another_classifier_shares_are_not_changed_for_it(lab, config, tmp_path):
     shared = list(WORDS)
     both = [

@@ -51,7 +51,7 @@ class Experiment:
                 return
             if not await scorer.ask(self.best, "train") or scorer.right(self.best, "train").all():
                 return
-            drafts = []
+            drafts: list[tuple[str, Draft]] = []
             if plan.learner is not None:
                 drafts += plan.learner.candidates(self.best.draft, self.best.answers["train"])
             if plan.writer is not None:
