@@ -12,12 +12,7 @@ from routelab.cli import options
 from routelab.cli.common import app, call_workbench, print_json, print_prose
 from routelab.core.errors import DataError
 from routelab.core.locations import DEMO_STORE, STORE_VARIABLE, project_root, shipped, user_path
-from routelab.core.starter import (
-    copy_notebooks,
-    notebooks_by_name,
-    renumber_notebooks,
-    start_project,
-)
+from routelab.core.starter import copy_notebooks, renumber_notebooks, start_project
 from routelab.core.wording import count, listing
 
 _KEYWORDS = {"None": None, "True": True, "False": False}
@@ -30,6 +25,7 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Try routelab on the sample, with no API key."""
+    from routelab.lab.reports.notebooks import find_notebook
     from routelab.lab.reports.report import DEFAULT_NOTEBOOKS
     from routelab.lab.reports.sample import NOTE
     from routelab.workbench import Workbench
@@ -39,8 +35,8 @@ def demo(
         file=sys.stderr,
     )
     # Ours, and not the project's copies, which may have been edited for other traffic.
-    ours = notebooks_by_name(shipped("notebooks"))
-    notebooks = [str(ours[name][0]) for name in (*DEFAULT_NOTEBOOKS, "watch")]
+    ours = shipped("notebooks").parent
+    notebooks = [str(find_notebook(name, ours)) for name in (*DEFAULT_NOTEBOOKS, "watch")]
     with Workbench.sample(store) as lab:
         report = lab.report(out, axis="domain", notebooks=notebooks, include_text=True)
     if as_json:
