@@ -159,7 +159,7 @@ def topics_of(store: Store, item_ids: Iterable[int]) -> "pd.Series[int]":
     """
     with store.read() as connection:
         if (topics := load_topics(connection)) is None:
-            return pd.Series([], dtype=int)
+            return pd.Series(dtype=int)
         items, placed = (
             with_text(queries.item_numbers(connection, Window())),
             memberships(connection),
