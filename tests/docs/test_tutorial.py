@@ -126,4 +126,5 @@ def test_the_tutorial_works_when_followed_literally(tmp_path, monkeypatch):
     bill = cli("replay", "--config", "router.yaml", "--against", "arbiter.yaml", "--json").json
     assert bill["before"]["classifier_calls_per_1000"] == 2000
     assert bill["after"]["classifier_calls_per_1000"] < 500
-    assert cli("status", "--json").json["stage"] == "tuned"
+    next_command = cli("status", "--json").json["next_command"]
+    assert next_command == "routelab serve --config router.yaml --store data/routelab.db"

@@ -109,7 +109,7 @@ def standing(store: Store) -> Standing:
     return _while_gathering(project) or _while_labelling(project) or _with_labels(project)
 
 
-def _command(store: Store, name: str, *arguments: object, **options: object) -> str:
+def _command(store: Store, name: str, /, *arguments: object, **options: object) -> str:
     """A shell must be told the store again. A URL is left out, since it may hold a password."""
     if interface.in_shell and store.path and store.name != str(store_location(None)):
         options["store"] = store.name
