@@ -40,10 +40,10 @@ def calibration_error(
     noise *= math.sqrt(design.inflation(miss))
     error = design.standard_error(np.sign(gaps)[where] * miss)
     # Noise can only add to an ECE, so the lower end subtracts the ECE of noise alone.
-    low = max(ece - float(noise.mean()) - Z * error, 0.0)
+    low = max(ece - float(noise.mean()) - Z * error - design.tied, 0.0)
     # A sample with no confident mistake shows no variance, so allow for one more.
     surprise = design.unit / (design.total + design.unit)
-    high = min(ece + surprise + Z * math.hypot(error, surprise), 1.0)
+    high = min(ece + surprise + Z * math.hypot(error, surprise) + design.tied, 1.0)
     return CalibrationError(
         Estimate(ece, low, high), float(noise.mean()), float(np.quantile(noise, 0.95))
     )

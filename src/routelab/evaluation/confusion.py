@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from routelab.evaluation.design import Design, Floats, Ints
-from routelab.evaluation.intervals import UNKNOWN, Estimate, share_from_size
+from routelab.evaluation.intervals import UNKNOWN, Estimate, allow_for_ties, share_from_size
 
 NO_ANSWER = 0
 """The prediction of a call that failed or declined. It is a miss, but not a label."""
@@ -52,7 +52,7 @@ def macro_f1(truth: Ints, predicted: Ints, design: Design) -> Estimate:
     # figure in which such labels borrow from the rest.
     pooled = _macro_f1(cells, cells.weight, _BORROWED_ROWS * design.unit)
     ends = [share_from_size(end, size) for end in sorted((value, pooled))]
-    return Estimate(value, ends[0].low, ends[1].high)
+    return allow_for_ties(Estimate(value, ends[0].low, ends[1].high), design.tied)
 
 
 def _macro_f1(cells: Cells, weight: Floats, borrowed: float = 0) -> float:

@@ -50,6 +50,8 @@ class Design:
     unseen: float = 0.0
     """The size of a part of the traffic from which no row happened to be drawn."""
     sample: DuplicateSample | None = None
+    tied: float = 0.0
+    """The share of the traffic that has no row because its labellers are tied."""
 
     @classmethod
     def of(
@@ -73,7 +75,8 @@ class Design:
         """Part of the sample. Its size in each stratum is not known, so it has none."""
         numbered = (_renumber(groups[rows]) for groups in self.groupings)
         groupings = tuple(groups for groups in numbered if _has_repeats(groups))
-        return Design(self.weights[rows], groupings, sample=self.sample and self.sample.take(rows))
+        sample = self.sample and self.sample.take(rows)
+        return Design(self.weights[rows], groupings, sample=sample, tied=self.tied)
 
     @property
     def has_repeats(self) -> bool:

@@ -26,6 +26,12 @@ class Estimate(NamedTuple):
 UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 
 
+def allow_for_ties(estimate: Estimate, tied: float, lowest: float = 0.0) -> Estimate:
+    """Widen an interval for a share `tied` of the traffic, which may all score `lowest`, or all 1."""
+    value, low, high = estimate
+    return Estimate(value, low + tied * (lowest - low), high + tied * (1 - high))
+
+
 def proportion(hits: Flags | Floats, design: Design) -> Estimate:
     """Clopper and Pearson's interval, extended to weights and groups.
 
@@ -46,7 +52,8 @@ def proportion(hits: Flags | Floats, design: Design) -> Estimate:
         size = mean * (1 - mean) * (total + unit) ** 2 / squares
         return float(betaincinv(mean * size, (1 - mean) * size, level))
 
-    return Estimate(share, min(bound(0, TAIL), share), max(bound(1, 1 - TAIL), share))
+    estimate = Estimate(share, min(bound(0, TAIL), share), max(bound(1, 1 - TAIL), share))
+    return allow_for_ties(estimate, design.tied)
 
 
 def share_from_size(share: float, size: float) -> Estimate:
@@ -91,6 +98,8 @@ class Paired(NamedTuple):
     only_first: int
     only_second: int
     variance_per_row: float
+    tied: float = 0.0
+    """The share of the traffic for which the interval allows either side to win."""
 
 
 class Finding(StrEnum):
@@ -113,6 +122,7 @@ def finding(difference: Sequence[float], p_value: float = 0.0) -> Finding:
 def loses_at_most(test: Paired, tolerance: float) -> bool:
     """The one test of "no worse": with 95% confidence, one-sided, the loss is within `tolerance`."""
     value, low, _ = test.difference
+    value -= test.tied * (1 + value)  # The allowance for ties does not shrink with the confidence.
     return bool(value - (value - low) * ONE_SIDED_Z / Z >= -tolerance)
 
 
@@ -144,12 +154,14 @@ def paired(
     # If the number of disagreements is known, only who wins them is uncertain.
     if design.strata is not None and differs.any():
         ends += adjusted(float(design.weights @ differs))
+    difference = Estimate(value, max(min(*ends, value), -1.0), min(max(*ends, value), 1.0))
     return Paired(
-        Estimate(value, max(min(*ends, value), -1.0), min(max(*ends, value), 1.0)),
+        allow_for_ties(difference, design.tied, lowest=-1),
         _mcnemar(gain, design),
         int((gain > 0).sum()),
         int((gain < 0).sum()),
         ((plain[1] - plain[0]) / 2 / Z) ** 2 * len(design),
+        design.tied,
     )
 
 

@@ -25,6 +25,10 @@ _FEWEST_HELD_LABELS = 5
 BoundOn = Literal["loss", "error", "disagreement"]
 """Accuracy lost against the call, error against labels, or disagreement with the teacher."""
 
+TIE = object()
+"""The reference of a text whose labellers are tied. Ties are the hard texts, so to leave them out
+would flatter the model: they are held out as labels are, and no answer is right."""
+
 
 class Plan(NamedTuple):
     """Settled before any answer is seen. The arrays and lists have an entry for every text."""
@@ -32,7 +36,7 @@ class Plan(NamedTuple):
     bound_on: BoundOn
     limit: float
     reference: list[Label]
-    """The answer that counts as right, or None."""
+    """The answer that counts as right, `TIE` or None."""
     weights: Floats
     share: float
     """The share of the references that is held out."""
@@ -69,8 +73,9 @@ def labels_short_of_error_bound(reference: list[Label], groups: Ints, limit: flo
 
 def random_labels_of(data: AxisData) -> list[Label]:
     labels = data.labels()
-    chosen = data.chosen or [False] * len(labels)
-    return [None if is_chosen else label for label, is_chosen in zip(labels, chosen, strict=True)]
+    nowhere = [False] * len(labels)
+    rows = zip(labels, data.chosen or nowhere, data.tied or nowhere, strict=True)
+    return [TIE if is_tied else None if is_chosen else label for label, is_chosen, is_tied in rows]
 
 
 def _present(values: list[Label]) -> Bools:
@@ -81,7 +86,7 @@ def _against_the_call(
     data: AxisData, reference: list[Label], weights: Floats, groups: Ints, seed: int
 ) -> Plan:
     assert data.call is not None
-    seen, labelled = data.call.weights > 0, _present(data.labels())
+    seen, labelled = data.call.weights > 0, _present(data.labels()) | _present(reference)
     usable = _present(reference) & seen
     if any(data.chosen or ()) and (drawn := usable & (weights > 1)).any():
         usable = drawn  # The other labels steered the queue's choices, so they are no clean test.

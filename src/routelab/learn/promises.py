@@ -13,6 +13,7 @@ from routelab.learn.arrays import Bools, Floats, Ints
 from routelab.learn.axis import Label
 from routelab.learn.fitting import Fit
 from routelab.learn.plan import (
+    TIE,
     Plan,
     labels_short_of_error_bound,
     labels_to_hold_out,
@@ -130,6 +131,9 @@ def _certify_against_call(fit: Fit, held: Answers, plan: Plan, call: Call, group
     confidence = np.where(_takes_over(held, call), held.confidences, -np.inf)
     differs = _differ(held.values, said) & np.isfinite(confidence)
     loss = _differ(held.values, reference).astype(float) - _differ(said, reference)
+    # A tie may be settled in the call's favour, if the call answered at all.
+    is_tie = np.array([label is TIE for label in reference], dtype=bool)
+    loss[is_tie] = (differs & _differ(said, [None] * len(rows)))[is_tie]
     has_label = _differ(reference, [None] * len(rows)) & (call.weights[rows] > 0)
     weights = call.weights[rows] * np.where(has_label, plan.weights[rows], 1)
     traffic = Sample(confidence, differs.astype(float), weights.astype(float), groups[rows])

@@ -43,6 +43,8 @@ class AxisData:
     """One over the probability that the text was labelled. None counts as 1."""
     chosen: Sequence[bool] | None = None
     """Whether the label was chosen for what it teaches, which makes it no fair test."""
+    tied: Sequence[bool] | None = None
+    """Whether the text was drawn for labelling and its labellers are tied. It has no label."""
     teacher_confidence: Floats | None = None
     teacher_probabilities: Sequence[Mapping[Label, float] | None] | None = None
     call: Call | None = None

@@ -186,7 +186,7 @@ def _train_axis(
     others = np.setdiff1d(np.arange(len(groups)), targeted)
     fitted, held = targeted[~plan.held[targeted]], np.flatnonzero(plan.held)
     if plan.bound_on != "loss":
-        held = np.intersect1d(held, targeted)
+        held = np.intersect1d(held, np.union1d(targeted, np.flatnonzero(data.tied or [])))
     fit = fit_axis(corpus, fitted, others[~plan.held[others]], data, seed)
     checked = _answer(fit.model, corpus, held)
     promise = promises.certify(fit, checked, plan, data, groups)

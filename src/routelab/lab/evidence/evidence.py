@@ -34,6 +34,9 @@ from routelab.store.labels import current, standing
 from routelab.store.queries import Axis, Window
 from routelab.store.schema import ANSWERED, ESCAPED
 
+TIED = -1
+"""A label code that no answer has."""
+
 
 @dataclass(frozen=True, eq=False)
 class ClassifierVerdicts:
@@ -92,6 +95,15 @@ class Evidence:
     def any_label(self) -> Ints:
         """For training and for showing a request, never for a figure."""
         return np.where(self.label != 0, self.label, self.chosen_label)
+
+    @cached_property
+    def with_ties(self) -> "Evidence":
+        """The same with `TIED` as the label of each tie, for the rows and weights of a certificate."""
+        if self.tied is None:
+            return self
+        label = self.label.copy()
+        label[self.tied] = TIED
+        return replace(self, label=label, tied=None)
 
     @cached_property
     def item_ids(self) -> Ints:
@@ -171,7 +183,7 @@ class Evidence:
 
         A label with no inclusion probability counts only for its own item. Randomly drawn labels
         represent the rest, post-stratified by the known numbers of contested and other items.
-        Ties are hard items, so what they would represent is left unseen and widens the intervals.
+        Ties are hard items, so the share that they would represent widens the intervals.
         """
         has_label = self.label[at] != 0
         sampled = has_label if self.tied is None else has_label | np.isin(at, self.tied)
@@ -189,8 +201,8 @@ class Evidence:
             else:
                 weights, fitted_strata = fitted, strata[has_label]
         design = self.design(at[has_label], weights[kept], fitted_strata)
-        unseen += float(weights[~kept].sum())
-        return has_label, replace(design, unseen=unseen) if unseen else design
+        tied = 0.0 if kept.all() else float(weights[~kept].sum() / weights.sum())
+        return has_label, replace(design, unseen=unseen, tied=tied) if unseen or tied else design
 
 
 def both_saw(first: ClassifierVerdicts, second: ClassifierVerdicts) -> tuple[Ints, Ints, Floats]:

@@ -33,10 +33,18 @@ def chosen_note(chosen: int) -> str | None:
 
 def tie_note(tied: int) -> str | None:
     note = (
-        f"The labellers are tied on {say.count(tied, 'request')}. A tie has no label, and widens "
-        f"the intervals of accuracy. Settle ties with {command('label', tied, ties=True)}."
+        f"The labellers are tied on {say.count(tied, 'request')}. A tie has no label: it widens "
+        "the intervals of accuracy, and counts against a certificate. "
+        f"Settle ties with {command('label', tied, ties=True)}."
     )
     return note if tied else None
+
+
+def settle_ties_first(tied: int, axis: str) -> str:
+    how = command("label", tied, ties=True, axis=axis)
+    return (
+        f"Each tie between labellers counts against the promise, so first settle {tied:,}: {how}."
+    )
 
 
 def skip_note(skipped: int) -> str | None:

@@ -23,6 +23,7 @@ from routelab.lab.labelling.display import for_reading
 from routelab.lab.results.tables import Row
 from routelab.store import queries
 from routelab.store.encoding import unpack
+from routelab.store.labels import votes_in_words
 from routelab.store.readings import other_readers
 from routelab.store.runs import load_items
 from routelab.store.schema import ESCAPED, FAILED, OUTCOMES, classifiers, items, verdicts
@@ -41,7 +42,7 @@ def request_card(
         request = next(load_items(connection, [item])).request
         text = queries.text_bodies(connection, [stored.text_id])[stored.text_id]
     asked = None if text is None else own_request(text)
-    names = queries.label_names(connection, finder.evidence.axis)
+    axis_id, names = finder.evidence.axis.id, queries.label_names(connection, finder.evidence.axis)
     said = []
     for name, (row, earlier) in _latest_verdicts(connection, finder, item).items():
         entry = _verdict(name, row, names, finder.evidence, label)
@@ -62,6 +63,7 @@ def request_card(
         "session": stored.session,
         "time": f"{to_datetime(stored.seen_at).astimezone(find_zone(timezone)):%Y-%m-%d %H:%M %Z}",
         "label": label,
+        "tie": None if label else votes_in_words(connection, axis_id, [item]).get(item),
         "text": asked and for_reading(asked, _MOST_CHARS),
         "cut": stored.cut,
         "verdicts": said,

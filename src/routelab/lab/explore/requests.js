@@ -69,6 +69,7 @@ class Requests {
   parts(card, showsText, phrase) {
     const label = card.label === null ? "no label" : element("span", "", "label ", named(card.label, "label"));
     const about = [named(card.id, "id"), label, element("span", "", card.time)];
+    if (card.tie) about.splice(2, 0, element("span", "", `the labellers are tied (${card.tie})`));
     if (card.id_source) about.push(element("span", "", "source ", named(card.id_source)));
     if (card.session) about.push(element("span", "", "session ", named(card.session)));
     const unrecorded = card.verdicts.filter((said) => said.read === null).map((said) => said.classifier);

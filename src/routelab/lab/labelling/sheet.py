@@ -117,6 +117,8 @@ def _read_sheet(
             f"{table.path}:{stray.line}: {stray.key} is not in this store. Was the sheet made "
             "from another?"
         )
+    if labeller:
+        _check_whose(connection, table.path, filled, labeller)
     for round_id in {row.round_id for row in read if row.line not in foreign}:
         assignments.release_unnamed(connection, round_id)
     if not filled:
@@ -149,6 +151,19 @@ def _read_sheet(
         conflicts,
         int(_in_force(connection, rows)["tied"].eq(True).sum()),
     )
+
+
+def _check_whose(connection: Connection, path: Path, filled: Sequence[_Row], labeller: str) -> None:
+    """Refuse one person's share under the name of another of that split, whose votes it would replace."""
+    names = Names(connection)
+    given = names.labeller(labeller)
+    for round_id, owner in {(row.round_id, row.owner) for row in filled if row.owner}:
+        if names.labeller(owner) != given and assignments.items_of(connection, round_id, given):
+            raise DataError(
+                f"{path} was made for {say.name(owner)}, and {say.name(labeller)} has another share "
+                f"of that split. Nothing was stored. Leave out {option('labeller')} or, if "
+                f"{say.name(labeller)} did fill it in, put that name in its labeller column."
+            )
 
 
 def _in_force(connection: Connection, rows: pd.DataFrame) -> pd.DataFrame:

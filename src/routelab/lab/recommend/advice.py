@@ -33,6 +33,11 @@ def label_advice(
                     "from those requests or never judged them"
                 )
             return LabelAdvice(axis, max(_FIRST_LABELS - has, 100), reason, teacher)
+    for axis, search in searches.items():
+        tied = job.evidence[axis].tied
+        if tied is not None and not had_offers and any(map(search.waits_for_ties, Goal)):
+            reason = "A change looks good, but each tie between labellers counts against it"
+            return LabelAdvice(axis, len(tied), reason, None, ties=True)
     promises = []
     for (axis, search), goal in product(searches.items(), Goal):
         if not (had_offers or search.choose(goal)) and (found := search.promise(goal)):

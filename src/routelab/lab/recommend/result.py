@@ -39,6 +39,8 @@ class LabelAdvice(NamedTuple):
     more: int
     reason: str
     teacher: str | None
+    ties: bool = False
+    """Whether the requests to label are those on which the labellers are tied."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -158,6 +160,8 @@ class Recommendation(Billed):
         return " ".join(filter(None, sentences))
 
     def _how_to_label(self, advice: LabelAdvice) -> str:
+        if advice.ties:
+            return command("label", advice.more, ties=True, axis=advice.axis)
         teacher = {"teacher": advice.teacher} if advice.teacher else {}
         return command("label", advice.more, axis=advice.axis, **teacher)
 
@@ -191,7 +195,10 @@ class Recommendation(Billed):
 
     def _why_not(self) -> str:
         if (advice := self.advice) is not None:
-            return f"Label {advice.more:,} more requests first. {advice.reason}: {self._how_to_label(advice)}."
+            step = f"Label {advice.more:,} more requests"
+            if advice.ties:
+                step = f"Settle {say.count(advice.more, 'tie')}"
+            return f"{step} first. {advice.reason}: {self._how_to_label(advice)}."
         if not self.searched and not self.bill.is_complete:
             how = command("run", config=short_path(self.config.path))
             return (

@@ -5,7 +5,7 @@ This screens thousands of chains on arrays. The few that it picks then go throug
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from itertools import permutations, product
@@ -89,6 +89,12 @@ class Search:
         shifted = test._replace(difference=test.difference._replace(value=margin))
         more = more_rows_needed(shifted, len(self.panel.labelled), margin)
         return (choice[NO_FOLD], max(more, 50)) if more <= _MOST_LABELS_ADVISED else None
+
+    def waits_for_ties(self, goal: Goal) -> bool:
+        """Whether a chain would pass, or look good, if the ties did not count against it."""
+        panel = replace(self.panel, design=replace(self.panel.design, tied=0.0))
+        settled = replace(self, panel=panel)
+        return bool(settled.choose(goal) or settled.promise(goal))
 
     @cached_property
     def _handicap(self) -> Floats:

@@ -65,8 +65,8 @@ def answer_codes(evidence: Evidence, rows: pd.DataFrame) -> Ints:
     return np.fromiter(codes, np.int64, len(rows))
 
 
-def grade(evidence: Evidence, sides: Sides) -> Graded:
-    """Find the labels that test both configs fairly, weighted to stand for the traffic."""
+def _answers(evidence: Evidence, sides: Sides) -> tuple[Ints, Flags, Flags]:
+    """For each item: both sides' answers, whether it was replayed, and whether it tests nothing."""
     position = evidence.items.index.get_indexer(sides.both)
     rows = [side.loc[sides.both] for side in (sides.before, sides.after)]
     codes = np.zeros((2, len(evidence.label)), dtype=np.int64)
@@ -80,7 +80,16 @@ def grade(evidence: Evidence, sides: Sides) -> Graded:
     if trained_on.any():  # A near-duplicate of a training text, or a later turn, proves as little.
         labelled = np.flatnonzero(evidence.any_label)
         unusable[labelled] |= evidence.find_related(labelled).spread(labelled, trained_on[labelled])
+    return codes, replayed, unusable
 
+
+def grade(evidence: Evidence, sides: Sides, held_out: pd.DataFrame | None = None) -> Graded:
+    """Find the labels that test both configs fairly, weighted to stand for the traffic."""
+    codes, replayed, unusable = _answers(evidence, sides)
+    if held_out is not None:
+        # It has only labelled requests. The others still set the weights and the share of ties.
+        codes, _, untested = _answers(evidence, replace(sides, after=held_out))
+        unusable = np.where(evidence.label != 0, untested, unusable)
     at = np.flatnonzero(~unusable)
     has_label, design = evidence.labelled(at, np.ones(len(at)))
     at = at[has_label]
@@ -113,10 +122,9 @@ def draw_up(
     """
     monthly = requests_per_month(evidence.items) if monthly is None else monthly
     after = sides.after if held_out is None else held_out
-    tested = replace(sides, after=after)
-    graded = grade(evidence, tested)
+    graded = grade(evidence, sides, held_out)
     accuracies = {evidence.axis.name: (main := graded.accuracy)}
-    accuracies |= {other.axis.name: grade(other, tested).accuracy for other in others}
+    accuracies |= {other.axis.name: grade(other, sides, held_out).accuracy for other in others}
     weights = sides.after_weights.reindex(sides.both, fill_value=0.0)
     compared = weights.index[weights > 0]
     pair = sides.before.loc[compared], sides.after.loc[compared]

@@ -6,6 +6,7 @@ from routelab.core import wording as say
 from routelab.core.interface import command, option
 from routelab.evaluation.intervals import Finding
 from routelab.evaluation.no_worse import NEARLY_ALL
+from routelab.lab.evidence.notes import settle_ties_first
 
 _HARDLY_ANY = 0.02
 _TOO_WIDE = 0.3
@@ -35,7 +36,8 @@ def _answer(row: dict[str, Any], tolerance: float) -> str:
 
 
 def _may_improve(row: dict[str, Any]) -> bool:
-    return bool(row["rows_needed_low"] or row["beats_baseline"] is not False or _is_vague(row))
+    can_label = row["rows_needed_low"] or row["ties"]
+    return bool(can_label or row["beats_baseline"] is not False or _is_vague(row))
 
 
 def _is_vague(row: dict[str, Any]) -> bool:
@@ -102,6 +104,8 @@ def _next_step(row: dict[str, Any]) -> str:
     low, high = row["rows_needed_low"], row["rows_needed_high"]
     if row["certified"] and low == 0:
         return "To serve it, add its entry to your config."
+    if row["ties"]:
+        return settle_ties_first(row["ties"], row["axis"])
     if low is None:
         if _is_vague(row):
             return "To tell more, it needs more requests and labels, from many different sessions."

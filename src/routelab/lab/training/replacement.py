@@ -97,6 +97,7 @@ def measure(rows: AxisRows, report: AxisReport, predicted: Predicted) -> dict[st
         "rows_needed_high": report.labels_needed.high,
         "uses_encoder": report.uses_encoder,
         "n": len(design),
+        "ties": sum(rows.data.tied or ()),
         **with_interval("accuracy", accuracy),
         "beats_baseline": baseline and bool(accuracy.low > baseline["accuracy"]),
         "n_coverage": int(traffic.sum()),

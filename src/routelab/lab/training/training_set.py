@@ -18,7 +18,7 @@ from routelab.core.verdict import MERGED, SET_AXES, denial_of, label_key
 from routelab.evaluation.design import Ints
 from routelab.evaluation.queue import TRAINING_STREAM, random_keys
 from routelab.lab.evidence import scores
-from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
+from routelab.lab.evidence.evidence import TIED, ClassifierVerdicts, Evidence, load_evidence
 from routelab.learn.targets import AxisData, Call
 from routelab.store import queries
 from routelab.store.queries import Window
@@ -97,7 +97,7 @@ def _choose_items(
     """Labels are the scarcest, then a teacher's verdicts, then texts that have neither."""
     items, notes = evidences[0].items, []
     whole = ((items["text_id"] != 0) & ~items["cut"]).to_numpy()
-    labelled = np.any([evidence.any_label != 0 for evidence in evidences], axis=0)
+    labelled = np.any([evidence.with_ties.any_label != 0 for evidence in evidences], axis=0)
     taught = np.any([_answers(teacher, len(items)) for teacher in teachers], axis=0)
     has_target = labelled | taught
     if lacking := int((has_target & ~whole).sum()):
@@ -212,8 +212,8 @@ def _axis_rows(
     def spelled(codes: Ints) -> list[str | None]:
         return [names.get(code) for code in codes.tolist()]
 
-    weights = np.ones(count)
-    weights[evidence.label != 0] = evidence.design_of_labels(np.flatnonzero(evidence.label)).weights
+    weights, sampled = np.ones(count), np.flatnonzero(evidence.with_ties.label)
+    weights[sampled] = evidence.with_ties.design_of_labels(sampled).weights
     data = AxisData(
         spelled(np.where(label, label, verdict)),
         "tags" if axis in SET_AXES else rubric.get("kind", "choice"),
@@ -223,6 +223,7 @@ def _axis_rows(
         descriptions={name: text for name, text in described.items() if text} or None,
         weights=weights[at].tolist(),
         chosen=(label != evidence.label[at]).tolist(),
+        tied=(evidence.with_ties.label[at] == TIED).tolist(),
     )
     if teacher is not None and axis not in SET_AXES:
         data = _with_teacher_confidence(connection, data, evidence, teacher, at, names)

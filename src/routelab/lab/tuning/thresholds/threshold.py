@@ -22,6 +22,7 @@ from routelab.lab.calibration.calibration import scored_rows
 from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.evidence.latest import Latest, latest_version
+from routelab.lab.evidence.notes import settle_ties_first
 from routelab.lab.replay.change import Baseline
 from routelab.lab.results.result import interval_of, with_interval
 from routelab.lab.tuning.patches import patch, threshold_entry, with_threshold
@@ -76,6 +77,8 @@ class Threshold(Tuned):
         else:
             now = "Nor can one promise any other useful limit."
         opening += f" from {say.count(facts['n'], 'label')}. {now}"
+        if facts["ties"]:
+            return f"{opening} {settle_ties_first(facts['ties'], facts['axis'])}"
         if low := facts["labels_needed_low"]:
             more = say.label_range(low, facts["labels_needed_high"])
             how = command("label", facts["labels_needed"] or low, axis=facts["axis"])
@@ -173,10 +176,18 @@ def _certify(
     latest = latest_version(connection, judged)
     confidences = usable_confidences(connection, evidence, judged)
     score = np.where(latest.current, confidences.score, np.nan)
-    scored = scored_rows(evidence, judged, replace(confidences, score=score))
+    confidences = replace(confidences, score=score)
+    scored = scored_rows(evidence, judged, confidences)
     weights, wrong = scored.design.weights, ~scored.right
-    groups = evidence.groups(judged.at[~np.isnan(score) & (evidence.label[judged.at] != 0)])
-    certificate = certify_threshold(scored.score, wrong, max_error, weights=weights, groups=groups)
+    # No answer is right on a tie, so each is a mistake to the certificate.
+    tested = scored_rows(evidence.with_ties, judged, confidences)
+    certificate = certify_threshold(
+        tested.score,
+        ~tested.right,
+        max_error,
+        weights=tested.design.weights,
+        groups=evidence.with_ties.groups(judged.at[tested.rows]),
+    )
     threshold, has_confidence = certificate.threshold, not np.isnan(score).all()
     needed = certificate.labels_needed if has_confidence else NO_HELP
 
@@ -204,6 +215,7 @@ def _certify(
             **with_interval("coverage", coverage),
             "error_bound": certificate.error_bound,
             "n": len(wrong),
+            "ties": len(tested.rows) - len(wrong),
             "n_coverage": len(score),
             "labels_needed": needed.likely,
             "labels_needed_low": needed.low,
