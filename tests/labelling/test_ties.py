@@ -65,7 +65,8 @@ def test_a_local_model_is_not_certified_on_the_easy_requests_alone(lab, promise)
     assert "provably" not in result.conclusion()
     settle(lab, hard, "code")
     result = lab.train(encoder=None, **promise)
-    assert result["certified"] and result["coverage"] > 0.9
+    assert result["certified"]
+    assert result["coverage"] > 0.9
 
 
 def test_an_interval_spans_both_ways_of_settling_and_little_more(lab):
@@ -113,6 +114,31 @@ def test_recommend_weights_labels_from_the_queue_as_compare_does(lab, tmp_path):
     assert result.answer == "change"
     for key in ("accuracy", "accuracy_low", "accuracy_high"):
         assert result["before"][key] == pytest.approx(compared[key])
+
+
+def test_a_file_of_labels_settles_a_tie_and_an_old_export_of_verdicts_does_not(lab):
+    lab.import_([{"id": "a", "text": "Fix it", "classifier": "llm", "verdict": "code"}])
+    lab.import_([{"id": "a", "label": "code"}], labeller="ana")
+    exported = lab.verdicts()
+    lab.import_([{"id": "a", "label": "chat"}], labeller="ben")
+
+    assert lab.import_(exported).labels == 0
+    assert lab.import_(settled := [{"id": "a", "label": "code"}]).labels == 1
+    assert list(lab.labels()["label"]) == ["code"]
+    assert lab.import_([{"id": "a", "label": "chat"}], labeller="cy").ties == 1
+    assert lab.import_(settled).labels == 0
+
+
+def test_nobody_is_asked_to_settle_a_tie_whose_text_is_deleted(lab):
+    with_hard_requests(lab, 20)
+    lab.import_([{"id": "old", "text": "Old", "session": "s", "classifier": "llm", "verdict": "a"}])
+    tie(lab, ["old"])
+    lab.forget(session="s")
+
+    results = lab.overview(), lab.compare(), lab.tune_threshold()
+
+    assert len(lab.label(ties=True)) == 4
+    assert all("lab.label(4, ties=True" in str(result) for result in results)
 
 
 def test_a_list_of_requests_says_which_lack_a_label_for_a_tie(lab):

@@ -65,7 +65,9 @@ _SAME_VERDICT = [
     "axis_id",
     *(name for name in VERDICT_COLUMNS if name not in ("reason_code", *TOKEN_COUNTS)),
 ]
-_STORED_VERDICTS = select(*verdicts.c["item_id", "row_label_id", "judged_at", "input_tokens", *_SAME_VERDICT])
+_STORED_VERDICTS = select(
+    *verdicts.c["item_id", "row_label_id", "judged_at", "input_tokens", *_SAME_VERDICT]
+)
 
 
 class Ingest:
@@ -261,7 +263,9 @@ class Ingest:
 
     def _add_verdicts_by_text(self, rows: pd.DataFrame) -> None:
         items = self._items.with_texts(rows["text_id"])
-        stored = _stored_verdicts(self._connection, items["item_id"]).merge(items[["item_id", "text_id", *CONTEXT]], on="item_id")
+        stored = _stored_verdicts(self._connection, items["item_id"]).merge(
+            items[["item_id", "text_id", *CONTEXT]], on="item_id"
+        )
         stored = stored.sort_values("item_id", kind="stable")
         same = ["text_id", "judged_at", *_SAME_VERDICT]
         if are_erased := (rows["text_id"] < 0).any():
@@ -327,9 +331,10 @@ class Ingest:
         incoming = rows.loc[has_label, list(_LABEL_COLUMNS)]
         if incoming.empty:
             return np.zeros(len(rows), dtype=bool)
-        appended = append_new_labels(
-            self._connection, incoming.rename(columns={"row_label_id": "value_id"}), self._now
-        )
+        offered = incoming.rename(columns={"row_label_id": "value_id"})
+        # An export of verdicts has the label of its day, which may be a vote that is tied by now.
+        may_settle = np.broadcast_to(rows.get("classifier_id", 0) == 0, len(rows))[has_label]
+        appended = append_new_labels(self._connection, offered, self._now, may_settle)
         self._voted.append(incoming.loc[incoming["labeller_id"] != 0, ["item_id", "axis_id"]])
         if self._has_draws:
             slots = incoming[["item_id", "axis_id"]].assign(is_new=appended.is_new)

@@ -153,12 +153,17 @@ def undo_label(connection: Connection, label_id: int) -> None:
         connection.execute(later.values(chosen=True, picked_by_eye=undone.picked_by_eye))
 
 
-def append_new_labels(connection: Connection, offered: pd.DataFrame, now: int) -> Appended:
+def append_new_labels(
+    connection: Connection,
+    offered: pd.DataFrame,
+    now: int,
+    may_settle: NDArray[np.bool_] | bool = False,
+) -> Appended:
     """Append the offered labels that the history has not seen.
 
     A label with no time of its own is new only if the item never had that value, so importing an
     old file again cannot undo a correction. A vote or a correction repeats only one of its kind by
-    the same labeller.
+    the same labeller. A label that `may_settle` a tie is no repeat of a vote in that tie.
     """
     offered = offered.reset_index(drop=True)
     history = fetch_among(connection, HISTORY, labels.c.item_id, offered["item_id"].unique())
@@ -167,9 +172,14 @@ def append_new_labels(connection: Connection, offered: pd.DataFrame, now: int) -
     same = [*_ITEM_AND_AXIS, "value_id"]
     both = pd.concat([history, offered], ignore_index=True)
     is_plain = ~offered[_KIND].any(axis="columns").to_numpy()
+    repeats_any = is_plain
+    if np.any(is_plain & may_settle) and history["labeller_id"].any():
+        tied = standing(connection, history).set_index(_ITEM_AND_AXIS)["tied"]
+        is_tied = pd.MultiIndex.from_frame(offered[_ITEM_AND_AXIS]).isin(tied.index[tied])
+        repeats_any = is_plain & ~(is_tied & may_settle)
     seen = both.duplicated(same).to_numpy()[len(history) :]
-    if not is_plain.all():
-        seen = np.where(is_plain, seen, both.duplicated([*same, *_KIND])[len(history) :])
+    if not repeats_any.all():
+        seen = np.where(repeats_any, seen, both.duplicated([*same, *_KIND])[len(history) :])
     if (has_time := offered["labelled_at"].notna()).any():
         counting = current(connection, history)
         in_force = offered[_ITEM_AND_AXIS].merge(

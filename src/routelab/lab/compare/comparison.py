@@ -260,7 +260,7 @@ class Comparison(Result):
         more = more_rows_needed(test, row["n"], tolerance, len(self._pairs))
         is_tie = abs(row["difference"]) <= 1e-9
         lead = f"{leader} ties with {other}" if is_tie else f"{leader} leads {other} by {gap}"
-        if (tied := self.evidence.tied) is not None:
+        if len(tied := self.evidence.open_ties):
             ties = say.count(len(tied), "tie")
             return f"{lead}, which is too close to call. Settle the labellers' {ties} first."
         return f"{lead}, which is too close to call: about {more:,} more labels should settle it."

@@ -97,6 +97,13 @@ class Evidence:
         return np.where(self.label != 0, self.label, self.chosen_label)
 
     @cached_property
+    def open_ties(self) -> Ints:
+        """The positions of the ties that can be settled, because their text is still stored."""
+        if self.tied is None:
+            return np.zeros(0, dtype=np.int64)
+        return self.tied[self.items["text_id"].to_numpy()[self.tied] != 0]
+
+    @cached_property
     def with_ties(self) -> "Evidence":
         """The same with `TIED` as the label of each tie, for the rows and weights of a certificate."""
         if self.tied is None:
@@ -296,11 +303,12 @@ def load_evidence(
             notes += [judged.coverage, versions_note(name, judged.versions)]
     merged = None if wanted and MERGED in wanted else classifiers.pop(MERGED, None)
     skipped = items.index.intersection(pd.Index(skipped_items(connection, axis.id)))
+    text_of_ties = items["text_id"].loc[labels["item_id"][labels["tied"]]]
     notes = [
         vocabulary.note,
         sampling_note(label, chance, in_reach),
         chosen_note(int((chosen_label != 0).sum())),
-        tie_note(int(labels["tied"].sum())),
+        tie_note(len(text_of_ties), int((text_of_ties == 0).sum())),
         skip_note(len(skipped)),
         *notes,
     ]

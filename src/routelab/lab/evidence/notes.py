@@ -31,12 +31,18 @@ def chosen_note(chosen: int) -> str | None:
     return f"{note} Those are mostly hard requests, which are no fair sample." if chosen else None
 
 
-def tie_note(tied: int) -> str | None:
+def tie_note(tied: int, without_text: int = 0) -> str | None:
     note = (
         f"The labellers are tied on {say.count(tied, 'request')}. A tie has no label: it widens "
-        "the intervals of accuracy, and counts against a certificate. "
-        f"Settle ties with {command('label', tied, ties=True)}."
+        "the intervals of accuracy, and counts against a certificate."
     )
+    if tied > without_text:
+        note += f" Settle ties with {command('label', tied - without_text, ties=True)}."
+    if without_text:
+        note += (
+            f" The text of {without_text:,} is deleted, so nobody can settle those. "
+            f"{option('since')} can leave their days out."
+        )
     return note if tied else None
 
 

@@ -158,7 +158,7 @@ class Finder:
             keep &= evidence.label != 0
             left_out = say.count(uncounted, "more request")
             notes.append(f"Left out, as in the figures: {left_out} not labelled at random.")
-        if evidence.tied is not None and (tied := int(keep[evidence.tied].sum())):
+        if tied := int(keep[evidence.open_ties].sum()):
             how = command("label", tied, ties=True, axis=evidence.axis.name)
             notes.append(f"The labellers are tied on {tied:,} of these. Settle ties with {how}.")
         if selection.outcome == Outcome.FAILED:

@@ -34,8 +34,8 @@ def label_advice(
                 )
             return LabelAdvice(axis, max(_FIRST_LABELS - has, 100), reason, teacher)
     for axis, search in searches.items():
-        tied = job.evidence[axis].tied
-        if tied is not None and not had_offers and any(map(search.waits_for_ties, Goal)):
+        tied = job.evidence[axis].open_ties
+        if len(tied) and not had_offers and any(map(search.waits_for_ties, Goal)):
             reason = "A change looks good, but each tie between labellers counts against it"
             return LabelAdvice(axis, len(tied), reason, None, ties=True)
     promises = []

@@ -20,6 +20,7 @@ from routelab.lab.reports.own_config import PROJECT_CONFIG, has_judged, own_conf
 from routelab.store import queries
 from routelab.store.assignments import open_assignments
 from routelab.store.database import Store
+from routelab.store.draws import items_without_text
 from routelab.store.labels import tied_items
 from routelab.store.queries import Window
 from routelab.store.sample_note import sample_note
@@ -147,10 +148,16 @@ def _survey(connection: Connection, store: Store, config: Config | None) -> _Pro
         has_verdicts=_has_rows(connection, verdicts),
         has_topics=topics is not None,
         labels=labelled.get(name, 0),
-        ties=len(tied_items(connection, axis.id)) if axis else 0,
+        ties=_open_ties(connection, axis.id) if axis else 0,
         awaits_sheet=bool(axis and open_assignments(connection, axis.id)["in_sheet"].any()),
         is_serving=is_serving,
     )
+
+
+def _open_ties(connection: Connection, axis_id: int) -> int:
+    """A tie whose text is deleted cannot be settled, so it must not stay the next step."""
+    tied = tied_items(connection, axis_id)
+    return int((~tied.isin(items_without_text(connection))).sum()) if len(tied) else 0
 
 
 def _before_traffic(store: Store) -> Standing:

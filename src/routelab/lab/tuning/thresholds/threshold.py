@@ -70,13 +70,12 @@ class Threshold(Tuned):
         if not self.has_confidence:
             return f"{name} cannot have a threshold: its verdicts carry no confidence. Try another classifier."
         opening = f"No threshold can promise {say.percent(self.max_error)} error for {name}"
-        if self.is_constant:
-            opening += ", whose confidence never varies"
         if supported := facts["supported_error"]:
             now = f"One can promise {say.percent(supported)} error: use {option('max_error', supported)}."
         else:
             now = "Nor can one promise any other useful limit."
-        opening += f" from {say.count(facts['n'], 'label')}. {now}"
+        constant = " Its confidence never varies." if self.is_constant else ""
+        opening += f" from {say.count(facts['n'], 'label')}.{constant} {now}"
         if facts["ties"]:
             return f"{opening} {settle_ties_first(facts['ties'], facts['axis'])}"
         if low := facts["labels_needed_low"]:
@@ -215,7 +214,7 @@ def _certify(
             **with_interval("coverage", coverage),
             "error_bound": certificate.error_bound,
             "n": len(wrong),
-            "ties": len(tested.rows) - len(wrong),
+            "ties": int(np.isin(judged.at[tested.rows], evidence.open_ties).sum()),
             "n_coverage": len(score),
             "labels_needed": needed.likely,
             "labels_needed_low": needed.low,
