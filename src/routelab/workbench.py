@@ -1589,6 +1589,9 @@ class Workbench:
                 seed=seed,
                 scheduler=scheduler,
                 replace=self._project is None if replace is None else replace,
+                serving=[entry.name for entry in loaded.settings.classifiers if entry.serves]
+                if loaded
+                else (),
             )
             return in_front(self.store, trained, loaded, span, progress) if loaded else trained
 

@@ -6,9 +6,12 @@ import pandas as pd
 import pytest
 import yaml
 
+from routelab.classifiers.stack import ClassifierStack
+from routelab.core.errors import TooLittleDataError
+from tests.importers import arbiter_store as go
 from tests.support import write_config
 from tests.tuning.patching import apply
-from tests.tuning.worlds import World
+from tests.tuning.worlds import TOKENS, World
 
 CASH = ("cost_usd_per_1000", "classifier_cost_usd_per_1000", "classifier_calls_per_1000")
 TOOLS = {
@@ -168,3 +171,99 @@ def test_train_bills_the_model_on_texts_that_it_has_not_seen(lab, tmp_path):
     calls = "classifier_calls_per_1000"
     assert after[calls] == pytest.approx(fresh[calls], abs=70)
     assert after[calls] < 700
+
+
+def test_labels_in_another_case_change_no_figure_and_no_route_of_a_local_model(lab, tmp_path):
+    world = World(1, clues=0.5)
+    rows = world.traffic(200, 200)
+    (path := tmp_path / "router.yaml").write_text(world.config())
+    lab.import_(rows.assign(label=rows["label"].str.title()), columns=TOKENS)
+    settings = yaml.safe_load(path.read_text())
+    words = {"name": "words", "type": "heuristic", "config": {"words": {"code": ["never"]}}}
+    settings["classifiers"][0]["only_if_unset"] = True
+    write_config(tmp_path, settings | {"classifiers": [words, *settings["classifiers"]]}, path.name)
+    lab.run(path, ["llm"], transport=world.provider)
+
+    trained = lab.train(tmp_path / "model", config=path, encoder=None)
+
+    assert_same(trained["before"], world.figures(path))
+    apply(trained["change"], path)
+    assert world.figures(path)["route_accuracy"] > 0.9
+
+
+def test_labels_under_another_name_stop_the_tools_until_they_are_renamed(lab, tmp_path):
+    world = World(0, first="quick")
+    path = world.stored_without_calls(lab, tmp_path, 120, 0)
+    names = [world.truth[row["messages"][0]["content"]] for row in world.rows]
+    labels = [name.replace("code", "coding") for name in names]
+    lab.import_(pd.DataFrame({"id": [row["id"] for row in world.rows], "label": labels}))
+
+    for tool in (
+        lambda: lab.recommend(path, local_model=False),
+        lambda: lab.tune_cascade(config=path),
+    ):
+        with pytest.raises(TooLittleDataError, match=r"lab.rename_label\('coding', 'code'"):
+            tool()
+    lab.rename_label("coding", "code")
+    assert lab.tune_cascade(config=path)["before"]["accuracy"] > 0.6
+
+
+def test_a_model_replayed_on_its_own_training_texts_says_that_it_spares_too_much(lab, tmp_path):
+    path = World(5, clues=0.4).stored_without_calls(lab, tmp_path, count=200, labels=150)
+    (old := tmp_path / "old.yaml").write_text(path.read_text())
+    apply(lab.train(tmp_path / "one", teacher="llm", config=path, encoder=None)["change"], path)
+
+    assert "Expect more calls than that" in lab.replay(path, old).conclusion()
+    apply(lab.train(tmp_path / "two", config=path, encoder=None)["change"], path)
+    asked = [classifier.name for classifier in ClassifierStack.from_config(path).merged]
+    assert asked == ["domain-local-2", "llm"]
+
+
+def test_without_prices_a_wrong_route_is_not_called_too_weak(lab, tmp_path):
+    path = World(0).stored_without_calls(lab, tmp_path, count=80, labels=80)
+    settings = yaml.safe_load(path.read_text()) | {"model_catalog": []}
+
+    after = lab.replay(settings)["after"]
+
+    assert (after["under_routed"], after["cost_usd_per_1000"]) == (None, None)
+    assert after["route_accuracy"] < 1
+
+
+def test_refused_requests_are_shown(lab, tmp_path):
+    path = World(0).stored_without_calls(lab, tmp_path, count=80, labels=0)
+    budget = {"metric": "requests", "limit": 20, "action": "block"}
+
+    found = lab.replay(yaml.safe_load(path.read_text()) | {"budgets": [budget]}, path)
+
+    assert (found["before"]["refused"], found["after"]["refused"]) == (0, 0.75)
+    assert "go from 0.0% to 75.0%" in found.conclusion()
+
+
+def test_an_arbiter_store_with_pinned_turns_replays_to_its_own_figures(lab, tmp_path):
+    routing = """
+routers:
+  - {name: main, type: policy, config: {rules: [{when: {domain: code}, provider: chat, model: big-1}]}}
+  - {name: rest, type: simple, config: {default_provider: chat}}
+"""
+    config = write_config(tmp_path, go.CONFIG.partition("  - name: hardness")[0] + routing)
+    texts = [f"Request number {number} " + "x" * number for number in range(12)]
+    with go.ArbiterStore(tmp_path / "arbiter.db") as store:
+        for number, text in enumerate(texts):
+            turns, first = [("user", [text])], store.arrival(session=f"s{number}")
+            store.classifier(first, go.replied("code"), text, latency_ms=300)
+            store.client(first, 'policy router "main"', turns, model="big-1", domain="code")
+            turns += [("assistant", ["So."]), ("user", ["And?"])]
+            later = store.arrival(session=f"s{number}")
+            store.client(
+                later, "session affinity pin", turns, model="big-1", required_capabilities_json="[]"
+            )
+    lab.import_(tmp_path / "arbiter.db")
+    assert "import it again with `config`" in lab.replay(config).notes[0]
+
+    lab.import_(tmp_path / "arbiter.db", config=config)
+    lab.import_(pd.DataFrame({"text": texts, "label": ["code", "code", "chat"] * 4}))
+    found = lab.replay(config)
+
+    for side in (found["before"], found["after"]):
+        assert side["accuracy"] == pytest.approx(2 / 3)
+        assert side["classifier_latency_ms"] == pytest.approx(300, abs=1)

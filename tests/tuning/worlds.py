@@ -18,6 +18,7 @@ from tests.classifiers.fakes import Provider, answers, choice, completion, text_
 
 LABELS = ["code", "maths", "chat", "travel"]
 MODELS = ["small", "mid", "big"]
+TOKENS = {name: name for name in ("input_tokens", "output_tokens")}
 START = datetime(2026, 3, 2, tzinfo=UTC)
 
 
@@ -120,8 +121,7 @@ class World:
 
     def _imported(self, lab, folder, count, labels):
         (path := folder / "router.yaml").write_text(self.config())
-        tokens = {name: name for name in ("input_tokens", "output_tokens")}
-        lab.import_(self.traffic(count, labels), columns=tokens)
+        lab.import_(self.traffic(count, labels), columns=TOKENS)
         return path
 
     def stored(self, lab, folder, count=400, labels=250):

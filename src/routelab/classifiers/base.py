@@ -48,6 +48,8 @@ class Classifier(ABC):
     """By axis, the `kind` of question and its `labels` with their descriptions."""
     rewrites: Sequence[Any] = ()
     """The guardrails that edit messages before it reads them."""
+    spellings: Mapping[str, Mapping[str, str]] = {}
+    """Its config's, as in `Config.spellings`."""
     is_loaded = True
     """If false, its code was not imported, so it cannot judge and its version is unknown."""
     has_unknown_training = False

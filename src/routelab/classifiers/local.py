@@ -81,13 +81,20 @@ class Local(Classifier):
         self._recent: OrderedDict[int, dict[str, Prediction]] = OrderedDict()
         self._cache_size = config.settings.routing.classifier_cache
         self._escapes = self._model.preparation.get(ESCAPE_LABELS, {})
-        self.offers = {
-            axis: tuple(map(str, self._model.axes[own].labels))
+        # A model spells labels as the store did, and rules match the config's spelling exactly.
+        self._spelled = {
+            axis: {
+                label: config.spellings.get(axis, {}).get(label_key(str(label)), str(label))
+                for label in self._model.axes[own].labels
+            }
             for axis, own in self._model_axes.items()
-        } | {axis: labels for axis, labels in self.offers.items() if axis not in self._model_axes}
+        }
+        self.offers = {axis: tuple(names.values()) for axis, names in self._spelled.items()} | {
+            axis: labels for axis, labels in self.offers.items() if axis not in self._model_axes
+        }
         denials = self._model.preparation.get(DENIALS, {})
         self.denials = frozenset(
-            (axis, value)
+            (axis, self._spelled[axis].get(value, value))
             for axis, own in self._model_axes.items()
             for value in denials.get(own, ())
         )
@@ -113,7 +120,9 @@ class Local(Classifier):
         return replace(verdict, outcome=outcome)
 
     def _outcome(self, model_axis: str, value: object) -> Outcome:
-        return Outcome.ESCAPED if value == self._escapes.get(model_axis) else Outcome.ANSWERED
+        escape = self._escapes.get(model_axis)
+        escapes = escape is not None and label_key(str(value)) == label_key(escape)
+        return Outcome.ESCAPED if escapes else Outcome.ANSWERED
 
     def _judge_text(self, request: Request) -> Judgement:
         text = self.read(request)
@@ -197,15 +206,17 @@ class Local(Classifier):
     def _judgement(self, fingerprint: int, predictions: "dict[str, Prediction]") -> Judgement:
         verdicts = []
         for axis, model_axis in self._model_axes.items():
-            prediction = predictions[model_axis]
+            prediction, spelled = predictions[model_axis], self._spelled[axis]
             outcome = self._outcome(model_axis, prediction.value)
             verdicts.append(
                 self.verdict(
                     axis,
                     Outcome.DECLINED if prediction.declined else outcome,
-                    value=str(prediction.value),
+                    value=spelled.get(prediction.value) or str(prediction.value),
                     confidence=prediction.confidence,
-                    probabilities={str(label): p for label, p in prediction.probabilities.items()},
+                    probabilities={
+                        spelled[label]: p for label, p in prediction.probabilities.items()
+                    },
                     model_version=self._model.version,
                     rationale=prediction.reason,
                     reason_code=Reason.UNFAMILIAR if prediction.unfamiliar else None,

@@ -28,9 +28,7 @@ class ClassifierStack:
         self.merged = [
             self.classifiers[entry.name]
             for entry in entries
-            if not entry.on_demand
-            and entry.shadow is None
-            and (in_ai_mode or not entry.only_in_ai_mode)
+            if entry.serves and (in_ai_mode or not entry.only_in_ai_mode)
         ]
         """Those that the merge asks. The others wait for a rule or a router that names them."""
         reached = list(self.merged)

@@ -74,7 +74,7 @@ def traits_of(type_name: str | None) -> Traits:
 def build_classifier(entry: Entry, config: Config) -> Classifier:
     build, _ = TYPES[entry.type]
     classifier = build(entry, config)
-    reader = config.settings.reader
+    reader, classifier.spellings = config.settings.reader, config.spellings
     # A local model also keeps the wrappings that were passed over when it was trained.
     added = tuple(dict.fromkeys([*reader.added, *classifier.prepare.reader.added]))
     classifier.prepare = replace(classifier.prepare, reader=replace(reader, added=added))

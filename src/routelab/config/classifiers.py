@@ -362,6 +362,11 @@ class Entry(Section):
     config: Options
 
     @property
+    def serves(self) -> bool:
+        """Whether the merge asks it, as opposed to a rule or a shadow."""
+        return not self.on_demand and self.shadow is None
+
+    @property
     def own_offers(self) -> Offers:
         """What its type can answer, apart from `match`. A judge with no labels says yes or no."""
         labels = getattr(self.config, "labels", ("yes", "no"))

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from routelab.config.classifiers import DEFAULT_TIMEOUT, LocalEntry, RemoteOptions
-from routelab.config.conditions import When
+from routelab.config.conditions import Equals, When, leaves
 from routelab.config.dialects import translate
 from routelab.config.document import MAX_DEPTH, Document, Place, Problem, parse_document, read_text
 from routelab.config.editing import to_yaml
@@ -71,7 +72,25 @@ class Config:
         """What a diff calls the file."""
         if self.base.is_absolute() and self.path.is_relative_to(self.base):
             return str(self.path.relative_to(self.base))
-        return self.path.name if self.path.is_absolute() else str(self.path)
+        return (
+            self.path.name if self.path.is_absolute() or ".." in self.path.parts else str(self.path)
+        )
+
+    @cached_property
+    def spellings(self) -> dict[str, dict[str, str]]:
+        """By axis and key, each label as the rules spell it, or else as a classifier does."""
+        named = [
+            (axis, label)
+            for entry in self.settings.classifiers
+            for axis, labels in entry.offers.items()
+            for label in labels or ()
+        ]
+        conditions = (leaf for when in self.whens.values() for leaf in leaves(when.condition))
+        named += [(leaf.key, leaf.value) for leaf in conditions if isinstance(leaf, Equals)]
+        spellings: dict[str, dict[str, str]] = {}
+        for axis, label in named:
+            spellings.setdefault(axis, {})[label_key(label)] = label
+        return spellings
 
     def place_of(self, classifier: str) -> Place:
         return "classifiers", [entry.name for entry in self.settings.classifiers].index(classifier)

@@ -15,6 +15,7 @@ _FLAGS = {"day": "date"}
 _METHODS = {
     "import": "import_",
     "status": "overview",
+    "label --rename": "rename_label",
     "label --import": "import_queue",
     "label --export": "export_queue",
     "label --split": "split_queue",
@@ -50,6 +51,8 @@ def command(name: str, *arguments: object, **options: object) -> str:
     if for_shell() and name == "label":  # A shell has no widget, only sheets.
         size = {"size": arguments[0]} if arguments else {}
         return command("label --export", _unused_sheet(), **size, **options)
+    if for_shell() and name == "label --rename":
+        arguments = ("=".join(map(str, arguments)),)
     if for_shell() or name.split()[0] in _SHELL_ONLY:
         flags = [
             _flag(_FLAGS.get(key, key).replace("_", "-"), one)

@@ -7,6 +7,7 @@ from routelab.classifiers.types import traits_of
 from routelab.core import wording as say
 from routelab.core.interface import command, option
 from routelab.core.verdict import REQUEST_KIND
+from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.recommend.job import FEWEST_LABELS, Job, unrelated_labels
 from routelab.lab.recommend.result import LabelAdvice
 from routelab.lab.recommend.search import Goal, Search
@@ -16,6 +17,8 @@ from routelab.lab.replay.replayer import Replayer
 from routelab.lab.replay.reuse import axes_routed_by, named_by_routers
 
 _FIRST_LABELS = 200
+_MOST_AT_ONCE = 300
+"""More labels also train a better model, which often passes sooner than today's would."""
 
 
 def label_advice(
@@ -32,7 +35,9 @@ def label_advice(
                     f"Your labels on {name} cannot test a change, since the config's classifiers learnt "
                     "from those requests or never judged them"
                 )
-            return LabelAdvice(axis, max(_FIRST_LABELS - has, 100), reason, teacher)
+            more = min(max(_FIRST_LABELS - has, 100), _unlabelled(evidence))
+            if more:
+                return LabelAdvice(axis, more, reason, teacher)
     for axis, search in searches.items():
         tied = job.evidence[axis].open_ties
         if len(tied) and not had_offers and any(map(search.waits_for_ties, Goal)):
@@ -41,10 +46,16 @@ def label_advice(
     promises = []
     for (axis, search), goal in product(searches.items(), Goal):
         if not (had_offers or search.choose(goal)) and (found := search.promise(goal)):
+            if 2 * (left := _unlabelled(job.evidence[axis])) < found[1]:
+                continue  # Labelling all that is stored would hardly settle it.
             chain = describe(chain_of(search.options, found[0]))
             reason = f"Asking {chain} looks good, but your labels are too few to prove it"
-            promises.append(LabelAdvice(axis, found[1], reason, None))
+            promises.append(LabelAdvice(axis, min(found[1], left, _MOST_AT_ONCE), reason, None))
     return min(promises, key=lambda advice: advice.more, default=None)
+
+
+def _unlabelled(evidence: Evidence) -> int:
+    return int(((evidence.any_label == 0) & (evidence.items["text_id"] != 0)).sum())
 
 
 def caveats(

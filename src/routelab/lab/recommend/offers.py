@@ -1,7 +1,7 @@
 """Putting the chains that the search picked through the real router, and choosing among them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -65,6 +65,8 @@ class Offer:
         if goal is Goal.FAST:
             return self.wait_fall >= _LEAST_SHARE
         is_priced = not math.isnan(self.bill.cost_change.value)
+        if self.bill.after["refused"] > self.bill.before["refused"] + 0.001:
+            return False  # A request that is refused costs nothing, and that is no saving.
         return self.bill.saves if is_priced else self.cash_fall >= _LEAST_SHARE
 
     @property
@@ -126,7 +128,7 @@ class Examiner:
         for axis, accuracy in bill.accuracies.items():
             if not (
                 loses_at_most(accuracy.gain, self.tolerance)
-                or self._hardly_differs(axis, after.rows)
+                or self._hardly_differs(axis, after.rows, chains)
             ):
                 return None
         if bill.after["under_routed"] - bill.before["under_routed"] > max(
@@ -151,7 +153,7 @@ class Examiner:
         tested = ((change.changed, ids) for change, ids in by_change.items())
         return self.baseline.replay_held_out(tested, self.unseen)
 
-    def _hardly_differs(self, axis: str, after: pd.DataFrame) -> bool:
+    def _hardly_differs(self, axis: str, after: pd.DataFrame, changed: Container[str]) -> bool:
         """Accuracy cannot fall by more than the share of answers that change, which needs no label."""
         baseline, today = self.baseline, self.baseline.rows
         evidence = next(
@@ -164,7 +166,8 @@ class Examiner:
         design = Design.of(
             np.asarray(self.sample[both], np.float64), today["opener"][both].to_numpy()
         )
-        return not differs.any() or proportion(differs, design).high <= self.tolerance
+        is_untouched = axis not in changed and not differs.any()
+        return is_untouched or proportion(differs, design).high <= self.tolerance
 
 
 def choose_offer(offers: Sequence[Offer], prefer: Goal | None) -> Offer | None:

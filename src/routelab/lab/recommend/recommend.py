@@ -21,6 +21,7 @@ from routelab.lab.recommend.writing import Writer
 from routelab.lab.replay.change import Baseline
 from routelab.lab.replay.paying import with_paid_calls
 from routelab.lab.replay.replayer import Replayer
+from routelab.lab.replay.reuse import unnamed_import_notes
 from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.running.trial import Allowance
 from routelab.lab.training.train import train
@@ -93,7 +94,7 @@ def _recommend(
     offers = Examiner(
         baseline, searches, writer, sample, job.folds, unseen, wishes.tolerance
     ).offers()
-    chosen = choose_offer(offers, PREFERRED.get(wishes.prefer or ""))
+    chosen = choose_offer(offers, prefer := PREFERRED.get(wishes.prefer or ""))
     uses_model = any(offer.uses(Kind.NEW_MODEL) for offer in offers)
     result = Recommendation(
         config=config,
@@ -104,6 +105,8 @@ def _recommend(
         axes=list(job.evidence),
         searched=list(searches),
         tolerance=wishes.tolerance,
+        prefer=prefer,
+        unnamed_import=next(iter(unnamed_import_notes(connection)), None),
         trained=trained if uses_model else None,
         folder=folder,
         shows_text=job.texts.shown,

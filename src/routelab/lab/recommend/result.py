@@ -16,7 +16,7 @@ from routelab.core.interface import command, option
 from routelab.core.locations import short_path
 from routelab.lab.recommend.offers import Offer
 from routelab.lab.recommend.options import Kind
-from routelab.lab.recommend.search import PREFERRED
+from routelab.lab.recommend.search import PREFERRED, Goal
 from routelab.lab.recommend.writing import describe_all, mutes_an_axis
 from routelab.lab.results.bill import Bill, Billed, Figures
 from routelab.lab.results.result import Conclusion, interval_of
@@ -24,6 +24,7 @@ from routelab.lab.results.tables import Column, display_table
 from routelab.lab.training.trained import Trained
 
 _PREFERENCES = {goal: word for word, goal in PREFERRED.items()}
+_BETTER = {Goal.ACCURATE: "more accurate", Goal.CHEAP: "cheaper", Goal.FAST: "faster"}
 _OFFER_COLUMNS: dict[str, Column] = {
     "config": "config",
     "right model": ("route_accuracy", say.percent),
@@ -77,10 +78,13 @@ class Recommendation(Billed):
     axes: Sequence[str]
     searched: Sequence[str]
     tolerance: float
+    prefer: Goal | None
     trained: Trained | None
     folder: Path
     shows_text: bool
     caveats: Sequence[str]
+    unnamed_import: str | None
+    """Why verdicts that are stored seem to be missing."""
     previous: Path | None = None
 
     @property
@@ -203,14 +207,20 @@ class Recommendation(Billed):
             how = command("run", config=short_path(self.config.path))
             return (
                 f"Get verdicts first: your config's classifiers have not judged {say.percent(self.bill.left_out)} "
-                f"of the requests. Use {how}, or add {option('call', True)}."
+                f"of the requests. "
+                + (self.unnamed_import or f"Use {how}, or add {option('call', True)}.")
             )
         if self.offers:
             other = self.offers[0]
+            lack = (
+                f"Nothing is shown to be {_BETTER[self.prefer]} at no loss"
+                if self.prefer
+                else "Each offer costs more, and is no more accurate"
+            )
             return (
-                f"Keep what you have. The one that is {say.listing(other.goals)} is in the table, and "
-                f"{option('prefer', _PREFERENCES[other.goals[0]])} chooses it. {other.bill.money()}"
-            ).rstrip()
+                f"Keep what you have. {lack}. To take the {say.listing(other.goals)} instead, give "
+                f"{option('prefer', _PREFERENCES[other.goals[0]])}."
+            )
         return (
             "Keep what you have. Nothing that was tried is more accurate, or cheaper or faster "
             "without a loss of accuracy."
@@ -232,6 +242,11 @@ class Recommendation(Billed):
             sentences.append(
                 f"{say.percent(after['route_accuracy'])} of requests then reach the right model, "
                 f"against {say.percent(before['route_accuracy'])} today."
+            )
+        if after["under_routed"] > before["under_routed"]:
+            sentences.append(
+                f"{say.percent(after['under_routed'])} get too weak a model, up from "
+                f"{say.percent(before['under_routed'])}."
             )
         sentences += [bill.money(), self._waiting()]
         if calls[0] != calls[1] and not math.isnan(bill.cost_change.value):

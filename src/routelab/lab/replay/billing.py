@@ -12,8 +12,8 @@ from routelab.core import wording as say
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.intervals import UNKNOWN, Estimate, mean, paired, proportion
 from routelab.lab.evidence.evidence import Evidence
-from routelab.lab.replay.prices import ASSUMED_OUTPUT_TOKENS, SAME, UNDER
-from routelab.lab.results.bill import Accuracy, Bill, Figures
+from routelab.lab.replay.prices import ASSUMED_OUTPUT_TOKENS, SAME, UNDER, UNRANKED
+from routelab.lab.results.bill import MOST_LEFT_OUT, Accuracy, Bill, Figures
 from routelab.lab.results.result import with_interval
 
 _DAY = 86_400 * 10**6
@@ -136,6 +136,10 @@ def draw_up(
     if sides.sample is not None:
         amounts = _scaled_to_all(amounts, sides)
 
+    left_out = 1 - float(weight.sum() / max(sides.after_weights.sum(), 1e-9))
+    if left_out > MOST_LEFT_OUT:  # The requests that remain do not stand for a month's.
+        monthly = math.nan
+
     figures = []
     for side, accuracy, own in zip(
         (sides.before, after), (main.before, main.after), amounts, strict=True
@@ -157,15 +161,16 @@ def draw_up(
         design = Design.of(weight, pair[0]["opener"].to_numpy())
         differences = 1000 * np.nan_to_num(cost[1] - cost[0])
         margin = (estimate := mean(differences, design)).high - estimate.value
-    total = float(sides.after_weights.sum())
+    learnt = (pair[0]["trained_on"] | pair[1]["trained_on"]).to_numpy()
     return Bill(
         evidence.axis.name,
         figures[0],
         figures[1],
         accuracies,
         Estimate(change, change - margin, change + margin),
-        1 - float(weight.sum()) / total if total else 1.0,
+        left_out,
         monthly,
+        float(weight @ learnt / max(weight.sum(), 1)),
         tuple(_caveats(pair, figures)),
     )
 
@@ -189,7 +194,9 @@ def _amounts(rows: pd.DataFrame, weights: Floats, is_asked: Flags) -> Figures:
         median, slow = quantiles.tolist()
         average = float(np.average(latency, weights=weights[is_asked]))
     is_routed = not rows["route"].eq("refused 500").all()
+    refused = rows["route"].str.startswith("refused").to_numpy(bool) if len(rows) else weights
     return {
+        "refused": float(weights @ refused / weights.sum()) if is_routed else math.nan,
         "classifier_cost_usd_per_1000": per_1000("classifier_cost"),
         "model_cost_usd_per_1000": per_1000("model_cost") if is_routed else math.nan,
         "classifier_calls_per_1000": per_1000("calls"),
@@ -220,6 +227,8 @@ def _routes(rows: pd.DataFrame, design: Design) -> Figures:
         design = design if known.all() else design.take(known)
         for key, kind in zip(shares, (SAME, UNDER), strict=True):
             shares[key] = proportion(rows["mistake"].eq(kind).to_numpy()[known], design)
+        if rows["mistake"].eq(UNRANKED).any():
+            shares["under_routed"] = UNKNOWN
     return {
         name: value
         for key, share in shares.items()

@@ -18,7 +18,7 @@ from routelab.evaluation.queue import REPLAY_STREAM, random_keys
 from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.replay.billing import Sides, draw_up, usage_note
 from routelab.lab.replay.passes import Pass, Passes, send_traffic
-from routelab.lab.replay.reuse import axes_routed_by
+from routelab.lab.replay.reuse import axes_routed_by, require_same_names, unnamed_import_notes
 from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.results.bill import Bill
 from routelab.store import queries
@@ -66,6 +66,8 @@ class Baseline:
 
     @cached_property
     def passes(self) -> Passes:
+        for evidence in (self.evidence, *self.others):
+            require_same_names(evidence, self.config)
         ids = self.weights.index.tolist()
         return send_traffic(
             self.connection,
@@ -156,6 +158,7 @@ class Baseline:
                 f"The table leaves out {say.percent(bill.left_out)} of requests, which lack a verdict of "
                 f"{say.listing(map(say.name, sorted(missing)))}. Get those with {command('run')}."
             )
+            notes += unnamed_import_notes(self.connection)
         if (self.weights != 1).any() and self.config.settings.budgets:
             notes.append("Only a sample of the traffic is replayed, so budgets fill too slowly.")
         return replace(bill, notes=tuple(notes))

@@ -9,6 +9,8 @@ from routelab.store.traffic import StoredRequest
 
 ASSUMED_OUTPUT_TOKENS = 300
 SAME, DEARER, LEVEL, UNDER = "same model", "dearer", "same price", "under-routed"
+UNRANKED = "unranked"
+"""Another model, where no price or tier tells whether it is weaker."""
 _TIERS = {"light": 1, "mid": 2, "premium": 3}
 
 
@@ -42,6 +44,13 @@ def price_route(stored: StoredRequest, decision: Decision) -> PricedRoute:
     if not decision.targets:
         return PricedRoute(f"refused {decision.status}", 0.0, refused=True)
     return price_model(stored, decision.targets[0].name, decision.targets[0].catalog_row)
+
+
+def mistake_of(given: PricedRoute, expected: PricedRoute) -> str:
+    """Like `compare`, but it does not take a model for too weak because its price is unknown."""
+    kind, is_priced = compare(given, expected)[0], None not in (given.cost, expected.cost)
+    is_known = is_priced or given.refused or expected.refused or 0 < given.tier < expected.tier
+    return kind if is_known or kind != UNDER else UNRANKED
 
 
 def compare(given: PricedRoute, expected: PricedRoute) -> tuple[str, float]:

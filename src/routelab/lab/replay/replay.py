@@ -24,7 +24,7 @@ from routelab.lab.replay.paying import with_paid_calls
 from routelab.lab.replay.prices import SAME
 from routelab.lab.replay.replayer import Replayer
 from routelab.lab.replay.result import Replay
-from routelab.lab.replay.reuse import main_axis
+from routelab.lab.replay.reuse import main_axis, unnamed_import_notes
 from routelab.lab.results.result import with_interval
 from routelab.lab.running.trial import Allowance
 from routelab.store.queries import Window
@@ -60,7 +60,10 @@ def replay(
                 trust_names=trust_names,
                 with_record=against is None,
             )
-            return [each.replayer for each in passes.each], _result(passes, evidence, others, texts)
+            result = _result(passes, evidence, others, texts)
+            if result.undecided:
+                result = replace(result, notes=(*unnamed_import_notes(connection), *result.notes))
+            return [each.replayer for each in passes.each], result
 
     if allowance is None:
         return once()[1]

@@ -24,7 +24,7 @@ from routelab.lab.replay.circumstances import (
     cooling_models,
     declared_target,
 )
-from routelab.lab.replay.prices import PricedRoute, compare, price_model, price_route, usage_of
+from routelab.lab.replay.prices import PricedRoute, mistake_of, price_model, price_route, usage_of
 from routelab.lab.replay.reuse import axes_routed_by, named_by_routers
 from routelab.lab.replay.stored_answers import (
     StoredAnswers,
@@ -63,7 +63,7 @@ class Replayed(NamedTuple):
     answers: Answers
     trained_on: bool
     mistake: str | None
-    """How the route compares with the one for its labels: see `prices.compare`. None if unknown."""
+    """How the route compares with the one for its labels: see `mistake_of`. None if unknown."""
 
 
 class _InFlight(NamedTuple):
@@ -150,10 +150,11 @@ class Replayer:
         else:
             return None
         classified = Classified(stored.id, self._shared(recorded_answers(stored)))
-        if stored.session and classified.answers:
+        if record.decided_by == "pin":  # Arbiter's row for it may look like a decline.
+            unknown = Classified(stored.id, self._shared({}))
+            classified = self._opened_on_record.get(stored.session or "", unknown)
+        elif stored.session and classified.answers:
             self._opened_on_record[stored.session] = classified
-        elif stored.session and record.decided_by == "pin":
-            classified = self._opened_on_record.get(stored.session, classified)
         right = None
         if stored.labels:
             # The old rules are unknown, so these can grade only where they act as those did.
@@ -320,7 +321,7 @@ def _replayed(
     classified: Classified,
     right: PricedRoute | None,
 ) -> Replayed:
-    mistake = compare(priced, right)[0] if right else None
+    mistake = mistake_of(priced, right) if right else None
     return Replayed(
         priced.route, stage, 0.0 if is_free else priced.cost, *taken, *classified, mistake
     )

@@ -243,6 +243,7 @@ class StoredAnswers:
             by_today |= offered
             renamed = {key: by_today.get(label_key(name)) for key, name in today.items()}
             known = {key: name for key, name in renamed.items() if name} | offered
+            known = {**classifier.spellings.get(axis, {}), **known}
             self._spellings[classifier.version, axis] = known
         return known.get(name) or known.get(label_key(name), name)
 

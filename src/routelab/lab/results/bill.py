@@ -16,6 +16,8 @@ Figures = dict[str, float]
 
 _SAME_COST = 0.001
 """A change of less than this share of the bill is no change."""
+_MOST_LEARNT = 0.1
+MOST_LEFT_OUT = 0.01
 
 
 def _number(value: float) -> str:
@@ -27,6 +29,7 @@ _SHARES = {
     "under_routed": "sent to too weak a model",
 }
 _AMOUNTS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "refused": ("refused by a budget, guardrail or rule", say.percent),
     "cost_usd_per_1000": ("cash per 1,000 requests", say.dollars),
     "classifier_cost_usd_per_1000": ("… for classifiers", say.dollars),
     "model_cost_usd_per_1000": ("… for answering models", say.dollars),
@@ -36,6 +39,7 @@ _AMOUNTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "classifier_latency_ms": ("added latency, median", say.duration),
     "classifier_latency_ms_p95": ("added latency, p95", say.duration),
 }
+_NONE_REFUSED = (_AMOUNTS["refused"][0], say.percent(0), say.percent(0))
 
 
 class Accuracy(NamedTuple):
@@ -68,12 +72,14 @@ class Bill:
     left_out: float
     """The share of the traffic that a config cannot route without more paid calls."""
     requests_per_month: float
+    learnt: float
+    """The share of the requests that a local model in either config has been trained on."""
     notes: tuple[str, ...] = ()
 
     @property
     def is_complete(self) -> bool:
         """Requests that lack a verdict are the ones that need a call, so they cannot be ignored."""
-        return self.left_out <= 0.01
+        return self.left_out <= MOST_LEFT_OUT
 
     @property
     def saves(self) -> bool:
@@ -86,7 +92,8 @@ class Bill:
     @property
     def _cost_moves(self) -> bool:
         is_large = abs(self.cost_change.value) > _SAME_COST * self.before["cost_usd_per_1000"]
-        return is_large and finding(self.cost_change) is not Finding.UNCLEAR
+        sides = (say.dollars(side["cost_usd_per_1000"]) for side in (self.before, self.after))
+        return is_large and len(set(sides)) > 1 and finding(self.cost_change) is not Finding.UNCLEAR
 
     def without_before(self) -> Self:
         """The same table where nothing tells what happened before."""
@@ -98,7 +105,19 @@ class Bill:
         return replace(self, before=unknown, accuracies=accuracies, cost_change=UNKNOWN)
 
     def money(self) -> str:
-        """Say what happens to the bill, in cash alone. Empty if nothing has a price."""
+        """Say what happens to the bill, in cash alone, and what limits that. It may be empty."""
+        sentences, refused = [self._cash()], (self.before["refused"], self.after["refused"])
+        if sum(refused) > 0.01:
+            before, after = map(say.percent, refused)
+            sentences.append(f"Refused requests, which cost nothing, go from {before} to {after}.")
+        if self.learnt > _MOST_LEARNT:
+            sentences.append(
+                f"Expect more calls than that: a local model was trained on {say.percent(self.learnt)} "
+                "of these requests, and is less sure of new ones."
+            )
+        return " ".join(filter(None, sentences)) if sentences[0] else ""
+
+    def _cash(self) -> str:
         before, after = self.before["cost_usd_per_1000"], self.after["cost_usd_per_1000"]
         if math.isnan(before + after):
             return self._calls()
@@ -128,13 +147,15 @@ class Bill:
             return ""
         return (
             f"Classifier calls go from {_number(before)} to {_number(after)} per 1,000 requests. "
-            "The whole bill is unknown, for lack of prices."
+            "The whole bill is unknown, since not every request has a route with a price."
         )
 
     @property
     def caption(self) -> str:
         requests, labels = int(self.after["n"]), int(self.after["n_labels"])
         labelled = f" ({labels:,} labelled; 95% intervals)" if labels else ""
+        if self.learnt > _MOST_LEARNT:
+            labelled += f". Calls are too low: a local model was trained on {say.percent(self.learnt)} of them"
         return f"Before and after, on {say.count(requests, 'replayed request')}{labelled}"
 
     @property
@@ -150,7 +171,7 @@ class Bill:
             for key, name in _SHARES.items()
         ]
         rows += [(name, *(write(s[key]) for s in sides)) for key, (name, write) in _AMOUNTS.items()]
-        known = [row for row in rows if set(row[1:]) != {say.UNKNOWN}]
+        known = [row for row in rows if set(row[1:]) - {say.UNKNOWN} and row != _NONE_REFUSED]
         return pd.DataFrame(known, columns=["measure", "before", "after"])
 
     def to_dict(self) -> dict[str, Any]:
@@ -167,6 +188,7 @@ class Bill:
                 **with_interval("cost_change_usd_per_1000", self.cost_change),
                 "saves": self.saves,
                 "left_out": self.left_out,
+                "trained_on": self.learnt,
                 "requests_per_month": self.requests_per_month,
             },
         }

@@ -1,6 +1,6 @@
 """Training a local model from the store."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from routelab.core import wording as say
@@ -46,14 +46,18 @@ def train(
     scheduler: str | None = None,
     replace: bool = True,
     certify: bool = True,
+    serving: Collection[str] = (),
 ) -> Trained:
-    """Fit a model on the store that `texts` reads, measure it and, given `out`, save it."""
+    """Fit a model on the store that `texts` reads, measure it and, given `out`, save it.
+
+    It is measured against the teacher, or else a paid classifier, by preference one of `serving`.
+    """
     if max_rows is not None and max_rows < 1:
         raise DataError(f"{option('max_rows')} is {max_rows}. Give 1 or more.")
     if out is not None:
         check_destination(user_path(out))
     with texts.store.read() as connection:
-        rows = load_training_set(connection, [*axes] or [None], teachers, window, max_rows)
+        rows = load_training_set(connection, [*axes] or [None], teachers, window, max_rows, serving)
         axes_of_call = {
             name: queries.axes_judged_by(connection, axis.call.name.partition("@")[0], window)
             for name, axis in rows.axes.items()

@@ -1,7 +1,7 @@
 """What a local model learns from: the labels, a named teacher's verdicts, and other traffic."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,6 +58,7 @@ def load_training_set(
     teachers: Sequence[str],
     window: Window,
     max_rows: int | None = None,
+    serving: Collection[str] = (),
 ) -> TrainingSet:
     evidences = [load_evidence(connection, axis, window, columns=_COLUMNS) for axis in axes]
     taught_by = [_teacher_of(connection, evidence, teachers, window) for evidence in evidences]
@@ -84,7 +85,7 @@ def load_training_set(
     preparation: dict[str, Any] = prepare.record() | {key: {} for key in keys}
     for evidence, teacher in zip(evidences, taught_by, strict=True):
         axis = evidence.axis.name
-        rows[axis], record = _axis_rows(connection, evidence, teacher, at)
+        rows[axis], record = _axis_rows(connection, evidence, teacher, at, serving)
         for key, value in record.items():
             preparation[key][axis] = value
     sessions = [number or None for number in evidences[0].items["session"].to_numpy()[at].tolist()]
@@ -130,11 +131,12 @@ def _teacher_of(
     return None
 
 
-def _best_paid(evidence: Evidence) -> ClassifierVerdicts | None:
+def _best_paid(evidence: Evidence, serving: Collection[str]) -> ClassifierVerdicts | None:
     """A classifier that is right on a handful of labels is not the one to replace."""
     paid = [
         judged for judged in evidence.classifiers.values() if not traits_of(judged.type).is_free
     ]
+    paid = [judged for judged in paid if judged.name in serving] or paid
     enough = max((len(judged.at) for judged in paid), default=0) / 2
     return max(
         (judged for judged in paid if len(judged.at) >= enough),
@@ -183,14 +185,18 @@ def _names_in_service(
 
 
 def _axis_rows(
-    connection: Connection, evidence: Evidence, teacher: ClassifierVerdicts | None, at: Ints
+    connection: Connection,
+    evidence: Evidence,
+    teacher: ClassifierVerdicts | None,
+    at: Ints,
+    serving: Collection[str],
 ) -> tuple[AxisRows, dict[str, Any]]:
     """The data of one axis, and what the saved model should record about it."""
     axis, vocabulary, count = evidence.axis.name, evidence.vocabulary, len(evidence.label)
     label, verdict = evidence.any_label[at], _answers(teacher, count)[at]
     if not (label.any() or verdict.any()):
         raise TooLittleDataError(_nothing_to_learn(evidence))
-    call = teacher or _best_paid(evidence)
+    call = teacher or _best_paid(evidence, serving)
     names, synonyms = _names_in_service(connection, evidence)
     rubric = queries.rubric_of(connection, axis, teacher.name if teacher else None)
     described = {

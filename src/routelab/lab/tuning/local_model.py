@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from routelab.classifiers.local import MODEL
+from routelab.classifiers.local import MODEL, Local
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import traits_of
 from routelab.config.editing import Verbatim
@@ -39,8 +39,15 @@ def unseen_answers(trained: Trained) -> UnseenAnswers:
     predictions, trained_on = {}, {}
     for axis, predicted in trained.predictions.items():
         text_ids, report = trained.evidence[axis].items["text_id"].to_numpy(), predicted.report
+        is_set = axis in SET_AXES
         predictions[axis] = {
-            text: Prediction(value, sure, declined, None if familiar else UNFAMILIAR, {value: sure})
+            text: Prediction(
+                value,
+                sure,
+                declined,
+                None if familiar else UNFAMILIAR,
+                {} if is_set else {value: sure},
+            )
             for text, value, sure, declined, familiar in zip(
                 text_ids[predicted.at].tolist(),
                 report.values,
@@ -98,11 +105,12 @@ def in_front(
         entries = local_entries(config, axes, axes, folder)
         added = list({entry["name"]: entry for entry in entries.values()}.values())
         objects = {(entry["name"], MODEL): trained.model for entry in added}
+        following = next(iter(chains.values()))[-1][0]
         for axis, steps in chains.items():
+            # It takes the place of an earlier model, which then goes on demand.
+            steps[:] = [step for step in steps if not isinstance(stack.named(step[0]), Local)]
             is_free = (traits_of(stack.named(name).type).is_free for name, _ in steps)
             steps.insert(np.argmin([*is_free, False]), (entries[axis]["name"], None))
-        first = next(iter(chains.values()))
-        following = [name for name, _ in first if name in stack.classifiers][-1]
         widened = ClassifierStack(with_new_classifiers(config, added, following, objects))
         change = patch(config, as_cascades(widened, chains), objects)
     evidence = trained.evidence[axes[0]]

@@ -15,7 +15,7 @@ from routelab.classifiers.types import traits_of
 from routelab.config.loader import Config, parse_config
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError
-from routelab.core.interface import option
+from routelab.core.interface import command, option
 from routelab.core.verdict import SET_AXES, denial_of
 from routelab.evaluation import cascades
 from routelab.evaluation.calibration import folds_of
@@ -301,7 +301,10 @@ def _check(evidence: Evidence, goal: Goal) -> None:
         flags = f"{option('accuracy')} and {option('tolerance')}"
         raise DataError(f"{flags} are shares between 0 and 1, such as 0.9 and 0.01.")
     if number < 2:
-        raise TooLittleDataError(f"A cascade needs verdicts of two classifiers on {axis}.")
+        raise TooLittleDataError(
+            f"A cascade needs verdicts of two classifiers on {axis}. Get those of keywords, or of another classifier, "
+            f"with {command('run')}."
+        )
 
 
 def _stage(

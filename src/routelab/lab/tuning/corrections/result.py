@@ -65,7 +65,7 @@ class Recalibration(Tuned):
         change = interval_of(held_out, "accuracy_change")
         if finding(change, held_out["accuracy_p_value"]) is Finding.BETTER:
             return (
-                f"A correction makes {name} more accurate, with no new call: {after} against "
+                f"A correction makes {name} more accurate: {after} against "
                 f"{before}, on {labels}. Its log loss falls {loss}.{self._next_step}"
             )
         accuracy = f"goes from {before} to {after}, which could be chance"

@@ -91,9 +91,10 @@ class Routes(Tuned):
         if (self.recommended or bound) and not math.isnan(gain[0]):
             text += f", and {say.percent(held_out['under_routed'])} to too weak a one"
             if finding(gain) is not Finding.BETTER:
+                text = f"Keep your config for now. The best choice on these labels is to {text[0].lower()}{text[1:]}"
                 text += ", but is not shown to beat your config"
                 money = f" {self.bill.money()}".rstrip() if self.bill else ""
-                next_step = f"{money} Label more before you change it."
+                next_step = f"{money} Label more before you apply the change below."
         calls = self.frame.set_index("classifier")["asking_per_1000"]
         if self.recommended and math.isnan(calls[self.classifier]):
             text += ". This leaves out the price of its verdicts, which is unknown"
