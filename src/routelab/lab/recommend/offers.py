@@ -17,7 +17,7 @@ from routelab.lab.recommend.options import Kind
 from routelab.lab.recommend.panel import NO_FOLD
 from routelab.lab.recommend.search import Choice, Goal, Search
 from routelab.lab.recommend.writing import Chain, Writer, chain_of
-from routelab.lab.replay.billing import answer_codes
+from routelab.lab.replay.billing import answer_codes, grade
 from routelab.lab.replay.change import Baseline
 from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.results.bill import Bill
@@ -116,6 +116,15 @@ class Examiner:
         if not (change := self.writer.write(chains)):
             return None
         held_out = self._held_out(choices)
+        for axis, choice in choices.items():  # Most that fail do so here, before the long replay.
+            search = self.searches[axis]
+            graded = grade(
+                search.panel.evidence, baseline.sides(baseline.rows, self.sample), held_out
+            )
+            if not (
+                loses_at_most(graded.accuracy.gain, self.tolerance) or search.is_harmless(choice)
+            ):
+                return None
         uses_model = any(
             own.kind is Kind.NEW_MODEL for chain in chains.values() for own, _ in chain
         )

@@ -74,7 +74,7 @@ class Search:
             if goal is Goal.ACCURATE:
                 if finding(test.difference, test.p_value) is Finding.BETTER:
                     return choice
-            elif loses_at_most(test, self.tolerance) or self._is_harmless(choice):
+            elif loses_at_most(test, self.tolerance) or self.is_harmless(choice):
                 return choice
         return None
 
@@ -113,7 +113,7 @@ class Search:
         shared -= {n for n in shared if self.options[n].kind is not Kind.OTHER}
         return np.array([shared.isdisjoint(plan.order[1:]) for plan in self.plans])
 
-    def _is_harmless(self, choice: Choice) -> bool:
+    def is_harmless(self, choice: Choice) -> bool:
         """A chain that hardly ever answers otherwise needs no label."""
         return bool(self.differs[self.plans.index(choice[NO_FOLD])] <= self.tolerance / 2)
 

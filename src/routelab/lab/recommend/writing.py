@@ -125,7 +125,7 @@ def describe(chain: Chain, *, plainly: bool = False) -> str:
             option.kind, name
         )
         if option.kind is Kind.OTHER and option.learnt:
-            step += " (recalibrated)"
+            step = f"{step}, recalibrated," if plainly else f"a recalibrated {step}"
         if at_least:
             step += " when sure" if plainly else f" (if confidence ≥ {at_least:g})"
         steps.append(step)

@@ -171,7 +171,7 @@ def draw_up(
         left_out,
         monthly,
         float(weight @ learnt / max(weight.sum(), 1)),
-        tuple(_caveats(pair, figures)),
+        (*_caveats(pair, figures), *_pin_notes(sides.before.loc[graded.ids])),
     )
 
 
@@ -245,6 +245,14 @@ def _caveats(pair: Sequence[pd.DataFrame], figures: list[Figures]) -> Iterator[s
         )
     if len(pair[0]) and any(math.isnan(side["classifier_cost_usd_per_1000"]) for side in figures):
         yield "The cost of some classifier calls is unknown. Give their model a price in `model_catalog`."
+
+
+def _pin_notes(labelled: pd.DataFrame) -> Iterator[str]:
+    if pinned := int((labelled["opener"] != labelled.index).sum()):
+        yield (
+            f"Accuracy here counts {say.count(pinned, 'labelled turn')} that followed a pin, by the answer "
+            "that made the pin. Other figures count only the requests that a classifier saw."
+        )
 
 
 def usage_note(has_usage: "pd.Series[bool]", bill: Bill) -> list[str]:
