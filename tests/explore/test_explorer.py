@@ -211,3 +211,16 @@ def test_a_store_with_nothing_but_prompts_can_be_searched_and_labelled(lab):
     assert tab.ask(conditions={"label": "pets"})["matching"] == 1
     with pytest.raises(DataError, match='no label "code"'):
         lab.explore(label="code")
+
+
+def test_a_tie_shows_its_votes_and_a_correction_settles_it(lab):
+    lab.import_(traffic(30).drop(columns="label"))
+    for labeller, label in (("ana", "code"), ("ben", "chat")):
+        lab.import_([{"id": "r1", "label": label}], labeller=labeller)
+    tab = Tab(lab.explore(ids="r1"))
+    assert tab.state["card"]["tie"] == "ana: code, ben: chat"
+
+    card = tab.correct("code")["card"]
+
+    assert (card["label"], card["tie"]) == ("code", None)
+    assert_figures_are_those_of_compare(lab, tab)

@@ -101,7 +101,8 @@ class Evidence:
         """The positions of the ties that can be settled, because their text is still stored."""
         if self.tied is None:
             return np.zeros(0, dtype=np.int64)
-        return self.tied[self.items["text_id"].to_numpy()[self.tied] != 0]
+        has_text: Flags = self.items["text_id"].to_numpy() != 0
+        return self.tied[has_text[self.tied]]
 
     @cached_property
     def with_ties(self) -> "Evidence":
