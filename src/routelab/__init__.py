@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from routelab.lab.tuning.routes.outcomes import OutcomeRoutes as OutcomeRoutes
     from routelab.lab.tuning.routes.routes import Routes as Routes
     from routelab.lab.tuning.rubrics.boundaries import Boundaries as Boundaries
-    from routelab.lab.tuning.rubrics.rubric import RubricTrial as RubricTrial
+    from routelab.lab.tuning.rubrics.result import RubricTrial as RubricTrial
     from routelab.lab.tuning.thresholds.threshold import Threshold as Threshold
     from routelab.learn.estimator import LocalClassifier as LocalClassifier
     from routelab.routing.decision import Decision as Decision
@@ -70,7 +70,7 @@ _MODULES = {
     "Routes": "routelab.lab.tuning.routes.routes",
     "OutcomeRoutes": "routelab.lab.tuning.routes.outcomes",
     "Boundaries": "routelab.lab.tuning.rubrics.boundaries",
-    "RubricTrial": "routelab.lab.tuning.rubrics.rubric",
+    "RubricTrial": "routelab.lab.tuning.rubrics.result",
     "Trained": "routelab.lab.training.trained",
     "Recommendation": "routelab.lab.recommend.result",
     "Replay": "routelab.lab.replay.result",

@@ -67,7 +67,7 @@ def require_same_names(evidence: Evidence, config: Config) -> None:
     axis, vocabulary = evidence.axis.name, evidence.vocabulary
     offered = set(map(vocabulary.find, config.spellings.get(axis, {})))
     counts = np.bincount(evidence.any_label, minlength=len(vocabulary.denied))
-    for code in np.flatnonzero(counts[1:] >= _FEWEST_MISNAMED) + 1:
+    for code in (np.flatnonzero(counts[1:] >= _FEWEST_MISNAMED) + 1).tolist():
         said = [
             own.answer[evidence.any_label[own.at] == code] for own in evidence.classifiers.values()
         ]

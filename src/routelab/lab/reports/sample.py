@@ -93,7 +93,8 @@ def _records(path: Path) -> Iterator[RecordWithVerdicts]:
 
 
 def _verdict(fields: dict[str, Any]) -> Verdict:
-    return Verdict(**fields | {"outcome": Outcome(fields["outcome"])})
+    fields["outcome"] = Outcome(fields["outcome"])
+    return Verdict(**fields)
 
 
 def _holds_this_sample(store: Store, folder: Path, digest: str) -> bool:
