@@ -1,6 +1,6 @@
 """Topics from bare texts: what the first 300 labels are worth, and how long 100,000 prompts take.
 
-OMP_NUM_THREADS=1 python -m tests.benchmarks.discover [labels] [speed] [peer] [new] [bias]
+OMP_NUM_THREADS=1 python -m tests.benchmarks.discover [labels] [speed] [peer] [bias]
 """
 
 import os
@@ -31,7 +31,7 @@ from routelab.store.queries import Window
 from tests.benchmarks.local_peers import MiniLm, load
 from tests.benchmarks.training_queue import ROUND, answer
 
-LABELS, DRAWS = 300, {"dolly-15k": 5, "clinc150": 3}
+LABELS, DRAWS = 300, 3
 PROMPTS, PEER_PROMPTS = 100_000, 5000
 
 
@@ -44,7 +44,7 @@ def stored(folder, texts):
 def journey(name, draw, discovers):
     """Import bare texts, answer the queue with the data set's labels, train, and test."""
     rows, test = load(name, "train").sample(frac=1, random_state=draw), load(name, "test")
-    truth, given = rows["label"].tolist(), set()
+    truth, given = rows["label"].tolist(), []
     with tempfile.TemporaryDirectory() as folder, stored(folder, rows["text"]) as lab:
         if discovers:
             lab.discover()
@@ -53,24 +53,26 @@ def journey(name, draw, discovers):
         for _ in range(LABELS // ROUND):  # The rounds of `lab.label`, each answered in one write.
             drawn = draw_whole_round(lab.store, options, chooser)
             answer(lab, drawn, list(drawn.ranks), truth)
-            given.update(truth[item - 1] for item in drawn.ranks)
+            given.extend(truth[item - 1] for item in drawn.ranks)
         assert len(lab.labels()) == LABELS
         (answers,) = lab.train().model.classify_batch(test["text"]).values()
     right = test["label"] == [said.value for said in answers]
-    return 100 * right.mean(), 100 * right[test["label"] != "oos"].mean(), len({*truth} - given)
+    is_outside = test["label"] == "oos"
+    return {
+        "accuracy": 100 * right.mean(),
+        "in scope": 100 * right[~is_outside].mean(),
+        "out of scope": 100 * right[is_outside].mean(),
+        "oos labels": given.count("oos"),
+        "labels missed": len(set(truth).difference(given)),
+    }
 
 
 def labels():
-    for name, draws in DRAWS.items():
-        found = []
-        for draw in range(draws):
-            found.append([journey(name, draw, discovers) for discovers in (True, False)])
-            print(name, draw, np.round(found[-1], 1).tolist(), flush=True)
-        means, errors = np.mean(found, axis=0), np.std(found, axis=0, ddof=1) / np.sqrt(draws)
-        for arm, mean, error in zip(("discover", "random"), means, errors, strict=True):
-            print(
-                name, arm, "accuracy, in scope, labels missed:", mean.round(1), "±", error.round(1)
-            )
+    for name in ("dolly-15k", "clinc150"):
+        for queue, discovers in (("discover", True), ("random", False)):
+            found = pd.DataFrame(journey(name, draw, discovers) for draw in range(DRAWS))
+            found.loc["mean"] = found.mean()
+            print(name, queue, found.dropna(axis=1).round(1), sep="\n", flush=True)
 
 
 def many_prompts(count):
@@ -128,35 +130,6 @@ def peer():
     print("NMI", round(normalized_mutual_info_score(kinds, clusters), 3))
 
 
-def new():
-    """Withhold one of CLINC150's domains at first, or let it grow, and see what is called new."""
-    rows = load("clinc150", "train").query("label != 'oos'")
-    for is_withheld in (True, False):
-        counts = []
-        for draw, domain in enumerate(sorted(set(rows["domain"]))):
-            mixed = rows.sample(frac=1, random_state=draw)
-            first, later = mixed[:3000], mixed[-1000:]
-            if is_withheld:
-                first = first[first["domain"] != domain]
-            else:
-                later = pd.concat([later[:600], mixed[3000:-1000].query("domain == @domain")[:400]])
-            with tempfile.TemporaryDirectory() as folder, stored(folder, first["text"]) as lab:
-                lab.discover()
-                lab.import_(later[["text"]].assign(id=range(3000, 4000)))
-                added = lab.discover().frame.query("new")["topic"]
-                is_new = (
-                    topics_of(lab.store, np.arange(1000) + len(first) + 1).isin(added).to_numpy()
-                )
-            is_own = (later["domain"] == domain).to_numpy()
-            counts.append([len(added) > 0, is_own.sum(), (is_new & is_own).sum(), is_new.sum()])
-        runs, own, own_new, all_new = np.sum(counts, axis=0)
-        print(
-            f"{'Withheld' if is_withheld else 'Grown'}: new topics in {runs} of {len(counts)} runs, "
-            f"with {own_new} of the domains' {own} requests and {all_new - own_new} others",
-            flush=True,
-        )
-
-
 def bias(draws=200, size=60):
     """The weighted share right of a classifier that is wrong on the less typical requests."""
     rows = load("clinc150", "train").sample(400, random_state=0)
@@ -188,6 +161,6 @@ def bias(draws=200, size=60):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (labels, speed, peer, new, bias)}
+    parts = {part.__name__: part for part in (labels, speed, peer, bias)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -97,3 +97,14 @@ def test_only_an_outlying_label_is_favoured_and_only_when_that_is_free(outlying,
     nearest = rng.normal(0.8 - 0.4 * outlying * truth[:, 2], 0.05)
 
     assert (favour_catch_all(logits, truth, nearest) > 0).tolist() == [False, False, favoured]
+
+
+@pytest.mark.parametrize(
+    ("similarities", "favoured"),
+    [([0.4, 0.4, 0.4], True), ([0.4, 0.4, 0.8], False), ([0.4, 0.4], False)],
+)
+def test_three_outlying_texts_make_a_catch_all(similarities, favoured):
+    truth = np.repeat([0, 1, 2], [200, 200, len(similarities)])[:, None] == np.arange(3)
+    nearest = np.append(np.linspace(0.7, 0.9, 400), similarities)
+
+    assert favour_catch_all(6.0 * truth, truth, nearest).any() == favoured

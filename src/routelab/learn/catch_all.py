@@ -8,7 +8,7 @@ import numpy as np
 
 from routelab.learn.arrays import Bools, Floats
 
-_LEAST_ROWS = 5
+_LEAST_ROWS = 3
 _OUTLYING = 0.1
 _SHIFTS = (3.0, 2.5, 2.0, 1.5, 1.0, 0.5)
 _AFFORDABLE_LOSS = 0.002
@@ -21,7 +21,9 @@ def favour_catch_all(logits: Floats, truth: Bools, nearest: Floats) -> Floats:
     rare = np.flatnonzero((counts >= _LEAST_ROWS) & (counts < _OUTLYING * len(labels)))
     if not len(rare):
         return shifts
-    typical = [np.median(nearest[labels == label]) for label in rare]
+    # The median, but with three or four texts it takes three outlying ones all the same.
+    ordered = [np.sort(nearest[labels == label]) for label in rare]
+    typical = [max(np.median(values), values[_LEAST_ROWS - 1]) for values in ordered]
     label = rare[np.argmin(typical)]
     if min(typical) > np.quantile(nearest[labels != label], _OUTLYING / 2):
         return shifts

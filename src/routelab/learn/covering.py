@@ -1,6 +1,7 @@
 """Which texts to label first, when there is neither a label nor a teacher to go by."""
 
 import heapq
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,38 @@ _RIDGE = 0.5
 _FEWEST_LABELS = 20
 _DOUBT_WIDTH = 0.5
 """The margin, as a share of the median one, at which a text counts as doubtful."""
+_NEIGHBOURS = 20
+_PICKS_PER_OUTLIER, _OUTLIERS_TO_TRY = 10, 8
+
+
+def outliers_first(points: Floats) -> Ints:
+    """Order the rows by their mean similarity to their nearest neighbours, the lowest first."""
+    similarities, count = points @ points.T, min(_NEIGHBOURS + 1, len(points))
+    np.fill_diagonal(similarities, 1)
+    similarities.partition(-count)
+    return np.argsort(similarities[:, -count:].mean(axis=1), kind="stable")
+
+
+def with_outliers(
+    picks: list[int], outliers: Ints, allowed: Bools, labels: dict[int, int]
+) -> list[int]:
+    """Make every tenth pick an outlier, so that a label for "nothing fits" gets examples too.
+
+    Its texts resemble no others, so they cover nothing and `most_covering` would not pick them.
+    Outliers teach other labels little. So after the first few, they are added only while some
+    label has at least half of its examples among them.
+    """
+    tried = outliers[: allowed[outliers].argmax()].tolist()
+    found = Counter(labels[row] for row in tried if row in labels)
+    totals = Counter(labels.values())
+    has_own_label = any(2 * count >= totals[label] for label, count in found.items())
+    if found.total() >= _OUTLIERS_TO_TRY and not has_own_label:
+        return picks
+    mixed, unpicked = list(picks), outliers[allowed[outliers] & ~np.isin(outliers, picks)]
+    places = range(_PICKS_PER_OUTLIER // 2, len(picks), _PICKS_PER_OUTLIER)
+    for place, row in zip(places, unpicked.tolist(), strict=False):
+        mixed.insert(place, row)
+    return mixed
 
 
 def most_covering(

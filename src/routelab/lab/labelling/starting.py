@@ -1,6 +1,7 @@
 """The queue that starts from topics: a typical request of each, then those that cover the rest."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from routelab.lab.labelling.rounds import Plan, RoundOptions, check_options
 from routelab.lab.training.train import encoder_named
 from routelab.learn.arrays import Floats
 from routelab.learn.axis import centred
-from routelab.learn.covering import most_covering
+from routelab.learn.covering import most_covering, outliers_first, with_outliers
 from routelab.learn.encoder import Encoder
 from routelab.learn.topics import centres_of, vectors_of
 from routelab.store import queries
@@ -76,8 +77,13 @@ class TopicChooser(MixingChooser):
             more = most_covering(
                 self._parts, texts["weight"].to_numpy(), allowed, taken, known, count
             )
+            more = with_outliers(more, self._outliers, allowed, known)
         picks = texts["item"].to_numpy()[[*first, *more]].tolist()
         return Plan(picks, self._weights)
+
+    @cached_property
+    def _outliers(self) -> Ints:
+        return outliers_first(self._parts[0])
 
     def _in_bare_topics(self, items: Ints, standing: Standing) -> dict[int, int]:
         covered = self._topic_of[self._topic_of.index.isin(standing.labels["item_id"])]
