@@ -1223,7 +1223,7 @@ class Workbench:
     @_with_project_paths
     def recommend(
         self,
-        config: ConfigSource,
+        config: ConfigSource | None = None,
         *,
         teacher: Names = None,
         prefer: Literal["accuracy", "cost", "speed"] | None = None,
@@ -1248,8 +1248,8 @@ class Workbench:
 
         Parameters
         ----------
-        config : path or dict
-            The config that serves today.
+        config : path or dict, optional
+            The config that serves today. By default, the project's `router.yaml`.
         teacher : str or list of str, optional
             A classifier, or one for each axis, whose stored verdicts teach the local model.
         prefer : {"accuracy", "cost", "speed"}, optional
@@ -1280,6 +1280,7 @@ class Workbench:
         """
         from routelab.lab.recommend.job import Wishes
         from routelab.lab.recommend.recommend import recommend
+        from routelab.lab.reports.own_config import config_to_improve
         from routelab.lab.running.trial import Allowance
 
         wishes = Wishes(
@@ -1293,8 +1294,8 @@ class Workbench:
             window(since, until),
         )
         limits = Allowance(max_cost, max_calls, transport=transport) if call else None
-        with self._progress() as progress:
-            result = recommend(self._texts, config, wishes, limits, progress)
+        with self._progress() as progress, config_to_improve(self.store, config) as source:
+            result = recommend(self._texts, source, wishes, limits, progress)
         if save_model:
             result.save_model()
         return result.apply() if apply else result

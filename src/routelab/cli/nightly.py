@@ -10,9 +10,7 @@ from routelab.cli import options
 from routelab.cli.common import app, call_workbench, only
 from routelab.core.locations import user_path
 
-Day = Annotated[
-    str | None, Option("--date", help="The day whose traffic to look at. Default: yesterday.")
-]
+Day = Annotated[str | None, Option("--date", help="A date, or today. Default: yesterday.")]
 Timezone = Annotated[str, Option(help="The time zone in which a day begins and ends.")]
 
 

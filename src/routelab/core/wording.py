@@ -30,7 +30,7 @@ def label_range(low: int, high: int | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return UNKNOWN if _is_unknown(share) else f"{share:.1%}"
+    return UNKNOWN if _is_unknown(share) else f"{share:z.1%}"
 
 
 def decimal(value: float | None, places: int = 3) -> str:

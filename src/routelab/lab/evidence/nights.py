@@ -34,15 +34,17 @@ class Night:
 
     @classmethod
     def named(cls, day: str | date | None, zone: str, given_as: str | None = None) -> "Night":
-        """Parse a day. None is the last day that has ended. An error names the option `given_as`."""
+        """Parse a date or "today". None is yesterday. An error names the option `given_as`."""
         find_zone(zone)
+        if day == "today":
+            return cls.containing(now(), zone)
         if day is None:
             return cls(cls.containing(now(), zone).day - timedelta(days=1), zone)
         with suppress(ValueError):
             if 1970 <= (named := date.fromisoformat(str(day))).year < date.max.year:
                 return cls(named, zone)
         given_as = given_as or option("date", argument="day")
-        raise DataError(f'{given_as} is "{day}". Give a day such as 2026-09-17.')
+        raise DataError(f'{given_as} is "{day}". Give a day such as 2026-09-17, or today.')
 
     @classmethod
     def containing(cls, moment: int, zone: str) -> "Night":

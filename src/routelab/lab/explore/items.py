@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from routelab.core.errors import DataError
 from routelab.core.interface import option
@@ -14,7 +14,7 @@ from routelab.lab.explore.selection import ItemSelection
 from routelab.lab.results.examples import Examples, examples
 from routelab.store.column_reads import fetch_by_ids
 from routelab.store.listing import as_times
-from routelab.store.schema import OUTCOMES, items
+from routelab.store.schema import FAILED, OUTCOMES, classifiers, items, verdicts
 
 
 def list_items(texts: Texts, selection: ItemSelection, limit: int | None) -> Examples:
@@ -49,10 +49,29 @@ def _table(finder: Finder, at: Ints, selection: ItemSelection) -> pd.DataFrame:
     with finder.texts.store.read() as connection:
         query = select(*items.c["id", "session", "seen_at"])
         stored = fetch_by_ids(connection, query, items.c.id, item_ids).set_index("id").loc[item_ids]
+        if selection.outcome == "failed" and finder.texts.shown:  # An error may quote the prompt.
+            whose = selection.classifier and finder.classifier(selection.classifier).name
+            errors = _errors(connection, evidence, item_ids, whose)
+            table["rationale"] = errors.reindex(item_ids).astype("str").array
     stored = stored.reset_index(drop=True)
     table["session"] = stored["session"].astype("str")
     table["time"] = as_times(stored["seen_at"]).dt.tz_convert(selection.timezone)
     return table
+
+
+def _errors(
+    connection: Connection, evidence: Evidence, item_ids: Ints, classifier: str | None
+) -> "pd.Series[str]":
+    """By item, why its last failed call failed."""
+    query = select(*verdicts.c["id", "item_id", "rationale"]).where(
+        verdicts.c.axis_id == evidence.axis.id,
+        verdicts.c.outcome == FAILED,
+        verdicts.c.rationale.is_not(None),
+    )
+    if classifier is not None:
+        query = query.join(classifiers).where(classifiers.c.name == classifier)
+    found = fetch_by_ids(connection, query, verdicts.c.item_id, item_ids)
+    return found.sort_values("id").groupby("item_id")["rationale"].last()
 
 
 def _answers(evidence: Evidence, judged: ClassifierVerdicts, at: Ints) -> "pd.Series[str]":

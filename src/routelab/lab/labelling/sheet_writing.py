@@ -75,7 +75,8 @@ def export_sheet(store: Store, options: RoundOptions, path: Path, progress: Prog
         notes.append("Put commas between a request's labels, and write [] for none.")
     if chosen := len(drawn.chosen.intersection(items)):
         notes.append(
-            f"{chosen:,} were chosen for what they teach, and the rest at random for the "
+            f"{say.count(chosen, 'was chosen for what it teaches', 'were chosen for what they teach')}, "
+            "and the rest at random for the "
             "certificate. Several sheets of 50 to 100 teach more than one long one, if you import "
             "each before you export the next."
         )

@@ -21,7 +21,9 @@ from routelab.store.queries import Window
 LABELS_OFFERED = 20
 WHAT_TO_CHECK = {
     kinds.CONFIG: "If the change was not meant to do this, undo it.",
-    kinds.FAILURES: "Check its provider, key and timeout.",
+    kinds.FAILURES: (
+        "Check its provider, key and timeout. The list of its requests has any errors that were recorded."
+    ),
     kinds.COVERAGE: "Check that it still runs, and that its log is imported.",
     kinds.MODEL: "Pin the old model's version, or tune its thresholds again for the new one.",
     kinds.VOLUME: "Check that the gateway is up, and that all of its logs were imported.",
@@ -90,6 +92,10 @@ class Scope:
         nights = self.baseline.nights if self.baseline.nights != Baseline().nights else None
         options = {"axis": list(self.axes), "timezone": zone, "baseline_nights": nights}
         return self.line("accept", incident, day=day, **options)
+
+    def rebuild(self) -> str:
+        assert self.job
+        return self.line("nightly", str(self.job.absolute()), day=str(self.night.day), rebuild=True)
 
     def label(self, axis: str) -> str:
         return self.line("label", LABELS_OFFERED, axis=axis, **self.bounds(self.night.window()))

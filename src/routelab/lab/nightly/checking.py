@@ -32,7 +32,7 @@ from routelab.lab.nightly.replay import Acceptance, Replay
 from routelab.lab.nightly.sums import History, load_history
 from routelab.lab.nightly.traffic import latest_night, load_traffic, load_words
 from routelab.lab.nightly.watch import Watch
-from routelab.lab.reports.report import axes_to_report
+from routelab.lab.reports.report import axes_to_report, axes_to_watch
 from routelab.lab.results.summaries import Summary
 from routelab.store import queries
 from routelab.store.database import Store
@@ -69,9 +69,15 @@ def scope_of_job(store: Store, day: str | date | None, path: Path) -> Scope:
 
 
 def check(scope: Scope, shows_text: bool = False) -> Watch:
-    axes, night = axes_to_report(scope.store, scope.axes), scope.night
+    axes, night = axes_to_watch(scope.store, scope.axes), scope.night
+    worth_labelling = axes_to_report(scope.store, scope.axes)
     with scope.store.read() as connection:
         tonight = Period(night.window(), load_traffic(connection, night.window(), axes))
+        unlabelled = [
+            one.axis.name
+            for one in tonight.traffic.axes
+            if one.classifiers and not one.label.any() and one.axis.name in worth_labelling
+        ]
         history, replay = _replay(connection, scope, axes, tonight)
         items = len(tonight.traffic.items)
         measurer = Measurer(connection, replay, night.zone, axes, {tonight.window: tonight})
@@ -87,12 +93,9 @@ def check(scope: Scope, shows_text: bool = False) -> Watch:
             for pair in zip(replay.ended, ids_of(replay.ended), strict=True):
                 brief = describer.brief(*pair)
                 briefs.append(brief | {"age": brief["age"] - 1, "state": "ended"})
-            notes += _notes(scope, replay, tonight, readings)
+            notes += _notes(scope, replay, tonight, readings, unlabelled)
             notes += _accepted_notes(load_acceptances(connection), night.day, briefs)
     history.save(scope.store)
-    unlabelled = [
-        one.axis.name for one in tonight.traffic.axes if one.classifiers and not one.label.any()
-    ]
     to_label = [offer for offer in to_label if offer["axis"] in unlabelled]
     has_baseline = len(replay.nights) > 1
     return Watch(
@@ -147,13 +150,15 @@ def _next_in_queue(connection: Connection, evidence: Evidence, tonight: Period) 
     return np.array(list(rounds.waiting_ranks(sample)), dtype=np.int64)
 
 
-def _notes(scope: Scope, replay: Replay, tonight: Period, readings: list[Reading]) -> Iterator[str]:
+def _notes(
+    scope: Scope, replay: Replay, tonight: Period, readings: list[Reading], unlabelled: list[str]
+) -> Iterator[str]:
     if times.now() < scope.night.start(1):
         yield "That day has not ended yet."
     for evidence in tonight.traffic.axes:
         if note := chosen_note(int((evidence.any_label != evidence.label).sum())):
             yield note
-        if evidence.classifiers and not evidence.label.any():
+        if evidence.axis.name in unlabelled:
             yield _without_labels(evidence, replay, readings)
         for name, judged in evidence.classifiers.items():
             retried = judged.column("ever_failed") & (judged.column("outcome") != FAILED)
@@ -198,7 +203,7 @@ def _accepted_notes(
 
 
 def accept(scope: Scope, incident: str) -> Summary:
-    axes, night = axes_to_report(scope.store, scope.axes), scope.night
+    axes, night = axes_to_watch(scope.store, scope.axes), scope.night
     with scope.store.read() as connection:
         tonight = Period(night.window(), load_traffic(connection, night.window(), axes))
         _, replay = _replay(connection, scope, axes, tonight)

@@ -98,7 +98,7 @@ def _opening(folder: Path, history: History, linked: set[str]) -> str:
     summary = read_summary(folder / night) if has_page and state["items"] else {}
     return (
         state_card(state, f" <small>{night}</small>", link)
-        + advice_card(state)
+        + advice_card(state, f"{address}#alarm0" if summary.get("alarms") else "")
         + headline_tiles(summary | {"night": night})
     )
 

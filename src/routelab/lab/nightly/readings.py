@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median_low
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,10 @@ from routelab.lab.results.result import with_interval
 _SERIES_NIGHTS, _HEADLINES = 30, 4
 _ONLY_TESTED = (kinds.RECALL, kinds.TRUE_MIX, kinds.SAME_ANSWER)
 _HEADLINE_KINDS = (kinds.ACCURACY, kinds.FAILURES, kinds.AGREEMENT, kinds.COST, kinds.LATENCY)
+_WHEN_ANSWERED = {kinds.ACCURACY: kinds.ANSWERED_RIGHT, kinds.AGREEMENT: kinds.SAME_ANSWER}
+"""These are shown over all requests, but tested over those that got an answer."""
+
+Role = Literal["alarm", "effect"] | None
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,8 @@ class Reading:
     n: int
     baseline: float
     n_baseline: int
-    has_alarm: bool
+    role: Role
+    """Whether it is the figure that an alarm quotes, or is explained by one."""
 
     def to_dict(self) -> dict[str, Any]:
         names = {"kind": self.key.kind_name, "subject": self.key.subject, "what": self.key.what}
@@ -55,20 +60,45 @@ def readings_of(replay: Replay, tonight: Period) -> Iterator[Reading]:
     night = len(replay.nights) - 1
     for key, metric in tonight.metrics.items():
         routing = routing_answers(tonight.traffic.on(key.axis))
-        if key.kind is kinds.LABEL_MIX and routing and key.classifier != routing.name:
-            continue
+        is_minor = key.kind is kinds.LABEL_MIX and routing and key.classifier != routing.name
         track = replay.tracks.get(key)
-        if track and len(metric.at) and key.kind not in _ONLY_TESTED:
+        if not track or (is_minor and not track.finding):
+            continue
+        if len(metric.at) and key.kind not in _ONLY_TESTED:
             baseline = track.baseline(night, night, replay.troubled(key))
             before = track.pooled(track.finding.baseline if track.finding else baseline)
             if key.kind is not kinds.DECLINES or metric.values.any() or before.total:
                 numbers = len(metric.at), key.kind.orient(before.mean), int(before.rows)
-                yield Reading(key, metric.estimate(), *numbers, bool(track.finding))
+                role = _role(replay, key, is_worse=track.value(night) > before.mean)
+                yield Reading(key, metric.estimate(), *numbers, role)
     if (track := replay.new_inputs).measured[night]:
         before = track.pooled(track.baseline(night, night, track.alarmed))
         share, n, _ = track.pooled([night]).rate()
         estimate = share_from_size(share, n)
-        yield Reading(track.key, estimate, n, before.mean, int(before.rows), bool(track.finding))
+        role = _role(replay, track.key, is_worse=share > before.mean)
+        yield Reading(track.key, estimate, n, before.mean, int(before.rows), role)
+
+
+def _role(replay: Replay, key: Key, is_worse: bool) -> Role:
+    if any(problem.findings[0].key == key for problem in replay.problems):
+        return "alarm"
+    wrong = [finding.key for problem in replay.problems for finding in problem.findings]
+    if key in wrong:
+        return "effect"
+    if is_worse and key.kind in _WHEN_ANSWERED:
+        lowering = (kinds.FAILURES, kinds.DECLINES, _WHEN_ANSWERED[key.kind])
+        for other in (one for one in wrong if one.kind in lowering and one.axis == key.axis):
+            if key.classifier == MERGED or {*other.classifiers} <= {*key.classifiers}:
+                return "effect"
+    return None
+
+
+def _headline_series(replay: Replay, key: Key) -> list[dict[str, Any]]:
+    """A night is marked too if the metric's form over answered requests alarmed."""
+    tested = key._replace(kind_name=_WHEN_ANSWERED.get(key.kind, key.kind).name)
+    alarmed = np.flatnonzero(replay.tracks[tested].alarmed) if tested in replay.tracks else []
+    nights = {str(replay.nights[at].day) for at in alarmed}
+    return [point | {"alarm": point["night"] in nights} for point in series_of(replay.tracks[key])]
 
 
 def headlines_of(replay: Replay, readings: list[Reading]) -> list[dict[str, Any]]:
@@ -77,16 +107,18 @@ def headlines_of(replay: Replay, readings: list[Reading]) -> list[dict[str, Any]
     items = replay.nights[night].items
     earlier = [replay.nights[at].items for at in volume.baseline(night, night, volume.alarmed)]
     usual = median_low(earlier) if earlier else np.nan
-    chosen = [Reading(volume.key, Estimate(items, np.nan, np.nan), items, usual, 0, False)]
+    chosen = [Reading(volume.key, Estimate(items, np.nan, np.nan), items, usual, 0, None)]
     troubled = {problem.classifier for problem in replay.problems}
+    readings = [one for one in readings if one.key.kind is not kinds.COST or one.estimate.value]
     for kind in _HEADLINE_KINDS:
         if alike := [reading for reading in readings if reading.key.kind is kind]:
             chosen.append(
                 max(
                     alike,
                     key=lambda one: (
-                        one.has_alarm,
+                        one.role == "alarm",
                         bool(troubled & {*one.key.classifiers}),
+                        one.role == "effect",
                         one.key.classifier == MERGED,
                         one.n,
                     ),
@@ -101,7 +133,7 @@ def headlines_of(replay: Replay, readings: list[Reading]) -> list[dict[str, Any]
             "text": reading.key.kind.format(reading.estimate.value),
             "n": reading.n,
             "baseline": reading.baseline,
-            "series": series_of(replay.tracks[reading.key]),
+            "series": _headline_series(replay, reading.key),
         }
         for reading in chosen[:_HEADLINES]
     ]

@@ -140,7 +140,8 @@ class _NightlyRun:
             self.notes += self._classify_sample(job.run) if job.run else []
 
         store, earlier = self.lab.store, report.read_summary(self.folder)
-        self.watch = watch = check(Scope(store, self.night, job.axes, job.baseline, self.path))
+        scope = Scope(store, self.night, job.axes, job.baseline, self.path)
+        self.watch = watch = check(scope)
         self.outcome |= watch.to_dict() | {"status": watch.state}
         self.outcome["conclusion"] += self.stopped
         self.notes += watch.notes
@@ -158,10 +159,9 @@ class _NightlyRun:
         try:
             self._publish(replace(plan, axes=axes, notebooks=plan.notebooks if watch.items else []))
         except NotebookError as error:
-            again = command("nightly", str(self.path), day=str(self.night.day), rebuild=True)
             if str(error) != error.public:
                 error.add_note(str(error).removeprefix(error.public).strip())
-            error.public += f" To try the night again with no paid call, run {again}."
+            error.public += f" To try the night again with no paid call, run `{scope.rebuild()}`."
             raise
 
     def publish_failure(self) -> None:

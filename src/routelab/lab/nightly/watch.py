@@ -157,14 +157,14 @@ class Watch(Result):
     def _metrics_table(self) -> dict[str, pd.DataFrame]:
         values = {reading.key: reading.estimate.value for reading in self._readings}
         lines = []
-        for reading in sorted(self._readings, key=lambda reading: not reading.has_alarm):
+        for reading in sorted(self._readings, key=lambda one: (one.role != "alarm", not one.role)):
             key, kind = reading.key, reading.key.kind
             overall = values.get(key._replace(kind_name=kinds.ACCURACY.name))
             repeats = kind is kinds.ANSWERED_RIGHT and overall == reading.estimate.value
-            if not reading.has_alarm and (repeats or kind in _SHOWN_WITH_AN_ALARM):
+            if not reading.role and (repeats or kind in _SHOWN_WITH_AN_ALARM):
                 continue
             value = kind.format(reading.estimate.value)
-            metric = f"{key.what} (alarm)" if reading.has_alarm else key.what
+            metric = f"{key.what} ({reading.role})" if reading.role else key.what
             line: dict[str, Any] = {"subject": key.subject, "metric": metric}
             line["that night"] = (
                 say.percent_range(reading.estimate) if kind.unit == "share" else value

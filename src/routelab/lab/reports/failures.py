@@ -49,7 +49,7 @@ def keep_and_explain(
     redact: Callable[[str], str],
 ) -> NotebookError:
     shows_text = environment[REPORT_VARIABLE] == WITH_TEXT
-    sentences = [f"The report was not written: {failure.problem}"]
+    sentences = [f"The notebooks stopped: {failure.problem}"]
     if failure.names_text and not shows_text:
         sentences.append("A report hides prompts, so its tables have no `text` column.")
     notebook = folder / Path(failure.output).name

@@ -27,13 +27,22 @@ def recommendations(sections: Sequence[Section]) -> str:
     return "".join(
         _answer_card("Recommendation", number, section)
         for number, section in enumerate(sections)
-        if section.name == RECOMMEND and section.finding
+        if section.name == RECOMMEND and _has_answer(section)
+    )
+
+
+def _has_answer(section: Section) -> bool:
+    """A `recommend` that had no config to work on has only a sentence, which should not lead."""
+    return bool(
+        section.finding.keys() - {"conclusion"} if section.name == RECOMMEND else section.finding
     )
 
 
 def report_opening(sections: Sequence[Section]) -> str:
     """Without a recommendation, the first notebook's answer leads."""
-    answered = [(number, section) for number, section in enumerate(sections) if section.finding]
+    answered = [
+        (number, section) for number, section in enumerate(sections) if _has_answer(section)
+    ]
     if not answered:
         return ""
     number, first = answered[0]

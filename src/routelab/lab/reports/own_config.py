@@ -1,12 +1,15 @@
 """The config that belongs with a store, for notebooks that are given none."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from routelab.config.loader import Config, load_config
-from routelab.core.errors import ConfigError, TooLittleDataError
-from routelab.core.locations import StrPath, shipped, user_path
+from routelab.core.errors import ConfigError, ModelError, TooLittleDataError
+from routelab.core.interface import command
+from routelab.core.locations import ConfigSource, StrPath, shipped, user_path
 from routelab.store import queries
 from routelab.store.database import Store
 from routelab.store.sample_note import sample_note
@@ -27,6 +30,24 @@ def config_for(store: Store, given: StrPath | None) -> Path:
             "under that name, or set the parameter `config`."
         )
     return path
+
+
+@contextmanager
+def config_to_improve(store: Store, given: ConfigSource | None) -> Iterator[ConfigSource]:
+    """Nobody named the project's config, so a fault in it is a lack of data, and stops no report."""
+    if given is not None:
+        yield given
+        return
+    path = config_for(store, None)
+    if problem := _why_unfit(store, path):
+        raise TooLittleDataError(
+            f"{problem}, so there is nothing to improve on. Look it over with "
+            f"{command('check', config=PROJECT_CONFIG)}, or set `config` to the one that serves."
+        )
+    try:
+        yield path
+    except (ConfigError, ModelError) as error:
+        raise TooLittleDataError(str(error)) from None
 
 
 def config_if_any(store: Store, given: StrPath | None) -> Path | None:

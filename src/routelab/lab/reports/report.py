@@ -19,6 +19,7 @@ from routelab.core.locations import (
     ZONE_VARIABLE,
     project_root,
 )
+from routelab.core.verdict import REQUEST_KIND
 from routelab.lab.reports import failures, page
 from routelab.lab.reports.execute import NotebookRun, execute
 from routelab.lab.reports.notebooks import (
@@ -89,13 +90,24 @@ class Cover:
     """For the summary."""
 
 
-def axes_to_report(store: Store, named: Sequence[str], window: Window | None = None) -> list[str]:
+def axes_to_watch(store: Store, named: Sequence[str], window: Window | None = None) -> list[str]:
     with store.read() as connection:
         if named:
             return [queries.find_axis(connection, name).name for name in named]
         # If no axis has any data, one is enough for the notebooks to say so.
         first = [axis.name for axis in queries.list_axes(connection)[:1]]
         return queries.axes_worth_reporting(connection, window) or first
+
+
+def axes_to_report(store: Store, named: Sequence[str], window: Window | None = None) -> list[str]:
+    """Patterns that only spot side calls get no chapters, and no plea for labels, until they have some."""
+    axes = axes_to_watch(store, named, window)
+    if not named and REQUEST_KIND in axes and len(axes) > 1:
+        with store.read() as connection:
+            axis = queries.find_axis(connection, REQUEST_KIND)
+            if not len(queries.current_labels(connection, axis, Window())):
+                axes.remove(REQUEST_KIND)
+    return axes
 
 
 def redactor(store: Store) -> redaction.Redactor:

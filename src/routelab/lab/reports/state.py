@@ -51,7 +51,12 @@ def advice_card(outcome: Outcome, address: str = "") -> str:
     if not (alarms := outcome.get("alarms")):
         return ""
     link = f'<p><a href="{address}">See the requests behind it</a></p>' if address else ""
-    return page.card("What to do", page.paragraph(alarms[0]["advice"]) + link, "info")
+    first = alarms[0]
+    is_alone = len(alarms) == 1 and not outcome.get("error")
+    about = (
+        "" if is_alone or not first.get("cause") else f" <small>{escape(first['cause'])}</small>"
+    )
+    return page.card(f"What to do{about}", page.paragraph(first["advice"]) + link, "info")
 
 
 def headline_tiles(outcome: Outcome) -> str:

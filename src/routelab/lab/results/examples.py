@@ -117,8 +117,10 @@ def row_text(row: Mapping[Hashable, Any], most_chars: int) -> str:
     facts = "  ".join(
         str(value) if name == "id" else f"{name}: {cell_text(value)}"
         for name, value in row.items()
-        if name != "text" and cell_text(value) != say.UNKNOWN
+        if name not in ("text", "rationale") and cell_text(value) != say.UNKNOWN
     )
+    if isinstance(why := row.get("rationale"), str):
+        facts += f"\n  rationale: {say.both_ends(' '.join(why.split()), most_chars)}"
     lines = (
         say.both_ends(own_request(text), most_chars).splitlines() if isinstance(text, str) else []
     )

@@ -179,7 +179,8 @@ def cell_text(value: Any) -> str:
     ):
         return "–"
     if isinstance(value, datetime) and value.tzinfo:
-        return f"{value.astimezone(times.shown_zone()):%Y-%m-%d %H:%M:%S %Z}"
+        zone = value.tzinfo if value.utcoffset() else times.shown_zone()
+        return f"{value.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, int | np.integer):
