@@ -25,6 +25,8 @@ from routelab.lab.results.bill import Bill
 _LEAST_SHARE = 0.05
 """Calls or latency must fall by this share to count, and cash may rise by it without counting."""
 _MOST_RISE_IN_UNDER_ROUTING = 0.02
+_WIDENING = 1.15
+"""Cross-validation measures a way of choosing, and the config that it gives may be better or worse."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +146,7 @@ class Examiner:
             self.tolerance, _MOST_RISE_IN_UNDER_ROUTING
         ):
             return None
-        return Offer((), chains, change, bill)
+        return Offer((), chains, change, bill.widened(chains, _WIDENING))
 
     def _chains(self, choices: Mapping[str, Choice], fold: int) -> dict[str, Chain]:
         return {

@@ -1,7 +1,7 @@
 """The before-and-after table that ends every result which changes a config."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -103,6 +103,20 @@ class Bill:
             for axis, own in self.accuracies.items()
         }
         return replace(self, before=unknown, accuracies=accuracies, cost_change=UNKNOWN)
+
+    def widened(self, axes: Container[str], factor: float) -> Self:
+        """The same table, with the intervals of the new accuracy on these axes `factor` times as wide."""
+
+        def widen(estimate: Estimate) -> Estimate:
+            ends = (estimate.value + factor * (end - estimate.value) for end in estimate[1:])
+            return Estimate(estimate.value, *(min(max(end, 0.0), 1.0) for end in ends))
+
+        accuracies = {
+            axis: own._replace(after=widen(own.after)) if axis in axes else own
+            for axis, own in self.accuracies.items()
+        }
+        after = self.after | with_interval("accuracy", accuracies[self.axis].after)
+        return replace(self, after=after, accuracies=accuracies)
 
     def money(self) -> str:
         """Say what happens to the bill, in cash alone, and what limits that. It may be empty."""
