@@ -20,7 +20,7 @@ def test_the_queue_offers_the_topics_and_starts_with_one_of_each(lab):
     found = lab.discover(4, encoder=None)
     lab.discover(names={number: name for name, number in numbers(found).items()})
     queue = lab.label(12)
-    assert set(queue.choices) == set(FIRST) and all(queue.choices.values())
+    assert set(queue.choices) == {*FIRST, "other"} and all(queue.choices.values())
     assert sorted(map(subject_of, answer(queue)[:4])) == sorted(FIRST)
 
     # This classifier is wrong on every chosen request, and right on all others.
@@ -36,7 +36,7 @@ def test_the_queue_offers_the_topics_and_starts_with_one_of_each(lab):
 
 def test_a_sheet_starts_on_every_topic_and_takes_its_names(lab, found, tmp_path):
     sheet = lab.export_queue(tmp_path / "queue.csv", 8)
-    assert sheet.choices == list(found.rubric)[:-1]
+    assert sheet.choices == list(found.rubric)
     rows = pd.read_csv(sheet.file)
     topics = [lab.items(search=text, topic=n).total for n, text in enumerate(rows["text"][:4], 1)]
     assert topics == [1, 1, 1, 1]

@@ -14,12 +14,13 @@ from sqlalchemy import Connection, select
 
 from routelab.core.errors import DataError, suggest
 from routelab.core.interface import command
-from routelab.core.verdict import label_key
+from routelab.core.verdict import NOTHING_FITS, label_key
 from routelab.store import queries
 from routelab.store.bookmarks import read_bookmark, write_bookmark
 from routelab.store.bulk import batches, fetch, fetch_among, insert_frame
 from routelab.store.schema import calls, item_topics, items, verdicts
 
+ESCAPE, ESCAPE_DESCRIPTION = "other", "Anything else."
 _BOOKMARK = "topics"
 _AT_ONCE, _TEXTS_AT_ONCE = 10_000, 200
 
@@ -146,16 +147,21 @@ def in_topic(connection: Connection, wanted: int | str, shows_text: bool) -> "pd
 def topic_labels(connection: Connection, axis: queries.Axis) -> dict[str, str]:
     """The labels that topics add to an axis, with their descriptions.
 
-    Once a classifier answers there, names that were only made from words are left out.
+    Once a classifier answers there, names that were only made from words are left out. Until
+    then, topics that define the axis come with an escape, for the requests that fit none.
     """
     if (topics := load_topics(connection)) is None or topics.axis != axis.name:
         return {}
     judged = connection.scalar(select(verdicts.c.id).where(verdicts.c.axis_id == axis.id).limit(1))
-    return {
+    labels = {
         topic.shown_name(True): topic.description
         for topic in topics.labels
         if not (judged and topic.named_by == Author.WORDS)
     }
+    has_escape = any(label_key(name) in NOTHING_FITS for name in labels)
+    if topics.defines_axis and not (judged or has_escape):
+        labels[ESCAPE] = ESCAPE_DESCRIPTION
+    return labels
 
 
 def forget_in_topics(connection: Connection, erased: Sequence[int]) -> Topics | None:

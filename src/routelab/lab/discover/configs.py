@@ -11,9 +11,8 @@ from routelab.core.files import replacing
 from routelab.core.interface import command, option
 from routelab.core.locations import shipped
 from routelab.core.verdict import NOTHING_FITS, label_key
-from routelab.store.topics import Topics
+from routelab.store.topics import ESCAPE, ESCAPE_DESCRIPTION, Topics
 
-_ESCAPE, _ESCAPE_DESCRIPTION = "other", "Anything else."
 _HEADING = (
     "# A router for the topics of your traffic. Point the rules of the hard ones at `strong`.\n"
 )
@@ -25,9 +24,9 @@ def rubric_of(topics: Topics, shows_text: bool) -> dict[str, str]:
         topic.shown_name(shows_text): topic.shown_description(shows_text)
         for topic in topics.labels or topics.topics
     }
-    escape = next((name for name in rubric if label_key(name) in NOTHING_FITS), _ESCAPE)
+    escape = next((name for name in rubric if label_key(name) in NOTHING_FITS), ESCAPE)
     rubric.pop(escape, None)
-    return rubric | {escape: _ESCAPE_DESCRIPTION}
+    return rubric | {escape: ESCAPE_DESCRIPTION}
 
 
 def _verbatim(rubric: Mapping[str, str]) -> dict[str, str]:
