@@ -96,8 +96,8 @@ def _role(replay: Replay, key: Key, is_worse: bool) -> Role:
 def _headline_series(replay: Replay, key: Key) -> list[dict[str, Any]]:
     """A night is marked too if the metric's form over answered requests alarmed."""
     tested = key._replace(kind_name=_WHEN_ANSWERED.get(key.kind, key.kind).name)
-    alarmed = np.flatnonzero(replay.tracks[tested].alarmed) if tested in replay.tracks else []
-    nights = {str(replay.nights[at].day) for at in alarmed}
+    alarmed = replay.tracks.get(tested, replay.tracks[key]).alarmed
+    nights = {str(replay.nights[at].day) for at in np.flatnonzero(alarmed).tolist()}
     return [point | {"alarm": point["night"] in nights} for point in series_of(replay.tracks[key])]
 
 
