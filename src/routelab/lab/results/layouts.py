@@ -127,7 +127,9 @@ def _narrow(figure: Figure) -> None:
         height += _inches(title)
     # The counts in a large heat map cannot fit, so the page lets that figure scroll.
     columns = max((len(ax.get_xticks()) for ax in panels if ax.images and ax.texts), default=0)
-    figure.set_size_inches(max(_NARROW_INCHES, 1.1 + columns * _CELL_INCHES), height)
+    # The names on a map would cover each other, so it keeps its size and scrolls too.
+    if not any(ax.texts and ax.patches and not ax.axison for ax in panels):
+        figure.set_size_inches(max(_NARROW_INCHES, 1.1 + columns * _CELL_INCHES), height)
     if figure.axes:
         fit_fonts(figure)
 
