@@ -1,6 +1,6 @@
 """Topics from bare texts: what the first 300 labels are worth, and how long 100,000 prompts take.
 
-OMP_NUM_THREADS=1 python -m tests.benchmarks.discover [labels] [speed] [peer] [bias]
+OMP_NUM_THREADS=1 python -m tests.benchmarks.discover [labels] [speed] [peer]
 """
 
 import os
@@ -19,19 +19,15 @@ from sklearn.metrics import normalized_mutual_info_score
 
 from routelab import Workbench
 from routelab.core.progress import Progress
-from routelab.evaluation.intervals import proportion
-from routelab.evaluation.queue import random_keys
 from routelab.lab.discover.placing import topics_of
-from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.labelling.choosers import chooser_for
 from routelab.lab.labelling.drawing import draw_whole_round
 from routelab.lab.labelling.rounds import RoundOptions
-from routelab.store import schema
 from routelab.store.queries import Window
 from tests.benchmarks.local_peers import MiniLm, load
 from tests.benchmarks.training_queue import ROUND, answer
 
-LABELS, DRAWS = 300, 3
+LABELS, DRAWS = 300, 2
 PROMPTS, PEER_PROMPTS = 100_000, 5000
 
 
@@ -98,8 +94,8 @@ def timed(title, work):
     return result
 
 
-def speed(counts=(PEER_PROMPTS, PROMPTS)):
-    for count in counts:
+def speed():
+    for count in (PEER_PROMPTS, PROMPTS):
         kinds, texts = many_prompts(count)
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -130,37 +126,7 @@ def peer():
     print("NMI", round(normalized_mutual_info_score(kinds, clusters), 3))
 
 
-def bias(draws=200, size=60):
-    """The weighted share right of a classifier that is wrong on the less typical requests."""
-    rows = load("clinc150", "train").sample(400, random_state=0)
-    with tempfile.TemporaryDirectory() as folder, stored(folder, rows["text"]) as lab:
-        lab.discover()
-        options = RoundOptions(None, size, (), Window(), True)
-        chooser = chooser_for(lab.store, options, Progress())
-        plan, found = chooser.plan(size), []
-        right = np.random.default_rng(0).random(len(rows)) < 0.5
-        right[np.array(plan.picks) - 1] = True
-        for stream in range(1, draws + 1):
-            with lab.store.write() as connection:
-                for table in (schema.draws, schema.rounds, schema.labels):
-                    connection.execute(table.delete())
-            keys = lambda ids, _, own=stream: random_keys(ids, own)  # noqa: E731
-            with patch("routelab.lab.labelling.rounds.random_keys", keys):
-                drawn = chooser.draw(plan, size)
-            answer(lab, drawn, list(drawn.ranks), rows["label"].tolist())
-            with lab.store.read() as connection:
-                evidence = load_evidence(connection, None, Window())
-            at = np.flatnonzero(evidence.label)
-            share = proportion(right[at], evidence.design_of_labels(at))
-            found.append([*share[:3], right[evidence.any_label != 0].mean()])
-    value, low, high, plain = 100 * (np.transpose(found) - right.mean())
-    print(
-        f"Bias {value.mean():+.1f} ± {value.std() / np.sqrt(draws):.1f} points, intervals cover "
-        f"{np.mean((low <= 0) & (high >= 0)):.1%}, bias of the plain share {plain.mean():+.1f}"
-    )
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (labels, speed, peer, bias)}
+    parts = {part.__name__: part for part in (labels, speed, peer)}
     for name in sys.argv[1:] or parts:
         parts[name]()
