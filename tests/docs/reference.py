@@ -27,9 +27,13 @@ def methods(name, owner):
     """A class's own public methods, in the order of its source."""
     if not inspect.isclass(owner):
         return {}
+    parts = [
+        part for part in owner.__mro__[::-1] if part.__module__.startswith("routelab.workbench.")
+    ]
     return {
         f"{name}.{method}": getattr(owner, method)
-        for method, member in vars(owner).items()
+        for part in (owner, *parts)
+        for method, member in vars(part).items()
         if (inspect.isfunction(member) or isinstance(member, classmethod))
         and method in ONLY_METHODS.get(name, [method])
         and not method.startswith(("_", "set_fit_", "set_predict_"))
