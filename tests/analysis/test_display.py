@@ -69,6 +69,7 @@ def test_thin_stores_give_every_view(lab, rows):
     assert all(any(it.get_text() for it in ax.findobj(Text)) for ax in figures(lab))
 
 
+@pytest.mark.slow
 def test_hostile_names_stay_text(lab):
     rng = np.random.default_rng(0)
     answers = {

@@ -26,6 +26,7 @@ def answer(traffic, queue, count):
         queue.label(traffic.name_of(queue.current.item))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("classifiers", "gap"), [(2, 0.0), (3, 0.11)])
 def test_a_third_of_the_labels_pin_the_difference(lab, classifiers, gap):
     population = synthetic(0.15, gap, classifiers)
@@ -37,6 +38,7 @@ def test_a_third_of_the_labels_pin_the_difference(lab, classifiers, gap):
     assert width[2] < uniform[4][2]
 
 
+@pytest.mark.slow
 def test_a_handful_of_disagreements_does_not_pass_for_all_traffic(lab):
     queue = queue_sampling.beside_uniform(lab, synthetic(0.05, 0.04), 150, labels=5, items=1000)[2]
     assert queue[2].min() >= 0.95
@@ -123,6 +125,7 @@ def test_a_table_of_the_queues_labels_and_some_more_changes_no_chance(traffic, l
     assert (traffic.evidence().label != 0).sum() == 40 + new
 
 
+@pytest.mark.slow
 def test_chances_survive_export_and_import(traffic, tmp_path):
     traffic.import_mistakes(0.3)
     traffic.work(80)

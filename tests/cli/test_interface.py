@@ -84,6 +84,7 @@ def test_each_command_is_a_method_or_is_named_as_a_command(name):
     assert text == f"`routelab {name}`" or hasattr(Workbench, re.match(r"`lab\.(\w+)", text)[1])
 
 
+@pytest.mark.slow
 def test_each_command_in_a_message_can_be_typed():
     wrong = []
     for place, node in calls_to("command"):

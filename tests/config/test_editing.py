@@ -149,6 +149,7 @@ def check_edit(before, after):
         assert patched(before, change) == after
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.randoms(use_true_random=True), values)
 def test_setting_changes_one_value_and_keeps_the_rest(random, value):

@@ -107,6 +107,7 @@ def test_later_traffic_shows_what_is_new_and_what_the_escape_hides(lab, found):
     assert not lab.discover(names={new: "garden"}).frame["new"].any()
 
 
+@pytest.mark.slow
 def test_a_topic_that_only_grew_is_not_new_but_has_moved(lab, found):
     lab.import_(pd.concat([prompts(120, ["food"], start=100), prompts(5, start=300)]))
     before, after = range(1, 81), range(81, 221)

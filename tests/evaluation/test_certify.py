@@ -55,6 +55,7 @@ def test_it_keeps_its_promise_where_the_point_estimate_does_not():
     assert misses_and_coverage(lambda *it: point_threshold(*it, 0.1), plain)[0] > 0.4
 
 
+@pytest.mark.slow
 def test_it_holds_under_unequal_sampling():
     def draw(rng):
         confidence, wrong = plain(rng, 2000)
@@ -72,6 +73,7 @@ def test_it_holds_under_unequal_sampling():
     assert misses_and_coverage(lambda c, w, _: weighted(c, w, None), draw)[0] > 0.3
 
 
+@pytest.mark.slow
 def test_it_holds_with_repeats_of_uneven_size():
     def draw(rng):
         confidence, wrong = plain(rng, 400)
@@ -109,6 +111,7 @@ def test_it_says_how_many_more_labels_it_needs_and_what_they_support_now():
     assert certified(500, 100).labels_needed.low is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("labels", "doubt"), [(60, 2), (150, 4), (300, 6)])
 def test_the_range_of_labels_holds_in_simulation(labels, doubt):
     too_soon = too_late = advised = 0

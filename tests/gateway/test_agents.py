@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", MODELS)
 @pytest.mark.parametrize("agent", ["codex", "opencode"])
 def test_an_agent_finishes_a_turn_that_is_routed_by_its_task_and_pinned(tmp_path, agent, format):

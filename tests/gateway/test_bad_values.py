@@ -59,6 +59,7 @@ def test_an_error_in_a_stream_holds_no_password_from_the_url(gateway, config, pr
     assert "[redacted]" in reply.text and "open-sesame" not in reply.text
 
 
+@pytest.mark.slow
 def test_rows_are_recorded_where_the_system_has_no_nice(config, tmp_path):
     site = tmp_path / "site"
     site.mkdir()

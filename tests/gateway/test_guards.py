@@ -234,6 +234,7 @@ TURNS = st.lists(
 )
 
 
+@pytest.mark.slow
 def test_no_shape_of_body_is_a_fault_of_ours(gateway, config):
     config["routing"] = {"pass_through": "a", "cache": {}}
     config["session_affinity"] = {"enabled": True}

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import httpx
 import psutil
+import pytest
 
 from routelab import Workbench
 from tests.gateway.configs import CALL_USD
@@ -34,6 +35,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.slow
 def test_sigterm_finishes_and_records_all_and_a_restart_remembers(tmp_path, config, provider):
     config = remembering(config)
     with Gateway(tmp_path, config) as gateway, ThreadPoolExecutor() as pool:
@@ -75,6 +77,7 @@ def test_sigterm_finishes_and_records_all_and_a_restart_remembers(tmp_path, conf
         assert "a traceback" in set(lab.verdicts(axis="domain")["text"])
 
 
+@pytest.mark.slow
 def test_two_workers_share_pins_budgets_and_reloads(tmp_path, config, provider):
     config = remembering(config) | {"model_catalog_file": "catalog.yaml"}
     (catalog := tmp_path / "catalog.yaml").write_text("model_catalog: []")

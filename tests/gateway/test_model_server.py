@@ -47,6 +47,7 @@ def test_a_plain_model_gives_its_own_probabilities_and_needs_its_key(forwarding,
     )
 
 
+@pytest.mark.slow
 def test_a_sequence_classifier_reads_classify(server, tmp_path):
     head = {
         "name": "head",

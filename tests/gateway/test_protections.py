@@ -42,6 +42,7 @@ def status(gateway, key=None):
     return gateway.chat("hi", headers=headers).status_code
 
 
+@pytest.mark.slow
 def test_no_cut_is_accepted_wherever_it_falls(routing, tmp_path):
     with Gateway(tmp_path, routing + PROTECTIONS) as gateway:
         for end in range(len(PROTECTIONS) - 1):
@@ -100,6 +101,7 @@ def test_a_revoked_key_stops_working_at_once(gateway, routing):
     assert 'The client "bob" no longer has a key' in gateway.log
 
 
+@pytest.mark.slow
 def test_new_workers_keep_the_protections_until_one_is_forced(routing, tmp_path):
     with Gateway(tmp_path, routing + PROTECTIONS, "--workers", 2) as gateway:
         gateway.write(routing)
@@ -129,6 +131,7 @@ def _has_ended(process):
         return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_file", [False, True])
 def test_a_model_in_use_keeps_its_prices(config, tmp_path, in_file):
     catalog = yaml.safe_dump({"model_catalog": config.pop("model_catalog")}, sort_keys=False)

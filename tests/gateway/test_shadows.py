@@ -1,5 +1,7 @@
 """Shadows, the audit, and the whole loop."""
 
+import pytest
+
 from routelab import Router, Workbench
 from routelab.core.request import Request
 from routelab.learn.model import LocalModel
@@ -99,6 +101,7 @@ def test_an_audit_with_no_bound_says_so(gateway, config, topic_model):
     assert "The audit of `local` only counts" in gateway.log
 
 
+@pytest.mark.slow
 def test_serve_capture_label_train_and_reload_cuts_the_classifier_calls(tmp_path, config, provider):
     config["classifiers"] = [teacher()]
 

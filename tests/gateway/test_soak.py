@@ -1,6 +1,9 @@
+import pytest
+
 from tests.benchmarks.soak import soak
 
 
+@pytest.mark.slow
 def test_every_request_gets_a_right_answer_or_a_clear_error_and_is_stored(tmp_path):
     found = soak(tmp_path, 1000)
 

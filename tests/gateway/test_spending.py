@@ -104,6 +104,7 @@ def test_a_burst_waits_for_the_bills_of_the_calls_in_flight(gateway, config, pro
     assert sorted(future.result().status_code for future in sent) == [200] * 3 + [429] * 5
 
 
+@pytest.mark.slow
 def test_a_classifier_that_times_out_is_not_free(tmp_path, config, provider):
     config["classifiers"] = [teacher()]
     config["classifiers"][0]["config"]["timeout"] = "100ms"
@@ -133,6 +134,7 @@ def one_client_for_each_worker(gateway, count):
     return list(by_worker.values())
 
 
+@pytest.mark.slow
 def test_workers_keep_budgets_under_random_faults_while_the_store_is_locked(
     tmp_path, config, provider
 ):
@@ -166,6 +168,7 @@ def test_workers_keep_budgets_under_random_faults_while_the_store_is_locked(
         assert {ask(restarted.http, "", user) for user in (steady, *users)} == {429}
 
 
+@pytest.mark.slow
 def test_a_pin_to_a_removed_model_gives_way_after_a_restart(tmp_path, config):
     config["session_affinity"], session = {"enabled": True}, {"x-session-id": "s1"}
     with Gateway(tmp_path, config) as gateway:

@@ -89,6 +89,7 @@ def post(url, headers=KEY):
     return asyncio.run(send(url, headers, seconds=60))
 
 
+@pytest.mark.slow
 def test_the_gateway_sends_a_key_only_to_a_provider_with_a_good_certificate(tmp_path, tls):
     with Gateway(tmp_path, base_config(tls.good.url)) as gateway:
         assert "small heard hello" in gateway.chat("hello").text

@@ -77,6 +77,7 @@ def imported(path, source):
     return summaries, before, contents(lab)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_ids", [False, True])
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet", "frame"])
 def test_columns_and_rows_give_one_store(tmp_path, monkeypatch, kind, with_ids):
@@ -90,6 +91,7 @@ def test_columns_and_rows_give_one_store(tmp_path, monkeypatch, kind, with_ids):
     assert by_column == imported(tmp_path / "rows.db", source)
 
 
+@pytest.mark.slow
 def test_rows_without_ids_pair_across_blocks_and_parts(tmp_path, monkeypatch):
     source = as_source(random_rows(random.Random(0), with_ids=False), "csv", tmp_path)
     whole, split = Workbench(tmp_path / "whole.db"), Workbench(tmp_path / "split.db")

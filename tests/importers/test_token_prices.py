@@ -86,6 +86,7 @@ def test_tokens_are_priced_later_and_survive_an_export(lab, tmp_path, ids, suffi
     )
 
 
+@pytest.mark.slow
 def test_a_logged_cost_is_kept_and_an_unknown_model_is_not_guessed(lab):
     models = ["small-1", "openai/small-1-2026-01-31", "big-1", "small-1-pro"]
     rows = table(4).assign(model_version=models, cost_usd=[0.5, None, None, None])

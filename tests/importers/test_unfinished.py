@@ -43,6 +43,7 @@ def contents(lab):
     return [sorted(table.to_csv(index=False).splitlines()) for table in tables], sizes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "columns",
     [

@@ -46,6 +46,7 @@ def chosen_ids(lab):
     return set(labels["id"][labels["label_chosen"]])
 
 
+@pytest.mark.slow
 def test_it_opens_beside_imported_labels_that_were_drawn_at_random(lab, taught, tmp_path):
     truth = taught()
     rows = [{"id": id_, "label": truth[id_], "chance": 0.5} for id_ in list(truth)[::2]]
@@ -55,6 +56,7 @@ def test_it_opens_beside_imported_labels_that_were_drawn_at_random(lab, taught, 
     assert not set(offered) & {row["id"] for row in rows}
 
 
+@pytest.mark.slow
 def test_it_chooses_hard_requests_and_draws_what_the_certificate_needs(lab, taught):
     truth = taught()
     queue = lab.label(120, **TEACHER)
@@ -72,6 +74,7 @@ def test_it_chooses_hard_requests_and_draws_what_the_certificate_needs(lab, taug
     assert any(f"{chosen} labels chosen for training" in note for note in lab.compare().notes)
 
 
+@pytest.mark.slow
 def test_the_same_labels_and_seed_give_the_same_queue(lab, taught, tmp_path):
     with Workbench(tmp_path / "other.db", progress=False) as other:
         truth = taught(300)
@@ -79,6 +82,7 @@ def test_the_same_labels_and_seed_give_the_same_queue(lab, taught, tmp_path):
         assert work(lab.label(70, **TEACHER), truth) == work(other.label(70, **TEACHER), truth)
 
 
+@pytest.mark.slow
 def test_random_labels_that_exist_already_count(lab, taught):
     truth = taught()
     work(lab.label(40), truth)
@@ -86,6 +90,7 @@ def test_random_labels_that_exist_already_count(lab, taught):
     assert len(chosen_ids(lab)) >= 47
 
 
+@pytest.mark.slow
 def test_no_chosen_request_shares_a_session_with_an_earlier_label(lab, taught):
     truth = taught(session=4)
     order = work(lab.label(100, **TEACHER), truth)
@@ -96,6 +101,7 @@ def test_no_chosen_request_shares_a_session_with_an_earlier_label(lab, taught):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("session", [1, 20])
 def test_a_small_store_is_labelled_to_its_end_and_then_every_label_counts(lab, taught, session):
     truth = taught(70, session=session)
@@ -105,6 +111,7 @@ def test_a_small_store_is_labelled_to_its_end_and_then_every_label_counts(lab, t
     assert lab.label(10, **TEACHER).current is None
 
 
+@pytest.mark.slow
 def test_new_labels_renames_skips_and_undo_across_rounds(lab, taught):
     truth = taught()
     queue = lab.label(130, **TEACHER)
@@ -119,6 +126,7 @@ def test_new_labels_renames_skips_and_undo_across_rounds(lab, taught):
     assert {"brand new", "coding"} <= set(lab.labels()["label"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["labels", "verdicts"])
 def test_chosen_survives_correction_export_and_import(lab, taught, tmp_path, what):
     truth = taught()
@@ -152,6 +160,7 @@ def test_a_sheet_filled_halfway_keeps_both_kinds_apart(lab, taught, tmp_path):
     assert not {card.id for card in lab.label(50, **TEACHER).cards()} & set(labels["id"])
 
 
+@pytest.mark.slow
 def test_the_widget_plans_ahead_and_shows_progress(lab, taught, monkeypatch):
     truth, threads, plan = taught(), [], ModelChooser.plan
     queue = lab.label(60, **TEACHER)
@@ -170,6 +179,7 @@ def test_the_widget_plans_ahead_and_shows_progress(lab, taught, monkeypatch):
     assert len(threads) == 1 and threads[0] is not threading.current_thread()
 
 
+@pytest.mark.slow
 def test_two_tabs_never_label_the_same_request(lab, taught):
     truth = taught()
     first = lab.label(60, **TEACHER)

@@ -48,6 +48,7 @@ def label_that_counts(events):
     return corrected or (None if others and others[0][1] == most else first)
 
 
+@pytest.mark.slow
 def test_every_reader_follows_the_rule_and_an_export_keeps_it(lab, tmp_path):
     choose = random.Random(0)
     people = ["ana", "ben", "cy", "di"] * 2 + [None]
@@ -168,6 +169,7 @@ def test_undoing_a_correction_restores_the_votes_and_the_choices(lab, fill):
     assert stored(lab) == {"i0": "code"} and "caht" not in lab.label(1).choices
 
 
+@pytest.mark.slow
 def test_a_split_gives_even_shares_with_the_chosen_overlap(lab, fill, tmp_path):
     fill(100)
     split = ("--split", "ana,ben", "-n", 10, "--overlap", 0.4, "--export", tmp_path / "q.csv")

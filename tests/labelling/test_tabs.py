@@ -37,6 +37,7 @@ def fill_in(sheet, label, rows=None, keys=lambda key: key):
         csv.writer(file).writerows([header, *filled])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_tabs_never_share_an_item_and_undo_only_their_own(lab, other, fill, seed):
     fill(40)
@@ -108,6 +109,7 @@ def test_undo_leaves_a_label_that_was_given_since(lab, fill, tmp_path, answer):
     assert stored(lab) == {item: "math"}
 
 
+@pytest.mark.slow
 def test_a_tab_that_exits_gives_its_item_back(lab, fill):
     fill()
     script = "import sys, routelab; print(routelab.Workbench(sys.argv[1]).label(5).current.id)"
@@ -115,6 +117,7 @@ def test_a_tab_that_exits_gives_its_item_back(lab, fill):
     assert lab.label(5).current.id == shown.strip()
 
 
+@pytest.mark.slow
 def test_a_forgotten_tab_does_not_take_the_weights_from_later_labels(lab, fill, tmp_path):
     """Once its item is answered too, the weights are those that one tab alone would give."""
 

@@ -54,6 +54,7 @@ def test_a_threshold_counts_ties_as_mistakes_until_they_are_settled(lab):
     assert lab.tune_threshold("llm", 0.1).coverage == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("promise", [{"max_error": 0.06}, {"teacher": "llm"}])
 def test_a_local_model_is_not_certified_on_the_easy_requests_alone(lab, promise):
     hard = with_hard_requests(lab, 600, verdict_on_hard="chat")
@@ -85,6 +86,7 @@ def test_no_worse_allows_for_losing_every_tie():
     assert not loses_at_most(test, 0.049) and loses_at_most(test, 0.051)
 
 
+@pytest.mark.slow
 def test_recommend_asks_to_settle_the_ties_that_hold_a_change_back(lab, tmp_path):
     world = World(2, skill=0.7, quick=0.9, clues=0)
     path = world.stored_without_calls(lab, tmp_path, 250, 200)
@@ -100,6 +102,7 @@ def test_recommend_asks_to_settle_the_ties_that_hold_a_change_back(lab, tmp_path
     assert lab.recommend(path, local_model=False).answer == "change"
 
 
+@pytest.mark.slow
 def test_recommend_weights_labels_from_the_queue_as_compare_does(lab, tmp_path):
     world = World(2, skill=0.75, quick=0.95, clues=0)
     path = world.stored_without_calls(lab, tmp_path, 500, 0)

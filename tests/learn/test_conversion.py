@@ -189,6 +189,7 @@ def test_other_languages_are_told_from_english_and_code():
     assert list(map(is_foreign, foreign + english)) == [True] * 4 + [False] * 4
 
 
+@pytest.mark.slow
 def test_training_advises_a_multilingual_encoder_only_for_foreign_traffic(encoder):
     def notes(*texts):
         return " ".join(train_model(texts * 3, {"x": AxisData(["p", "q"] * 3)}).notes)

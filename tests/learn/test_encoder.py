@@ -17,6 +17,7 @@ def accuracy(model, test):
     return np.mean([it.value for it in answers] == test["label"].to_numpy())
 
 
+@pytest.mark.slow
 def test_the_encoder_lifts_accuracy_on_ten_rows_a_label(banking, banking_model):
     train, test = banking
     plain = train_model(train["text"], {"intent": AxisData(list(train["label"]))}, encoder=None)

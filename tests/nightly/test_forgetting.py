@@ -5,6 +5,8 @@ import os
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from routelab.core.hashing import text_hash
 from tests.classifiers.fakes import completion, config_of, labelled_prompts, llm
 from tests.nightly.simulated import day
@@ -45,6 +47,7 @@ def holding_a_trace(top, skipped):
     return found
 
 
+@pytest.mark.slow
 def test_no_trace_is_left_but_in_what_forget_named(lab, nightly, tmp_path, monkeypatch):
     (tmp_path / "tmp").mkdir()
     for variable in ("TMPDIR", "ROUTELAB_CACHE", "IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):

@@ -195,6 +195,7 @@ def test_an_outage_does_not_take_the_blame_for_what_began_before_it(lab, stock):
     ]
 
 
+@pytest.mark.slow
 def test_a_classifier_that_the_config_removed_alarms_once(lab, stock):
     merged = [
         rows_of(night, 50, classifier="merged", type="merged", version=f"v{night > 0}")

@@ -54,6 +54,7 @@ def test_no_data_exits_4_and_replaces_no_report(traffic, nightly, tmp_path):
     assert files_in(tmp_path / f"reports/{day(1)}") == before
 
 
+@pytest.mark.slow
 def test_a_past_night_is_rebuilt_as_it_was_with_no_side_effect(nightly, tmp_path, hook):
     world = World(nights=4, requests=60, change={"failures": 1}, changed=range(2, 3))
     rows = list(world.rows())
@@ -117,6 +118,7 @@ def test_an_unknown_parameter_costs_no_call(traffic, nightly, paid):
     assert (said["exit_code"], paid.answered) == (2, [])
 
 
+@pytest.mark.slow
 def test_a_rerun_finishes_the_sample_and_pays_for_no_second_one(lab, nightly, paid, tmp_path):
     rows = [{"text": f"q {at}", "timestamp": f"{day(at % 2)}T01:00:00Z"} for at in range(100)]
     lab.import_(write_rows(tmp_path / "texts.jsonl", rows))
@@ -141,6 +143,7 @@ def test_an_overlapping_run_does_nothing_and_says_so(traffic, nightly, tmp_path,
     assert (nightly(1)["status"], draft.exists()) == ("fine", False)
 
 
+@pytest.mark.slow
 def test_the_webhook_hears_of_trouble_and_its_own_changes_no_exit_code(traffic, nightly, hook):
     nightly(1, webhook={"url": hook.url})
     assert not hook.heard
@@ -199,6 +202,7 @@ def test_hostile_names_stay_text(lab, nightly, tmp_path, hook):
         assert "<!channel" not in shown
 
 
+@pytest.mark.slow
 def test_retraining_leaves_a_candidate_for_a_person_to_promote(lab, nightly, tmp_path):
     serving, rows = tmp_path / "models/domain", labelled_prompts(400)
     for at, row in enumerate(rows):

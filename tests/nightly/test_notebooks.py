@@ -27,6 +27,7 @@ def good(lab, nightly, tmp_path):
     return files_in(tmp_path / f"reports/{day(0)}")
 
 
+@pytest.mark.slow
 def test_a_users_notebook_gets_the_night_and_shows_no_prompt_or_key(
     good, nightly, tmp_path, monkeypatch
 ):
@@ -49,6 +50,7 @@ def test_a_users_notebook_gets_the_night_and_shows_no_prompt_or_key(
     assert KEY not in written
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "said"),
     [
@@ -77,6 +79,7 @@ def test_a_broken_notebook_leaves_the_last_report(good, nightly, tmp_path, code,
     assert not list((tmp_path / "reports").glob(".night-*"))
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_report(good, tmp_path):
     pytest.importorskip("resource")
     write_notebook(tmp_path / "mine.ipynb", "print('x' * 2_000_000)")

@@ -95,6 +95,7 @@ def test_a_model_that_the_config_changed_is_a_note(lab, stock):
     assert "`llm` is a new version, so a change in it may be intended." in watch.notes
 
 
+@pytest.mark.slow
 def test_a_fast_classifier_may_double_its_time(lab, stock):
     stock(rows_of(0, latency_ms=0.2), rows_of(1, latency_ms=0.5))
     assert not lab.watch(day(1)).alarms

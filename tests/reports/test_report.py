@@ -19,6 +19,7 @@ from tests.support import cli, write_rows
 HOSTILE = "<script>alert(1)</script> $\\frac$"
 
 
+@pytest.mark.slow
 def test_the_default_report_on_verdicts_alone_holds_no_prompt(lab, tmp_path):
     rows = [
         {"text": f"CANARY question {at}", "classifier": name, "rationale": "CANARY"}
@@ -182,6 +183,7 @@ def test_a_notebook_finds_the_projects_store_from_its_own_folder(tmp_path, monke
         assert found.labels()["text"].tolist() == ["x"]
 
 
+@pytest.mark.slow
 def test_the_demo_has_a_store_of_its_own_and_prints_its_conclusions(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ROUTELAB_STORE", "mine.db")

@@ -47,6 +47,7 @@ def count_labels(store):
         return len(lab.labels())
 
 
+@pytest.mark.slow
 def test_the_released_notebooks_lose_nothing_on_a_second_run_all(project):
     shutil.copy(shipped("data/examples/ladder.yaml"), project / "ladder.yaml")
     browse = cells_of(RELEASED / "01-browse.ipynb")
@@ -83,6 +84,7 @@ def test_the_released_notebooks_lose_nothing_on_a_second_run_all(project):
     assert not list((project / "notebooks").iterdir())
 
 
+@pytest.mark.slow
 def test_a_failed_import_leaves_the_sample_on_show_and_the_next_leaves_it(project, monkeypatch):
     monkeypatch.chdir(project / "notebooks")
     with Workbench.in_notebook() as lab:

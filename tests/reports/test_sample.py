@@ -25,6 +25,7 @@ def import_rows(lab, rows):
     lab.import_(path)
 
 
+@pytest.mark.slow
 def test_it_opens_again_unchanged_until_other_requests_join_it(sample, tmp_path):
     sample.store.flush_log()
     (tmp_path / "data").mkdir()
@@ -77,5 +78,6 @@ def test_the_queue_goes_on_from_the_round_that_drew_the_labels(sample, tmp_path)
         assert lab.labels("domain")["chance"].min(skipna=False) >= least
 
 
+@pytest.mark.slow
 def test_watch_finds_the_outage_on_the_last_night(sample):
     assert "decisions" in sample.watch().alarms[0]["subject"]

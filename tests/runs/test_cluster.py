@@ -36,6 +36,7 @@ def refuse(*_):
     raise AssertionError("This work belongs on the cluster.")
 
 
+@pytest.mark.slow
 def test_a_cluster_without_our_files_gives_the_same_verdicts(lab, model, scheduler, tmp_path):
     shutil.copytree(model, tmp_path / "model")
     config, rows = (

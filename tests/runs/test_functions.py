@@ -151,6 +151,7 @@ def test_the_fingerprint_follows_methods_and_helpers():
     assert len({digest(source), *(digest(source.replace(*edit)) for edit in edits)}) == 5
 
 
+@pytest.mark.slow
 def test_the_fingerprint_is_the_same_in_another_process(monkeypatch):
     script = """if True:
         from sklearn.feature_extraction.text import TfidfVectorizer

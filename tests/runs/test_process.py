@@ -46,6 +46,7 @@ def started(program, arguments):
             process.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "sent", "code", "printed"),
     [
@@ -72,6 +73,7 @@ def test_stopped_halfway_it_spends_no_more_and_a_rerun_repeats_no_finished_call(
     assert sorted(upstream.answered) == sorted(lab.verdicts()["text"]) == texts
 
 
+@pytest.mark.slow
 def test_a_bad_key_stops_at_once_and_is_written_nowhere(lab, stock, upstream, arguments, tmp_path):
     stock(60)
     upstream.reply = lambda _: (401, {}, {"error": {"message": f"Incorrect key: {KEY}"}})

@@ -63,6 +63,7 @@ def test_a_report_turns_private_when_it_starts_to_quote_prompts(lab, tmp_path, m
     assert lab.forget(session="s1")["files"] == [str(tmp_path / "reports")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("killed", ["import", "export"])
 def test_a_killed_command_leaves_no_copy_past_the_next_forget(lab, tmp_path, killed):
     if killed == "export":
@@ -74,6 +75,7 @@ def test_a_killed_command_leaves_no_copy_past_the_next_forget(lab, tmp_path, kil
     assert not list(tmp_path.rglob(".*"))
 
 
+@pytest.mark.slow
 def test_forget_names_what_was_made_from_the_text_and_nothing_else(lab, tmp_path):
     lab.import_("rows.jsonl")
     lab.train("models/all", encoder=None)

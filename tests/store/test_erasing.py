@@ -41,6 +41,7 @@ def full(lab, tmp_path):
     return lab
 
 
+@pytest.mark.slow
 def test_each_session_in_turn_leaves_no_trace_and_the_figures_stand(full):
     before = full.compare().frame[["n", "accuracy"]]
     for session in range(20):

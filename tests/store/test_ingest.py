@@ -128,6 +128,7 @@ rows = st.fixed_dictionaries(
 ).map(lambda row: row | {"id": row["id"] + row["text"]} if "id" in row else row)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.lists(rows, min_size=8, max_size=14))
 def test_any_file_imported_twice_adds_nothing(rows):

@@ -157,6 +157,7 @@ def test_a_cascade_names_a_choice_that_beats_today_on_accuracy_and_latency(lab, 
     assert "beats `llm` on both accuracy and latency" in result.conclusion()
 
 
+@pytest.mark.slow
 def test_train_bills_the_model_on_texts_that_it_has_not_seen(lab, tmp_path):
     world = World(5, clues=0.35)
     path = world.stored_without_calls(lab, tmp_path, count=900, labels=400)
@@ -208,6 +209,7 @@ def test_labels_under_another_name_stop_the_tools_until_they_are_renamed(lab, tm
     assert lab.tune_cascade(config=path)["before"]["accuracy"] > 0.6
 
 
+@pytest.mark.slow
 def test_a_model_replayed_on_its_own_training_texts_says_that_it_spares_too_much(lab, tmp_path):
     path = World(5, clues=0.4).stored_without_calls(lab, tmp_path, count=200, labels=150)
     (old := tmp_path / "old.yaml").write_text(path.read_text())
@@ -239,6 +241,7 @@ def test_refused_requests_are_shown(lab, tmp_path):
     assert "go from 0.0% to 75.0%" in found.conclusion()
 
 
+@pytest.mark.slow
 def test_an_arbiter_store_with_pinned_turns_replays_to_its_own_figures(lab, tmp_path):
     routing = """
 routers:

@@ -123,6 +123,7 @@ def test_every_tool_sees_the_correction_and_nothing_is_paid_for_again(lab, tmp_p
         assert plain.version == ClassifierStack.from_config(old).version
 
 
+@pytest.mark.slow
 def test_a_threshold_is_moved_so_that_it_keeps_the_same_share(lab, tmp_path):
     text = CONFIG.replace("# Pinned.", "# Pinned.\n      threshold: 0.9").replace(
         "{domain: code}", "{score: {classifier: decide, label: code, gte: 0.5}}"

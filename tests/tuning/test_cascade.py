@@ -118,6 +118,7 @@ def guessing(lab, tmp_path, n, axis="domain", chance=lambda right: None):
     return rows
 
 
+@pytest.mark.slow
 def test_the_held_out_estimate_is_not_fooled_by_the_search(lab, tmp_path):
     guessing(lab, tmp_path, 100)
 

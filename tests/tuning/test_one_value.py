@@ -107,6 +107,7 @@ def weights_of(lab, world):
     return weights
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_patched_router_does_what_each_tuner_reported(lab, tmp_path, seed):
     world = World(lab, tmp_path, seed)
@@ -190,6 +191,7 @@ def test_every_command_gives_a_classifier_one_accuracy(lab, tmp_path, seed):
     assert readings["agreement"].item() == pytest.approx(night["pairs"][0]["agreement"])
 
 
+@pytest.mark.slow
 def test_the_report_gives_the_accuracy_that_compare_gives(lab, tmp_path):
     World(lab, tmp_path, 0, labels=120)
     compared = lab.compare().frame.set_index("classifier")["accuracy"]

@@ -14,6 +14,7 @@ from tests.tuning.patching import apply
 from tests.tuning.worlds import LABELS, World
 
 
+@pytest.mark.slow
 def test_a_local_model_that_is_better_is_shipped_and_does_what_the_table_said(lab, tmp_path):
     world = World(1, skill=0.8, clues=0.35, sessions=True)
     path = world.stored_without_calls(lab, tmp_path, count=800, labels=350)
@@ -34,6 +35,7 @@ def test_a_local_model_that_is_better_is_shipped_and_does_what_the_table_said(la
     assert after["accuracy_low"] <= truth <= after["accuracy_high"]
 
 
+@pytest.mark.slow
 def test_apply_keeps_the_old_config_for_replay(lab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = World(2, skill=0.7, quick=0.9, clues=0).stored_without_calls(lab, tmp_path, 250, 250)
@@ -72,6 +74,7 @@ def test_keep_what_you_have_is_an_answer(lab, tmp_path):
     assert sorted(file.name for file in tmp_path.glob("[rm]*")) == ["router.yaml"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [0, 15])
 def test_with_too_few_labels_it_asks_for_some_and_still_gives_todays_bill(lab, tmp_path, labels):
     path = World(0).stored_without_calls(lab, tmp_path, 100, labels)
@@ -83,6 +86,7 @@ def test_with_too_few_labels_it_asks_for_some_and_still_gives_todays_bill(lab, t
     assert result["before"]["classifier_calls_per_1000"] == 1000
 
 
+@pytest.mark.slow
 def test_no_call_is_paid_for_unless_asked(lab, tmp_path):
     world = World(2, skill=0.7, quick=0.92, clues=0)
     (path := tmp_path / "router.yaml").write_text(world.config())
@@ -117,6 +121,7 @@ def test_a_correction_is_offered_for_a_classifier_with_a_bias(lab, tmp_path):
     assert result["before"]["accuracy"] < 0.4 < 0.95 < result["after"]["accuracy"]
 
 
+@pytest.mark.slow
 def test_a_call_for_two_axes_is_spared_only_if_both_are_answered(lab, tmp_path):
     world, hard = World(4, clues=0.6, first="quick"), {"code": "hard", "maths": "hard"}
     settings = yaml.safe_load(world.config())
@@ -148,6 +153,7 @@ def test_a_call_for_two_axes_is_spared_only_if_both_are_answered(lab, tmp_path):
     assert lab.replay(path, both.previous)["after"]["classifier_calls_per_1000"] < 100
 
 
+@pytest.mark.slow
 def test_keywords_from_prompts_stay_out_of_a_result_without_text(lab, tmp_path):
     path = World(1, skill=0.8, quick=0.4, clues=0.6).stored_without_calls(lab, tmp_path, 400, 400)
     word = lab.recommend(path, local_model=False).chosen.chains["domain"][0][0].learnt[-1]

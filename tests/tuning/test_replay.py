@@ -181,6 +181,7 @@ def test_a_spared_classifier_call_shows_in_the_cost(lab, tmp_path):
     assert found["cost_before_usd"] - found["cost_after_usd"] == pytest.approx(2 * 52 * 0.5e-6)
 
 
+@pytest.mark.slow
 def test_no_call_is_paid_for_unless_asked(lab, tmp_path):
     old = write_config(tmp_path, world(), "old.yaml")
     texts = ["the weather", "my holiday", "my holiday", "a stack overflow", "a bug"]
@@ -268,6 +269,7 @@ def test_the_command(lab, tmp_path):
         lab.replay(path, until="2001-01-01")
 
 
+@pytest.mark.slow
 def test_traffic_through_a_real_gateway_flips_nothing(tmp_path):
     upstream = Upstream()
     upstream.says["c"] = lambda call: classify(call.body)

@@ -95,6 +95,7 @@ def test_the_less_accurate_classifier_wins_if_its_errors_are_free(lab, tmp_path)
     assert "# Today's." in config.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "when",
     ["{confidence: {domain: {lt: BOUND}}}", "{not: {score: {classifier: first, gte: BOUND}}}"],

@@ -137,6 +137,7 @@ def test_a_keyword_needs_a_few_held_out_matches(hits, suggested):
     assert Keyword("code", "python", hits, Estimate(1.0, 0.0, 1.0)).held_up is suggested
 
 
+@pytest.mark.slow
 def test_boundaries_and_keywords_come_from_the_open_splits(lab, config, tmp_path):
     locked = parts_of(lab)["test"]
     lab.run(config, "llm", transport=model())
@@ -165,6 +166,7 @@ def test_boundaries_and_keywords_come_from_the_open_splits(lab, config, tmp_path
     assert lab.boundaries().keywords.equals(result.keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classifier", ["llm", "choice", "score"])
 def test_a_writer_improves_bare_labels_and_never_sees_the_other_splits(
     lab, config, classifier, monkeypatch
@@ -214,6 +216,7 @@ def test_a_description_that_copies_a_prompt_is_rejected(lab, config):
     assert "zplease" not in "".join(rubrics)
 
 
+@pytest.mark.slow
 def test_a_name_from_the_prompts_reaches_no_diff(tmp_path, config):
     rows = labelled()
     for row in rows:
@@ -228,9 +231,10 @@ def test_a_name_from_the_prompts_reaches_no_diff(tmp_path, config):
 
     assert result.rejected == 1
     assert "zpython" in result.snippet and not re.search("(?i)wu|acme", result.snippet)
-    assert "keywords" in keywords and "acme" not in keywords
+    assert "zweather" in keywords and "acme" not in keywords
 
 
+@pytest.mark.slow
 def test_variants_race_and_a_clear_loser_is_dropped(lab, config, tmp_path):
     development = parts_of(lab)["development"]
     path = write_config(tmp_path, {"good": GOOD, "bad": BAD}, "variants.yaml")
@@ -248,6 +252,7 @@ def test_variants_race_and_a_clear_loser_is_dropped(lab, config, tmp_path):
     assert result.plot() is not None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cap", [0, 7, 30])
 def test_a_cap_holds_keeps_the_test_unseen_and_can_be_resumed(lab, config, cap):
     provider = model()
@@ -301,6 +306,7 @@ def test_what_guardrails_take_out_reaches_no_model(lab, config, tmp_path):
     assert not re.search("zplease|zitem1", json.dumps(provider.bodies))
 
 
+@pytest.mark.slow
 def test_nothing_from_a_prompt_is_shown_without_text(lab, config):
     lab.run(config, "llm", limit=60, transport=model())
     with Workbench(lab.store.location, include_text=False, progress=False) as discreet:

@@ -79,6 +79,7 @@ def config(lab, tmp_path):
     return write_config(tmp_path, config_of(LLM, prices=(1, 1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classifier", [LLM, DECISIONS], ids=["llm", "decisions"])
 def test_bare_names_gain_words_and_the_test_is_seen_once_at_the_end(
     lab, config, tmp_path, classifier
@@ -169,6 +170,7 @@ def test_examples_are_tried_only_when_asked_for_and_come_with_a_warning(lab, con
     assert "zq" not in f"{hidden!r}{hidden.to_dict()}{hidden._repr_html_()}"
 
 
+@pytest.mark.slow
 def test_losers_are_dropped_early_and_a_rubric_that_breaks_the_replies_only_loses(lab, config):
     def decide(options, word):
         return "I cannot say." if "Not " in options["billing"] else by_typical_words(options, word)

@@ -103,6 +103,7 @@ def test_nothing_certified_is_an_answer(lab, tmp_path, confidence, wrong, words)
         lab.tune_threshold(max_error=5)
 
 
+@pytest.mark.slow
 def test_the_patched_config_declines_as_measured_and_is_tied_to_both_versions(
     lab, tmp_path, monkeypatch
 ):

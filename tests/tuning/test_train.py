@@ -29,6 +29,7 @@ def targets(lab, *teachers):
     return dict(zip(rows.texts, rows.axes["domain"].data.targets, strict=True))
 
 
+@pytest.mark.slow
 def test_labels_override_the_teacher_and_only_its_own_answers_teach(lab, tmp_path):
     rows = [{"text": "labelled", "label": "chat"}, {"text": "taught"}, {"text": "a bug, failed"}]
     stored(lab, tmp_path, [*rows, {"text": "garbled"}])
@@ -78,6 +79,7 @@ def test_nothing_is_reported_on_rows_that_the_model_was_fitted_on(lab, tmp_path)
     assert found["coverage"] < 0.1
 
 
+@pytest.mark.slow
 def test_the_figures_the_yaml_and_a_cascade_with_the_model(lab, tmp_path):
     rows = labelled_prompts(330)
     truth = {it["text"]: it["label"] for it in rows}
