@@ -27,7 +27,7 @@ from routelab.store.queries import Window
 from tests.benchmarks.local_peers import MiniLm, load
 from tests.benchmarks.training_queue import ROUND, answer
 
-LABELS, DRAWS = 300, 2
+LABELS, DRAWS = 300, 3
 PROMPTS, PEER_PROMPTS = 100_000, 5000
 
 
