@@ -101,7 +101,7 @@ def served(folder, settings, test, upstream):
             gateway.http.post("/v1/chat/completions", json=body).raise_for_status()
         gateway.stop()
     with Workbench(gateway.store, progress=False) as lab:
-        verdicts = lab.verdicts().query("classifier == 'merged'")
+        verdicts = lab.verdicts(classifiers="merged")
     models = [call.body["model"] for call in upstream.calls]
     truth = verdicts["text"].map(test.drop_duplicates("text").set_index("text")["label"])
     strong = set(sorted(test["label"].unique())[::3])
