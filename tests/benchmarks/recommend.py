@@ -24,12 +24,18 @@ TOLERANCE = 0.01
 WORLDS = {
     "a local model is about as good as the call": {"skill": 0.9, "quick": 0.7, "clues": 0.27},
     "a local model is better": {"skill": 0.8, "quick": 0.7, "clues": 0.35},
-    "all else is a little worse": {"skill": 0.9, "quick": 0.87, "clues": 0.2},
+    "a cheaper classifier knows when it is wrong": {"skill": 0.9, "quick": 0.87, "clues": 0.2},
     "sessions, and the weaker classifier first": {"sessions": True, "first": "quick", "clues": 0.2},
+    "all that is cheaper is a little worse": {
+        "skill": 0.9,
+        "quick": 0.88,
+        "clues": 0,
+        "blind": True,
+    },
 }
 
 
-def one_draw(seed, fresh=4000, **kind):
+def one_draw(seed, fresh=6000, **kind):
     """Recommend from 300 labels, then ask the router about texts that it has not seen."""
     world = World(seed, **kind)
     with (
@@ -50,14 +56,15 @@ def one_draw(seed, fresh=4000, **kind):
 
 
 def simulate(draws):
+    """The same number of draws in each world."""
     total = Counter()
     for number, (name, kind) in enumerate(WORLDS.items()):
         counts = Counter()
-        for seed in range(number, draws, len(WORLDS)):
+        for seed in range(1000 * (number + 1), 1000 * (number + 1) + draws):
             counts.update({key: int(value) for key, value in one_draw(seed, **kind).items()})
         print(f"{name}: {dict(counts)}", flush=True)
         total.update(counts)
-    print(f"{draws} draws: {dict(total)}")
+    print(f"{draws * len(WORLDS)} draws: {dict(total)}")
 
 
 def banking_config(labels, endpoint):

@@ -75,6 +75,14 @@ def test_keep_what_you_have_is_an_answer(lab, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_model_that_would_answer_hardly_anything_is_not_worth_a_change(lab, tmp_path):
+    world = World(64, skill=0.9, quick=0.88, clues=0, blind=True)
+    path = world.stored_without_calls(lab, tmp_path, count=700, labels=300)
+
+    assert lab.recommend(path, encoder=None).answer != "change"
+
+
 @pytest.mark.parametrize("labels", [0, 15])
 def test_with_too_few_labels_it_asks_for_some_and_still_gives_todays_bill(lab, tmp_path, labels):
     path = World(0).stored_without_calls(lab, tmp_path, 100, labels)

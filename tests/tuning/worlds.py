@@ -32,16 +32,19 @@ class World:
     """`llm` is dear and right `skill` of the time. `quick` is cheap, and sure when it is right.
 
     `clues` is the chance that a word of a text tells its label, which is what a local model learns.
+    If `blind`, the confidence of `quick` tells nothing.
     """
 
-    def __init__(self, seed, skill=0.85, quick=0.75, clues=0.3, sessions=False, first="llm"):
+    def __init__(
+        self, seed, skill=0.85, quick=0.75, clues=0.3, sessions=False, first="llm", blind=False
+    ):
         self.rng = rng = random.Random(seed)
         self.skill, self.quick, self.clues, self.sessions = skill, quick, clues, sessions
         prices = sorted(rng.uniform(0.2, 12) for _ in MODELS)
         self.prices = dict(zip(MODELS, prices, strict=True))
         self.prices |= {"chatty": rng.uniform(2, 30), "jev": rng.uniform(0.05, 1)}
         self.rules = dict(zip(LABELS, ["big", "small", *rng.choices(MODELS, k=2)], strict=True))
-        self.first, self.truth, self.said = first, {}, {}
+        self.first, self.blind, self.truth, self.said = first, blind, {}, {}
         self.provider = Provider(lambda body: self.said[text_of(body)][body["model"]])
 
     def config(self):
@@ -87,7 +90,7 @@ class World:
         words = [rng.choice(_vocabulary(truth * (rng.random() < self.clues))) for _ in range(8)]
         text, others = " ".join(words), [label for label in LABELS if label != truth]
         sure = min(rng.betavariate(4 * self.quick, 4 * (1 - self.quick)), 0.99)
-        guess = truth if rng.random() < sure else rng.choice(others)
+        guess = truth if rng.random() < (self.quick if self.blind else sure) else rng.choice(others)
         sure = round(max(sure, 0.3), 2)
         shares = dict.fromkeys(LABELS, round((1 - sure) / 3, 4)) | {guess: sure}
         self.truth[text] = truth

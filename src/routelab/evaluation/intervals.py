@@ -12,7 +12,6 @@ from scipy.special import betainc, betaincinv, gammaincinv, ndtri
 from routelab.evaluation.design import TAIL, Design, Flags, Floats
 
 Z = float(ndtri(1 - TAIL))
-ONE_SIDED_Z = float(ndtri(1 - 2 * TAIL))
 POWER = 0.8
 SIGNIFICANCE = 2 * TAIL
 
@@ -120,10 +119,8 @@ def finding(difference: Sequence[float], p_value: float = 0.0) -> Finding:
 
 
 def loses_at_most(test: Paired, tolerance: float) -> bool:
-    """The one test of "no worse": with 95% confidence, one-sided, the loss is within `tolerance`."""
-    value, low, _ = test.difference
-    value -= test.tied * (1 + value)  # The allowance for ties does not shrink with the confidence.
-    return bool(value - (value - low) * ONE_SIDED_Z / Z >= -tolerance)
+    """The one test of "no worse": the whole interval of the difference is within `tolerance`."""
+    return bool(test.difference.low >= -tolerance)
 
 
 def paired(

@@ -15,9 +15,9 @@ import numpy as np
 from routelab.evaluation.cascades import Plan, candidate_thresholds, of_winner, run_plan
 from routelab.evaluation.design import Flags, Floats
 from routelab.evaluation.intervals import (
-    ONE_SIDED_Z,
     Finding,
     Paired,
+    Z,
     finding,
     loses_at_most,
     more_rows_needed,
@@ -27,10 +27,10 @@ from routelab.lab.recommend.options import Kind, Option
 from routelab.lab.recommend.panel import NO_FOLD, Panel
 
 _THRESHOLDS = {Kind.KEYWORDS: 3, Kind.NEW_KEYWORDS: 1, Kind.NEW_MODEL: 14, Kind.OTHER: 7}
-_CAUTION = (ONE_SIDED_Z, 2.6)
+_CAUTION = (Z, 2.8)
 """Standard errors of margin. A choice at the edge of the first may fail its test, and one at the second pass."""
 _MOST_MISSING = 0.02
-_LEAST_STEP = {"cash": 0.005, "calls": 0.1, "latency": 0.1}
+_LEAST_STEP = {"cash": 0.02, "calls": 0.1, "latency": 0.1}
 """The least improvement, as a share of today's, that is worth a change."""
 _NEAR = {"cash": 0.01, "calls": 0.02, "latency": 0.02}
 """Chains that differ by less than this share of today's are level."""
