@@ -28,7 +28,7 @@ def share(hits, runs):
     return f"{hits} of {runs} ({hits / runs:.1%}; {low:.1%} to {high:.1%})"
 
 
-def quiet(runs, first_seed=100_000):
+def quiet(runs, first_seed=600_000):
     for number, settings in enumerate(
         (
             {"classifiers": 1, "session_size": 4},
@@ -60,7 +60,7 @@ def caught(runs, first_seed, **settings):
     )
 
 
-def drop(runs, first_seed=200_000):
+def drop(runs, first_seed=700_000):
     for classifiers in (1, 3):
         caught(runs, first_seed, classifiers=classifiers, session_size=4)
 

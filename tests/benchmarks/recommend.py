@@ -1,6 +1,8 @@
 """`recommend`: how often it is wrong in simulation, and what it does on Banking77.
 
 OMP_NUM_THREADS=1 python -m tests.benchmarks.recommend [simulate DRAWS] [banking DRAWS]
+
+`simulate` makes that many draws in each of five worlds.
 """
 
 import sys

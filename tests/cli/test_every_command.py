@@ -42,6 +42,7 @@ COMMANDS = {
     "export labels": "export labels labels.parquet",
     "compare": "compare",
     "compare by label": "compare --by label",
+    "items": "items --search item",
     "calibration": "calibration",
     "audit": "audit --config router.yaml",
     "patterns": "audit --pattern item",
@@ -218,7 +219,8 @@ def test_a_command_answers_or_says_what_it_lacks(world, name, tmp_path):
         assert as_text.err == as_json.err
         return
     assert as_text.out.startswith(printable(check_json(as_json, name)["conclusion"][:20]))
-    check_result(printed.call_args.args[0], render=world == "hostile text")
+    if name != "items":  # In Python it gives a DataFrame.
+        check_result(printed.call_args.args[0], render=world == "hostile text")
 
 
 @pytest.fixture(scope="module")
@@ -290,6 +292,7 @@ READS = [
     "catalog convert --mapping {.yaml}",
     "catalog convert --mapping catalog/mapping.yaml --config {.yaml}",
     "nightly {.yaml}",
+    "accept cost-llm --job {.yaml}",
     "status --store {}",
 ]
 WRITES = [

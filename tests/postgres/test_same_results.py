@@ -40,6 +40,17 @@ def verdict_rows():
             yield item | verdict | {"probabilities": {said: sure}, "latency_ms": 100 * skill}
 
 
+def without_timings(document):
+    """Each run of a keyword classifier takes its own time."""
+    if not isinstance(document, dict):
+        return document
+    return {
+        key: without_timings(value)
+        for key, value in document.items()
+        if not key.startswith("classifier_latency")
+    }
+
+
 def everything(lab, folder):
     rows, config = write_rows(folder / "rows.jsonl", verdict_rows()), write_config(folder, CONFIG)
     reply = {"model": "small-1", "choices": [{"message": {"content": "chat"}}]}
@@ -62,15 +73,19 @@ def everything(lab, folder):
         lab.run(config, transport=transport),
         lab.run(config, transport=transport),
         lab.replay(config),
+        lab.tune_calibration("good"),
+        lab.set_label("r1", "code", labeller="ana"),
+        lab.agreement(),
         lab.forget(session="s3"),
     ]
     tables = [
-        lab.verdicts(classifiers=["good", "poor"]).drop(columns="chance"),
+        lab.verdicts(classifiers=["good", "poor"]).drop(columns=["chance", "labelled_at"]),
+        lab.items(classifier="poor", wrong=True),
         lab.labels().drop(columns="labelled_at").sort_values("id"),
     ]
     trained = lab.train(encoder=None)
     return (
-        [it.to_dict() for it in results],
+        [without_timings(result.to_dict()) for result in results],
         [it.to_json(orient="records", date_format="iso") for it in tables],
         trained.model.version,
     )

@@ -37,6 +37,7 @@ for line in sys.stdin:
     print(json.dumps(eval(line)), flush=True)
 """
 WRITE = {
+    "discover": COMMANDS["discover"],
     "queue": COMMANDS["queue"],
     "run": COMMANDS["run"],
     "rename": COMMANDS["rename"],
