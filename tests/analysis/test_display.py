@@ -53,6 +53,7 @@ def sure(name, confidence=0.9):
     ],
     ids=["empty", "no verdicts", "no labels", "one label", "nothing shared"],
 )
+@pytest.mark.slow
 def test_thin_stores_give_every_view(lab, rows):
     with lab.store.write_or_create():
         pass

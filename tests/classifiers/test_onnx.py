@@ -90,6 +90,7 @@ def test_without_its_folder_it_loads_says_so_and_fails(tmp_path):
 
 
 @pytest.mark.parametrize("trained_here", [False, True])
+@pytest.mark.slow
 def test_a_local_signal_routes_with_no_call(tmp_path, trained_here):
     if trained_here:
         texts = [f"{word} {word} {n}" for word in ("hello", "password") for n in range(15)]

@@ -192,7 +192,12 @@ def check_result(result, render):
         figure.draw_without_rendering()
 
 
-@pytest.fixture(scope="module", params=WORLDS)
+SLOW = {"150 labels": pytest.mark.slow, "one label name": pytest.mark.slow}
+
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=SLOW.get(name, ())) for name in WORLDS]
+)
 def world(request, tmp_path_factory):
     labels, rows, _ = WORLDS[request.param]
     with chdir(folder := tmp_path_factory.mktemp("world")):

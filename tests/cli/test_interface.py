@@ -105,6 +105,7 @@ def test_each_command_in_a_message_can_be_typed():
     assert wrong == []
 
 
+@pytest.mark.slow
 def test_each_option_in_a_message_exists():
     arguments = {
         name

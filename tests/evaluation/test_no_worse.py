@@ -60,6 +60,7 @@ def test_a_model_that_wins_its_disagreements_has_no_bound_on_them():
         ("a little over a point better", 1, [50, 100, 200]),
     ],
 )
+@pytest.mark.slow
 def test_the_promise_holds_in_simulation(teacher, session, looks):
     population = Population(teacher, session)
 

@@ -134,6 +134,7 @@ def test_a_confirmed_label_is_no_longer_a_likely_error(lab, rows):
     assert state["matching"] == len(lab.items(likely_label_errors=True)) == count - 1
 
 
+@pytest.mark.slow
 def test_settling_a_tie_or_labelling_the_last_request_changes_the_sample(lab):
     lab.import_(traffic(7))
     for labeller, label in (("ann", "code"), ("bob", "math")):
@@ -213,6 +214,7 @@ def test_a_store_with_nothing_but_prompts_can_be_searched_and_labelled(lab):
         lab.explore(label="code")
 
 
+@pytest.mark.slow
 def test_a_tie_shows_its_votes_and_a_correction_settles_it(lab):
     lab.import_(traffic(30).drop(columns="label"))
     for labeller, label in (("ana", "code"), ("ben", "chat")):

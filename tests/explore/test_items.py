@@ -13,6 +13,7 @@ def ids(table):
     return set(table["id"])
 
 
+@pytest.mark.slow
 def test_each_cell_has_the_count_of_the_confusion_matrix(lab, rows):
     matrix = lab.compare().confusion("llm")
     assert "(no answer)" in matrix.columns
@@ -44,6 +45,7 @@ def test_a_confidence_range_holds_what_its_calibration_bin_holds(lab, rows):
         assert found["label"].notna().sum() == row.n
 
 
+@pytest.mark.slow
 def test_selections_equal_plain_filters(lab, rows):
     llm = rows[rows["classifier"] == "llm"]
     answers = rows.fillna({"verdict": ""}).groupby("id")["verdict"].nunique()

@@ -24,6 +24,7 @@ HEADERS = {
 
 
 @pytest.mark.parametrize("affinity", [True, False])
+@pytest.mark.slow
 def test_a_session_is_found_in_any_header_that_names_one(gateway, config, affinity):
     config["session_affinity"] = {"enabled": affinity, "header": "X-Chat"}
     gateway.use(config)

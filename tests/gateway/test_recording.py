@@ -98,6 +98,7 @@ def test_a_refusal_is_recorded_with_its_text(gateway, config):
     assert (row["status"], row["decided_by"], row["text"]) == (451, "rule", "a refused traceback")
 
 
+@pytest.mark.slow
 def test_a_locked_store_stops_nothing_and_loses_nothing(gateway):
     with closing(sqlite3.connect(gateway.store, isolation_level=None, timeout=60)) as other:
         other.execute("BEGIN IMMEDIATE")
@@ -131,6 +132,7 @@ def test_a_full_disk_stops_nothing_and_rows_wait_for_room(gateway):
     assert [gateway.row(it)["status"] for it in replies] == [200, 200]
 
 
+@pytest.mark.slow
 def test_a_writer_that_dies_is_replaced(gateway):
     writer_of(gateway).kill()
 

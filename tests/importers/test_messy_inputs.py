@@ -72,6 +72,7 @@ def test_outcomes_are_mapped_by_either_name():
 
 
 @pytest.mark.parametrize("earlier", [LABELLED, JUDGED.assign(classifier="old", label=LABELS)])
+@pytest.mark.slow
 def test_rows_with_ids_join_requests_stored_without(lab, earlier):
     lab.import_(earlier)
     later = pd.concat([JUDGED, JUDGED[:1]]).assign(id=list("abcd"))

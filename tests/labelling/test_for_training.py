@@ -142,6 +142,7 @@ def test_chosen_survives_correction_export_and_import(lab, taught, tmp_path, wha
         assert np.count_nonzero(evidence_of(other).chosen_label) == len(chosen)
 
 
+@pytest.mark.slow
 def test_a_sheet_filled_halfway_keeps_both_kinds_apart(lab, taught, tmp_path):
     taught()
     path = tmp_path / "sheet.csv"

@@ -84,6 +84,7 @@ def test_every_reader_follows_the_rule_and_an_export_keeps_it(lab, tmp_path):
         assert copy.agreement()["alpha"] == pytest.approx(lab.agreement()["alpha"])
 
 
+@pytest.mark.slow
 def test_votes_count_across_imports_sheets_and_widgets(lab, fill, tmp_path):
     fill(1)
     lab.split_queue(["ana", "ben"], overlap=1)
@@ -123,6 +124,7 @@ def test_a_file_of_a_released_store_does_not_outvote_later_corrections(tmp_path)
         pd.testing.assert_frame_equal(lab.labels(), before)
 
 
+@pytest.mark.slow
 def test_a_correction_keeps_its_weight_and_compare_says_what_rests_on_it(lab, fill):
     fill(100)
     answer(lab.label(12), "math")

@@ -127,6 +127,7 @@ def test_a_sheet_outlives_a_rename(lab, sheet):
     assert set(by_text(lab).values()) == {"software", "chat", "math"}
 
 
+@pytest.mark.slow
 def test_formulas_stay_text_in_csv(lab, fill, tmp_path):
     fill(HOSTILE)
     lab.export_queue(path := tmp_path / "queue.csv")

@@ -50,6 +50,7 @@ def lessons_of(count, labelled):
     return prepare_lessons(corpus, np.arange(count), data, 0)
 
 
+@pytest.mark.slow
 def test_the_model_beats_its_teacher_and_is_certified_to(lab, tmp_path):
     store(lab, tmp_path, 2500, 300)
     texts, labels = traffic(1000, seed=1)
@@ -112,6 +113,7 @@ def test_after_a_rename_the_model_gives_the_name_that_the_rules_know(lab, tmp_pa
 @pytest.mark.parametrize(
     ("teach", "has_bound"), [(mistaken, False), (lambda _, labels: labels, True)]
 )
+@pytest.mark.slow
 def test_the_audit_bounds_disagreement_unless_the_model_wins_it(lab, tmp_path, teach, has_bound):
     store(lab, tmp_path, 2000, 300, teach)
     lab.train(tmp_path / "model", teacher="llm", encoder=None)

@@ -77,6 +77,7 @@ def test_the_encoder_is_left_out_of_a_script_it_cannot_read(encoder):
     assert "left out" in training.reports["topic"].notes[0]
 
 
+@pytest.mark.slow
 def test_unlabelled_traffic_teaches_words_that_no_labelled_row_has(banking, encoder):
     train, test = banking
     labelled = train.groupby("label").head(3)

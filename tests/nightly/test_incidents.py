@@ -208,6 +208,7 @@ def test_a_classifier_that_the_config_removed_alarms_once(lab, stock):
     assert "counts as removed" in str(after.notes)
 
 
+@pytest.mark.slow
 def test_weekends_alarm_at_most_once():
     quiet = World(0, 22, labels=0, weekend=0.1)
     assert troubled_nights(quiet) == []

@@ -49,6 +49,7 @@ def test_a_fall_in_accuracy_marks_the_accuracy_tile(lab, tmp_path):
     assert [point["alarm"] for point in tile["series"]] == [False, False, False, True]
 
 
+@pytest.mark.slow
 def test_failures_are_listed_with_their_errors_in_the_zone_asked_for(lab, stock):
     failed = {"outcome": "failed", "verdict": None}
     stock(

@@ -80,6 +80,7 @@ def test_text_that_it_had_erased_does_not_come_back(old_store, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_what_is_forgotten_after_the_upgrade_stays_so(old_store, tmp_path):
     with Workbench(old_store, progress=False) as lab:
         lab.export("verdicts", export := tmp_path / "verdicts.jsonl")

@@ -167,6 +167,7 @@ def test_a_systemone_signal_asks_a_decision_model_for_exactly_its_labels(shared,
     assert list(host.bodies[0]["questions"]["label"]["criteria"]) == ["SAFE", "RISKY"]
 
 
+@pytest.mark.slow
 def test_every_published_classifier_signal_loads_with_the_decisions_on_it(shared):
     rules = []
     for path in sorted((shared / "peer-configs/semantic-router").glob("*.yaml")):
@@ -265,6 +266,7 @@ RULES = st.one_of(
     names=st.permutations(["a", "B", "é", "10", "9"]),
     replies=st.lists(st.tuples(*[st.none() | QUARTERS] * 2), min_size=4, max_size=4),
 )
+@pytest.mark.slow
 def test_a_converted_config_routes_as_its_original_does(tmp_path, drawn, names, replies):
     decisions = [
         decision(name, rules, model, tier=tier, priority=priority)

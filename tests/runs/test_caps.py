@@ -130,6 +130,7 @@ def test_under_random_faults_concurrent_runs_keep_their_caps(lab, stock, tmp_pat
     assert count * cap / 2 < provider.bill <= sum(facts["cost_usd"] for facts in runs) + 1e-9
 
 
+@pytest.mark.slow
 def test_another_writer_does_not_lengthen_the_calls(lab, stock, run):
     stock(9)
     locked_for, delays = 1.5, iter([0, 0.01, *[0.1] * 7])

@@ -92,6 +92,7 @@ def test_a_bad_key_stops_at_once_and_is_written_nowhere(lab, stock, upstream, ar
     assert not any(KEY.encode() in file.read_bytes() for file in tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_retry_after_is_sat_out_and_is_not_the_classifier_s_latency(
     lab, stock, upstream, arguments
 ):

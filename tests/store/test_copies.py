@@ -39,6 +39,7 @@ def mode(path):
     return path.stat().st_mode & 0o777
 
 
+@pytest.mark.slow
 def test_exports_sheets_and_models_are_private_until_the_user_says_otherwise(lab, tmp_path):
     lab.import_("rows.jsonl")
     lab.export("labels", export := tmp_path / "labels.parquet")

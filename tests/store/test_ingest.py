@@ -78,6 +78,7 @@ def test_later_rows_fill_in_what_an_id_lacked(lab, add):
 
 
 @pytest.mark.parametrize("key", [{"id": "a", "text": "t"}, {"text": "t"}])
+@pytest.mark.slow
 def test_importing_again_never_overrides_a_correction(lab, add, key):
     first = said("c", "x", label="old") | key
     add(first)

@@ -93,6 +93,7 @@ def store(lab, tmp_path, reader):
     return lab.store.path
 
 
+@pytest.mark.slow
 def test_every_command_reads_or_says_that_it_cannot_write(reader, store):
     before = lock(store.parent)
     for name, line in (COMMANDS | WRITE).items():

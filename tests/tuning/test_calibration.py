@@ -147,6 +147,7 @@ def test_a_calibrated_classifier_gets_no_offer(lab, tmp_path):
     assert tuned.conclusion().startswith("No correction is offered for `decide`")
 
 
+@pytest.mark.slow
 def test_answers_alone_get_the_rate_at_which_each_is_right(lab, tmp_path):
     odd = "${HOME} 007"
     pairs = [("no", "no")] * 57 + [(odd, "no")] * 3 + [(odd, odd)] * 36 + [("no", odd)] * 24
@@ -187,6 +188,7 @@ def test_it_says_why_it_cannot_try(lab, tmp_path, count, columns, reason):
         lab.tune_calibration("nobody")
 
 
+@pytest.mark.slow
 def test_recorded_priorities_are_corrected(lab, shared):
     lab.import_(shared / "data/support-tickets-jev/verdicts.jsonl")
     ran = cli("tune", "calibration", "--axis", "priority", "--store", lab.store.path, "--json")

@@ -53,6 +53,7 @@ def test_clinc_gives_the_published_figures(lab, shared):
     assert "held-out labels" in found["conclusion"]
 
 
+@pytest.mark.slow
 def test_the_patched_config_is_as_right_and_as_dear_as_predicted(lab, tmp_path):
     rng, said, rows = np.random.default_rng(0), {}, []
     for n in range(150):

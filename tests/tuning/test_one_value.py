@@ -154,6 +154,7 @@ def test_a_patched_router_does_what_each_tuner_reported(lab, tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_every_command_gives_a_classifier_one_accuracy(lab, tmp_path, seed):
     world = World(lab, tmp_path, seed, labels=120)
     weights = weights_of(lab, world)
@@ -228,6 +229,7 @@ def test_a_renamed_label_flips_no_route_in_a_replay(lab, tmp_path):
     assert len(before) == 2
 
 
+@pytest.mark.slow
 def test_replay_does_not_grade_a_model_on_its_training_labels(lab, tmp_path):
     world = World(lab, tmp_path, 0, requests=150, labels=100)
     lab.train(tmp_path / "model", encoder=None)
@@ -251,6 +253,7 @@ def coin_flips(families, variants=(str.lower, str.upper, "{}?".format, "{}.".for
 
 
 @pytest.mark.parametrize("families", [200, 4000])
+@pytest.mark.slow
 def test_intervals_allow_for_near_duplicates(lab, tmp_path, families):
     lab.import_(write_rows(tmp_path / "labels.jsonl", coin_flips(families)))
 

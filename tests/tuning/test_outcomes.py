@@ -143,6 +143,7 @@ def test_a_predicate_gets_its_bound(judged, tmp_path, written, sign, bound):
     assert apply(result, config)["routers"][0]["config"]["rules"][0]["when"]["score"][sign] == bound
 
 
+@pytest.mark.slow
 def test_the_better_judge_is_recommended(judged):
     lab = judged(lambda text, p_solve: [forecast(text, 0.5, "blind")])
     result = lab.tune_routes()

@@ -84,6 +84,7 @@ def test_a_model_that_would_answer_hardly_anything_is_not_worth_a_change(lab, tm
 
 
 @pytest.mark.parametrize("labels", [0, 15])
+@pytest.mark.slow
 def test_with_too_few_labels_it_asks_for_some_and_still_gives_todays_bill(lab, tmp_path, labels):
     path = World(0).stored_without_calls(lab, tmp_path, 100, labels)
 

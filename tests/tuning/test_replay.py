@@ -133,6 +133,7 @@ def test_a_new_config_gives_the_routes_that_serving_it_gives(lab, tmp_path, chan
     assert flips or "pins" in change
 
 
+@pytest.mark.slow
 def test_a_changed_rule_shows_without_text(lab, tmp_path):
     _, routes = recorded(lab, tmp_path, world(False))
     new = write_config(tmp_path, world(False, routers=[ladder.simple("c")]))

@@ -53,6 +53,7 @@ def test_advice_counts_the_labels_that_are_not_held_out_too(labels, expected):
     assert more == pytest.approx(expected, abs=10)
 
 
+@pytest.mark.slow
 def test_a_noisy_teacher_leads_to_random_labels_and_a_bound_on_error(lab):
     store(lab, 600, 100, vague=0, wrong=0.3)
 
