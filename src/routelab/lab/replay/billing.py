@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from routelab.core import wording as say
+from routelab.core.interface import command
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.intervals import UNKNOWN, Estimate, mean, paired, proportion
 from routelab.lab.evidence.evidence import Evidence
-from routelab.lab.replay.prices import ASSUMED_OUTPUT_TOKENS, SAME, UNDER, UNRANKED
+from routelab.lab.replay.prices import ASSUMED_USAGE, SAME, UNDER, UNRANKED
 from routelab.lab.results.bill import MOST_LEFT_OUT, Accuracy, Bill, Figures
 from routelab.lab.results.result import with_interval
 
@@ -162,6 +163,7 @@ def draw_up(
         differences = 1000 * np.nan_to_num(cost[1] - cost[0])
         margin = (estimate := mean(differences, design)).high - estimate.value
     learnt = (pair[0]["trained_on"] | pair[1]["trained_on"]).to_numpy()
+    is_pinned = sides.before["opener"][graded.ids].to_numpy() != graded.ids
     return Bill(
         evidence.axis.name,
         figures[0],
@@ -171,7 +173,8 @@ def draw_up(
         left_out,
         monthly,
         float(weight @ learnt / max(weight.sum(), 1)),
-        (*_caveats(pair, figures), *_pin_notes(sides.before.loc[graded.ids])),
+        bool(is_pinned.any()),
+        (*_caveats(pair, figures), *_pin_notes(graded, is_pinned)),
     )
 
 
@@ -247,18 +250,27 @@ def _caveats(pair: Sequence[pd.DataFrame], figures: list[Figures]) -> Iterator[s
         yield "The cost of some classifier calls is unknown. Give their model a price in `model_catalog`."
 
 
-def _pin_notes(labelled: pd.DataFrame) -> Iterator[str]:
-    if pinned := int((labelled["opener"] != labelled.index).sum()):
+def _pin_notes(graded: Graded, is_pinned: Flags) -> Iterator[str]:
+    if not is_pinned.any():
+        return
+    yield (
+        f"The before-and-after table counts {say.count(int(is_pinned.sum()), 'labelled turn')} that followed "
+        "a pin, by the answer that made the pin. Other tables leave pins out."
+    )
+    pinned, classified = (
+        proportion(graded.before[rows], graded.design.take(rows))
+        for rows in (is_pinned, ~is_pinned)
+    )
+    if pinned.high < classified.low:
         yield (
-            f"Accuracy here counts {say.count(pinned, 'labelled turn')} that followed a pin, by the answer "
-            "that made the pin. Other figures count only the requests that a classifier saw."
+            f"Pins cost accuracy, since sessions change their subject: the answer is right on "
+            f"{say.percent(pinned.value)} of pinned turns, against {say.percent(classified.value)} of the "
+            "others. To price classifying every turn, set `session_affinity: {enabled: false}` in a "
+            f"copy of the config, and compare the two with {command('replay')}."
         )
 
 
 def usage_note(has_usage: "pd.Series[bool]", bill: Bill) -> list[str]:
     if has_usage.all() or not bill.after["model_cost_usd_per_1000"] > 0:
         return []
-    requests = say.count(int((~has_usage).sum()), "request")
-    return [
-        f"For {requests} with no recorded usage, {ASSUMED_OUTPUT_TOKENS} output tokens are assumed."
-    ]
+    return [ASSUMED_USAGE]

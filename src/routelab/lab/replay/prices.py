@@ -8,6 +8,9 @@ from routelab.routing.decision import Decision
 from routelab.store.traffic import StoredRequest
 
 ASSUMED_OUTPUT_TOKENS = 300
+ASSUMED_USAGE = (
+    f"For requests with no recorded usage, {ASSUMED_OUTPUT_TOKENS} output tokens are assumed."
+)
 SAME, DEARER, LEVEL, UNDER = "same model", "dearer", "same price", "under-routed"
 UNRANKED = "unranked"
 """Another model, where no price or tier tells whether it is weaker."""

@@ -74,6 +74,8 @@ class Bill:
     requests_per_month: float
     learnt: float
     """The share of the requests that a local model in either config has been trained on."""
+    has_pins: bool
+    """Some labelled request was routed by a pin."""
     notes: tuple[str, ...] = ()
 
     @property

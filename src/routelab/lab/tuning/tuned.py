@@ -33,8 +33,9 @@ class Tuned(Billed):
         """Replay the config with and without the change, and end in that table."""
         if self.snippet and not isinstance(self.snippet, Patch):
             return self  # The change is no diff, so there is no config to replay.
-        changed = self.snippet.changed if isinstance(self.snippet, Patch) else baseline.config
-        return self.with_bill(baseline.bill(baseline.replay(changed)))
+        if isinstance(self.snippet, Patch) and self.snippet:
+            return self.with_bill(baseline.bill(baseline.replay(self.snippet.changed)))
+        return self.with_bill(baseline.bill(baseline.replay(baseline.config)))
 
     def with_bill(self, bill: Bill, *, is_held_out: bool = False) -> Self:
         notes = [*self.notes, *bill.notes]

@@ -12,7 +12,7 @@ from routelab.catalog.prices import cost_of
 from routelab.evaluation import gaps
 from routelab.evaluation.design import Flags, Floats
 from routelab.evaluation.intervals import mean, proportion
-from routelab.lab.replay.prices import ASSUMED_OUTPUT_TOKENS, usage_of
+from routelab.lab.replay.prices import ASSUMED_USAGE, usage_of
 from routelab.lab.results.result import with_interval
 from routelab.lab.tuning.routes.forecasts import Forecast, Outcomes
 from routelab.lab.tuning.routes.switches import Switch
@@ -37,8 +37,7 @@ def load_prices(
         return None, ["Costs are left out: the catalog does not price both models."]
     prices = np.zeros((len(outcomes.known), 2))
     prices[at] = 1000 * np.array(costs)
-    note = f"Where no usage is recorded, {ASSUMED_OUTPUT_TOKENS} output tokens are assumed."
-    return prices, [note] if assumed else []
+    return prices, [ASSUMED_USAGE] if assumed else []
 
 
 @dataclass(frozen=True, eq=False)

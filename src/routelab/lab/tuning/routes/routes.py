@@ -20,7 +20,7 @@ from routelab.core.interface import command, option
 from routelab.core.progress import Progress
 from routelab.evaluation.intervals import Finding, finding
 from routelab.lab.evidence.evidence import Evidence
-from routelab.lab.replay.prices import ASSUMED_OUTPUT_TOKENS, SAME, UNDER
+from routelab.lab.replay.prices import ASSUMED_USAGE, SAME, UNDER
 from routelab.lab.results.result import MOST_LINES, interval_of
 from routelab.lab.results.tables import Column, display_table
 from routelab.lab.tuning.patches import entry_of, patch
@@ -84,9 +84,9 @@ class Routes(Tuned):
             text = f"Use {say.name(self.recommended)}"
         if bound:
             text += f", and move the bound of rule {say.name(bound['rule'])} from {bound['from']:g} to {bound['to']:g}"
-        text += (
-            f". That sends {say.percent(held_out['route_accuracy'])} of requests to the right model"
-        )
+        pinned = self.bill.after["route_accuracy"] if self.bill and self.bill.has_pins else math.nan
+        requests = "requests" if math.isnan(pinned) else "classified requests"
+        text += f". That sends {say.percent(held_out['route_accuracy'])} of {requests} to the right model"
         gain = interval_of(held_out, "saving_per_1000")
         if (self.recommended or bound) and not math.isnan(gain[0]):
             text += f", and {say.percent(held_out['under_routed'])} to too weak a one"
@@ -98,6 +98,10 @@ class Routes(Tuned):
         calls = self.frame.set_index("classifier")["asking_per_1000"]
         if self.recommended and math.isnan(calls[self.classifier]):
             text += ". This leaves out the price of its verdicts, which is unknown"
+        if not math.isnan(pinned):
+            text += (
+                f". With the turns that follow a pin, {say.percent(pinned)} reach the right model"
+            )
         return f"{text}.{next_step}"
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -241,8 +245,8 @@ def _caveats(pricer: RoutePricer, contenders: list[Contender], labels: int) -> I
             f"No price is known for {unpriced}, so a wrong route to or from such a model counts as a "
             "miss, even if the model taken is the stronger. Give prices or a `tier` in `model_catalog`."
         )
-    if assumed := sum(request.recorded.input_tokens is None for request in pricer.requests):
-        yield f"For {assumed:,} requests with no recorded usage, {ASSUMED_OUTPUT_TOKENS} output tokens are assumed."
+    if any(request.recorded.input_tokens is None for request in pricer.requests):
+        yield ASSUMED_USAGE
     if pricer.incomplete:
         yield f"{pricer.incomplete:,} requests have no label or verdict on another axis, which is left unset."
     if pricer.named_model:
