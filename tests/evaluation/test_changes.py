@@ -50,9 +50,9 @@ def test_an_excess_is_the_binomial_test(hits, rows):
 @pytest.mark.parametrize("share", [0, 0.2])
 def test_ten_copies_of_a_row_are_worth_one(share):
     hits = np.arange(200) < share * 200
-    assert Tally.of(hits, Design.of(200)).rate().worth == pytest.approx(200)
+    assert Tally.of(hits, Design.of(200)).rate().effective_size == pytest.approx(200)
     copies = Tally.of(hits.repeat(10), Design.of(2000, np.arange(1, 201).repeat(10))).rate()
-    assert copies.worth == pytest.approx(200, rel=0.03)
+    assert copies.effective_size == pytest.approx(200, rel=0.03)
 
 
 def test_nights_add_up_to_the_effective_size_that_simulation_gives():
@@ -64,7 +64,9 @@ def test_nights_add_up_to_the_effective_size_that_simulation_gives():
 
     tallies = [three_nights() for _ in range(400)]
     simulated = 0.2 * 0.8 / np.var([tally.mean for tally in tallies])
-    assert np.mean([tally.rate().worth for tally in tallies]) == pytest.approx(simulated, rel=0.15)
+    assert np.mean([tally.rate().effective_size for tally in tallies]) == pytest.approx(
+        simulated, rel=0.15
+    )
 
 
 @pytest.mark.parametrize("deviation", [0, 0.1])

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from routelab.evaluation import correction_fit as fit
 from routelab.evaluation.correction import Correction, completed, from_confidence
-from routelab.evaluation.correction_fit import Examples, Recipe, fit_correction
+from routelab.evaluation.correction_fit import LabelledVerdicts, Recipe, fit_correction
 
 
 def simulated(count, size, seed=0, sharpen=1.0, lean=0.0):
@@ -20,7 +20,7 @@ def simulated(count, size, seed=0, sharpen=1.0, lean=0.0):
     truth = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     scores[:, 0] += lean
     labels = [f"label {number}" for number in range(size)]
-    return Examples.of(labels, softmax(scores * sharpen, axis=1), truth)
+    return LabelledVerdicts.of(labels, softmax(scores * sharpen, axis=1), truth)
 
 
 def test_a_matrix_with_no_penalty_is_weighted_logistic_regression():
@@ -66,7 +66,7 @@ def test_a_calibrated_confidence_is_left_alone_though_its_mistakes_have_a_patter
     rng = np.random.default_rng(0)
     answers, confidence = rng.integers(6, size=400), rng.uniform(0.6, 1, 400)
     truth = np.where(rng.random(400) < confidence, answers, (answers + 1) % 6)
-    examples = Examples.of(list("abcdef"), from_confidence(answers, confidence, 6), truth)
+    examples = LabelledVerdicts.of(list("abcdef"), from_confidence(answers, confidence, 6), truth)
     assert fit_correction(examples) is not None
     assert fit_correction(replace(examples, reads="confidence")) is None
 

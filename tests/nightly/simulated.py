@@ -23,8 +23,8 @@ from routelab.lab.evidence.related import RelatedItems
 from routelab.lab.evidence.vocabulary import build_vocabulary
 from routelab.lab.nightly.alarms import kind_of
 from routelab.lab.nightly.job import Baseline
-from routelab.lab.nightly.replay import Replay
 from routelab.lab.nightly.sums import sum_up
+from routelab.lab.nightly.timeline import Timeline
 from routelab.lab.nightly.traffic import Traffic, words_of
 from routelab.store.queries import Axis
 from routelab.store.schema import ANSWERED, FAILED
@@ -200,12 +200,12 @@ class World:
 
     def alarms(self, baseline=None, acceptances=()):
         """By night, each open incident's kind and classifier: the product's own check, in memory."""
-        replay = Replay(self.sums, baseline or Baseline(), acceptances, lambda _: self._words)
+        timeline = Timeline(self.sums, baseline or Baseline(), acceptances, lambda _: self._words)
         return {
             (self.sums[night].day - FIRST).days: [
-                (kind_of(problem.cause.key), problem.classifier) for problem in replay.problems
+                (kind_of(problem.cause.key), problem.classifier) for problem in timeline.problems
             ]
-            for night in replay.run()
+            for night in timeline.run()
         }
 
     def rows(self):

@@ -16,7 +16,7 @@ from routelab.lab.nightly import sums
 from routelab.lab.nightly.advice import Scope
 from routelab.lab.nightly.job import Baseline
 from routelab.lab.nightly.kinds import Key
-from routelab.lab.nightly.replay import Acceptance
+from routelab.lab.nightly.timeline import Acceptance
 from routelab.store import schema
 from routelab.store.bookmarks import drop_nightly_sums
 from routelab.store.database import Store

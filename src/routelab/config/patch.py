@@ -1,7 +1,6 @@
 """A change to a config, and writing it over the old file, which is kept."""
 
 from datetime import date
-from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +11,7 @@ from routelab.core.errors import ConfigError
 from routelab.core.files import replacing
 from routelab.core.interface import command
 from routelab.core.locations import shipped
+from routelab.core.wording import numbered
 
 
 class Patch(str):
@@ -55,8 +55,10 @@ def replace_config(config: Config, text: str) -> Path:
     """Return where the old config is. That is the same folder, so that its relative paths hold."""
     check_replaceable(config)
     path = config.path
-    marks = (f"{date.today()}-{number}" if number > 1 else str(date.today()) for number in count(1))
-    names = (path.with_name(f"{path.stem}.before-{mark}{path.suffix}") for mark in marks)
+    names = (
+        path.with_name(f"{path.stem}.before-{mark}{path.suffix}")
+        for mark in numbered(str(date.today()))
+    )
     previous = next(name for name in names if not name.exists())
     for target, content in ((previous, path.read_bytes()), (path, text.encode())):
         with replacing(target, error=ConfigError) as draft:

@@ -1,10 +1,10 @@
 """Options and commands as the reader of a message would type them: in a shell, or in Python."""
 
 import os
-from itertools import chain, count
 from shlex import quote
 
 from routelab.core.locations import REPORT_VARIABLE, base_folder
+from routelab.core.wording import numbered
 
 SHEET = "queue.xlsx"
 """The labelling sheet that messages suggest."""
@@ -71,7 +71,8 @@ def _flag(name: str, value: object) -> str:
 
 
 def _unused_sheet() -> str:
-    names = chain([SHEET], (SHEET.replace(".", f"-{number}.") for number in count(2)))
+    stem, suffix = SHEET.split(".")
+    names = (f"{name}.{suffix}" for name in numbered(stem))
     return next(name for name in names if not (base_folder() / name).exists())
 
 

@@ -14,6 +14,9 @@ from routelab.core.locations import ZONE_VARIABLE
 DateOrder = Literal["dmy", "mdy"]
 Moment = str | date | datetime | timedelta
 
+DAY = 86_400_000_000
+"""In microseconds."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -38,13 +41,17 @@ def to_datetime(micros: int) -> datetime:
     return _EPOCH + micros * _MICROSECOND
 
 
+def in_zone(micros: int, zone: str) -> datetime:
+    return to_datetime(micros).astimezone(ZoneInfo(zone))
+
+
 def shown_zone() -> tzinfo:
     """The zone for times that people read: a nightly job's own in its notebooks, else UTC."""
     return ZoneInfo(name) if (name := os.environ.get(ZONE_VARIABLE)) else UTC
 
 
 def in_words(micros: int, zone: str) -> str:
-    return f"{to_datetime(micros).astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M %Z}"
+    return f"{in_zone(micros, zone):%Y-%m-%d %H:%M %Z}"
 
 
 def parse_time(text: str, order: DateOrder | None = None) -> int:

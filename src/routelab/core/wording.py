@@ -1,8 +1,9 @@
 """Numbers and names as they appear in sentences."""
 
+import itertools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 UNKNOWN = "–"
@@ -87,6 +88,12 @@ def listing(names: Iterable[str], most: int = 6) -> str:
     if len(shown) > most:
         shown[most - 1 :] = [f"{len(shown) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def numbered(stem: str) -> Iterator[str]:
+    """Yield `stem`, `stem-2`, `stem-3` and so on, from which to take the first that is free."""
+    yield stem
+    yield from (f"{stem}-{number}" for number in itertools.count(2))
 
 
 def shorten(text: str, most: int) -> str:

@@ -17,8 +17,8 @@ _MOST_CORRELATION = 0.8
 class Rate(NamedTuple):
     share: float
     rows: int
-    worth: float
-    """The effective sample size: how many independent rows would be as informative."""
+    effective_size: float
+    """How many independent rows would be as informative."""
 
 
 class Tally(NamedTuple):
@@ -56,13 +56,15 @@ class Tally(NamedTuple):
     def rate(self, night_variance: float = 0.0) -> Rate:
         """The mean as a share. `night_variance` is what chance adds beyond the sampling of rows."""
         share = min(max(self.mean, 0.0), 1.0)
-        worth = self.weight**2 / self.squared_group_weights
+        effective_size = self.weight**2 / self.squared_group_weights
         if self.plain_spread > 1e-9 and self.spread > 1e-9:
             design_effect = self.spread / self.plain_spread
-            worth = min(self.weight**2 / self.squared_weights / design_effect, self.rows)
+            effective_size = min(self.weight**2 / self.squared_weights / design_effect, self.rows)
         if night_variance:
-            worth = 1 / (1 / worth + night_variance / max(share * (1 - share), 0.01))
-        return Rate(share, int(self.rows), worth)
+            effective_size = 1 / (
+                1 / effective_size + night_variance / max(share * (1 - share), 0.01)
+            )
+        return Rate(share, int(self.rows), effective_size)
 
 
 def between_nights(means: Floats, rows: Floats, pooled: Tally) -> float:
@@ -96,12 +98,12 @@ def log_likelihood_ratio(seen: Rate, usual: float, raised: float) -> float:
     """How much better the `usual` share explains what was seen than the `raised` one does."""
     usual, raised = (min(max(share, 0.002), 0.998) for share in (usual, raised))
     hit, miss = math.log(usual / raised), math.log((1 - usual) / (1 - raised))
-    return seen.worth * (seen.share * hit + (1 - seen.share) * miss)
+    return seen.effective_size * (seen.share * hit + (1 - seen.share) * miss)
 
 
 def p_of_rise(before: Rate, now: Rate) -> float:
     """Fisher's exact test, one-sided, with the mid-p correction for its discreteness."""
-    sizes = [max(round(side.worth), 1) for side in (before, now)]
+    sizes = [max(round(side.effective_size), 1) for side in (before, now)]
     earlier, seen = round(before.share * sizes[0]), round(now.share * sizes[1])
     possible = np.arange(max(earlier + seen - sizes[0], 0), min(earlier + seen, sizes[1]) + 1)
     rest = earlier + seen - possible
@@ -112,5 +114,5 @@ def p_of_rise(before: Rate, now: Rate) -> float:
 
 def p_of_excess(now: Rate, bound: float) -> float:
     """The exact binomial test of a rate against a stated bound."""
-    hits = now.share * now.worth
-    return float(betainc(hits, now.worth - hits + 1, bound)) if hits else 1.0
+    hits = now.share * now.effective_size
+    return float(betainc(hits, now.effective_size - hits + 1, bound)) if hits else 1.0

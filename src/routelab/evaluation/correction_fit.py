@@ -33,7 +33,7 @@ _DECIMALS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class LabelledVerdicts:
     """Labelled verdicts. Arrays have a row for each, and a column for each of `labels`."""
 
     labels: tuple[str, ...]
@@ -69,7 +69,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.answers)
 
-    def take(self, rows: Flags | Ints) -> "Examples":
+    def take(self, rows: Flags | Ints) -> "LabelledVerdicts":
         arrays = ("probabilities", "truth", "answers", "weights", "groups")
         return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
 
@@ -117,7 +117,7 @@ class Recipe(NamedTuple):
     """The L2 penalty on what the form adds, against the log loss summed over the labels."""
 
 
-def fit_correction(examples: Examples) -> Correction | None:
+def fit_correction(examples: LabelledVerdicts) -> Correction | None:
     """Fit the correction that cross-validates best, or return None if none shows a gain."""
     if not examples.are_enough:
         return None
@@ -125,7 +125,7 @@ def fit_correction(examples: Examples) -> Correction | None:
     return _fit_all(examples, recipe) if helps(sample, held_out) else None
 
 
-def fit_best(examples: Examples, keep_answers: bool = False) -> Correction:
+def fit_best(examples: LabelledVerdicts, keep_answers: bool = False) -> Correction:
     """Fit the correction that cross-validates best, whether or not it shows a gain.
 
     `keep_answers` allows only a temperature, which leaves the order of the labels as it is.
@@ -133,7 +133,7 @@ def fit_best(examples: Examples, keep_answers: bool = False) -> Correction:
     return _fit_all(examples, _choose(examples, keep_answers)[0])
 
 
-def cross_validate(examples: Examples, keep_answers: bool = False) -> Outcomes:
+def cross_validate(examples: LabelledVerdicts, keep_answers: bool = False) -> Outcomes:
     """Score each row under a correction that was both chosen and fitted without its fold."""
     corrected = np.empty_like(examples.probabilities)
     for fold in np.unique(examples.folds):
@@ -143,7 +143,7 @@ def cross_validate(examples: Examples, keep_answers: bool = False) -> Outcomes:
     return examples.outcomes(corrected)
 
 
-def helps(examples: Examples, after: Outcomes) -> bool:
+def helps(examples: LabelledVerdicts, after: Outcomes) -> bool:
     """Tell whether held-out outcomes have a clearly lower log loss, at no loss of accuracy."""
     before, design = examples.outcomes(), examples.design
 
@@ -161,7 +161,7 @@ def helps(examples: Examples, after: Outcomes) -> bool:
     return is_more_accurate or is_lower(before.confidence_loss, after.confidence_loss)
 
 
-def without_own_fold(correction: Correction, examples: Examples) -> Floats:
+def without_own_fold(correction: Correction, examples: LabelledVerdicts) -> Floats:
     """Correct the rows that a correction was fitted on, each as if its fold had been left out.
 
     What a fold adds to a fit is subtracted from the correction, so edits to its numbers still count.
@@ -180,11 +180,13 @@ def sample_of(count: int, most: int) -> Ints:
     return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
-def _keeps_accuracy(examples: Examples, after: Outcomes) -> bool:
+def _keeps_accuracy(examples: LabelledVerdicts, after: Outcomes) -> bool:
     return examples.design.mean(after.right.astype(float) - examples.outcomes().right) > -1e-12
 
 
-def _choose(examples: Examples, keep_answers: bool) -> tuple[Recipe, Examples, Outcomes]:
+def _choose(
+    examples: LabelledVerdicts, keep_answers: bool
+) -> tuple[Recipe, LabelledVerdicts, Outcomes]:
     """Return the best recipe, the rows that it was chosen on, and its held-out outcomes there."""
     examples = examples.take(sample_of(len(examples), _MOST_ROWS_TO_CHOOSE))
     design, tried = examples.design, dict[Recipe, Outcomes]()
@@ -212,7 +214,7 @@ def _choose(examples: Examples, keep_answers: bool) -> tuple[Recipe, Examples, O
     return best, examples, tried[best]
 
 
-def _held_out_scores(examples: Examples, recipe: Recipe) -> Floats:
+def _held_out_scores(examples: LabelledVerdicts, recipe: Recipe) -> Floats:
     scores = np.empty_like(examples.probabilities)
     folds = examples.folds == np.unique(examples.folds)[:, None]
     for inside, correction in zip(folds, _fit(examples, recipe, ~folds), strict=True):
@@ -220,11 +222,11 @@ def _held_out_scores(examples: Examples, recipe: Recipe) -> Floats:
     return scores
 
 
-def _fit_all(examples: Examples, recipe: Recipe) -> Correction:
+def _fit_all(examples: LabelledVerdicts, recipe: Recipe) -> Correction:
     return _fit(examples, recipe, np.ones((1, len(examples)), dtype=bool))[0]
 
 
-def _fit(examples: Examples, recipe: Recipe, subsets: Flags) -> list[Correction]:
+def _fit(examples: LabelledVerdicts, recipe: Recipe, subsets: Flags) -> list[Correction]:
     """Fit a correction on each subset of the rows. One search serves all, which is far quicker."""
     from scipy.optimize import Bounds, minimize
 

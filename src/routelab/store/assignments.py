@@ -23,7 +23,7 @@ def assign(connection: Connection, round_id: int, dealt: pd.DataFrame, *, in_she
 
 
 def _lapse() -> int:
-    return times.now() + RESERVED_DAYS * 86_400_000_000
+    return times.now() + RESERVED_DAYS * times.DAY
 
 
 def _open(axis_id: int) -> Query:

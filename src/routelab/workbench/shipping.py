@@ -74,12 +74,12 @@ class Shipping(Bench):
         >>> result.conclusion()
         >>> result.bill.frame
         """
-        from routelab.lab.recommend.job import Wishes
+        from routelab.lab.recommend.job import RecommendOptions
         from routelab.lab.recommend.recommend import recommend
         from routelab.lab.reports.own_config import config_to_improve
         from routelab.lab.running.trial import Allowance
 
-        wishes = Wishes(
+        options = RecommendOptions(
             as_list(axis),
             as_list(teacher),
             tolerance,
@@ -91,7 +91,7 @@ class Shipping(Bench):
         )
         limits = Allowance(max_cost, max_calls, transport=transport) if call else None
         with self._progress() as progress, config_to_improve(self.store, config) as source:
-            result = recommend(self._texts, source, wishes, limits, progress)
+            result = recommend(self._texts, source, options, limits, progress)
         if save_model:
             result.save_model()
         return result.apply() if apply else result

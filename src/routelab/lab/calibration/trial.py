@@ -11,10 +11,16 @@ from routelab.classifiers.types import why_uncorrectable
 from routelab.core.locations import ConfigSource
 from routelab.core.verdict import MERGED
 from routelab.evaluation import calibration as maths
-from routelab.evaluation.correction_fit import Examples, Outcomes, cross_validate, helps, sample_of
+from routelab.evaluation.correction_fit import (
+    LabelledVerdicts,
+    Outcomes,
+    cross_validate,
+    helps,
+    sample_of,
+)
 from routelab.evaluation.design import Design, Ints
 from routelab.evaluation.intervals import mean, paired, proportion
-from routelab.lab.evidence.corrected import Correctable, learnable
+from routelab.lab.evidence.corrected import Correctable, verdicts_to_fit
 from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.results.result import with_interval
 from routelab.lab.results.tables import Row
@@ -27,7 +33,7 @@ _MOST_LABELS = 5000
 
 @dataclass(frozen=True, eq=False)
 class CorrectionTrial:
-    examples: Examples
+    examples: LabelledVerdicts
     design: Design
     after: Outcomes
     keeps_answers: bool
@@ -81,7 +87,7 @@ def try_corrections(
             own = stack.classifiers.get(name.partition("@")[0]) if stack else None
             if name == MERGED or why_uncorrectable(judged.type, axis, own):
                 continue
-            found = learnable(connection, evidence, judged, own)
+            found = verdicts_to_fit(connection, evidence, judged, own)
             if trial := found and try_correction(found):
                 table.append({"classifier": name, "offered": trial.helps, **trial.figures(bins)})
     return table

@@ -76,7 +76,7 @@ def draw_sample(placer: Placer, members: pd.DataFrame, escaped: Ints) -> Sample:
     place = texts.groupby(["cluster", "escaped"]).cumcount()
     texts = texts.loc[place[place < _TEXTS_PER_CLUSTER].sort_values(kind="stable").index]
     texts = read_sample(placer.store, texts, boilerplate).drop_duplicates(["text", "cluster"])
-    return Sample(texts, vectors_of(texts["text"].tolist(), placer.encoder, placer.say)[0])
+    return Sample(texts, vectors_of(texts["text"].tolist(), placer.encoder, placer.announce)[0])
 
 
 def costs_of(connection: Connection, window: Window) -> "pd.Series[float]":

@@ -38,7 +38,7 @@ class Placer:
     store: Store
     encoder: Encoder | None
     seed: int
-    say: Callable[[str], None] = lambda message: None
+    announce: Callable[[str], None] = lambda message: None
 
     def first(self, items: pd.DataFrame, count: int | None) -> pd.DataFrame:
         """Find clusters, and number them from 1 by their requests."""
@@ -48,8 +48,8 @@ class Placer:
         # Texts that differ only in their wrapping are one point.
         point, read = pd.factorize(sample["text"])
         total = np.bincount(point, sample["weight"] ** 2)
-        points = vectors_of(read.tolist(), self.encoder, self.say)[0]
-        self.say("Grouping the requests")
+        points = vectors_of(read.tolist(), self.encoder, self.announce)[0]
+        self.announce("Grouping the requests")
         sample["cluster"] = find_clusters(points, np.sqrt(total), count, self.seed)[point]
         clusters = items["text_id"].map(self._extended(sample, texts, boilerplate))
         by_size = (
@@ -109,7 +109,7 @@ class Placer:
         self, known: pd.DataFrame, sample: pd.DataFrame, next_number: int | None
     ) -> Ints:
         point, read = pd.factorize(sample["text"])
-        points = vectors_of([*known["text"], *read], self.encoder, self.say)[0]
+        points = vectors_of([*known["text"], *read], self.encoder, self.announce)[0]
         old, later, clusters = (
             points[: len(known)],
             points[len(known) :],
@@ -129,7 +129,7 @@ class Placer:
         clusters: pd.Series[int] = sample["cluster"][~sample.index.duplicated()]
         if (rest := texts.index.difference(sample.index)).empty:
             return clusters
-        self.say(f"Placing {len(rest):,} more texts by their words")
+        self.announce(f"Placing {len(rest):,} more texts by their words")
         read = own_requests(self.store, rest.tolist(), boilerplate)
         found = place_by_words(sample["text"].tolist(), sample["cluster"].to_numpy(), read)
         return pd.Series([*clusters, *found], [*clusters.index, *rest], dtype=int)

@@ -62,10 +62,10 @@ class Discovery(Result):
             f"{say.percent(largest['share'])} of them."
         ]
         if len(frame) > 1 and (spent := frame["cost_usd"].sum()) > 0:
-            dearest = frame.nlargest(1, "cost_usd").iloc[0]
-            share = say.percent(dearest["cost_usd"] / spent)
+            costliest = frame.nlargest(1, "cost_usd").iloc[0]
+            share = say.percent(costliest["cost_usd"] / spent)
             parts.append(
-                f"{say.name(dearest['name'])} costs most: {share} of {say.dollars(spent)}."
+                f"{say.name(costliest['name'])} costs most: {share} of {say.dollars(spent)}."
             )
         if len(new := frame[frame["new"]]):
             names = say.listing(map(say.name, new["name"]), 4)

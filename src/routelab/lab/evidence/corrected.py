@@ -15,7 +15,7 @@ from routelab.core import wording as say
 from routelab.core.locations import ConfigSource
 from routelab.core.verdict import label_key
 from routelab.evaluation.correction import Reads, best_answers, completed, from_confidence
-from routelab.evaluation.correction_fit import Examples, sample_of, without_own_fold
+from routelab.evaluation.correction_fit import LabelledVerdicts, sample_of, without_own_fold
 from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
 from routelab.lab.evidence.latest import latest_version
@@ -69,10 +69,10 @@ class Correctable:
         labels = self.evidence.label[self.judged.at[rows]]
         return self.evidence.vocabulary.is_right(self.codes[None, :], labels[:, None])
 
-    def examples(self, rows: Ints) -> Examples:
+    def examples(self, rows: Ints) -> LabelledVerdicts:
         """Return labelled verdicts, with their sampling weights and groups of related requests."""
         at = self.judged.at[rows]
-        return Examples(
+        return LabelledVerdicts(
             self.labels,
             self.probabilities(rows),
             self.truth(rows),
@@ -120,7 +120,7 @@ def find_correctable(
     )
 
 
-def learnable(
+def verdicts_to_fit(
     connection: Connection,
     evidence: Evidence,
     judged: ClassifierVerdicts,
@@ -143,8 +143,8 @@ def learnable(
     labels = classifier.answers_on(evidence.axis.name) if classifier else {}
     for name in sorted(names[id_] for id_ in ids):
         labels.setdefault(label_key(name), name)
-    tied = (latest.version, latest.model_version)
-    found = find_correctable(connection, evidence, judged, list(labels.values()), reads, *tied)
+    fitted_on = (latest.version, latest.model_version)
+    found = find_correctable(connection, evidence, judged, list(labels.values()), reads, *fitted_on)
     rows = found.rows[latest.current[found.rows]]
     return replace(found, rows=rows) if len(labels) > 1 and len(rows) else None
 
@@ -183,9 +183,9 @@ def _corrected(
     axis = evidence.axis.name
     written, corrector = classifier.corrections[axis], classifier.correctors[axis]
     correction = corrector.correction
-    tied = (classifier.version, written.model_version)
+    fitted_on = (classifier.version, written.model_version)
     found = find_correctable(
-        connection, evidence, judged, correction.labels, correction.reads, *tied
+        connection, evidence, judged, correction.labels, correction.reads, *fitted_on
     )
     guess, outcome = judged.guess.copy(), judged.column("outcome").copy()
     confidence, (of_truth, squared_error) = (

@@ -124,6 +124,14 @@ class Evidence:
         return _disagreements(answers, len(self.items))
 
     @cached_property
+    def has_verdict(self) -> Flags:
+        """The items that any of `classifiers` saw."""
+        seen = np.zeros(len(self.items), dtype=bool)
+        for judged in self.classifiers.values():
+            seen[judged.at] = True
+        return seen
+
+    @cached_property
     def related_labels(self) -> RelatedItems:
         return self.find_related(np.flatnonzero(self.label))
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from routelab.core.errors import DataError
 from routelab.core.interface import option
-from routelab.core.times import now, to_datetime, to_micros
+from routelab.core.times import in_zone, now, to_micros
 from routelab.store.queries import Window
 
 
@@ -48,7 +48,7 @@ class Night:
 
     @classmethod
     def containing(cls, moment: int, zone: str) -> "Night":
-        return cls(to_datetime(moment).astimezone(ZoneInfo(zone)).date(), zone)
+        return cls(in_zone(moment, zone).date(), zone)
 
     def start(self, days_later: int = 0) -> int:
         return to_micros(

@@ -12,11 +12,10 @@ from routelab.classifiers.types import traits_of
 from routelab.core import wording as say
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
-from routelab.core.times import to_datetime
+from routelab.core.times import in_words
 from routelab.core.verdict import MERGED, Reason, Verdict
 from routelab.core.wrapping import own_request
 from routelab.lab.evidence.evidence import Evidence
-from routelab.lab.evidence.nights import find_zone
 from routelab.lab.evidence.vocabulary import Vocabulary
 from routelab.lab.explore.finder import Finder
 from routelab.lab.labelling.display import for_reading
@@ -61,7 +60,7 @@ def request_card(
         "id": stored.external_id,
         "id_source": stored.id_source,
         "session": stored.session,
-        "time": f"{to_datetime(stored.seen_at).astimezone(find_zone(timezone)):%Y-%m-%d %H:%M %Z}",
+        "time": in_words(stored.seen_at, timezone),
         "label": label,
         "tie": None if label else votes_in_words(connection, axis_id, [item]).get(item),
         "text": asked and for_reading(asked, _MOST_CHARS),

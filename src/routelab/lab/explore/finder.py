@@ -107,7 +107,7 @@ class Finder:
         with self.texts.store.read() as connection:
             return connection.scalar(query.limit(1)) is not None
 
-    def take_over(self, earlier: "Finder") -> None:
+    def reuse_from(self, earlier: "Finder") -> None:
         """Keep what an earlier finder has read, where the texts or the verdicts are the same."""
         if self.evidence.items["text_id"].equals(earlier.evidence.items["text_id"]):
             self.search = earlier.search

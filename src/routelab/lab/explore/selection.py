@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from routelab.core.errors import DataError, suggest
 from routelab.core.interface import option
-from routelab.core.times import Moment, to_datetime
+from routelab.core.times import Moment, in_zone
 from routelab.core.verdict import Outcome
 from routelab.lab.evidence.arguments import window
 from routelab.lab.evidence.nights import Night, find_zone
@@ -88,9 +88,8 @@ class ItemSelection:
 
     def with_fixed_times(self) -> Self:
         """Turn an age such as "7d" into the time that it means now."""
-        zone = find_zone(self.timezone)
         since, until = (
-            None if micros is None else to_datetime(micros).astimezone(zone).isoformat()
+            None if micros is None else in_zone(micros, self.timezone).isoformat()
             for micros in astuple(self.period())
         )
         return replace(self, since=since, until=until)

@@ -9,10 +9,10 @@ from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.verdict import SET_AXES, decode_set
 from routelab.evaluation.design import Flags, Ints
-from routelab.lab.explore.board import Board
 from routelab.lab.explore.cards import is_right, request_card
 from routelab.lab.explore.finder import Found
 from routelab.lab.explore.selection import ItemSelection
+from routelab.lab.explore.shared_data import SharedData
 from routelab.lab.labelling.display import for_reading
 from routelab.lab.results.tables import Row
 from routelab.store import corrections
@@ -24,7 +24,7 @@ _FOR_EVERY_VIEW = ("axis", "since", "until", "timezone")
 
 @dataclass(eq=False)
 class View:
-    board: Board
+    shared: SharedData
     labeller: str | None
     selection: ItemSelection
     classifier: str | None = None
@@ -38,25 +38,25 @@ class View:
     _status: str = ""
 
     def select(self, conditions: dict[str, Any]) -> None:
-        fixed = {name: getattr(self.board.opening, name) for name in _FOR_EVERY_VIEW}
+        fixed = {name: getattr(self.shared.opening, name) for name in _FOR_EVERY_VIEW}
         selection = ItemSelection.of(conditions | fixed)
-        self._found = self.board.revision, self.board.finder.find(selection)
+        self._found = self.shared.revision, self.shared.finder.find(selection)
         self.selection, self._listed, self.position = selection, None, 0
         self.classifier = selection.classifier or self.classifier
 
     def reload(self) -> None:
         """Take in new verdicts too, and list the selection afresh."""
-        self.board.reload()
+        self.shared.reload()
         self._listed, self.position = None, 0
 
     def correct(self, item: int, labels: list[str], is_new: bool) -> None:
-        texts = self.board.finder.texts
+        texts = self.shared.finder.texts
         if not texts.shown:
             raise DataError("Prompt text is withheld here, so labels cannot be corrected.")
         with texts.store.write() as connection:
             done = corrections.correct(
                 connection,
-                self.board.finder.evidence.axis,
+                self.shared.finder.evidence.axis,
                 item,
                 labels,
                 labeller=self.labeller,
@@ -76,7 +76,7 @@ class View:
         if not self._corrections:
             return
         done = self._corrections[-1]
-        with self.board.finder.texts.store.write() as connection:
+        with self.shared.finder.texts.store.write() as connection:
             counted = corrections.undo(connection, done)
         self._corrections.pop()
         self._status = "Undone." if counted else "Undone, but a later label stays."
@@ -85,17 +85,17 @@ class View:
 
     def state(self, whole: bool = False) -> dict[str, Any]:
         """What the browser draws. The figures are left out if it has them already."""
-        board, state = self.board, dict[str, Any]()
-        if self._figures_sent != (board.revision, self.classifier):
-            state["figures"] = board.panels.figures(self.classifier)
-            state["choices"] = board.choices
+        shared, state = self.shared, dict[str, Any]()
+        if self._figures_sent != (shared.revision, self.classifier):
+            state["figures"] = shared.panels.figures(self.classifier)
+            state["choices"] = shared.choices
             self.classifier = state["figures"]["classifier"]
-        if self._found is None or self._found[0] != board.revision:
-            self._found = board.revision, board.finder.find(self.selection)
+        if self._found is None or self._found[0] != shared.revision:
+            self._found = shared.revision, shared.finder.find(self.selection)
             if self._listed is not None:
-                self._listed = self._listed[np.isin(self._listed, board.finder.evidence.item_ids)]
+                self._listed = self._listed[np.isin(self._listed, shared.finder.evidence.item_ids)]
         found = self._found[1]
-        matching = board.finder.evidence.item_ids[found.at]
+        matching = shared.finder.evidence.item_ids[found.at]
         if self._listed is None:
             self._listed = matching
         self.position = max(min(self.position, len(self._listed) - 1), 0)
@@ -115,19 +115,19 @@ class View:
             "position": self.position,
             "page_size": PAGE_SIZE,
             **self._requests(page, np.isin(page, matching), self.position - start, whole),
-            "shows_text": board.finder.texts.shown,
-            "several": board.finder.evidence.axis.name in SET_AXES,
+            "shows_text": shared.finder.texts.shown,
+            "several": shared.finder.evidence.axis.name in SET_AXES,
             "can_undo": bool(self._corrections),
             "status": self._status,
-            "has_new_verdicts": board.has_new_verdicts,
+            "has_new_verdicts": shared.has_new_verdicts,
         }
-        self._figures_sent = board.revision, self.classifier
+        self._figures_sent = shared.revision, self.classifier
         return state
 
     def _requests(self, page: Ints, still_match: Flags, place: int, whole: bool) -> dict[str, Any]:
         if not len(page):
             return {"rows": [], "card": None}
-        finder, evidence = self.board.finder, self.board.finder.evidence
+        finder, evidence = self.shared.finder, self.shared.finder.evidence
         codes = evidence.any_label[evidence.item_ids.searchsorted(page)]
         labels = [evidence.vocabulary.names.get(code) for code in codes.tolist()]
         item, label = int(page[place]), labels[place]
@@ -151,7 +151,7 @@ class View:
 
     def _answer(self, item: int, label: str | None) -> Row:
         """What the classifier of the figures said about an item, if it saw it."""
-        finder = self.board.finder
+        finder = self.shared.finder
         if (judged := finder.classifiers.get(self.classifier or "")) is None:
             return {}
         item_ids, vocabulary = judged.column("item_id"), finder.evidence.vocabulary

@@ -51,9 +51,9 @@ class ExploreWidget(anywidget.AnyWidget):
             if action == "reload":
                 view.reload()
             # A correction is confirmed at once. If the figures need a reload, the next ask does it.
-            is_stale = not view.board.catch_up()
+            is_stale = not view.shared.catch_up()
             if is_stale and not writes:
-                view.board.reload()
+                view.shared.reload()
             if "conditions" in message:
                 view.select(message["conditions"])
                 self._on_select(view.selection)

@@ -39,7 +39,7 @@ SPARE_PICKS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
+class QueueState:
     """What the store says now. All but `labels` hold item ids."""
 
     labels: pd.DataFrame
@@ -71,42 +71,42 @@ class MixingChooser:
         """Store a round of `size`, with its two parts mixed so that labelling may stop anywhere."""
         axis, evidence = self._evidence.axis, self._evidence
         with self._store.write() as connection:
-            standing = self._standing(connection)
+            queue = self._queue_state(connection)
             held = tabs.held_items(connection, axis.id)
-            allowed = set(self._allowed(standing, held).tolist())
+            allowed = set(self._allowed(queue, held).tolist())
             picks = np.array([item for item in plan.picks if item in allowed], dtype=np.int64)
-            needs_label = ~np.isin(picks, standing.drawn)
-            planned = self._random_labels(len(standing.labels) + size) - len(standing.drawn)
-            bare = self._in_bare_topics(picks[needs_label], standing)
-            count = max(size - int(np.clip(planned, 0, size)), len(set(bare.values())))
+            needs_label = ~np.isin(picks, queue.drawn)
+            planned = self._random_labels(len(queue.labels) + size) - len(queue.drawn)
+            unlabelled = self._in_unlabelled_topics(picks[needs_label], queue)
+            count = max(size - int(np.clip(planned, 0, size)), len(set(unlabelled.values())))
             count = min(count, size, int(needs_label.sum()))
             picked = picks[np.cumsum(needs_label) - needs_label < count]
 
-            weights = plan.weights[standing.states.index]
+            weights = plan.weights[queue.states.index]
             if self._picked_weight is not None:
-                weights[weights.index.isin([*standing.picked, *picked])] = self._picked_weight
+                weights[weights.index.isin([*queue.picked, *picked])] = self._picked_weight
             sample, next_rank = rounds.draw_sample(
-                axis.id, standing.states, np.asarray(weights, float), size - count + len(held)
+                axis.id, queue.states, np.asarray(weights, float), size - count + len(held)
             )
             random = rounds.waiting_ranks(sample)
             sampled = sample["item_id"].to_numpy()
             is_apart = ~self._groups[picks].isin(self._groups_of(sampled)).to_numpy()
             chosen = picks[needs_label & is_apart][:count]
-            recorded = np.union1d(chosen, picked[np.isin(picked, [*standing.drawn, *sampled])])
-            rows = {"item_id": recorded, "state": standing.states[recorded].to_numpy()}
+            recorded = np.union1d(chosen, picked[np.isin(picked, [*queue.drawn, *sampled])])
+            rows = {"item_id": recorded, "state": queue.states[recorded].to_numpy()}
             choices = pd.DataFrame(rows).assign(pull=1.0, rank=0.0, chosen=True)
             both = pd.concat([sample.assign(chosen=False), choices], ignore_index=True)
             round_id = rounds.store_round(
                 connection, axis.id, evidence, self._options, both, next_rank
             )
-            first = _first_of_each_topic(chosen.tolist(), bare)
+            first = _first_of_each_topic(chosen.tolist(), unlabelled)
             rest = {item: 0.0 for item in chosen.tolist() if item not in first}
             ranks = dict.fromkeys(first, 0.0) | _mixed(random, rest)
             return replace(
                 rounds.describe_round(connection, round_id, axis, evidence, ranks),
-                earlier=len(standing.labels),
+                earlier=len(queue.labels),
                 chosen=frozenset(chosen.tolist()),
-                left_over=len(standing.waiting) - len(ranks),
+                left_over=len(queue.waiting) - len(ranks),
             )
 
     def progress(self, to_come: int) -> tuple[int, int]:
@@ -118,16 +118,16 @@ class MixingChooser:
     def _random_labels(self, labels: int) -> int:
         return labels_to_certify(labels)
 
-    def _in_bare_topics(self, items: Ints, standing: Standing) -> dict[int, int]:
+    def _in_unlabelled_topics(self, items: Ints, queue: QueueState) -> dict[int, int]:
         """The topic of each item whose topic has no label. A round starts with one of each."""
         return {}
 
-    def _standing(self, connection: Connection) -> Standing:
+    def _queue_state(self, connection: Connection) -> QueueState:
         axis = self._evidence.axis
         labels = queries.current_labels(connection, axis, self._options.window)
         with_text = np.setdiff1d(self._evidence.item_ids, draws.items_without_text(connection))
         chosen = labels["item_id"][labels["chosen"]]
-        return Standing(
+        return QueueState(
             labels,
             rounds.pool_states(connection, axis.id, with_text, labels),
             labels["item_id"][labels["chance"].notna()].to_numpy(),
@@ -137,20 +137,20 @@ class MixingChooser:
     def _groups_of(self, item_ids: Ints) -> Ints:
         return self._groups[self._groups.index.isin(item_ids)].to_numpy()
 
-    def _allowed(self, standing: Standing, taken: Collection[int]) -> Ints:
+    def _allowed(self, queue: QueueState, taken: Collection[int]) -> Ints:
         """The items that may be picked.
 
         An item that was drawn at random may be picked too, though it is never offered again. It
         then gets a picked item's sampling weight. Otherwise its inclusion probability would depend
         on its own random key, and accuracies would come out too high.
         """
-        labelled = standing.states.index[standing.states == LABELLED].to_numpy()
+        labelled = queue.states.index[queue.states == LABELLED].to_numpy()
         used = self._groups_of(np.array([*labelled, *taken], dtype=np.int64))
         ids = self._groups.index
-        is_open = ids.isin(standing.waiting) & ~self._groups.isin(used)
+        is_open = ids.isin(queue.waiting) & ~self._groups.isin(used)
         # An imported label can have an inclusion probability, and yet be outside the queue's pool.
-        drawn = np.intersect1d(standing.drawn, labelled)
-        return ids[is_open | ids.isin(np.setdiff1d(drawn, standing.picked))].to_numpy()
+        drawn = np.intersect1d(queue.drawn, labelled)
+        return ids[is_open | ids.isin(np.setdiff1d(drawn, queue.picked))].to_numpy()
 
 
 class ModelChooser(MixingChooser):
@@ -175,19 +175,19 @@ class ModelChooser(MixingChooser):
     def plan(self, size: int, pending: Collection[int] = ()) -> Plan:
         """Do the slow part of a round. This writes nothing, so it can run in the background."""
         with self._store.read() as connection:
-            standing = self._standing(connection)
+            queue = self._queue_state(connection)
             names = queries.label_names(connection, self._evidence.axis)
             renamed = queries.renamings(connection, self._evidence.axis)
-        given = standing.labels.set_index("item_id")["value_id"].map(names)
+        given = queue.labels.set_index("item_id")["value_id"].map(names)
         given = given[given.index.isin(self._groups.index)]
-        given = given[~self._groups[given.index].isin(self._groups_of(standing.drawn))]
+        given = given[~self._groups[given.index].isin(self._groups_of(queue.drawn))]
         with self._planning:
             lessons, columns = self._lessons_for(given, renamed)
             ids = self._groups.index[lessons.rows]
             places = ids.get_indexer(given.index)
             correction = lessons.corrector.fit(places[places >= 0], columns[places >= 0])
-        seed = self._options.seed + len(standing.labels)
-        picks = self._pick(lessons, correction, standing, size + SPARE_PICKS, pending, seed)
+        seed = self._options.seed + len(queue.labels)
+        picks = self._pick(lessons, correction, queue, size + SPARE_PICKS, pending, seed)
         return Plan(picks, self._weights(lessons, correction))
 
     def _lessons_for(
@@ -216,16 +216,16 @@ class ModelChooser(MixingChooser):
         self,
         lessons: Lessons,
         correction: Correction,
-        standing: Standing,
+        queue: QueueState,
         count: int,
         pending: Collection[int],
         seed: int,
     ) -> list[int]:
         """Pick up to `count` items that need a label, the best first, and no two from one group."""
         groups = self._groups.iloc[lessons.rows]
-        allowed = groups.index.isin(self._allowed(standing, pending))
+        allowed = groups.index.isin(self._allowed(queue, pending))
         picks: list[int] = []
-        while allowed.any() and (missing := count - len(np.setdiff1d(picks, standing.drawn))) > 0:
+        while allowed.any() and (missing := count - len(np.setdiff1d(picks, queue.drawn))) > 0:
             for place in most_instructive(lessons.corrector, correction, allowed, missing, seed):
                 if allowed[place]:
                     picks.append(int(groups.index[place]))

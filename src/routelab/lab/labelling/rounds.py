@@ -150,9 +150,6 @@ def draw_round(store: Store, options: RoundOptions, *, for_tab: bool = False) ->
     check_options(options)
     with store.read() as connection:
         evidence = load_evidence(connection, options.axis, options.window, options.classifiers)
-    judged = np.zeros(len(evidence.item_ids), dtype=bool)
-    for classifier in evidence.classifiers.values():
-        judged[classifier.at] = True
     with store.write() as connection:
         axis = Axis(Names(connection).axis(evidence.axis.name), evidence.axis.name)
         labels = queries.current_labels(connection, axis, options.window)
@@ -161,7 +158,7 @@ def draw_round(store: Store, options: RoundOptions, *, for_tab: bool = False) ->
         if states.empty:
             return describe_round(connection, 0, axis, evidence, {})
         pool = evidence.items.index.get_indexer(states.index)
-        weights = sampling_weights(evidence.disagree[pool], judged[pool])
+        weights = sampling_weights(evidence.disagree[pool], evidence.has_verdict[pool])
         spare = len(tabs.held_items(connection, axis.id)) if for_tab else 0
         sample, next_rank = draw_sample(axis.id, states, weights, options.size + spare)
         round_id = store_round(connection, axis.id, evidence, options, sample, next_rank)

@@ -11,7 +11,7 @@ from routelab.evaluation.design import Flags, Ints
 from routelab.evaluation.queue import sampling_weights
 from routelab.lab.evidence.distinct import boilerplate_of, distinct_texts, read_sample, with_text
 from routelab.lab.evidence.evidence import Evidence, load_evidence
-from routelab.lab.labelling.chooser import SPARE_PICKS, MixingChooser, Standing
+from routelab.lab.labelling.chooser import SPARE_PICKS, MixingChooser, QueueState
 from routelab.lab.labelling.rounds import Plan, RoundOptions, check_options
 from routelab.lab.training.train import encoder_named
 from routelab.learn.arrays import Floats
@@ -49,26 +49,25 @@ class TopicChooser(MixingChooser):
         """`topic_of` has the items of the topics that are labels. `parts` follows `candidates`."""
         super().__init__(store, options, evidence, with_text(evidence.items)["text_id"])
         self._topic_of, self._candidates, self._parts = topic_of, candidates, parts
-        judged = np.zeros(len(evidence.item_ids), dtype=bool)
-        for classifier in evidence.classifiers.values():
-            judged[classifier.at] = True
-        self._weights = pd.Series(sampling_weights(evidence.disagree, judged), evidence.item_ids)
+        self._weights = pd.Series(
+            sampling_weights(evidence.disagree, evidence.has_verdict), evidence.item_ids
+        )
 
     def plan(self, size: int, pending: Collection[int] = ()) -> Plan:
         with self._store.read() as connection:
-            standing = self._standing(connection)
-        texts, labels = self._candidates, standing.labels
-        allowed = texts["item"].isin(self._allowed(standing, pending)).to_numpy(copy=True)
-        bare = set(self._in_bare_topics(texts["item"].to_numpy(), standing).values())
-        first = self._most_typical(texts["item"].map(self._topic_of), bare, allowed)
+            queue = self._queue_state(connection)
+        texts, labels = self._candidates, queue.labels
+        allowed = texts["item"].isin(self._allowed(queue, pending)).to_numpy(copy=True)
+        unlabelled = set(self._in_unlabelled_topics(texts["item"].to_numpy(), queue).values())
+        first = self._most_typical(texts["item"].map(self._topic_of), unlabelled, allowed)
         allowed[first] = False
 
         # Labels drawn at random measure the model, so they must not steer what it learns from.
-        chosen = labels[labels["item_id"].isin(np.setdiff1d(standing.picked, standing.drawn))]
+        chosen = labels[labels["item_id"].isin(np.setdiff1d(queue.picked, queue.drawn))]
         rows = texts.index.get_indexer(pd.Index(chosen["item_id"].map(self._groups)))
         known = dict(zip(rows[rows >= 0].tolist(), chosen["value_id"][rows >= 0], strict=True))
         promised = np.flatnonzero(
-            texts["item"].isin([*pending, *np.intersect1d(standing.picked, standing.drawn)])
+            texts["item"].isin([*pending, *np.intersect1d(queue.picked, queue.drawn)])
         )
         taken = np.array([*known, *promised, *first], dtype=np.int64)
         more: list[int] = []
@@ -85,8 +84,8 @@ class TopicChooser(MixingChooser):
     def _outliers(self) -> Ints:
         return outliers_first(self._parts[0])
 
-    def _in_bare_topics(self, items: Ints, standing: Standing) -> dict[int, int]:
-        covered = self._topic_of[self._topic_of.index.isin(standing.labels["item_id"])]
+    def _in_unlabelled_topics(self, items: Ints, queue: QueueState) -> dict[int, int]:
+        covered = self._topic_of[self._topic_of.index.isin(queue.labels["item_id"])]
         topics = self._topic_of[self._topic_of.index.isin(items)]
         topics = topics[~topics.isin(covered)]
         return dict(zip(topics.index.tolist(), topics.tolist(), strict=True))

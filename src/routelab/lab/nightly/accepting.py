@@ -5,7 +5,7 @@ from datetime import date
 from sqlalchemy import Connection
 
 from routelab.lab.nightly.kinds import Key
-from routelab.lab.nightly.replay import Acceptance
+from routelab.lab.nightly.timeline import Acceptance
 from routelab.store.bookmarks import ACCEPTED_INCIDENTS, read_bookmark, write_bookmark
 
 

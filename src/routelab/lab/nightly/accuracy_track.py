@@ -61,11 +61,11 @@ class AccuracyTrack(Track):
         by_kind = {sign.kind: sign for sign in moved}
         if confidence := by_kind.get(kinds.CONFIDENCE):
             correlation = _correlation(confidence, self, nights)
-            if helper := by_kind.get(kinds.OUTVOTED) or by_kind.get(kinds.SWITCHES):
-                between = _correlation(self, helper, nights)
-                z = combined_z(z, moved[helper], between)
+            if disagreement := by_kind.get(kinds.OUTVOTED) or by_kind.get(kinds.SWITCHES):
+                between = _correlation(self, disagreement, nights)
+                z = combined_z(z, moved[disagreement], between)
                 correlation = combined_z(
-                    correlation, _correlation(confidence, helper, nights), between
+                    correlation, _correlation(confidence, disagreement, nights), between
                 )
             is_steady = abs(moved[confidence]) <= _STEADY_Z
             yield controlled_z(z, moved[confidence], correlation) if is_steady else -math.inf, 1.0

@@ -10,8 +10,8 @@ from routelab.config.loader import load_config
 from routelab.core import interface
 from routelab.core.errors import ConfigError
 from routelab.core.locations import user_path
-from routelab.core.times import to_datetime
-from routelab.lab.evidence.nights import Night, find_zone
+from routelab.core.times import in_zone
+from routelab.lab.evidence.nights import Night
 from routelab.lab.nightly import kinds
 from routelab.lab.nightly.job import Baseline, load_job
 from routelab.lab.nightly.kinds import Key
@@ -59,10 +59,10 @@ class Scope:
         return self.store.location if is_safe else None
 
     def time(self, moment: int, form: str = "%Y-%m-%d %H:%M") -> str:
-        return to_datetime(moment).astimezone(find_zone(self.night.zone)).strftime(form)
+        return in_zone(moment, self.night.zone).strftime(form)
 
     def iso(self, moment: int) -> str:
-        return to_datetime(moment).astimezone(find_zone(self.night.zone)).isoformat()
+        return in_zone(moment, self.night.zone).isoformat()
 
     def bounds(self, window: Window) -> dict[str, str]:
         assert window.since is not None

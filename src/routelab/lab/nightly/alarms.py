@@ -66,10 +66,8 @@ def ids_of(problems: Sequence[Problem]) -> list[str]:
     names: list[str] = []
     for problem in problems:
         words = f"{kind_of(problem.cause.key)} {problem.classifier}"
-        name = stem = re.sub(r"\W+", "-", words[:60]).strip("-")
-        while name in names:
-            name = f"{stem}-{len(names) + 1}"
-        names.append(name)
+        stem = re.sub(r"\W+", "-", words[:60]).strip("-")
+        names.append(next(name for name in say.numbered(stem) if name not in names))
     return names
 
 
@@ -82,7 +80,7 @@ class Describer:
     shows_text: bool
 
     def brief(self, problem: Problem, name: str) -> dict[str, Any]:
-        since = self.measurer.replay.nights[problem.start].day
+        since = self.measurer.timeline.nights[problem.start].day
         age = (self.scope.night.day - since).days + 1
         return {
             "id": name,
@@ -92,7 +90,7 @@ class Describer:
         }
 
     def incident(self, problem: Problem, name: str) -> Incident:
-        scope, replay = self.scope, self.measurer.replay
+        scope, timeline = self.scope, self.measurer.timeline
         lead, *others = map(self.measurer.measure, problem.findings)
         key, classifier = lead.metric.key, problem.classifier
         window, period = self._when(problem, lead)
@@ -115,7 +113,7 @@ class Describer:
             "kind": kind_of(cause),
             "subject": cause.subject if cause.kind is kinds.MODEL else figure["subject"],
             "message": message + self._doubt(lead),
-            "advice": self._advice(problem, lead, commands),
+            "advice": self._advice(problem, lead),
             "classifier": classifier or None,
             "axis": on_axis.axis,
             "from": scope.iso(window.since or 0),
@@ -128,7 +126,7 @@ class Describer:
             "explore": scope.explore(selection),
             "commands": [{"purpose": purpose, "line": line} for purpose, line in commands.items()],
         }
-        series = series_of(replay.tracks[lead.finding.key])
+        series = series_of(timeline.tracks[lead.finding.key])
         judged = everyone(lead.evidence).get(classifier)
         return Incident(
             alarm, key.kind, scope.night.zone, series, self._by_hour(lead), confusion, judged
@@ -140,9 +138,9 @@ class Describer:
 
     def _figure(self, measured: Measured) -> dict[str, Any]:
         key, finding, n = measured.finding.key, measured.finding, len(measured.metric.at)
-        kind, track = key.kind, self.measurer.replay.tracks[key]
+        kind, track = key.kind, self.measurer.timeline.tracks[key]
         before, now = measured.before, measured.estimate.value
-        was, is_ = kind.format(before), kind.format(now)
+        was, became = kind.format(before), kind.format(now)
         sample = say.count(n, "label" if kind.needs_labels else "request")
         if isinstance(track, ModelTrack):
             calls = say.count(int(measured.metric.values.sum()), "call")
@@ -151,11 +149,11 @@ class Describer:
         elif kind is kinds.VOLUME:
             text = f"The night had {sample}, against a usual {was}."
         elif len(finding.baseline):
-            change = f"{'rose' if now > before else 'fell'} from {was} to {is_}"
+            change = f"{'rose' if now > before else 'fell'} from {was} to {became}"
             text = f"{key.marked}: {key.what} {change} ({sample})."
         else:
             limit = "its certified bound" if kind is kinds.BOUND else "the limit"
-            text = f"{key.marked}: {key.what} was {is_}, above {limit} of {was} ({sample})."
+            text = f"{key.marked}: {key.what} was {became}, above {limit} of {was} ({sample})."
         return {
             "kind": kind_of(key),
             "subject": key.subject,
@@ -170,7 +168,7 @@ class Describer:
 
     def _effect_on_accuracy(self, lead: Measured) -> Iterator[dict[str, Any]]:
         """A call with no answer counts as wrong, which says nothing about the rubric."""
-        key, replay = lead.metric.key, self.measurer.replay
+        key, timeline = lead.metric.key, self.measurer.timeline
         overall, answered = (
             key._replace(kind_name=kind.name) for kind in (kinds.ACCURACY, kinds.ANSWERED_RIGHT)
         )
@@ -178,8 +176,8 @@ class Describer:
             return
         if not (n := len(lead.period.metrics[overall].at)):
             return
-        track, night = replay.tracks[overall], lead.nights[-1]
-        baseline = track.baseline(night, lead.finding.start, replay.troubled(overall))
+        track, night = timeline.tracks[overall], lead.nights[-1]
+        baseline = track.baseline(night, lead.finding.start, timeline.troubled(overall))
         before, now = 1 - track.pooled(baseline).mean, lead.period.metrics[overall].estimate().value
         text = f"With unanswered requests counted as wrong, its accuracy was {say.percent(now)}"
         text += f", against {say.percent(before)} before" if len(baseline) else ""
@@ -194,7 +192,7 @@ class Describer:
         yield effect | numbers | message
 
     def _doubt(self, lead: Measured) -> str:
-        track = self.measurer.replay.tracks[lead.finding.key]
+        track = self.measurer.timeline.tracks[lead.finding.key]
         if track.kind.needs_labels and not track.measured[-1]:
             return " There are no newer labels to show whether that has ended."
         if lead.finding.recovery:
@@ -207,7 +205,7 @@ class Describer:
 
     def _when(self, problem: Problem, lead: Measured) -> tuple[Window, str]:
         """The time range of the whole incident, and the same in words."""
-        scope, nights = self.scope, self.measurer.replay.nights
+        scope, nights = self.scope, self.measurer.timeline.nights
         whole, first_day = (
             self.measurer.window(problem.start, len(nights) - 1),
             nights[problem.start].day,
@@ -269,7 +267,7 @@ class Describer:
             commands["Label some of that night's requests"] = scope.label(axis)
         return commands
 
-    def _advice(self, problem: Problem, lead: Measured, commands: dict[str, str]) -> str:
+    def _advice(self, problem: Problem, lead: Measured) -> str:
         kind = kinds.NEW_INPUTS if problem.is_traffic_shift else problem.cause.key.kind
         text = advice.WHAT_TO_CHECK.get(kind, advice.ONLY_LABELS_TELL)
         judged = lead.evidence.classifiers.get(problem.classifier)

@@ -65,7 +65,7 @@ def config_changes(nights: Sequence[NightSums]) -> list[Finding]:
     return found
 
 
-def fold(
+def group_by_cause(
     tracks: Mapping[Key, Track], changes: Sequence[Finding], standby: Collection[str]
 ) -> list[Problem]:
     """Put each open finding under the first cause that explains it. Causes come first."""

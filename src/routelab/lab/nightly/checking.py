@@ -28,8 +28,8 @@ from routelab.lab.nightly.alarms import Describer, ids_of
 from routelab.lab.nightly.job import MAX_BASELINE_NIGHTS, Baseline, load_job
 from routelab.lab.nightly.measuring import Measurer, Period
 from routelab.lab.nightly.readings import Reading, headlines_of, readings_of
-from routelab.lab.nightly.replay import Acceptance, Replay
-from routelab.lab.nightly.sums import History, load_history
+from routelab.lab.nightly.sums import SumsHistory, load_sums
+from routelab.lab.nightly.timeline import Acceptance, Timeline
 from routelab.lab.nightly.traffic import latest_night, load_traffic, load_words
 from routelab.lab.nightly.watch import Watch
 from routelab.lab.reports.report import axes_to_report, axes_to_watch
@@ -78,26 +78,26 @@ def check(scope: Scope, shows_text: bool = False) -> Watch:
             for one in tonight.traffic.axes
             if one.classifiers and not one.label.any() and one.axis.name in worth_labelling
         ]
-        history, replay = _replay(connection, scope, axes, tonight)
+        history, timeline = _timeline(connection, scope, axes, tonight)
         items = len(tonight.traffic.items)
-        measurer = Measurer(connection, replay, night.zone, axes, {tonight.window: tonight})
+        measurer = Measurer(connection, timeline, night.zone, axes, {tonight.window: tonight})
         to_label = list(_to_label(measurer, scope, tonight)) if items else []
         describer = Describer(scope, measurer, [offer["axis"] for offer in to_label], shows_text)
-        named = list(zip(replay.problems, ids_of(replay.problems), strict=True))
+        named = list(zip(timeline.problems, ids_of(timeline.problems), strict=True))
         briefs = [describer.brief(*pair) | {"state": "open"} for pair in named]
         incidents, readings, headlines, notes = [], [], [], list[str]()
         if items:
             incidents = [describer.incident(*pair) for pair in named]
-            readings = list(readings_of(replay, tonight))
-            headlines = headlines_of(replay, readings)
-            for pair in zip(replay.ended, ids_of(replay.ended), strict=True):
+            readings = list(readings_of(timeline, tonight))
+            headlines = headlines_of(timeline, readings)
+            for pair in zip(timeline.ended, ids_of(timeline.ended), strict=True):
                 brief = describer.brief(*pair)
                 briefs.append(brief | {"age": brief["age"] - 1, "state": "ended"})
-            notes += _notes(scope, replay, tonight, readings, unlabelled)
+            notes += _notes(scope, timeline, tonight, readings, unlabelled)
             notes += _accepted_notes(load_acceptances(connection), night.day, briefs)
     history.save(scope.store)
     to_label = [offer for offer in to_label if offer["axis"] in unlabelled]
-    has_baseline = len(replay.nights) > 1
+    has_baseline = len(timeline.nights) > 1
     return Watch(
         night,
         items,
@@ -112,18 +112,18 @@ def check(scope: Scope, shows_text: bool = False) -> Watch:
     )
 
 
-def _replay(
+def _timeline(
     connection: Connection, scope: Scope, axes: Sequence[str], tonight: Period
-) -> tuple[History, Replay]:
+) -> tuple[SumsHistory, Timeline]:
     night = scope.night
-    history = load_history(connection, night, axes, tonight.traffic)
+    history = load_sums(connection, night, axes, tonight.traffic)
     words = partial(load_words, connection)
-    replay = Replay(history.nights, scope.baseline, load_acceptances(connection), words)
-    for _ in replay.run(night.day if times.now() < night.start(1) else None):
+    timeline = Timeline(history.nights, scope.baseline, load_acceptances(connection), words)
+    for _ in timeline.run(night.day if times.now() < night.start(1) else None):
         pass
     if history.nights:
-        replay.accept_before(night.day, len(history.nights) - 1)
-    return history, replay
+        timeline.accept_before(night.day, len(history.nights) - 1)
+    return history, timeline
 
 
 def _to_label(measurer: Measurer, scope: Scope, tonight: Period) -> Iterator[dict[str, Any]]:
@@ -138,20 +138,22 @@ def _to_label(measurer: Measurer, scope: Scope, tonight: Period) -> Iterator[dic
 
 def _next_in_queue(connection: Connection, evidence: Evidence, tonight: Period) -> Ints:
     """The items that the labelling queue would offer first. Nothing is drawn or stored."""
-    axis, judged = evidence.axis, np.zeros(len(evidence.items), dtype=bool)
-    for classifier in evidence.classifiers.values():
-        judged[classifier.at] = True
+    axis = evidence.axis
     labels = queries.current_labels(connection, axis, tonight.window)
     with_text = evidence.item_ids[evidence.items["text_id"] != 0]
     states = rounds.pool_states(connection, axis.id, with_text, labels)
     pool = evidence.items.index.get_indexer(states.index)
-    weights = sampling_weights(evidence.disagree[pool], judged[pool])
+    weights = sampling_weights(evidence.disagree[pool], evidence.has_verdict[pool])
     sample, _ = rounds.draw_sample(axis.id, states, weights, LABELS_OFFERED)
     return np.array(list(rounds.waiting_ranks(sample)), dtype=np.int64)
 
 
 def _notes(
-    scope: Scope, replay: Replay, tonight: Period, readings: list[Reading], unlabelled: list[str]
+    scope: Scope,
+    timeline: Timeline,
+    tonight: Period,
+    readings: list[Reading],
+    unlabelled: list[str],
 ) -> Iterator[str]:
     if times.now() < scope.night.start(1):
         yield "That day has not ended yet."
@@ -159,34 +161,34 @@ def _notes(
         if note := chosen_note(int((evidence.any_label != evidence.label).sum())):
             yield note
         if evidence.axis.name in unlabelled:
-            yield _without_labels(evidence, replay, readings)
+            yield _without_labels(evidence, timeline, readings)
         for name, judged in evidence.classifiers.items():
             retried = judged.column("ever_failed") & (judged.column("outcome") != FAILED)
             if count := int(retried.sum()):
                 calls = say.count(count, "call")
                 yield f"The failure rate of {say.name(name)} counts {calls} that a later run made good."
-    for change in replay.changes:
-        if change.start == len(replay.nights) - 1:
+    for change in timeline.changes:
+        if change.start == len(timeline.nights) - 1:
             name = change.key.classifier
             whose = "The config" if name == MERGED else say.name(name)
             yield f"{whose} is a new version, so a change in it may be intended."
-    for name in dict.fromkeys(replay.removed):
+    for name in dict.fromkeys(timeline.removed):
         yield f"{say.name(name)} fell silent when the config changed, so it counts as removed."
-    if replay.problems and not scope.store_argument:
+    if timeline.problems and not scope.store_argument:
         yield f"The store's URL is a secret, so the lines to paste need it in {STORE_VARIABLE}."
 
 
-def _without_labels(evidence: Evidence, replay: Replay, readings: list[Reading]) -> str:
+def _without_labels(evidence: Evidence, timeline: Timeline, readings: list[Reading]) -> str:
     axis = evidence.axis.name
     compared = {one.key.kind for one in readings if one.key.axis == axis and one.n_baseline}
     text = f"That night has no labels on {say.name(axis)}, so its accuracy is unknown."
     labelled = [
         np.flatnonzero(track.measured).max(initial=-1)
-        for key, track in replay.tracks.items()
+        for key, track in timeline.tracks.items()
         if key.kind is kinds.ACCURACY and key.axis == axis
     ]
     if (last := max(labelled, default=-1)) >= 0:
-        text += f" The latest labels are on requests of {replay.nights[last].day}."
+        text += f" The latest labels are on requests of {timeline.nights[last].day}."
     if seen := [words for kind, words in _SEEN_WITHOUT_LABELS.items() if kind in compared]:
         text += f" These were checked without labels: {say.listing(seen)}."
         text += " Mistakes that move none of them go unseen."
@@ -206,8 +208,8 @@ def accept(scope: Scope, incident: str) -> Summary:
     axes, night = axes_to_watch(scope.store, scope.axes), scope.night
     with scope.store.read() as connection:
         tonight = Period(night.window(), load_traffic(connection, night.window(), axes))
-        _, replay = _replay(connection, scope, axes, tonight)
-    problems = dict(zip(ids_of(replay.problems), replay.problems, strict=True))
+        _, timeline = _timeline(connection, scope, axes, tonight)
+    problems = dict(zip(ids_of(timeline.problems), timeline.problems, strict=True))
     if incident not in problems:
         hint = suggest(incident, problems, "open incidents") if problems else "None is."
         raise DataError(f'No incident "{incident}" is open on {night.day} ({night.zone}). {hint}')

@@ -35,9 +35,8 @@ class History:
                 with suppress(ValueError, KeyError):  # A folder that is not a night's.
                     history.add(read_summary(dated) | {"night": dated.name})
         with suppress(OSError, ValueError, KeyError, TypeError):
-            if (last := json.loads((folder / LAST_RUN).read_bytes()))[
-                "night"
-            ] not in history.nights:
+            last = json.loads((folder / LAST_RUN).read_bytes())
+            if last["night"] not in history.nights:
                 history.add(last)
         return history
 

@@ -12,7 +12,7 @@ from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.lab.evidence.evidence import ClassifierVerdicts
 from routelab.lab.nightly import kinds
-from routelab.lab.results.result import Result, as_text_html, prose_html
+from routelab.lab.results.result import Result, as_text_html, list_html, table_html
 
 Alarm = dict[str, Any]
 
@@ -157,12 +157,7 @@ def parts_html(
     tables: Mapping[str, pd.DataFrame], notes: Sequence[str], lines: Mapping[str, str]
 ) -> str:
     """Tables, notes, and then lines to paste, each of which one click selects."""
-    parts = [
-        f"<p><em>{html.escape(caption)}</em></p>{table.to_html(index=False, border=0)}"
-        for caption, table in tables.items()
-    ]
-    if notes:
-        parts.append(f"<ul>{''.join(f'<li>{prose_html(note)}</li>' for note in notes)}</ul>")
+    parts = [*(table_html(caption, table) for caption, table in tables.items()), list_html(notes)]
     parts += [
         f'<p><em>{html.escape(purpose)}</em></p><pre style="{_LINE_STYLE}">{html.escape(line)}</pre>'
         for purpose, line in lines.items()

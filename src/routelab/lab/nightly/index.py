@@ -11,6 +11,7 @@ from routelab.core import times
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.files import replacing
+from routelab.lab.nightly import kinds
 from routelab.lab.nightly.history import History
 from routelab.lab.reports import page
 from routelab.lab.reports.report import PAGE, read_summary
@@ -18,7 +19,6 @@ from routelab.lab.reports.state import (
     FINE,
     LEAST_SPANS,
     TONES,
-    WRITERS,
     Outcome,
     advice_card,
     alarm_list,
@@ -32,14 +32,9 @@ INDEX = "index.html"
 _DAYS_DRAWN = 90
 _WEEKS_IN_CALENDAR = 5
 _MAX_TRENDS_OF_A_KIND = 9
-_TRENDS = {
-    "accuracy": "share",
-    "agreement": "share",
-    "failures": "share",
-    "latency": "ms",
-    "cost": "usd",
-}
-"""The kinds of reading that get a chart, with their units."""
+_TRENDS = (kinds.ACCURACY, kinds.AGREEMENT, kinds.FAILURES, kinds.LATENCY, kinds.COST)
+"""The kinds of reading that get a chart."""
+_KEY = "A band is the 95% interval, a square is a night with an alarm, and a gap was not measured."
 _NAVIGATION = re.compile(rb'<body>(<nav class="nights".*?</nav>)?')
 
 
@@ -85,9 +80,6 @@ def write_index(folder: Path, history: History, zone: str) -> None:
     )
     with replacing(folder / INDEX, private=False) as draft:
         draft.write_text(page.document("Nightly reports", about, body), encoding="utf-8")
-
-
-_KEY = "A band is the 95% interval, a square is a night with an alarm, and a gap was not measured."
 
 
 def _opening(folder: Path, history: History, linked: set[str]) -> str:
@@ -139,7 +131,7 @@ def _trends(nights: Sequence[Outcome]) -> Iterator[Tile]:
     """A chart for each metric. If there are too many of a kind, those of the latest nights."""
     last = date.fromisoformat(nights[-1]["night"])
     first = max(date.fromisoformat(nights[0]["night"]), last - timedelta(days=_DAYS_DRAWN - 1))
-    lines: dict[str, dict[tuple[str, str], list[Point]]] = {kind: {} for kind in _TRENDS}
+    lines: dict[str, dict[tuple[str, str], list[Point]]] = {kind.name: {} for kind in _TRENDS}
     for night in reversed(nights):
         day = date.fromisoformat(night["night"])
         raised = {(alarm["kind"], alarm["subject"]) for alarm in night["alarms"]}
@@ -149,11 +141,11 @@ def _trends(nights: Sequence[Outcome]) -> Iterator[Tile]:
                 band = reading["value_low"], reading["value_high"]
                 point = Point(day, value, None if None in band else band, (kind, subject) in raised)
                 lines[kind].setdefault((reading["what"], subject), []).insert(0, point)
-    for kind, unit in _TRENDS.items():
-        for (what, subject), points in list(lines[kind].items())[:_MAX_TRENDS_OF_A_KIND]:
+    for drawn in _TRENDS:
+        for (what, subject), points in list(lines[drawn.name].items())[:_MAX_TRENDS_OF_A_KIND]:
             if len(points) > 1:
-                write, latest = WRITERS[unit], points[-1]
-                trend = Trend(points, first, last, write, LEAST_SPANS.get(unit))
+                write, latest = drawn.format, points[-1]
+                trend = Trend(points, first, last, write, LEAST_SPANS.get(drawn.unit))
                 when = "" if latest.day == last else f"on {latest.day}, and unknown since"
                 name = what[:1].upper() + what[1:]
                 yield Tile(name, write(latest.value), subject, when, None, trend)

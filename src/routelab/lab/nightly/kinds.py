@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from routelab.core import wording as say
+from routelab.lab.reports.state import WRITERS
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,7 +13,7 @@ class Kind:
     what: str
     """The metric's name in a sentence. The braces stand for the key's `detail`."""
     min_change: float | None = None
-    """On enough traffic any wobble is significant, so a smaller change raises no alarm.
+    """On enough traffic any drift is significant, so a smaller change raises no alarm.
 
     With None, the metric is only shown.
     """
@@ -30,11 +31,7 @@ class Kind:
         return 1 - value if self.inverted else value
 
     def format(self, value: float) -> str:
-        if self.unit == "usd":
-            return say.dollars(value * 1000)
-        if self.unit in ("count", "score"):
-            return say.decimal(value, 0 if self.unit == "count" else 2)
-        return say.duration(value) if self.unit == "ms" else say.percent(value)
+        return WRITERS[self.unit](value)
 
 
 VOLUME = Kind("traffic", "requests", 0, unit="count", follows_traffic=True)

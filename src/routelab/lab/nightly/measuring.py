@@ -15,8 +15,8 @@ from routelab.lab.evidence.nights import Night
 from routelab.lab.nightly import kinds
 from routelab.lab.nightly.kinds import Key
 from routelab.lab.nightly.metrics import Metric, coverage, metrics_of
-from routelab.lab.nightly.replay import Replay
 from routelab.lab.nightly.special_tracks import ModelTrack
+from routelab.lab.nightly.timeline import Timeline
 from routelab.lab.nightly.tracks import RECENT_NIGHTS, Finding
 from routelab.lab.nightly.traffic import Traffic, load_traffic
 from routelab.store import queries
@@ -95,7 +95,7 @@ class Measured:
 @dataclass(eq=False)
 class Measurer:
     connection: Connection
-    replay: Replay
+    timeline: Timeline
     zone: str
     axes: Sequence[str]
     periods: dict[Window, Period] = field(default_factory=dict)
@@ -105,7 +105,7 @@ class Measurer:
         return found["external_id"].reindex(item_ids).tolist()
 
     def window(self, first: int, last: int) -> Window:
-        start, end = (Night(self.replay.nights[at].day, self.zone) for at in (first, last))
+        start, end = (Night(self.timeline.nights[at].day, self.zone) for at in (first, last))
         return Window(start.start(), end.start(1))
 
     def period(self, first: int, last: int) -> Period:
@@ -116,7 +116,7 @@ class Measurer:
 
     def measure(self, finding: Finding, night: int | None = None) -> Measured:
         """Labels are few, so they are taken from the latest nights together. The rest from one."""
-        key, measured = finding.key, self.replay.tracks[finding.key].measured
+        key, measured = finding.key, self.timeline.tracks[finding.key].measured
         nights = finding.wrong[-1:] if night is None else [night]
         if key.kind.needs_labels or key.kind is kinds.BOUND:
             since = finding.start + np.flatnonzero(measured[finding.start :])
@@ -127,7 +127,7 @@ class Measurer:
     def _metric(self, key: Key, period: Period, night: int) -> Metric:
         if key in period.metrics:
             return period.metrics[key]
-        evidence, track = period.traffic.on(key.axis), self.replay.tracks[key]
+        evidence, track = period.traffic.on(key.axis), self.timeline.tracks[key]
         if key.kind is kinds.COVERAGE:
             return coverage(key, evidence)
         if isinstance(track, ModelTrack):
@@ -139,8 +139,8 @@ class Measurer:
             return _plain(named, judged.at[model != 0], np.isin(model[model != 0], new))
         if key.kind is kinds.NEW_INPUTS:
             ids, first = np.unique(evidence.items["text_id"].to_numpy(), return_index=True)
-            tested = np.isin(ids, self.replay.nights[night].texts)
-            is_new = np.isin(ids[tested], self.replay.new_inputs.unfamiliar[night])
+            tested = np.isin(ids, self.timeline.nights[night].texts)
+            is_new = np.isin(ids[tested], self.timeline.new_inputs.unfamiliar[night])
             return _plain(key, first[tested], is_new)
         assert key.kind is kinds.VOLUME
         return _plain(key, np.arange(len(evidence.items)), np.ones(len(evidence.items), bool))

@@ -43,7 +43,7 @@ def _labels(measurer: Measurer, classifier: str, lead: Measured, baseline: Ints)
     recent, axis = np.array(lead.nights), lead.evidence.axis.name
     routing = routing_answers(lead.evidence)
     whose = classifier or (routing.name if routing else "")
-    for key, track in measurer.replay.tracks.items():
+    for key, track in measurer.timeline.tracks.items():
         if key.kind in _MEASURES and (key.axis, key.classifier) == (axis, whose):
             before, now = track.pooled(baseline), track.pooled(recent)
             z = max(track.z(recent, baseline), track.z(baseline, recent))

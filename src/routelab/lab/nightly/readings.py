@@ -12,7 +12,7 @@ from routelab.evaluation.intervals import Estimate, share_from_size
 from routelab.lab.nightly import kinds
 from routelab.lab.nightly.kinds import Key
 from routelab.lab.nightly.measuring import Period
-from routelab.lab.nightly.replay import Replay
+from routelab.lab.nightly.timeline import Timeline
 from routelab.lab.nightly.tracks import Track
 from routelab.lab.nightly.traffic import routing_answers
 from routelab.lab.results.result import with_interval
@@ -56,33 +56,33 @@ def series_of(track: Track) -> list[dict[str, Any]]:
     ]
 
 
-def readings_of(replay: Replay, tonight: Period) -> Iterator[Reading]:
-    night = len(replay.nights) - 1
+def readings_of(timeline: Timeline, tonight: Period) -> Iterator[Reading]:
+    night = len(timeline.nights) - 1
     for key, metric in tonight.metrics.items():
         routing = routing_answers(tonight.traffic.on(key.axis))
         is_minor = key.kind is kinds.LABEL_MIX and routing and key.classifier != routing.name
-        track = replay.tracks.get(key)
+        track = timeline.tracks.get(key)
         if not track or (is_minor and not track.finding):
             continue
         if len(metric.at) and key.kind not in _ONLY_TESTED:
-            baseline = track.baseline(night, night, replay.troubled(key))
+            baseline = track.baseline(night, night, timeline.troubled(key))
             before = track.pooled(track.finding.baseline if track.finding else baseline)
             if key.kind is not kinds.DECLINES or metric.values.any() or before.total:
                 numbers = len(metric.at), key.kind.orient(before.mean), int(before.rows)
-                role = _role(replay, key, is_worse=track.value(night) > before.mean)
+                role = _role(timeline, key, is_worse=track.value(night) > before.mean)
                 yield Reading(key, metric.estimate(), *numbers, role)
-    if (track := replay.new_inputs).measured[night]:
+    if (track := timeline.new_inputs).measured[night]:
         before = track.pooled(track.baseline(night, night, track.alarmed))
         share, n, _ = track.pooled([night]).rate()
         estimate = share_from_size(share, n)
-        role = _role(replay, track.key, is_worse=share > before.mean)
+        role = _role(timeline, track.key, is_worse=share > before.mean)
         yield Reading(track.key, estimate, n, before.mean, int(before.rows), role)
 
 
-def _role(replay: Replay, key: Key, is_worse: bool) -> Role:
-    if any(problem.findings[0].key == key for problem in replay.problems):
+def _role(timeline: Timeline, key: Key, is_worse: bool) -> Role:
+    if any(problem.findings[0].key == key for problem in timeline.problems):
         return "alarm"
-    wrong = [finding.key for problem in replay.problems for finding in problem.findings]
+    wrong = [finding.key for problem in timeline.problems for finding in problem.findings]
     if key in wrong:
         return "effect"
     if is_worse and key.kind in _WHEN_ANSWERED:
@@ -93,22 +93,24 @@ def _role(replay: Replay, key: Key, is_worse: bool) -> Role:
     return None
 
 
-def _headline_series(replay: Replay, key: Key) -> list[dict[str, Any]]:
+def _headline_series(timeline: Timeline, key: Key) -> list[dict[str, Any]]:
     """A night is marked too if the metric's form over answered requests alarmed."""
     tested = key._replace(kind_name=_WHEN_ANSWERED.get(key.kind, key.kind).name)
-    alarmed = replay.tracks.get(tested, replay.tracks[key]).alarmed
-    nights = {str(replay.nights[at].day) for at in np.flatnonzero(alarmed).tolist()}
-    return [point | {"alarm": point["night"] in nights} for point in series_of(replay.tracks[key])]
+    alarmed = timeline.tracks.get(tested, timeline.tracks[key]).alarmed
+    nights = {str(timeline.nights[at].day) for at in np.flatnonzero(alarmed).tolist()}
+    return [
+        point | {"alarm": point["night"] in nights} for point in series_of(timeline.tracks[key])
+    ]
 
 
-def headlines_of(replay: Replay, readings: list[Reading]) -> list[dict[str, Any]]:
+def headlines_of(timeline: Timeline, readings: list[Reading]) -> list[dict[str, Any]]:
     """The traffic, then one figure of each kind: a troubled classifier's, else the busiest's."""
-    volume, night = replay.tracks[Key(kinds.VOLUME.name)], len(replay.nights) - 1
-    items = replay.nights[night].items
-    earlier = [replay.nights[at].items for at in volume.baseline(night, night, volume.alarmed)]
+    volume, night = timeline.tracks[Key(kinds.VOLUME.name)], len(timeline.nights) - 1
+    items = timeline.nights[night].items
+    earlier = [timeline.nights[at].items for at in volume.baseline(night, night, volume.alarmed)]
     usual = median_low(earlier) if earlier else np.nan
     chosen = [Reading(volume.key, Estimate(items, np.nan, np.nan), items, usual, 0, None)]
-    troubled = {problem.classifier for problem in replay.problems}
+    troubled = {problem.classifier for problem in timeline.problems}
     readings = [one for one in readings if one.key.kind is not kinds.COST or one.estimate.value]
     for kind in _HEADLINE_KINDS:
         if alike := [reading for reading in readings if reading.key.kind is kind]:
@@ -133,7 +135,7 @@ def headlines_of(replay: Replay, readings: list[Reading]) -> list[dict[str, Any]
             "text": reading.key.kind.format(reading.estimate.value),
             "n": reading.n,
             "baseline": reading.baseline,
-            "series": _headline_series(replay, reading.key),
+            "series": _headline_series(timeline, reading.key),
         }
         for reading in chosen[:_HEADLINES]
     ]

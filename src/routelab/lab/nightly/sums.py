@@ -165,7 +165,7 @@ def covariance_name(anchor: Key) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class SumsHistory:
     nights: list[NightSums]
     """The nights that had traffic, up to the watched one."""
     _name: str
@@ -187,9 +187,9 @@ class History:
         impatient.close()
 
 
-def load_history(
+def load_sums(
     connection: Connection, night: Night, axes: Sequence[str], tonight: Traffic
-) -> History:
+) -> SumsHistory:
     name = f"{NIGHTLY_SUMS} {digest(night.zone, sorted(axes))}"
     saved = read_bookmark(connection, name)
     head = {"setting": _setting(connection), "last_verdict": _last_verdict(connection)}
@@ -206,7 +206,7 @@ def load_history(
         traffic = tonight if past == night else load_traffic(connection, past.window(), axes)
         nights.append(replace(sum_up(traffic, past.day), stamp=stamp))
     later = {day: sums for day, sums in cached.items() if day > str(night.day)}
-    return History(nights, name, saved, head, later)
+    return SumsHistory(nights, name, saved, head, later)
 
 
 def _nights_with_traffic(connection: Connection, last: Night) -> Iterator[Night]:
@@ -248,9 +248,8 @@ def _stamp(connection: Connection, night: Night) -> str:
     of_labels = of_labels.where(labels.c.undone.is_not(True))
     counted = connection.execute(window.narrow(of_labels, labels)).one()
     parts = [*connection.execute(of_items).one(), *counted]
-    if (
-        counted[2] or counted[3]
-    ):  # The weights of drawn labels depend on what the queue could reach.
+    # The weights of drawn labels depend on what the queue could reach.
+    if counted[2] or counted[3]:
         row, start, end = rounds.c, night.start(), night.start(1)
         overlaps = (func.coalesce(row.since, start) < end) & (func.coalesce(row.until, end) > start)
         parts.append(connection.scalar(select(func.max(row.id)).where(overlaps)))

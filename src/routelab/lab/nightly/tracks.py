@@ -22,7 +22,7 @@ RECENT_NIGHTS = 7
 """How many of an incident's latest nights give its level."""
 _MIN_FACTOR = 1.25
 """How much latency or cost must grow to raise an alarm."""
-_LATENCY_WOBBLE = 0.05
+_LEAST_LATENCY_SPREAD = 0.05
 _LIMIT_Z = z_of(0.001)
 _STILL_WRONG_Z = z_of(0.01)
 DIFFERENT_Z = 3.0
@@ -61,6 +61,7 @@ class Track:
         tallies = self._tallies()
         self.applies = np.array([tally is not None for tally in tallies], dtype=bool)
         self.sums: Floats = np.zeros((len(nights), len(Tally._fields)))
+        """Each night's `Tally`, so the first three columns are rows, weight and total."""
         self.sums[self.applies] = [tally for tally in tallies if tally is not None] or 0
         self.measured: Flags = self.sums[:, 0] > 0
         self.alarmed = np.zeros(len(nights), dtype=bool)
@@ -69,8 +70,12 @@ class Track:
         """Before this night the metric was unknown, and must have no influence."""
         self.finding: Finding | None = None
         self._set_aside = np.zeros(len(nights), dtype=bool)
+        """The nights that are in no baseline and no test, though they raised no alarm."""
         self._accepted: Finding | None = None
-        self._floor = self._floor_before_accepting = self._free_from = 0
+        self._baseline_from = self._baseline_from_before_accepting = 0
+        """Earlier nights are in no baseline, since a new level was accepted."""
+        self._tested_from = 0
+        """Earlier nights open no new finding, since the last one ended there."""
 
     def _tallies(self) -> list[Tally | None]:
         tallies = [night.tallies.get(self.key) for night in self.nights]
@@ -98,7 +103,7 @@ class Track:
         Those on which something related was `troubled` are used only if there are no others.
         """
         usable = self.measured & ~self.alarmed & ~self._set_aside
-        usable[: self._floor] = usable[before:] = False
+        usable[: self._baseline_from] = usable[before:] = False
         # A date after the night plays no part, so that an earlier night is rebuilt as it was.
         day, since, until = self.nights[night].day, self._rules.since, self._rules.until
         if since and since <= day:
@@ -118,7 +123,7 @@ class Track:
         """Take in one more night. `level` is this metric's share of the chance of a false alarm."""
         if self._accepted and self._is_over(self._accepted, night, _BACK_AFTER_ACCEPTING):
             self._set_aside[self._accepted.start : night] = True
-            self._floor, self._free_from = self._floor_before_accepting, night
+            self._baseline_from, self._tested_from = self._baseline_from_before_accepting, night
             self._accepted = None
         if self.finding and self._is_over(self.finding, night, _ENDED):
             self.end(night)
@@ -130,7 +135,7 @@ class Track:
             self.alarmed[self.finding.start : night + 1] = True
 
     def end(self, night: int) -> None:
-        self.finding, self._free_from = None, night
+        self.finding, self._tested_from = None, night
 
     def accept(self, night: int) -> None:
         """Make the level that it has now the baseline, until it returns to the old one."""
@@ -144,8 +149,8 @@ class Track:
                 self._set_aside[earlier] = differs
         self.alarmed[finding.start : night + 1] = False
         if not self._accepted:
-            self._accepted, self._floor_before_accepting = finding, self._floor
-        self._floor = finding.start
+            self._accepted, self._baseline_from_before_accepting = finding, self._baseline_from
+        self._baseline_from = finding.start
         self.end(night + 1)
 
     def z(self, recent: Ints, baseline: Ints) -> float:
@@ -153,20 +158,27 @@ class Track:
         recent, baseline = recent[self.measured[recent]], baseline[self.measured[baseline]]
         if not len(recent) or not len(baseline):
             return -math.inf
-        now, before, wobble = self.pooled(recent), self.pooled(baseline), self._wobble(baseline)
+        now, before, night_variance = (
+            self.pooled(recent),
+            self.pooled(baseline),
+            self._night_variance(baseline),
+        )
         if self.kind.unit == "share":
-            rates = before.rate(wobble / len(baseline)), now.rate(wobble / len(recent))
+            rates = (
+                before.rate(night_variance / len(baseline)),
+                now.rate(night_variance / len(recent)),
+            )
             return z_of(changes.p_of_rise(*rates))
         variance = _variance_of(now, before) + before.variance
-        variance += wobble / len(recent) + wobble / len(baseline)
+        variance += night_variance / len(recent) + night_variance / len(baseline)
         return (now.mean - before.mean) / math.sqrt(variance)
 
-    def _wobble(self, baseline: Ints) -> float:
+    def _night_variance(self, baseline: Ints) -> float:
         """The variance of the true level among quiet nights."""
         if not self.kind.follows_traffic or not len(baseline):
             return 0.0
         (rows, weight, total), pooled = self.sums[baseline, :3].T, self.pooled(baseline)
-        least = (_LATENCY_WOBBLE * pooled.mean) ** 2 if self.kind is kinds.LATENCY else 0.0
+        least = (_LEAST_LATENCY_SPREAD * pooled.mean) ** 2 if self.kind is kinds.LATENCY else 0.0
         return max(changes.between_nights(total / weight, rows, pooled), least)
 
     def _is_worse(self, now: float, before: float) -> bool:
@@ -179,7 +191,7 @@ class Track:
         return grew and now - before > (self.kind.min_change or 0)
 
     def _detect(self, night: int, troubled: Flags, level: float) -> Finding | None:
-        fresh = self._free_from + np.flatnonzero(self.measured[self._free_from : night + 1])
+        fresh = self._tested_from + np.flatnonzero(self.measured[self._tested_from : night + 1])
         fresh = fresh[~self._set_aside[fresh]]
         if since := self._rules.since:
             is_past = since <= self.nights[night].day
@@ -287,13 +299,14 @@ class Track:
         # Nights are noticed for being extreme, so their level is taken with a standard error off.
         rise = wrong.mean - usual
         raised = usual + max(rise - math.sqrt(wrong.variance), rise / 2, self.kind.min_change or 0)
-        wobble = self._wobble(finding.baseline[self.measured[finding.baseline]])
+        night_variance = self._night_variance(finding.baseline[self.measured[finding.baseline]])
         if self.kind.unit == "share":
-            worth = seen.rate(wobble).worth if seen.plain_spread else _worth_like(seen, wrong)
-            return changes.log_likelihood_ratio(changes.Rate(seen.mean, 0, worth), usual, raised)
+            size = seen.rate(night_variance).effective_size
+            size = size if seen.plain_spread else _effective_size_like(seen, wrong)
+            return changes.log_likelihood_ratio(changes.Rate(seen.mean, 0, size), usual, raised)
         if self.kind.unit != "score":
             raised = max(raised, usual * _MIN_FACTOR**2)
-        variance = _variance_of(seen, self.pooled(finding.baseline)) + wobble
+        variance = _variance_of(seen, self.pooled(finding.baseline)) + night_variance
         return ((seen.mean - raised) ** 2 - (seen.mean - usual) ** 2) / (2 * variance)
 
 
@@ -302,6 +315,6 @@ def _variance_of(now: Tally, before: Tally) -> float:
     return max(now.variance, before.variance * before.rows / now.rows, 1e-24)
 
 
-def _worth_like(seen: Tally, other: Tally) -> float:
+def _effective_size_like(seen: Tally, other: Tally) -> float:
     """The effective size of rows that are all alike, and so do not show how related they are."""
-    return max(seen.rate().worth, seen.rows * other.rate().worth / other.rows)
+    return max(seen.rate().effective_size, seen.rows * other.rate().effective_size / other.rows)

@@ -25,7 +25,7 @@ def label_advice(
     job: Job, searches: Mapping[str, Search], can_replay: bool, had_offers: bool
 ) -> LabelAdvice | None:
     """Say which labels would most likely bring a change, or a further one."""
-    teacher = next(iter(job.wishes.teachers), None)
+    teacher = next(iter(job.settings.teachers), None)
     for axis, evidence in job.evidence.items():
         if axis not in searches and can_replay and usable_on(job.stack, axis) is not None:
             has, name = unrelated_labels(evidence), say.name(axis)
@@ -43,15 +43,15 @@ def label_advice(
         if len(tied) and not had_offers and any(map(search.waits_for_ties, Goal)):
             reason = "A change looks good, but each tie between labellers counts against it"
             return LabelAdvice(axis, len(tied), reason, None, ties=True)
-    promises = []
+    unproven = []
     for (axis, search), goal in product(searches.items(), Goal):
-        if not (had_offers or search.choose(goal)) and (found := search.promise(goal)):
+        if not (had_offers or search.choose(goal)) and (found := search.unproven_plan(goal)):
             if 2 * (left := _unlabelled(job.evidence[axis])) < found[1]:
                 continue  # Labelling all that is stored would hardly settle it.
             chain = describe(chain_of(search.options, found[0]))
             reason = f"Asking {chain} looks good, but your labels are too few to prove it"
-            promises.append(LabelAdvice(axis, min(found[1], left, _MOST_AT_ONCE), reason, None))
-    return min(promises, key=lambda advice: advice.more, default=None)
+            unproven.append(LabelAdvice(axis, min(found[1], left, _MOST_AT_ONCE), reason, None))
+    return min(unproven, key=lambda advice: advice.more, default=None)
 
 
 def _unlabelled(evidence: Evidence) -> int:
@@ -88,10 +88,10 @@ def caveats(
             f"The bill includes the shadow calls of {say.listing(shadows)}. To stop paying for a shadow, "
             "replace its `shadow` with `on_demand: true`."
         )
-    if uses_model and job.wishes.teachers:
+    if uses_model and job.settings.teachers:
         yield "Check that the teacher's provider allows training on its answers."
     paid = [own for search in searches.values() for own in search.options if own.is_paid]
-    if paid and job.wishes.local_model and not job.wishes.teachers:
+    if paid and job.settings.local_model and not job.settings.teachers:
         yield (
             "The local model that was tried learnt from your labels alone. If its provider allows it, "
             f"{option('teacher', paid[0].name)} lets it learn from that classifier's verdicts too."

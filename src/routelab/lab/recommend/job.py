@@ -30,7 +30,7 @@ FEWEST_LABELS = 30
 """Unrelated labelled requests that an axis needs to be searched."""
 
 
-class Wishes(NamedTuple):
+class RecommendOptions(NamedTuple):
     axes: list[str]
     teachers: list[str]
     tolerance: float
@@ -45,7 +45,7 @@ class Wishes(NamedTuple):
 class Job:
     texts: Texts
     stack: ClassifierStack
-    wishes: Wishes
+    settings: RecommendOptions
     progress: Progress
     evidence: dict[str, Evidence]
     """For the axes that the config classifies and routes by, the main one first."""
@@ -59,37 +59,39 @@ class Job:
         ]
 
 
-def load_job(texts: Texts, source: ConfigSource, wishes: Wishes, progress: Progress) -> Job:
-    _check(wishes)
+def load_job(
+    texts: Texts, source: ConfigSource, settings: RecommendOptions, progress: Progress
+) -> Job:
+    _check(settings)
     stack = ClassifierStack(load_config(source))
     with texts.store.read() as connection:
         evidence = {
-            axis: load_evidence(connection, axis, wishes.window, columns=VERDICT_COLUMNS)
-            for axis in _axes(connection, stack, wishes)
+            axis: load_evidence(connection, axis, settings.window, columns=VERDICT_COLUMNS)
+            for axis in _axes(connection, stack, settings)
         }
         main = next(iter(evidence.values()))
-        folds = _folds([main, *other_evidence(connection, stack.config, main, wishes.window)])
-    return Job(texts, stack, wishes, progress, evidence, folds)
+        folds = _folds([main, *other_evidence(connection, stack.config, main, settings.window)])
+    return Job(texts, stack, settings, progress, evidence, folds)
 
 
-def _check(wishes: Wishes) -> None:
-    if not 0 <= wishes.tolerance <= 0.5:
+def _check(settings: RecommendOptions) -> None:
+    if not 0 <= settings.tolerance <= 0.5:
         raise DataError(
-            f"{option('tolerance')} is {wishes.tolerance:g}. Give a share, such as 0.01 for one point."
+            f"{option('tolerance')} is {settings.tolerance:g}. Give a share, such as 0.01 for one point."
         )
-    if wishes.prefer not in (None, *PREFERRED):
-        raise DataError(f'{option("prefer")} is "{wishes.prefer}". Give accuracy, cost or speed.')
-    if wishes.requests_per_month is not None and not 0 < wishes.requests_per_month < np.inf:
+    if settings.prefer not in (None, *PREFERRED):
+        raise DataError(f'{option("prefer")} is "{settings.prefer}". Give accuracy, cost or speed.')
+    if settings.requests_per_month is not None and not 0 < settings.requests_per_month < np.inf:
         raise DataError(
-            f"{option('requests_per_month')} is {wishes.requests_per_month:g}. Give a number above 0."
+            f"{option('requests_per_month')} is {settings.requests_per_month:g}. Give a number above 0."
         )
 
 
-def _axes(connection: Connection, stack: ClassifierStack, wishes: Wishes) -> list[str]:
+def _axes(connection: Connection, stack: ClassifierStack, settings: RecommendOptions) -> list[str]:
     """List the axes that the config's rules read or, if they read none, the main one."""
     own = {axis for classifier in stack.merged for axis in classifier.axes}
     own -= {*SET_AXES, REQUEST_KIND}
-    for axis in wishes.axes:
+    for axis in settings.axes:
         if label_key(axis) not in own:
             raise ConfigError(
                 f"{stack.config.path} has no classifier that picks one label on {say.name(axis)}."
@@ -99,8 +101,8 @@ def _axes(connection: Connection, stack: ClassifierStack, wishes: Wishes) -> lis
             f"{stack.config.path} has no classifier that picks one label, so there is nothing to choose. "
             f"For a judge, use {command('tune routes')}."
         )
-    if wishes.axes:
-        wanted = list(dict.fromkeys(map(label_key, wishes.axes)))
+    if settings.axes:
+        wanted = list(dict.fromkeys(map(label_key, settings.axes)))
         if len(wanted) > 1 and (idle := sorted(set(wanted) - axes_routed_by(stack.config))):
             raise ConfigError(f"No rule reads {say.name(idle[0])}, so it can only be named alone.")
         return wanted

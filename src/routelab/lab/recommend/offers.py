@@ -16,7 +16,7 @@ from routelab.evaluation.intervals import (
 from routelab.lab.recommend.options import Kind
 from routelab.lab.recommend.panel import NO_FOLD
 from routelab.lab.recommend.search import Choice, Goal, Search
-from routelab.lab.recommend.writing import Chain, Writer, chain_of
+from routelab.lab.recommend.writing import Chain, ChainWriter, chain_of
 from routelab.lab.replay.billing import answer_codes, grade
 from routelab.lab.replay.change import Baseline
 from routelab.lab.replay.unseen import UnseenAnswers
@@ -80,16 +80,16 @@ class Offer:
 
 
 @dataclass(frozen=True, eq=False)
-class Examiner:
+class OfferTester:
     baseline: Baseline
     searches: Mapping[str, Search]
-    writer: Writer
+    writer: ChainWriter
     sample: "pd.Series[float]"
     folds: Mapping[int, int]
     """By the id of each labelled request."""
     unseen: UnseenAnswers | None
     tolerance: float
-    _examined: dict[object, Offer | None] = field(default_factory=dict)
+    _tested: dict[object, Offer | None] = field(default_factory=dict)
 
     def offers(self) -> list[Offer]:
         """Return up to three configs that differ, each under the goals that it is best for."""
@@ -109,11 +109,11 @@ class Examiner:
         picks = {axis: search.choose(goal) for axis, search in self.searches.items()}
         choices = {axis: choice for axis, choice in picks.items() if choice}
         key = tuple((axis, choice[NO_FOLD]) for axis, choice in choices.items())
-        if choices and not self._examined.get(key):
-            self._examined[key] = self._examine(choices)
-        return self._examined.get(key)
+        if choices and not self._tested.get(key):
+            self._tested[key] = self._test(choices)
+        return self._tested.get(key)
 
-    def _examine(self, choices: Mapping[str, Choice]) -> Offer | None:
+    def _test(self, choices: Mapping[str, Choice]) -> Offer | None:
         baseline, chains = self.baseline, self._chains(choices, NO_FOLD)
         if not (change := self.writer.write(chains)):
             return None

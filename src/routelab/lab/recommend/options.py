@@ -23,7 +23,7 @@ from routelab.core.verdict import Outcome, Reason, Verdict
 from routelab.evaluation.cascades import Stage
 from routelab.evaluation.correction_fit import fit_best, fit_correction, sample_of
 from routelab.evaluation.design import Flags, Floats, Ints
-from routelab.lab.evidence.corrected import learnable
+from routelab.lab.evidence.corrected import verdicts_to_fit
 from routelab.lab.recommend.panel import NO_FOLD, Panel
 from routelab.lab.replay.calls import Taken
 from routelab.lab.replay.replayer import Replayer
@@ -84,7 +84,7 @@ class Option:
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class OptionBuilder:
     """Asks classifiers about a panel's requests, through a replayer whose config has them."""
 
     panel: Panel
@@ -105,7 +105,9 @@ class Options:
         judged = evidence.classifiers.get(classifier.name)
         if judged is None or why_uncorrectable(classifier.type, panel.axis, classifier):
             return
-        if (found := learnable(panel.baseline.connection, evidence, judged, classifier)) is None:
+        if (
+            found := verdicts_to_fit(panel.baseline.connection, evidence, judged, classifier)
+        ) is None:
             return
         fold_of = pd.Series(panel.folds, panel.labelled)
         rows = found.labelled[np.isin(evidence.item_ids[judged.at[found.labelled]], panel.labelled)]

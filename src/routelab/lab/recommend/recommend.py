@@ -10,14 +10,14 @@ from routelab.core.locations import ConfigSource
 from routelab.core.progress import Progress
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.recommend.advice import caveats, label_advice
-from routelab.lab.recommend.job import FEWEST_LABELS, Job, Wishes, load_job
-from routelab.lab.recommend.offers import Examiner, choose_offer
+from routelab.lab.recommend.job import FEWEST_LABELS, Job, RecommendOptions, load_job
+from routelab.lab.recommend.offers import OfferTester, choose_offer
 from routelab.lab.recommend.options import Kind
 from routelab.lab.recommend.panel import gather_panel
 from routelab.lab.recommend.result import Recommendation
 from routelab.lab.recommend.search import PREFERRED
 from routelab.lab.recommend.trying import search_axes
-from routelab.lab.recommend.writing import Writer
+from routelab.lab.recommend.writing import ChainWriter
 from routelab.lab.replay.change import Baseline
 from routelab.lab.replay.paying import with_paid_calls
 from routelab.lab.replay.replayer import Replayer
@@ -34,11 +34,11 @@ _MOST_TRAINING_REQUESTS = 20_000
 def recommend(
     texts: Texts,
     source: ConfigSource,
-    wishes: Wishes,
+    settings: RecommendOptions,
     allowance: Allowance | None,
     progress: Progress,
 ) -> Recommendation:
-    job = load_job(texts, source, wishes, progress)
+    job = load_job(texts, source, settings, progress)
     trained, notes = _train(job)
     unseen = unseen_answers(trained) if trained else None
 
@@ -56,17 +56,17 @@ def recommend(
 
 def _train(job: Job) -> tuple[Trained | None, list[str]]:
     """Fit on every label. The search sets the threshold, so no label is held out to certify one."""
-    wishes = job.wishes
-    if not (wishes.local_model and job.labelled_axes):
+    settings = job.settings
+    if not (settings.local_model and job.labelled_axes):
         return None, []
     try:
         trained = train(
             job.texts,
             job.progress,
             axes=job.labelled_axes,
-            teachers=wishes.teachers,
-            window=wishes.window,
-            encoder=wishes.encoder,
+            teachers=settings.teachers,
+            window=settings.window,
+            encoder=settings.encoder,
             max_rows=_MOST_TRAINING_REQUESTS,
             certify=False,
         )
@@ -78,9 +78,9 @@ def _train(job: Job) -> tuple[Trained | None, list[str]]:
 def _recommend(
     connection: Connection, job: Job, trained: Trained | None, unseen: UnseenAnswers | None
 ) -> tuple[list[Replayer], Recommendation]:
-    config, wishes, main = job.stack.config, job.wishes, next(iter(job.evidence.values()))
+    config, settings, main = job.stack.config, job.settings, next(iter(job.evidence.values()))
     baseline = Baseline(
-        connection, config, main, wishes.window, job.progress, wishes.requests_per_month
+        connection, config, main, settings.window, job.progress, settings.requests_per_month
     )
     today = baseline.bill(baseline.replay(config))
     folder = config.path.parent / "models" / f"local-{trained.model.version if trained else ''}"
@@ -90,11 +90,11 @@ def _recommend(
     ]
     panels = [panel for panel in panels if len(np.unique(panel.design.groups)) >= FEWEST_LABELS]
     replayer, searches = search_axes(connection, job, panels, unseen, folder)
-    writer = Writer(job.stack, trained.model if trained else None, folder)
-    offers = Examiner(
-        baseline, searches, writer, sample, job.folds, unseen, wishes.tolerance
+    writer = ChainWriter(job.stack, trained.model if trained else None, folder)
+    offers = OfferTester(
+        baseline, searches, writer, sample, job.folds, unseen, settings.tolerance
     ).offers()
-    chosen = choose_offer(offers, prefer := PREFERRED.get(wishes.prefer or ""))
+    chosen = choose_offer(offers, prefer := PREFERRED.get(settings.prefer or ""))
     uses_model = any(offer.uses(Kind.NEW_MODEL) for offer in offers)
     result = Recommendation(
         config=config,
@@ -104,7 +104,7 @@ def _recommend(
         advice=label_advice(job, searches, today.is_complete, had_offers=bool(offers)),
         axes=list(job.evidence),
         searched=list(searches),
-        tolerance=wishes.tolerance,
+        tolerance=settings.tolerance,
         prefer=prefer,
         unnamed_import=next(iter(unnamed_import_notes(connection)), None),
         trained=trained if uses_model else None,

@@ -27,8 +27,8 @@ from routelab.lab.recommend.options import Kind, Option
 from routelab.lab.recommend.panel import NO_FOLD, Panel
 
 _THRESHOLDS = {Kind.KEYWORDS: 3, Kind.NEW_KEYWORDS: 1, Kind.NEW_MODEL: 14, Kind.OTHER: 7}
-_CAUTION = (Z, 2.8)
-"""Standard errors of margin. A choice at the edge of the first may fail its test, and one at the second pass."""
+_MARGINS = (Z, 2.8)
+"""In standard errors. If the chain picked with the first margin fails its test, the second is used."""
 _MOST_MISSING = 0.02
 _LEAST_STEP = {"cash": 0.02, "calls": 0.1, "latency": 0.1}
 """The least improvement, as a share of today's, that is worth a change."""
@@ -67,8 +67,8 @@ class Search:
 
     def choose(self, goal: Goal) -> Choice | None:
         """Return the chain for a goal, if choosing this way passes its test on held-out labels."""
-        for caution in _CAUTION[: 1 if goal is Goal.ACCURATE else None]:
-            if (choice := self._in_each_fold(goal, caution)) is None:
+        for margin_z in _MARGINS[: 1 if goal is Goal.ACCURATE else None]:
+            if (choice := self._in_each_fold(goal, margin_z)) is None:
                 return None
             test = self._held_out(choice)
             if goal is Goal.ACCURATE:
@@ -78,9 +78,9 @@ class Search:
                 return choice
         return None
 
-    def promise(self, goal: Goal) -> tuple[Plan, int] | None:
+    def unproven_plan(self, goal: Goal) -> tuple[Plan, int] | None:
         """Find a chain that looks good but is not proven, and how many more labels it would take."""
-        if (choice := self._in_each_fold(goal, caution=0.5)) is None:
+        if (choice := self._in_each_fold(goal, margin_z=0.5)) is None:
             return None
         test = self._held_out(choice)
         margin = test.difference.value + (0 if goal is Goal.ACCURATE else self.tolerance)
@@ -94,14 +94,14 @@ class Search:
         """Whether a chain would pass, or look good, if the ties did not count against it."""
         panel = replace(self.panel, design=replace(self.panel.design, tied=0.0))
         settled = replace(self, panel=panel)
-        return bool(settled.choose(goal) or settled.promise(goal))
+        return bool(settled.choose(goal) or settled.unproven_plan(goal))
 
     @cached_property
-    def _handicap(self) -> Floats:
-        """Among thousands of long chains some will be lucky, so each further stage must earn its place."""
+    def _length_penalty(self) -> Floats:
+        """Among thousands of long chains some will be lucky, so each further stage must add accuracy."""
         stages = np.array([len(plan.order) for plan in self.plans], float)
-        handicap: Floats = _ACCURACY_PER_STAGE * np.maximum(stages - 2, 0) + 1e-6 * stages
-        return handicap
+        penalty: Floats = _ACCURACY_PER_STAGE * np.maximum(stages - 2, 0) + 1e-6 * stages
+        return penalty
 
     @cached_property
     def _stands_alone(self) -> Flags:
@@ -117,11 +117,11 @@ class Search:
         """A chain that hardly ever answers otherwise needs no label."""
         return bool(self.differs[self.plans.index(choice[NO_FOLD])] <= self.tolerance / 2)
 
-    def _in_each_fold(self, goal: Goal, caution: float) -> Choice | None:
-        if (final := self._pick(goal, caution, NO_FOLD)) is None:
+    def _in_each_fold(self, goal: Goal, margin_z: float) -> Choice | None:
+        if (final := self._pick(goal, margin_z, NO_FOLD)) is None:
             return None
         folds = np.unique(self.panel.folds).tolist()
-        picks = {fold: self._pick(goal, caution, fold) for fold in folds} | {NO_FOLD: final}
+        picks = {fold: self._pick(goal, margin_z, fold) for fold in folds} | {NO_FOLD: final}
         return {fold: self.plans[pick or 0] for fold, pick in picks.items()}
 
     def _held_out(self, choice: Choice) -> Paired:
@@ -132,7 +132,7 @@ class Search:
             right = np.where(self.panel.folds == fold, own, right)
         return paired(right, self.right[-1], self.panel.design)
 
-    def _pick(self, goal: Goal, caution: float, without: int) -> int | None:
+    def _pick(self, goal: Goal, margin_z: float, without: int) -> int | None:
         """Without a fold it always picks, or keeping today's config there would hide a loss."""
         design, folds = self.panel.design, self.panel.folds
         weight = design.weights[folds != without].sum()
@@ -141,18 +141,22 @@ class Search:
         unit = np.where(differing, squares / np.maximum(differing, 1), design.unit**2)
         gain = total / weight
         error = np.sqrt((squares + 2 * unit) / weight / design.total)  # As with all the labels.
-        merit = gain - self._handicap
-        thrift = next(iter(self.prices))
+        merit = gain - self._length_penalty
+        cash_or_calls = next(iter(self.prices))
         if goal is Goal.ACCURATE:
             merit = np.where(self._stands_alone, merit - error, -np.inf)
             pool = self._near_least(merit >= merit.max() - _NEAR_ACCURACY, "calls")
             return int(np.flatnonzero(pool)[merit[pool].argmax()])
         measure = (
-            thrift if goal is Goal.CHEAP else "latency" if "latency" in self.prices else "calls"
+            cash_or_calls
+            if goal is Goal.CHEAP
+            else "latency"
+            if "latency" in self.prices
+            else "calls"
         )
         price = self.prices[measure]
         worth_it = price[:-1] < (1 - _LEAST_STEP[measure]) * price[-1]
-        low = np.maximum(merit - caution * error, -2 * self.differs)
+        low = np.maximum(merit - margin_z * error, -2 * self.differs)
         pool = worth_it & (low >= -self.tolerance) & (too_weak / weight <= self.tolerance)
         if not pool.any():
             is_final = without == NO_FOLD

@@ -10,7 +10,7 @@ from routelab.classifiers.local import MODEL
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import traits_of
 from routelab.lab.recommend.job import Job
-from routelab.lab.recommend.options import Consulted, Kind, Option, Options
+from routelab.lab.recommend.options import Consulted, Kind, Option, OptionBuilder
 from routelab.lab.recommend.panel import Panel
 from routelab.lab.recommend.search import Search, search_axis
 from routelab.lab.replay.replayer import Replayer
@@ -49,10 +49,10 @@ def search_axes(
         job.progress.start(f"Trying chains on {panel.axis}")
         if (usable := usable_on(job.stack, panel.axis)) is None:
             continue
-        asking = Options(panel, replayer, requests, consulted)
-        options = list(_options(asking, [stack.named(own.name) for own in usable]))
+        builder = OptionBuilder(panel, replayer, requests, consulted)
+        options = list(_options(builder, [stack.named(own.name) for own in usable]))
         if panel.axis in local:
-            options.append(asking.as_configured(stack.named(local[panel.axis]), Kind.NEW_MODEL))
+            options.append(builder.as_configured(stack.named(local[panel.axis]), Kind.NEW_MODEL))
         # A call that is made for another axis anyway is not spared.
         shares = {
             own.name: 1 / len(own.axes)
@@ -60,7 +60,7 @@ def search_axes(
             else float(own not in job.stack.merged)
             for own in usable
         }
-        if search := search_axis(panel, options, shares, job.wishes.tolerance):
+        if search := search_axis(panel, options, shares, job.settings.tolerance):
             searches[panel.axis] = search
     return replayer, searches
 
@@ -77,14 +77,14 @@ def usable_on(stack: ClassifierStack, axis: str) -> list[Classifier] | None:
     return keywords + sorted(others, key=lambda each: each not in stack.merged)[:_MOST_CLASSIFIERS]
 
 
-def _options(asking: Options, classifiers: Sequence[Classifier]) -> Iterator[Option]:
-    axis, vocabulary = asking.panel.axis, asking.panel.evidence.vocabulary
+def _options(builder: OptionBuilder, classifiers: Sequence[Classifier]) -> Iterator[Option]:
+    axis, vocabulary = builder.panel.axis, builder.panel.evidence.vocabulary
     for classifier in classifiers:
         if traits_of(classifier.type).uses_keywords:
-            yield asking.as_configured(classifier, Kind.KEYWORDS)
-        elif not (own := asking.as_configured(classifier, Kind.OTHER)).missing.all():
+            yield builder.as_configured(classifier, Kind.KEYWORDS)
+        elif not (own := builder.as_configured(classifier, Kind.OTHER)).missing.all():
             yield own
-            yield from asking.corrected(classifier)
+            yield from builder.corrected(classifier)
     offered = (label for own in classifiers for label in own.offers.get(axis) or ())
     spelled = {vocabulary.find(label): label for label in offered}  # Rules match these exactly.
-    yield from asking.new_keywords(lambda label: spelled.get(vocabulary.find(label), label))
+    yield from builder.new_keywords(lambda label: spelled.get(vocabulary.find(label), label))

@@ -38,7 +38,7 @@ def chain_of(options: Sequence[Option], plan: Plan) -> Chain:
 
 
 @dataclass(frozen=True, eq=False)
-class Writer:
+class ChainWriter:
     stack: ClassifierStack
     model: LocalModel | None
     folder: Path

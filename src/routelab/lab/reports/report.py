@@ -20,6 +20,7 @@ from routelab.core.locations import (
     project_root,
 )
 from routelab.core.verdict import REQUEST_KIND
+from routelab.core.wording import numbered
 from routelab.lab.reports import failures, page
 from routelab.lab.reports.execute import NotebookRun, execute
 from routelab.lab.reports.notebooks import (
@@ -152,8 +153,7 @@ def plan_jobs(plan: ReportPlan, folder: Path) -> list[PlannedRun]:
 
 def _unused_file(folder: Path, name: str, jobs: Sequence[PlannedRun]) -> str:
     stem, taken = re.sub(r"[^\w-]+", "_", name)[:60], {job.run.output for job in jobs}
-    endings = ["", *(f"-{number}" for number in range(2, len(jobs) + 2))]
-    files = (str(folder / f"{stem}{ending}.ipynb") for ending in endings)
+    files = (str(folder / f"{free}.ipynb") for free in numbered(stem))
     return next(file for file in files if file not in taken)
 
 

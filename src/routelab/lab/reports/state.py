@@ -9,7 +9,7 @@ from routelab.core import wording as say
 from routelab.lab.reports import page
 from routelab.lab.reports.page import Tone
 from routelab.lab.reports.tiles import Point, Tile, Trend, change_from, tiles_html
-from routelab.lab.results.result import prose_html
+from routelab.lab.results.result import list_html
 
 Outcome = dict[str, Any]
 
@@ -17,7 +17,8 @@ FINE, BROKEN, DROPPED, NO_DATA = "fine", "job broken", "quality dropped", "no da
 TONES: dict[str, Tone] = {FINE: "good", DROPPED: "bad", BROKEN: "bad", NO_DATA: "warn"}
 _MARKS = {FINE: "✓", DROPPED: "!", BROKEN: "✕", NO_DATA: "?"}
 WRITERS: dict[str, Callable[[float], str]] = {
-    "count": "{:,.0f}".format,
+    "count": lambda count: say.decimal(count, 0),
+    "score": lambda score: say.decimal(score, 2),
     "share": say.percent,
     "ms": say.duration,
     "usd": lambda cost: say.dollars(cost * 1000),
@@ -42,8 +43,7 @@ def state_card(outcome: Outcome, when: str = "", more: str = "") -> str:
 
 def alarm_list(alarms: list[dict[str, Any]], brief: bool = False) -> str:
     shorten = page.first_sentences if brief else str
-    entries = "".join(f"<li>{prose_html(shorten(alarm['message']))}</li>" for alarm in alarms)
-    return f"<ul>{entries}</ul>" if entries else ""
+    return list_html(shorten(alarm["message"]) for alarm in alarms)
 
 
 def advice_card(outcome: Outcome, address: str = "") -> str:

@@ -4,7 +4,7 @@ import html
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,7 +13,7 @@ import pandas as pd
 
 from routelab.core import lazy, times
 from routelab.core.keyed import Keyed
-from routelab.core.wording import printable, shorten
+from routelab.core.wording import UNKNOWN, printable, shorten
 
 CONCLUSION_TYPE = "application/vnd.routelab.conclusion+json"
 """The notebook output from which a report takes its first page and its summary."""
@@ -32,6 +32,18 @@ def as_text_html(inner: str) -> str:
 def prose_html(text: str) -> str:
     """A sentence as HTML, with what stands between backticks shown as code."""
     return _MARKED.sub(r"<code>\1</code>", html.escape(text))
+
+
+def table_html(caption: str, table: pd.DataFrame) -> str:
+    """A table under its caption, or nothing if it is empty."""
+    if table.empty:
+        return ""
+    return f"<p><em>{prose_html(caption)}</em></p>{table.to_html(index=False, border=0)}"
+
+
+def list_html(sentences: Iterable[str]) -> str:
+    entries = "".join(f"<li>{prose_html(sentence)}</li>" for sentence in sentences)
+    return f"<ul>{entries}</ul>" if entries else ""
 
 
 class Conclusion(str):
@@ -156,16 +168,12 @@ class Result(Keyed):
 
     def _repr_html_(self) -> str:
         parts = [
-            f"<p><em>{prose_html(caption or self.title)}</em></p>{table.to_html(index=False, border=0)}"
+            table_html(caption or self.title, table)
             for caption, table in self.shown_tables().items()
         ] or [f"<p>{prose_html(self._conclude())}</p>"]
         if self.snippet:
             parts.append(f"<pre>{html.escape(self.snippet)}</pre>")
-        if self.notes:
-            parts.append(
-                f"<ul>{''.join(f'<li>{prose_html(note)}</li>' for note in self.notes)}</ul>"
-            )
-        return as_text_html("".join(parts))
+        return as_text_html("".join(parts) + list_html(self.notes))
 
 
 def cell_text(value: Any) -> str:
@@ -177,7 +185,7 @@ def cell_text(value: Any) -> str:
         or value is pd.NaT
         or (isinstance(value, float | np.floating) and np.isnan(value))
     ):
-        return "–"
+        return UNKNOWN
     if isinstance(value, datetime) and value.tzinfo:
         zone = value.tzinfo if value.utcoffset() else times.shown_zone()
         return f"{value.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"

@@ -29,7 +29,7 @@ from routelab.store.topics import load_topics
 
 ENOUGH_LABELS = 100
 """With fewer, the interval of an accuracy is too wide to choose a config by."""
-_RECENT_MICROSECONDS = 7 * 86_400_000_000
+_RECENT = 7 * times.DAY
 _JOB = "nightly.yaml"
 
 
@@ -89,10 +89,10 @@ class _Project:
 
 def standing(store: Store) -> Standing:
     if not store.exists():
-        return _before_traffic(store)
+        return _before_traffic()
     with store.read() as connection:
         if not _has_rows(connection, items):
-            return _before_traffic(store)
+            return _before_traffic()
     path, config = own_config(store), None
     try:
         config = None if path is None else load_config(path)
@@ -135,7 +135,7 @@ def _survey(connection: Connection, store: Store, config: Config | None) -> _Pro
     name = max(names, key=labelled.__getitem__, default=topics.axis if topics else DEFAULT_AXIS)
     known = {axis.name: axis for axis in queries.list_axes(connection)}
     axis = known.get(name)
-    recent = items.c.seen_at > times.now() - _RECENT_MICROSECONDS
+    recent = items.c.seen_at > times.now() - _RECENT
     is_serving = _has_rows(connection, items, recent, items.c.id_source == GATEWAY_SOURCE)
     # The config that `init` wrote says nothing about traffic that came from elsewhere.
     if config and _is_starter(config.path) and not (is_serving or has_judged(connection, config)):
@@ -160,7 +160,7 @@ def _open_ties(connection: Connection, axis_id: int) -> int:
     return int((~tied.isin(items_without_text(connection))).sum()) if len(tied) else 0
 
 
-def _before_traffic(store: Store) -> Standing:
+def _before_traffic() -> Standing:
     start = (
         f"{command('import')} reads a table of prompts or verdicts, a gateway's log or an Arbiter "
         f"store, and {command('serve')} records traffic as it routes it."

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 from routelab.classifiers.stack import ClassifierStack
@@ -12,6 +11,7 @@ from routelab.config.editing import Inline, Verbatim, insert, reorder, set_value
 from routelab.config.loader import Config, parse_config
 from routelab.config.patch import Patch
 from routelab.core.verdict import label_key
+from routelab.core.wording import numbered
 from routelab.evaluation.correction import Correction
 
 Step = tuple[str, dict[str, Any] | None]
@@ -36,8 +36,9 @@ def entry_of(config: Config, name: str) -> Any:
 def threshold_entry(
     at_least: float, version: str | None, model_version: str | None, correction: str | None = None
 ) -> dict[str, Any]:
-    ties = _ties(version=version, model_version=model_version, correction=correction)
-    return {"at_least": at_least} | ties
+    return {"at_least": at_least} | _measured_on(
+        version=version, model_version=model_version, correction=correction
+    )
 
 
 def correction_entry(
@@ -54,10 +55,10 @@ def correction_entry(
         entry["weights"] = {Verbatim(label): by_label(row) for label, row in weights.items()}
     if fitted := entry.get("fitted"):
         entry["fitted"] = Inline({key: held for key, held in fitted.items() if held})
-    return _ties(version=version, model_version=model_version) | entry
+    return _measured_on(version=version, model_version=model_version) | entry
 
 
-def _ties(**given: str | None) -> dict[str, Any]:
+def _measured_on(**given: str | None) -> dict[str, Any]:
     return {key: Verbatim(value) for key, value in given.items() if value}
 
 
@@ -99,7 +100,7 @@ def with_threshold(
         for key, old in options.thresholds_on(stack.named(name).axes).items()
     }
     if entry and axis in options.correction:
-        entry = entry | _ties(correction=options.correction[axis].id)
+        entry = entry | _measured_on(correction=options.correction[axis].id)
     wanted = {key: value for key, value in (held | {axis: entry}).items() if value}
     if wanted == held:
         return text
@@ -173,8 +174,7 @@ def with_new_classifiers(
 
 def free_name(config: Config, wanted: str) -> str:
     taken = {entry.name for entry in config.settings.classifiers}
-    names = (f"{wanted}-{number}" if number > 1 else wanted for number in count(1))
-    return Verbatim(next(name for name in names if name not in taken))
+    return Verbatim(next(name for name in numbered(wanted) if name not in taken))
 
 
 def _loaded(config: Config, text: str, objects: Mapping[tuple[str, str], Any] | None) -> Config:

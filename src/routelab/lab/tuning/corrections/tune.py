@@ -23,7 +23,7 @@ from routelab.evaluation.correction_fit import fit_best, sample_of
 from routelab.evaluation.intervals import proportion
 from routelab.lab.calibration.trial import VERDICT_COLUMNS, CorrectionTrial, try_correction
 from routelab.lab.evidence.confidence import load_confidences
-from routelab.lab.evidence.corrected import Correctable, learnable, with_corrections
+from routelab.lab.evidence.corrected import Correctable, verdicts_to_fit, with_corrections
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence, load_evidence
 from routelab.lab.evidence.latest import Latest, latest_version
 from routelab.lab.replay.change import Baseline
@@ -57,7 +57,7 @@ def tune_calibration(
         axis, own = evidence.axis.name, _configured(stack, judged, evidence.axis.name)
         latest, notes = latest_version(connection, judged), list(evidence.notes)
         why = why_uncorrectable(judged.type, axis, own)
-        found = None if why else learnable(connection, evidence, judged, own)
+        found = None if why else verdicts_to_fit(connection, evidence, judged, own)
         trial = try_correction(found) if found else None
         correction, snippet = None, ""
         if found and trial and trial.helps:

@@ -6,10 +6,10 @@ from sqlalchemy import Connection
 
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.explore.finder import Finder
-from routelab.lab.explore.following import Stamp, apply_corrections, changed_labels
 from routelab.lab.explore.panels import Panels
 from routelab.lab.explore.search import TextSearch
 from routelab.lab.explore.selection import ItemSelection
+from routelab.lab.explore.updating import AxisState, apply_corrections, changed_labels
 from routelab.store import queries
 from routelab.store.choices import choices_of, in_key_order, keys_of
 from routelab.store.labels import current, history_of
@@ -17,12 +17,12 @@ from routelab.store.queries import Axis
 
 
 @dataclass(eq=False)
-class Board:
+class SharedData:
     opening: ItemSelection
     """What the explorer opens on. Its axis, period and time zone hold for every view."""
     finder: Finder
     panels: Panels
-    stamp: Stamp
+    axis_state: AxisState
     choices: list[tuple[str, str, str | None]]
     """Each label's name, description and key."""
     revision: int = 0
@@ -30,16 +30,18 @@ class Board:
     has_new_verdicts: bool = False
 
     @classmethod
-    def open(cls, texts: Texts, opening: ItemSelection, earlier: Finder | None = None) -> "Board":
-        # The stamp comes first, so that a label given during the load is seen as a change.
+    def open(
+        cls, texts: Texts, opening: ItemSelection, earlier: Finder | None = None
+    ) -> "SharedData":
+        # The state is read first, so that a label given during the load is seen as a change.
         with texts.store.read() as connection:
             axis = queries.find_axis(connection, opening.axis)
-            stamp, choices = Stamp.read(connection, axis), _choices(connection, axis)
+            axis_state, choices = AxisState.read(connection, axis), _choices(connection, axis)
         opening = replace(opening, axis=axis.name)
         finder = Finder.load(texts, opening, opening.period())
         if earlier is not None:
-            finder.take_over(earlier)
-        return cls(opening, finder, Panels(finder, opening.timezone), stamp, choices)
+            finder.reuse_from(earlier)
+        return cls(opening, finder, Panels(finder, opening.timezone), axis_state, choices)
 
     def prepare(self) -> None:
         """Do the slow work now, so that no click waits for it."""
@@ -52,10 +54,10 @@ class Board:
             finder.search.read_ahead()
 
     def reload(self) -> None:
-        fresh = Board.open(self.finder.texts, self.opening, self.finder)
+        fresh = SharedData.open(self.finder.texts, self.opening, self.finder)
         fresh.prepare()
         self.finder, self.panels = fresh.finder, fresh.panels
-        self.stamp, self.choices = fresh.stamp, fresh.choices
+        self.axis_state, self.choices = fresh.axis_state, fresh.choices
         self.revision += 1
         self.has_new_verdicts = False
 
@@ -64,16 +66,12 @@ class Board:
 
         New verdicts need none, since a gateway adds them all the time.
         """
-        evidence, before = self.finder.evidence, self.stamp
+        evidence, before = self.finder.evidence, self.axis_state
         with self.finder.texts.store.read() as connection:
             # An axis has no id until it gets its first label.
-            now = Stamp.read(connection, queries.find_axis(connection, evidence.axis.name))
+            now = AxisState.read(connection, queries.find_axis(connection, evidence.axis.name))
             self.has_new_verdicts |= now.last_verdict > before.last_verdict
-            if (now.names, now.erased, now.skipped) != (
-                before.names,
-                before.erased,
-                before.skipped,
-            ):
+            if now.differs_beyond_labels(before):
                 return False
             if (now.last_label, now.undone) == (before.last_label, before.undone):
                 return True
@@ -86,7 +84,7 @@ class Board:
                     return False
                 self.panels.forget_labels()
                 self.revision += 1
-        self.stamp = now
+        self.axis_state = now
         return True
 
 

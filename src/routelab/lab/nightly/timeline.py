@@ -15,7 +15,7 @@ from routelab.evaluation.changes import NIGHTLY_LEVEL
 from routelab.evaluation.design import Flags
 from routelab.lab.nightly import kinds
 from routelab.lab.nightly.accuracy_track import AccuracyTrack
-from routelab.lab.nightly.causes import OUTAGES, Problem, config_changes, fold
+from routelab.lab.nightly.causes import OUTAGES, Problem, config_changes, group_by_cause
 from routelab.lab.nightly.job import Baseline
 from routelab.lab.nightly.kinds import Key
 from routelab.lab.nightly.special_tracks import (
@@ -42,7 +42,7 @@ class Acceptance:
     keys: Sequence[Key]
 
 
-class Replay:
+class Timeline:
     def __init__(
         self,
         nights: Sequence[NightSums],
@@ -101,7 +101,7 @@ class Replay:
         for key in {key for one in due for key in one.keys} & self.tracks.keys():
             self.tracks[key].accept(last_night)
         if due:
-            self.problems = self._fold(last_night)
+            self.problems = self._problems_on(last_night)
 
     def troubled(self, key: Key) -> Flags:
         """The nights on which something was wrong that could distort this metric."""
@@ -145,13 +145,13 @@ class Replay:
                 for effect in effects.get(was_open, ()):
                     if effect.key.kind not in OUTAGES:
                         self.tracks[effect.key].end(night)
-        before, self.problems = self.problems, self._fold(night)
+        before, self.problems = self.problems, self._problems_on(night)
         still_open = {finding.key for problem in self.problems for finding in problem.findings}
         self.ended = [problem for problem in before if problem.findings[0].key not in still_open]
 
-    def _fold(self, night: int) -> list[Problem]:
+    def _problems_on(self, night: int) -> list[Problem]:
         changes = [change for change in self.changes if change.start <= night]
-        return fold(self.tracks, changes, self.nights[night].standby)
+        return group_by_cause(self.tracks, changes, self.nights[night].standby)
 
     def _retire(self, night: int) -> None:
         """A classifier that fell silent as the config changed was removed. One alarm is enough."""
@@ -163,4 +163,4 @@ class Replay:
                     track.accept(night - 1)
                     self.removed.append(finding.key.classifier)
         if self.removed:
-            self.problems = self._fold(night - 1)
+            self.problems = self._problems_on(night - 1)

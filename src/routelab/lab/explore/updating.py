@@ -16,7 +16,7 @@ from routelab.store.schema import erased_items, labels, verdicts
 
 
 @dataclass(frozen=True)
-class Stamp:
+class AxisState:
     """What shows that an axis has changed. Labels are only ever added, or marked as undone."""
 
     last_label: int
@@ -28,7 +28,7 @@ class Stamp:
     last_verdict: int
 
     @classmethod
-    def read(cls, connection: Connection, axis: Axis) -> "Stamp":
+    def read(cls, connection: Connection, axis: Axis) -> "AxisState":
         undone = select(labels.c.id).where(labels.c.undone, labels.c.axis_id == axis.id)
         return cls(
             connection.scalar(select(func.max(labels.c.id))) or 0,
@@ -39,8 +39,13 @@ class Stamp:
             connection.scalar(select(func.max(verdicts.c.id))) or 0,
         )
 
+    def differs_beyond_labels(self, other: "AxisState") -> bool:
+        return (self.names, self.erased, self.skipped) != (other.names, other.erased, other.skipped)
 
-def changed_labels(connection: Connection, axis: Axis, before: Stamp, now: Stamp) -> pd.DataFrame:
+
+def changed_labels(
+    connection: Connection, axis: Axis, before: AxisState, now: AxisState
+) -> pd.DataFrame:
     """The `item_id` of each label that was added or undone, and whether it is a `correction`."""
     query = select(*labels.c["item_id", "correction"]).where(labels.c.axis_id == axis.id)
     added = query.where(labels.c.id > before.last_label)
