@@ -5,6 +5,7 @@ OMP_NUM_THREADS=1 python -m tests.benchmarks.recommend [simulate DRAWS] [banking
 `simulate` makes that many draws in each of five worlds.
 """
 
+import os
 import sys
 import tempfile
 import time
@@ -18,6 +19,7 @@ import yaml
 
 from routelab import Workbench
 from tests.benchmarks.few_labels import stored, with_teacher
+from tests.benchmarks.local_peers import MiniLm
 from tests.gateway.provider import Provider
 from tests.gateway.servers import Gateway
 from tests.tuning.worlds import World
@@ -122,13 +124,41 @@ def served(folder, settings, test, upstream):
     }
 
 
+def by_hand(rows, test):
+    """What a capable user would write: MiniLM and logistic regression, in front of the teacher.
+
+    Its threshold is the lowest that loses at most a point on the 300 labels, which it does not fit.
+    """
+    labelled, model = rows.head(300), MiniLm()
+    model.fit(rows["text"][300:].tolist(), rows["verdict"][300:])
+
+    def cascade(table):
+        shares = model.model.predict_proba(model.embed(table["text"].tolist()))
+        said, sure = model.model.classes_[shares.argmax(axis=1)], shares.max(axis=1)
+        return lambda threshold: (
+            np.mean(np.where(sure >= threshold, said, table["verdict"]) == table["label"]),
+            1000 * np.mean(sure < threshold),
+        )
+
+    at = cascade(labelled)
+    threshold = next(t for t in np.linspace(0, 1.01, 102) if at(t)[0] >= at(2)[0] - TOLERANCE)
+    return lambda: cascade(test)(threshold)
+
+
 def banking(draws):
     train, test = (with_teacher("banking77", split) for split in ("train", "test"))
     says = dict(zip(test["text"], test["verdict"], strict=True))
     for draw, from_queue in product(range(draws), (False, True)):
         with tempfile.TemporaryDirectory() as folder, closing(Provider()) as upstream:
             upstream.says["main"] = lambda call: says[call.body["messages"][-1]["content"]]
+            os.environ["ROUTELAB_CACHE"] = folder  # No embedding is left from an earlier draw.
             lab, rows = stored(folder, train, 0 if from_queue else 300, draw)
+            if not from_queue:
+                cpu, on_test = time.process_time(), by_hand(rows, test)
+                took, (accuracy, calls) = time.process_time() - cpu, on_test()
+                print(
+                    f"Draw {draw}, by hand, {took:.0f} s of CPU: {accuracy:.3f}, {calls:.1f} calls"
+                )
             cards = lab.label(300, teacher="teacher") if from_queue else None
             while cards and (card := cards.current):
                 cards.label(rows["label"][int(card.id)])

@@ -32,6 +32,7 @@ _OFFER_COLUMNS: dict[str, Column] = {
     "calls per 1,000": ("classifier_calls_per_1000", lambda calls: say.decimal(calls, 0)),
     "median latency": ("classifier_latency_ms", say.duration),
 }
+_WAITS = {"median": "classifier_latency_ms", "mean": "classifier_latency_ms_mean"}
 _WITHHELD = "# The change holds words from prompts, so it is not shown here.\n"
 
 
@@ -190,12 +191,12 @@ class Recommendation(Billed):
         return " ".join(sentences)
 
     def _waiting(self) -> str:
-        before, after = (
-            side["classifier_latency_ms"] for side in (self.bill.before, self.bill.after)
-        )
-        if not abs(after - before) > 0.1 * max(before, after, 10):
-            return ""
-        return f"The median wait for classifiers goes from {say.duration(before)} to {say.duration(after)}."
+        """Name the first figure that moves. The median stays if few requests wait for a call."""
+        for name, key in _WAITS.items():
+            before, after = self.bill.before[key], self.bill.after[key]
+            if abs(after - before) > 0.1 * max(before, after, 10):
+                return f"The {name} wait for classifiers goes from {say.duration(before)} to {say.duration(after)}."
+        return ""
 
     def _why_not(self) -> str:
         if (advice := self.advice) is not None:
