@@ -6,7 +6,7 @@ import subprocess
 import httpx
 import pytest
 
-from routelab import Workbench
+from routelab import Router, Workbench
 from tests.conftest import ROOT
 from tests.support import cli, write_config, write_rows
 
@@ -137,6 +137,15 @@ def test_the_patch_changes_as_many_verdicts_as_was_said(lab, config):
     assert said == changed == {"words": 21, "llm": 21}
     after = lab.audit(config)
     assert after.frame["with_boilerplate"].sum() == 0 and after.stripping.empty
+
+
+def test_the_patch_drops_what_was_tuned_on_the_old_inputs(lab, config):
+    version = Router.from_config(config).stack.named("words").version
+    tuned = f"      threshold: {{domain: {{at_least: 0.5, version: '{version}'}}}}\n"
+    config.write_text(CONFIG.replace("      keywords:", f"{tuned}      keywords:"))
+    lab.apply(lab.audit(config))
+    words = Router.from_config(config).stack.named("words")
+    assert words.prepare.strip and not words.thresholds
 
 
 def test_no_call_is_made_unless_allowed_and_few_calls_still_compare(lab, config):

@@ -88,6 +88,17 @@ def test_topics_are_added_to_a_users_config_and_names_stay_text(lab, found, tmp_
     assert lab.discover(config=config).snippet == ""
 
 
+def test_what_was_tuned_on_the_old_rubric_is_dropped(lab, found, config):
+    options = {"model": "small", "labels": ["code", "chat"]}
+    config["classifiers"] = [{"name": "llm", "type": "llm", "axis": "domain", "config": options}]
+    version = Router.from_config(config).stack.named("llm").version
+    options["correction"] = {"domain": {"version": version, "bias": {"code": 1, "chat": 0}}}
+    options["threshold"] = 0.5
+    changed = lab.discover(names={1: "travel"}, config=config).snippet.changed
+    kept = changed.settings.classifiers[0].config
+    assert ("travel" in kept.labels, kept.correction, kept.threshold) == (True, {}, None)
+
+
 def test_a_writer_is_priced_first_capped_and_paid_once(lab, found, provider, config):
     def draft(**options):
         return lab.discover(writer="small", config=config, transport=provider.transport, **options)

@@ -9,8 +9,9 @@ from scipy.special import softmax
 
 from routelab import Router, Workbench
 from routelab.classifiers.stack import ClassifierStack
+from routelab.config.patch import without_tuning
 from routelab.core.errors import DataError
-from routelab.lab.tuning.patches import with_correction, without_threshold
+from routelab.lab.tuning.patches import with_correction
 from tests.classifiers.fakes import Provider, answers, choice, text_of
 from tests.gateway import provider as upstream
 from tests.gateway.servers import Gateway
@@ -117,7 +118,7 @@ def test_every_tool_sees_the_correction_and_nothing_is_paid_for_again(lab, tmp_p
     stack = ClassifierStack.from_config(config)
     for text in (
         with_correction(stack.config.text, stack, "decide", "domain", None),
-        without_threshold(stack.config.text, stack, "decide"),
+        without_tuning(stack.config.text, stack.config, "decide"),
     ):
         plain = ClassifierStack.from_config(yaml.safe_load(text))
         assert plain.version == ClassifierStack.from_config(old).version

@@ -6,6 +6,7 @@ from typing import Self
 
 from routelab.config.diffs import diff
 from routelab.config.document import read_text
+from routelab.config.editing import set_value
 from routelab.config.loader import Config
 from routelab.core.errors import ConfigError
 from routelab.core.files import replacing
@@ -31,6 +32,16 @@ class Patch(str):
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:
         return str, (str(self),)  # A config holds keys.
+
+
+def without_tuning(text: str, config: Config, name: str) -> str:
+    """Remove the thresholds and corrections of a changed classifier, which fit only the old one."""
+    place = config.place_of(name)
+    options = config.settings.classifiers[int(place[1])].config
+    for key in ("threshold", "correction"):
+        if getattr(options, key) not in (None, {}):
+            text = set_value(text, (*place, "config", key), None)
+    return text
 
 
 def check_replaceable(config: Config) -> None:

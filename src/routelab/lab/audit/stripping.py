@@ -14,7 +14,7 @@ from routelab.classifiers.types import build_classifier, traits_of
 from routelab.config.classifiers import Strip
 from routelab.config.editing import Verbatim, set_value
 from routelab.config.loader import Config, parse_config
-from routelab.config.patch import Patch
+from routelab.config.patch import Patch, without_tuning
 from routelab.core import wording as say
 from routelab.core.errors import ConfigError
 from routelab.core.interface import command
@@ -100,16 +100,17 @@ async def try_stripping(
             f"Not every changed input was compared: that takes paid calls, and {trial.stopped}. "
             "The audit makes none unless you set a cap."
         )
-    before = [change.old for change in changes]
-    if tuned := [old.name for old in before if any(t.version for t in old.thresholds.values())]:
+    if tuned := [say.name(change.old.name) for change in changes if _is_tuned(change.old)]:
         notes.append(
-            f"After stripping, the threshold of {say.listing(map(say.name, tuned))} must be tuned again."
-        )
-    if corrected := [say.name(old.name) for old in before if old.corrections]:
-        notes.append(
-            f"After stripping, the correction of {say.listing(corrected)} must be fitted again."
+            f"Stripping voids the thresholds and corrections of {say.listing(tuned)}, so the patch "
+            "drops them. Tune them again afterwards."
         )
     return Stripping(pd.DataFrame([change.row() for change in changes], dtype=object), patch, notes)
+
+
+def _is_tuned(classifier: Classifier) -> bool:
+    versions = (threshold.version for threshold in classifier.thresholds.values())
+    return any(versions) or bool(classifier.corrections)
 
 
 def as_option(blocks: Iterable[Block]) -> list[dict[str, str]]:
@@ -134,6 +135,8 @@ def _patch(config: Config, changes: Sequence[_Change]) -> tuple[str, list[str]]:
         for change in changes:
             place = (*config.place_of(change.old.name), "config", "strip")
             text = set_value(text, place, as_option(change.new.prepare.strip))
+            if _is_tuned(change.old):
+                text = without_tuning(text, config, change.old.name)
     except ConfigError as error:
         return "", [f"There is no patch for {config.label}: {error}"]
     return Patch.between(config, parse_config(text, config.path)), []

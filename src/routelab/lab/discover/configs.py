@@ -6,6 +6,7 @@ from typing import Any
 
 from routelab.config.editing import Verbatim, append, set_value, to_yaml, value_at
 from routelab.config.loader import Config
+from routelab.config.patch import without_tuning
 from routelab.core.errors import ConfigError, DataError
 from routelab.core.files import replacing
 from routelab.core.interface import command, option
@@ -72,8 +73,7 @@ def with_rubric(config: Config, axis: str, rubric: Mapping[str, str], writer: st
         text = set_value(text, (*place, "labels", Verbatim(name)), Verbatim(rubric[name]))
     if not entry.config.escape:
         text = set_value(text, (*place, "escape"), list(rubric)[-1])
-    # A threshold was measured on the old rubric.
-    return set_value(text, (*place, "threshold"), None) if entry.config.threshold else text
+    return without_tuning(text, config, entry.name)
 
 
 def write_config(path: Path, text: str, base: Config | None) -> str:

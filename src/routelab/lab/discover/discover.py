@@ -1,9 +1,9 @@
 """Finding the topics of the traffic, applying the user's changes, and reporting both."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -69,6 +69,60 @@ def discover(
 ) -> Discovery:
     store, notes = texts.store, list[str]()
     config = _check(store, options)
+    placed = _place_and_store(store, options, progress, notes)
+    members = placed.members
+    escaped = members.index[members["escaped"].eq(True)].to_numpy()
+    sample = draw_sample(placed.placer, members, escaped)
+    edited = _edited(placed.topics, options, sample, texts.shown)
+    topics = _update(store, placed.topics, edited, placed.everything)
+
+    facts: dict[str, Any] = {"placed": placed.count}
+    if config and options.writer:
+        drafting = plan_drafting(store, config, options.writer, topics, sample)
+        facts |= drafting.estimate()
+        (notes.append if options.dry_run else progress.say)(_estimate(options.writer, facts))
+        if not options.dry_run:
+            # Noted before the calls, so that `forget` finds the replies of an interrupted run too.
+            noted = replace(topics, replies=topics.replies | drafting.shown)
+            topics = _update(store, topics, noted, placed.everything)
+            drafted, spent, problems = drafting.ask(topics, allowance, progress)
+            topics, facts = _update(store, topics, drafted, placed.everything), facts | spent
+            notes += problems
+
+    found = report(texts, topics, members, sample)
+    notes += _advice(topics, sample)
+    if placed.is_first and len(topics.topics) < (topics.count or 0) and not options.merge:
+        notes.append(f"The requests are too few or too alike for {topics.count} topics.")
+    snippet = ""
+    if config or options.out:
+        text = _config_text(topics, found.rubric, config, options.writer)
+        snippet = patch(config, text) if config else ""
+        if options.out:
+            notes.append(configs.write_config(path := user_path(options.out), text, config))
+            notes += _record(texts, path, members)
+    if options.export:
+        path = user_path(options.export)
+        notes.append(editing.export_topics(path, topics, _comments(found), texts.shown))
+        notes += _record(texts, path, members)
+    return replace(found, notes=[*notes, *found.notes], snippet=snippet, _facts=facts)
+
+
+class _Placed(NamedTuple):
+    topics: Topics
+    placer: Placer
+    everything: pd.DataFrame
+    """The store's items that have a text."""
+    members: pd.DataFrame
+    """Those in the window, with their `cluster`, `cost_usd` and `escaped`."""
+    count: int
+    """How many items got a cluster just now."""
+    is_first: bool
+
+
+def _place_and_store(
+    store: Store, options: DiscoverOptions, progress: Progress, notes: list[str]
+) -> _Placed:
+    """Give each request in the window a topic, finding the topics first if there are none."""
     with store.read() as connection:
         saved, placed = stored.load_topics(connection), stored.memberships(connection)
         numbers = queries.item_numbers(connection, Window())
@@ -100,43 +154,7 @@ def discover(
     with store.read() as connection:
         escapes = escapes_of(connection, topics.axis, options.window)
     members = items.join(placed["cluster"]).assign(cost_usd=costs, escaped=escapes)
-    sample = draw_sample(placer, members, escapes.index[escapes].to_numpy())
-
-    topics = _update(store, topics, _edited(topics, options, sample, texts.shown), everything)
-    facts: dict[str, Any] = {"placed": len(changed)}
-    if config and options.writer:
-        drafting = plan_drafting(store, config, options.writer, topics, sample)
-        facts |= drafting.estimate()
-        (notes.append if options.dry_run else progress.say)(_estimate(options.writer, facts))
-        if not options.dry_run:
-            # Noted before the calls, so that `forget` finds the replies of an interrupted run too.
-            noted = replace(topics, replies=topics.replies | drafting.shown)
-            topics = _update(store, topics, noted, everything)
-            drafted, spent, problems = drafting.ask(topics, allowance, progress)
-            topics, facts = _update(store, topics, drafted, everything), facts | spent
-            notes += problems
-
-    found = report(texts, topics, members, sample)
-    notes += _language_advice(topics, sample)
-    if not topics.labels:
-        notes.append(
-            f"{say.name(topics.axis)} has labels already, so only the topics that you name are added "
-            f"to them. To make every topic a label, give a new axis, as in {option('axis', 'topic')}."
-        )
-    if topics.count and is_first and len(topics.topics) < topics.count and not options.merge:
-        notes.append(f"The requests are too few or too alike for {topics.count} topics.")
-    snippet = ""
-    if config or options.out:
-        text = _config_text(topics, found.rubric, config, options.writer)
-        snippet = patch(config, text) if config else ""
-        if options.out:
-            notes.append(configs.write_config(path := user_path(options.out), text, config))
-            notes += _record(texts, path, members)
-    if options.export:
-        path = user_path(options.export)
-        notes.append(editing.export_topics(path, topics, _comments(found), texts.shown))
-        notes += _record(texts, path, members)
-    return replace(found, notes=[*notes, *found.notes], snippet=snippet, _facts=facts)
+    return _Placed(topics, placer, everything, members, len(changed), is_first)
 
 
 def _check(store: Store, options: DiscoverOptions) -> Config | None:
@@ -271,14 +289,18 @@ def _estimate(writer: str, facts: Mapping[str, Any]) -> str:
     return f"Drafting the names takes {say.count(facts['planned_calls'], 'call')} to {say.name(writer)}, {price}."
 
 
-def _language_advice(topics: Topics, sample: Sample) -> list[str]:
+def _advice(topics: Topics, sample: Sample) -> Iterator[str]:
     share = foreign_share(sample.texts["text"].tolist())
-    if share < _FOREIGN_SHARE_FOR_ADVICE or topics.encoder != DEFAULT_ENCODER:
-        return []
-    return [
-        "Many requests are not in English, and the default encoder groups those by language. To "
-        f"group them by subject, use {option('encoder', MULTILINGUAL_ENCODER)}."
-    ]
+    if share >= _FOREIGN_SHARE_FOR_ADVICE and topics.encoder == DEFAULT_ENCODER:
+        yield (
+            "Many requests are not in English, and the default encoder groups those by language. To "
+            f"group them by subject, use {option('encoder', MULTILINGUAL_ENCODER)}."
+        )
+    if not topics.labels:
+        yield (
+            f"{say.name(topics.axis)} has labels already, so only the topics that you name are added "
+            f"to them. To make every topic a label, give a new axis, as in {option('axis', 'topic')}."
+        )
 
 
 def _config_text(

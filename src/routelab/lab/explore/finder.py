@@ -131,22 +131,8 @@ class Finder:
                 in_session = items_of_session(connection, self.window, selection.session)
             keep &= np.isin(evidence.item_ids, in_session)
         if selection.topic is not None:
-            with self.texts.store.read() as connection:
-                placed = in_topic(connection, selection.topic, self.texts.shown)
-            unplaced = (evidence.items["text_id"] != 0) & ~evidence.items.index.isin(placed.index)
-            if count := int(unplaced[keep].sum()):
-                waiting = say.count(count, "request has", "requests have")
-                notes.append(f"{waiting} no topic yet. {command('discover')} gives them one.")
-            keep &= np.isin(evidence.item_ids, placed.index[placed])
-        order = None
-        if selection.ids is not None:
-            order = self._with_ids(selection.ids)
-            if outside := int((order < 0).sum()):
-                notes.append(f"Left out: {say.count(outside, 'request')} outside the period.")
-            order = order[order >= 0]
-        if selection.likely_label_errors:
-            errors = self.label_errors()
-            order = errors if order is None else order[np.isin(order, errors)]
+            keep &= self._in_topic(selection.topic, keep, notes)
+        order = self._order(selection, notes)
         if order is not None:
             keep &= np.bincount(order, minlength=len(keep)) > 0
         if selection.is_about_verdicts:
@@ -167,6 +153,29 @@ class Finder:
             at = np.flatnonzero(keep)
             return Found(at[np.argsort(seen_at[at], kind="stable")[::-1]], notes)
         return Found(order[keep[order]], notes)
+
+    def _in_topic(self, topic: str, among: Flags, notes: list[str]) -> Flags:
+        evidence = self.evidence
+        with self.texts.store.read() as connection:
+            placed = in_topic(connection, topic, self.texts.shown)
+        unplaced = (evidence.items["text_id"] != 0) & ~evidence.items.index.isin(placed.index)
+        if count := int(unplaced[among].sum()):
+            waiting = say.count(count, "request has", "requests have")
+            notes.append(f"{waiting} no topic yet. {command('discover')} gives them one.")
+        return np.isin(evidence.item_ids, placed.index[placed])
+
+    def _order(self, selection: ItemSelection, notes: list[str]) -> Ints | None:
+        """The positions that ids or likely label errors select, or None if neither is asked for."""
+        order = None
+        if selection.ids is not None:
+            order = self._with_ids(selection.ids)
+            if outside := int((order < 0).sum()):
+                notes.append(f"Left out: {say.count(outside, 'request')} outside the period.")
+            order = order[order >= 0]
+        if selection.likely_label_errors:
+            errors = self.label_errors()
+            order = errors if order is None else order[np.isin(order, errors)]
+        return order
 
     def disagreement(self, among: bool | tuple[str, ...]) -> Flags:
         if isinstance(among, bool):

@@ -112,14 +112,6 @@ def with_threshold(
     return set_value(text, place, wanted or None)
 
 
-def without_threshold(text: str, stack: ClassifierStack, name: str) -> str:
-    """Remove the thresholds and corrections of a changed classifier, which fit only the old one."""
-    place, classifier = (*stack.config.place_of(name), "config"), stack.named(name)
-    for key, held in (("threshold", classifier.thresholds), ("correction", classifier.corrections)):
-        text = set_value(text, (*place, key), None) if held else text
-    return text
-
-
 def as_cascades(
     stack: ClassifierStack, chains: Mapping[str, Sequence[Step]], text: str | None = None
 ) -> str:

@@ -1,6 +1,7 @@
 """Learn a correction of a classifier's probabilities, and write it into a config."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import why_uncorrectable
 from routelab.config.conditions import Score, leaves
 from routelab.config.editing import Verbatim, as_options
+from routelab.config.loader import Config
 from routelab.config.patch import Patch
 from routelab.core import wording as say
 from routelab.core.errors import ConfigError, TooLittleDataError
@@ -65,33 +67,16 @@ def tune_calibration(
             snippet, about_change = _change(stack, found, correction, latest)
             notes += about_change
 
-    if found and (others := len(judged.at) - len(found.rows)):
-        notes.append(
-            f"Left out: {say.count(others, 'verdict')} that failed, declined, came from a `match` or "
-            f"an earlier version, or had no {found.reads}. A correction leaves such verdicts as they are."
-        )
-    if found and found.reads == "confidence":
-        notes.append(
-            f"{say.name(judged.name)} gives no probabilities, so a correction sees only its answer and "
-            "confidence. It can learn how often each answer is right, and replace one that usually "
-            "means another label, but it knows no second choice. An `llm` gives more with `logprobs: true`."
-        )
+    notes += _about_verdicts(found) if found else ()
     if own and axis in own.corrections:
         notes.append('The config has a correction already. "Before" is the classifier without it.')
-    reason: NotOffered | None
-    if why:
-        reason = NotOffered.UNSUPPORTED
-    elif not found or not trial:
-        reason = NotOffered.TOO_FEW_LABELS if found else NotOffered.NO_CONFIDENCE
-    else:
-        reason = None if correction else NotOffered.NO_GAIN
     result = Recalibration(
         title=f"A correction for {judged.name} on {axis}",
         facts={
             "classifier": judged.name,
             "axis": axis,
             "offered": correction is not None,
-            "reason": reason,
+            "reason": None if correction else _why_not_offered(why, found, trial),
             "n": len(found.labelled) if found else 0,
             "reads": found and found.reads,
             "form": correction and correction.form,
@@ -113,16 +98,45 @@ def tune_calibration(
         baseline = Baseline(connection, stack.config, evidence, window)
         if not (found and trial and isinstance(snippet, Patch)):
             return result.billed(baseline)
-        found, examples, tested = replace(found, connection=connection), trial.examples, []
-        for fold in np.unique(examples.folds):
-            refitted = fit_best(examples.take(examples.folds != fold), trial.keeps_answers)
-            change, _ = _change(stack, found, refitted, latest)
-            assert isinstance(change, Patch)
-            tested.append((change.changed, trial.item_ids[examples.folds == fold].tolist()))
-        bill = baseline.bill(
-            baseline.replay(snippet.changed), held_out=baseline.replay_held_out(tested)
+        tested = _refitted(stack, replace(found, connection=connection), trial, latest)
+        after, held_out = baseline.replay(snippet.changed), baseline.replay_held_out(tested)
+        return result.with_bill(baseline.bill(after, held_out=held_out), is_held_out=True)
+
+
+def _about_verdicts(found: Correctable) -> Iterator[str]:
+    if others := len(found.judged.at) - len(found.rows):
+        yield (
+            f"Left out: {say.count(others, 'verdict')} that failed, declined, came from a `match` or "
+            f"an earlier version, or had no {found.reads}. A correction leaves such verdicts as they are."
         )
-        return result.with_bill(bill, is_held_out=True)
+    if found.reads == "confidence":
+        yield (
+            f"{say.name(found.judged.name)} gives no probabilities, so a correction sees only its answer and "
+            "confidence. It can learn how often each answer is right, and replace one that usually "
+            "means another label, but it knows no second choice. An `llm` gives more with `logprobs: true`."
+        )
+
+
+def _why_not_offered(
+    unsupported: str | None, found: Correctable | None, trial: CorrectionTrial | None
+) -> NotOffered:
+    if unsupported:
+        return NotOffered.UNSUPPORTED
+    if found is None:
+        return NotOffered.NO_CONFIDENCE
+    return NotOffered.NO_GAIN if trial else NotOffered.TOO_FEW_LABELS
+
+
+def _refitted(
+    stack: ClassifierStack, found: Correctable, trial: CorrectionTrial, latest: Latest
+) -> Iterator[tuple[Config, list[int]]]:
+    """For each fold: the config with a correction that was fitted without it, and its items."""
+    examples = trial.examples
+    for fold in np.unique(examples.folds):
+        correction = fit_best(examples.take(examples.folds != fold), trial.keeps_answers)
+        change, _ = _change(stack, found, correction, latest)
+        assert isinstance(change, Patch)
+        yield change.changed, trial.item_ids[examples.folds == fold].tolist()
 
 
 def _likeliest_to_gain(evidence: Evidence, stack: ClassifierStack | None) -> ClassifierVerdicts:

@@ -9,11 +9,12 @@ import numpy as np
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.classifiers import HeuristicEntry
 from routelab.config.editing import Verbatim, append, as_classifiers, set_value
+from routelab.config.patch import without_tuning
 from routelab.core.matching import has_word
 from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
 from routelab.evaluation.intervals import Estimate, proportion
 from routelab.lab.evidence.evidence import Evidence
-from routelab.lab.tuning.patches import patch, without_threshold
+from routelab.lab.tuning.patches import patch
 from routelab.lab.tuning.rubrics.proper_names import ProperNames
 from routelab.lab.tuning.rubrics.splits import Part
 from routelab.lab.tuning.rubrics.words import CHARS_READ, terms_of
@@ -105,7 +106,7 @@ def keywords_change(
             elif added:
                 text = set_value(text, place, added)
             changed = text != config.text
-            return patch(config, without_threshold(text, stack, entry.name)) if changed else ""
+            return patch(config, without_tuning(text, config, entry.name)) if changed else ""
     named = {
         "name": Verbatim(f"{axis}-suggested-words"),
         "type": "heuristic",

@@ -12,11 +12,12 @@ from routelab.config.document import Place
 from routelab.config.editing import Verbatim, has_variable, reorder, set_value, value_at
 from routelab.config.fields import as_written
 from routelab.config.loader import parse_config
+from routelab.config.patch import without_tuning
 from routelab.core import wording as say
 from routelab.core.errors import ConfigError, DataError, suggest
 from routelab.core.interface import option
 from routelab.core.verdict import label_key
-from routelab.lab.tuning.patches import entry_of, without_threshold
+from routelab.lab.tuning.patches import entry_of
 from routelab.lab.tuning.rubrics.drafts import Draft
 
 
@@ -131,7 +132,7 @@ class Rubric:
         return text
 
     def _built(self, name: str, text: str, descriptions: dict[str, str], draft: Draft) -> Variant:
-        text = without_threshold(text, self.stack, self.name)
+        text = without_tuning(text, self.stack.config, self.name)
         config = parse_config(text, self.stack.config.path)
         classifier = build_classifier(entry_of(config, self.name), config)
         assert isinstance(classifier, Remote)
