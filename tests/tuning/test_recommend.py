@@ -60,6 +60,8 @@ def test_apply_leaves_a_config_that_was_edited_meanwhile(lab, tmp_path):
 
     with pytest.raises(ConfigError, match="has been edited"):
         result.apply()
+    with pytest.raises(ConfigError, match="has been edited"):
+        lab.apply(result)
     assert path.read_text() == edited
 
 

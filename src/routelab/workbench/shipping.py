@@ -188,8 +188,8 @@ class Shipping(Bench):
         Parameters
         ----------
         result : Result
-            From a tuner, `train`, `audit`, `boundaries` or `discover`, with `config` given. A
-            recommendation has `apply=True` for this.
+            From `recommend`, a tuner, `train`, `audit`, `boundaries` or `discover`, with `config`
+            given.
 
         Examples
         --------

@@ -111,11 +111,7 @@ class Recommendation(Billed):
         return [*others, *self.caveats]
 
     def _shown(self, offer: Offer) -> str:
-        return (
-            _WITHHELD
-            if offer.uses(Kind.NEW_KEYWORDS) and not self.shows_text
-            else str(offer.change)
-        )
+        return _WITHHELD if offer.uses(Kind.NEW_KEYWORDS) and not self.shows_text else offer.change
 
     def save_model(self) -> None:
         """Save the local model where the offers name it, if any has one. `apply` does this too."""
@@ -282,7 +278,7 @@ class Recommendation(Billed):
     def _data(self) -> dict[str, Any]:
         return {
             "answer": self.answer,
-            "change": self._shown(self.chosen) if self.chosen else None,
+            "change": str(self._shown(self.chosen)) if self.chosen else None,
             "summary": str(self.summary),
             "axes": list(self.searched),
             "tolerance": self.tolerance,
@@ -295,7 +291,7 @@ class Recommendation(Billed):
                     "goals": [_PREFERENCES[goal] for goal in offer.goals],
                     "chosen": offer is self.chosen,
                     "asks": self._asks(offer),
-                    "change": self._shown(offer),
+                    "change": str(self._shown(offer)),
                     "after": offer.bill.to_dict()["after"],
                     "bill": offer.bill.to_dict()["bill"],
                 }
