@@ -1,7 +1,10 @@
 """One recommendation: what it offers, what it refuses to offer, and what applying it does."""
 
 import json
+import re
+import shlex
 import stat
+from datetime import timedelta
 
 import pandas as pd
 import pytest
@@ -11,7 +14,7 @@ from routelab import Workbench
 from routelab.core.errors import ConfigError, DataError
 from tests.support import cli, write_config
 from tests.tuning.patching import apply
-from tests.tuning.worlds import LABELS, World
+from tests.tuning.worlds import LABELS, START, World
 
 
 @pytest.mark.slow
@@ -162,6 +165,25 @@ def test_a_call_for_two_axes_is_spared_only_if_both_are_answered(lab, tmp_path):
     both = lab.recommend(path, encoder=None, apply=True)
     assert both["after"]["classifier_calls_per_1000"] < 100
     assert lab.replay(path, both.previous)["after"]["classifier_calls_per_1000"] < 100
+
+
+@pytest.mark.slow
+def test_the_line_that_applies_a_change_runs_as_typed_and_writes_that_change(
+    lab, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ROUTELAB_STORE", str(lab.store.path))
+    path = World(1, skill=0.8, quick=0.4, clues=0.6).stored_without_calls(lab, tmp_path, 400, 400)
+    original = path.read_text()
+    flags = ["--no-local-model", "--since", START + timedelta(days=3), "--tolerance", "0.02"]
+    shown = cli("recommend", "--config", path, *flags, "--json").json
+    expected = apply(shown["change"], path)
+    path.write_text(original)
+
+    line = re.search("To make the change: `routelab (.*?)`", shown["conclusion"])[1]
+
+    assert cli(*shlex.split(line)).code == 0
+    assert path.read_text() == expected
 
 
 @pytest.mark.slow

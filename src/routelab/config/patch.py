@@ -11,7 +11,7 @@ from routelab.config.loader import Config
 from routelab.core.errors import ConfigError
 from routelab.core.files import replacing
 from routelab.core.interface import command
-from routelab.core.locations import shipped
+from routelab.core.locations import shipped, short_path
 from routelab.core.wording import numbered
 
 
@@ -44,18 +44,26 @@ def without_tuning(text: str, config: Config, name: str) -> str:
     return text
 
 
-def check_replaceable(config: Config) -> None:
+def why_fixed(config: Config) -> str | None:
+    """Say why no change can be written to this config, if that is so."""
     path = config.path
     if config.is_translated or not path.is_file():
-        raise ConfigError(
-            f"{path} is not a file in routelab's own format, so it cannot be changed. "
+        return (
+            f"{short_path(path)} is not a file in routelab's own format, so it cannot be changed. "
             f"Write it as one with {command('config convert')}, and use that."
         )
     if any(
         path.resolve().is_relative_to(shipped(f"data/{name}").resolve())
         for name in ("sample", "examples")
     ):
-        raise ConfigError(f"{path} comes with routelab. Copy it to your project, and use the copy.")
+        return f"{path.name} comes with routelab. To change it, copy it to your project, and use the copy."
+    return None
+
+
+def check_replaceable(config: Config) -> None:
+    path = config.path
+    if problem := why_fixed(config):
+        raise ConfigError(problem)
     if read_text(path) != config.text:
         raise ConfigError(
             f"{path} has been edited since it was read, so it is left as it is. Run this again."

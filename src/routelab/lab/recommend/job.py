@@ -14,6 +14,7 @@ from routelab.core.errors import ConfigError, DataError, TooLittleDataError
 from routelab.core.interface import command, option
 from routelab.core.locations import ConfigSource
 from routelab.core.progress import Progress
+from routelab.core.times import to_datetime
 from routelab.core.verdict import REQUEST_KIND, SET_AXES, label_key
 from routelab.evaluation.calibration import folds_of
 from routelab.lab.evidence.evidence import Evidence, load_evidence
@@ -39,6 +40,20 @@ class RecommendOptions(NamedTuple):
     encoder: str | None
     requests_per_month: float | None
     window: Window
+
+    def as_flags(self) -> dict[str, object]:
+        """Those that a command must be given to make the same choice again."""
+        bounds = {"since": self.window.since, "until": self.window.until}
+        flags = {
+            "axis": self.axes,
+            "teacher": self.teachers,
+            "prefer": self.prefer,
+            "tolerance": self.tolerance != 0.01 and f"{self.tolerance:g}",
+            "no_local_model": not self.local_model,
+            "encoder": self.encoder != "default" and (self.encoder or "none"),
+            **{name: at and to_datetime(at).isoformat() for name, at in bounds.items()},
+        }
+        return {name: value for name, value in flags.items() if value}
 
 
 @dataclass(frozen=True, eq=False)

@@ -94,7 +94,7 @@ def _recommend(
     offers = OfferTester(
         baseline, searches, writer, sample, job.folds, unseen, settings.tolerance
     ).offers()
-    chosen = choose_offer(offers, prefer := PREFERRED.get(settings.prefer or ""))
+    chosen = choose_offer(offers, PREFERRED.get(settings.prefer or ""))
     uses_model = any(offer.uses(Kind.NEW_MODEL) for offer in offers)
     result = Recommendation(
         config=config,
@@ -104,8 +104,7 @@ def _recommend(
         advice=label_advice(job, searches, today.is_complete, had_offers=bool(offers)),
         axes=list(job.evidence),
         searched=list(searches),
-        tolerance=settings.tolerance,
-        prefer=prefer,
+        options=settings,
         unnamed_import=next(iter(unnamed_import_notes(connection)), None),
         trained=trained if uses_model else None,
         folder=folder,

@@ -9,17 +9,19 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 
 from routelab.config.loader import Config
-from routelab.config.patch import check_replaceable, replace_config
+from routelab.config.patch import check_replaceable, replace_config, why_fixed
 from routelab.core import lazy
 from routelab.core import wording as say
-from routelab.core.interface import command, option
+from routelab.core.interface import command, for_shell, option
 from routelab.core.locations import short_path
+from routelab.evaluation.intervals import Estimate
+from routelab.lab.recommend.job import RecommendOptions
 from routelab.lab.recommend.offers import Offer
 from routelab.lab.recommend.options import Kind
 from routelab.lab.recommend.search import PREFERRED, Goal
 from routelab.lab.recommend.writing import describe_all, mutes_an_axis
 from routelab.lab.results.bill import Bill, Billed, Figures
-from routelab.lab.results.result import Conclusion, interval_of
+from routelab.lab.results.result import Conclusion
 from routelab.lab.results.tables import Column, display_table
 from routelab.lab.training.trained import Trained
 
@@ -78,8 +80,7 @@ class Recommendation(Billed):
     advice: LabelAdvice | None
     axes: Sequence[str]
     searched: Sequence[str]
-    tolerance: float
-    prefer: Goal | None
+    options: RecommendOptions
     trained: Trained | None
     folder: Path
     shows_text: bool
@@ -136,6 +137,12 @@ class Recommendation(Billed):
         rows += [{"config": self._name(offer), **offer.bill.after} for offer in self.offers]
         return pd.DataFrame(rows)
 
+    @property
+    def _axis(self) -> str:
+        """The axis that the chosen offer is about."""
+        offer = self.chosen
+        return [*offer.more_accurate_on, *offer.chains][0] if offer else self.bill.axis
+
     def _name(self, offer: Offer) -> str:
         return say.listing(offer.goals) + " (chosen)" * (offer is self.chosen)
 
@@ -149,7 +156,7 @@ class Recommendation(Billed):
         sentences += [self.bill.money(), self._waiting()]
         path = short_path(self.config.path)
         if self.previous is None:
-            sentences.append(f"To make the change, add {option('apply', True)}.")
+            sentences.append(why_fixed(self.config) or self._how_to_apply())
         else:
             old = short_path(self.previous)
             sentences[0] = f"{path} is changed to {self._asks(offer)}."
@@ -160,6 +167,12 @@ class Recommendation(Billed):
             sentences.append(f"{self.advice.reason}: {self._how_to_label(self.advice)}.")
         return " ".join(filter(None, sentences))
 
+    def _how_to_apply(self) -> str:
+        if not for_shell():
+            return "To make the change, call this result's `apply()`."
+        flags = {"config": short_path(self.config.path), **self.options.as_flags(), "apply": True}
+        return f"To make the change: {command('recommend', **flags)}."
+
     def _how_to_label(self, advice: LabelAdvice) -> str:
         if advice.ties:
             return command("label", advice.more, ties=True, axis=advice.axis)
@@ -169,7 +182,8 @@ class Recommendation(Billed):
     def _accuracy(self, offer: Offer, plainly: bool = False) -> str:
         if math.isnan(self.bill.after["accuracy"]):
             return ""
-        most, sentences = f"{100 * self.tolerance:g} point{'s' * (self.tolerance != 0.01)}", []
+        tolerance, sentences = self.options.tolerance, []
+        most = f"{100 * tolerance:g} point{'s' * (tolerance != 0.01)}"
         for axis in dict.fromkeys([*offer.more_accurate_on, *offer.chains]):
             what = (
                 f"Accuracy on {axis if plainly else say.name(axis)}"
@@ -208,10 +222,10 @@ class Recommendation(Billed):
                 + (self.unnamed_import or f"Use {how}, or add {option('call', True)}.")
             )
         if self.offers:
-            other = self.offers[0]
+            other, prefer = self.offers[0], self.options.prefer
             lack = (
-                f"Nothing is shown to be {_BETTER[self.prefer]} at no loss"
-                if self.prefer
+                f"Nothing is shown to be {_BETTER[PREFERRED[prefer]]} at no loss"
+                if prefer
                 else "Each offer costs more, and is no more accurate"
             )
             return (
@@ -228,8 +242,8 @@ class Recommendation(Billed):
         bill, before, after = self.bill, self.bill.before, self.bill.after
         if (offer := self.chosen) is None:
             return Conclusion(" ".join(filter(None, self._summary_of_today())))
-        low, high = (say.percent(after[f"accuracy_{end}"]) for end in ("low", "high"))
-        on = f" on {bill.axis}" * (len(self.axes) > 1)
+        accuracy, on = bill.accuracies[self._axis], f" on {self._axis}" * (len(self.axes) > 1)
+        low, high = say.percent(accuracy.after.low), say.percent(accuracy.after.high)
         calls = [say.decimal(side["classifier_calls_per_1000"], 0) for side in (before, after)]
         sentences = [
             f"We recommend a change to how our gateway sorts requests: it should {self._asks(offer, True)}.",
@@ -252,7 +266,7 @@ class Recommendation(Billed):
             )
         sentences.append(
             f"These figures come from replaying {say.count(int(after['n']), 'request')} of our own. Accuracy{on} was "
-            f"checked on {say.count(int(after['n_labels']), 'labelled request')}, each left out of the tuning "
+            f"checked on {say.count(accuracy.n, 'labelled request')}, each left out of the tuning "
             f"that it checks, and most likely lies between {low} and {high}. The change is one config "
             "file, and can be undone."
         )
@@ -281,7 +295,7 @@ class Recommendation(Billed):
             "change": str(self._shown(self.chosen)) if self.chosen else None,
             "summary": str(self.summary),
             "axes": list(self.searched),
-            "tolerance": self.tolerance,
+            "tolerance": self.options.tolerance,
             "labels_needed": self.advice.more if self.advice else None,
             "labels_needed_on": self.advice.axis if self.advice else None,
             "model": short_path(self.folder) if self.trained else None,
@@ -299,15 +313,19 @@ class Recommendation(Billed):
             ],
         }
 
+    def _accuracies(self, axis: str) -> list[Estimate]:
+        """Today's, and then each offer's."""
+        offered = (offer.bill.accuracies[axis].after for offer in self.offers)
+        return [self.bill.accuracies[axis].before, *offered]
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """Return the tables as they are shown, by caption."""
         if not self.offers:
             return {}
         table = display_table(self.frame.to_dict("records"), _OFFER_COLUMNS)
-        for place, (axis, today) in enumerate(self.bill.accuracies.items(), 1):
-            column = [today.before, *(offer.bill.accuracies[axis].after for offer in self.offers)]
+        for place, axis in enumerate(self.bill.accuracies, 1):
             title = f"accuracy on {axis}" if len(self.bill.accuracies) > 1 else "accuracy"
-            table.insert(place, title, list(map(say.percent_range, column)))
+            table.insert(place, title, list(map(say.percent_range, self._accuracies(axis))))
         known = table.loc[:, table.ne(say.UNKNOWN).any()]
         return {"The offers, on requests that they were not tuned on": known}
 
@@ -320,17 +338,16 @@ class Recommendation(Billed):
             return
         is_priced = not any(math.isnan(row["cost_usd_per_1000"]) for row in rows)
         x = "cost_usd_per_1000" if is_priced else "classifier_calls_per_1000"
-        for style, row in enumerate(rows, draw.REFERENCE):
-            ax.plot([row[x]] * 2, interval_of(row, "accuracy")[1:], color=draw.colour(style))
-            ax.plot(row[x], row["accuracy"], linestyle="", label=_legend(row), **draw.pen(style, 9))
+        points = zip(rows, self._accuracies(self._axis), strict=True)
+        for style, (row, accuracy) in enumerate(points, draw.REFERENCE):
+            ax.plot([row[x]] * 2, accuracy[1:], color=draw.colour(style))
+            ax.plot(row[x], accuracy.value, linestyle="", label=_legend(row), **draw.pen(style, 9))
         ax.set_xlim(0, 1.15 * max(row[x] for row in rows) or 1)
         words = (
             "Cash per 1,000 requests, USD" if is_priced else "Classifier calls per 1,000 requests"
         )
-        title = (
-            f"Today and the offers (n = {self.bill.after['n_labels']:,.0f} labels, 95% intervals)"
-        )
-        draw.label(ax, title, words, f"Accuracy on {draw.plain(self.bill.axis)}", percent="y")
+        title = f"Today and the offers (n = {self.bill.accuracies[self._axis].n:,} labels, 95% intervals)"
+        draw.label(ax, title, words, f"Accuracy on {draw.plain(self._axis)}", percent="y")
         draw.legend(ax)
 
 
