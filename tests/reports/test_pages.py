@@ -24,6 +24,21 @@ left.loglog([1, 10, 1000], [1, 50, 900], label="a line with a long name"); left.
 right.bar(["knowledge", "reasoning", "writing", "small talk", "code"], range(5));
 """,
     "assert figure.get_figwidth() == 14",
+    """
+import numpy as np
+from types import SimpleNamespace
+from routelab.lab.compare.figures import plot_confusion
+names = [f"a long label name {n}" for n in range(15)]
+counts = pd.DataFrame(np.eye(15, 16, dtype=int) * 1200 + 34, names, [*names, "(no answer)"])
+plot_confusion(None, SimpleNamespace(name="llm"), counts);
+""",
+    """
+from routelab.lab.discover.figure import draw_map
+topics = {"topic": range(1, 25), "name": "billing_refunds_invoices", "requests": 50, "share": 1 / 24}
+topics = pd.DataFrame(topics).assign(new=[True] + [False] * 23, escaped=5)
+alike = np.corrcoef(np.random.default_rng(0).random((24, 8)))
+draw_map(plt.subplots(figsize=(8, 6.5), layout="constrained")[1], topics, alike)
+""",
     "pd.DataFrame({f'a rather long heading {n}': [0.5, None] for n in range(14)} | {'id': 'x' * 90})",
     "pd.DataFrame()",
     "print('y' * 300)",

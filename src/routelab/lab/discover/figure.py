@@ -50,7 +50,8 @@ def draw_map(ax: Axes, topics: pd.DataFrame, similarities: Floats) -> None:
             ax.add_patch(ring).set(facecolor=_ESCAPED, linewidth=0)
         name = textwrap.wrap(draw.brief(topic["name"].replace("_", " "), 26), 13)[:2]
         lines = [*map(draw.plain, name), f"#{topic['topic']} · {say.percent(topic['share'])}"]
-        ax.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8)
+        on_a_phone = str(topic["topic"])
+        ax.text(x, y, "\n".join(lines), ha="center", va="center", fontsize=8, label=on_a_phone)
     ax.set_aspect("equal")
     ax.margins(0.04)
     ax.set_axis_off()

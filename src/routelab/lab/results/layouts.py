@@ -7,6 +7,7 @@ layout keeps the size of the text, and wraps, stacks and moves things to make ro
 import base64
 import copy
 import io
+import math
 import re
 import textwrap
 from itertools import pairwise
@@ -19,6 +20,7 @@ from matplotlib.axis import Axis
 from matplotlib.category import StrCategoryLocator
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.patches import Patch
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, LogFormatter, NullFormatter, StrMethodFormatter
 from matplotlib.transforms import Bbox
@@ -33,8 +35,9 @@ _NARROW_INCHES, _NARROW_POINTS = 3.75, 9
 _LINE_INCHES = 0.16
 _TITLE_CHARS, _AXIS_CHARS, _ROW_CHARS = 44, 32, 18
 _PLOT_INCHES = 2.0
-_CELL_INCHES = 0.27
-"""The width of a heat map's column that holds three digits."""
+_CHAR_INCHES = 0.08
+_HEAT_MAP_ROW_CHARS, _HEAT_MAP_INCHES, _MOST_HEAT_MAP_COLUMNS = 12, 2.2, 16
+"""With row names of that length, a phone has that width for the cells, and so many columns."""
 _COUNT = re.compile(r" (\(n = [\d,]+\))$")
 
 
@@ -125,11 +128,7 @@ def _narrow(figure: Figure) -> None:
         title = _wrap(title, _TITLE_CHARS)
         figure.suptitle(title, x=0.01, ha="left", fontsize=_NARROW_POINTS + 1)
         height += _inches(title)
-    # The counts in a large heat map cannot fit, so the page lets that figure scroll.
-    columns = max((len(ax.get_xticks()) for ax in panels if ax.images and ax.texts), default=0)
-    # The names on a map would cover each other, so it keeps its size and scrolls too.
-    if not any(ax.texts and ax.patches and not ax.axison for ax in panels):
-        figure.set_size_inches(max(_NARROW_INCHES, 1.1 + columns * _CELL_INCHES), height)
+    figure.set_size_inches(_NARROW_INCHES, height)
     if figure.axes:
         fit_fonts(figure)
 
@@ -146,13 +145,49 @@ def _narrow_panel(ax: Axes, is_alone: bool) -> float:
     ax.set_ylabel(_wrap(ax.get_ylabel(), _AXIS_CHARS))
     for text in ax.texts:
         text.set_text(_wrap(text.get_text(), _TITLE_CHARS))
-    height = _PLOT_INCHES
-    if rows := [_wrap(name, _ROW_CHARS) for name in _names(ax.yaxis)]:
+    _move_names_to_legend(ax)
+    height, row_chars = _PLOT_INCHES, _HEAT_MAP_ROW_CHARS if ax.images else _ROW_CHARS
+    if rows := [_wrap(name, row_chars) for name in _names(ax.yaxis)]:
         ax.set_yticks(ax.get_yticks(), rows)
         if any(len(name) > 6 for name in rows):
             height = max(len(rows), 2) * (max(map(_inches, rows)) + 0.13)
+    if ax.images:
+        height = max(height, len(rows) * _narrow_cells(ax))
     below = _LINE_INCHES * 2 + _inches(ax.get_xlabel()) + _narrow_columns(ax)
     return height + _inches(title) + below + _legend_below(ax, is_alone)
+
+
+def _narrow_cells(ax: Axes) -> float:
+    """Fit a heat map's counts into its columns, and return the height that a row then needs.
+
+    Counts that are too wide stand upright. Where even that cannot fit, the colours alone remain.
+    """
+    names = _names(ax.xaxis)
+    if len(names) > _MOST_HEAT_MAP_COLUMNS:
+        step = math.ceil(len(names) / _MOST_HEAT_MAP_COLUMNS)
+        ax.set_xticks(ax.get_xticks()[::step], names[::step])
+        plt.setp(ax.texts, visible=False)
+        return _LINE_INCHES
+    widest = _CHAR_INCHES * max((len(text.get_text()) for text in ax.texts), default=0)
+    if widest * len(names) <= _HEAT_MAP_INCHES:
+        return _LINE_INCHES
+    plt.setp(ax.texts, rotation=90)
+    ax.set_aspect("auto")
+    return widest + 0.06
+
+
+def _move_names_to_legend(ax: Axes) -> None:
+    """A text whose artist has a label shows only that, since names on a map would cover each other."""
+    if not (named := [text for text in ax.texts if text.get_label()]):
+        return
+    legend = ax.get_legend()
+    handles: list[Any] = list(legend.legend_handles) if legend else []
+    names = [text.get_text() for text in legend.get_texts()] if legend else []
+    for text in named:
+        handles.append(Patch(visible=False))
+        names.append(" ".join(text.get_text().split()))
+        text.set_text(str(text.get_label()))
+    ax.legend(handles, names)
 
 
 def _names(axis: Axis) -> list[str]:
