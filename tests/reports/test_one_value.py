@@ -5,6 +5,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from routelab.core.locations import ZONE_VARIABLE
+from routelab.lab.reports.notebooks import Section
+from routelab.lab.reports.opening import report_opening
 from routelab.lab.results.examples import frame_html
 from routelab.lab.results.figures import why_empty
 from tests.classifiers.fakes import labelled_prompts
@@ -81,3 +83,29 @@ def test_a_frame_shows_a_dash_for_what_is_unknown_and_keeps_its_digits():
     frame = pd.DataFrame({"name": ["NaN", None], "cost": [1234.5678, None], "count": [1, 2]})
     cells = [row.split("</td>")[0] for row in frame_html(frame).split("<td>")[1:]]
     assert cells == ["NaN", "1,234.5678", "1", "–", "–", "2"]
+
+
+@pytest.mark.slow
+def test_a_model_is_set_against_the_call_on_the_requests_that_the_call_saw(lab, tmp_path):
+    """The call saw only requests whose labels have nothing to do with their words."""
+    rows = labelled_prompts(300)
+    for number, row in enumerate(rows[:100]):
+        label = ("code", "chat")[number // 3 % 2]
+        row |= {"label": label, "classifier": "llm", "verdict": label}
+    lab.import_(write_rows(tmp_path / "rows.jsonl", rows))
+    trained = lab.train(teacher="llm", encoder=None)
+    on_shared = trained["call"]["model_accuracy"]
+    assert on_shared < trained["accuracy"] - 0.1
+    assert f"it is right on {on_shared:.1%}, against 100.0% for `llm`" in trained.conclusion()
+
+
+def test_the_first_screen_shows_the_accuracy_that_the_recommendation_changes():
+    by_axis = {
+        "domain": {"n": 645, "before": 0.849, "after": 0.849, "gain": 0.0},
+        "difficulty": {"n": 645, "before": 0.728, "after": 0.798, "gain": 0.07},
+    }
+    finding = {"conclusion": "Change it.", "change": "a diff", "bill": {"accuracy": by_axis}}
+    finding |= {side: {"accuracy": 0.849} for side in ("before", "after")}
+    opening = report_opening([Section("f", "recommend", None, "", "T", [], finding)])
+    assert all(text in opening for text in ("79.8%", "from 72.8%", "difficulty"))
+    assert "84.9%" not in opening

@@ -74,7 +74,11 @@ def _tiles(name: str, finding: dict[str, Any]) -> Iterator[Tile]:
         subject = "with the change" if finding.get("change") else "with today's config"
         for key, (title, write) in _BEFORE_AND_AFTER.items():
             before, after = finding["before"].get(key), finding["after"].get(key)
-            if after is not None:
+            if after is None:
+                continue
+            if key == "accuracy" and (by_axis := finding.get("bill", {}).get("accuracy")):
+                yield _accuracy_tile(by_axis, subject, bool(finding.get("change")))
+            else:
                 change = change_from(before, after, write) if finding.get("change") else ""
                 labels = finding["after"].get("n_labels") if key.endswith("accuracy") else None
                 basis = f", on {say.count(labels, 'label')}" if labels else ""
@@ -90,3 +94,12 @@ def _tiles(name: str, finding: dict[str, Any]) -> Iterator[Tile]:
         promise = "certified" if finding["certified"] else "not certified"
         subject = f"by a local model for {say.name(finding['axis'])}"
         yield Tile("Answered locally", say.percent(finding["coverage"]), subject, promise)
+
+
+def _accuracy_tile(by_axis: dict[str, dict[str, Any]], subject: str, has_change: bool) -> Tile:
+    """Show the axis that the change moves most, which is the one that the recommendation is about."""
+    axis = max(by_axis, key=lambda name: abs(by_axis[name]["gain"] or 0))
+    row = by_axis[axis]
+    change = change_from(row["before"], row["after"], say.percent) if has_change else ""
+    basis = f"{subject}, on {say.count(row['n'], 'label')} of {say.name(axis)}"
+    return Tile("Accuracy", say.percent(row["after"]), basis, change)

@@ -76,8 +76,14 @@ def _accuracy(row: dict[str, Any]) -> str:
     right = f"Answering everything, it is right on {say.percent(row['accuracy'])} of {labels}"
     if not (call and call["n"]):
         return f"{right}."
-    theirs = say.percent(call["accuracy"]) + (f" of {call['n']:,}" if call["n"] != row["n"] else "")
-    return f"{right}, against {theirs} for {say.name(call['classifier'])}."
+    name, theirs = say.name(call["classifier"]), say.percent(call["accuracy"])
+    if call["n"] == row["n"]:
+        return f"{right}, against {theirs} for {name}."
+    # The requests that the call did not see may be easier, so they must not flatter the model.
+    return (
+        f"{right}. On the {call['n']:,} that {name} saw, it is right on "
+        f"{say.percent(call['model_accuracy'])}, against {theirs} for {name}."
+    )
 
 
 def _cost_in_accuracy(row: dict[str, Any]) -> str:

@@ -150,6 +150,7 @@ def _beside(
         "classifier": call.name,
         "n": n,
         **with_interval("accuracy", accuracy),
+        "model_accuracy": proportion(right[ours][has_label], design).value,
         "model_is": finding(alone.difference, alone.p_value),
         "n_agreement": len(same),
         **with_interval("agreement", proportion(same, _traffic(evidence, at[traffic], call))),
