@@ -136,9 +136,7 @@ def test_chances_survive_export_and_import(traffic, tmp_path):
     traffic.lab.import_(files)
     assert chances(traffic) == before
 
-    labels = traffic.lab.labels()
-    ids, weights = labels["id"].astype(int), 1 / labels["chance"].fillna(1)
-    expected = np.average(traffic.rows[ids - 1, 0] == traffic.rows[ids - 1, 1], weights=weights)
+    expected = estimates(traffic.evidence(traffic.lab))[0, 0]
     for index, given in enumerate((files[:1], files)):
         with Workbench(tmp_path / f"copy {index}.db", progress=False) as copy:
             copy.import_(given)

@@ -215,7 +215,7 @@ class Comparison(Result):
                 f"{name} is the most accurate on {axis}: it is {right}.",
                 self._about_pair(closest, tolerance),
                 *about_corrections,
-                f"To see whether a mix of them would cost less, use {command('tune cascade')}.",
+                f"To see whether a mix of them would cost less, use {self._on_axis('tune cascade')}.",
             ]
         else:
             sentences = [f"There is no clear winner on {axis}. {name} is {right}.", *about_rivals]
@@ -224,6 +224,9 @@ class Comparison(Result):
             label, share = say.name(self.baseline["label"]), say.percent(self.baseline["accuracy"])
             sentences.append(f"Always answering {label} would get {share}.")
         return " ".join(sentences)
+
+    def _on_axis(self, name: str) -> str:
+        return command(name, axis=self.evidence.axis.name)
 
     def _about_corrections(self, best: Row, pair: Row | None) -> list[str]:
         """Mending only one classifier's mistakes flatters it, so say what they changed."""
@@ -274,7 +277,7 @@ class Comparison(Result):
         ]
         limit = "this is only agreement, not accuracy" if shared else "accuracy is unknown"
         opening = f"No classified request has a label on {axis}, so {limit}."
-        return " ".join([opening, *agreements, f"Label some with {command('label')}."])
+        return " ".join([opening, *agreements, f"Label some with {self._on_axis('label')}."])
 
     def _data(self) -> dict[str, Any]:
         data = {
@@ -402,7 +405,7 @@ def compare(
     blind = label_corrections(evidence, [(row["a"], row["b"]) for row, _ in tested])
     return Comparison(
         evidence,
-        scores.majority_baseline(evidence),
+        scores.majority_baseline(evidence, _with_most_labels(evidence)),
         scores.score(evidence, evidence.merged) if evidence.merged else None,
         [row | blind.of_classifier(row) for row in rows],
         [
@@ -422,3 +425,8 @@ def compare(
 def _winner(pair: Row) -> str | None:
     found = finding((pair["difference"], pair["low"], pair["high"]), pair["p_value"])
     return {Finding.BETTER: pair["a"], Finding.WORSE: pair["b"]}.get(found)
+
+
+def _with_most_labels(evidence: Evidence) -> ClassifierVerdicts | None:
+    judged = evidence.classifiers.values()
+    return max(judged, key=lambda one: np.count_nonzero(evidence.label[one.at]), default=None)

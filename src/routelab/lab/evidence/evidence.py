@@ -15,6 +15,7 @@ from routelab.core.errors import DataError, suggest
 from routelab.core.verdict import MERGED
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.queue import fit_to_strata
+from routelab.lab.evidence.imported import ImportedSample, find_imported, is_sample_of, join_samples
 from routelab.lab.evidence.notes import (
     chosen_note,
     coverage_note,
@@ -71,7 +72,10 @@ class Evidence:
     items: pd.DataFrame
     label: Ints
     chance: Floats
-    """Each label's inclusion probability, or NaN where that is not known."""
+    """Each label's inclusion probability, or NaN where that is not known.
+
+    Where an imported sample and the queue's overlap, it allows for both.
+    """
     in_reach: Flags
     """The items that the labelling queue could have drawn."""
     vocabulary: Vocabulary
@@ -90,6 +94,7 @@ class Evidence:
     """The positions of the sampled items that have no label because the labellers are tied."""
     blind_label: Ints | None = None
     """The labels without those given while verdicts were on show. None if there are no such."""
+    imported: ImportedSample | None = None
 
     @cached_property
     def any_label(self) -> Ints:
@@ -207,6 +212,10 @@ class Evidence:
         drawn = ~np.isnan(chance)
         weights = (weight / np.where(drawn, chance, 1))[sampled]
         pool = self.in_reach[at] & (drawn | ~sampled)
+        if self.imported and self.imported.drawn[at].any():
+            pool |= self.imported.reach[at] & (drawn | ~sampled)
+            own = pool & drawn
+            pool &= is_sample_of(weight[pool], weight[own] / chance[own], chance[own])
         kept, fitted_strata, unseen = has_label[sampled], None, 0.0
         if (pool & drawn).any():
             strata = np.where(pool, 1 + self.contested[at], 0)
@@ -261,6 +270,12 @@ def load_evidence(
         chosen_label[at], label[at], tied = label[at], 0, np.setdiff1d(tied, at)
 
     contested = _contested(everyone, vocabulary, len(items))
+    imported = find_imported(connection, axis, items, chance)
+    if imported:
+        is_judged = _marked(verdicts["at"].to_numpy(), len(items))
+        pool = in_reach & ((label == 0) | ~np.isnan(chance))
+        chance = join_samples(chance, imported, pool, is_judged.astype(np.intp) + contested)
+    classified = _marked(verdicts["at"].to_numpy()[~verdicts["sampled"].to_numpy()], len(items))
     if wanted:
         chosen = {name: queries.pick_classifiers(known, name) for name in wanted}
         everyone = {
@@ -273,7 +288,7 @@ def load_evidence(
         if rows.empty:
             span = " in that time window" if window else ""
             raise DataError(f'"{name}" has no verdicts on {axis.name}{span}.')
-        weight = verdict_weights(connection, rows, items)
+        weight = verdict_weights(connection, rows, items, classified)
         if (trained_on := rows["in_sample"].to_numpy(copy=True)).any():
             at = rows["at"].to_numpy()
             labelled = at[has_label := (label[at] != 0) | (chosen_label[at] != 0)]
@@ -317,7 +332,7 @@ def load_evidence(
         vocabulary.note,
         sampling_note(label, chance, in_reach),
         chosen_note(int((chosen_label != 0).sum())),
-        tie_note(len(text_of_ties), int((text_of_ties == 0).sum())),
+        tie_note(len(text_of_ties), axis.name, int((text_of_ties == 0).sum())),
         skip_note(len(skipped)),
         *notes,
     ]
@@ -336,7 +351,14 @@ def load_evidence(
         chosen_label,
         tied if len(tied) else None,
         _blind_labels(connection, history, items, vocabulary),
+        imported,
     )
+
+
+def _marked(at: Ints, count: int) -> Flags:
+    marks = np.zeros(count, dtype=bool)
+    marks[at] = True
+    return marks
 
 
 def _is_census(

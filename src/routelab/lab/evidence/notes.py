@@ -31,13 +31,14 @@ def chosen_note(chosen: int) -> str | None:
     return f"{note} Those are mostly hard requests, which are no fair sample." if chosen else None
 
 
-def tie_note(tied: int, without_text: int = 0) -> str | None:
+def tie_note(tied: int, axis: str | None = None, without_text: int = 0) -> str | None:
     note = (
         f"The labellers are tied on {say.count(tied, 'request')}. A tie has no label: it widens "
         "the intervals of accuracy, and counts against a certificate."
     )
     if tied > without_text:
-        note += f" Settle ties with {command('label', tied - without_text, ties=True)}."
+        on_axis = {"axis": axis} if axis else {}
+        note += f" Settle ties with {command('label', tied - without_text, ties=True, **on_axis)}."
     if without_text:
         note += (
             f" The text of {without_text:,} is deleted, so nobody can settle those. "
@@ -62,7 +63,7 @@ def coverage_note(name: str, sampled: Flags, weight: Floats, total: int, gated: 
     if len(sampled) >= total:
         return None
     saw = f"{say.name(name)} saw {len(sampled):,} of {total:,} requests"
-    if sampled.any():
+    if weight.max() > 1:
         represented = f"{weight[sampled].sum():,.0f}"
         return f"{saw}. A random {sampled.sum():,} of them are weighted to represent {represented}."
     why = " (it is gated: it gets only what earlier classifiers missed)" if gated else ""

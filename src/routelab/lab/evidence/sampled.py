@@ -10,8 +10,13 @@ from routelab.store import queries
 from routelab.store.queries import Window
 
 
-def verdict_weights(connection: Connection, rows: pd.DataFrame, items: pd.DataFrame) -> Floats:
-    """The sampling weight of each of one classifier's verdicts: how many items it represents."""
+def verdict_weights(
+    connection: Connection, rows: pd.DataFrame, items: pd.DataFrame, classified: Flags
+) -> Floats:
+    """The sampling weight of each of one classifier's verdicts: how many items it represents.
+
+    `classified` marks the items that have a verdict from outside any sample.
+    """
     sampled, at = rows["sampled"].to_numpy(), rows["at"].to_numpy()
     weights = np.ones(len(rows))
     if not sampled.any():
@@ -21,6 +26,8 @@ def verdict_weights(connection: Connection, rows: pd.DataFrame, items: pd.DataFr
     runs = queries.runs_of(connection, rows["id"].to_numpy()[sampled])
     drawn = at[sampled]
     if not runs.all():  # An imported sample does not say what it was drawn from.
+        if classified[drawn].all():  # A shadow is never asked about a turn that follows a pin.
+            missed &= classified
         weights[sampled] = missed.sum() / len(drawn)
         return weights
     probability = _probabilities(items, missed, drawn, runs, queries.run_windows(connection, runs))

@@ -125,13 +125,19 @@ def score_pair(
     }, test
 
 
-def majority_baseline(evidence: Evidence) -> dict[str, Any] | None:
-    """Always answering the commonest label. It is picked on the same labels, which flatters it."""
-    everything = np.arange(len(evidence.label))
-    rows, design = evidence.labelled(everything, np.ones(len(everything)))
+def majority_baseline(
+    evidence: Evidence, among: ClassifierVerdicts | None = None
+) -> dict[str, Any] | None:
+    """Always answering the commonest label. It is picked on the same labels, which flatters it.
+
+    To be set beside a classifier, it must be measured `among` the requests that this one saw.
+    Others, such as an agent's later turns, may have quite another mix of labels.
+    """
+    seen = among.at if among else np.arange(len(evidence.label))
+    rows, design = evidence.labelled(seen, among.weight if among else np.ones(len(seen)))
     if not len(design):
         return None
-    truth = evidence.label[rows]
+    truth = evidence.label[seen[rows]]
     commonest = int(np.bincount(truth, design.weights).argmax())
     return {
         "label": evidence.vocabulary.name(commonest),
