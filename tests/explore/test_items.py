@@ -145,5 +145,5 @@ def test_the_command_gives_the_same_requests(lab, rows):
     document = cli(*command, "--json").json
     assert [row["id"] for row in document["items"]] == table["id"].tolist()
     printed = cli(*command).out
-    assert printed.startswith(f"{len(table)} requests match. The first 20")
+    assert printed.startswith(f"{len(table)} requests match. This lists 20")
     assert f"\n    {table['text'][0]}\n" in printed

@@ -34,4 +34,4 @@ def main() -> None:
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     finally:
-        interface.in_shell = False
+        interface.in_shell, interface.given = False, {}

@@ -5,16 +5,20 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Collection
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 from typer.core import TyperGroup
 
+from routelab.core import interface
+from routelab.core.locations import store_location
 from routelab.core.wording import printable
 
 if TYPE_CHECKING:
     from routelab.lab.results.result import Result
+    from routelab.workbench import Workbench
 
 SETTINGS: dict[str, Any] = {
     "no_args_is_help": True,
@@ -88,13 +92,26 @@ def call_workbench(
     `given` is the command's `locals()`. All but `store`, `as_json` and the names in `skip` are
     passed on by name, so a command lists its options only once, in its signature.
     """
-    from routelab.workbench import Workbench
-
     options = {key: given[key] for key in given.keys() - {"store", "as_json", *skip}}
-    with Workbench(given.get("store")) as lab:
+    with open_workbench(given) as lab:
         result = getattr(lab, method)(*arguments, **options)
         show(result, given["as_json"])
     return result
+
+
+def open_workbench(given: dict[str, Any]) -> "Workbench":
+    """Open a command's store, and have the advice that it prints name the same."""
+    from routelab.workbench import Workbench
+
+    lab = Workbench(given.get("store"))
+    axes = given.get("axis") or []
+    named = {
+        "store": lab.store.argument_from(Path(), store_location(None)),
+        "config": given.get("config"),
+        "axis": axes if isinstance(axes, str) else axes[0] if len(axes) == 1 else None,
+    }
+    interface.given = {key: str(value) for key, value in named.items() if value}
+    return lab
 
 
 def only(given: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from routelab.cli import options
-from routelab.cli.common import app, print_json, print_prose
+from routelab.cli.common import app, open_workbench, print_json, print_prose
 from routelab.core import wording as say
 
 _LISTED, _MOST_CHARS = 20, 600
@@ -55,17 +55,16 @@ def items(
     given: dict[str, Any] = dict(locals(), disagree=between or disagree)
     from routelab.lab.results.examples import row_text
     from routelab.lab.results.result import jsonable
-    from routelab.workbench import Workbench
 
     for name in ("between", "whole", "store", "as_json"):
         del given[name]
     if limit is None and not as_json:
         given["limit"] = _LISTED
-    with Workbench(store) as lab:
+    with open_workbench({"store": store, "axis": axis}) as lab:
         table = lab.items(**given)
     conclusion = f"{say.count(table.total, 'request matches', 'requests match')}."
     if len(table) < table.total:
-        conclusion += f" The first {len(table):,} are listed; `--limit` lists more."
+        conclusion += f" This lists {len(table):,}; `--limit` lists more."
     if as_json:
         found = {"total": table.total, "items": table, "notes": table.notes}
         print_json(jsonable(found | {"conclusion": conclusion}))

@@ -3,7 +3,12 @@
 import os
 from shlex import quote
 
-from routelab.core.locations import REPORT_VARIABLE, base_folder
+from routelab.core.locations import (
+    NAMED_STORE_VARIABLE,
+    PROJECT_CONFIG,
+    REPORT_VARIABLE,
+    base_folder,
+)
 from routelab.core.wording import numbered
 
 SHEET = "queue.xlsx"
@@ -25,9 +30,19 @@ _METHODS = {
     "policy revert": "revert_policy",
 }
 _SHELL_ONLY = ("init", "demo", "lab", "serve", "route", "check", "config", "catalog")
+_TAKE_CONFIG = ("tune", "train")
+_NEED_CONFIG = ("run", "recommend", "replay", "policy")
+_TAKE_AXIS = (
+    *("compare", "calibration", "agreement", "items", "discover", "tune", "train", "recommend"),
+    *("label --export", "label --split"),
+)
+_NEED_ARGUMENTS = ("import", "train", "serve", "forget")
+"""Without any, these are only mentioned, and are not for typing."""
 
 in_shell = False
 """Set by the command line while it runs."""
+given: dict[str, str] = {}
+"""The `store`, `config` and `axis` of the command that runs, where they are not the default."""
 
 
 def for_shell() -> bool:
@@ -54,14 +69,36 @@ def command(name: str, *arguments: object, **options: object) -> str:
     if for_shell() and name == "label --rename":
         arguments = ("=".join(map(str, arguments)),)
     if for_shell() or name.split()[0] in _SHELL_ONLY:
-        flags = [
-            _flag(_FLAGS.get(key, key).replace("_", "-"), one)
-            for key, value in options.items()
-            for one in (value if isinstance(value, list) else [value])
-        ]
-        return f"`{' '.join(['routelab', name, *map(_quoted, arguments), *flags])}`"
-    given = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in options.items())]
-    return f"`lab.{_METHODS.get(name, name.replace(' ', '_'))}({', '.join(given)})`"
+        return f"`{shell_line(name, *arguments, **options)}`"
+    written = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in options.items())]
+    return f"`lab.{_METHODS.get(name, name.replace(' ', '_'))}({', '.join(written)})`"
+
+
+def shell_line(name: str, *arguments: object, **options: object) -> str:
+    """Return `routelab import log.csv --axis domain`, whoever reads it."""
+    if for_shell() and (arguments or options or name not in _NEED_ARGUMENTS):
+        options |= {key: value for key, value in _repeated(name).items() if key not in options}
+    flags = [
+        _flag(_FLAGS.get(key, key).replace("_", "-"), one)
+        for key, value in options.items()
+        for one in (value if isinstance(value, list) else [value])
+    ]
+    return " ".join(["routelab", name, *map(_quoted, arguments), *flags])
+
+
+def _repeated(name: str) -> dict[str, str]:
+    """What a shell must be told again, so that the next command works on the same as this one."""
+    word = name.split()[0]
+    if word in _SHELL_ONLY and word != "serve":
+        return {}
+    found = {
+        "config": given.get("config") if word in (*_TAKE_CONFIG, *_NEED_CONFIG) else None,
+        "axis": given.get("axis") if word in _TAKE_AXIS or name in _TAKE_AXIS else None,
+        "store": given.get("store") or os.environ.get(NAMED_STORE_VARIABLE),
+    }
+    if word in _NEED_CONFIG:
+        found["config"] = found["config"] or PROJECT_CONFIG
+    return {key: value for key, value in found.items() if value}
 
 
 def _flag(name: str, value: object) -> str:

@@ -15,7 +15,7 @@ from sqlalchemy.pool import StaticPool
 from routelab.core.errors import StoreError
 from routelab.core.files import scratch_folder
 from routelab.core.interface import command, option
-from routelab.core.locations import user_path
+from routelab.core.locations import StrPath, user_path
 from routelab.store import read_only
 from routelab.store.schema import REVISION, VERSION_TABLE
 
@@ -54,6 +54,20 @@ class Store:
     def location(self) -> str:
         """What another process needs to open this store. It may hold a password."""
         return str(self.path or self._url.render_as_string(hide_password=False))
+
+    @property
+    def public_location(self) -> str | None:
+        """None if the location holds a secret, which no message, report or webhook may repeat."""
+        return self.location if self.path or self.name == self.location else None
+
+    def argument_from(self, folder: Path, default: StrPath) -> str | None:
+        """What `--store` must say in that folder. None if `default` is this store, or for a secret."""
+        if self.path is None:
+            return None if self.location == str(default) else self.public_location
+        path, folder = self.path.resolve(), folder.resolve()
+        if path == (folder / default).resolve():
+            return None
+        return str(path.relative_to(folder) if path.is_relative_to(folder) else self.path)
 
     def exists(self) -> bool:
         path = self.path

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from shlex import join
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from routelab.classifiers.stack import ClassifierStack
 from routelab.config.editing import as_options
 from routelab.core import wording as say
 from routelab.core.errors import DataError
-from routelab.core.interface import option
+from routelab.core.interface import option, shell_line
 from routelab.core.locations import ConfigSource
 from routelab.core.preparation import Preparation
 from routelab.core.progress import Progress
@@ -72,12 +71,10 @@ def audit(
             options = RunOptions([name], window, sample=sample, dry_run=True)
             plan = run_sync(Run(texts.store, stack, options, progress).execute)
             if plan.items:
-                words = ["--config", str(stack.config.path), "--classifier", name, "--sample"]
+                line = shell_line("run", config=stack.config.path, classifier=name, sample=sample)
                 size = {"classifier": name, "items": plan.items, "calls": plan.planned_calls}
                 price = {"usd": None if plan.unpriced else plan.estimate}
-                gaps.append(
-                    size | price | {"command": join(["routelab", "run", *words, str(sample)])}
-                )
+                gaps.append(size | price | {"command": line})
     result = replace(result, gaps=pd.DataFrame(gaps, dtype=object))
     if not (blocks := stripper(found).strip):
         return result

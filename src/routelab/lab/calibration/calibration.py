@@ -120,24 +120,25 @@ class Calibration(Result):
         return pd.DataFrame(self._try_corrections())
 
     def _conclude(self) -> str:
+        axis = self.evidence.axis.name
         if not self._scored:
             return (
-                f"No verdict on {say.name(self.evidence.axis.name)} has both a label and a "
-                f"confidence, so there is nothing to calibrate. Add labels with {command('label')}."
+                f"No verdict on {say.name(axis)} has both a label and a "
+                f"confidence, so there is nothing to calibrate. Add labels with {command('label', axis=axis)}."
             )
         measured = [row for row in self._rows if row["n"]]
         sentences = [_describe(row) for row in measured[:_MOST_IN_CONCLUSION]]
         if useful := [say.name(row["classifier"]) for row in measured if row["auroc_low"] > 0.5]:
             sentences.append(
                 f"Low confidence points to the mistakes of {say.listing(useful)}, so a threshold "
-                f"can help: choose one with {command('tune threshold')}."
+                f"can help: choose one with {command('tune threshold', axis=axis)}."
             )
         elif any(row["informative"] for row in measured):
             sentences.append("These labels do not show that a confidence threshold would help.")
         if any(row["ece"] > row["ece_if_perfect_high"] for row in measured):
             sentences.append(
                 "A correction can make confidence reliable, and may raise accuracy too: try "
-                f"{command('tune calibration')}."
+                f"{command('tune calibration', axis=axis)}."
             )
         return " ".join(sentences)
 

@@ -81,9 +81,10 @@ class Agreement(Result):
     def _conclude(self) -> str:
         row, axis = self._overall, say.name(self.axis)
         if not row["n"]:
+            how = command("label --split", "NAME,NAME", axis=self.axis)
             return (
                 f"No request has labels from two named people on {axis}, so their agreement is "
-                f"unknown. Give them some of the same requests with {command('label --split', 'NAME,NAME')}."
+                f"unknown. Give them some of the same requests with {how}."
             )
         requests = say.count(row["n"], "shared request")
         if pd.isna(row["alpha"]):
@@ -154,7 +155,7 @@ def agreement(store: Store, axis_name: str | None, window: queries.Window) -> Ag
         ties = int(standing(connection, history)["tied"].sum())
         confused = _confused(shared, queries.label_names(connection, axis))
         labellers = _labellers(connection, axis, votes, shared)
-    notes = [tie_note(ties)]
+    notes = [tie_note(ties, axis.name)]
     if shared["chance"].nunique() > 1:
         notes.append(
             "The queue favours hard requests. Alpha and the tables count them as they came, and "

@@ -54,6 +54,7 @@ class Imported:
     """The lines of the superseded rows whose item was last labelled outside this sheet."""
     ties: int = 0
     """The sheet's items on which the labellers are now tied."""
+    axis: str | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ def import_sheet(
         done = _read_sheet(connection, table, source, labeller, new_labels)
     sentence = f"Added {say.count(done.labels, 'label')}, with {done.blank:,} left blank."
     if done.labels:
-        sentence += f" See which classifier is right most often with {command('compare')}."
+        how = command("compare", axis=done.axis)
+        sentence += f" See which classifier is right most often with {how}."
     remarks = {
         "Labels that replaced an earlier one: {:,}.": done.corrected,
         "Requests that keep a later label than the sheet's: {:,}.": done.superseded,
@@ -98,7 +100,7 @@ def import_sheet(
             f"{say.listing(map(str, done.conflicts), 20)}. To count yours as votes, give "
             f"{option('labeller', 'NAME')}."
         )
-    notes += filter(None, [tie_note(done.ties)])
+    notes += filter(None, [tie_note(done.ties, done.axis)])
     return Summary("Queue", sentence, asdict(done), notes)
 
 
@@ -150,6 +152,7 @@ def _read_sheet(
         len(_skipped(connection, axes) - skipped_before),
         conflicts,
         int(_in_force(connection, rows)["tied"].eq(True).sum()),
+        filled[0].axis.name,
     )
 
 

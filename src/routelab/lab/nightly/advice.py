@@ -52,12 +52,6 @@ class Scope:
     baseline: Baseline
     job: Path | None = None
 
-    @property
-    def store_argument(self) -> str | None:
-        """None if it holds a secret, which no report or webhook may repeat."""
-        is_safe = self.store.path or self.store.name == self.store.location
-        return self.store.location if is_safe else None
-
     def time(self, moment: int, form: str = "%Y-%m-%d %H:%M") -> str:
         return in_zone(moment, self.night.zone).strftime(form)
 
@@ -74,12 +68,12 @@ class Scope:
         options = {key: value for key, value in options.items() if value}
         if interface.for_shell():
             options = {_FLAGS.get(key, key): value for key, value in options.items()}
-            options |= {"store": self.store_argument} if self.store_argument else {}
+            options |= {"store": self.store.public_location} if self.store.public_location else {}
         return interface.command(name, *arguments, **options)[1:-1]
 
     def explore(self, selection: dict[str, Any]) -> str:
         """A line for any notebook."""
-        store = repr(self.store_argument) if self.store_argument else ""
+        store = repr(self.store.public_location) if self.store.public_location else ""
         options = selection | ({"timezone": self.night.zone} if self.night.zone != "UTC" else {})
         given = ", ".join(f"{key}={value!r}" for key, value in options.items() if value)
         return f"import routelab; routelab.Workbench({store}).explore({given})"

@@ -174,7 +174,7 @@ def _notes(
             yield f"{whose} is a new version, so a change in it may be intended."
     for name in dict.fromkeys(timeline.removed):
         yield f"{say.name(name)} fell silent when the config changed, so it counts as removed."
-    if timeline.problems and not scope.store_argument:
+    if timeline.problems and not scope.store.public_location:
         yield f"The store's URL is a secret, so the lines to paste need it in {STORE_VARIABLE}."
 
 

@@ -9,12 +9,10 @@ from sqlalchemy import Connection
 from routelab.config.loader import Config, load_config
 from routelab.core.errors import ConfigError, ModelError, TooLittleDataError
 from routelab.core.interface import command
-from routelab.core.locations import ConfigSource, StrPath, shipped, user_path
+from routelab.core.locations import PROJECT_CONFIG, ConfigSource, StrPath, shipped, user_path
 from routelab.store import queries
 from routelab.store.database import Store
 from routelab.store.sample_note import sample_note
-
-PROJECT_CONFIG = "router.yaml"
 
 
 def own_config(store: Store) -> Path | None:

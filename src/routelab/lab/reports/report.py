@@ -12,6 +12,8 @@ from routelab.core.errors import ReportError, suggest
 from routelab.core.files import replacing, scratch_folder
 from routelab.core.interface import option
 from routelab.core.locations import (
+    DEFAULT_STORE,
+    NAMED_STORE_VARIABLE,
     REPORT_VARIABLE,
     STORE_VARIABLE,
     WITH_TEXT,
@@ -192,13 +194,14 @@ def report(store: Store, plan: ReportPlan, folder: Path) -> Summary:
 
 def _run_notebooks(store: Store, plan: ReportPlan, draft: Path, kept_in: Path) -> list[Section]:
     jobs, redact = plan_jobs(plan, draft.absolute()), redactor(store)
+    start = plan.working_folder or Path.cwd()
     environment = {
         STORE_VARIABLE: store.location,
         REPORT_VARIABLE: WITH_TEXT if plan.include_text else WITHOUT_TEXT,
         ZONE_VARIABLE: plan.zone,
+        NAMED_STORE_VARIABLE: store.argument_from(start, DEFAULT_STORE) or "",
     }
     if failure := execute([job.run for job in jobs], environment, plan.working_folder):
-        start = plan.working_folder or Path.cwd()
         raise failures.keep_and_explain(store, failure, kept_in, start, environment, redact)
     for job in jobs:
         failures.discard_kept(kept_in, Path(job.run.output).name)

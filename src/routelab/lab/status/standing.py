@@ -9,14 +9,14 @@ from sqlalchemy import Connection, Table, select
 
 from routelab.classifiers.types import traits_of
 from routelab.config.loader import Config, load_config
-from routelab.core import interface, times
+from routelab.core import times
 from routelab.core import wording as say
 from routelab.core.errors import ConfigError
 from routelab.core.interface import SHEET, command
-from routelab.core.locations import DEFAULT_STORE, shipped, store_location, user_path
+from routelab.core.locations import DEFAULT_STORE, PROJECT_CONFIG, shipped, user_path
 from routelab.core.record import GATEWAY_SOURCE
 from routelab.core.verdict import DEFAULT_AXIS
-from routelab.lab.reports.own_config import PROJECT_CONFIG, has_judged, own_config
+from routelab.lab.reports.own_config import has_judged, own_config
 from routelab.store import queries
 from routelab.store.assignments import open_assignments
 from routelab.store.database import Store
@@ -79,9 +79,6 @@ class _Project:
     awaits_sheet: bool
     is_serving: bool
 
-    def command(self, name: str, *arguments: object, **options: object) -> str:
-        return _command(self.store, name, *arguments, **options)
-
     @property
     def on_axis(self) -> dict[str, Any]:
         return {"axis": self.axis} if self.axis else {}
@@ -104,17 +101,10 @@ def standing(store: Store) -> Standing:
             f"This is the sample. Your own traffic comes in by {command('import')}. "
             "Meanwhile, see which of the sample's classifiers is right most often"
         )
-        return Standing(Stage.SAMPLE, advice, _command(store, "compare"), "compare")
+        return Standing(Stage.SAMPLE, advice, command("compare"), "compare")
     with store.read() as connection:
         project = _survey(connection, store, config)
     return _while_gathering(project) or _while_labelling(project) or _with_labels(project)
-
-
-def _command(store: Store, name: str, /, *arguments: object, **options: object) -> str:
-    """A shell must be told the store again. A URL is left out, since it may hold a password."""
-    if interface.in_shell and store.path and store.name != str(store_location(None)):
-        options["store"] = store.name
-    return command(name, *arguments, **options)
 
 
 def _has_rows(connection: Connection, table: Table, *conditions: Any) -> bool:
@@ -175,19 +165,17 @@ def _while_gathering(project: _Project) -> Standing | None:
             "No prompt was kept, so nothing can be labelled: set `storage.capture_content` in your "
             "gateway's config. Until then, see how often the classifiers agree"
         )
-        return Standing(
-            Stage.NO_TEXT, advice, project.command("compare", **project.on_axis), "compare"
-        )
+        return Standing(Stage.NO_TEXT, advice, command("compare", **project.on_axis), "compare")
     if project.has_verdicts:
         return None
     if project.config and project.config.settings.classifiers:
         advice = "No classifier has judged them. Next, get verdicts, for at most $1"
-        how = project.command("run", config=PROJECT_CONFIG, max_cost=1)
+        how = command("run", config=PROJECT_CONFIG, max_cost=1)
         return Standing(Stage.NO_VERDICTS, advice, how)
     if project.labels or project.has_topics:
         return None
     advice = "You have prompts, but no labels to sort them into. Next, find their topics"
-    return Standing(Stage.PROMPTS_ONLY, advice, project.command("discover"), "discover")
+    return Standing(Stage.PROMPTS_ONLY, advice, command("discover"), "discover")
 
 
 def _while_labelling(project: _Project) -> Standing | None:
@@ -195,15 +183,15 @@ def _while_labelling(project: _Project) -> Standing | None:
         advice = (
             f"Your labellers are tied on {say.count(project.ties, 'request')}. Next, settle that"
         )
-        how = project.command("label", project.ties, ties=True, **project.on_axis)
+        how = command("label", project.ties, ties=True, **project.on_axis)
         return Standing(Stage.TIES, advice, how, "label")
     if project.labels >= ENOUGH_LABELS or not project.has_text:
         return None
     if project.awaits_sheet and not project.labels and user_path(SHEET).exists():
         advice = f"{SHEET} waits for your labels. Next, fill it in, and read it back"
-        return Standing(Stage.SHEET_OUT, advice, project.command("label --import", SHEET), "label")
+        return Standing(Stage.SHEET_OUT, advice, command("label --import", SHEET), "label")
     wanted = ENOUGH_LABELS - project.labels
-    how = project.command("label", wanted, **project.on_axis)
+    how = command("label", wanted, **project.on_axis)
     if not project.labels:
         advice = f"Without labels, accuracy is unknown. Next, label {wanted} requests"
         return Standing(Stage.NO_LABELS, advice, how, "label")
@@ -217,29 +205,32 @@ def _with_labels(project: _Project) -> Standing:
         if not project.has_verdicts:
             advice = f"{bill} Until then, see how well a local model learns your labels"
             return Standing(
-                Stage.NO_CONFIG, advice, project.command("train", **project.on_axis), "train"
+                Stage.NO_CONFIG,
+                advice,
+                command("train", out="models/local", **project.on_axis),
+                "train",
             )
         advice = f"{bill} Until then, see which classifier is right most often"
-        how = project.command("compare", **project.on_axis)
+        how = command("compare", **project.on_axis)
         return Standing(Stage.NO_CONFIG, advice, how, "compare")
     if not _is_tuned(config) and not (
         project.is_serving and user_path("reports/last-run.json").exists()
     ):
         advice = "You have enough labels. Next, see what to ship and what it saves"
         if project.is_serving:
-            advice = f"Your gateway is recording, and {_watch(project)} watches it. {advice}"
+            advice = f"Your gateway is recording, and {_watch()} watches it. {advice}"
         return Standing(
-            Stage.READY, advice, project.command("recommend", config=PROJECT_CONFIG), "recommend"
+            Stage.READY, advice, command("recommend", config=PROJECT_CONFIG), "recommend"
         )
     if not project.is_serving:
         advice = (
             f"{PROJECT_CONFIG} is tuned, but no request came through it this week. Next, serve it"
         )
         # Without --store, a gateway writes to the `storage.path` of its config.
-        how = project.command("serve", config=PROJECT_CONFIG, **_where_to_record(project, config))
+        how = command("serve", config=PROJECT_CONFIG, **_where_to_record(project, config))
         return Standing(Stage.TUNED, advice, how)
     advice = "Your gateway is recording. Next, run this every morning, to hear what got worse"
-    return Standing(Stage.SERVING, advice, _watch(project), "watch")
+    return Standing(Stage.SERVING, advice, _watch(), "watch")
 
 
 def _is_tuned(config: Config) -> bool:
@@ -256,5 +247,5 @@ def _where_to_record(project: _Project, config: Config) -> dict[str, str]:
     return {"store": project.store.name} if is_elsewhere else {}
 
 
-def _watch(project: _Project) -> str:
-    return project.command("nightly" if user_path(_JOB).exists() else "watch")
+def _watch() -> str:
+    return command("nightly" if user_path(_JOB).exists() else "watch")
