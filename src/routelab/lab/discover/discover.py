@@ -76,7 +76,7 @@ def discover(
     edited = _edited(placed.topics, options, sample, texts.shown)
     topics = _update(store, placed.topics, edited, placed.everything)
 
-    facts: dict[str, Any] = {"placed": placed.count}
+    facts: dict[str, Any] = {"placed": placed.newly_placed}
     if config and options.writer:
         drafting = plan_drafting(store, config, options.writer, topics, sample)
         facts |= drafting.estimate()
@@ -114,7 +114,7 @@ class _Placed(NamedTuple):
     """The store's items that have a text."""
     members: pd.DataFrame
     """Those in the window, with their `cluster`, `cost_usd` and `escaped`."""
-    count: int
+    newly_placed: int
     """How many items got a cluster just now."""
     is_first: bool
 

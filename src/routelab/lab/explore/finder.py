@@ -119,7 +119,8 @@ class Finder:
 
     def find(self, selection: ItemSelection) -> Found:
         """The newest come first. Ids keep their order, and likely label errors go by doubt."""
-        evidence, notes = self.evidence, []
+        evidence = self.evidence
+        notes: list[str] = []
         seen_at = evidence.items["seen_at"].to_numpy()
         keep = selection.night_window().holds(seen_at)
         if selection.label is not None:
