@@ -99,6 +99,13 @@ def test_arbrs_exports_complete_each_other_in_any_order(lab, verdicts, tmp_path,
     assert summaries[listed].problems == [f"{listed}:1: entry 4: this row is not a JSON object."]
 
 
+def test_arbrs_cached_tokens_are_part_of_its_prompt(lab, served, tmp_path):
+    counts = {"promptTokens": 900, "cachedReadTokens": 700, "cacheWriteTokens": 100}
+    lab.import_(write_rows(tmp_path / "dump.jsonl", [ARBR_RECORD | counts]))
+    kinds = ("input_tokens", "cache_read_tokens", "cache_write_tokens")
+    assert [served()[0][kind] for kind in kinds] == [900, 700, 100]
+
+
 def test_arbrs_audit_sample(lab, served, shared):
     path = shared / "peer-configs/arbr/log-audit-sample.jsonl"
     rows = [json.loads(line) for line in path.read_text().splitlines()]

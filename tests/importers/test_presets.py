@@ -85,6 +85,45 @@ def test_a_logged_call_is_a_request_or_a_verdict(log):
     )
 
 
+def span_with(**usage):
+    more = [attribute(f"usage.{key}", count) for key, count in usage.items()]
+    return SPAN | {"attributes": [*SPAN["attributes"], *more]}
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input": 2, "input_cached_tokens": 4, "input_cache_creation": 3, "output": 5, "total": 14},
+        {"input": 2, "input_cache_read": 4, "input_cache_write": 3, "output_reasoning": 5},
+        json.dumps(
+            {
+                "input": 2,
+                "cache_read_input_tokens": 4,
+                "cache_creation_input_tokens": 3,
+                "output": 1,
+                "output_reasoning_tokens": 4,
+            }
+        ),
+    ],
+)
+def test_langfuse_counts_cached_and_reasoning_tokens_apart(usage):
+    [row] = read([OBSERVATION | {"usage_details": usage}])
+    assert tokens(row.served) == (9, 4, 3, 5)
+    [row] = read([OBSERVATION | {"usage_details": usage}], classifier="llm")
+    assert tokens(row.verdict) == (9, 4, 3, 5)
+
+
+def test_a_spans_cached_tokens_are_part_of_its_input():
+    cached = {"cache_read.input_tokens": 4, "cache_creation.input_tokens": 3}
+    spans = [span_with(output_tokens=5, **cached)]
+    [row] = read([{"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}])
+    assert tokens(row.served) == (9, 4, 3, 5)
+
+
+def tokens(call):
+    return call.input_tokens, call.cache_read_tokens, call.cache_write_tokens, call.output_tokens
+
+
 def test_a_classifiers_calls_are_picked_out_of_a_log(lab, verdicts):
     rows = [
         SPEND | {"response": reply("Here is\nthe fix"), "model": "big"},

@@ -124,6 +124,8 @@ def _served(row: Cells, asked_for: str | None, request: Request | None) -> Serve
         served_model=model if answered else None,
         input_tokens=count_in(row, "prompt_tokens"),
         output_tokens=count_in(row, "completion_tokens"),
+        cache_read_tokens=count_in(row, "cached_read_tokens") or None,
+        cache_write_tokens=count_in(row, "cache_write_tokens") or None,
         cost_usd=cost if is_priced or (cost and is_priced is None) else None,
         latency_ms=cell(row, "latency_ms", cells.read_amount),
         details=logs.compact(

@@ -7,13 +7,20 @@ from typing import Any
 
 from routelab.lab.importing import hints
 from routelab.lab.importing.cells import unpack
-from routelab.lab.importing.paths import find
+from routelab.lab.importing.paths import columns_of, find
 
 Cells = Mapping[str, Any]
 Split = Callable[[Cells], Iterable[Cells]]
 
 USED = "(used)"
 """The key under which a split row lists the columns that were read to make it."""
+_USAGE_KINDS = {
+    "input": re.compile("input|cache"),
+    "output": re.compile("output"),
+    "cache_read": re.compile("cache_read|(?<!un)cached"),
+    "cache_write": re.compile("cache_(creation|write)"),
+}
+"""Langfuse's usage types, which each integration names in its own way, by the total they add to."""
 
 
 def as_it_is(sample: hints.Sample) -> Split:
@@ -59,7 +66,20 @@ def _chats(sample: hints.Sample) -> Split:
 
 def _generations(sample: hints.Sample) -> Split:
     """Of Langfuse's observations, only generations are calls to a model. A trace has no type."""
-    return lambda row: [row] if row.get("type") in (None, "GENERATION") else []
+    return lambda row: [_with_usage(row)] if row.get("type") in (None, "GENERATION") else []
+
+
+def _with_usage(row: Cells) -> Cells:
+    """Langfuse counts each token once, so its `input` leaves out the cached ones."""
+    details = unpack(find(row, "usageDetails"))
+    if not isinstance(details, dict):
+        return row
+    counts = {str(key): count for key, count in details.items() if isinstance(count, int | float)}
+    totals: dict[str, float] = {}
+    for total, kinds in _USAGE_KINDS.items():
+        if parts := [count for key, count in counts.items() if kinds.search(key)]:
+            totals[total] = sum(parts)
+    return {**row, "usage_totals": totals, USED: ["usage_totals", *columns_of("usageDetails")]}
 
 
 def _spans(sample: hints.Sample) -> Split:
@@ -242,8 +262,10 @@ PRESETS = (
             "latency_s": "latency",
             "cost_usd": "totalCost calculatedTotalCost costDetails.total",
             "model": "model providedModelName",
-            "input_tokens": "usageDetails.input usage.input",
-            "output_tokens": "usageDetails.output usage.output",
+            "input_tokens": "usage_totals.input usageDetails.input usage.input",
+            "output_tokens": "usage_totals.output usageDetails.output usage.output",
+            "cache_read_tokens": "usage_totals.cache_read",
+            "cache_write_tokens": "usage_totals.cache_write",
             "reply": _REPLY.format("output") + " output.content output",
         },
         _generations,
@@ -263,6 +285,8 @@ PRESETS = (
             "requested_model": "attributes.gen_ai.request.model",
             "input_tokens": "attributes.gen_ai.usage.input_tokens",
             "output_tokens": "attributes.gen_ai.usage.output_tokens",
+            "cache_read_tokens": "attributes.gen_ai.usage.cache_read.input_tokens",
+            "cache_write_tokens": "attributes.gen_ai.usage.cache_creation.input_tokens",
             "reply": "attributes.gen_ai.output.messages.0.parts.-1.content",
         },
         _spans,
