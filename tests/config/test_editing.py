@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from routelab.config.diffs import diff
 from routelab.config.document import parse_document
-from routelab.config.editing import Verbatim, append, insert, reorder, set_value, to_yaml
+from routelab.config.editing import Verbatim, append, insert, reorder, set_value, to_yaml, unset
 from routelab.core.errors import ConfigError
 
 SECRET = "sk-literal-key"
@@ -168,6 +168,29 @@ def test_setting_changes_one_value_and_keeps_the_rest(random, value):
     for comment, owner in config.comments.items():
         assert comment in edited or owner[: len(place)] == place
     check_edit(config.text, edited)
+
+
+@settings(max_examples=40)
+@given(st.randoms(use_true_random=True))
+def test_unsetting_takes_out_one_key_or_makes_it_null(random):
+    config = Writer(random)
+    keys = [place for place, _ in places(config.value["top"]) if isinstance(place[-1], str)]
+    place = random.choice(keys[1:])
+
+    edited = unset(config.text, place)
+
+    found = read(edited)
+    assert at(found, place[:-1]).pop(place[-1], None) is None
+    del at(config.value, place[:-1])[place[-1]]
+    assert found == config.value
+    check_edit(config.text, edited)
+
+
+def test_unsetting_leaves_no_null_unless_an_anchor_would_show_through():
+    text = "base: &base {shadow: 1}\nown:\n  name: a\n  shadow: 0.1  # a tenth\n  axis: b\n"
+    assert unset(text, ("own", "shadow")) == text.replace("  shadow: 0.1  # a tenth\n", "")
+    merged = text.replace("name: a", "<<: *base")
+    assert read(unset(merged, ("own", "shadow")))["own"] == {"shadow": None, "axis": "b"}
 
 
 @settings(max_examples=40)

@@ -4,6 +4,7 @@ import io
 import re
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -111,6 +112,19 @@ def set_value(text: str, place: Place, value: Any) -> str:
     else:
         edited = _add_key(text, parent, step, value)
     return _checked(edited, expected, place)
+
+
+def unset(text: str, place: Place) -> str:
+    """Take out a key's lines, or set it to null where that would change anything else."""
+    expected, key = _read(text), str(place[-1])
+    if pair := _pair(_node_at(text, place[:-1]), key):
+        del _descend(expected, place[:-1])[key]
+        above = text[: max(text.rfind("\n", 0, pair[0].start_mark.index), 0)].removesuffix("\r")
+        with suppress(ConfigError):
+            return _checked(
+                above + text[_line_end(text, _end_of(text, pair[1])) :], expected, place
+            )
+    return set_value(text, place, None)
 
 
 def append(text: str, place: Place, values: Sequence[Any]) -> str:

@@ -6,7 +6,7 @@ from typing import Self
 
 from routelab.config.diffs import diff
 from routelab.config.document import read_text
-from routelab.config.editing import set_value
+from routelab.config.editing import unset
 from routelab.config.loader import Config
 from routelab.core.errors import ConfigError
 from routelab.core.files import replacing
@@ -40,7 +40,7 @@ def without_tuning(text: str, config: Config, name: str) -> str:
     options = config.settings.classifiers[int(place[1])].config
     for key in ("threshold", "correction"):
         if getattr(options, key) not in (None, {}):
-            text = set_value(text, (*place, "config", key), None)
+            text = unset(text, (*place, "config", key))
     return text
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import traits_of
 from routelab.config.classifiers import Options
-from routelab.config.editing import Inline, Verbatim, insert, reorder, set_value, value_at
+from routelab.config.editing import Inline, Verbatim, insert, reorder, set_value, unset, value_at
 from routelab.config.loader import Config, parse_config
 from routelab.config.patch import Patch
 from routelab.core.verdict import label_key
@@ -75,9 +75,8 @@ def with_correction(
     key = next((key for key in written if label_key(key) == axis), axis)
     if entry is not None:
         return set_value(text, (*place, key), entry)
-    return set_value(
-        text, place, {own: kept for own, kept in written.items() if own != key} or None
-    )
+    others = {own: kept for own, kept in written.items() if own != key}
+    return set_value(text, place, others) if others else unset(text, place)
 
 
 def _options_in(text: str, stack: ClassifierStack, name: str) -> Options:
@@ -109,7 +108,7 @@ def with_threshold(
         written = value_at(text, place)
         if isinstance(written, dict) and held.keys() == written.keys():
             return set_value(text, (*place, axis), entry)
-    return set_value(text, place, wanted or None)
+    return set_value(text, place, wanted) if wanted else unset(text, place)
 
 
 def as_cascades(
@@ -132,7 +131,7 @@ def as_cascades(
         if name in later and can_wait and not entry.only_if_unset:
             text = set_value(text, (*place, "only_if_unset"), True)
         if entry.shadow is not None:
-            text = set_value(text, (*place, "shadow"), None)
+            text = unset(text, (*place, "shadow"))
         if entry.on_demand:
             text = set_value(text, (*place, "on_demand"), False)
     for other in stack.merged:

@@ -10,7 +10,7 @@ import pandas as pd
 from sqlalchemy import Connection
 
 from routelab.classifiers.stack import ClassifierStack
-from routelab.config.editing import set_value
+from routelab.config.editing import set_value, unset
 from routelab.config.loader import Config
 from routelab.config.routers import JudgeOptions
 from routelab.core import lazy
@@ -286,9 +286,11 @@ def _put_in_charge(
     if stack.named(name).version not in contender.judged.versions[-1:]:
         notes.append(unknown_version_note(name))
     rivals = [other for other in stack.merged if axis in other.axes and other.name != name]
-    for key, off in {"shadow": None, "on_demand": False, "only_in_ai_mode": False}.items():
+    if rivals and entry_of(config, name).shadow:
+        text = unset(text, (*config.place_of(name), "shadow"))
+    for key in ("on_demand", "only_in_ai_mode"):
         if rivals and getattr(entry_of(config, name), key):
-            text = set_value(text, (*config.place_of(name), key), off)
+            text = set_value(text, (*config.place_of(name), key), False)
     for rival in rivals:
         if rival.all_axes == (axis,):
             text = set_value(text, (*config.place_of(rival.name), "on_demand"), True)
