@@ -66,6 +66,7 @@ def simulate(people, overlap, count):
                 tied=np.flatnonzero(tied),
                 in_reach=everything,
                 contested=contested,
+                imported=None,
                 design=lambda _, weights, strata: Design(weights, strata=strata),
             )
             has, design = Evidence.labelled(evidence, np.arange(ITEMS), np.ones(ITEMS))
