@@ -108,6 +108,10 @@ def test_every_tool_sees_the_correction_and_nothing_is_paid_for_again(lab, tmp_p
     assert left_out["nll"][0] == pytest.approx(held_out["nll_after"], abs=0.02)
     assert lab.compare(config=config).frame["accuracy"][0] == pytest.approx(left_out["accuracy"][0])
 
+    for taught in ({}, {"teacher": "decide"}):
+        call = lab.train(encoder=None, config=config, **taught)["call"]
+        assert call["accuracy"] == pytest.approx(left_out["accuracy"][0])
+
     certified = lab.tune_threshold("decide", 0.25, config=config)
     assert certified.coverage > (lab.tune_threshold("decide", 0.25, config=old).coverage or 0)
     apply(certified.snippet, config)

@@ -50,7 +50,7 @@ def change_from(before: float | None, now: float | None, write: Callable[[float]
     if before is None or now is None:
         return ""
     if write(before) == write(now):
-        return "as before"
+        return "unchanged"
     return f"{'▲' if now > before else '▼'} from {write(before)}"
 
 

@@ -48,17 +48,18 @@ def _is_vague(row: dict[str, Any]) -> bool:
 def _promise(row: dict[str, Any]) -> str:
     model, share = f"The local model for {say.name(row['axis'])}", say.percent(row["coverage"])
     call = row["call"] and say.name(row["call"]["classifier"])
+    limit = say.percent(row["target"])
     promise = {
-        "loss": f"losing at most {100 * row['target']:g} point of accuracy",
-        "error": f"with at most {say.percent(row['target'])} error",
-        "disagreement": f"disagreeing with {call} on at most {say.percent(row['target'])} of them",
+        "loss": f"a loss of at most {100 * row['target']:g} point of accuracy",
+        "error": f"at most {limit} error",
+        "disagreement": f"at most {limit} disagreement with {call}",
     }[row["bound_on"]]
     if row["certified"]:
         place = f" in place of {call}" if call else ""
-        return f"{model} is certified to answer {share} of requests{place}, {promise}."
+        return f"{model} is certified to answer {share} of requests{place}, with {promise}."
     now = row["supported_error"]
     looser = f" {option('max_error', now)} would be certified now." if now else ""
-    return f"{model} is uncertified: it cannot yet promise to answer requests, {promise}.{looser}"
+    return f"{model} is uncertified: it cannot yet promise {promise}.{looser}"
 
 
 def _accuracy(row: dict[str, Any]) -> str:

@@ -1,8 +1,9 @@
 """Training a local model from the store."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from routelab.classifiers.stack import ClassifierStack
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.interface import option
@@ -46,11 +47,12 @@ def train(
     scheduler: str | None = None,
     replace: bool = True,
     certify: bool = True,
-    serving: Collection[str] = (),
+    serving: ClassifierStack | None = None,
 ) -> Trained:
     """Fit a model on the store that `texts` reads, measure it and, given `out`, save it.
 
-    It is measured against the teacher, or else a paid classifier, by preference one of `serving`.
+    It is measured against the teacher, or else a paid classifier, by preference one of `serving`,
+    and under the correction that it has there.
     """
     if max_rows is not None and max_rows < 1:
         raise DataError(f"{option('max_rows')} is {max_rows}. Give 1 or more.")

@@ -1,7 +1,7 @@
 """What a local model learns from: the labels, a named teacher's verdicts, and other traffic."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from routelab.classifiers.local import CALLS, DENIALS, ESCAPE_LABELS, RUBRICS, SYNONYMS, TEACHERS
+from routelab.classifiers.stack import ClassifierStack
 from routelab.classifiers.types import traits_of
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError, suggest
@@ -18,6 +19,7 @@ from routelab.core.verdict import MERGED, SET_AXES, denial_of, label_key
 from routelab.evaluation.design import Ints
 from routelab.evaluation.queue import TRAINING_STREAM, random_keys
 from routelab.lab.evidence import scores
+from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import TIED, ClassifierVerdicts, Evidence, load_evidence
 from routelab.learn.targets import AxisData, Call
 from routelab.store import queries
@@ -58,7 +60,7 @@ def load_training_set(
     teachers: Sequence[str],
     window: Window,
     max_rows: int | None = None,
-    serving: Collection[str] = (),
+    serving: ClassifierStack | None = None,
 ) -> TrainingSet:
     evidences = [load_evidence(connection, axis, window, columns=_COLUMNS) for axis in axes]
     taught_by = [_teacher_of(connection, evidence, teachers, window) for evidence in evidences]
@@ -85,7 +87,9 @@ def load_training_set(
     preparation: dict[str, Any] = prepare.record() | {key: {} for key in keys}
     for evidence, teacher in zip(evidences, taught_by, strict=True):
         axis = evidence.axis.name
-        rows[axis], record = _axis_rows(connection, evidence, teacher, at, serving)
+        call, corrected = _call_as_served(connection, evidence, teacher, serving)
+        notes += corrected
+        rows[axis], record = _axis_rows(connection, evidence, teacher, call, at)
         for key, value in record.items():
             preparation[key][axis] = value
     sessions = [number or None for number in evidences[0].items["session"].to_numpy()[at].tolist()]
@@ -131,12 +135,28 @@ def _teacher_of(
     return None
 
 
-def _best_paid(evidence: Evidence, serving: Collection[str]) -> ClassifierVerdicts | None:
+def _call_as_served(
+    connection: Connection,
+    evidence: Evidence,
+    teacher: ClassifierVerdicts | None,
+    serving: ClassifierStack | None,
+) -> tuple[ClassifierVerdicts | None, list[str]]:
+    """The classifier to replace, under the config's correction, and a note if it has one."""
+    call = teacher or _best_paid(evidence, serving)
+    if call is None:
+        return None, []
+    alone = replace(evidence, classifiers={call.name: call}, notes=[])
+    corrected = with_corrections(connection, alone, serving)
+    return corrected.classifiers[call.name], list(corrected.notes)
+
+
+def _best_paid(evidence: Evidence, serving: ClassifierStack | None) -> ClassifierVerdicts | None:
     """A classifier that is right on a handful of labels is not the one to replace."""
     paid = [
         judged for judged in evidence.classifiers.values() if not traits_of(judged.type).is_free
     ]
-    paid = [judged for judged in paid if judged.name in serving] or paid
+    asked = [classifier.name for classifier in serving.merged] if serving else []
+    paid = [judged for judged in paid if judged.name in asked] or paid
     enough = max((len(judged.at) for judged in paid), default=0) / 2
     return max(
         (judged for judged in paid if len(judged.at) >= enough),
@@ -188,15 +208,14 @@ def _axis_rows(
     connection: Connection,
     evidence: Evidence,
     teacher: ClassifierVerdicts | None,
+    call: ClassifierVerdicts | None,
     at: Ints,
-    serving: Collection[str],
 ) -> tuple[AxisRows, dict[str, Any]]:
     """The data of one axis, and what the saved model should record about it."""
     axis, vocabulary, count = evidence.axis.name, evidence.vocabulary, len(evidence.label)
     label, verdict = evidence.any_label[at], _answers(teacher, count)[at]
     if not (label.any() or verdict.any()):
         raise TooLittleDataError(_nothing_to_learn(evidence))
-    call = teacher or _best_paid(evidence, serving)
     names, synonyms = _names_in_service(connection, evidence)
     rubric = queries.rubric_of(connection, axis, teacher.name if teacher else None)
     described = {
