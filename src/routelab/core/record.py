@@ -6,6 +6,8 @@ from routelab.core.verdict import Verdict
 
 MAX_TEXT_CHARS = 16_000_000
 MAX_NAME_CHARS = 500
+TEXT_COLUMNS = ("text", "system", "rationale")
+"""What holds a prompt or may quote one."""
 GATEWAY_SOURCE = "gateway"
 """The id source of the requests that routelab's own gateway recorded."""
 

@@ -1,6 +1,7 @@
 """From what a rule or a client names to the providers to try, in order."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from routelab.catalog.prices import Usage, cost_of
 from routelab.config.loader import Config
@@ -22,13 +23,17 @@ class Destinations:
             for name, provider in settings.providers.items()
             if provider.enabled and provider.chats
         }
+        self._declared = {
+            (name, model): target_at(config, name, model)
+            for name, provider in self.providers.items()
+            for model in (None, *provider.models)
+        }
         self.literal = {
-            model: target_at(config, name, model)
+            model: self._declared[name, model]
             for name in sorted(self.providers, reverse=True)  # So that the first by name wins.
             for model in self.providers[name].models
         }
         self._fixed: dict[str, list[Target]] = {}
-        self._first = {name: target_at(config, name, None) for name in self.providers}
         self._mentioned = _mentioned_models(config)
 
     def offers(self, provider: str, model: str, requested: str) -> bool:
@@ -64,9 +69,14 @@ class Destinations:
         """With no model named, the provider's first; if it declares none, the client's own."""
         if provider not in self.providers:
             return []
-        if not model and (first := self._first[provider]).model:
+        if not model and (first := self._declared[provider, None]).model:
             return [first]
-        return [target_at(self._config, provider, model or request.model)]
+        return [self.target(provider, model or request.model)]
+
+    def target(self, provider: str, model: str, extra_body: dict[str, Any] | None = None) -> Target:
+        """A declared model's target is shared, so that its abilities are worked out only once."""
+        shared = None if extra_body else self._declared.get((provider, model))
+        return shared or target_at(self._config, provider, model, extra_body)
 
     def pass_through(self, request: Request) -> list[Target]:
         """The route for a model that the config does not declare, or a refusal."""
@@ -118,7 +128,7 @@ class Destinations:
         if able := [target for target in targets if can_take(target, request)]:
             return able
         name, models = targets[0].provider_name, targets[0].provider.models
-        others = (target_at(self._config, name, model) for model in models)
+        others = (self.target(name, model) for model in models)
         able = [target for target in others if can_take(target, request)]
         # A model that the catalog does not describe is a guess, so it comes last.
         return sorted(able, key=lambda one: (one.catalog_row is None, price_of(one) or 0.0))[:1]
@@ -128,7 +138,7 @@ class Destinations:
         light = target.provider.light_model
         if light is None or light == target.model:
             return None
-        found = target_at(self._config, target.provider_name, light)
+        found = self.target(target.provider_name, light)
         before, after = price_of(target), price_of(found)
         costs_more = before is not None and after is not None and after > before
         return found if can_take(found, request) and not costs_more else None

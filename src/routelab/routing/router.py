@@ -20,7 +20,7 @@ from routelab.core.signals import Signals
 from routelab.core.sync import finish
 from routelab.core.verdict import REQUEST_KIND, SET_AXES, Outcome, Verdict, label_key
 from routelab.providers.client import Client
-from routelab.providers.targets import Target, target_at
+from routelab.providers.targets import Target
 from routelab.providers.translate.responses.view import read_request
 from routelab.providers.transport import HttpxTransport
 from routelab.routing.budgets import Budgets
@@ -343,7 +343,7 @@ class Router:
         if self.state.cooldown_left(*offered[0][:2], decision.now):
             decision.pin_is_resting = True
             return []
-        return [target_at(self.config, *step) for step in offered]
+        return [self.destinations.target(*step) for step in offered]
 
     def _provided(self, decision: Decision) -> Signals:
         """Return the decision's signals, with the task type that the caller stated."""

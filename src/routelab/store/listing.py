@@ -10,6 +10,7 @@ import pandas as pd
 from sqlalchemy import Connection, Table, func, select
 
 from routelab.core.garbage import fewer_collections
+from routelab.core.record import TEXT_COLUMNS
 from routelab.core.verdict import MERGED, TOKEN_COUNTS
 from routelab.store import queries
 from routelab.store.bulk import fetch, fetch_among
@@ -21,8 +22,6 @@ from routelab.store.names import labeller_names
 from routelab.store.queries import Window
 from routelab.store.schema import OUTCOMES, items, labels, verdicts
 
-TEXT_COLUMNS = ("text", "system", "rationale")
-"""What holds a prompt or may quote one."""
 
 _PAGE_ROWS = 20_000
 _LARGE_COLUMNS = ("probabilities", "rationale")

@@ -1,5 +1,6 @@
 """Stored requests in the order in which they came, with their verdicts, labels and routes."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from routelab.store.queries import Window
 from routelab.store.schema import FAILED, OUTCOMES, classifiers, items, labels, requests, verdicts
 
 _ITEMS_AT_ONCE = 500
+_LABELS_AT_ONCE = 20_000
 _TYPICAL_CALLS = 2000
 _LIVE_SECONDS = 60
 """A verdict given this soon after a gateway got the request is its own, unless a run gave it."""
@@ -121,11 +123,29 @@ def stored_requests(
     The verdict that the gateway itself got counts. With `latest`, the newest does, as in `compare`.
     """
     reader = _Reader(connection, wanted)
-    for batch in batches(item_ids, _ITEMS_AT_ONCE):
-        found = reader.requests(batch)
-        reader.add_verdicts(found, latest)
-        reader.add_labels(found)
-        yield from map(found.__getitem__, batch)
+    for block in batches(item_ids, _LABELS_AT_ONCE):
+        labelled = reader.labels(block)
+        for batch in batches(block, _ITEMS_AT_ONCE):
+            found = reader.requests(batch)
+            reader.add_verdicts(found, latest)
+            for item in labelled.keys() & batch:
+                _add_labels(found[item], labelled[item])
+            yield from map(found.__getitem__, batch)
+
+
+class _Label(NamedTuple):
+    axis: str
+    value: str
+    chosen: bool
+    probability: float
+
+
+def _add_labels(stored: StoredRequest, given: list[_Label]) -> None:
+    fair = [label for label in given if not label.chosen]
+    stored.has_chosen_label = len(fair) < len(given)
+    stored.labels = {label.axis: label.value for label in fair}
+    if known := [label.probability for label in fair if not math.isnan(label.probability)]:
+        stored.label_weight = 1 / max(known)
 
 
 class _Reader:
@@ -200,14 +220,12 @@ class _Reader:
             cache_write_tokens=cache_write,
         )
 
-    def add_labels(self, found: Mapping[int, StoredRequest]) -> None:
-        if len(history := fetch_among(self._connection, HISTORY, labels.c.item_id, found)):
+    def labels(self, item_ids: list[int]) -> dict[int, list[_Label]]:
+        found: dict[int, list[_Label]] = {}
+        if len(history := fetch_among(self._connection, HISTORY, labels.c.item_id, item_ids)):
             latest = current(self._connection, history)
-            for item in latest["item_id"][latest["chosen"]].tolist():
-                found[item].has_chosen_label = True
-            latest = latest[~latest["chosen"]]
-            for item, axis, value in latest[["item_id", "axis_id", "value_id"]].to_numpy().tolist():
-                found[item].labels[self._axes[axis]] = self._names[value]
-            drawn = latest.groupby("item_id")["chance"].max().dropna()
-            for item, probability in zip(drawn.index.tolist(), drawn.tolist(), strict=True):
-                found[item].label_weight = 1 / probability
+            columns = latest[["item_id", "axis_id", "value_id", "chosen", "chance"]]
+            for item, axis, value, chosen, probability in columns.itertuples(index=False):
+                label = _Label(self._axes[axis], self._names[value], chosen, probability)
+                found.setdefault(item, []).append(label)
+        return found

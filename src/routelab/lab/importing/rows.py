@@ -10,7 +10,7 @@ from typing import Any
 from routelab.core.errors import DataError, suggest
 from routelab.core.interface import option
 from routelab.core.locations import ConfigSource
-from routelab.core.record import Record
+from routelab.core.record import TEXT_COLUMNS, Record
 from routelab.core.times import DateOrder
 from routelab.core.verdict import (
     SET_AXES,
@@ -29,7 +29,6 @@ from routelab.lab.importing.delimited import Unfinished, unfinished
 from routelab.lab.importing.table_files import column_key
 from routelab.lab.importing.tables import Table
 from routelab.store.columns import Part, RecordColumns
-from routelab.store.listing import TEXT_COLUMNS
 
 _ITEM_COLUMNS = ("id", "id_source", "text", "system", "session", "timestamp", "axis", "text_cut")
 _LABEL_FLAGS = ("label_chosen", "label_correction", "label_saw_verdicts", "label_counts")

@@ -262,11 +262,12 @@ def _pin_notes(graded: Graded, is_pinned: Flags) -> Iterator[str]:
         for rows in (is_pinned, ~is_pinned)
     )
     if pinned.high < classified.low:
+        how = command("replay", config="COPY.yaml", against="OLD.yaml")
         yield (
             f"Pins cost accuracy, since sessions change their subject: the answer is right on "
             f"{say.percent(pinned.value)} of pinned turns, against {say.percent(classified.value)} of the "
             "others. To price classifying every turn, set `session_affinity: {enabled: false}` in a "
-            f"copy of the config, and compare the two with {command('replay')}."
+            f"copy of the config, and compare the two with {how}."
         )
 
 
