@@ -198,3 +198,13 @@ def test_an_unknown_cap_is_null_and_a_sample_says_so(lab, tmp_path):
 def test_a_window_with_no_items(lab, config):
     audit = lab.audit(config, until="2001-01-01")
     assert "No request has a whole text" in audit.conclusion() and audit._repr_html_()
+
+
+@pytest.mark.slow
+def test_turns_that_followed_a_pin_are_no_gap(tmp_path):
+    with Workbench.sample(tmp_path / "demo.db") as lab:
+        audit = lab.audit(axis="domain")
+    rows = by_name(audit.frame)
+    assert rows["decisions"]["never_seen"] == rows["decisions"]["never_seen_pinned"] > 0
+    assert "`decisions` never saw" not in audit.conclusion()
+    assert "`domain-llm` never saw" in audit.conclusion()

@@ -22,7 +22,6 @@ from routelab.store.names import labeller_names
 from routelab.store.queries import Window
 from routelab.store.schema import OUTCOMES, items, labels, verdicts
 
-
 _PAGE_ROWS = 20_000
 _LARGE_COLUMNS = ("probabilities", "rationale")
 

@@ -96,6 +96,12 @@ def has_pinned_requests(connection: Connection) -> bool:
     return bool(connection.scalar(select(exists().where(requests.c.decided_by == "pin"))))
 
 
+def pinned_items(connection: Connection, window: Window) -> list[int]:
+    """The turns that followed a pin, about which the gateway asked no classifier."""
+    query = select(items.c.id).join_from(items, requests).where(requests.c.decided_by == "pin")
+    return fetch(connection, window.narrow_items(query))["id"].tolist()
+
+
 def typical_call(connection: Connection, classifier: str) -> tuple[float | None, float | None]:
     """The mean cost and latency of a classifier's latest calls, where those are known."""
     own = select(classifiers.c.id).where(classifiers.c.name == classifier)

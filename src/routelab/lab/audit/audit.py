@@ -17,6 +17,7 @@ from routelab.core.preparation import Preparation
 from routelab.core.progress import Progress
 from routelab.core.sync import run_sync
 from routelab.core.wrapping import DEFAULT_READER
+from routelab.evaluation.design import Flags
 from routelab.lab.audit.inputs import readings
 from routelab.lab.audit.keywords import stray_keywords
 from routelab.lab.audit.outages import outages
@@ -31,6 +32,7 @@ from routelab.learn.boilerplate import RepeatedBlock, find_blocks, stripper
 from routelab.learn.related import find_groups
 from routelab.store import queries
 from routelab.store.runs import StoredItem, sample_items
+from routelab.store.traffic import pinned_items
 
 _EXCERPT_CHARS = 250
 
@@ -53,21 +55,22 @@ def audit(
         evidence = load_evidence(connection, axis, window)
         items = sample_items(connection, window, max_items)
         stored = dict(queries.definitions(connection))
+        pinned = np.isin(evidence.item_ids, pinned_items(connection, window))
     reader = DEFAULT_READER if stack is None else stack.config.settings.reader
     prompts = [item.request.task_for(reader) for item in items]
     found = find_blocks(prompts)
     if stack is None:
-        return _inspect(evidence, items, prompts, found, stored, texts)
+        return _inspect(evidence, pinned, items, prompts, found, stored, texts)
     # What was stored with the verdicts outranks today's config.
     configured = stack.definitions(stack.classifiers.values())
     definitions = {name: definition for (name, _, _), definition in configured.items()} | stored
-    result = _inspect(evidence, items, prompts, found, definitions, texts)
+    result = _inspect(evidence, pinned, items, prompts, found, definitions, texts)
     strays = stray_keywords(stack, evidence.axis.name, [item.request for item in items], texts)
     result = replace(result, keywords=pd.DataFrame(strays))
 
     gaps = []
     for name, judged in evidence.classifiers.items():
-        if name in stack.classifiers and len(judged.at) < len(evidence.items):
+        if name in stack.classifiers and (~pinned[judged.at]).sum() < (~pinned).sum():
             options = RunOptions([name], window, sample=sample, dry_run=True)
             plan = run_sync(Run(texts.store, stack, options, progress).execute)
             if plan.items:
@@ -92,6 +95,7 @@ def audit(
 
 def _inspect(
     evidence: Evidence,
+    pinned: Flags,
     items: Sequence[StoredItem],
     prompts: Sequence[str],
     found: Sequence[RepeatedBlock],
@@ -119,6 +123,7 @@ def _inspect(
                 "classifier": judged.name,
                 "seen": len(judged.at),
                 "never_seen": len(evidence.items) - len(judged.at),
+                "never_seen_pinned": int(pinned.sum() - pinned[judged.at].sum()),
                 "gated": judged.gated,
                 "read": len(inputs),
                 "max_input_chars": prepare.max_input_chars,
@@ -130,6 +135,7 @@ def _inspect(
             }
         )
     counts = _count(evidence.items, prompts, bare)
+    counts["pinned"] = int(pinned.sum())
     counts["with_wrapping"] = sum(
         prompt != request.verbatim_text for prompt, request in zip(prompts, requests, strict=True)
     )
@@ -145,6 +151,8 @@ def _notes(evidence: Evidence, counts: Mapping[str, int], rows: Sequence[Row]) -
         notes.append(
             f"The input cap of {say.listing(unknown)} is unknown. Give {option('config')}."
         )
+    if pinned := counts["pinned"]:
+        notes.append(f"Turns that followed a pin, which a gateway does not classify: {pinned:,}.")
     if wrapped := counts["with_wrapping"]:
         notes.append(f"Prompts found behind a client's wrapping or a greeting: {wrapped:,}.")
     if repeats := counts["near_duplicates"]:

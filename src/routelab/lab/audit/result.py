@@ -9,7 +9,7 @@ import pandas as pd
 
 from routelab.core import lazy
 from routelab.core import wording as say
-from routelab.core.interface import command, option
+from routelab.core.interface import command
 from routelab.lab.evidence.texts import Texts
 from routelab.lab.results.result import Result
 from routelab.lab.results.tables import Column, Row, display_table
@@ -112,17 +112,23 @@ class Audit(Result):
         if len(self.outages):
             stretches = say.count(len(self.outages), "stretch", "stretches")
             sentences.append(f"{self.outages['failed'].sum():,} calls failed in {stretches}.")
+        return " ".join([*sentences, *self._about_gaps()])
+
+    def _about_gaps(self) -> list[str]:
+        """A turn that followed a pin is no gap, since no classifier would have been asked."""
+        unpinned = max(self._counts["items"] - self._counts["pinned"], 1)
         unseen = [
             f"{say.name(row['classifier'])} never saw {say.percent(share)}"
             for row in self._rows
-            if (share := row["never_seen"] / self._counts["items"]) > 0.01
+            if (share := (row["never_seen"] - row["never_seen_pinned"]) / unpinned) > 0.01
         ]
-        if unseen:
-            sentences.append(
-                f"{say.listing(unseen[:_MOST_NAMED])} of the traffic: "
-                f"{command('run')} with {option('sample', 400)} covers that with a random sample."
-            )
-        return " ".join(sentences)
+        if not unseen:
+            return []
+        traffic = "the requests that were not pinned" if self._counts["pinned"] else "the traffic"
+        return [
+            f"{say.listing(unseen[:_MOST_NAMED])} of {traffic}: "
+            f"{command('run', sample=400)} covers that with a random sample."
+        ]
 
     def _about_texts(self) -> list[str]:
         counts, read = self._counts, say.count(self._counts["read"], "prompt")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from routelab.classifiers.types import traits_of
 from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.core.errors import DataError
@@ -127,6 +128,8 @@ class Calibration(Result):
                 f"confidence, so there is nothing to calibrate. Add labels with {command('label', axis=axis)}."
             )
         measured = [row for row in self._rows if row["n"]]
+        judged = self.evidence.classifiers
+        measured.sort(key=lambda row: traits_of(judged[row["classifier"]].type).uses_keywords)
         sentences = [_describe(row) for row in measured[:_MOST_IN_CONCLUSION]]
         if useful := [say.name(row["classifier"]) for row in measured if row["auroc_low"] > 0.5]:
             sentences.append(
