@@ -155,7 +155,16 @@ class Bill:
             amount += f", or {say.dollars(monthly)} a month"
         if self.saves:
             return f"It saves {amount}: the bill falls {change}."
-        return f"It costs {amount}: the bill rises {change}."
+        return f"It costs {amount}: the bill rises {change}.{self._cause_of_rise()}"
+
+    def _cause_of_rise(self) -> str:
+        """A change that spares classifier calls can still cost more, which needs saying."""
+        before, after = self.before, self.after
+        if not after["classifier_cost_usd_per_1000"] <= before["classifier_cost_usd_per_1000"]:
+            return ""
+        is_earned = after["under_routed"] < before["under_routed"]
+        why = ", as fewer requests get too weak a one" if is_earned else ""
+        return f" The rise is all for the models that answer{why}."
 
     def _calls(self) -> str:
         before, after = (side["classifier_calls_per_1000"] for side in (self.before, self.after))

@@ -67,11 +67,13 @@ class Overview(Result):
             )
             span = f" on {first}" if first == last else f" from {first} to {last}"
         verdicts, labels = int(self.frame["verdicts"].sum()), int(self.labels["labels"].sum())
+        axes = self.labels["axis"].nunique()
+        holds = "This period has" if self._window else "The store holds"
         return (
-            f"{'This period has' if self._window else 'The store holds'} {say.count(items['items'], 'request')}{span}, "
+            f"{holds} {say.count(items['items'], 'request')}{span}, "
             f"{say.count(verdicts, 'verdict')} by "
             f"{say.count(self.frame['classifier'].nunique(), 'classifier')}, and "
-            f"{say.count(labels, 'label')}."
+            f"{say.count(labels, 'label')}{f' on {axes} axes' if axes > 1 else ''}."
         )
 
     def _data(self) -> dict[str, Any]:
