@@ -104,6 +104,15 @@ def test_the_default_store_is_beside_the_job_file(tmp_path):
     assert (tmp_path / "data/routelab.db").exists()
 
 
+def test_an_imports_config_may_be_in_the_home_folder(nightly, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    home.mkdir()
+    write_config(home, config_of(keywords()))
+    write_rows(tmp_path / "a.jsonl", [{"text": "x", "timestamp": f"{day(0)}T01:00:00Z"}])
+    said = nightly(0, imports=[{"files": "a.jsonl", "config": "~/router.yaml"}])
+    assert (said["status"], said["items"]) == ("fine", 1)
+
+
 @pytest.fixture
 def paid(tmp_path):
     with Upstream() as server:

@@ -37,6 +37,7 @@ from routelab.store.schema import ANSWERED, ESCAPED
 
 TIED = -1
 """A label code that no answer has."""
+_PER_VERDICT = ("at", "guess", "answer", "right", "weight")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,11 @@ class ClassifierVerdicts:
 
     def column(self, name: str) -> NDArray[Any]:
         return self.rows[name].to_numpy()
+
+    def take(self, rows: Ints) -> "ClassifierVerdicts":
+        """Only these of its verdicts."""
+        arrays = {name: getattr(self, name)[rows] for name in _PER_VERDICT}
+        return replace(self, rows=self.rows.iloc[rows], **arrays)
 
 
 @dataclass(frozen=True, eq=False)

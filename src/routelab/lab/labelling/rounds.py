@@ -152,17 +152,25 @@ def draw_round(store: Store, options: RoundOptions, *, for_tab: bool = False) ->
         evidence = load_evidence(connection, options.axis, options.window, options.classifiers)
     with store.write() as connection:
         axis = Axis(Names(connection).axis(evidence.axis.name), evidence.axis.name)
-        labels = queries.current_labels(connection, axis, options.window)
-        with_text = evidence.item_ids[evidence.items["text_id"] != 0]
-        states = pool_states(connection, axis.id, with_text, labels)
-        if states.empty:
-            return describe_round(connection, 0, axis, evidence, {})
-        pool = evidence.items.index.get_indexer(states.index)
-        weights = sampling_weights(evidence.disagree[pool], evidence.has_verdict[pool])
         spare = len(tabs.held_items(connection, axis.id)) if for_tab else 0
-        sample, next_rank = draw_sample(axis.id, states, weights, options.size + spare)
+        size = options.size + spare
+        sample, next_rank = random_sample(connection, axis, evidence, options.window, size)
+        if sample.empty:
+            return describe_round(connection, 0, axis, evidence, {})
         round_id = store_round(connection, axis.id, evidence, options, sample, next_rank)
         return describe_round(connection, round_id, axis, evidence, waiting_ranks(sample))
+
+
+def random_sample(
+    connection: Connection, axis: Axis, evidence: Evidence, window: Window, size: int
+) -> tuple[pd.DataFrame, float | None]:
+    """Return what `draw_sample` does, with the usual sampling weights. This stores nothing."""
+    labels = queries.current_labels(connection, axis, window)
+    with_text = evidence.item_ids[evidence.items["text_id"] != 0]
+    states = pool_states(connection, axis.id, with_text, labels)
+    pool = evidence.items.index.get_indexer(states.index)
+    weights = sampling_weights(evidence.disagree[pool], evidence.has_verdict[pool])
+    return draw_sample(axis.id, states, weights, size)
 
 
 def pool_states(

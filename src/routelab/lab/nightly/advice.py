@@ -52,6 +52,11 @@ class Scope:
     baseline: Baseline
     job: Path | None = None
 
+    @property
+    def timezone(self) -> str | None:
+        """The night's zone, if a command has to be told it."""
+        return None if self.night.zone == "UTC" else self.night.zone
+
     def time(self, moment: int, form: str = "%Y-%m-%d %H:%M") -> str:
         return in_zone(moment, self.night.zone).strftime(form)
 
@@ -68,13 +73,14 @@ class Scope:
         options = {key: value for key, value in options.items() if value}
         if interface.for_shell():
             options = {_FLAGS.get(key, key): value for key, value in options.items()}
-            options |= {"store": self.store.public_location} if self.store.public_location else {}
-        return interface.command(name, *arguments, **options)[1:-1]
+            if self.store.public_location:
+                options["store"] = self.store.public_location
+        return interface.command(name, *arguments, **options).strip("`")
 
     def explore(self, selection: dict[str, Any]) -> str:
         """A line for any notebook."""
         store = repr(self.store.public_location) if self.store.public_location else ""
-        options = selection | ({"timezone": self.night.zone} if self.night.zone != "UTC" else {})
+        options = selection | {"timezone": self.timezone}
         given = ", ".join(f"{key}={value!r}" for key, value in options.items() if value)
         return f"import routelab; routelab.Workbench({store}).explore({given})"
 
@@ -82,9 +88,8 @@ class Scope:
         day = str(self.night.day)
         if self.job:
             return self.line("accept", incident, day=day, job=str(self.job.absolute()))
-        zone = self.night.zone if self.night.zone != "UTC" else None
         nights = self.baseline.nights if self.baseline.nights != Baseline().nights else None
-        options = {"axis": list(self.axes), "timezone": zone, "baseline_nights": nights}
+        options = {"axis": list(self.axes), "timezone": self.timezone, "baseline_nights": nights}
         return self.line("accept", incident, day=day, **options)
 
     def rebuild(self) -> str:
@@ -104,6 +109,14 @@ class Scope:
                 ):
                     return str(path)
         return None
+
+
+def labels_would_help(kind: kinds.Kind) -> bool:
+    return kind not in WHAT_TO_CHECK or kind in (
+        kinds.NEW_INPUTS,
+        kinds.MODEL,
+        kinds.ANSWERED_RIGHT,
+    )
 
 
 def selection_for(

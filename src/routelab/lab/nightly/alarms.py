@@ -1,8 +1,9 @@
 """Describes an open incident: its cause, figures, time and requests, and what to do about it."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,15 @@ from routelab.core.verdict import MERGED
 from routelab.lab.evidence import scores
 from routelab.lab.nightly import advice, kinds
 from routelab.lab.nightly.advice import Scope
-from routelab.lab.nightly.causes import OUTAGES, Problem
-from routelab.lab.nightly.incident import Alarm, Incident
+from routelab.lab.nightly.causes import Problem
+from routelab.lab.nightly.incident import Alarm, Brief, Incident
 from routelab.lab.nightly.kinds import Key
 from routelab.lab.nightly.measuring import Measured, Measurer
 from routelab.lab.nightly.metrics import definition_of
 from routelab.lab.nightly.moves import what_moved
 from routelab.lab.nightly.readings import series_of
 from routelab.lab.nightly.special_tracks import ModelTrack
+from routelab.lab.nightly.timeline import Timeline
 from routelab.lab.nightly.traffic import everyone
 from routelab.store.queries import Window
 
@@ -44,6 +46,22 @@ _CAUSES = {
     kinds.LATENCY: "{} is slower",
     kinds.COST: "{} costs more",
 }
+_UNANSWERED = (kinds.FAILURES, kinds.DECLINES)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One metric of an incident, with the keys that an alarm and each of its `effects` have."""
+
+    kind: str
+    subject: str
+    what: str
+    nights: int
+    before: float
+    now: float
+    n: int
+    p_value: float | None
+    message: str
 
 
 def kind_of(key: Key) -> str:
@@ -71,6 +89,14 @@ def ids_of(problems: Sequence[Problem]) -> list[str]:
     return names
 
 
+def briefs_of(problems: Sequence[Problem], timeline: Timeline, last_day: date) -> list[Brief]:
+    briefs = []
+    for problem, name in zip(problems, ids_of(problems), strict=True):
+        since, cause = timeline.nights[problem.start].day, cause_of(problem).replace("`", "")
+        briefs.append(Brief(name, cause, str(since), (last_day - since).days + 1))
+    return briefs
+
+
 @dataclass(frozen=True)
 class Describer:
     scope: Scope
@@ -79,54 +105,45 @@ class Describer:
     """The axes on which the night has requests left to label."""
     shows_text: bool
 
-    def brief(self, problem: Problem, name: str) -> dict[str, Any]:
-        since = self.measurer.timeline.nights[problem.start].day
-        age = (self.scope.night.day - since).days + 1
-        return {
-            "id": name,
-            "cause": cause_of(problem).replace("`", ""),
-            "since": str(since),
-            "age": age,
-        }
-
-    def incident(self, problem: Problem, name: str) -> Incident:
-        scope, timeline = self.scope, self.measurer.timeline
+    def incident(self, problem: Problem, brief: Brief) -> Incident:
+        scope, classifier = self.scope, problem.classifier
         lead, *others = map(self.measurer.measure, problem.findings)
-        key, classifier = lead.metric.key, problem.classifier
-        window, period = self._when(problem, lead)
-        effects = [*self._effect_on_accuracy(lead), *map(self._figure, others)]
+        key, cause = lead.metric.key._replace(axis=lead.evidence.axis.name), problem.cause.key
+        figure, (window, period) = self._figure(lead), self._when(problem, lead)
+        effects = filter(None, [self._effect_on_accuracy(lead), *map(self._figure, others)])
         offenders = lead.evidence.item_ids[lead.offenders]
         ids = self.measurer.public_ids(offenders[:_IDS_SHOWN])
-        quoted = self._quoted_window(lead)
-        on_axis = key._replace(axis=lead.evidence.axis.name)
-        selection = advice.selection_for(on_axis, classifier, ids, scope.bounds(quoted))
+        bounds = scope.bounds(self._quoted_window(lead))
+        selection = advice.selection_for(key, classifier, ids, bounds)
         confusion = self._confusion(lead, classifier)
-        commands = self._commands(lead, classifier, selection, has_labels=not confusion.empty)
-        commands["If this is the new normal, accept it"] = scope.accept(name)
-        figure, brief = self._figure(lead), self.brief(problem, name)
-        message = f"{self._opening(problem, lead)}, {period}. {figure['message']}"
-        if key.kind in (*OUTAGES, kinds.DECLINES) and effects and effects[0]["kind"] == "accuracy":
-            message += f" {effects[0]['remark']}" if "remark" in effects[0] else ""
-        cause = problem.cause.key
-        alarm: Alarm = figure | brief
-        alarm |= {
+        commands = self._commands(lead, key, classifier, selection, has_labels=not confusion.empty)
+        commands["If this is the new normal, accept it"] = scope.accept(brief.id)
+        sentences = [
+            f"{self._opening(problem, lead)}, {period}.",
+            figure.message,
+            self._accuracy_when_answered(lead),
+            self._doubt(lead),
+        ]
+        alarm: Alarm = {
+            **asdict(figure),
+            **asdict(brief),
             "kind": kind_of(cause),
-            "subject": cause.subject if cause.kind is kinds.MODEL else figure["subject"],
-            "message": message + self._doubt(lead),
+            "subject": cause.subject if cause.kind is kinds.MODEL else figure.subject,
+            "message": " ".join(filter(None, sentences)),
             "advice": self._advice(problem, lead),
             "classifier": classifier or None,
-            "axis": on_axis.axis,
+            "axis": key.axis,
             "from": scope.iso(window.since or 0),
             "to": scope.iso(window.until or 0),
             "period": period,
-            "effects": [{name: one[name] for name in figure} for one in effects],
+            "effects": [asdict(effect) for effect in effects],
             "moved": what_moved(self.measurer, problem, lead, self.shows_text),
             "requests": len(offenders),
             "ids": ids,
             "explore": scope.explore(selection),
             "commands": [{"purpose": purpose, "line": line} for purpose, line in commands.items()],
         }
-        series = series_of(timeline.tracks[lead.finding.key])
+        series = series_of(self.measurer.timeline.tracks[lead.finding.key])
         judged = everyone(lead.evidence).get(classifier)
         return Incident(
             alarm, key.kind, scope.night.zone, series, self._by_hour(lead), confusion, judged
@@ -136,7 +153,7 @@ class Describer:
         is_silent = problem.cause.key.kind is kinds.COVERAGE and not lead.estimate.value
         return f"{say.name(problem.classifier)} is silent" if is_silent else cause_of(problem)
 
-    def _figure(self, measured: Measured) -> dict[str, Any]:
+    def _figure(self, measured: Measured) -> Figure:
         key, finding, n = measured.finding.key, measured.finding, len(measured.metric.at)
         kind, track = key.kind, self.measurer.timeline.tracks[key]
         before, now = measured.before, measured.estimate.value
@@ -154,49 +171,42 @@ class Describer:
         else:
             limit = "its certified bound" if kind is kinds.BOUND else "the limit"
             text = f"{key.marked}: {key.what} was {became}, above {limit} of {was} ({sample})."
-        return {
-            "kind": kind_of(key),
-            "subject": key.subject,
-            "what": key.what,
-            "nights": len(measured.nights),
-            "before": before,
-            "now": now,
-            "n": n,
-            "p_value": float(ndtr(-finding.z)) if np.isfinite(finding.z) else None,
-            "message": text,
-        }
+        p_value = float(ndtr(-finding.z)) if np.isfinite(finding.z) else None
+        nights = len(measured.nights)
+        return Figure(kind_of(key), key.subject, key.what, nights, before, now, n, p_value, text)
 
-    def _effect_on_accuracy(self, lead: Measured) -> Iterator[dict[str, Any]]:
+    def _effect_on_accuracy(self, lead: Measured) -> Figure | None:
         """A call with no answer counts as wrong, which says nothing about the rubric."""
-        key, timeline = lead.metric.key, self.measurer.timeline
-        overall, answered = (
-            key._replace(kind_name=kind.name) for kind in (kinds.ACCURACY, kinds.ANSWERED_RIGHT)
+        if lead.metric.key.kind not in _UNANSWERED:
+            return None
+        key, timeline = lead.metric.key.of_kind(kinds.ACCURACY), self.measurer.timeline
+        accuracy, track = lead.period.metrics[key], timeline.tracks[key]
+        if not (n := len(accuracy.at)):
+            return None
+        baseline = track.baseline(lead.nights[-1], lead.finding.start, timeline.troubled(key))
+        before, now = key.kind.orient(track.pooled(baseline).mean), accuracy.estimate().value
+        against = f", against {say.percent(before)} before" if len(baseline) else ""
+        text = (
+            f"With unanswered requests counted as wrong, its accuracy was {say.percent(now)}"
+            f"{against} ({say.count(n, 'label')})."
         )
-        if key.kind not in (kinds.FAILURES, kinds.DECLINES):
-            return
-        if not (n := len(lead.period.metrics[overall].at)):
-            return
-        track, night = timeline.tracks[overall], lead.nights[-1]
-        baseline = track.baseline(night, lead.finding.start, timeline.troubled(overall))
-        before, now = 1 - track.pooled(baseline).mean, lead.period.metrics[overall].estimate().value
-        text = f"With unanswered requests counted as wrong, its accuracy was {say.percent(now)}"
-        text += f", against {say.percent(before)} before" if len(baseline) else ""
-        effect = {"kind": "accuracy", "subject": key.subject, "what": overall.what, "nights": 1}
-        numbers = {"before": before, "now": now, "n": n, "p_value": None}
-        message = {"message": f"{text} ({say.count(n, 'label')})."}
-        if count := len(lead.period.metrics[answered].at):
-            right = say.percent(lead.period.metrics[answered].estimate().value)
-            message["remark"] = (
-                f"When it answered, it was {right} right ({say.count(count, 'label')})."
-            )
-        yield effect | numbers | message
+        return Figure(kind_of(key), key.subject, key.what, 1, before, now, n, None, text)
+
+    def _accuracy_when_answered(self, lead: Measured) -> str:
+        if lead.metric.key.kind not in _UNANSWERED:
+            return ""
+        answered = lead.period.metrics[lead.metric.key.of_kind(kinds.ANSWERED_RIGHT)]
+        if not (n := len(answered.at)):
+            return ""
+        right = say.percent(answered.estimate().value)
+        return f"When it answered, it was {right} right ({say.count(n, 'label')})."
 
     def _doubt(self, lead: Measured) -> str:
         track = self.measurer.timeline.tracks[lead.finding.key]
         if track.kind.needs_labels and not track.measured[-1]:
-            return " There are no newer labels to show whether that has ended."
+            return "There are no newer labels to show whether that has ended."
         if lead.finding.recovery:
-            return " The last night looked better, but it is too soon to say that this has ended."
+            return "The last night looked better, but it is too soon to say that this has ended."
         return ""
 
     def _quoted_window(self, lead: Measured) -> Window:
@@ -206,26 +216,27 @@ class Describer:
     def _when(self, problem: Problem, lead: Measured) -> tuple[Window, str]:
         """The time range of the whole incident, and the same in words."""
         scope, nights = self.scope, self.measurer.timeline.nights
-        whole, first_day = (
-            self.measurer.window(problem.start, len(nights) - 1),
-            nights[problem.start].day,
-        )
-        first = list[Window]()
+        last, first_day = len(nights) - 1, nights[problem.start].day
+        first_hours: list[Window] = []
         if lead.finding.start == problem.start and lead.comes_in_stretches:
-            first = self.measurer.measure(lead.finding, problem.start).hours()
-        latest = lead.hours() if lead.nights[-1] == len(nights) - 1 else []
-        window = Window((first or [whole])[0].since, (latest or [whole])[-1].until)
-        spans = (
-            " to ".join(scope.time(end or 0, "%H:%M") for end in (one.since, one.until))
-            for one in latest
+            first_hours = self.measurer.measure(lead.finding, problem.start).hours()
+        last_hours = lead.hours() if lead.nights[-1] == last else []
+        whole = self.measurer.window(problem.start, last)
+        window = Window(
+            first_hours[0].since if first_hours else whole.since,
+            last_hours[-1].until if last_hours else whole.until,
         )
-        hours = f" from {say.listing(spans, _HOURS_SHOWN)}" if latest else ""
+        spans = say.listing(map(self._clock_times, last_hours), _HOURS_SHOWN)
+        hours = f" from {spans}" if last_hours else ""
         if first_day == scope.night.day:
             return window, f"on {first_day}{hours} ({scope.night.zone})"
-        since = scope.time(window.since or 0) if first else first_day
+        since = scope.time(window.since or 0) if first_hours else first_day
         age = say.count((scope.night.day - first_day).days + 1, "night")
-        again = f" and on {scope.night.day}{hours}" if latest else ""
+        again = f" and on {scope.night.day}{hours}" if last_hours else ""
         return window, f"since {since}{again} ({age}, {scope.night.zone})"
+
+    def _clock_times(self, hours: Window) -> str:
+        return " to ".join(self.scope.time(end or 0, "%H:%M") for end in (hours.since, hours.until))
 
     def _by_hour(self, lead: Measured) -> pd.DataFrame | None:
         if not lead.hours():
@@ -249,22 +260,13 @@ class Describer:
         return pd.crosstab(label, verdict).reindex(index=names, columns=columns, fill_value=0)
 
     def _commands(
-        self, lead: Measured, classifier: str, selection: dict[str, Any], has_labels: bool
+        self, lead: Measured, key: Key, classifier: str, selection: dict[str, Any], has_labels: bool
     ) -> dict[str, str]:
-        scope, axis = self.scope, lead.evidence.axis.name
-        key, zone = lead.metric.key._replace(axis=axis), scope.night.zone
-        listing = scope.line("items", **selection, timezone=zone if zone != "UTC" else None)
-        commands = {"List the requests": listing}
-        commands |= advice.commands_for(
-            scope, key, classifier, scope.bounds(lead.period.window), has_labels
-        )
-        is_about_answers = key.kind not in advice.WHAT_TO_CHECK or key.kind in (
-            kinds.NEW_INPUTS,
-            kinds.MODEL,
-            kinds.ANSWERED_RIGHT,
-        )
-        if is_about_answers and axis in self.can_label:
-            commands["Label some of that night's requests"] = scope.label(axis)
+        scope, bounds = self.scope, self.scope.bounds(lead.period.window)
+        commands = {"List the requests": scope.line("items", **selection, timezone=scope.timezone)}
+        commands |= advice.commands_for(scope, key, classifier, bounds, has_labels)
+        if advice.labels_would_help(key.kind) and key.axis in self.can_label:
+            commands["Label some of that night's requests"] = scope.label(key.axis)
         return commands
 
     def _advice(self, problem: Problem, lead: Measured) -> str:

@@ -13,7 +13,7 @@ from routelab.lab.nightly.tracks import RECENT_NIGHTS, Finding, Track
 
 OUTAGES = (kinds.FAILURES, kinds.COVERAGE)
 _OF_THE_CALL = (*OUTAGES, kinds.LATENCY, kinds.COST, kinds.MODEL)
-"""What one call has on all the axes that it answers."""
+"""These belong to a call, and so are the same on all the axes that it answers."""
 _OF_THE_ANSWERS = (
     *(kinds.BOUND, kinds.ANSWERED_RIGHT, kinds.OUTVOTED, kinds.SAME_ANSWER, kinds.CALIBRATION),
     *(kinds.SWITCHES, kinds.CONFIDENCE, kinds.LABEL_MIX),
@@ -85,13 +85,13 @@ def group_by_cause(
     configs = [Problem(change) for change in latest]
     for finding in sorted(findings, key=rank):
         candidates = problems if finding in shifts else [*problems, *configs]
-        home = next((one for one in candidates if _explains(one, finding, standby)), None)
-        if home is None:
+        problem = next((one for one in candidates if _explains(one, finding, standby)), None)
+        if problem is None:
             problems.append(Problem(finding, finding in shifts))
             continue
-        home.effects.append(finding)
-        if home not in problems:
-            problems.append(home)
+        problem.effects.append(finding)
+        if problem not in problems:
+            problems.append(problem)
     return problems
 
 
@@ -144,7 +144,7 @@ def _explains(problem: Problem, effect: Finding, standby: Collection[str]) -> bo
 def _begin_together(cause: Finding, effect: Finding) -> bool:
     latest = effect.start + _SLACK
     if cause.key.kind in OUTAGES:  # Its start is exact, and it explains nothing that came before.
-        latest = effect.start + effect.key.kind.needs_labels
+        latest = effect.start + (1 if effect.key.kind.needs_labels else 0)
     elif effect.key.kind.needs_labels:  # A few labels a night say little about the start.
         latest = max(latest, effect.noticed - _SLACK)
     return effect.earliest - _SLACK <= cause.start <= latest

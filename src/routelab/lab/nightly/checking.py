@@ -15,8 +15,6 @@ from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
 from routelab.core.locations import STORE_VARIABLE
 from routelab.core.verdict import MERGED
-from routelab.evaluation.design import Ints
-from routelab.evaluation.queue import sampling_weights
 from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.evidence.nights import Night
 from routelab.lab.evidence.notes import chosen_note
@@ -24,7 +22,8 @@ from routelab.lab.labelling import rounds
 from routelab.lab.nightly import kinds
 from routelab.lab.nightly.accepting import load_acceptances, save_acceptances
 from routelab.lab.nightly.advice import LABELS_OFFERED, Scope
-from routelab.lab.nightly.alarms import Describer, ids_of
+from routelab.lab.nightly.alarms import Describer, briefs_of, ids_of
+from routelab.lab.nightly.incident import Brief
 from routelab.lab.nightly.job import MAX_BASELINE_NIGHTS, Baseline, load_job
 from routelab.lab.nightly.measuring import Measurer, Period
 from routelab.lab.nightly.readings import Reading, headlines_of, readings_of
@@ -34,7 +33,6 @@ from routelab.lab.nightly.traffic import latest_night, load_traffic, load_words
 from routelab.lab.nightly.watch import Watch
 from routelab.lab.reports.report import axes_to_report, axes_to_watch
 from routelab.lab.results.summaries import Summary
-from routelab.store import queries
 from routelab.store.database import Store
 from routelab.store.sample_note import sample_note
 from routelab.store.schema import FAILED
@@ -69,53 +67,22 @@ def scope_of_job(store: Store, day: str | date | None, path: Path) -> Scope:
 
 
 def check(scope: Scope, shows_text: bool = False) -> Watch:
-    axes, night = axes_to_watch(scope.store, scope.axes), scope.night
+    axes = axes_to_watch(scope.store, scope.axes)
     worth_labelling = axes_to_report(scope.store, scope.axes)
     with scope.store.read() as connection:
-        tonight = Period(night.window(), load_traffic(connection, night.window(), axes))
-        unlabelled = [
-            one.axis.name
-            for one in tonight.traffic.axes
-            if one.classifiers and not one.label.any() and one.axis.name in worth_labelling
-        ]
-        history, timeline = _timeline(connection, scope, axes, tonight)
-        items = len(tonight.traffic.items)
-        measurer = Measurer(connection, timeline, night.zone, axes, {tonight.window: tonight})
-        to_label = list(_to_label(measurer, scope, tonight)) if items else []
-        describer = Describer(scope, measurer, [offer["axis"] for offer in to_label], shows_text)
-        named = list(zip(timeline.problems, ids_of(timeline.problems), strict=True))
-        briefs = [describer.brief(*pair) | {"state": "open"} for pair in named]
-        incidents, readings, headlines, notes = [], [], [], list[str]()
-        if items:
-            incidents = [describer.incident(*pair) for pair in named]
-            readings = list(readings_of(timeline, tonight))
-            headlines = headlines_of(timeline, readings)
-            for pair in zip(timeline.ended, ids_of(timeline.ended), strict=True):
-                brief = describer.brief(*pair)
-                briefs.append(brief | {"age": brief["age"] - 1, "state": "ended"})
-            notes += _notes(scope, timeline, tonight, readings, unlabelled)
-            notes += _accepted_notes(load_acceptances(connection), night.day, briefs)
+        tonight, history, timeline = _follow_nights(connection, scope, axes)
+        measurer = Measurer(connection, timeline, scope.night.zone, axes, {tonight.window: tonight})
+        watch = _describe(scope, measurer, tonight, worth_labelling, shows_text)
     history.save(scope.store)
-    to_label = [offer for offer in to_label if offer["axis"] in unlabelled]
-    has_baseline = len(timeline.nights) > 1
-    return Watch(
-        night,
-        items,
-        incidents,
-        briefs,
-        readings,
-        headlines,
-        to_label,
-        unlabelled,
-        has_baseline,
-        notes,
-    )
+    return watch
 
 
-def _timeline(
-    connection: Connection, scope: Scope, axes: Sequence[str], tonight: Period
-) -> tuple[SumsHistory, Timeline]:
+def _follow_nights(
+    connection: Connection, scope: Scope, axes: Sequence[str]
+) -> tuple[Period, SumsHistory, Timeline]:
+    """Load the watched night, and take every metric through the nights up to it."""
     night = scope.night
+    tonight = Period(night.window(), load_traffic(connection, night.window(), axes))
     history = load_sums(connection, night, axes, tonight.traffic)
     words = partial(load_words, connection)
     timeline = Timeline(history.nights, scope.baseline, load_acceptances(connection), words)
@@ -123,29 +90,57 @@ def _timeline(
         pass
     if history.nights:
         timeline.accept_before(night.day, len(history.nights) - 1)
-    return history, timeline
+    return tonight, history, timeline
 
 
-def _to_label(measurer: Measurer, scope: Scope, tonight: Period) -> Iterator[dict[str, Any]]:
+def _describe(
+    scope: Scope,
+    measurer: Measurer,
+    tonight: Period,
+    worth_labelling: Sequence[str],
+    shows_text: bool,
+) -> Watch:
+    night, timeline = scope.night, measurer.timeline
+    briefs = briefs_of(timeline.problems, timeline, night.day)
+    has_baseline = len(timeline.nights) > 1
+    if not (items := len(tonight.traffic.items)):
+        return Watch(night, 0, [], [], has_baseline, briefs)
+    unlabelled = [
+        one.axis.name
+        for one in tonight.traffic.axes
+        if one.classifiers and not one.label.any() and one.axis.name in worth_labelling
+    ]
+    offers = list(_offers_to_label(measurer, scope, tonight))
+    describer = Describer(scope, measurer, [offer["axis"] for offer in offers], shows_text)
+    readings = list(readings_of(timeline, tonight))
+    return Watch(
+        night,
+        items,
+        incidents=list(map(describer.incident, timeline.problems, briefs)),
+        to_label=[offer for offer in offers if offer["axis"] in unlabelled],
+        _has_baseline=has_baseline,
+        _open=briefs,
+        _ended=briefs_of(timeline.ended, timeline, night.day - timedelta(days=1)),
+        _readings=readings,
+        _headlines=headlines_of(timeline, readings),
+        _unlabelled=unlabelled,
+        _remarks=[
+            *_notes(scope, timeline, tonight, readings, unlabelled),
+            *_accepted_notes(load_acceptances(measurer.connection), night.day, briefs),
+        ],
+    )
+
+
+def _offers_to_label(measurer: Measurer, scope: Scope, tonight: Period) -> Iterator[dict[str, Any]]:
+    """For each axis, the requests that the labelling queue would offer first."""
     for evidence in tonight.traffic.axes:
-        if ids := measurer.public_ids(_next_in_queue(measurer.connection, evidence, tonight)):
-            yield {
-                "axis": evidence.axis.name,
-                "ids": ids,
-                "command": scope.label(evidence.axis.name),
-            }
-
-
-def _next_in_queue(connection: Connection, evidence: Evidence, tonight: Period) -> Ints:
-    """The items that the labelling queue would offer first. Nothing is drawn or stored."""
-    axis = evidence.axis
-    labels = queries.current_labels(connection, axis, tonight.window)
-    with_text = evidence.item_ids[evidence.items["text_id"] != 0]
-    states = rounds.pool_states(connection, axis.id, with_text, labels)
-    pool = evidence.items.index.get_indexer(states.index)
-    weights = sampling_weights(evidence.disagree[pool], evidence.has_verdict[pool])
-    sample, _ = rounds.draw_sample(axis.id, states, weights, LABELS_OFFERED)
-    return np.array(list(rounds.waiting_ranks(sample)), dtype=np.int64)
+        axis = evidence.axis
+        sample, _ = rounds.random_sample(
+            measurer.connection, axis, evidence, tonight.window, LABELS_OFFERED
+        )
+        waiting = np.array(list(rounds.waiting_ranks(sample)), dtype=np.int64)
+        if ids := measurer.public_ids(waiting):
+            yield {"axis": axis.name, "ids": ids, "command": scope.label(axis.name)}
 
 
 def _notes(
@@ -195,10 +190,8 @@ def _without_labels(evidence: Evidence, timeline: Timeline, readings: list[Readi
     return text
 
 
-def _accepted_notes(
-    acceptances: list[Acceptance], day: date, briefs: list[dict[str, Any]]
-) -> Iterator[str]:
-    names = {brief["id"] for brief in briefs if brief["state"] == "open"}
+def _accepted_notes(acceptances: list[Acceptance], day: date, briefs: list[Brief]) -> Iterator[str]:
+    names = {brief.id for brief in briefs}
     for one in acceptances:
         if one.day == day and one.incident in names:
             yield f"{say.name(one.incident)} was accepted, and raises no alarm after {day}."
@@ -207,11 +200,10 @@ def _accepted_notes(
 def accept(scope: Scope, incident: str) -> Summary:
     axes, night = axes_to_watch(scope.store, scope.axes), scope.night
     with scope.store.read() as connection:
-        tonight = Period(night.window(), load_traffic(connection, night.window(), axes))
-        _, timeline = _timeline(connection, scope, axes, tonight)
+        *_, timeline = _follow_nights(connection, scope, axes)
     problems = dict(zip(ids_of(timeline.problems), timeline.problems, strict=True))
     if incident not in problems:
-        hint = suggest(incident, problems, "open incidents") if problems else "None is."
+        hint = suggest(incident, problems, "open incidents") if problems else "No incident is open."
         raise DataError(f'No incident "{incident}" is open on {night.day} ({night.zone}). {hint}')
     keys = [finding.key for finding in problems[incident].findings]
     with scope.store.write() as connection:
@@ -231,7 +223,11 @@ def take_back(store: Store, incident: str) -> Summary:
         acceptances = load_acceptances(connection)
         if not (same := [one for one in acceptances if one.incident == incident]):
             known = {one.incident for one in acceptances}
-            hint = suggest(incident, known, "accepted incidents") if known else "None was."
+            hint = (
+                suggest(incident, known, "accepted incidents")
+                if known
+                else "No incident has been accepted."
+            )
             raise DataError(f'No incident "{incident}" was accepted. {hint}')
         save_acceptances(connection, [one for one in acceptances if one is not same[-1]])
     sentence = f"Took back the acceptance of {say.name(incident)} on {same[-1].day}."

@@ -29,6 +29,17 @@ _HOURLY = {
 }
 
 
+@dataclass(frozen=True)
+class Brief:
+    """What can be said of an incident without reading its requests."""
+
+    id: str
+    cause: str
+    since: str
+    age: int
+    """In nights."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Incident(Result):
     """Something that is wrong: its cause, its effects, and the way to its requests.
@@ -77,13 +88,9 @@ class Incident(Result):
     def notes(self) -> Sequence[str]:
         notes = [f"Effect: {effect['message']}" for effect in self.alarm["effects"]]
         if ids := self.alarm["ids"]:
-            total = say.count(self.alarm["requests"], "request")
-            some = (
-                f"{len(ids)} of its {total}"
-                if len(ids) < self.alarm["requests"]
-                else f"Its {total}"
-            )
-            notes.append(f"{some}: {', '.join(map(say.name, ids))}.")
+            total = self.alarm["requests"]
+            which = f"{len(ids)} of its" if len(ids) < total else "Its"
+            notes.append(f"{which} {say.count(total, 'request')}: {', '.join(map(say.name, ids))}.")
         return notes
 
     def _conclude(self) -> str:
@@ -128,28 +135,14 @@ class Incident(Result):
     def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
 
-        if (hours := self._by_hour) is None:
-            alarm = self.alarm
+        alarm = self.alarm
+        if self._by_hour is None:
             draw_nights(ax, self._kind, self._series, alarm["before"])
             draw.label(ax, f"{alarm['subject']}: {alarm['what']}", f"Night ({self._zone})")
         else:
-            for column, name, style in (
-                ("size", "all", draw.REFERENCE),
-                ("sum", _HOURLY[self._kind], _ALARM),
-            ):
-                ax.bar(
-                    hours.index,
-                    hours[column],
-                    0.9,
-                    align="edge",
-                    color=draw.colour(style),
-                    label=name,
-                )
-            ax.set_xticks(range(0, 25, 6), [f"{hour:02}:00" for hour in range(0, 25, 6)])
-            ax.locator_params(axis="y", integer=True)
-            ax.margins(y=0.25)
-            title = f"{self.alarm['subject']}: requests by hour"
-            draw.label(ax, title, f"{self._series[-1]['night']} ({self._zone})", "Requests")
+            _draw_hours(ax, self._by_hour, _HOURLY[self._kind])
+            night = f"{self._series[-1]['night']} ({self._zone})"
+            draw.label(ax, f"{alarm['subject']}: requests by hour", night, "Requests")
         draw.legend(ax)
 
 
@@ -163,6 +156,17 @@ def parts_html(
         for purpose, line in lines.items()
     ]
     return as_text_html("".join(parts))
+
+
+def _draw_hours(ax: "lazy.Axes", hours: pd.DataFrame, what_happened: str) -> None:
+    from routelab.lab.results import figures as draw
+
+    for column, name, style in (("size", "all", draw.REFERENCE), ("sum", what_happened, _ALARM)):
+        ax.bar(hours.index, hours[column], 0.9, align="edge", color=draw.colour(style), label=name)
+    ticks = range(0, 25, 6)
+    ax.set_xticks(ticks, [f"{hour:02}:00" for hour in ticks])
+    ax.locator_params(axis="y", integer=True)
+    ax.margins(y=0.25)
 
 
 def draw_nights(

@@ -45,20 +45,19 @@ def nights_with_pages(folder: Path, history: History) -> list[str]:
 def link_pages(folder: Path, nights: Sequence[str]) -> None:
     """Point each night's page at the index and its neighbours, which may be newer than it is."""
     for before, night, after in zip([None, *nights], nights, [*nights[1:], None], strict=False):
-        links = [
-            f'<a rel="prev" href="../{before}/{PAGE}">← {before}</a>'
-            if before
-            else "<span></span>",
-            f'<a href="../{INDEX}">All nights</a>',
-            f'<a rel="next" href="../{after}/{PAGE}">{after} →</a>' if after else "<span></span>",
-        ]
-        navigation = (
-            f'<body><nav class="nights" aria-label="Nights">{"".join(links)}</nav>'.encode()
-        )
+        navigation = _navigation(before, after).encode()
         path = folder / night / PAGE
         if navigation not in (old := path.read_bytes()) and not page.is_foreign(path):
             with replacing(path) as draft:
                 draft.write_bytes(_NAVIGATION.sub(navigation, old, count=1))
+
+
+def _navigation(before: str | None, after: str | None) -> str:
+    gap = "<span></span>"
+    back = f'<a rel="prev" href="../{before}/{PAGE}">← {before}</a>' if before else gap
+    on = f'<a rel="next" href="../{after}/{PAGE}">{after} →</a>' if after else gap
+    index = f'<a href="../{INDEX}">All nights</a>'
+    return f'<body><nav class="nights" aria-label="Nights">{back}{index}{on}</nav>'
 
 
 def write_index(folder: Path, history: History, zone: str) -> None:

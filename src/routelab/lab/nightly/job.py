@@ -24,7 +24,6 @@ from routelab.config.fields import Name, Probability, Section, Text
 from routelab.config.problems import raise_any, unknown_keys, validate
 from routelab.core.errors import ConfigError
 from routelab.core.locations import DEFAULT_STORE, STORE_VARIABLE, user_path
-from routelab.lab.evidence.nights import Night as Night
 from routelab.lab.evidence.nights import problem_with_zone
 
 MAX_BASELINE_NIGHTS = 366
@@ -85,19 +84,6 @@ class Baseline(Section):
         if self.since and self.until and self.since >= self.until:
             raise ValueError("has no nights in it: since must be earlier than until")
 
-    def ages(self, night: "Night", span: int) -> range:
-        """Return the nights to compare the last `span` with, counted back from `night`.
-
-        A date after that night plays no part, so that an earlier night is rebuilt as it was.
-        """
-        first = span
-        if self.until and self.until <= night.day:
-            first = (night.day - self.until).days + 1
-        stop = first + self.nights
-        if self.since and self.since <= night.day:
-            stop = min(stop, (night.day - self.since).days + 1)
-        return range(max(first, span), stop)
-
 
 class Job(Section):
     store: Name | None = Field(default=None, repr=False)
@@ -153,7 +139,7 @@ def load_job(path: Path) -> Job:
     return job
 
 
-def sound_keys(path: Path) -> Job:
+def valid_keys(path: Path) -> Job:
     """Read each key of a job file by itself, so that a mistake in one does not hide `out`."""
     keys: dict[str, Any] = {}
     with suppress(ConfigError):

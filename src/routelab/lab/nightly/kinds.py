@@ -109,6 +109,10 @@ class Key(NamedTuple):
     def kind(self) -> Kind:
         return KINDS[self.kind_name]
 
+    def of_kind(self, kind: Kind) -> "Key":
+        """The key of another metric of the same classifier and axis."""
+        return self._replace(kind_name=kind.name)
+
     @property
     def classifiers(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.classifier, self.other)))

@@ -13,7 +13,7 @@ from routelab.lab.nightly import kinds
 from routelab.lab.nightly.kinds import Key
 from routelab.lab.nightly.measuring import Period
 from routelab.lab.nightly.timeline import Timeline
-from routelab.lab.nightly.tracks import Track
+from routelab.lab.nightly.tracks import ROWS, TOTAL, Track
 from routelab.lab.nightly.traffic import routing_answers
 from routelab.lab.results.result import with_interval
 
@@ -47,9 +47,7 @@ def series_of(track: Track) -> list[dict[str, Any]]:
         {
             "night": str(track.nights[night].day),
             "value": track.kind.orient(track.value(night)),
-            "n": track.nights[night].items
-            if track.kind is kinds.VOLUME
-            else int(track.sums[night, 0]),
+            "n": int(track.sums[night, TOTAL if track.kind is kinds.VOLUME else ROWS]),
             "alarm": bool(track.alarmed[night]),
         }
         for night in np.flatnonzero(track.measured)[-_SERIES_NIGHTS:].tolist()
@@ -64,13 +62,15 @@ def readings_of(timeline: Timeline, tonight: Period) -> Iterator[Reading]:
         track = timeline.tracks.get(key)
         if not track or (is_minor and not track.finding):
             continue
-        if len(metric.at) and key.kind not in _ONLY_TESTED:
-            baseline = track.baseline(night, night, timeline.troubled(key))
-            before = track.pooled(track.finding.baseline if track.finding else baseline)
-            if key.kind is not kinds.DECLINES or metric.values.any() or before.total:
-                numbers = len(metric.at), key.kind.orient(before.mean), int(before.rows)
-                role = _role(timeline, key, is_worse=track.value(night) > before.mean)
-                yield Reading(key, metric.estimate(), *numbers, role)
+        if not len(metric.at) or key.kind in _ONLY_TESTED:
+            continue
+        baseline = track.baseline(night, night, timeline.troubled(key))
+        before = track.pooled(track.finding.baseline if track.finding else baseline)
+        if key.kind is kinds.DECLINES and not (metric.values.any() or before.total):
+            continue
+        role = _role(timeline, key, is_worse=track.value(night) > before.mean)
+        usual = key.kind.orient(before.mean)
+        yield Reading(key, metric.estimate(), len(metric.at), usual, int(before.rows), role)
     if (track := timeline.new_inputs).measured[night]:
         before = track.pooled(track.baseline(night, night, track.alarmed))
         share, n, _ = track.pooled([night]).rate()
@@ -95,7 +95,7 @@ def _role(timeline: Timeline, key: Key, is_worse: bool) -> Role:
 
 def _headline_series(timeline: Timeline, key: Key) -> list[dict[str, Any]]:
     """A night is marked too if the metric's form over answered requests alarmed."""
-    tested = key._replace(kind_name=_WHEN_ANSWERED.get(key.kind, key.kind).name)
+    tested = key.of_kind(_WHEN_ANSWERED.get(key.kind, key.kind))
     alarmed = timeline.tracks.get(tested, timeline.tracks[key]).alarmed
     nights = {str(timeline.nights[at].day) for at in np.flatnonzero(alarmed).tolist()}
     return [
@@ -111,21 +111,16 @@ def headlines_of(timeline: Timeline, readings: list[Reading]) -> list[dict[str, 
     usual = median_low(earlier) if earlier else np.nan
     chosen = [Reading(volume.key, Estimate(items, np.nan, np.nan), items, usual, 0, None)]
     troubled = {problem.classifier for problem in timeline.problems}
+
+    def prominence(reading: Reading) -> tuple[int, ...]:
+        key, role = reading.key, reading.role
+        is_troubled = not troubled.isdisjoint(key.classifiers)
+        return role == "alarm", is_troubled, role == "effect", key.classifier == MERGED, reading.n
+
     readings = [one for one in readings if one.key.kind is not kinds.COST or one.estimate.value]
     for kind in _HEADLINE_KINDS:
         if alike := [reading for reading in readings if reading.key.kind is kind]:
-            chosen.append(
-                max(
-                    alike,
-                    key=lambda one: (
-                        one.role == "alarm",
-                        bool(troubled & {*one.key.classifiers}),
-                        one.role == "effect",
-                        one.key.classifier == MERGED,
-                        one.n,
-                    ),
-                )
-            )
+            chosen.append(max(alike, key=prominence))
     return [
         {
             "name": reading.key.what.capitalize(),

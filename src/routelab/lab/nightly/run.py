@@ -28,7 +28,7 @@ from routelab.lab.nightly import outcome as ending
 from routelab.lab.nightly.advice import Scope
 from routelab.lab.nightly.checking import check
 from routelab.lab.nightly.history import LAST_RUN
-from routelab.lab.nightly.job import Job, RetrainStep, RunStep, load_job, matching_files, sound_keys
+from routelab.lab.nightly.job import Job, RetrainStep, RunStep, load_job, matching_files, valid_keys
 from routelab.lab.nightly.traffic import sampled_already
 from routelab.lab.nightly.watch import Watch
 from routelab.lab.reports import page, report
@@ -98,7 +98,7 @@ def _report_bad_job_file(
     path: Path, day: str | date | None, rebuild: bool, error: Exception
 ) -> None:
     """Tell the index, if there is one, and the webhook, as far as the file still names them."""
-    job = sound_keys(path)
+    job = valid_keys(path)
     night, folder = Night.named(day, job.timezone), user_path(job.out, start=path.parent)
     # The message may quote a value, and the store's and the webhook's are secrets.
     redact = Redactor(secrets_in_environment(), mark="***")
@@ -137,7 +137,8 @@ class _NightlyRun:
         report.plan_jobs(plan, self.folder)  # A typo should cost no calls.
         if not rebuild:
             self.notes += self._import()
-            self.notes += self._classify_sample(job.run) if job.run else []
+            if job.run:
+                self.notes += self._classify_sample(job.run)
 
         store, earlier = self.lab.store, report.read_summary(self.folder)
         scope = Scope(store, self.night, job.axes, job.baseline, self.path)
@@ -174,13 +175,12 @@ class _NightlyRun:
     def _publish(self, plan: report.ReportPlan) -> None:
         outcome = self.outcome
         chapters = list(night_page.chapters(self.watch, outcome)) if self.watch else []
+        # Without an alarm the card shows the conclusion, which says this already.
+        stopped = page.paragraph(self.stopped) if outcome["alarms"] and self.stopped else ""
 
         def opening(sections: Sequence[Section]) -> str:
             return (
-                state_card(
-                    outcome,
-                    more=page.paragraph(self.stopped) if outcome["alarms"] and self.stopped else "",
-                )
+                state_card(outcome, more=stopped)
                 + advice_card(outcome, f"#{chapters[0].anchor}" if chapters else "")
                 + recommendations(sections)
                 + headline_tiles(outcome)
@@ -202,17 +202,15 @@ class _NightlyRun:
             for entry in job.notebooks
             for name, parameters in entry.items()
         ]
-        offered = {"day": str(night.day), "timezone": night.zone}
         return report.ReportPlan(
-            [],
-            night.window(),
-            notebooks,
-            {},
-            job.include_text,
-            job.cell_timeout,
-            offered,
-            self.root,
-            night.zone,
+            axes=[],
+            window=night.window(),
+            notebooks=notebooks,
+            include_text=job.include_text,
+            cell_timeout=job.cell_timeout,
+            offered={"day": str(night.day), "timezone": night.zone},
+            working_folder=self.root,
+            zone=night.zone,
         )
 
     def _import(self) -> Iterator[str]:
@@ -221,7 +219,7 @@ class _NightlyRun:
                 yield f"No file matches {say.listing(step.files)}."
                 continue
             options = step.model_dump(exclude={"files", "config"})
-            config = self.root / step.config if step.config else None
+            config = self._path(step.config) if step.config else None
             with ending.withholding(DataError, f"{say.listing(step.files)} could not be imported"):
                 yield self.lab.import_(*files, config=config, **options).conclusion()
 

@@ -16,6 +16,7 @@ from routelab.lab.nightly.tracks import (
     LONGEST_WEEKEND,
     RECENT_NIGHTS,
     SATURDAY,
+    TOTAL,
     WEEKS,
     Finding,
     Track,
@@ -79,7 +80,7 @@ class ModelTrack(Track):
         self.applies[:] = [key.classifier in night.versions for night in nights]
         self.new_model = self.old_model = ""
         self._known: dict[str, Counter[str]] = {}
-        """By the classifier's version: the calls of each model that is no news."""
+        """By the classifier's version: the calls of each model that is not new."""
         self._first_seen: dict[tuple[str, str], int] = {}
 
     def step(self, night: int, troubled: Flags, level: float) -> None:
@@ -101,14 +102,15 @@ class ModelTrack(Track):
             return
         (version, self.new_model), _ = new.most_common(1)[0]
         self.old_model = self._known[version].most_common(1)[0][0]
-        start = max(self._first_seen[version, self.new_model], self._last_right(night) + 1)
+        start = max(
+            self._first_seen[version, self.new_model], self._last_night_without_new_model(night) + 1
+        )
         self.finding = self.finding or Finding(self.key, start, 0.0, earliest=start)
         self.finding.wrong.append(night)
         self.alarmed[self.finding.start : night + 1] = True
 
-    def _last_right(self, night: int) -> int:
-        """The last night on which no new model answered any call."""
-        return int(np.flatnonzero(self.sums[:night, 2] == 0).max(initial=-1))
+    def _last_night_without_new_model(self, night: int) -> int:
+        return int(np.flatnonzero(self.sums[:night, TOTAL] == 0).max(initial=-1))
 
     def accept(self, night: int) -> None:
         if self.finding:

@@ -92,29 +92,38 @@ def sum_up(traffic: Traffic, day: date) -> NightSums:
     metrics = metrics_of(replace(traffic, axes=axes)) | {NOBODY: coverage(NOBODY, axes[0])}
     tallies = {key: Tally.of(metric.badness, metric.design) for key, metric in metrics.items()}
     limits = {key: metric.limit for key, metric in metrics.items() if metric.limit is not None}
-    session, text = (traffic.items[name].to_numpy() for name in ("session", "text_id"))
+    session = traffic.items["session"].to_numpy()
+    # A request that has no session is a session of its own.
     group = np.where(session, session, session.max() + 1 + np.arange(len(session)))
     versions, models, standby = {}, dict[str, Any](), set()
     for evidence in axes:
         for name, judged in everyone(evidence).items():
             versions[name] = judged.versions
-            standby |= {name if judged.gated else None}
-            standby |= {definition_of(traffic, judged)[1].get("fallback")}
+            if judged.gated:
+                standby.add(name)
+            if fallback := definition_of(traffic, judged)[1].get("fallback"):
+                standby.add(fallback)
         models |= {name: _models(traffic, one.rows) for name, one in evidence.classifiers.items()}
-    order = np.argsort(random_keys(axes[0].item_ids, SAMPLE_STREAM))
-    order = order[text[order] != 0]
-    firsts = order[~pd.Series(group[order]).duplicated().to_numpy()]
     return NightSums(
-        day,
-        len(session),
-        tallies,
-        limits,
-        _covariances(metrics, tallies, group),
-        versions,
-        models,
-        sorted(filter(None, standby)),
-        pd.unique(text[firsts])[:_TEXTS_KEPT].tolist(),
+        day=day,
+        items=len(session),
+        tallies=tallies,
+        limits=limits,
+        covariances=_covariances(metrics, tallies, group),
+        versions=versions,
+        models=models,
+        standby=sorted(standby),
+        texts=_sample_of_texts(axes[0], group),
     )
+
+
+def _sample_of_texts(evidence: Evidence, group: Ints) -> list[int]:
+    text = evidence.items["text_id"].to_numpy()
+    order = np.argsort(random_keys(evidence.item_ids, SAMPLE_STREAM))
+    order = order[text[order] != 0]
+    one_of_each_group = order[~pd.Series(group[order]).duplicated().to_numpy()]
+    ids: list[int] = pd.unique(text[one_of_each_group])[:_TEXTS_KEPT].tolist()
+    return ids
 
 
 def _related(evidence: Evidence, at: Ints) -> RelatedItems:
@@ -248,8 +257,9 @@ def _stamp(connection: Connection, night: Night) -> str:
     of_labels = of_labels.where(labels.c.undone.is_not(True))
     counted = connection.execute(window.narrow(of_labels, labels)).one()
     parts = [*connection.execute(of_items).one(), *counted]
+    *_, any_chosen, any_drawn = counted
     # The weights of drawn labels depend on what the queue could reach.
-    if counted[2] or counted[3]:
+    if any_chosen or any_drawn:
         row, start, end = rounds.c, night.start(), night.start(1)
         overlaps = (func.coalesce(row.since, start) < end) & (func.coalesce(row.until, end) > start)
         parts.append(connection.scalar(select(func.max(row.id)).where(overlaps)))

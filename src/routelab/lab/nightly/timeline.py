@@ -107,14 +107,7 @@ class Timeline:
         """The nights on which something was wrong that could distort this metric."""
         found = np.zeros(len(self.nights), dtype=bool)
         for track in self._alarmed:
-            other = track.key
-            if (
-                track.kind is kinds.NEW_INPUTS
-                or key.classifier == MERGED
-                or (track.kind in OUTAGES and key.kind is kinds.COVERAGE)
-                or (key.kind is not kinds.COVERAGE and {*key.classifiers} & {*other.classifiers})
-                or track.kind is kinds.VOLUME
-            ):
+            if _can_distort(track.key, key):
                 found |= track.alarmed
         return found
 
@@ -122,8 +115,6 @@ class Timeline:
         sums = self.nights[night]
         known = [track for track in self._tested if track.first <= night]
         counts = Counter(track.kind for track in known if track.measured[night])
-        other_share = 1 - _ACCURACY_SHARE * (kinds.ANSWERED_RIGHT in counts)
-        other_share /= max(len(counts.keys() - {kinds.ANSWERED_RIGHT}), 1)
         self._alarmed = [track for track in known if track.alarmed.any()]
         # Once an outage or a swapped model has ended, its effects need no proof of having ended.
         effects = {
@@ -138,9 +129,7 @@ class Timeline:
             if was_open and is_gone:
                 track.end(night)
             if not (is_unfinished and track.kind is kinds.VOLUME):
-                share = _ACCURACY_SHARE if track.kind is kinds.ANSWERED_RIGHT else other_share
-                level = NIGHTLY_LEVEL * share / max(counts[track.kind], 1)
-                track.step(night, self.troubled(track.key), level)
+                track.step(night, self.troubled(track.key), _level(track.kind, counts))
             if was_open and not track.finding:
                 for effect in effects.get(was_open, ()):
                     if effect.key.kind not in OUTAGES:
@@ -164,3 +153,21 @@ class Timeline:
                     self.removed.append(finding.key.classifier)
         if self.removed:
             self.problems = self._problems_on(night - 1)
+
+
+def _can_distort(trouble: Key, metric: Key) -> bool:
+    if trouble.kind in (kinds.NEW_INPUTS, kinds.VOLUME) or metric.classifier == MERGED:
+        return True
+    if metric.kind is kinds.COVERAGE:
+        return trouble.kind in OUTAGES
+    return not set(metric.classifiers).isdisjoint(trouble.classifiers)
+
+
+def _level(kind: kinds.Kind, measured: Counter[kinds.Kind]) -> float:
+    """One metric's significance level, given how many of each kind were `measured` that night."""
+    if kind is kinds.ANSWERED_RIGHT:
+        share = _ACCURACY_SHARE
+    else:
+        rest = 1 - _ACCURACY_SHARE if kinds.ANSWERED_RIGHT in measured else 1
+        share = rest / max(len(measured.keys() - {kinds.ANSWERED_RIGHT}), 1)
+    return NIGHTLY_LEVEL * share / max(measured[kind], 1)

@@ -29,6 +29,8 @@ DIFFERENT_Z = 3.0
 _ENDED, _BACK_AFTER_ACCEPTING = math.log(100), math.log(100_000)
 """The likelihood ratios at which a metric is taken to be at its old level again."""
 LONGEST_WEEKEND, SATURDAY, WEEKS = 3, 5, 4
+ROWS, WEIGHT, TOTAL = range(3)
+"""The first columns of a track's `sums`."""
 
 
 @dataclass(eq=False)
@@ -61,9 +63,9 @@ class Track:
         tallies = self._tallies()
         self.applies = np.array([tally is not None for tally in tallies], dtype=bool)
         self.sums: Floats = np.zeros((len(nights), len(Tally._fields)))
-        """Each night's `Tally`, so the first three columns are rows, weight and total."""
+        """Each night's `Tally`, as a row."""
         self.sums[self.applies] = [tally for tally in tallies if tally is not None] or 0
-        self.measured: Flags = self.sums[:, 0] > 0
+        self.measured: Flags = self.sums[:, ROWS] > 0
         self.alarmed = np.zeros(len(nights), dtype=bool)
         """The nights on which it was wrong, unless that was accepted."""
         self.first = next((at for at, night in enumerate(nights) if key in night.tallies), 0)
@@ -96,6 +98,10 @@ class Track:
 
     def value(self, night: int) -> float:
         return Tally(*self.sums[night].tolist()).mean
+
+    def _values(self, nights: Ints) -> Floats:
+        means: Floats = self.sums[nights, TOTAL] / self.sums[nights, WEIGHT]
+        return means
 
     def baseline(self, night: int, before: int, troubled: Flags) -> Ints:
         """The nights before `before` to compare with, as of `night`.
@@ -158,11 +164,8 @@ class Track:
         recent, baseline = recent[self.measured[recent]], baseline[self.measured[baseline]]
         if not len(recent) or not len(baseline):
             return -math.inf
-        now, before, night_variance = (
-            self.pooled(recent),
-            self.pooled(baseline),
-            self._night_variance(baseline),
-        )
+        now, before = self.pooled(recent), self.pooled(baseline)
+        night_variance = self._night_variance(baseline)
         if self.kind.unit == "share":
             rates = (
                 before.rate(night_variance / len(baseline)),
@@ -177,9 +180,10 @@ class Track:
         """The variance of the true level among quiet nights."""
         if not self.kind.follows_traffic or not len(baseline):
             return 0.0
-        (rows, weight, total), pooled = self.sums[baseline, :3].T, self.pooled(baseline)
+        pooled = self.pooled(baseline)
         least = (_LEAST_LATENCY_SPREAD * pooled.mean) ** 2 if self.kind is kinds.LATENCY else 0.0
-        return max(changes.between_nights(total / weight, rows, pooled), least)
+        rows = self.sums[baseline, ROWS]
+        return max(changes.between_nights(self._values(baseline), rows, pooled), least)
 
     def _is_worse(self, now: float, before: float) -> bool:
         if self.kind is kinds.COVERAGE:  # One that sees only some requests may see fewer.
@@ -191,11 +195,11 @@ class Track:
         return grew and now - before > (self.kind.min_change or 0)
 
     def _detect(self, night: int, troubled: Flags, level: float) -> Finding | None:
+        # The nights that may belong to a new finding, which end with this one.
         fresh = self._tested_from + np.flatnonzero(self.measured[self._tested_from : night + 1])
         fresh = fresh[~self._set_aside[fresh]]
-        if since := self._rules.since:
-            is_past = since <= self.nights[night].day
-            fresh = fresh[self._days[fresh] >= since.toordinal() * is_past]
+        if (since := self._rules.since) and since <= self.nights[night].day:
+            fresh = fresh[self._days[fresh] >= since.toordinal()]
         found = None
         if self.kind is not kinds.BOUND or self._accepted:
             found = self._against_baseline(fresh, troubled, level)
@@ -230,7 +234,7 @@ class Track:
         """A classifier that came and went, as a fallback does, is not expected every night."""
         if self.kind is not kinds.COVERAGE:
             return True
-        served = self.sums[baseline, 2] < self.sums[baseline, 1] - 1e-9
+        served = self.sums[baseline, TOTAL] < self.sums[baseline, WEIGHT] - 1e-9
         return bool(served.mean() >= 0.8 and (len(baseline) > 1 or self.applies[0]))
 
     def _significant_z(self, recent: Ints, baseline: Ints, level: float) -> float | None:
@@ -254,8 +258,8 @@ class Track:
     def _start(self, fresh: Ints, span: int, midpoint: float) -> int:
         """The likeliest first night: from it on, the metric is furthest above the midpoint."""
         nights = fresh[-max(span, RECENT_NIGHTS) :][::-1]
-        rows, weight, total = self.sums[nights, :3].T
-        return int(nights[np.cumsum(rows * (total / weight - midpoint)).argmax()])
+        excess = self.sums[nights, ROWS] * (self._values(nights) - midpoint)
+        return int(nights[np.cumsum(excess).argmax()])
 
     def _is_weekly(self, finding: Finding, night: int) -> bool:
         """Whether this weekday was like this before, and the days around it were not.

@@ -1,9 +1,10 @@
 """What the watch reads from a store: a night or a few of traffic, as arrays."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -121,10 +122,9 @@ def _confidences(connection: Connection, evidence: Evidence, judged: ClassifierV
     """Probabilities are slow to read, so a busy night's are read for an even sample."""
     if not judged.column("has_probabilities").any():
         return judged.column("confidence")
-    rows = slice(None, None, -(-len(judged.at) // _CONFIDENCES_READ))
-    part = replace(judged, at=judged.at[rows], rows=judged.rows[rows], guess=judged.guess[rows])
+    rows = np.arange(0, len(judged.at), math.ceil(len(judged.at) / _CONFIDENCES_READ))
     score = np.full(len(judged.at), np.nan)
-    score[rows] = load_confidences(connection, evidence, part).score
+    score[rows] = load_confidences(connection, evidence, judged.take(rows)).score
     return score
 
 

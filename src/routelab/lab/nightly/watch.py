@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,7 @@ from routelab.core import lazy
 from routelab.core import wording as say
 from routelab.lab.evidence.nights import Night
 from routelab.lab.nightly import kinds
-from routelab.lab.nightly.incident import Alarm, Incident, draw_nights, parts_html
+from routelab.lab.nightly.incident import Alarm, Brief, Incident, draw_nights, parts_html
 from routelab.lab.nightly.readings import Reading
 from routelab.lab.reports.state import DROPPED, FINE, NO_DATA
 from routelab.lab.results.result import MOST_LINES, Result, as_text_html, cell_text, prose_html
@@ -52,13 +52,14 @@ class Watch(Result):
     night: Night
     items: int
     incidents: list[Incident]
-    _briefs: list[dict[str, Any]]
-    """The incidents that are open, also with no traffic, and those that have just ended."""
-    _readings: list[Reading]
-    _headlines: list[dict[str, Any]]
     to_label: list[dict[str, Any]]
-    _unlabelled: list[str]
     _has_baseline: bool
+    _open: Sequence[Brief]
+    """A night with no traffic has these too, though it has no `incidents`."""
+    _ended: Sequence[Brief] = ()
+    _readings: Sequence[Reading] = ()
+    _headlines: Sequence[dict[str, Any]] = ()
+    _unlabelled: Sequence[str] = ()
     _remarks: Sequence[str] = ()
 
     @property
@@ -107,18 +108,10 @@ class Watch(Result):
 
     def _conclude(self) -> str:
         day, requests = self.night.day, say.count(self.items, "request")
-        listed = {
-            state: [
-                f'"{brief["cause"]}", which began on {brief["since"]}'
-                for brief in self._briefs
-                if brief["state"] == state
-            ]
-            for state in ("open", "ended")
-        }
         if not self.items:
             text = f"There is no traffic for {day} ({self.night.zone}). Import its logs first."
-            return text + (f" Still open: {say.listing(listed['open'])}." if listed["open"] else "")
-        ended = f" No longer open: {say.listing(listed['ended'])}." if listed["ended"] else ""
+            return text + _listed("Still open", self._open)
+        ended = _listed("No longer open", self._ended)
         if self.incidents:
             messages = [alarm["message"] for alarm in self.alarms[:_MAX_ALARMS_IN_CONCLUSION]]
             if more := len(self.incidents) - len(messages):
@@ -139,7 +132,11 @@ class Watch(Result):
             "items": self.items,
             "state": self.state,
             "alarms": self.alarms,
-            "incidents": self._briefs,
+            "incidents": [
+                asdict(brief) | {"state": state}
+                for state, briefs in (("open", self._open), ("ended", self._ended))
+                for brief in briefs
+            ],
             "headlines": self._headlines,
             "to_label": self.to_label,
             "readings": self.frame,
@@ -159,7 +156,7 @@ class Watch(Result):
         lines = []
         for reading in sorted(self._readings, key=lambda one: (one.role != "alarm", not one.role)):
             key, kind = reading.key, reading.key.kind
-            overall = values.get(key._replace(kind_name=kinds.ACCURACY.name))
+            overall = values.get(key.of_kind(kinds.ACCURACY))
             repeats = kind is kinds.ANSWERED_RIGHT and overall == reading.estimate.value
             if not reading.role and (repeats or kind in _SHOWN_WITH_AN_ALARM):
                 continue
@@ -187,10 +184,10 @@ class Watch(Result):
 
     @property
     def _figure_rows(self) -> int | None:
-        return len(self._lines) or None
+        return len(self._drawn_readings) or None
 
     @property
-    def _lines(self) -> list[Reading]:
+    def _drawn_readings(self) -> list[Reading]:
         drawn = (kinds.ACCURACY, kinds.AGREEMENT, kinds.FAILURES)
         rows = [row for kind in drawn for row in self._readings if row.key.kind is kind]
         return rows[:MOST_LINES]
@@ -201,7 +198,7 @@ class Watch(Result):
         if not self.items:
             draw.nothing(ax, "That night has no traffic.")
             return
-        if not (lines := self._lines):
+        if not (lines := self._drawn_readings):
             traffic = self._headlines[0]
             draw_nights(ax, kinds.VOLUME, traffic["series"], traffic["baseline"])
             draw.label(ax, "Requests on each night", f"Night ({self.night.zone})")
@@ -216,6 +213,11 @@ class Watch(Result):
             ax.plot(before, range(len(lines)), "|", color=draw.GREY, markersize=16, label=name)
         draw.label(ax, self.title, "Share, with its 95% interval", percent="x")
         draw.legend(ax)
+
+
+def _listed(heading: str, briefs: Sequence[Brief]) -> str:
+    causes = (f'"{brief.cause}", which began on {brief.since}' for brief in briefs)
+    return f" {heading}: {say.listing(causes)}." if briefs else ""
 
 
 def figures_html(watch: Watch) -> str:

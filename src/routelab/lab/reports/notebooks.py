@@ -103,24 +103,22 @@ def without_error_markers(path: Path) -> dict[str, Any]:
 def _tidy(cells: list[Cell]) -> Iterator[Cell]:
     """Drop warnings, and stop at `sys.exit()` or a lack of data, which becomes the conclusion."""
     for cell in cells:
-        if "outputs" in cell:
-            cell["outputs"] = [
-                output
-                for output in cell["outputs"]
-                if output.get("name") != "stderr" and ERROR_TYPE not in output.get("data", ())
-            ]
-        for error in (
-            output for output in cell.get("outputs", ()) if output["output_type"] == "error"
-        ):
-            cell["outputs"].remove(error)
-            if error["ename"] == TooLittleDataError.__name__:
-                conclusion = Conclusion(error["evalue"])._repr_mimebundle_()
-                cell["outputs"] = [
-                    {"output_type": "display_data", "data": conclusion, "metadata": {}}
-                ]
+        if "outputs" not in cell:
             yield cell
+            continue
+        outputs = cell["outputs"]
+        error = next((output for output in outputs if output["output_type"] == "error"), None)
+        if error and error["ename"] == TooLittleDataError.__name__:
+            conclusion = Conclusion(error["evalue"])._repr_mimebundle_()
+            outputs = [{"output_type": "display_data", "data": conclusion, "metadata": {}}]
+        yield cell | {"outputs": list(filter(_is_for_readers, outputs))}
+        if error:
             return
-        yield cell
+
+
+def _is_for_readers(output: dict[str, Any]) -> bool:
+    is_error = output["output_type"] == "error" or ERROR_TYPE in output.get("data", ())
+    return not is_error and output.get("name") != "stderr"
 
 
 def tidy_and_read(

@@ -33,9 +33,9 @@ def recommendations(sections: Sequence[Section]) -> str:
 
 def _has_answer(section: Section) -> bool:
     """A `recommend` that had no config to work on has only a sentence, which should not lead."""
-    return bool(
-        section.finding.keys() - {"conclusion"} if section.name == RECOMMEND else section.finding
-    )
+    if section.name == RECOMMEND:
+        return bool(section.finding.keys() - {"conclusion"})
+    return bool(section.finding)
 
 
 def report_opening(sections: Sequence[Section]) -> str:
@@ -71,18 +71,7 @@ def _answer_card(heading: str, number: int, section: Section) -> str:
 def _tiles(name: str, finding: dict[str, Any]) -> Iterator[Tile]:
     """A user may have edited the notebook, so no key is taken for granted."""
     if name == RECOMMEND and finding.get("before") and finding.get("after"):
-        subject = "with the change" if finding.get("change") else "with today's config"
-        for key, (title, write) in _BEFORE_AND_AFTER.items():
-            before, after = finding["before"].get(key), finding["after"].get(key)
-            if after is None:
-                continue
-            if key == "accuracy" and (by_axis := finding.get("bill", {}).get("accuracy")):
-                yield _accuracy_tile(by_axis, subject, bool(finding.get("change")))
-            else:
-                change = change_from(before, after, write) if finding.get("change") else ""
-                labels = finding["after"].get("n_labels") if key.endswith("accuracy") else None
-                basis = f", on {say.count(labels, 'label')}" if labels else ""
-                yield Tile(title, write(after), subject + basis, change)
+        yield from _before_and_after_tiles(finding)
     elif name == "compare" and {"classifiers", "items", "labels"} <= finding.keys():
         axis = say.name(finding["axis"])
         yield Tile("Requests", f"{finding['items']:,}", f"{finding['labels']:,} labelled on {axis}")
@@ -94,6 +83,22 @@ def _tiles(name: str, finding: dict[str, Any]) -> Iterator[Tile]:
         promise = "certified" if finding["certified"] else "not certified"
         subject = f"by a local model for {say.name(finding['axis'])}"
         yield Tile("Answered locally", say.percent(finding["coverage"]), subject, promise)
+
+
+def _before_and_after_tiles(finding: dict[str, Any]) -> Iterator[Tile]:
+    has_change = bool(finding.get("change"))
+    subject = "with the change" if has_change else "with today's config"
+    for key, (title, write) in _BEFORE_AND_AFTER.items():
+        before, after = finding["before"].get(key), finding["after"].get(key)
+        if after is None:
+            continue
+        if key == "accuracy" and (by_axis := finding.get("bill", {}).get("accuracy")):
+            yield _accuracy_tile(by_axis, subject, has_change)
+        else:
+            change = change_from(before, after, write) if has_change else ""
+            labels = finding["after"].get("n_labels") if key.endswith("accuracy") else None
+            basis = f", on {say.count(labels, 'label')}" if labels else ""
+            yield Tile(title, write(after), subject + basis, change)
 
 
 def _accuracy_tile(by_axis: dict[str, dict[str, Any]], subject: str, has_change: bool) -> Tile:

@@ -82,7 +82,8 @@ def render(title: str, about: str, opening: str, chapters: Sequence[Chapter]) ->
 def first_sentences(text: str) -> str:
     """Enough to give the answer, which may begin with a bare "Yes."."""
     ends = (end.end() for end in re.finditer(r"\.(?= )", text) if end.end() >= _LEAST_ANSWER_CHARS)
-    return text[: next((end for end in ends if text.count("`", 0, end) % 2 == 0), None)]
+    outside_names = (end for end in ends if text.count("`", 0, end) % 2 == 0)
+    return text[: next(outside_names, None)]
 
 
 def _fit_for_page(html: str) -> str:

@@ -103,7 +103,7 @@ def axes_to_watch(store: Store, named: Sequence[str], window: Window | None = No
 
 
 def axes_to_report(store: Store, named: Sequence[str], window: Window | None = None) -> list[str]:
-    """Patterns that only spot side calls get no chapters, and no plea for labels, until they have some."""
+    """The axes to watch, less `request_kind` while it has no labels: it only spots side calls."""
     axes = axes_to_watch(store, named, window)
     if not named and REQUEST_KIND in axes and len(axes) > 1:
         with store.read() as connection:
@@ -160,7 +160,7 @@ def _unused_file(folder: Path, name: str, jobs: Sequence[PlannedRun]) -> str:
 
 
 def _refuse_unknown(given: Mapping[str, Any], accepted: set[str], where: str) -> None:
-    for name in given.keys() - accepted:
+    for name in sorted(given.keys() - accepted):
         raise ReportError(
             f'"{name}" is not a parameter of {where}. {suggest(name, accepted, "parameters")}'
         )
@@ -221,13 +221,7 @@ def _write_page_and_summary(
         **cover.facts,
         "sections": [_summarise(section) for section in sections],
     }
-    ends = {"from": plan.window.since, "until": plan.window.until}
-    span = [
-        f"{word} {times.in_words(moment, plan.zone)}" for word, moment in ends.items() if moment
-    ]
-    about = f"Traffic {' '.join(span)}" if span else "All stored traffic"
-    about += f". Made {times.in_words(made, plan.zone)}. "
-    about += "This page quotes prompts." if plan.include_text else "It holds no prompt text."
+    about = _about(plan, made)
     chapters = [*cover.chapters, *page.chapters_of(sections)]
     opening = cover.opening(sections)
     if note:
@@ -237,6 +231,16 @@ def _write_page_and_summary(
     (draft / PAGE).write_text(html, encoding="utf-8")
     (draft / SUMMARY).write_text(json.dumps(summary, indent=2), encoding="utf-8")
     return summary
+
+
+def _about(plan: ReportPlan, made: int) -> str:
+    ends = {"from": plan.window.since, "until": plan.window.until}
+    span = [
+        f"{word} {times.in_words(moment, plan.zone)}" for word, moment in ends.items() if moment
+    ]
+    traffic = f"Traffic {' '.join(span)}" if span else "All stored traffic"
+    text = "This page quotes prompts." if plan.include_text else "It holds no prompt text."
+    return f"{traffic}. Made {times.in_words(made, plan.zone)}. {text}"
 
 
 def _summarise(section: Section) -> dict[str, Any]:

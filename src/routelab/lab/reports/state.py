@@ -34,16 +34,19 @@ def mark(status: str) -> str:
 def state_card(outcome: Outcome, when: str = "", more: str = "") -> str:
     """The status and what caused it. `when` and `more` are HTML for the heading and the end."""
     status, alarms = outcome["status"], outcome.get("alarms", [])
-    text = outcome.get("error") or (alarms[0]["message"] if alarms else outcome["conclusion"])
-    others = alarms if outcome.get("error") else alarms[1:]
+    if error := outcome.get("error"):
+        body = page.paragraph(error) + alarm_list(alarms)
+    elif alarms:
+        first, *others = (alarm["message"] for alarm in alarms)
+        body = page.paragraph(first) + list_html(map(page.first_sentences, others))
+    else:
+        body = page.paragraph(outcome["conclusion"])
     heading = f"{mark(status)} {escape(status.capitalize())}{when}"
-    body = page.paragraph(text) + alarm_list(others, brief=not outcome.get("error")) + more
-    return page.card(heading, body, TONES[status], "state")
+    return page.card(heading, body + more, TONES[status], "state")
 
 
-def alarm_list(alarms: list[dict[str, Any]], brief: bool = False) -> str:
-    shorten = page.first_sentences if brief else str
-    return list_html(shorten(alarm["message"]) for alarm in alarms)
+def alarm_list(alarms: list[dict[str, Any]]) -> str:
+    return list_html(alarm["message"] for alarm in alarms)
 
 
 def advice_card(outcome: Outcome, address: str = "") -> str:

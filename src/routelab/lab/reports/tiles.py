@@ -61,7 +61,8 @@ def tiles_html(tiles: Iterable[Tile], large: bool = False) -> str:
         f"<p>{prose_html(tile.subject)}</p>{_trend(tile.trend, large) if tile.trend else ''}</div>"
         for tile in tiles
     )
-    return f'<div class="tiles{" large" * large}">{inner}</div>\n' if inner else ""
+    style = "tiles large" if large else "tiles"
+    return f'<div class="{style}">{inner}</div>\n' if inner else ""
 
 
 def _scale(trend: Trend, with_band: bool) -> tuple[float, float]:
@@ -95,7 +96,9 @@ def _trend(trend: Trend, large: bool) -> str:
     spots = [(f"M{place(point.day, point.value)}h.01", point.alarm) for point in trend.points]
     paths = {
         "band": "".join(f"M{' '.join(band)}z" for band in bands) if large else "",
-        "line": "".join(f"M{' '.join(place(*point[:2]) for point in run)}" for run in runs),
+        "line": "".join(
+            f"M{' '.join(place(point.day, point.value) for point in run)}" for run in runs
+        ),
         "dots": "".join(spot for spot, _ in spots),
         "alarms": "".join(spot for spot, alarm in spots if alarm),
     }
