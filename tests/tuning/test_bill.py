@@ -2,12 +2,14 @@
 
 import random
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core.errors import TooLittleDataError
+from routelab.learn.model import LocalModel
 from tests.importers import arbiter_store as go
 from tests.support import write_config
 from tests.tuning.patching import apply
@@ -210,15 +212,55 @@ def test_labels_under_another_name_stop_the_tools_until_they_are_renamed(lab, tm
 
 
 @pytest.mark.slow
-def test_a_model_replayed_on_its_own_training_texts_says_that_it_spares_too_much(lab, tmp_path):
+def test_a_saved_model_is_billed_on_its_training_texts_as_it_serves_new_ones(lab, tmp_path):
+    world = World(5, clues=0.3)
+    path = world.stored_without_calls(lab, tmp_path, count=3200, labels=200)
+    (old := tmp_path / "old.yaml").write_text(path.read_text())
+    trained = lab.train(tmp_path / "one", teacher="llm", config=path, encoder=None)
+    apply(trained["change"], path)
+
+    assert_same(lab.replay(path, old)["after"], trained["after"], [*CASH, "accuracy"])
+
+    path.write_text(path.read_text().replace("path: one", "path: one\n    threshold: 0.9"))
+    billed = lab.replay(path, old)["after"]["classifier_calls_per_1000"]
+    model = LocalModel.load(tmp_path / "one")
+
+    def calls(texts):
+        return 1000 * np.mean([model.classify(text).confidence < 0.9 for text in texts])
+
+    on_training_texts, on_new_ones = calls([*world.truth]), calls(world.text() for _ in range(3000))
+    assert model.axes["domain"].unseen.estimated.sum() > 300
+    assert billed == pytest.approx(on_new_ones, abs=40)
+    assert on_training_texts < on_new_ones - 80
+
+
+@pytest.mark.slow
+def test_a_model_that_kept_no_validation_answers_is_said_to_spare_too_much(lab, tmp_path):
     path = World(5, clues=0.4).stored_without_calls(lab, tmp_path, count=200, labels=150)
     (old := tmp_path / "old.yaml").write_text(path.read_text())
-    apply(lab.train(tmp_path / "one", teacher="llm", config=path, encoder=None)["change"], path)
+    trained = lab.train(tmp_path / "one", teacher="llm", config=path, encoder=None)
+    apply(trained["change"], path)
+    trained.model.axes["domain"].unseen = None
+    trained.save(tmp_path / "one")
 
     assert "Expect more calls than that" in lab.replay(path, old).conclusion()
     apply(lab.train(tmp_path / "two", config=path, encoder=None)["change"], path)
     asked = [classifier.name for classifier in ClassifierStack.from_config(path).merged]
     assert asked == ["domain-local-2", "llm"]
+
+
+@pytest.mark.slow
+def test_a_recommendation_that_was_applied_is_kept_and_has_the_same_bill(lab, tmp_path):
+    path = World(3, clues=0.5, sessions=True).stored_without_calls(lab, tmp_path, 600, 300)
+    first = lab.recommend(path, teacher="llm", encoder=None).apply()
+    assert "type: local" in path.read_text()
+
+    second = lab.recommend(path, teacher="llm", encoder=None)
+
+    assert second.answer == "keep"
+    assert second["before"]["n_labels"] == first["after"]["n_labels"]
+    for key in CASH:
+        assert second["before"][key] == pytest.approx(first["after"][key])
 
 
 def test_without_prices_a_wrong_route_is_not_called_too_weak(lab, tmp_path):

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -132,14 +132,37 @@ class Local(Classifier):
         predictions = self._model.classify_axes(text, self._model_axes.values())
         return self._judgement(key, self._remember(key, predictions))
 
-    def judge_as_told(
-        self, predictions: "dict[str, Prediction]", trained_on: Container[str], seconds: float
-    ) -> Judgement:
-        """Judge by given predictions. They and `trained_on` go by the model's names for its axes."""
-        judgement = self._timed(self._judgement(0, predictions), seconds)
+    @property
+    def has_unseen_answers(self) -> bool:
+        return all(self._model.axes[axis].unseen for axis in self._model_axes.values())
+
+    @property
+    def is_binary(self) -> bool:
+        axes = (self._model.axes[axis] for axis in self._model_axes.values())
+        return all(len(axis.labels) == 2 and axis.kind != "tags" for axis in axes)
+
+    def judge_unseen(self, request: Request) -> Judgement | None:
+        """Judge a training text as if the model had not learnt from it. None for any other text."""
+        if (self._matchers and self._matches(request)) or not (text := self.read(request)):
+            return None
+        key, predictions, fair = _fingerprint(text), {}, set()
+        for axis, name in self._model_axes.items():
+            model = self._model.axes[name]
+            if model.unseen and (answer := model.unseen.find(key)):
+                predictions[name] = model.decide_unseen(answer)
+                if not answer.estimated:
+                    fair.add(axis)
+        if not predictions:
+            return None
+        if new := [name for name in self._model_axes.values() if name not in predictions]:
+            predictions |= self._model.classify_axes(text, new)
+        judgement = self._timed(self._judgement(key, predictions), 0.0)
         for verdict in judgement.verdicts:
-            verdict.in_sample = self._model_axes.get(verdict.axis) in trained_on
+            verdict.in_sample &= verdict.axis not in fair
         return judgement
+
+    def usual_ms(self, request: Request) -> float:
+        return self._model.usual_ms([self.read(request)])
 
     @property
     def model_version(self) -> str:

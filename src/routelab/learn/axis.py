@@ -10,6 +10,7 @@ from routelab.core.verdict import UNFAMILIAR, encode_set
 from routelab.learn.arrays import Floats
 from routelab.learn.lexicon import Lexicon
 from routelab.learn.reading import Reading
+from routelab.learn.unseen import UnseenAnswer, UnseenAnswers
 
 Kind: TypeAlias = Literal["choice", "levels", "yes_no", "tags"]
 Label: TypeAlias = Any
@@ -123,6 +124,8 @@ class AxisModel:
     bound_on: str = "error"
     facts: dict[str, Any] = field(default_factory=dict, repr=False)
     """Figures from training, for the model card. They change no answer."""
+    unseen: UnseenAnswers | None = field(default=None, repr=False)
+    """For replaying its training texts. They change no answer either."""
 
     def __post_init__(self) -> None:
         self._ones = np.ones(len(self.labels), dtype=np.float32)
@@ -148,13 +151,26 @@ class AxisModel:
             value = encode_set(self.labels[index] for index in np.flatnonzero(stage.logits > 0))
         else:
             value = self.labels[stage.best]
-        confidence, reason = stage.confidence, None
-        if not stage.familiar:
-            reason = UNFAMILIAR
-        elif confidence < self.threshold:
-            reason = f"confidence {confidence:.3f} is below the threshold {self.threshold:.3f}"
+        reason = self._why_declined(stage.confidence, stage.familiar)
         shares = (self.labels, stage.unscaled, stage.total)
-        return Prediction(value, confidence, reason is not None, reason, shares)
+        return Prediction(value, stage.confidence, reason is not None, reason, shares)
+
+    def decide_unseen(self, answer: UnseenAnswer) -> Prediction:
+        value, confidence = answer.value, answer.confidence
+        shares = {value: confidence}
+        if len(self.labels) == 2:
+            shares = dict.fromkeys(self.labels, 1 - confidence) | shares
+        reason = self._why_declined(confidence, answer.familiar)
+        return Prediction(
+            value, confidence, reason is not None, reason, {} if self.kind == "tags" else shares
+        )
+
+    def _why_declined(self, confidence: float, familiar: bool) -> str | None:
+        if not familiar:
+            return UNFAMILIAR
+        if confidence < self.threshold:
+            return f"confidence {confidence:.3f} is below the threshold {self.threshold:.3f}"
+        return None
 
     def _read_logits(self, logits: Floats, familiar: bool) -> StageScores:
         if self.kind == "tags":

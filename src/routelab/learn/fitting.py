@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,6 +48,14 @@ _PASS_TOKENS, _HEAD_TOKENS, _PLAIN_TOKENS = 8, 10, 256
 """What starting a pass and our kernel step cost, counted in tokens, and the most a plain one reads."""
 
 
+class OwnAnswers(NamedTuple):
+    """The first stage's answers on the rows that were fitted and not validated."""
+
+    rows: Ints
+    values: list[Label]
+    confidences: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     """A model without a threshold, and its out-of-fold answers on some of its rows."""
@@ -59,6 +68,7 @@ class Fit:
     encoder_share: float
     targets: list[Label]
     beliefs: Floats | None
+    others: OwnAnswers
 
     def probability_of(self, values: Sequence[Label]) -> Floats:
         """Return the probability that each value is right for the corresponding row."""
@@ -119,15 +129,28 @@ def fit_axis(corpus: Corpus, rows: Ints, traffic: Ints, data: AxisData, seed: in
     bias = (sharpness * terms.intercepts).astype(np.float32)
     model = AxisModel(data.kind, labels, 0.0, features.lexicon, table, bias, least_known, head)
 
-    if tags:
-        values = [encode_set(labels[index] for index in np.flatnonzero(row > 0)) for row in logits]
-    else:
-        values = [labels[index] for index in logits.argmax(axis=1)]
+    values = _values_of(logits, model)
     confidences = confidence_of(probabilities_of(logits.astype(float), tags=tags), tags=tags)
     rows = examples.rows[validated]
     targets = as_values([data.targets[row] for row in rows], data.kind)
     share = float(hard.mean())
-    return Fit(model, rows, values, confidences, familiar, share, targets, examples.beliefs)
+    others = _own_answers(model, examples)
+    return Fit(model, rows, values, confidences, familiar, share, targets, examples.beliefs, others)
+
+
+def _values_of(logits: Floats, model: AxisModel) -> list[Label]:
+    labels = model.labels
+    if model.kind == "tags":
+        return [encode_set(labels[index] for index in np.flatnonzero(row > 0)) for row in logits]
+    return [labels[index] for index in logits.argmax(axis=1)]
+
+
+def _own_answers(model: AxisModel, examples: Examples) -> OwnAnswers:
+    places = np.setdiff1d(np.arange(len(examples.rows)), examples.validated)
+    logits = examples.features.terms[places] @ model.table + model.bias
+    tags = model.kind == "tags"
+    confidences = confidence_of(probabilities_of(logits.astype(float), tags=tags), tags=tags)
+    return OwnAnswers(examples.rows[places], _values_of(logits, model), confidences)
 
 
 def _choose_width(examples: Examples, embeddings: Floats, widths: Sequence[int], seed: int) -> int:

@@ -23,6 +23,7 @@ from routelab.learn.axis import AxisModel, EncoderHead
 from routelab.learn.card import write_card
 from routelab.learn.encoder import GRAPH_FILE, TOKENIZER_FILE, Encoder
 from routelab.learn.lexicon import Lexicon
+from routelab.learn.unseen import UnseenAnswers
 
 FORMAT = "routelab-model"
 FORMAT_VERSION = 2
@@ -181,6 +182,8 @@ def _files(contents: Contents) -> dict[str, bytes]:
     tensors = {name: _halved(tensor) for name, tensor in _tensors(contents).items()}
     for index, name in enumerate(axes):
         tensors[f"{index}.seen"] = contents.seen.get(name, np.empty(0, dtype=np.int64))
+        if (unseen := axes[name].unseen) is not None:
+            tensors |= {f"{index}.unseen.{key}": held for key, held in unseen.arrays().items()}
     files = {
         _WEIGHTS: dump_tensors(tensors),
         _TERMS: json.dumps([axis.lexicon.terms for axis in axes.values()]).encode(),
@@ -196,6 +199,7 @@ def _files(contents: Contents) -> dict[str, bytes]:
         "preparation": contents.preparation,
         "axes": [
             {"name": name, **_settings(axis, _DECIDING + _DESCRIBING)}
+            | ({"unseen_values": axis.unseen.values} if axis.unseen else {})
             for name, axis in axes.items()
         ],
         "sha256": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
@@ -218,6 +222,7 @@ def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
     for index, settings in enumerate(manifest["axes"]):
         own = {k.partition(".")[2]: v for k, v in tensors.items() if k.startswith(f"{index}.")}
         head = {k.removeprefix("head."): v for k, v in own.items() if k.startswith("head.")}
+        unseen = {k.removeprefix("unseen."): v for k, v in own.items() if k.startswith("unseen.")}
         settings["threshold"] = float(settings["threshold"])
         if len(settings["labels"]) != own["table"].shape[1]:
             raise ValueError("the labels do not match the weights")
@@ -226,6 +231,7 @@ def _contents(folder: Path, manifest: dict[str, Any]) -> Contents:
             table=own["table"],
             bias=own["bias"],
             head=settings["head"] and EncoderHead(**(settings["head"] | head)),
+            unseen=UnseenAnswers(settings["unseen_values"], **unseen) if unseen else None,
             **{name: settings[name] for name in _DECIDING + _DESCRIBING},
         )
         seen[settings["name"]] = own["seen"]

@@ -27,6 +27,7 @@ from routelab.learn.model import LocalModel, fingerprints
 from routelab.learn.reading import BODY, CLOSING, read
 from routelab.learn.related import find_groups
 from routelab.learn.splits import assign_folds
+from routelab.learn.unseen import UnseenAnswer, UnseenAnswers
 
 FOLDS = 5
 FEWEST_GROUPS = 50
@@ -91,9 +92,18 @@ class JudgeTrainer:
                 p_solve[row] = model.decide(scores, embedding).probabilities["yes"]
         return p_solve
 
-    def train(self, preparation: Mapping[str, Any] | None = None) -> LocalModel:
+    def train(
+        self, preparation: Mapping[str, Any] | None = None, p_solve: Floats | None = None
+    ) -> LocalModel:
+        """Fit on every row. The model keeps `p_solve`, from `cross_validate`, for replays."""
         self._say("Fitting the judge on every row")
         corpus, model = self._corpus, self._fit(np.arange(len(self.folds)))
+        if p_solve is not None:
+            said = (
+                UnseenAnswer("yes" if p >= 0.5 else "no", max(p, 1 - p), True)
+                for p in p_solve.tolist()
+            )
+            model.unseen = UnseenAnswers.of(dict(zip(corpus.texts, said, strict=True)))
         return LocalModel(
             {WEAK_CORRECT: model},
             dict(preparation or {}),

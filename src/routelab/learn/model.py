@@ -1,7 +1,8 @@
 """A trained model at serving time. It needs NumPy, and onnxruntime if it holds an encoder."""
 
 import os
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routelab.core.errors import DataError, suggest
-from routelab.core.hashing import text_hash
 from routelab.core.verdict import decode_set
 from routelab.learn.axis import AxisModel, Prediction, StageScores
 from routelab.learn.encoder import Encoder
 from routelab.learn.folder import Contents, Saved, read_folder, version_of, write_folder
 from routelab.learn.reading import read, wording_of
+from routelab.learn.unseen import fingerprint
 
 __all__ = ["AxisModel", "LocalModel", "Prediction", "fingerprints"]
 
@@ -93,6 +94,18 @@ class LocalModel:
                     answers[name].append(self.axes[name].decide(scores, embedding))
         return answers
 
+    def usual_ms(self, texts: Sequence[str]) -> float:
+        """Measure the mean time to classify a new text that is like these.
+
+        The model is sure of the texts that it was fitted on, and skips the encoder for them. So
+        the encoder is timed apart, and counted for the share that took it in validation.
+        """
+        quick = _mean_ms(self.classify_quickly, texts)
+        if self.encoder is None:
+            return quick
+        share: float = max(axis.facts.get("encoder_share", 0.0) for axis in self.axes.values())
+        return quick + share * _mean_ms(self.encoder.embed, texts[::4])
+
     def explain(self, text: str, axis: str | None = None, top: int = 8) -> list[tuple[str, float]]:
         """The words that most favour the verdict over the other labels, with their log-odds.
 
@@ -136,8 +149,15 @@ class LocalModel:
 
 def fingerprints(texts: Iterable[str]) -> NDArray[np.int64]:
     """Return sorted, distinct 64-bit hashes, by which a text can be recognised but not read."""
-    hashes = {int.from_bytes(text_hash(text)[:8], "big", signed=True) for text in texts}
-    return np.array(sorted(hashes), dtype=np.int64)
+    return np.array(sorted(set(map(fingerprint, texts))), dtype=np.int64)
+
+
+def _mean_ms(work: Callable[[str], object], texts: Sequence[str]) -> float:
+    work(texts[0])  # The first call builds tables, or starts the encoder.
+    started = time.perf_counter()
+    for text in texts:
+        work(text)
+    return (time.perf_counter() - started) * 1000 / len(texts)
 
 
 def _members(model: AxisModel, value: Any) -> Sequence[Any]:

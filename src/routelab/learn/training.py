@@ -15,7 +15,7 @@ from routelab.learn.axis import AxisModel, Label
 from routelab.learn.boilerplate import find_boilerplate
 from routelab.learn.corpus import Corpus
 from routelab.learn.encoder import DEFAULT_ENCODER, Encoder
-from routelab.learn.fitting import fit_axis
+from routelab.learn.fitting import Fit, fit_axis
 from routelab.learn.model import LocalModel, fingerprints
 from routelab.learn.plan import HELD_SHARE, BoundOn, Plan, make_plan
 from routelab.learn.promises import Answers
@@ -23,6 +23,7 @@ from routelab.learn.reading import read
 from routelab.learn.related import find_groups
 from routelab.learn.splits import hold_out
 from routelab.learn.targets import AxisData, as_values, check_data, truth_of
+from routelab.learn.unseen import UnseenAnswer, UnseenAnswers, estimate_answers
 
 __all__ = ["AxisData", "AxisReport", "Training", "learning_curve", "train_model"]
 
@@ -216,6 +217,7 @@ def _train_axis(
             "max_disagreement": promise.max_disagreement,
         }
 
+    model.unseen = _unseen_answers(corpus.texts, fit, checked, data)
     rows = np.concatenate([fit.rows, checked.rows])
     order = np.argsort(rows)
     values = fit.values + checked.values
@@ -242,6 +244,29 @@ def _train_axis(
         held_traffic=held[plan.held_traffic[held]],
         notes=_notes(model, [data.targets[row] for row in fitted], corpus),
     )
+
+
+def _unseen_answers(
+    texts: Sequence[str], fit: Fit, checked: Answers, data: AxisData
+) -> UnseenAnswers:
+    def by_text(own: Fit | Answers) -> dict[str, UnseenAnswer]:
+        said = map(UnseenAnswer, own.values, own.confidences.tolist(), own.familiar.tolist())
+        return {texts[row]: answer for row, answer in zip(own.rows.tolist(), said, strict=True)}
+
+    validated, others = by_text(fit), fit.others
+    known = validated | by_text(checked)
+    places = {texts[row]: place for place, row in enumerate(others.rows.tolist())}
+    places = {text: place for text, place in places.items() if text not in known}
+    # Every label is validated, and the queue favours hard texts, so only the others are typical.
+    labelled = {text for text, label in zip(texts, data.labels(), strict=True) if label is not None}
+    typical = [answer for text, answer in validated.items() if text not in labelled]
+    at = list(places.values())
+    estimates = estimate_answers(
+        [others.values[place] for place in at],
+        others.confidences[at],
+        typical or validated.values(),
+    )
+    return UnseenAnswers.of(known | dict(zip(places, estimates, strict=True)))
 
 
 def _supported_error(

@@ -19,11 +19,12 @@ from routelab.lab.recommend.search import Choice, Goal, Search
 from routelab.lab.recommend.writing import Chain, ChainWriter, chain_of
 from routelab.lab.replay.billing import answer_codes, grade
 from routelab.lab.replay.change import Baseline
-from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.results.bill import Bill
 
 _LEAST_SHARE = 0.05
 """Calls or latency must fall by this share to count, and cash may rise by it without counting."""
+_LEAST_WAIT_MS = 1.0
+"""Two timings of one local model differ by less than this."""
 _MOST_RISE_IN_UNDER_ROUTING = 0.02
 _WIDENING = 1.15
 """Cross-validation measures a way of choosing, and the config that it gives may be better or worse."""
@@ -59,7 +60,10 @@ class Offer:
 
     @property
     def wait_fall(self) -> float:
-        return self.fall("classifier_latency_ms_mean", "classifier_calls_per_1000")
+        key = "classifier_latency_ms_mean"
+        if abs(self.bill.before[key] - self.bill.after[key]) < _LEAST_WAIT_MS:
+            return 0.0
+        return self.fall(key, "classifier_calls_per_1000")
 
     def meets(self, goal: Goal) -> bool:
         if goal is Goal.ACCURATE:
@@ -87,7 +91,6 @@ class OfferTester:
     sample: "pd.Series[float]"
     folds: Mapping[int, int]
     """By the id of each labelled request."""
-    unseen: UnseenAnswers | None
     tolerance: float
     _tested: dict[object, Offer | None] = field(default_factory=dict)
 
@@ -127,14 +130,9 @@ class OfferTester:
                 loses_at_most(graded.accuracy.gain, self.tolerance) or search.is_harmless(choice)
             ):
                 return None
-        uses_model = any(
-            own.kind is Kind.NEW_MODEL for chain in chains.values() for own, _ in chain
-        )
-        bill = None
-        if not uses_model:
-            bill = baseline.bill(after := baseline.replay(change.changed), held_out=held_out)
-        if bill is None or not bill.is_complete:
-            after = baseline.replay(change.changed, self.sample.index, self.unseen)
+        bill = baseline.bill(after := baseline.replay(change.changed), held_out=held_out)
+        if not bill.is_complete:  # Missing verdicts are paid for only on the sample.
+            after = baseline.replay(change.changed, self.sample.index)
             bill = baseline.bill(after, self.sample, held_out)
         for axis, accuracy in bill.accuracies.items():
             if not (
@@ -162,7 +160,7 @@ class OfferTester:
             ids = (id_ for id_, own in self.folds.items() if own == fold)
             by_change.setdefault(change, []).extend(ids)
         tested = ((change.changed, ids) for change, ids in by_change.items())
-        return self.baseline.replay_held_out(tested, self.unseen)
+        return self.baseline.replay_held_out(tested)
 
     def _hardly_differs(self, axis: str, after: pd.DataFrame, changed: Container[str]) -> bool:
         """Accuracy cannot fall by more than the share of answers that change, which needs no label."""

@@ -22,11 +22,9 @@ from routelab.lab.replay.change import Baseline
 from routelab.lab.replay.paying import with_paid_calls
 from routelab.lab.replay.replayer import Replayer
 from routelab.lab.replay.reuse import unnamed_import_notes
-from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.running.trial import Allowance
 from routelab.lab.training.train import train
 from routelab.lab.training.trained import Trained
-from routelab.lab.tuning.local_model import unseen_answers
 
 _MOST_TRAINING_REQUESTS = 20_000
 
@@ -40,11 +38,10 @@ def recommend(
 ) -> Recommendation:
     job = load_job(texts, source, settings, progress)
     trained, notes = _train(job)
-    unseen = unseen_answers(trained) if trained else None
 
     def attempt() -> tuple[list[Replayer], Recommendation]:
         with texts.store.read() as connection:
-            return _recommend(connection, job, trained, unseen)
+            return _recommend(connection, job, trained)
 
     if allowance is None:
         result = attempt()[1]
@@ -76,7 +73,7 @@ def _train(job: Job) -> tuple[Trained | None, list[str]]:
 
 
 def _recommend(
-    connection: Connection, job: Job, trained: Trained | None, unseen: UnseenAnswers | None
+    connection: Connection, job: Job, trained: Trained | None
 ) -> tuple[list[Replayer], Recommendation]:
     config, settings, main = job.stack.config, job.settings, next(iter(job.evidence.values()))
     baseline = Baseline(
@@ -84,16 +81,15 @@ def _recommend(
     )
     today = baseline.bill(baseline.replay(config))
     folder = config.path.parent / "models" / f"local-{trained.model.version if trained else ''}"
-    sample = baseline.draw(unseen)
+    sample = baseline.draw()
     panels = [
         gather_panel(baseline, job.evidence[axis], sample, job.folds) for axis in job.labelled_axes
     ]
     panels = [panel for panel in panels if len(np.unique(panel.design.groups)) >= FEWEST_LABELS]
-    replayer, searches = search_axes(connection, job, panels, unseen, folder)
-    writer = ChainWriter(job.stack, trained.model if trained else None, folder)
-    offers = OfferTester(
-        baseline, searches, writer, sample, job.folds, unseen, settings.tolerance
-    ).offers()
+    model = trained.model if trained else None
+    replayer, searches = search_axes(connection, job, panels, model, folder)
+    writer = ChainWriter(job.stack, model, folder)
+    offers = OfferTester(baseline, searches, writer, sample, job.folds, settings.tolerance).offers()
     chosen = choose_offer(offers, PREFERRED.get(settings.prefer or ""))
     uses_model = any(offer.uses(Kind.NEW_MODEL) for offer in offers)
     result = Recommendation(

@@ -16,9 +16,10 @@ from routelab.lab.recommend.search import Search, search_axis
 from routelab.lab.replay.replayer import Replayer
 from routelab.lab.replay.reuse import named_by_routers
 from routelab.lab.replay.stored_answers import StoredAnswers, reusable
-from routelab.lab.replay.unseen import UnseenAnswers
+from routelab.lab.replay.unseen import UnseenJudge
 from routelab.lab.tuning.local_model import local_entries
 from routelab.lab.tuning.patches import with_new_classifiers
+from routelab.learn.model import LocalModel
 from routelab.store.traffic import stored_requests
 
 _MOST_CLASSIFIERS = 4
@@ -28,17 +29,17 @@ def search_axes(
     connection: Connection,
     job: Job,
     panels: Sequence[Panel],
-    unseen: UnseenAnswers | None,
+    model: LocalModel | None,
     folder: Path,
 ) -> tuple[Replayer, dict[str, Search]]:
     config, local = job.stack.config, dict[str, str]()
-    if unseen is not None:
-        entries = local_entries(config, unseen.model.axes, unseen.model.axes, folder)
+    if model is not None:
+        entries = local_entries(config, model.axes, model.axes, folder)
         local = {axis: entry["name"] for axis, entry in entries.items()}
         entry = next(iter(entries.values()))
-        objects = {(entry["name"], MODEL): unseen.model}
+        objects = {(entry["name"], MODEL): model}
         config = with_new_classifiers(config, [entry], job.stack.merged[-1].name, objects)
-    replayer = Replayer(connection, config, StoredAnswers(connection, unseen))
+    replayer = Replayer(connection, config, StoredAnswers(connection, UnseenJudge(config)))
     stack = replayer.router.stack
     ids = sorted({opener for panel in panels for opener in panel.openers.tolist()})
     requests = {

@@ -162,7 +162,7 @@ def draw_up(
         design = Design.of(weight, pair[0]["opener"].to_numpy())
         differences = 1000 * np.nan_to_num(cost[1] - cost[0])
         margin = (estimate := mean(differences, design)).high - estimate.value
-    learnt = (pair[0]["trained_on"] | pair[1]["trained_on"]).to_numpy()
+    learnt = (pair[0]["overconfident"] | pair[1]["overconfident"]).to_numpy()
     is_pinned = sides.before["opener"][graded.ids].to_numpy() != graded.ids
     return Bill(
         evidence.axis.name,

@@ -1,6 +1,5 @@
 """The bill for a change that a tool proposes to a config."""
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,7 +18,6 @@ from routelab.lab.evidence.evidence import Evidence, load_evidence
 from routelab.lab.replay.billing import Sides, draw_up, usage_note
 from routelab.lab.replay.passes import Pass, Passes, send_traffic
 from routelab.lab.replay.reuse import axes_routed_by, require_same_names, unnamed_import_notes
-from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.results.bill import Bill
 from routelab.store import queries
 from routelab.store.queries import Window
@@ -39,8 +37,6 @@ class Baseline:
     window: Window
     progress: Progress = field(default_factory=Progress)
     monthly: float | None = None
-    unseen: UnseenAnswers | None = None
-    """For a model in today's config that has just been trained."""
 
     @cached_property
     def others(self) -> list[Evidence]:
@@ -75,7 +71,6 @@ class Baseline:
             ids,
             self.progress,
             window=self.window,
-            unseen=self.unseen,
         )
 
     @property
@@ -86,7 +81,6 @@ class Baseline:
         self,
         config: Config,
         ids: Collection[int] | None = None,
-        unseen: UnseenAnswers | None = None,
     ) -> Pass:
         """Replay another config on the same requests, or on those among `ids`."""
         if ids is None and config is self.config:
@@ -99,46 +93,33 @@ class Baseline:
             chosen.tolist(),
             self.progress,
             window=self.window,
-            unseen=unseen,
             in_service=self.config,
         ).each[0]
 
-    def replay_held_out(
-        self, tested: Iterable[tuple[Config, Sequence[int]]], unseen: UnseenAnswers | None = None
-    ) -> pd.DataFrame:
+    def replay_held_out(self, tested: Iterable[tuple[Config, Sequence[int]]]) -> pd.DataFrame:
         """Route labelled requests, each by a config that was tuned without it, in its conversation."""
         openers, parts = self.rows["opener"], []
         for config, ids in tested:
             turns = openers.index[openers.isin(openers[openers.index.isin(ids)])]
-            rows = self.replay(config, turns, unseen).rows
+            rows = self.replay(config, turns).rows
             parts.append(rows[rows.index.isin(ids)])
         return pd.concat(parts)
 
-    def draw(self, unseen: UnseenAnswers | None) -> "pd.Series[float]":
-        """Draw whole conversations for a config that is dear to replay, and weight their requests.
+    def draw(self) -> "pd.Series[float]":
+        """Draw whole conversations to try many configs on, and weight their requests.
 
-        Each labelled one is kept. Of those that a new model learnt from, only the ones for which
-        it has an unseen answer can be drawn, and they stand for the rest.
+        Each labelled one is kept.
         """
         weights, items = self.weights[self.passes.requests.index], self.evidence.items
         opener = self.rows["opener"].reindex(weights.index).fillna(weights.index.to_series())
         openers, own = np.unique(opener.to_numpy(np.int64), return_inverse=True)
         labelled = items.index[self._has_label]
         has_label = np.isin(openers, opener[opener.index.isin(labelled)])
-        texts = items["text_id"][openers].to_numpy()
-        learnt, fair = unseen.learnt(texts) if unseen else (texts < 0, texts >= 0)
         keys, factor = random_keys(openers, REPLAY_STREAM + 1), has_label.astype(float)
-        for stratum in (~has_label & learnt, ~has_label & ~learnt):
-            wanted = math.ceil(_SAMPLED_CONVERSATIONS * stratum.sum() / max((~has_label).sum(), 1))
-            eligible = np.flatnonzero(stratum & fair)
-            drawn = eligible[np.argsort(keys[eligible])[:wanted]]
-            factor[drawn] = stratum.sum() / max(len(drawn), 1)
+        others = np.flatnonzero(~has_label)
+        drawn = others[np.argsort(keys[others])[:_SAMPLED_CONVERSATIONS]]
+        factor[drawn] = len(others) / max(len(drawn), 1)
         return (weights * factor[own])[factor[own] > 0]
-
-    def bill_unseen(self, config: Config, unseen: UnseenAnswers) -> Bill:
-        """Bill a config that has a new model, as if that had not learnt from these requests."""
-        sample = self.draw(unseen)
-        return self.bill(self.replay(config, sample.index, unseen), sample)
 
     def sides(self, after: pd.DataFrame, sample: "pd.Series[float] | None" = None) -> Sides:
         return Sides(self.rows, after, self.weights[self.passes.requests.index], sample)

@@ -17,7 +17,7 @@ from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.replay.prices import PricedRoute, usage_of
 from routelab.lab.replay.replayer import Replayed, Replayer
 from routelab.lab.replay.stored_answers import StoredAnswers, reusable
-from routelab.lab.replay.unseen import UnseenAnswers
+from routelab.lab.replay.unseen import UnseenJudge
 from routelab.store.queries import Window
 from routelab.store.traffic import items_in_time_order, stored_requests
 
@@ -46,6 +46,8 @@ class Passes:
     """What the gateway did, if that was asked for."""
     requests: pd.DataFrame
     """By item id: `has_text`, `has_usage`, `has_chosen_label`, `label_weight` and `usage`."""
+    has_unseen_answers: bool
+    """Whether a local model's verdict on some training text was replaced."""
 
 
 def send_traffic(
@@ -57,14 +59,16 @@ def send_traffic(
     window: Window | None = None,
     trust_names: bool = False,
     with_record: bool = False,
-    unseen: UnseenAnswers | None = None,
+    as_trained: bool = False,
     in_service: Config | None = None,
 ) -> Passes:
     """Replay the requests `ids`, which are in time order.
 
     Imported verdicts of no known version are those of the config `in_service`, by default the last.
     With a `window`, the month's earlier requests use up the budgets first.
+    Unless `as_trained`, a local model answers its training texts as if it had not learnt from them.
     """
+    unseen = None if as_trained else UnseenJudge(*configs)
     answers = StoredAnswers(connection, unseen)
     replayers = [Replayer(connection, config, answers) for config in configs]
     stacks = [replayer.router.stack for replayer in replayers]
@@ -102,6 +106,7 @@ def send_traffic(
         pd.DataFrame(list(requests.values()), list(requests), _Facts._fields).astype(
             _Facts.__annotations__
         ),
+        bool(unseen and unseen.has_answered),
     )
 
 
@@ -112,7 +117,7 @@ def routes_by_answer(
 
     Other axes have what the config's classifiers say, or nothing where that is not stored.
     """
-    answers = StoredAnswers(connection)
+    answers = StoredAnswers(connection, UnseenJudge(config))
     replayer, names = Replayer(connection, config, answers), evidence.vocabulary.names
     wanted = reusable(connection, [replayer.router.stack])
     routes: list[list[PricedRoute | None]] = [[] for _ in codes]
@@ -131,7 +136,8 @@ def routes_by_answer(
 def _frame(rows: dict[int, Replayed]) -> pd.DataFrame:
     index = pd.Index(list(rows), dtype="int64")
     frame = pd.DataFrame(list(rows.values()), index, Replayed._fields)
-    return frame.astype(_NUMBERS | {"opener": "int64", "trained_on": "bool", "mistake": "object"})
+    flags = dict.fromkeys(("trained_on", "overconfident"), "bool")
+    return frame.astype(_NUMBERS | flags | {"opener": "int64", "mistake": "object"})
 
 
 def _spend_earlier(connection: Connection, replayers: list[Replayer], window: Window) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from routelab.lab.replay.prices import SAME
 from routelab.lab.replay.replayer import Replayer
 from routelab.lab.replay.result import Replay
 from routelab.lab.replay.reuse import main_axis, unnamed_import_notes
+from routelab.lab.results.bill import Bill
 from routelab.lab.results.result import with_interval
 from routelab.lab.running.trial import Allowance
 from routelab.store.queries import Window
@@ -51,7 +53,8 @@ def replay(
                 raise TooLittleDataError(f"There is no traffic to replay{where}.")
             evidence = load_evidence(connection, axis or main_axis(connection, configs[0]), window)
             others = other_evidence(connection, configs[0], evidence, window)
-            passes = send_traffic(
+            send = partial(
+                send_traffic,
                 connection,
                 configs,
                 ids,
@@ -60,10 +63,14 @@ def replay(
                 trust_names=trust_names,
                 with_record=against is None,
             )
-            result = _result(passes, evidence, others, texts)
+            # The bill foretells new traffic, and the routes are those that these very requests get.
+            billed = send()
+            passes = send(as_trained=True) if billed.has_unseen_answers else billed
+            result = _result(passes, billed, evidence, others, texts)
             if result.undecided:
                 result = replace(result, notes=(*unnamed_import_notes(connection), *result.notes))
-            return [each.replayer for each in passes.each], result
+            replayers = (each.replayer for each in (*passes.each, *billed.each))
+            return list(dict.fromkeys(replayers)), result
 
     if allowance is None:
         return once()[1]
@@ -71,12 +78,39 @@ def replay(
     return replace(result, notes=(*result.notes, note))
 
 
-def _result(passes: Passes, evidence: Evidence, others: list[Evidence], texts: Texts) -> Replay:
-    new, requests, has_old = passes.each[0], passes.requests, len(passes.each) > 1
+def _compared(passes: Passes) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Return the requests that the new config routes, then both sides of those with an old route."""
+    new, has_old = passes.each[0], len(passes.each) > 1
     old_rows = passes.each[1].rows if has_old else passes.recorded
     routed = new.rows[new.rows.index.isin(old_rows.index)] if has_old else new.rows
     after = routed[routed.index.isin(old_rows.index)]
-    before = old_rows.loc[after.index]
+    return routed, old_rows.loc[after.index], after
+
+
+def _bill(
+    passes: Passes, evidence: Evidence, others: list[Evidence]
+) -> tuple[Bill, dict[str, float | None]]:
+    """Return the table, and the total cost of the requests that have a price on both sides."""
+    routed, before, after = _compared(passes)
+    # With nothing to compare, the table still shows what the new config does.
+    sides = Sides(before if len(before) else routed, routed, pd.Series(1.0, passes.requests.index))
+    if len(passes.each) == 1 and len(before):  # A request with no route on record lacks no verdict.
+        sides = replace(sides, weights=sides.weights.drop(routed.index.difference(after.index)))
+    bill = draw_up(evidence, sides, others)
+    costs = [side["model_cost"] + side["classifier_cost"].fillna(0) for side in (before, after)]
+    priced = costs[0].notna() & costs[1].notna()
+    totals = {
+        key: cost[priced].sum() if priced.any() else None
+        for key, cost in zip(("cost_before_usd", "cost_after_usd"), costs, strict=True)
+    }
+    return bill if len(before) else bill.without_before(), totals
+
+
+def _result(
+    passes: Passes, billed: Passes, evidence: Evidence, others: list[Evidence], texts: Texts
+) -> Replay:
+    new, requests, has_old = passes.each[0], passes.requests, len(passes.each) > 1
+    routed, before, after = _compared(passes)
     at = evidence.items.index.get_indexer(after.index)
     related = evidence.find_related(at)
 
@@ -95,15 +129,7 @@ def _result(passes: Passes, evidence: Evidence, others: list[Evidence], texts: T
     was_right, is_right = (side["mistake"].eq(SAME).to_numpy() for side in (before, after))
     test = paired(is_right[graded], was_right[graded], related.design(at[graded], weights[graded]))
 
-    # With nothing to compare, the table still shows what the new config does.
-    sides = Sides(before if len(before) else routed, routed, pd.Series(1.0, requests.index))
-    if not has_old and len(before):  # A request with no route on record lacks no verdict.
-        sides = replace(sides, weights=sides.weights.drop(routed.index.difference(after.index)))
-    bill = draw_up(evidence, sides, others)
-    if not len(before):
-        bill = bill.without_before()
-    costs = [side["model_cost"] + side["classifier_cost"].fillna(0) for side in (before, after)]
-    priced = costs[0].notna() & costs[1].notna()
+    bill, totals = _bill(billed, evidence, others)
     fired = {
         rule: new.replayer.fired[rule]
         for policy in new.replayer.router.policies
@@ -119,8 +145,7 @@ def _result(passes: Passes, evidence: Evidence, others: list[Evidence], texts: T
         "p_value": test.p_value,
         "finding": finding(test.difference, test.p_value),
         "trained_on": int(trained_on.sum() if len(after) else routed["trained_on"].sum()),
-        "cost_before_usd": costs[0][priced].sum() if priced.any() else None,
-        "cost_after_usd": costs[1][priced].sum() if priced.any() else None,
+        **totals,
         "routes": routed["route"].value_counts().to_dict(),
         "decided_by": routed["stage"].value_counts().to_dict(),
         "rules": [rule.to_dict() | {"fired": times} for rule, times in fired.items()],
@@ -143,9 +168,14 @@ def _result(passes: Passes, evidence: Evidence, others: list[Evidence], texts: T
         "chosen": flipped & requests["has_chosen_label"][after.index].to_numpy(),
         "ungraded": gradable & ~graded,
     }
-    notes = [*_gap_notes(passes), *_count_notes(counts), *bill.notes]
+    notes = [*(list(_gap_notes(passes)) or _gap_notes(billed)), *_count_notes(counts), *bill.notes]
     notes += [*usage_note(requests["has_usage"], bill), *estimate_notes(*passes.each)]
     notes += fitted_notes(new.replayer.config, bill)
+    if billed.has_unseen_answers:
+        notes.append(
+            "In the before-and-after table, a local model answers its training texts as it did in "
+            "cross-validation, since that is how it will answer new ones."
+        )
     if graded.any():
         whose = "its config's rules" if has_old else "the new rules"
         notes.append(f"A route counts as right if {whose} would give it for the request's labels.")
@@ -168,8 +198,7 @@ def _count_notes(counts: dict[str, Flags]) -> Iterator[str]:
     notes = {
         "without_text": "No call can decide {} whose whole text was not kept. "
         f"{option('trust_names', True)} reuses the verdicts of other versions.",
-        "trained_on": "A local model was trained on {} here. They count for no accuracy, and as "
-        "neither fixed nor broken. It will be less sure of new ones, and so spare fewer calls.",
+        "trained_on": "A local model was trained on {} here. They count as neither fixed nor broken.",
         "chosen": "Labels that were chosen for training are no fair sample. They are left out on "
         "{} whose route changed.",
         "ungraded": "The rules may have changed, so the labels of {} cannot tell which route is "

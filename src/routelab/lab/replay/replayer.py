@@ -50,6 +50,8 @@ class Classified(NamedTuple):
     answers: Answers
     trained_on: bool = False
     """A local model that was asked had been trained on the text."""
+    overconfident: bool = False
+    """Such a model also kept no answer from validation, so its own confidence was taken."""
 
 
 class Replayed(NamedTuple):
@@ -62,6 +64,7 @@ class Replayed(NamedTuple):
     opener: int
     answers: Answers
     trained_on: bool
+    overconfident: bool
     mistake: str | None
     """How the route compares with the one for its labels: see `mistake_of`. None if unknown."""
 
@@ -104,6 +107,11 @@ class Replayer:
             name
             for name, classifier in self.router.stack.classifiers.items()
             if name not in named and routed_by.isdisjoint(classifier.axes)
+        }
+        self._as_if_unseen = {
+            name
+            for name, classifier in self.router.stack.classifiers.items()
+            if answers.unseen and answers.unseen.covers(classifier)
         }
         self._asker = Asker(self._ask)
         self.fired: Counter[CompiledRule] = Counter()
@@ -209,8 +217,10 @@ class Replayer:
         for classifier in self._answers.lacking:
             for axis in classifier.axes:
                 answers.pop(axis, None)
-        trained_on = any(verdict.in_sample for verdict in signals.verdicts)
-        classified = Classified(stored.id, self._shared(answers), trained_on)
+        trained = {verdict.classifier for verdict in signals.verdicts if verdict.in_sample}
+        classified = Classified(
+            stored.id, self._shared(answers), bool(trained), not trained <= self._as_if_unseen
+        )
         if slot and answers.get(REQUEST_KIND) not in self.config.settings.session_affinity.no_pin:
             self._opened[slot.key] = classified
         return classified
@@ -322,6 +332,8 @@ def _replayed(
     right: PricedRoute | None,
 ) -> Replayed:
     mistake = mistake_of(priced, right) if right else None
+    cost = 0.0 if is_free else priced.cost
+    calls, classifier_cost, latency_ms = taken
     return Replayed(
-        priced.route, stage, 0.0 if is_free else priced.cost, *taken, *classified, mistake
+        priced.route, stage, cost, calls, classifier_cost, latency_ms, *classified, mistake
     )

@@ -26,7 +26,7 @@ from routelab.core.verdict import (
     label_key,
 )
 from routelab.lab.replay.reuse import imported_versions
-from routelab.lab.replay.unseen import UnseenAnswers
+from routelab.lab.replay.unseen import UnseenJudge
 from routelab.store import queries, runs
 from routelab.store.schema import calls
 from routelab.store.traffic import StoredRequest
@@ -103,8 +103,8 @@ class StoredAnswers:
 
     stored_request: StoredRequest
 
-    def __init__(self, connection: Connection, unseen: UnseenAnswers | None = None) -> None:
-        self._connection, self._unseen = connection, unseen
+    def __init__(self, connection: Connection, unseen: UnseenJudge | None = None) -> None:
+        self._connection, self.unseen = connection, unseen
         self.stand_ins: dict[str, str] = {}
         """By name, another version whose verdicts a classifier may reuse."""
         self._has_replies = connection.execute(calls.select().limit(1)).first() is not None
@@ -156,7 +156,11 @@ class StoredAnswers:
 
     async def ask(self, classifier: Classifier, request: Request) -> Judgement:
         """Raises UndecidedError where a verdict would take a paid call."""
-        if self._unseen and (given := self._unseen.judge(classifier, self.stored_request, request)):
+        if (
+            isinstance(classifier, Local)
+            and self.unseen
+            and (given := self.unseen.judge(classifier, self.stored_request, request))
+        ):
             return given
         if verdicts := self._stored(classifier):
             return self._judgement(classifier, request, verdicts)

@@ -1,7 +1,6 @@
 """The result of `train`."""
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +14,6 @@ from routelab.core import wording as say
 from routelab.core.errors import DataError, suggest
 from routelab.core.locations import StrPath
 from routelab.core.preparation import Preparation
-from routelab.evaluation.design import Ints
 from routelab.evaluation.intervals import share_from_size
 from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.evidence.texts import Texts
@@ -78,19 +76,9 @@ class Trained(Billed):
 
     @cached_property
     def latency_ms(self) -> float:
-        """The mean time to classify a new text on this machine.
-
-        The model is sure of the texts that it was fitted on, and skips the encoder for them. So
-        the encoder is timed apart, and counted for the share that took it in validation.
-        """
-        texts = self._rows.texts[:: max(len(self._rows.texts) // _TIMED_TEXTS, 1)]
-        quick = mean_ms(self.model.classify_quickly, texts)
-        if self.model.encoder is None:
-            return quick
-        share: float = max(
-            axis.facts.get("encoder_share", 0.0) for axis in self.model.axes.values()
-        )
-        return quick + share * mean_ms(self.model.encoder.embed, texts[::4])
+        """The mean time to classify a new text on this machine."""
+        texts = self._rows.texts
+        return self.model.usual_ms(texts[:: max(len(texts) // _TIMED_TEXTS, 1)])
 
     @property
     def snippet(self) -> str:
@@ -118,16 +106,6 @@ class Trained(Billed):
         """
         saved, _ = save_model(self.model, folder, replace=True)
         record_training(self._texts.store, self._rows.item_ids, self.model, saved)
-
-    def learnt_from(self, axis: str) -> Ints:
-        """Return the positions in `evidence[axis]` of the requests that had a label or a teacher's verdict.
-
-        Parameters
-        ----------
-        axis : str
-            One of the model's axes.
-        """
-        return self._rows.at[[target is not None for target in self._rows.axes[axis].data.targets]]
 
     def _axis(self, axis: str | None) -> str:
         if axis is not None and axis not in self._rows.axes:
@@ -320,10 +298,3 @@ class Trained(Billed):
         ax.set_xlim(0, 1.02)
         title = "The local model on labels that it had not seen"
         draw.label(ax, title, "Accuracy, with its 95% interval", percent="x")
-
-
-def mean_ms(work: Callable[[str], object], texts: Sequence[str]) -> float:
-    started = time.perf_counter()
-    for text in texts:
-        work(text)
-    return (time.perf_counter() - started) * 1000 / len(texts)

@@ -17,9 +17,8 @@ from routelab.core import wording as say
 from routelab.core.errors import ConfigError
 from routelab.core.locations import user_path
 from routelab.core.progress import Progress
-from routelab.core.verdict import SET_AXES, UNFAMILIAR
+from routelab.core.verdict import SET_AXES
 from routelab.lab.replay.change import Baseline
-from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.training.trained import Trained
 from routelab.lab.tuning.patches import (
     Step,
@@ -30,35 +29,8 @@ from routelab.lab.tuning.patches import (
     threshold_entry,
     with_new_classifiers,
 )
-from routelab.learn.model import Prediction
 from routelab.store.database import Store
 from routelab.store.queries import Window
-
-
-def unseen_answers(trained: Trained) -> UnseenAnswers:
-    predictions, trained_on = {}, {}
-    for axis, predicted in trained.predictions.items():
-        text_ids, report = trained.evidence[axis].items["text_id"].to_numpy(), predicted.report
-        is_set = axis in SET_AXES
-        predictions[axis] = {
-            text: Prediction(
-                value,
-                sure,
-                declined,
-                None if familiar else UNFAMILIAR,
-                {} if is_set else {value: sure},
-            )
-            for text, value, sure, declined, familiar in zip(
-                text_ids[predicted.at].tolist(),
-                report.values,
-                report.confidences.tolist(),
-                report.declined.tolist(),
-                report.familiar.tolist(),
-                strict=True,
-            )
-        }
-        trained_on[axis] = frozenset(text_ids[trained.learnt_from(axis)].tolist())
-    return UnseenAnswers(trained.model, predictions, trained_on, trained.latency_ms)
 
 
 def local_entries(
@@ -81,7 +53,7 @@ def in_front(
 ) -> Trained:
     """Give the result a diff that asks the model before the paid classifiers, and the bill for it."""
     folder, axes = user_path(trained.path or "models/local"), list(trained.model.axes)
-    stack, unseen = ClassifierStack(config), unseen_answers(trained)
+    stack = ClassifierStack(config)
     serving = [
         classifier.name
         for classifier in stack.merged
@@ -115,15 +87,9 @@ def in_front(
         change = patch(config, as_cascades(widened, chains), objects)
     evidence = trained.evidence[axes[0]]
     with store.read() as connection:
-        baseline = Baseline(
-            connection,
-            change.changed if serving else config,
-            evidence,
-            window,
-            progress,
-            unseen=unseen if serving else None,
-        )
-        bill = baseline.bill_unseen(change.changed, unseen)
+        today = change.changed if serving else config
+        baseline = Baseline(connection, today, evidence, window, progress)
+        bill = baseline.bill(baseline.replay(change.changed))
     return replace(trained, change=change, bill=bill, notes=[*trained.notes, *notes, *bill.notes])
 
 

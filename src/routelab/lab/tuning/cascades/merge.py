@@ -14,6 +14,7 @@ from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.evidence import Evidence
 from routelab.lab.evidence.token_prices import TokenPrices
 from routelab.lab.replay.stored_answers import StoredAnswers, reusable
+from routelab.lab.replay.unseen import UnseenJudge
 from routelab.store.traffic import stored_requests
 
 
@@ -49,7 +50,8 @@ def run_merge(
     axis, prices = evidence.axis.name, {measure: np.zeros(len(at)) for measure in means}
     positions = {name.partition("@")[0]: index for index, name in enumerate(evidence.classifiers)}
     answers, escalated = np.zeros(len(at), dtype=np.int64), np.zeros(len(at), dtype=bool)
-    stored, wanted = StoredAnswers(connection), reusable(connection, [stack], trust_names=True)
+    stored = StoredAnswers(connection, UnseenJudge(stack.config))
+    wanted = reusable(connection, [stack], trust_names=True)
     token_prices = TokenPrices(stack.config)
     ids = evidence.item_ids[at].tolist()
     for row, stored_request in enumerate(stored_requests(connection, ids, wanted, latest=True)):

@@ -145,5 +145,5 @@ def local_judge(
     forecast = Forecast(
         LOCAL_JUDGE, style, at, p_solve, steps, design, trainer.folds, 0.0, is_new=True
     )
-    model = trainer.train(rows.preparation) if keep else None
+    model = trainer.train(rows.preparation, p_solve) if keep else None
     return forecast, model, [*rows.notes, *trainer.notes]

@@ -21,6 +21,7 @@ from routelab.evaluation.design import Flags, Floats, Ints
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
 from routelab.lab.replay.prices import PricedRoute, compare, price_route
 from routelab.lab.replay.stored_answers import StoredAnswers, reusable, without_memory
+from routelab.lab.replay.unseen import UnseenJudge
 from routelab.lab.tuning.routes.bounds import Bound, bounds_on
 from routelab.routing.decision import Decision
 from routelab.routing.router import Router
@@ -197,7 +198,8 @@ def route_labels(
     connection: Connection, evidence: Evidence, config: Config, at: Ints
 ) -> RoutePricer:
     """Route the requests `at` by their labels, ready to compare any classifier's routes with those."""
-    axis, config, stored = evidence.axis.name, without_memory(config), StoredAnswers(connection)
+    axis, config = evidence.axis.name, without_memory(config)
+    stored = StoredAnswers(connection, UnseenJudge(config))
 
     def build(config: Config, alone: bool = False) -> Router:
         router = Router(config)

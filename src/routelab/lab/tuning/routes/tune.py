@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.loader import Config, load_config
-from routelab.config.patch import Patch
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.garbage import fewer_collections
@@ -17,14 +16,10 @@ from routelab.evaluation.gaps import Goal
 from routelab.lab.evidence.corrected import with_corrections
 from routelab.lab.evidence.evidence import load_evidence
 from routelab.lab.replay.change import Baseline
-from routelab.lab.replay.unseen import UnseenAnswers
 from routelab.lab.training.saving import record_training, save_model
 from routelab.lab.training.train import encoder_named
-from routelab.lab.training.trained import mean_ms
 from routelab.lab.training.training_set import load_training_set
 from routelab.lab.tuning.routes.forecasts import (
-    Forecast,
-    Outcomes,
     has_outcomes,
     load_outcomes,
     local_judge,
@@ -36,7 +31,6 @@ from routelab.lab.tuning.routes.routes import Routes, weigh_errors
 from routelab.lab.tuning.routes.switches import find_switches
 from routelab.lab.tuning.tuned import FEWEST_GROUPS
 from routelab.learn.folder import check_destination
-from routelab.learn.model import LocalModel, Prediction
 from routelab.store.database import Store
 from routelab.store.queries import Window
 
@@ -152,22 +146,6 @@ def _tune_on_outcomes(
     if config is None:
         return result
     with store.read() as connection:
-        baseline = Baseline(connection, config, outcomes.evidence, options.window, progress)
-        if not (model and training_set) or not isinstance(result.snippet, Patch):
-            return result.billed(baseline)
-        unseen = _unseen_forecasts(outcomes, forecasts[-1], model, training_set.texts)
-        return result.with_bill(baseline.bill_unseen(result.snippet.changed, unseen))
-
-
-def _unseen_forecasts(
-    outcomes: Outcomes, forecast: Forecast, model: LocalModel, texts: list[str]
-) -> UnseenAnswers:
-    text_ids = outcomes.evidence.items["text_id"].to_numpy()[forecast.at].tolist()
-    said = {
-        text: Prediction(
-            "yes" if p >= 0.5 else "no", max(p, 1 - p), False, None, {"yes": p, "no": 1 - p}
+        return result.billed(
+            Baseline(connection, config, outcomes.evidence, options.window, progress)
         )
-        for text, p in zip(text_ids, forecast.p_solve.tolist(), strict=True)
-    }
-    latency = mean_ms(model.classify, texts[:: max(len(texts) // 50, 1)])
-    return UnseenAnswers(model, {WEAK_CORRECT: said}, {WEAK_CORRECT: frozenset(said)}, latency)
