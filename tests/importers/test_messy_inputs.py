@@ -37,6 +37,13 @@ def test_bytes_are_text():
         read([{"text": b"\xff"}])
 
 
+def test_a_call_with_an_outcome_and_no_verdict_is_kept_without_a_classifier_column(lab):
+    outcomes = ["answered", "failed", "declined", None]
+    rows = {"text": list("abcd"), "verdict": ["code", None, None, None], "outcome": outcomes}
+    lab.import_(pd.DataFrame(rows), classifier="llm")
+    assert lab.verdicts()["outcome"].tolist() == outcomes[:3]
+
+
 def test_a_series_of_labels_is_not_a_list_of_prompts():
     labels = LABELLED.set_index("text")["label"]
     assert [(row.text, row.label) for row in read(labels)] == list(zip(TEXTS, LABELS, strict=True))

@@ -267,7 +267,12 @@ class RowReader:
             raise _BadRowError("this row has neither a text nor an id")
         record.any_source = self._options.source is None and self._id_source not in row
         label, value = get("label"), get("verdict")
-        has_verdict = get("classifier") or value is not None or get("probabilities")
+        has_verdict = (
+            get("classifier")
+            or value is not None
+            or get("probabilities")
+            or get("outcome") not in (None, Outcome.ANSWERED)
+        )
         if label is None and not has_verdict:
             return record
 
