@@ -39,6 +39,14 @@ def test_a_right_denial_is_on_the_diagonal_and_training_labels_are_left_out(lab)
     assert "1 more request" in lab.items(wrong=True).notes[0]
 
 
+@pytest.mark.parametrize(("name", "errors"), [("llm", ["429", "500"]), ("llm@v1", ["429"])])
+def test_failures_have_their_errors_also_for_one_version(lab, name, errors):
+    rows = {"id": ["a", "b"], "text": ["a", "b"], "version": ["v1", "v2"]}
+    failed = pd.DataFrame(rows).assign(outcome="failed", verdict=None, rationale=["429", "500"])
+    lab.import_(failed, classifier="llm")
+    assert sorted(lab.items(classifier=name, outcome="failed")["rationale"]) == errors
+
+
 def test_a_confidence_range_holds_what_its_calibration_bin_holds(lab, rows):
     for row in lab.calibration("small").reliability.itertuples():
         found = lab.items(classifier="small", confidence=(row.low, row.high))

@@ -12,9 +12,10 @@ from routelab.lab.evidence.texts import Texts
 from routelab.lab.explore.finder import Finder
 from routelab.lab.explore.selection import ItemSelection
 from routelab.lab.results.examples import Examples, examples
+from routelab.store import queries
 from routelab.store.column_reads import fetch_by_ids
 from routelab.store.listing import as_times
-from routelab.store.schema import FAILED, OUTCOMES, classifiers, items, verdicts
+from routelab.store.schema import FAILED, OUTCOMES, items, verdicts
 
 
 def list_items(texts: Texts, selection: ItemSelection, limit: int | None) -> Examples:
@@ -50,8 +51,7 @@ def _table(finder: Finder, at: Ints, selection: ItemSelection) -> pd.DataFrame:
         query = select(*items.c["id", "session", "seen_at"])
         stored = fetch_by_ids(connection, query, items.c.id, item_ids).set_index("id").loc[item_ids]
         if selection.outcome == "failed" and finder.texts.shown:  # An error may quote the prompt.
-            whose = selection.classifier and finder.classifier(selection.classifier).name
-            errors = _errors(connection, evidence, item_ids, whose)
+            errors = _errors(connection, evidence, item_ids, selection.classifier)
             table["rationale"] = errors.reindex(item_ids).astype("str").array
     stored = stored.reset_index(drop=True)
     table["session"] = stored["session"].astype("str")
@@ -69,7 +69,8 @@ def _errors(
         verdicts.c.rationale.is_not(None),
     )
     if classifier is not None:
-        query = query.join(classifiers).where(classifiers.c.name == classifier)
+        own = queries.pick_classifiers(queries.classifiers(connection), classifier)
+        query = query.where(verdicts.c.classifier_id.in_(own))
     found = fetch_by_ids(connection, query, verdicts.c.item_id, item_ids)
     return found.sort_values("id").groupby("item_id")["rationale"].last()
 
