@@ -47,6 +47,11 @@ def centres_of(points: Floats, clusters: Ints, weights: Floats | None = None) ->
     return np.asarray(normalize(members @ points))
 
 
+def centre_of(points: Floats) -> Floats:
+    centre: Floats = centres_of(points, np.zeros(len(points), dtype=np.int64))[0]
+    return centre
+
+
 def find_clusters(points: Floats, weights: Floats, count: int | None, seed: int) -> Ints:
     """Number the points' clusters from 0. The points must come in random order."""
     distinct = len(np.unique(points[:_TEXTS_TO_CHOOSE_COUNT].round(4), axis=0))

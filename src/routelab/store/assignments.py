@@ -17,12 +17,12 @@ RESERVED_DAYS = 14
 def assign(connection: Connection, round_id: int, dealt: pd.DataFrame, *, in_sheet: bool) -> None:
     """`dealt` has `item_id` and `labeller_id`, in the order in which to label."""
     rows = dealt.assign(
-        round_id=round_id, state=WAITING, reserved_until=_lapse(), in_sheet=in_sheet
+        round_id=round_id, state=WAITING, reserved_until=_end_of_reservation(), in_sheet=in_sheet
     )
     insert_frame(connection, assignments, rows)
 
 
-def _lapse() -> int:
+def _end_of_reservation() -> int:
     return times.now() + RESERVED_DAYS * times.DAY
 
 
@@ -54,20 +54,20 @@ def waited_for(connection: Connection, axis_id: int, item: int) -> list[int]:
     return found["labeller_id"].tolist()
 
 
-def _of(round_id: int, labeller_id: int | None) -> ColumnElement[bool]:
+def _in_share(round_id: int, labeller_id: int | None) -> ColumnElement[bool]:
     return (assignments.c.round_id == round_id) & (assignments.c.labeller_id == labeller_id)
 
 
 def items_of(connection: Connection, round_id: int, labeller_id: int | None) -> list[int]:
     """List a labeller's items in a round, in order, whether answered or not."""
-    query = select(assignments.c.item_id).where(_of(round_id, labeller_id))
+    query = select(assignments.c.item_id).where(_in_share(round_id, labeller_id))
     return list(connection.scalars(query.order_by(assignments.c.id)))
 
 
 def set_state(
     connection: Connection, round_id: int, labeller_id: int | None, items: Iterable[int], state: int
 ) -> None:
-    of_item = _of(round_id, labeller_id) & (assignments.c.item_id == bindparam("item"))
+    of_item = _in_share(round_id, labeller_id) & (assignments.c.item_id == bindparam("item"))
     if changes := [{"item": item} for item in items]:
         connection.execute(assignments.update().where(of_item).values(state=state), changes)
 
@@ -84,13 +84,15 @@ def skip(
 
 
 def mark_in_sheet(connection: Connection, round_id: int, labeller_id: int | None) -> None:
-    update = assignments.update().where(_of(round_id, labeller_id))
-    connection.execute(update.values(in_sheet=True, reserved_until=_lapse()))
+    update = assignments.update().where(_in_share(round_id, labeller_id))
+    connection.execute(update.values(in_sheet=True, reserved_until=_end_of_reservation()))
 
 
 def release_unnamed(connection: Connection, round_id: int) -> None:
     """Let others have the rest of a sheet that names no labeller."""
-    connection.execute(assignments.update().where(_of(round_id, None)).values(reserved_until=0))
+    connection.execute(
+        assignments.update().where(_in_share(round_id, None)).values(reserved_until=0)
+    )
 
 
 def take_back_unanswered(connection: Connection, axis_id: int) -> None:

@@ -74,10 +74,18 @@ def fix_keys(connection: Connection, axis: Axis, names: Iterable[str]) -> dict[s
     return keys
 
 
-def in_key_order(names: Iterable[str], keys: Mapping[str, str]) -> list[str]:
-    """Order labels as their keys are, so that a new one goes at the end. A label "0" comes first."""
+def in_key_order(
+    choices: Mapping[str, str], keys: Mapping[str, str]
+) -> list[tuple[str, str, str | None]]:
+    """List each label's name, description and key, as a widget shows them.
+
+    They are in the order of the keys, so that a new one goes at the end. A label "0" comes first.
+    """
     order = {key: place for place, key in enumerate(_DIGITS + ascii_lowercase, 1)}
-    return sorted(names, key=lambda name: 0 if name == "0" else order.get(keys.get(name, ""), 99))
+    names = sorted(
+        choices, key=lambda name: 0 if name == "0" else order.get(keys.get(name, ""), 99)
+    )
+    return [(name, choices[name], keys.get(name)) for name in names]
 
 
 def _bookmark(axis: Axis) -> str:

@@ -129,9 +129,8 @@ def votes_in_words(connection: Connection, axis_id: int, item_ids: Iterable[int]
     cast = votes(history_of(connection, axis_id, item_ids))
     names, labellers = current_names(connection, axis_id), labeller_names(connection)
     said: dict[int, list[str]] = {}
-    for item, who, source, value in cast[
-        ["item_id", "labeller_id", "source", "value_id"]
-    ].to_numpy():
+    columns = ["item_id", "labeller_id", "source", "value_id"]
+    for item, who, source, value in cast[columns].to_numpy():
         said.setdefault(item, []).append(f"{labellers.get(who, source)}: {names[value]}")
     return {item: ", ".join(parts) for item, parts in said.items()}
 
@@ -169,17 +168,39 @@ def append_new_labels(
     history = fetch_among(connection, HISTORY, labels.c.item_id, offered["item_id"].unique())
     if len(history) and offered["labeller_id"].any():
         offered = _as_first_imported(connection, offered)
-    same = [*_ITEM_AND_AXIS, "value_id"]
+    seen = _are_repeats(connection, history, offered, may_settle)
+    new = offered[~seen].fillna({"labelled_at": now, "source": "import"})
+    insert_frame(connection, labels, new)
+
+    first_id = history["id"].max() + 1 if len(history) else 1
+    numbered = new.assign(id=first_id + np.arange(len(new)))
+    after = pd.concat([history, numbered], ignore_index=True).sort_values(_OLDEST_FIRST)
+    return Appended(
+        ~seen, _count_corrected(after, len(history)), _count_superseded(connection, after, offered)
+    )
+
+
+def _are_repeats(
+    connection: Connection,
+    history: pd.DataFrame,
+    offered: pd.DataFrame,
+    may_settle: NDArray[np.bool_] | bool,
+) -> NDArray[np.bool_]:
     both = pd.concat([history, offered], ignore_index=True)
+
+    def seen_with(*columns: str) -> NDArray[np.bool_]:
+        """Whether an earlier label has the same item, axis, value and `columns`."""
+        return both.duplicated([*_ITEM_AND_AXIS, "value_id", *columns]).to_numpy()[len(history) :]
+
     is_plain = ~offered[_KIND].any(axis="columns").to_numpy()
     repeats_any = is_plain
     if np.any(is_plain & may_settle) and history["labeller_id"].any():
         tied = standing(connection, history).set_index(_ITEM_AND_AXIS)["tied"]
         is_tied = pd.MultiIndex.from_frame(offered[_ITEM_AND_AXIS]).isin(tied.index[tied])
         repeats_any = is_plain & ~(is_tied & may_settle)
-    seen = both.duplicated(same).to_numpy()[len(history) :]
+    seen = seen_with()
     if not repeats_any.all():
-        seen = np.where(repeats_any, seen, both.duplicated([*same, *_KIND])[len(history) :])
+        seen = np.where(repeats_any, seen, seen_with(*_KIND))
     if (has_time := offered["labelled_at"].notna()).any():
         counting = current(connection, history)
         in_force = offered[_ITEM_AND_AXIS].merge(
@@ -188,17 +209,9 @@ def append_new_labels(
         is_in_force = (in_force["value_id"] == offered["value_id"]) & (
             in_force["labelled_at"] >= offered["labelled_at"]
         )
-        seen_with_time = both.duplicated([*same, *_KIND, "labelled_at"]).to_numpy()[len(history) :]
-        seen = np.where(has_time, seen_with_time | (is_plain & is_in_force), seen)
-
-    new = offered[~seen].fillna({"labelled_at": now, "source": "import"})
-    insert_frame(connection, labels, new)
-
-    numbered = new.assign(id=np.arange(len(new)) + (history["id"].max() if len(history) else 0) + 1)
-    after = pd.concat([history, numbered], ignore_index=True).sort_values(_OLDEST_FIRST)
-    return Appended(
-        ~seen, _count_corrected(after, len(history)), _count_superseded(connection, after, offered)
-    )
+        is_repeat = seen_with(*_KIND, "labelled_at") | (is_plain & is_in_force)
+        seen = np.where(has_time, is_repeat, seen)
+    return seen
 
 
 def _as_first_imported(connection: Connection, offered: pd.DataFrame) -> pd.DataFrame:

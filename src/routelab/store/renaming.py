@@ -40,11 +40,12 @@ def labels_in_use(connection: Connection, axis: Axis) -> set[str]:
     mistyped = _only_in_undone_labels(connection, axis)
     stored = queries.label_names(connection, axis)
     names = [name for id_, name in stored.items() if id_ not in mistyped]
-    return {
-        member
-        for name in names
-        for member in (decode_set(name) if _is_set(name, axis.name) else [name])
-    }
+    return {member for name in names for member in members_of(name, axis.name)}
+
+
+def members_of(label: str, axis: str) -> list[str]:
+    """The labels that a stored value stands for: those of a set, or else itself."""
+    return decode_set(label) if _is_set(label, axis) else [label]
 
 
 def _only_in_undone_labels(connection: Connection, axis: Axis) -> set[int]:

@@ -174,9 +174,7 @@ def forget_in_topics(connection: Connection, erased: Sequence[int]) -> Topics | 
     query = select(item_topics.c.cluster).distinct()
     touched = set(fetch_among(connection, query, item_topics.c.item_id, erased)["cluster"])
     dropped = [
-        Topic(topic.number, topic.clusters, is_new=topic.is_new)
-        if topic.named_by != Author.USER
-        else replace(topic, description="", quoted=[])
+        _without_draft(topic)
         for topic in topics.topics
         if not touched.isdisjoint(topic.clusters) and not _texts_hold(connection, topic)
     ]
@@ -184,8 +182,15 @@ def forget_in_topics(connection: Connection, erased: Sequence[int]) -> Topics | 
     stale = [key for key, shown in topics.replies.items() if dropped or not gone.isdisjoint(shown)]
     connection.execute(calls.delete().where(calls.c.key.in_(map(bytes.fromhex, stale))))
     replies = {key: shown for key, shown in topics.replies.items() if key not in stale}
-    save_topics(connection, topics := replace(topics.with_topics(dropped), replies=replies))
-    return topics
+    remaining = replace(topics.with_topics(dropped), replies=replies)
+    save_topics(connection, remaining)
+    return remaining
+
+
+def _without_draft(topic: Topic) -> Topic:
+    if topic.named_by == Author.USER:
+        return replace(topic, description="", quoted=[])
+    return Topic(topic.number, topic.clusters, is_new=topic.is_new)
 
 
 def _texts_hold(connection: Connection, topic: Topic) -> bool:

@@ -42,6 +42,7 @@ def _classifier(axis: str, rubric: Mapping[str, str], model: Mapping[str, str]) 
 def new_config(axis: str, rubric: Mapping[str, str]) -> str:
     """The starter config, with the rubric in place of its own and a rule for each label."""
     text = shipped("data/examples/starter.yaml").read_text(encoding="utf-8")
+    # Its variables are hidden while it is read, so that they are written back and not their values.
     starter: dict[str, Any] = value_at(text.replace("${", "<dollar>{"), ())
     router = starter["routers"][0]
     side_calls = [rule for rule in router["config"]["rules"] if "request_kind" in rule["when"]]
@@ -79,11 +80,8 @@ def with_rubric(config: Config, axis: str, rubric: Mapping[str, str], writer: st
 def write_config(path: Path, text: str, base: Config | None) -> str:
     """Write the config, and return a note. No file but `base` itself is overwritten."""
     is_base = base is not None and not base.is_translated and path.resolve() == base.path.resolve()
-    if (
-        path.exists()
-        and not is_base
-        and not (path.is_file() and path.read_bytes() == text.encode())
-    ):
+    is_unchanged = path.is_file() and path.read_bytes() == text.encode()
+    if path.exists() and not (is_base or is_unchanged):
         raise DataError(
             f"{path} exists, and was left as it is. Name another file, or add the topics to that "
             f"one by giving it as {option('config')} too."

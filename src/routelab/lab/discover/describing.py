@@ -16,7 +16,7 @@ from routelab.lab.evidence.evidence import load_evidence
 from routelab.learn.arrays import Floats
 from routelab.learn.axis import centred
 from routelab.learn.topic_words import ends_of, telling_words, words_of
-from routelab.learn.topics import centres_of, vectors_of
+from routelab.learn.topics import centre_of, centres_of, vectors_of
 from routelab.store.bulk import fetch
 from routelab.store.queries import Window
 from routelab.store.schema import ESCAPED, requests
@@ -50,7 +50,7 @@ class Sample:
     def typical(self, rows: Ints, count: int) -> pd.DataFrame:
         """Pick texts that are near the centre of these rows and unlike each other."""
         points, sessions = self.points[rows], self.texts["session"].to_numpy()[rows]
-        central = points @ centres_of(points, np.zeros(len(rows), dtype=np.int64))[0]
+        central = points @ centre_of(points)
         penalty, picks = np.zeros(len(rows)), list[int]()
         for _ in range(min(count, len(rows))):
             picks.append(pick := int((central - penalty).argmax()))

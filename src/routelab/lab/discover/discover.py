@@ -80,13 +80,17 @@ def discover(
     if config and options.writer:
         drafting = plan_drafting(store, config, options.writer, topics, sample)
         facts |= drafting.estimate()
-        (notes.append if options.dry_run else progress.say)(_estimate(options.writer, facts))
-        if not options.dry_run:
+        estimate = _estimate(options.writer, facts)
+        if options.dry_run:
+            notes.append(estimate)
+        else:
+            progress.say(estimate)
             # Noted before the calls, so that `forget` finds the replies of an interrupted run too.
             noted = replace(topics, replies=topics.replies | drafting.shown)
             topics = _update(store, topics, noted, placed.everything)
             drafted, spent, problems = drafting.ask(topics, allowance, progress)
-            topics, facts = _update(store, topics, drafted, placed.everything), facts | spent
+            topics = _update(store, topics, drafted, placed.everything)
+            facts |= spent
             notes += problems
 
     found = report(texts, topics, members, sample)
@@ -98,7 +102,8 @@ def discover(
         text = _config_text(topics, found.rubric, config, options.writer)
         snippet = patch(config, text) if config else ""
         if options.out:
-            notes.append(configs.write_config(path := user_path(options.out), text, config))
+            path = user_path(options.out)
+            notes.append(configs.write_config(path, text, config))
             notes += _record(texts, path, members)
     if options.export:
         path = user_path(options.export)
@@ -189,7 +194,7 @@ def _settings(connection: Connection, saved: Topics | None, options: DiscoverOpt
     in_use = labels_in_use(connection, stored.stored_axis(connection, axis))
     is_blank = not (in_use or queries.rubric_of(connection, axis))
     encoder = encoder_named(options.encoder)
-    wanted = Topics(axis, is_blank, encoder, options.count, options.seed or 0, "")
+    wanted = Topics(axis, is_blank, encoder, options.count, options.seed or 0, edition="")
     if saved is None:
         return wanted
     if options.afresh:

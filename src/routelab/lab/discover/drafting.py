@@ -15,7 +15,7 @@ from routelab.core.request import Request
 from routelab.core.sync import run_sync
 from routelab.core.verdict import NOTHING_FITS, Verdict, label_key
 from routelab.lab.discover.describing import Sample
-from routelab.lab.running.trial import Allowance, trial
+from routelab.lab.running.trial import Allowance, Trial, trial
 from routelab.lab.tuning.rubrics.guard import CopyGuard
 from routelab.lab.tuning.rubrics.rewriting import Writer
 from routelab.learn.topic_words import ends_of, words_of
@@ -62,13 +62,12 @@ class Drafting:
     ) -> tuple[Topics, dict[str, Any], list[str]]:
         """Return the topics with their drafts, what was spent, and notes on the rest."""
 
-        async def ask_all() -> tuple[list[list[Verdict] | None], Any]:
+        async def ask_all() -> tuple[list[list[Verdict] | None], Trial]:
             async with trial(self.store, allowance, progress) as asking:
                 return await asking.ask(self.writer, list(self.questions.values())), asking
 
         replies, asking = run_sync(ask_all)
-        numbers, texts = self.sample.topic_numbers(topics), self.sample.texts["text"]
-        guard = CopyGuard(map(ends_of, texts))
+        guard = CopyGuard(map(ends_of, self.sample.texts["text"]))
         taken = {label_key(topic.name) for topic in topics.topics} | set(NOTHING_FITS)
         unnamed: dict[str, list[str]] = {}
         for number, reply in zip(self.questions, replies, strict=True):
@@ -85,13 +84,12 @@ class Drafting:
             else:
                 topic = topics.find(number)
                 is_taken = name in taken - {label_key(topic.name)}
-                own = chain(*(self.sample.words[row] for row in np.flatnonzero(numbers == number)))
                 drafted = replace(
                     topic,
                     name=f"{name}_{number}" if is_taken else name,
                     description=description,
                     named_by=Author.LLM,
-                    quoted=sorted(set(words_of(in_words)).intersection(own)),
+                    quoted=self._words_from_prompts(in_words, topics, number),
                 )
                 topics = topics.with_topics([drafted])
                 taken.add(name)
@@ -104,6 +102,11 @@ class Drafting:
         spending = asking.calls.spending
         cost = None if spending.unpriced_calls else spending.spent
         return topics, {"calls": spending.calls, "cost_usd": cost}, notes
+
+    def _words_from_prompts(self, draft: str, topics: Topics, number: int) -> list[str]:
+        rows = np.flatnonzero(self.sample.topic_numbers(topics) == number)
+        in_topic = chain.from_iterable(self.sample.words[row] for row in rows)
+        return sorted(set(words_of(draft)).intersection(in_topic))
 
 
 def plan_drafting(

@@ -48,7 +48,9 @@ def _joined(topics: Topics, kept: Topic, other: Topic) -> Topics:
 def name_topics(topics: Topics, names: Mapping[TopicKey, Naming], shows_text: bool) -> Topics:
     """Name topics. Another name for the number of a merged topic takes that one out again."""
     wanted = [(_number_of(topics, key, shows_text), naming) for key, naming in names.items()]
-    for number, naming in sorted(wanted, key=lambda pair: topics.find(pair[0]).number != pair[0]):
+    # A merged topic gets its new name before the names of its parts are compared with that.
+    wanted.sort(key=lambda pair: topics.find(pair[0]).number != pair[0])
+    for number, naming in wanted:
         written, description = naming if isinstance(naming, tuple | list) else (naming, None)
         name, topic = topic_name(written, topics.axis), topics.find(number)
         if topic.number != number and label_key(name) != label_key(topic.name):

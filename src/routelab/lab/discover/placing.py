@@ -21,7 +21,7 @@ from routelab.learn.topics import find_clusters, find_new_clusters, nearest_clus
 from routelab.store import queries
 from routelab.store.database import Store
 from routelab.store.queries import Window
-from routelab.store.topics import FOUNDER, LATER, PEER, Topics, load_topics, memberships
+from routelab.store.topics import FOUNDER, LATER, PEER, load_topics, memberships
 
 _KNOWN_PER_CLUSTER, _FEWEST_KNOWN = 200, 20
 _COPIES, _COMMON_SHARE = 20, 0.02
@@ -46,17 +46,14 @@ class Placer:
         boilerplate = boilerplate_of(self.store, texts)
         sample = read_sample(self.store, texts, boilerplate)
         # Texts that differ only in their wrapping are one point.
-        point, read = pd.factorize(sample["text"])
+        point, distinct = pd.factorize(sample["text"])
         total = np.bincount(point, sample["weight"] ** 2)
-        points = vectors_of(read.tolist(), self.encoder, self.announce)[0]
+        points = vectors_of(distinct.tolist(), self.encoder, self.announce)[0]
         self.announce("Grouping the requests")
         sample["cluster"] = find_clusters(points, np.sqrt(total), count, self.seed)[point]
         clusters = items["text_id"].map(self._extended(sample, texts, boilerplate))
-        by_size = (
-            clusters.value_counts(sort=False)
-            .sort_index()
-            .sort_values(ascending=False, kind="stable")
-        )
+        sizes = clusters.value_counts().sort_index()
+        by_size = sizes.sort_values(ascending=False, kind="stable")
         numbers = pd.Series(np.arange(len(by_size)) + 1, by_size.index)
         role = np.where(items["text_id"].isin(sample.index), FOUNDER, PEER)
         return pd.DataFrame({"cluster": clusters.map(numbers), "role": role})
@@ -71,7 +68,8 @@ class Placer:
         """
         items = items.join(placed)
         is_wanted = items.index.isin(wanted)
-        known = self._known(items[items["cluster"].notna()])
+        members = items[items["cluster"].notna()]
+        known = self._known(members)
         texts = distinct_texts(items[is_wanted], self.seed)
         texts = texts[~texts.index.isin(items["text_id"][items["role"] < LATER])]
         if next_number is not None and len(texts):
@@ -79,7 +77,7 @@ class Placer:
                 items[items["role"] == LATER].tail(_MOST_LATER_TEXTS), self.seed
             )
             texts = pd.concat([texts, recent[~recent.index.isin([*texts.index, *known.index])]])
-        cluster_of = items[items["cluster"].notna()].groupby("text_id")["cluster"].first()
+        cluster_of = members.groupby("text_id")["cluster"].first()
         founders = pd.Index([], dtype=np.int64)
         if len(texts):
             mixed = pd.concat([known, texts]).sample(frac=1, random_state=0)
@@ -91,10 +89,10 @@ class Placer:
             unplaced = texts[~texts.index.isin(cluster_of.index)]
             found = self._extended(pd.concat([known, sample]), unplaced, boilerplate)
             cluster_of = found[founders].combine_first(cluster_of).combine_first(found)
-        founds = items["text_id"].isin(founders)
+        is_founder = items["text_id"].isin(founders)
         clusters = items["text_id"].map(cluster_of)
-        changed = pd.DataFrame({"cluster": clusters, "role": np.where(founds, FOUNDER, LATER)})
-        return changed[is_wanted | founds].astype(np.int64)
+        changed = pd.DataFrame({"cluster": clusters, "role": np.where(is_founder, FOUNDER, LATER)})
+        return changed[is_wanted | is_founder].astype(np.int64)
 
     def _known(self, members: pd.DataFrame) -> pd.DataFrame:
         """Pick the texts that stand for each cluster: its founders, as long as their texts last."""
@@ -108,13 +106,10 @@ class Placer:
     def _clusters_of(
         self, known: pd.DataFrame, sample: pd.DataFrame, next_number: int | None
     ) -> Ints:
-        point, read = pd.factorize(sample["text"])
-        points = vectors_of([*known["text"], *read], self.encoder, self.announce)[0]
-        old, later, clusters = (
-            points[: len(known)],
-            points[len(known) :],
-            known["cluster"].to_numpy(),
-        )
+        point, distinct = pd.factorize(sample["text"])
+        points = vectors_of([*known["text"], *distinct], self.encoder, self.announce)[0]
+        old, later = np.split(points, [len(known)])
+        clusters = known["cluster"].to_numpy()
         found = nearest_cluster(old, clusters, later)
         if next_number is not None:
             rows, sessions = _with_copies(sample, point)
@@ -148,10 +143,6 @@ def _with_copies(sample: pd.DataFrame, point: Ints) -> tuple[Ints, Ints]:
     return np.concatenate([np.arange(len(askers)), copies]), np.concatenate([sessions, made_up])
 
 
-def _encoder_of(topics: Topics) -> Encoder | None:
-    return None if topics.encoder is None else Encoder.find(topics.encoder)
-
-
 def topics_of(store: Store, item_ids: Iterable[int]) -> "pd.Series[int]":
     """Return the topic number of each item that has or can be given one. This writes nothing.
 
@@ -160,14 +151,13 @@ def topics_of(store: Store, item_ids: Iterable[int]) -> "pd.Series[int]":
     with store.read() as connection:
         if (topics := load_topics(connection)) is None:
             return pd.Series(dtype=int)
-        items, placed = (
-            with_text(queries.item_numbers(connection, Window())),
-            memberships(connection),
-        )
+        items = with_text(queries.item_numbers(connection, Window()))
+        placed = memberships(connection)
     ids, clusters = pd.Index(list(item_ids), dtype=np.int64), placed["cluster"]
     wanted = ids.difference(placed.index).intersection(items.index).to_numpy()
     if len(wanted) and items.index.isin(placed.index).any():
-        placer = Placer(store, _encoder_of(topics), topics.seed)
+        encoder = None if topics.encoder is None else Encoder.find(topics.encoder)
+        placer = Placer(store, encoder, topics.seed)
         clusters = pd.concat([clusters, placer.later(items, placed, wanted, None)["cluster"]])
     return clusters[ids[ids.isin(clusters.index)]].map(topics.topic_of_cluster).astype(int)
 
@@ -193,8 +183,8 @@ def moved_topics(
     rows = []
     for topic in topics.topics if len(earlier) and len(later) else ():
         was, now = int((earlier == topic.number).sum()), int((later == topic.number).sum())
-        chance = fisher_exact([[was, len(earlier) - was], [now, len(later) - now]]).pvalue
-        if chance < _SIGNIFICANCE / len(topics.topics):
+        p_value = fisher_exact([[was, len(earlier) - was], [now, len(later) - now]]).pvalue
+        if p_value < _SIGNIFICANCE / len(topics.topics):
             shares = was / len(earlier), now / len(later)
             rows.append(
                 (topic.number, topic.shown_name(shows_text), *shares, len(earlier), len(later))

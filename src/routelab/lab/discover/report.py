@@ -1,11 +1,10 @@
 """Counting the requests of each topic, and quoting those that are typical."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from routelab.core import wording as say
+from routelab.evaluation.design import Ints
 from routelab.lab.discover.configs import rubric_of
 from routelab.lab.discover.describing import Sample
 from routelab.lab.discover.result import Discovery
@@ -57,7 +56,7 @@ def report(texts: Texts, topics: Topics, members: pd.DataFrame, sample: Sample) 
 
 
 def _typical(
-    texts: Texts, frame: pd.DataFrame, sample: Sample, numbers: Any, count: int
+    texts: Texts, frame: pd.DataFrame, sample: Sample, numbers: Ints, count: int
 ) -> Examples:
     picks = pd.concat(
         sample.typical(rows, count).assign(topic=number, name=name)
@@ -72,7 +71,7 @@ def _typical(
     return found
 
 
-def _hidden(texts: Texts, frame: pd.DataFrame, sample: Sample, numbers: Any) -> pd.DataFrame:
+def _hidden(texts: Texts, frame: pd.DataFrame, sample: Sample, numbers: Ints) -> pd.DataFrame:
     """The topics with escapes, most first, with the words and a typical request of the escapes."""
     frame = frame[frame["escaped"] > 0].sort_values("escaped", ascending=False, kind="stable")
     numbers = np.where(sample.texts["escaped"], numbers, 0)

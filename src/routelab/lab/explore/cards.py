@@ -25,7 +25,7 @@ from routelab.store.encoding import unpack
 from routelab.store.labels import votes_in_words
 from routelab.store.readings import other_readers
 from routelab.store.runs import load_items
-from routelab.store.schema import ESCAPED, FAILED, OUTCOMES, classifiers, items, verdicts
+from routelab.store.schema import ANSWERED, ESCAPED, FAILED, OUTCOMES, classifiers, items, verdicts
 
 _MOST_CHARS = 1_000_000
 _MOST_PROBABILITIES = 5
@@ -42,10 +42,10 @@ def request_card(
         text = queries.text_bodies(connection, [stored.text_id])[stored.text_id]
     asked = None if text is None else own_request(text)
     axis_id, names = finder.evidence.axis.id, queries.label_names(connection, finder.evidence.axis)
-    said = []
-    for name, (row, earlier) in _latest_verdicts(connection, finder, item).items():
+    entries = []
+    for name, (row, outcomes) in _latest_verdicts(connection, finder, item).items():
         entry = _verdict(name, row, names, finder.evidence, label)
-        entry["failed_before"] = row.outcome != FAILED and FAILED in earlier
+        entry["failed_before"] = row.outcome != FAILED and FAILED in outcomes
         if request is not None and asked is not None:
             read = None if stored.cut else _text_read(connection, item, row, request)
             entry["rationale"] = row.rationale and for_reading(row.rationale, _MOST_CHARS)
@@ -53,7 +53,7 @@ def request_card(
                 entry["read"] = _about_reading(row, read, asked)
             if read and read != asked:
                 entry["text_read"] = for_reading(read, _MOST_CHARS) if whole else ""
-        said.append(entry)
+        entries.append(entry)
     wrapping = {} if request is None or text is None else _wrapping(request, text)
     return {
         "item": item,
@@ -65,7 +65,7 @@ def request_card(
         "tie": None if label else votes_in_words(connection, axis_id, [item]).get(item),
         "text": asked and for_reading(asked, _MOST_CHARS),
         "cut": stored.cut,
-        "verdicts": said,
+        "verdicts": entries,
         "wrapping": [
             [title, len(part), for_reading(part, _MOST_CHARS) if whole else ""]
             for title, part in wrapping.items()
@@ -96,7 +96,7 @@ def _verdict(
     axis, value, outcome = evidence.axis.name, names.get(row.value_id), OUTCOMES[row.outcome]
     probabilities = unpack(row.probabilities or b"", names)
     verdict = Verdict(axis, name, row.type, None, outcome, value, row.confidence, probabilities)
-    answer = value if row.outcome <= ESCAPED else None
+    answer = value if row.outcome in (ANSWERED, ESCAPED) else None
     ranked = sorted(probabilities.items(), key=lambda pair: -pair[1])
     return {
         "classifier": name,

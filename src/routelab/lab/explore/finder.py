@@ -78,16 +78,13 @@ class Finder:
             self._scores[judged.name] = np.empty(len(judged.at)), np.zeros(len(judged.at), bool)
         scores, known = self._scores[judged.name]
         if len(new := rows[~known[rows]]):
-            part = replace(
-                judged, at=judged.at[new], rows=judged.rows.iloc[new], guess=judged.guess[new]
-            )
             with self.texts.store.read() as connection:
-                scores[new] = load_confidences(connection, self.evidence, part).score
+                scores[new] = load_confidences(connection, self.evidence, judged.take(new)).score
             known[new] = True
         return scores[rows]
 
     def label_errors(self) -> Ints:
-        """The likely ones, but for those that someone has already corrected or confirmed."""
+        """The likely ones, except those that someone has already corrected or confirmed."""
         at = likely_label_errors(self.evidence, self.confidence)
         return at[~self.checked[at]]
 
@@ -187,8 +184,8 @@ class Finder:
     def with_outcome(self, judged: ClassifierVerdicts, outcome: str) -> Flags:
         """For each verdict. A failure still counts once it is retried, as in the nightly alarms."""
         if outcome != Outcome.FAILED or judged.name == MERGED:
-            ended_so: Flags = judged.column("outcome") == OUTCOMES.index(Outcome(outcome))
-            return ended_so
+            matches: Flags = judged.column("outcome") == OUTCOMES.index(Outcome(outcome))
+            return matches
         if judged.name not in self._ever_failed:
             failures = self._failures
             own = failures["classifier_id"].isin(queries.pick_classifiers(self._known, judged.name))
@@ -267,5 +264,5 @@ class Finder:
     def _mentioning(self, phrase: str, among: Flags) -> Flags:
         if not self.texts.shown:
             raise DataError("Prompt text is withheld here, so it cannot be searched.")
-        text_ids = self.evidence.items["text_id"].to_numpy()
-        return (self.search or TextSearch(self.texts.store, text_ids * among)).find(phrase)
+        text_ids = np.where(among, self.evidence.items["text_id"], 0)
+        return (self.search or TextSearch(self.texts.store, text_ids)).find(phrase)

@@ -32,11 +32,11 @@ class Panels:
     _designs: dict[str, tuple[Ints, Design]] = field(default_factory=dict)
     _bins: dict[str, list[tuple[int, Ints, Design]]] = field(default_factory=dict)
     _own_lists: dict[str, list[Row]] = field(default_factory=dict)
-    _of_labels: dict[str, Any] = field(default_factory=dict)
-    """What every classifier's panels share, until `forget_labels` says that it is out of date."""
+    _from_labels: tuple[list[Row], int] | None = None
+    """The accuracies and the number of likely label errors, until a label changes."""
 
     def forget_labels(self) -> None:
-        self._of_labels.clear()
+        self._from_labels = None
 
     def prepare(self) -> None:
         """Do the slow work now, so that no click waits for it."""
@@ -46,12 +46,9 @@ class Panels:
     def figures(self, classifier: str | None) -> dict[str, Any]:
         """All panels. Those about one classifier are about the named one, or else the best."""
         finder, evidence = self.finder, self.finder.evidence
-        if not self._of_labels:
-            self._of_labels = {
-                "accuracies": self.accuracies(),
-                "errors": len(finder.label_errors()),
-            }
-        accuracies = self._of_labels["accuracies"]
+        if self._from_labels is None:
+            self._from_labels = self.accuracies(), len(finder.label_errors())
+        accuracies, label_errors = self._from_labels
         name = classifier or next((row["classifier"] for row in accuracies), None)
         judged = finder.classifiers.get(name or "")
         counted = int(np.count_nonzero(evidence.label))
@@ -67,7 +64,7 @@ class Panels:
             "confusion": judged and self.confusion(judged),
             "bins": judged and self._confidence(judged),
             "nights": self._nights(judged),
-            "lists": self._lists(judged),
+            "lists": self._lists(judged, label_errors),
         }
 
     def accuracies(self) -> list[Row]:
@@ -170,9 +167,9 @@ class Panels:
             for index, day in list(enumerate(days))[-_MOST_NIGHTS:]
         ]
 
-    def _lists(self, judged: ClassifierVerdicts | None) -> list[Row]:
+    def _lists(self, judged: ClassifierVerdicts | None, label_errors: int) -> list[Row]:
         lists = [
-            _list("Likely label errors", self._of_labels["errors"], likely_label_errors=True),
+            _list("Likely label errors", label_errors, likely_label_errors=True),
             _list("Disagreements", self.finder.evidence.disagree.sum(), disagree=True),
             *(self._lists_about(judged) if judged else ()),
         ]

@@ -90,5 +90,4 @@ class SharedData:
 
 def _choices(connection: Connection, axis: Axis) -> list[tuple[str, str, str | None]]:
     described = choices_of(connection, axis)
-    keys = keys_of(connection, axis, described)
-    return [(name, described[name], keys.get(name)) for name in in_key_order(described, keys)]
+    return in_key_order(described, keys_of(connection, axis, described))

@@ -77,7 +77,7 @@ def apply_corrections(finder: Finder, item_ids: Ints, current: pd.DataFrame) -> 
 
     finder.checked[at] = rows["correction"].eq(True).to_numpy()
     evidence.any_label[at] = codes
-    evidence.label[at] = codes * counted
+    evidence.label[at] = np.where(counted, codes, 0)
     for judged in finder.classifiers.values():
         own = np.minimum(judged.at.searchsorted(at), len(judged.at) - 1)
         judged.right[own] = vocabulary.is_right(judged.answer[own], evidence.label[judged.at[own]])
@@ -90,7 +90,7 @@ def _in_use(codes: Ints) -> list[int]:
 
 
 def _changes_what_counts(finder: Finder, at: Ints, after: Ints) -> bool:
-    """Whether the first labels of these items, which no figure uses, decide on other items."""
+    """No figure uses these items' first labels, but they may change which other labels it uses."""
     evidence = finder.evidence
     labelled = (after != 0) | (evidence.any_label != 0)
     pools = (evidence.in_reach, evidence.items["text_id"].to_numpy() != 0)

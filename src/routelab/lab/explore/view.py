@@ -7,7 +7,7 @@ import numpy as np
 
 from routelab.core import wording as say
 from routelab.core.errors import DataError
-from routelab.core.verdict import SET_AXES, decode_set
+from routelab.core.verdict import SET_AXES
 from routelab.evaluation.design import Flags, Ints
 from routelab.lab.explore.cards import is_right, request_card
 from routelab.lab.explore.finder import Found
@@ -16,6 +16,7 @@ from routelab.lab.explore.shared_data import SharedData
 from routelab.lab.labelling.display import for_reading
 from routelab.lab.results.tables import Row
 from routelab.store import corrections
+from routelab.store.renaming import members_of
 
 PAGE_SIZE = 20
 _PREVIEW_CHARS = 200
@@ -33,7 +34,9 @@ class View:
     _listed: Ints | None = None
     """Item ids. A request stays listed after a correction takes it out of the selection."""
     _found: tuple[int, Found] | None = None
+    """With the revision of the data in which they were found."""
     _figures_sent: tuple[int, str | None] | None = None
+    """The revision and the classifier of the figures that the browser has."""
     _corrections: list[corrections.Correction] = field(default_factory=list)
     _status: str = ""
 
@@ -90,11 +93,7 @@ class View:
             state["figures"] = shared.panels.figures(self.classifier)
             state["choices"] = shared.choices
             self.classifier = state["figures"]["classifier"]
-        if self._found is None or self._found[0] != shared.revision:
-            self._found = shared.revision, shared.finder.find(self.selection)
-            if self._listed is not None:
-                self._listed = self._listed[np.isin(self._listed, shared.finder.evidence.item_ids)]
-        found = self._found[1]
+        found = self._find()
         matching = shared.finder.evidence.item_ids[found.at]
         if self._listed is None:
             self._listed = matching
@@ -124,6 +123,15 @@ class View:
         self._figures_sent = shared.revision, self.classifier
         return state
 
+    def _find(self) -> Found:
+        """The selection's requests, which are found again once the data has changed."""
+        shared = self.shared
+        if self._found is None or self._found[0] != shared.revision:
+            self._found = shared.revision, shared.finder.find(self.selection)
+            if self._listed is not None:
+                self._listed = self._listed[np.isin(self._listed, shared.finder.evidence.item_ids)]
+        return self._found[1]
+
     def _requests(self, page: Ints, still_match: Flags, place: int, whole: bool) -> dict[str, Any]:
         if not len(page):
             return {"rows": [], "card": None}
@@ -133,7 +141,7 @@ class View:
         item, label = int(page[place]), labels[place]
         with finder.texts.store.read() as connection:
             card = request_card(connection, finder, item, label, self.selection.timezone, whole)
-        card["labels"] = [] if label is None else _members(label, evidence.axis.name)
+        card["labels"] = [] if label is None else members_of(label, evidence.axis.name)
         table = finder.texts.of(page)
         previews = table["text"].fillna("") if finder.texts.shown else table["id"]
         rows = [
@@ -163,7 +171,3 @@ class View:
             "right": is_right(vocabulary, verdict, label),
             "confidence": finder.confidence(judged, np.array([row]))[0],
         }
-
-
-def _members(label: str, axis: str) -> list[str]:
-    return decode_set(label) if axis in SET_AXES and label.startswith("[") else [label]

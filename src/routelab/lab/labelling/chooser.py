@@ -76,19 +76,15 @@ class MixingChooser:
             allowed = set(self._allowed(queue, held).tolist())
             picks = np.array([item for item in plan.picks if item in allowed], dtype=np.int64)
             needs_label = ~np.isin(picks, queue.drawn)
-            planned = self._random_labels(len(queue.labels) + size) - len(queue.drawn)
             unlabelled = self._in_unlabelled_topics(picks[needs_label], queue)
-            count = max(size - int(np.clip(planned, 0, size)), len(set(unlabelled.values())))
-            count = min(count, size, int(needs_label.sum()))
+            count = min(self._number_to_choose(queue, size, unlabelled), int(needs_label.sum()))
+            # The first `count` picks that need a label, with those between them that have one.
             picked = picks[np.cumsum(needs_label) - needs_label < count]
 
-            weights = plan.weights[queue.states.index]
-            if self._picked_weight is not None:
-                weights[weights.index.isin([*queue.picked, *picked])] = self._picked_weight
+            weights = self._sampling_weights(plan, queue, picked)
             sample, next_rank = rounds.draw_sample(
-                axis.id, queue.states, np.asarray(weights, float), size - count + len(held)
+                axis.id, queue.states, weights, size - count + len(held)
             )
-            random = rounds.waiting_ranks(sample)
             sampled = sample["item_id"].to_numpy()
             is_apart = ~self._groups[picks].isin(self._groups_of(sampled)).to_numpy()
             chosen = picks[needs_label & is_apart][:count]
@@ -99,15 +95,24 @@ class MixingChooser:
             round_id = rounds.store_round(
                 connection, axis.id, evidence, self._options, both, next_rank
             )
-            first = _first_of_each_topic(chosen.tolist(), unlabelled)
-            rest = {item: 0.0 for item in chosen.tolist() if item not in first}
-            ranks = dict.fromkeys(first, 0.0) | _mixed(random, rest)
+            ranks = _in_labelling_order(rounds.waiting_ranks(sample), chosen.tolist(), unlabelled)
             return replace(
                 rounds.describe_round(connection, round_id, axis, evidence, ranks),
                 earlier=len(queue.labels),
                 chosen=frozenset(chosen.tolist()),
                 left_over=len(queue.waiting) - len(ranks),
             )
+
+    def _number_to_choose(self, queue: QueueState, size: int, topics: Mapping[int, int]) -> int:
+        """What the random labels that are still due leave of a round, or one for each topic."""
+        due = max(self._random_labels(len(queue.labels) + size) - len(queue.drawn), 0)
+        return min(max(size - due, len(set(topics.values()))), size)
+
+    def _sampling_weights(self, plan: Plan, queue: QueueState, picked: Ints) -> Floats:
+        weights = plan.weights[queue.states.index]
+        if self._picked_weight is not None:
+            weights[weights.index.isin([*queue.picked, *picked])] = self._picked_weight
+        return np.asarray(weights, float)
 
     def progress(self, to_come: int) -> tuple[int, int]:
         """Count the random labels, and those that are planned once `to_come` more are given."""
@@ -278,12 +283,16 @@ def prepare_chooser(store: Store, options: RoundOptions, progress: Progress) -> 
     return ModelChooser(store, options, rows, corpus)
 
 
-def _first_of_each_topic(items: list[int], topics: Mapping[int, int]) -> list[int]:
+def _in_labelling_order(
+    random: dict[int, float], chosen: list[int], topics: Mapping[int, int]
+) -> dict[int, float]:
+    """Put one chosen item of each topic first, and mix the rest. Chosen items have the rank 0."""
     first: dict[int, int] = {}
-    for item in items:
+    for item in chosen:
         if item in topics:
             first.setdefault(topics[item], item)
-    return list(first.values())
+    leading = dict.fromkeys(first.values(), 0.0)
+    return leading | _mixed(random, {item: 0.0 for item in chosen if item not in leading})
 
 
 def _mixed(*parts: dict[int, float]) -> dict[int, float]:

@@ -45,10 +45,10 @@ def set_label(
     sentence = f"On {say.name(done.axis.name)}, {say.name(public_id)} is {say.name(done.label)}"
     if done.previous == done.label:
         sentence += ", as before."
+    elif done.previous:
+        sentence += f" now. It was {say.name(done.previous)}."
     else:
-        sentence += (
-            f" now. It {f'was {say.name(done.previous)}' if done.previous else 'had no label'}."
-        )
+        sentence += " now. It had no label."
     notes = []
     if not done.in_figures:
         notes.append(

@@ -226,10 +226,7 @@ class LabelQueue:
             "axis": self.axis,
             "several": self.takes_several,
             "labeller": self._options.labeller,
-            "choices": [
-                (name, self.choices[name], self._keys.get(name))
-                for name in in_key_order(self.choices, self._keys)
-            ],
+            "choices": in_key_order(self.choices, self._keys),
             "size": len(self),
             "done": self.done,
             "skipped": self.skipped,
@@ -262,7 +259,8 @@ class LabelQueue:
         if (item := self.shown) is None:
             raise DataError("This round is finished.")
         is_new = not self.choices.keys() >= set(names or ())
-        answer, value = Answer(item, names, self._waiting[item], adds_a_label=is_new), None
+        answer = Answer(item, names, self._waiting[item], adds_a_label=is_new)
+        value = None
         if names is not None:
             value = encode_set(names) if self.takes_several else names[0]
         with self._store.write() as connection:

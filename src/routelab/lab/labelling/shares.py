@@ -10,7 +10,7 @@ from routelab.core.progress import Progress
 from routelab.lab.labelling.choosers import chooser_for
 from routelab.lab.labelling.drawing import share_of, ties_of
 from routelab.lab.labelling.queue import Answer, LabelQueue, open_drawn
-from routelab.lab.labelling.rounds import RoundOptions
+from routelab.lab.labelling.rounds import Round, RoundOptions
 from routelab.store import assignments, draws, tabs
 from routelab.store.database import Store
 from routelab.store.labels import standing_of
@@ -20,6 +20,13 @@ from routelab.store.schema import LABELLED, LABELLED_ELSEWHERE, WAITING
 
 class _GivenQueue(LabelQueue):
     """It draws nothing, and holds nothing: others may be meant to label the same request."""
+
+    @classmethod
+    def open(cls, store: Store, options: RoundOptions, given: Round, source: str) -> LabelQueue:
+        queue = cls(store, options, given, source)
+        queue._size = len(given.ranks)
+        queue._advance()
+        return queue
 
     def __len__(self) -> int:
         return self.done + len(self._waiting)
@@ -84,14 +91,8 @@ class _TieQueue(_GivenQueue):
 
 def open_queue(store: Store, options: RoundOptions, source: str, progress: Progress) -> LabelQueue:
     """Open the ties if they are asked for, else the labeller's share, else a newly drawn round."""
-    queue: LabelQueue
     if options.ties:
-        given = ties_of(store, options)
-        queue = _TieQueue(store, options, given, source)
-    elif share := share_of(store, options):
-        queue = _ShareQueue(store, options, given := share, source)
-    else:
-        return open_drawn(store, options, source, chooser_for(store, options, progress))
-    queue._size = len(given.ranks)
-    queue._advance()
-    return queue
+        return _TieQueue.open(store, options, ties_of(store, options), source)
+    if share := share_of(store, options):
+        return _ShareQueue.open(store, options, share, source)
+    return open_drawn(store, options, source, chooser_for(store, options, progress))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,7 @@ from routelab.lab.evidence.notes import tie_note
 from routelab.lab.importing import cells
 from routelab.lab.importing.frames import as_source
 from routelab.lab.importing.tables import Table
-from routelab.lab.labelling.rounds import (
-    labeller_of,
-)
+from routelab.lab.labelling.rounds import labeller_of
 from routelab.lab.labelling.sheet_writing import COLUMNS, TIE_MARK, item_key
 from routelab.lab.results.summaries import Summary
 from routelab.store import assignments, queries
@@ -71,6 +69,17 @@ class _Row:
     """The labeller for whom the sheet was made."""
 
 
+class _Offer(NamedTuple):
+    """A row's label, in the store's ids."""
+
+    item_id: int
+    axis_id: int
+    line: int
+    value_id: int
+    round_id: int
+    correction: bool
+
+
 def import_sheet(
     store: Store,
     sheet: StrPath | Iterable[Any],
@@ -112,16 +121,10 @@ def _read_sheet(
     filled = [row for row in read if row.names is not None]
     if not filled and not blank:
         raise DataError(f"{table.path} holds no rows of a labelling sheet.")
-    ids = queries.item_texts(connection, [row.item for row in read], texts=False)["external_id"]
-    foreign = {row.line for row in read if row.key != item_key(row.item, ids.get(row.item, ""))}
-    if stray := next((row for row in filled if row.line in foreign), None):
-        raise DataError(
-            f"{table.path}:{stray.line}: {stray.key} is not in this store. Was the sheet made "
-            "from another?"
-        )
+    ours = _of_this_store(connection, table.path, read)
     if labeller:
         _check_whose(connection, table.path, filled, labeller)
-    for round_id in {row.round_id for row in read if row.line not in foreign}:
+    for round_id in {row.round_id for row in ours}:
         assignments.release_unnamed(connection, round_id)
     if not filled:
         return Imported(blank=blank)
@@ -145,15 +148,29 @@ def _read_sheet(
     answered = rows.assign(is_new=is_new)[~rows["correction"]]
     note_imported_labels(connection, answered, is_sheet=True, finds_skips=not knows_its_rows)
     return Imported(
-        int(is_new.sum()),
-        appended.corrected,
-        appended.superseded + len(conflicts),
-        blank,
-        len(_skipped(connection, axes) - skipped_before),
-        conflicts,
-        int(_in_force(connection, rows)["tied"].eq(True).sum()),
-        filled[0].axis.name,
+        labels=int(is_new.sum()),
+        corrected=appended.corrected,
+        superseded=appended.superseded + len(conflicts),
+        blank=blank,
+        skipped=len(_skipped(connection, axes) - skipped_before),
+        conflicts=conflicts,
+        ties=int(_in_force(connection, rows)["tied"].eq(True).sum()),
+        axis=filled[0].axis.name,
     )
+
+
+def _of_this_store(connection: Connection, path: Path, rows: Sequence[_Row]) -> list[_Row]:
+    """Leave out the blank rows whose item is not in this store. One with a label is an error."""
+    ids = queries.item_texts(connection, [row.item for row in rows], texts=False)["external_id"]
+    ours = []
+    for row in rows:
+        if row.key == item_key(row.item, ids.get(row.item, "")):
+            ours.append(row)
+        elif row.names is not None:
+            raise DataError(
+                f"{path}:{row.line}: {row.key} is not in this store. Was the sheet made from another?"
+            )
+    return ours
 
 
 def _check_whose(connection: Connection, path: Path, filled: Sequence[_Row], labeller: str) -> None:
@@ -257,7 +274,7 @@ def _offered(
     choices = {axis: choices_of(connection, axis) for axis in {row.axis for row in filled}}
     renamed = {axis: queries.renamings(connection, axis) for axis in choices}
     stored, typos = Names(connection), []
-    offered: dict[tuple[int, int, str | None], tuple[int, int, int, bool]] = {}
+    offered: dict[tuple[int, int, str | None], _Offer] = {}
     for row in filled:
         axis, known = row.axis, choices[row.axis]
         names = as_known(row.names or (), known, renamed[axis])
@@ -268,10 +285,12 @@ def _offered(
         value = stored.label(
             axis.name, encode_set(written) if axis.name in SET_AXES else written[0]
         )
-        answer = (row.line, value, row.round_id, row.is_tie)
-        line, first, *_ = offered.setdefault((row.item, axis.id, row.owner), answer)
-        if first != value:
-            raise DataError(f"{path}:{row.line}: line {line} gives the same item another label.")
+        offer = _Offer(row.item, axis.id, row.line, value, row.round_id, row.is_tie)
+        first = offered.setdefault((row.item, axis.id, row.owner), offer)
+        if first.value_id != value:
+            raise DataError(
+                f"{path}:{row.line}: line {first.line} gives the same item another label."
+            )
     if typos:
         lines = [
             f'{path}:{row.line}: "{name}" is not a label. {suggest(name, choices[row.axis], "labels")}'
@@ -279,6 +298,4 @@ def _offered(
         ]
         ending = f"Nothing was stored. Correct {say.count(len(typos), 'label')}, or give {option('new_labels', True)}."
         raise DataError("\n".join([*lines, ending]))
-    rows = [(*slot, *answer) for slot, answer in offered.items()]
-    columns = ["item_id", "axis_id", "owner", "line", "value_id", "round_id", "correction"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(list(offered.values()))

@@ -15,17 +15,8 @@ from routelab.core.progress import Progress
 from routelab.lab.importing import cells
 from routelab.lab.labelling.choosers import chooser_for
 from routelab.lab.labelling.display import for_reading
-from routelab.lab.labelling.drawing import (
-    check_whole_round,
-    draw_whole_round,
-    share_of,
-    ties_of,
-)
-from routelab.lab.labelling.rounds import (
-    Card,
-    Round,
-    RoundOptions,
-)
+from routelab.lab.labelling.drawing import check_whole_round, draw_whole_round, share_of, ties_of
+from routelab.lab.labelling.rounds import Card, Round, RoundOptions
 from routelab.lab.results.summaries import Summary
 from routelab.store import assignments
 from routelab.store.copies import Kind, record_copy
@@ -74,11 +65,12 @@ def export_sheet(store: Store, options: RoundOptions, path: Path, progress: Prog
     if drawn.takes_several:
         notes.append("Put commas between a request's labels, and write [] for none.")
     if chosen := len(drawn.chosen.intersection(items)):
+        some = say.count(
+            chosen, "was chosen for what it teaches", "were chosen for what they teach"
+        )
         notes.append(
-            f"{say.count(chosen, 'was chosen for what it teaches', 'were chosen for what they teach')}, "
-            "and the rest at random for the "
-            "certificate. Several sheets of 50 to 100 teach more than one long one, if you import "
-            "each before you export the next."
+            f"{some}, and the rest at random for the certificate. Several sheets of 50 to 100 teach "
+            "more than one long one, if you import each before you export the next."
         )
     return Summary("Queue", sentence, facts, notes + copy_notes)
 

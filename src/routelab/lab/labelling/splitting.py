@@ -65,14 +65,14 @@ def split_queue(
     if not items:
         sentence = f"No request with a text is left to label on {say.name(drawn.axis.name)}."
         return Summary("Split", sentence, facts)
-    step = (
-        f"When a sheet comes back, run {command('label --import', shares[0]['file'])}."
-        if paths
-        else f"Each opens their share as in {command('label', shares[0]['requests'], labeller=labellers[0])}."
-    )
+    if paths:
+        step = f"When a sheet comes back, run {command('label --import', shares[0]['file'])}."
+    else:
+        example = command("label", shares[0]["requests"], labeller=labellers[0])
+        step = f"Each opens their share as in {example}."
     sentence = (
         f"Split {say.count(len(items), 'request')} between {say.listing(map(say.name, labellers))}. "
-        f"{shared:,} go to {'both' if len(ids) == 2 else 'three of them'}, to show how well they "
+        f"{say.count(shared, 'goes', 'go')} to {'both' if len(ids) == 2 else 'three of them'}, to show how well they "
         f"agree. {step}"
     )
     table = pd.DataFrame(shares).dropna(axis="columns", how="all")

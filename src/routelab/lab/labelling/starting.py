@@ -18,7 +18,7 @@ from routelab.learn.arrays import Floats
 from routelab.learn.axis import centred
 from routelab.learn.covering import most_covering, outliers_first, with_outliers
 from routelab.learn.encoder import Encoder
-from routelab.learn.topics import centres_of, vectors_of
+from routelab.learn.topics import centre_of, vectors_of
 from routelab.store import queries
 from routelab.store.database import Store
 from routelab.store.names import Names
@@ -71,7 +71,8 @@ class TopicChooser(MixingChooser):
         )
         taken = np.array([*known, *promised, *first], dtype=np.int64)
         more: list[int] = []
-        if (total := len(labels) + size) - self._random_labels(total) > len(chosen):
+        total = len(labels) + size
+        if len(chosen) < total - self._random_labels(total):
             count = min(size, _FIRST_LABELS) + SPARE_PICKS
             more = most_covering(
                 self._parts, texts["weight"].to_numpy(), allowed, taken, known, count
@@ -102,7 +103,7 @@ class TopicChooser(MixingChooser):
         for topic in sorted(wanted):
             rows = np.flatnonzero(topics == topic)
             points = self._parts[0][rows]
-            rows = rows[np.argsort(-points @ centres_of(points, 0 * rows)[0], kind="stable")]
+            rows = rows[np.argsort(-points @ centre_of(points), kind="stable")]
             picks += rows[allowed[rows]][:1].tolist()
         return picks
 

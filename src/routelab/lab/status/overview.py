@@ -15,6 +15,8 @@ from routelab.store import counts
 from routelab.store.database import Store
 from routelab.store.queries import Window
 
+_MOST_BARS = 20
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Overview(Result):
@@ -86,12 +88,12 @@ class Overview(Result):
 
     @property
     def _figure_rows(self) -> int:
-        return min(len(self.frame), 20)
+        return min(len(self.frame), _MOST_BARS)
 
     def _draw(self, ax: "lazy.Axes") -> None:
         from routelab.lab.results import figures as draw
 
-        rows = self.frame.nlargest(20, "verdicts")
+        rows = self.frame.nlargest(_MOST_BARS, "verdicts")
         if rows.empty:
             draw.nothing(ax, "There are no verdicts yet.")
             return

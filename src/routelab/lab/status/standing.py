@@ -201,24 +201,19 @@ def _while_labelling(project: _Project) -> Standing | None:
 
 def _with_labels(project: _Project) -> Standing:
     if (config := project.config) is None:
-        bill = f"To be told what to ship, save your gateway's config as {PROJECT_CONFIG}."
+        needs_config = f"To be told what to ship, save your gateway's config as {PROJECT_CONFIG}."
         if not project.has_verdicts:
-            advice = f"{bill} Until then, see how well a local model learns your labels"
-            return Standing(
-                Stage.NO_CONFIG,
-                advice,
-                command("train", out="models/local", **project.on_axis),
-                "train",
-            )
-        advice = f"{bill} Until then, see which classifier is right most often"
+            advice = f"{needs_config} Until then, see how well a local model learns your labels"
+            how = command("train", out="models/local", **project.on_axis)
+            return Standing(Stage.NO_CONFIG, advice, how, "train")
+        advice = f"{needs_config} Until then, see which classifier is right most often"
         how = command("compare", **project.on_axis)
         return Standing(Stage.NO_CONFIG, advice, how, "compare")
-    if not _is_tuned(config) and not (
-        project.is_serving and user_path("reports/last-run.json").exists()
-    ):
+    is_watched = project.is_serving and user_path("reports/last-run.json").exists()
+    if not (_is_tuned(config) or is_watched):
         advice = "You have enough labels. Next, see what to ship and what it saves"
         if project.is_serving:
-            advice = f"Your gateway is recording, and {_watch()} watches it. {advice}"
+            advice = f"Your gateway is recording, and {_watch_command()} watches it. {advice}"
         return Standing(
             Stage.READY, advice, command("recommend", config=PROJECT_CONFIG), "recommend"
         )
@@ -230,7 +225,7 @@ def _with_labels(project: _Project) -> Standing:
         how = command("serve", config=PROJECT_CONFIG, **_where_to_record(project, config))
         return Standing(Stage.TUNED, advice, how)
     advice = "Your gateway is recording. Next, run this every morning, to hear what got worse"
-    return Standing(Stage.SERVING, advice, _watch(), "watch")
+    return Standing(Stage.SERVING, advice, _watch_command(), "watch")
 
 
 def _is_tuned(config: Config) -> bool:
@@ -247,5 +242,5 @@ def _where_to_record(project: _Project, config: Config) -> dict[str, str]:
     return {"store": project.store.name} if is_elsewhere else {}
 
 
-def _watch() -> str:
+def _watch_command() -> str:
     return command("nightly" if user_path(_JOB).exists() else "watch")
