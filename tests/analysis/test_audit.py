@@ -166,12 +166,13 @@ def test_failed_calls_are_not_counted_as_changes(lab, config):
     )
 
 
-def test_a_config_that_cannot_be_patched_is_still_tried(lab, config):
+def test_a_config_that_shares_options_by_an_anchor_is_patched(lab, config):
     shared = CONFIG.replace("    config:\n", "    config: &both\n")
     config.write_text(shared + "  - {name: twin, type: heuristic, config: *both}\n")
     audit = lab.audit(config)
     assert by_name(audit.stripping)["twin"]["verdicts_changed"] == 21
-    assert audit.patch == "" and "strip:" in audit.snippet and "anchor" in " ".join(audit.notes)
+    assert "-  - {name: twin, type: heuristic, config: *both}" in audit.patch
+    assert audit.patch.count("strip") >= 2
 
 
 def test_nothing_from_a_prompt_is_shown_when_text_is_withheld(lab, config):

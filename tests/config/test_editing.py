@@ -186,9 +186,11 @@ def test_unsetting_takes_out_one_key_or_makes_it_null(random):
     check_edit(config.text, edited)
 
 
-def test_unsetting_leaves_no_null_unless_an_anchor_would_show_through():
-    text = "base: &base {shadow: 1}\nown:\n  name: a\n  shadow: 0.1  # a tenth\n  axis: b\n"
-    assert unset(text, ("own", "shadow")) == text.replace("  shadow: 0.1  # a tenth\n", "")
+def test_unsetting_leaves_no_null_unless_a_comment_or_an_anchor_needs_it():
+    text = "base: &base {shadow: 1}\nown:\n  name: a\n  shadow: 0.1\n  axis: b\n"
+    assert unset(text, ("own", "shadow")) == text.replace("  shadow: 0.1\n", "")
+    noted = text.replace("0.1", "0.1  # a tenth")
+    assert unset(noted, ("own", "shadow")) == noted.replace("0.1", "null")
     merged = text.replace("name: a", "<<: *base")
     assert read(unset(merged, ("own", "shadow")))["own"] == {"shadow": None, "axis": "b"}
 
@@ -301,10 +303,31 @@ def test_comments_move_with_their_entries():
 
 
 @pytest.mark.parametrize("place", [("a", "x"), ("b", "x"), ("c", "inner", "y")])
-def test_an_edit_that_an_anchor_would_spread_is_refused(place):
-    text = "a: &one\n  x: 1\n  inner: {z: 2}\nb: *one\nc:\n  <<: *one\n"
-    with pytest.raises(ConfigError, match="anchor"):
-        set_value(text, place, 5)
+def test_an_edit_does_not_spread_through_an_anchor(place):
+    text = "a: &one\n  x: 1\n  inner: {z: 2}\nb: *one  # shared\nc:\n  <<: *one\n"
+    expected = read(text)
+    at(expected, place[:-1])[place[-1]] = 5
+
+    edited = set_value(text, place, 5)
+
+    assert read(edited) == expected
+    assert "# shared" in edited
+
+
+def test_an_alias_that_moves_above_its_anchor_is_written_out_as_it_was_spelled(monkeypatch):
+    monkeypatch.setenv("TEAM", "secret")
+    text = (
+        "key: &key sk-1\r\nalso: *key\r\nlist:\r\n"
+        "- labels: &labels\r\n    007: Spies, of ${TEAM}\r\n    é: |\r\n      a\r\n      b\r\n    none:\r\n"
+        "- labels: *labels  # the same\r\n"
+    )
+
+    edited = reorder(text, ("list",), [1, 0])
+
+    assert read(edited) == read(text)
+    assert "also: *key" in edited
+    written = """{007: 'Spies, of ${TEAM}', é: "a\\nb\\n", none: null}"""
+    assert f"list:\r\n- labels: {written}  # the same\r\n" in edited
 
 
 def test_an_inherited_value_can_be_overridden():

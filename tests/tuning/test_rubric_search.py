@@ -10,7 +10,6 @@ import yaml
 from routelab import Workbench
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core import wording as say
-from routelab.core.errors import ConfigError
 from routelab.lab.tuning.rubrics.scoring import calls_in, successive_halving
 from tests.classifiers.fakes import (
     Provider,
@@ -261,10 +260,7 @@ def test_labels_that_another_classifier_shares_are_not_changed_for_it(lab, confi
     ]
     config, provider = write_config(tmp_path, yaml.safe_dump(config_of(*both))), model()
 
-    with pytest.raises(ConfigError, match="YAML anchor"):
-        lab.tune_rubric(config, "first", transport=provider)
-    assert provider.bodies == []
-    result = lab.tune_rubric(config, "it", max_rows=15, rounds=1, transport=provider)
+    result = lab.tune_rubric(config, "first", max_rows=15, rounds=1, transport=provider)
 
     first, second = yaml.safe_load(apply(result.snippet, config))["classifiers"]
-    assert first["config"]["labels"] == shared != second["config"]["labels"]
+    assert first["config"]["labels"] != shared == second["config"]["labels"]

@@ -3,14 +3,15 @@
 import io
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import reduce, wraps
 from operator import getitem
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 import yaml
 
+from routelab.config.anchors import written_out
 from routelab.config.document import VARIABLE, Composer, Place, parse_document
 from routelab.core.errors import ConfigError
 
@@ -20,6 +21,8 @@ _ODD_BREAK = re.compile("[\x85\u2028\u2029]")
 _DASH = re.compile(r"^ *-", re.MULTILINE)
 _KEY = re.compile(r"^ *[^\s#]", re.MULTILINE)
 _BLOCK_SCALAR = ("|", ">")
+_ALIAS = re.compile(r"[\s\[,]\*\w")
+_Arguments = ParamSpec("_Arguments")
 
 
 class Verbatim(str):
@@ -93,6 +96,30 @@ def has_variable(text: str, place: Place) -> bool:
     return bool(VARIABLE.search(text)) and _descend(_read(text), place) != value_at(text, place)
 
 
+def _despite_anchors(
+    edit: Callable[Concatenate[str, Place, _Arguments], str],
+) -> Callable[Concatenate[str, Place, _Arguments], str]:
+    """Make an edit write out the aliases that it would spread to, or leave without their anchor."""
+
+    @wraps(edit)
+    def tried(
+        text: str, place: Place, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> str:
+        try:
+            return edit(text, place, *args, **kwargs)
+        except ConfigError:
+            if not _ALIAS.search(text):
+                raise
+            expected = _read(text)
+            for plain in written_out(text, str(place[0])):
+                with suppress(ConfigError):
+                    return edit(_checked(plain, expected, place), place, *args, **kwargs)
+            raise
+
+    return tried
+
+
+@_despite_anchors
 def set_value(text: str, place: Place, value: Any) -> str:
     """Set the key at `place`, adding it, and any map above it, if need be."""
     expected = _read(text)
@@ -114,19 +141,22 @@ def set_value(text: str, place: Place, value: Any) -> str:
     return _checked(edited, expected, place)
 
 
+@_despite_anchors
 def unset(text: str, place: Place) -> str:
-    """Take out a key's lines, or set it to null where that would change anything else."""
+    """Take out a key's lines, or set it to null where that would lose a comment or change more."""
     expected, key = _read(text), str(place[-1])
     if pair := _pair(_node_at(text, place[:-1]), key):
         del _descend(expected, place[:-1])[key]
         above = text[: max(text.rfind("\n", 0, pair[0].start_mark.index), 0)].removesuffix("\r")
-        with suppress(ConfigError):
-            return _checked(
-                above + text[_line_end(text, _end_of(text, pair[1])) :], expected, place
-            )
+        start = pair[0].start_mark.index
+        if not re.search(r"\s#", text[start : _line_end(text, start)]):
+            with suppress(ConfigError):
+                below = text[_line_end(text, _end_of(text, pair[1])) :]
+                return _checked(above + below, expected, place)
     return set_value(text, place, None)
 
 
+@_despite_anchors
 def append(text: str, place: Place, values: Sequence[Any]) -> str:
     """Add values to the end of a list, leaving its entries and their comments in place."""
     expected = _read(text)
@@ -145,6 +175,7 @@ def append(text: str, place: Place, values: Sequence[Any]) -> str:
     return _checked(text[:at] + added + text[at:], expected, place)
 
 
+@_despite_anchors
 def insert(text: str, place: Place, index: int, value: Any) -> str:
     """Add an entry to a list, before the one at `index` and the comments above that."""
     expected = _read(text)
@@ -164,6 +195,7 @@ def insert(text: str, place: Place, index: int, value: Any) -> str:
     return _checked(text[:at] + added + text[at:], expected, place)
 
 
+@_despite_anchors
 def reorder(text: str, place: Place, order: Sequence[int]) -> str:
     """Rearrange a list's or map's entries whose indexes are in `order`. The others stay put."""
     expected = _read(text)
@@ -213,7 +245,7 @@ def _descend(value: Any, place: Place) -> Any:
 def _node_at(text: str, place: Place) -> Any:
     node: Any = _Composer(_masked(text), "the config").get_single_node()
     for depth, step in enumerate(place, 1):
-        node = node.value[step] if isinstance(step, int) else (_pair(node, step) or [None])[-1]
+        node = node.value[step] if isinstance(step, int) else _value_of(node, step)
         if node is None or isinstance(node, _Alias):
             raise ConfigError(
                 f"{_spell(place[:depth])} is shared through a YAML anchor. Write it out."
@@ -223,6 +255,14 @@ def _node_at(text: str, place: Place) -> Any:
 
 def _pair(mapping: Any, key: str) -> Any:
     return next((pair for pair in mapping.value if pair[0].value == key), None)
+
+
+def _value_of(mapping: Any, key: str) -> Any:
+    """A key's node, also from a map that is merged in with `<<` and written out there."""
+    if pair := _pair(mapping, key):
+        return pair[1]
+    merged = (_pair(mapping, "<<") or [None])[-1]
+    return _value_of(merged, key) if isinstance(merged, yaml.MappingNode) else None
 
 
 def _replace(text: str, parent: Any, key: Any, node: Any, value: Any) -> str:
@@ -333,5 +373,5 @@ def _checked(text: str, expected: Any, place: Place) -> str:
             return text
     except ConfigError:
         pass
-    hint = " If it holds a YAML anchor, write that out." if re.search(r"[\s\[,]\*\w", text) else ""
+    hint = " If it holds a YAML anchor, write that out." if _ALIAS.search(text) else ""
     raise ConfigError(f"{_spell(place)} is written in a way that cannot be edited in place.{hint}")
