@@ -13,6 +13,19 @@ from routelab.evaluation.correction import Correction, completed, from_confidenc
 from routelab.evaluation.correction_fit import LabelledVerdicts, Recipe, fit_correction
 
 
+def labelled(labels, probabilities, truth):
+    """`truth` is the column of each row's label."""
+    count, whole = len(truth), completed(probabilities)
+    return LabelledVerdicts(
+        tuple(labels),
+        whole,
+        truth[:, None] == np.arange(len(labels)),
+        whole.argmax(axis=1),
+        np.ones(count),
+        np.arange(count),
+    )
+
+
 def simulated(count, size, seed=0, sharpen=1.0, lean=0.0):
     """A classifier that is calibrated until its scores are scaled, or its first label favoured."""
     rng = np.random.default_rng(seed)
@@ -20,7 +33,7 @@ def simulated(count, size, seed=0, sharpen=1.0, lean=0.0):
     truth = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
     scores[:, 0] += lean
     labels = [f"label {number}" for number in range(size)]
-    return LabelledVerdicts.of(labels, softmax(scores * sharpen, axis=1), truth)
+    return labelled(labels, softmax(scores * sharpen, axis=1), truth)
 
 
 def test_a_matrix_with_no_penalty_is_weighted_logistic_regression():
@@ -66,7 +79,7 @@ def test_a_calibrated_confidence_is_left_alone_though_its_mistakes_have_a_patter
     rng = np.random.default_rng(0)
     answers, confidence = rng.integers(6, size=400), rng.uniform(0.6, 1, 400)
     truth = np.where(rng.random(400) < confidence, answers, (answers + 1) % 6)
-    examples = LabelledVerdicts.of(list("abcdef"), from_confidence(answers, confidence, 6), truth)
+    examples = labelled(list("abcdef"), from_confidence(answers, confidence, 6), truth)
     assert fit_correction(examples) is not None
     assert fit_correction(replace(examples, reads="confidence")) is None
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from routelab.evaluation.correction import (
     Form,
     Reads,
     best_answers,
-    completed,
     softmax,
 )
 from routelab.evaluation.design import Design, Flags, Floats, Ints
@@ -45,26 +44,6 @@ class LabelledVerdicts:
     weights: Floats
     groups: Ints
     reads: Reads = "probabilities"
-
-    @classmethod
-    def of(
-        cls,
-        labels: Sequence[str],
-        probabilities: Floats,
-        truth: Ints,
-        weights: Floats | None = None,
-        groups: Ints | None = None,
-    ) -> Self:
-        """`truth` is the column of each row's label, or -1 if it has none."""
-        count, whole = len(truth), completed(probabilities)
-        return cls(
-            tuple(labels),
-            whole,
-            truth[:, None] == np.arange(len(labels)),
-            whole.argmax(axis=1),
-            np.ones(count) if weights is None else weights,
-            np.arange(count) if groups is None else groups,
-        )
 
     def __len__(self) -> int:
         return len(self.answers)
@@ -276,7 +255,8 @@ def _fit(examples: LabelledVerdicts, recipe: Recipe, subsets: Flags) -> list[Cor
         loss = (weights * np.log(total / right)).sum() + (penalty * change**2).sum() / 2
         return float(loss), ((np.hstack(parts) + penalty * change) / stretch).ravel()
 
-    low, high = np.full((2, count, len(penalty)), [[[-np.inf]], [[np.inf]]])
+    # Only the scale, which is the first parameter, has bounds.
+    low, high = (np.full((count, len(penalty)), end) for end in (-np.inf, np.inf))
     low[:, 0], high[:, 0] = ((end - 1) * unit * stretch[0] for end in _SCALE_RANGE)
     found = minimize(
         objective,

@@ -82,6 +82,7 @@ def deal(count: int, people: int, overlap: float) -> list[tuple[int, int]]:
     dealt = []
     for place in range(count):
         if int((place + 1) * overlap + 0.5) > shared_so_far:
+            # These go round the other way from the rest, which keeps the shares even.
             turns = range(-per_shared * (shared_so_far + 1), -per_shared * shared_so_far)
             shared_so_far += 1
         else:

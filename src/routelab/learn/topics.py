@@ -109,11 +109,11 @@ def find_new_clusters(
     parent, later_fit = similarities.argmax(axis=1), similarities.max(axis=1)
     known_fit = _fit_when_left_out(known, clusters)
     proposes = np.unique(sessions, return_inverse=True)[1] % 2 == 0
-    odd = proposes & (later_fit < np.median(known_fit))
+    fits_badly = proposes & (later_fit < np.median(known_fit))
     nothing = np.full(len(later), -1)
-    if odd.sum() < 2:
+    if fits_badly.sum() < 2:
         return nothing
-    centres = _propose(later[odd], seed)
+    centres = _propose(later[fits_badly], seed)
     drawn, known_drawn = _drawn(later, later_fit, centres), _drawn(known, known_fit, centres)
     sizes = np.bincount(clusters)
 
@@ -128,8 +128,8 @@ def find_new_clusters(
         nearby = max(int(sizes[np.unique(parent[tested])].sum()), before)
         staying = round(exposure[parent[tested]].mean() * nearby)
         table = [[found, staying], [before, nearby - before]]
-        chance = fisher_exact(table, alternative="greater").pvalue
-        return bool(tested.sum() >= _LEAST_EXCESS * expected and chance < _SIGNIFICANCE)
+        p_value = fisher_exact(table, alternative="greater").pvalue
+        return bool(tested.sum() >= _LEAST_EXCESS * expected and p_value < _SIGNIFICANCE)
 
     if not (accepted := list(filter(is_new, range(len(centres))))):
         return nothing

@@ -36,11 +36,11 @@ class CorrectionTrial:
     examples: LabelledVerdicts
     design: Design
     after: Outcomes
-    keeps_answers: bool
-    """Only a temperature was tried, since a correction that changes answers did not help."""
-    helps: bool
     item_ids: Ints
     """Those of the examples."""
+    helps: bool
+    keeps_answers: bool = False
+    """Only a temperature was tried, since a correction that changes answers did not help."""
 
     def figures(self, bins: int = 10) -> Row:
         before, after, design = self.examples.outcomes(), self.after, self.design
@@ -62,13 +62,13 @@ def try_correction(found: Correctable) -> CorrectionTrial | None:
     if not len(rows) or not (examples := found.examples(rows)).are_enough:
         return None
     design = found.evidence.design_of_labels(found.judged.at[rows], found.judged)
-    first, ids = cross_validate(examples), found.evidence.item_ids[found.judged.at[rows]]
-    if helps(examples, first):
-        return CorrectionTrial(examples, design, first, False, True, ids)
-    changes_answers = not np.array_equal(first.answers, examples.answers)
-    if changes_answers and helps(examples, plain := cross_validate(examples, keep_answers=True)):
-        return CorrectionTrial(examples, design, plain, True, True, ids)
-    return CorrectionTrial(examples, design, first, False, False, ids)
+    after, ids = cross_validate(examples), found.evidence.item_ids[found.judged.at[rows]]
+    does_help = helps(examples, after)
+    if not does_help and not np.array_equal(after.answers, examples.answers):
+        plain = cross_validate(examples, keep_answers=True)
+        if helps(examples, plain):
+            return CorrectionTrial(examples, design, plain, ids, helps=True, keeps_answers=True)
+    return CorrectionTrial(examples, design, after, ids, helps=does_help)
 
 
 def try_corrections(

@@ -188,10 +188,8 @@ def _corrected(
         connection, evidence, judged, correction.labels, correction.reads, *fitted_on
     )
     guess, outcome = judged.guess.copy(), judged.column("outcome").copy()
-    confidence, (of_truth, squared_error) = (
-        found.confidence.copy(),
-        np.full((2, len(guess)), np.nan),
-    )
+    confidence = found.confidence.copy()
+    of_truth, squared_error = np.full((2, len(guess)), np.nan)
 
     def keep(rows: Ints, corrected: Floats) -> None:
         best, truth = best_answers(corrected, found.answers(rows)), found.truth(rows)

@@ -36,8 +36,10 @@ def under_one_id(connection: Connection, records: Iterable[Record]) -> Iterator[
     for content, ids in repeated.items():
         requests: dict[str, set[str]] = {}
         for id_ in sorted(ids, key=lambda id_: id_ not in stored):
-            open_to_them = (first for first, who in requests.items() if who.isdisjoint(ids[id_]))
-            joined[content, id_] = first = id_ if id_ in stored else next(open_to_them, id_)
+            # A copy joins the first request that none of its labellers has labelled yet.
+            joinable = (first for first, who in requests.items() if who.isdisjoint(ids[id_]))
+            first = id_ if id_ in stored else next(joinable, id_)
+            joined[content, id_] = first
             requests.setdefault(first, set()).update(ids[id_])
     for record in records:
         first_id = joined.get((_content(record), record.id or ""), record.id)
@@ -69,10 +71,8 @@ def find_disagreements(connection: Connection, voted: pd.DataFrame) -> Disagreem
         count, ties = count + len(outcomes), ties + int(outcomes["tied"].sum())
         shown = outcomes["value_id"].head(_MOST_SHOWN - len(rows))
         ids = queries.item_texts(connection, shown.index, texts=False)["external_id"]
-        said, names = (
-            votes_in_words(connection, axis_id, shown.index),
-            queries.label_names(connection),
-        )
+        said = votes_in_words(connection, axis_id, shown.index)
+        names = queries.label_names(connection)
         rows += [
             {
                 "request": ids[item],

@@ -122,7 +122,9 @@ class Bill:
 
     def money(self) -> str:
         """Say what happens to the bill, in cash alone, and what limits that. It may be empty."""
-        sentences, refused = [self._cash()], (self.before["refused"], self.after["refused"])
+        if not (cash := self._cash()):
+            return ""
+        sentences, refused = [cash], (self.before["refused"], self.after["refused"])
         if sum(refused) > 0.01:
             before, after = map(say.percent, refused)
             sentences.append(f"Refused requests, which cost nothing, go from {before} to {after}.")
@@ -131,7 +133,7 @@ class Bill:
                 f"Expect more calls than that: a local model was trained on {say.percent(self.learnt)} "
                 "of these requests, and is less sure of new ones."
             )
-        return " ".join(filter(None, sentences)) if sentences[0] else ""
+        return " ".join(sentences)
 
     def _cash(self) -> str:
         before, after = self.before["cost_usd_per_1000"], self.after["cost_usd_per_1000"]
@@ -144,9 +146,8 @@ class Bill:
                 f"stored verdict. On the rest it goes {change}."
             )
         if not self._cost_moves:
-            return f"The bill stays at about {say.dollars(before)} per 1,000 requests." * bool(
-                before
-            )
+            stays = f"The bill stays at about {say.dollars(before)} per 1,000 requests."
+            return stays if before else ""
         monthly = abs(after - before) * self.requests_per_month / 1000
         amount = f"{abs(after / before - 1):.0%}" if before else say.dollars(after)
         amount = "under 1%" if amount == "0%" else amount
@@ -192,10 +193,12 @@ class Bill:
             for axis, own in self.accuracies.items()
         ]
         rows += [
-            (name, *(say.percent_range(interval_of(s, key)) for s in sides))
+            (name, *(say.percent_range(interval_of(side, key)) for side in sides))
             for key, name in _SHARES.items()
         ]
-        rows += [(name, *(write(s[key]) for s in sides)) for key, (name, write) in _AMOUNTS.items()]
+        rows += [
+            (name, *(write(side[key]) for side in sides)) for key, (name, write) in _AMOUNTS.items()
+        ]
         known = [row for row in rows if set(row[1:]) - {say.UNKNOWN} and row != _NONE_REFUSED]
         return pd.DataFrame(known, columns=["measure", "before", "after"])
 

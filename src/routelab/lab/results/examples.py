@@ -59,15 +59,17 @@ class Examples(pd.DataFrame):
         caption = say.count(total, self._noun or "")
         if len(self) < total:
             caption = f"{len(self):,} of {caption}"
-        return caption + (
-            f" (the first {len(rows)} are shown)" if len(rows) < len(self) else ""
-        ), rows
+        if len(rows) < len(self):
+            caption += f" (the first {len(rows)} are shown)"
+        return caption, rows
 
     def __repr__(self) -> str:
         if not self._lists_requests:
             return super().__repr__()
         caption, rows = self._shown()
-        blocks = [_row_text(rows.columns, row) for row in rows.itertuples(index=False, name=None)]
+        blocks = [
+            _short_row_text(rows.columns, row) for row in rows.itertuples(index=False, name=None)
+        ]
         return say.printable("\n\n".join([caption, *blocks, *self.notes]))
 
     def _repr_html_(self) -> str | None:
@@ -127,7 +129,7 @@ def row_text(row: Mapping[Hashable, Any], most_chars: int) -> str:
     return say.printable("\n    ".join([facts, *lines]))
 
 
-def _row_text(columns: "pd.Index[str]", row: tuple[Any, ...]) -> str:
+def _short_row_text(columns: "pd.Index[str]", row: tuple[Any, ...]) -> str:
     return row_text(dict(zip(columns, row, strict=True)), _OPEN_CHARS)
 
 

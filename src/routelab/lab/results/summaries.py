@@ -59,6 +59,5 @@ class Summary(Result):
         from routelab.lab.results import figures as draw
 
         counts = {name: value for name, value in self.facts.items() if type(value) is int}
-        ranked = sorted(counts, key=lambda name: -counts[name])
-        draw.bars(ax, ranked, [counts[name] for name in ranked])
+        draw.ranked_bars(ax, counts)
         draw.label(ax, self.title, "Count")

@@ -61,7 +61,7 @@ class Tuned(Billed):
         if self.bill and self.bill.costs_more:
             return f" {self.bill.money()} Apply the suggested change only if that is worth it."
         money = self.bill.money() if self.bill else ""
-        return f" {money}".rstrip() + " Apply the suggested change to your config."
+        return (f" {money}" if money else "") + " Apply the suggested change to your config."
 
 
 def require_labels(design: Design, classifiers: Iterable[str]) -> None:

@@ -13,7 +13,13 @@ from routelab.lab.results.result import with_interval
 from routelab.lab.tuning.rubrics.drafts import Draft
 from routelab.lab.tuning.rubrics.planning import Plan
 from routelab.lab.tuning.rubrics.rewriting import Writer, as_description, propose
-from routelab.lab.tuning.rubrics.scoring import Scorer, Stage, side_by_side, successive_halving
+from routelab.lab.tuning.rubrics.scoring import (
+    ASKED_AGAIN,
+    Scorer,
+    Stage,
+    side_by_side,
+    successive_halving,
+)
 from routelab.lab.tuning.rubrics.variants import Variant
 
 
@@ -102,7 +108,7 @@ class Experiment:
         if not await scorer.ask(current, "development"):
             return []
         await scorer.ask(current, "development", repeat=1)
-        others = {"asked again": current.answers["development+"]}
+        others = {ASKED_AGAIN: current.answers[ASKED_AGAIN]}
         if not scorer.rubric.is_ordered:
             await scorer.ask(flipped := scorer.rubric.reversed(), "development")
             others["options reversed"] = flipped.answers["development"]

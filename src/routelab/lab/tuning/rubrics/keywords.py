@@ -1,7 +1,7 @@
 """Keywords for a heuristic, chosen on one part of the labels and measured on another."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from routelab.classifiers.stack import ClassifierStack
 from routelab.config.classifiers import HeuristicEntry
 from routelab.config.editing import Verbatim, append, as_classifiers, set_value
+from routelab.config.loader import Config
 from routelab.config.patch import without_tuning
 from routelab.core.matching import has_word
 from routelab.core.verdict import SET_AXES, UNMATCHED, label_key
 from routelab.evaluation.intervals import Estimate, proportion
 from routelab.lab.evidence.evidence import Evidence
+from routelab.lab.evidence.vocabulary import Vocabulary
 from routelab.lab.tuning.patches import patch
 from routelab.lab.tuning.rubrics.proper_names import ProperNames
 from routelab.lab.tuning.rubrics.splits import Part
@@ -84,34 +86,37 @@ def keywords_change(
             groups.setdefault(Verbatim(keyword.label), []).append(Verbatim(keyword.word))
     if not groups:
         return ""
-    axis, find = evidence.axis.name, evidence.vocabulary.find
-    for entry in stack.config.settings.classifiers if stack else ():
-        if (
-            stack
-            and isinstance(entry, HeuristicEntry)
-            and entry.own_axis == axis
-            and entry.config.groups
-        ):
-            config, text, held = stack.config, stack.config.text, entry.config.groups
-            place = (*config.place_of(entry.name), "config", "words")
-            added: dict[str, list[str]] = {}
-            for label, words in groups.items():
-                group = next((name for name in held if find(name) == find(label)), label)
-                known = {word.lower() for word in held.get(group, ())}
-                if new := [word for word in words if word not in known]:
-                    added[Verbatim(group)] = new
-            if entry.config.words:
-                for group, new in added.items():
-                    text = append(text, (*place, str(group)), new)
-            elif added:
-                text = set_value(text, place, added)
-            changed = text != config.text
-            return patch(config, without_tuning(text, config, entry.name)) if changed else ""
-    named = {
+    axis = evidence.axis.name
+    if stack:
+        for entry in stack.config.settings.classifiers:
+            if isinstance(entry, HeuristicEntry) and entry.own_axis == axis and entry.config.groups:
+                return _with_keywords(stack.config, entry, groups, evidence.vocabulary)
+    new = {
         "name": Verbatim(f"{axis}-suggested-words"),
         "type": "heuristic",
         "axis": Verbatim(axis),
+        "config": {"words": groups},
     }
-    return "# Add this under `classifiers:`.\n" + as_classifiers(
-        [named | {"config": {"words": groups}}]
-    )
+    return "# Add this under `classifiers:`.\n" + as_classifiers([new])
+
+
+def _with_keywords(
+    config: Config, entry: HeuristicEntry, groups: Mapping[str, list[str]], vocabulary: Vocabulary
+) -> str:
+    """Return the diff that adds the keywords which a heuristic lacks. It is empty if it has all."""
+    held, find = entry.config.groups, vocabulary.find
+    added: dict[str, list[str]] = {}
+    for label, words in groups.items():
+        group = next((name for name in held if find(name) == find(label)), label)
+        known = {word.lower() for word in held.get(group, ())}
+        if new := [word for word in words if word not in known]:
+            added[Verbatim(group)] = new
+    if not added:
+        return ""
+    text, place = config.text, (*config.place_of(entry.name), "config", "words")
+    if entry.config.words:
+        for group, new in added.items():
+            text = append(text, (*place, str(group)), new)
+    else:
+        text = set_value(text, place, added)
+    return patch(config, without_tuning(text, config, entry.name))

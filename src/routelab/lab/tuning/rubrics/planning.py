@@ -67,13 +67,18 @@ class Plan:
 
     def estimate(self) -> CallEstimate:
         """Price the trial as if every round ran and no reply were cached."""
-        asked_in_full = 1 + len(self.variants) + 2 * self.sensitivity
+        development = (1 + len(self.variants)) * self.rows("development")
         test = 2 * self.rows("test") if self.variants or self.rounds else 0
-        return self._estimate(self.rounds, asked_in_full * self.rows("development") + test)
+        return self._estimate(self.rounds, development + self._sensitivity_calls + test)
 
     def fits_a_round_and_the_test(self, spending: Spending) -> bool:
-        afterwards = 2 * self.rows("test") + 2 * self.sensitivity * self.rows("development")
+        afterwards = 2 * self.rows("test") + self._sensitivity_calls
         return spending.has_room(*self._estimate(1, afterwards))
+
+    @property
+    def _sensitivity_calls(self) -> int:
+        """The development split is asked again, and with the options reversed."""
+        return 2 * self.rows("development") if self.sensitivity else 0
 
     def _estimate(self, rounds: int, other_calls: int) -> CallEstimate:
         candidates = int(self.writer is not None)

@@ -50,44 +50,43 @@ async def propose(
         label: int((wrong & ((train.truth == code) | (answers == code))).sum())
         for label, code in codes.items()
     }
-    written = best.draft.descriptions
-    count = _LABELS_AT_ONCE if any(written.values()) else MOST_LABELS_REWRITTEN
+    count = _LABELS_AT_ONCE if any(best.draft.descriptions.values()) else MOST_LABELS_REWRITTEN
     labels = sorted(
         (label for label in errors if errors[label]),
         key=lambda label: -errors[label] / (1 + tried[label]),
     )[:count]
-    questions = []
-    for label in labels:
-        code, rng = codes[label], np.random.default_rng(tried[label])
-        tried[label] += 1
-        # Missed examples come first: they show where the description falls short.
-        belong = sorted(
-            rng.permutation(np.flatnonzero(train.truth == code)), key=lambda row: not wrong[row]
-        )[:_EXAMPLES]
-        misfiled = rng.permutation(np.flatnonzero(wrong & (answers == code)))[: _EXAMPLES - 2]
-
-        def quoted(row: int) -> str:
-            return f"- {shorten(best.classifier.read(train.items[row].request), _EXAMPLE_CHARS)}"
-
-        lines = [
-            f"The categories are: {', '.join(best.descriptions)}.",
-            f'Messages that belong in "{label}":',
-            *map(quoted, belong),
-        ]
-        if len(misfiled):
-            lines.append(f'Messages that were wrongly put in "{label}":')
-        lines += [
-            f"{quoted(row)} (it is {vocabulary.name(int(train.truth[row]))})" for row in misfiled
-        ]
-        if written[label]:
-            lines.append(f"The description so far: {written[label]}")
-        lines.append(
-            f'\nIn one sentence of your own, say what kind of message belongs in "{label}".'
-        )
-        shown = train.items[[*belong, *misfiled][0]]
-        questions.append(StoredItem(shown.id, shown.text_id, Request.from_text("\n".join(lines))))
+    questions = [_question(scorer, best, label, codes[label], tried[label]) for label in labels]
+    tried.update(labels)
     replies = await scorer.trial.ask(writer, questions)
     return {label: reply[0] for label, reply in zip(labels, replies, strict=True) if reply}
+
+
+def _question(scorer: Scorer, best: Variant, label: str, code: int, seed: int) -> StoredItem:
+    """Show the writer requests that have a label, and others that were given it by mistake."""
+    train, rng = scorer.parts["train"], np.random.default_rng(seed)
+    answers, wrong = np.array(best.answers["train"]), ~scorer.right(best, "train")
+    # Missed examples come first: they show where the description falls short.
+    shuffled = rng.permutation(np.flatnonzero(train.truth == code))
+    belong = sorted(shuffled, key=lambda row: not wrong[row])[:_EXAMPLES]
+    misfiled = rng.permutation(np.flatnonzero(wrong & (answers == code)))[: _EXAMPLES - 2]
+
+    def quoted(row: int) -> str:
+        return f"- {shorten(best.classifier.read(train.items[row].request), _EXAMPLE_CHARS)}"
+
+    lines = [
+        f"The categories are: {', '.join(best.descriptions)}.",
+        f'Messages that belong in "{label}":',
+        *map(quoted, belong),
+    ]
+    if len(misfiled):
+        lines.append(f'Messages that were wrongly put in "{label}":')
+    for row in misfiled:
+        lines.append(f"{quoted(row)} (it is {scorer.vocabulary.name(int(train.truth[row]))})")
+    if description := best.draft.descriptions[label]:
+        lines.append(f"The description so far: {description}")
+    lines.append(f'\nIn one sentence of your own, say what kind of message belongs in "{label}".')
+    shown = train.items[[*belong, *misfiled][0]]
+    return StoredItem(shown.id, shown.text_id, Request.from_text("\n".join(lines)))
 
 
 def as_description(reply: str, label: str) -> Verbatim:

@@ -98,22 +98,11 @@ def _summarise(
         # The writer read prompts, and the guard does not catch a single word of theirs.
         if text in experiment.written or best.draft.quotes_prompts(label):
             labels[label] = texts.quote(labels[label])
-    notes, snippet = [] if dry_run else list(_call_notes(experiment, texts)), ""
+    snippet = ""
     if test and test["difference"] > 0 and labels == best.descriptions:
         snippet = patch(rubric.stack.config, best.text)
-    if snippet and best.draft.examples:
-        notes.append(f"{_EXAMPLES_WARNING} Read each one in the diff before you apply it.")
-    if experiment.plan.learner and rubric.with_variables:
-        left = say.listing(map(say.name, sorted(rubric.with_variables)))
-        notes.append(f"The search adds nothing to a description that has a variable: {left}.")
-    if snippet and (rubric.current.classifier.thresholds or rubric.current.classifier.corrections):
-        notes.append(
-            "The change drops its thresholds and corrections, which fit only the old rubric."
-        )
-    if test and test["looks"] > 1:
-        notes.append(
-            f"The test split has scored {test['looks']} rubrics, which weakens it. New labels refresh it."
-        )
+    notes = [] if dry_run else list(_call_notes(experiment, texts))
+    notes += _change_notes(experiment, test, has_change=bool(snippet))
     return RubricTrial(
         title=f"Rubrics for {rubric.name} on {rubric.axis}",
         facts={
@@ -150,6 +139,22 @@ def _changed_answers(scorer: Scorer, variant: Variant, texts: Texts) -> pd.DataF
     for column, codes in {"label": part.truth.tolist(), "before": before, "after": after}.items():
         table[column] = [scorer.vocabulary.name(codes[row]) for row in rows]
     return table.assign(fixed=right[rows])
+
+
+def _change_notes(
+    experiment: Experiment, test: dict[str, Any] | None, has_change: bool
+) -> Iterator[str]:
+    rubric = experiment.scorer.rubric
+    current = rubric.current.classifier
+    if has_change and experiment.best.draft.examples:
+        yield f"{_EXAMPLES_WARNING} Read each one in the diff before you apply it."
+    if experiment.plan.learner and rubric.with_variables:
+        left = say.listing(map(say.name, sorted(rubric.with_variables)))
+        yield f"The search adds nothing to a description that has a variable: {left}."
+    if has_change and (current.thresholds or current.corrections):
+        yield "The change drops its thresholds and corrections, which fit only the old rubric."
+    if test and test["looks"] > 1:
+        yield f"The test split has scored {test['looks']} rubrics, which weakens it. New labels refresh it."
 
 
 def _call_notes(experiment: Experiment, texts: Texts) -> Iterator[str]:

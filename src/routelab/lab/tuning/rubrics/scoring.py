@@ -16,6 +16,8 @@ from routelab.lab.running.trial import Trial
 from routelab.lab.tuning.rubrics.splits import Part
 from routelab.lab.tuning.rubrics.variants import Rubric, Variant
 
+ASKED_AGAIN = "asked again"
+"""The key, in a variant's `answers`, of those that it gave when a split was put to it once more."""
 _CHUNK = 40
 _FEWEST_TO_DROP_ON = 40
 _CLEARLY_LOSING = 0.01
@@ -36,13 +38,11 @@ def side_by_side(variants: int, rows: int) -> list[Stage]:
 def successive_halving(variants: int, rows: int) -> list[Stage]:
     """Halve the variants and double the requests at each stage, until two have answered them all."""
     count = max(math.ceil(math.log2(max(variants, 1))), 1)
-    return [
-        Stage(
-            math.ceil(variants / 2**stage),
-            min(max(rows >> (count - 1 - stage), _FEWEST_TO_DROP_ON), rows),
-        )
-        for stage in range(count)
-    ]
+    stages = []
+    for number in range(count):
+        asked = max(rows // 2 ** (count - 1 - number), _FEWEST_TO_DROP_ON)
+        stages.append(Stage(math.ceil(variants / 2**number), min(asked, rows)))
+    return stages
 
 
 def calls_in(stages: Sequence[Stage]) -> int:
@@ -63,7 +63,7 @@ class Scorer:
         self, variant: Variant, part: str, upto: int | None = None, repeat: int = 0
     ) -> bool:
         """Get answers on a split's first requests. Returns False if it could not get them all."""
-        answers = variant.answers.setdefault(part + "+" * repeat, [])
+        answers = variant.answers.setdefault(ASKED_AGAIN if repeat else part, [])
         wanted = self.parts[part].items[len(answers) : upto]
         was_stopped = self.trial.stopped
         replies = await self.trial.ask(variant.classifier, wanted, repeat)
@@ -107,7 +107,7 @@ class Scorer:
     def gain(self, variant: Variant, other: Variant) -> float:
         return self.compare(variant, other, "development").difference.value
 
-    def _promise(self, variant: Variant, other: Variant) -> float:
+    def _hoped_gain(self, variant: Variant, other: Variant) -> float:
         """The gain or, while requests remain, the upper end of its interval.
 
         A change that fixes five and breaks five may yet win. One that changes no answer will not.
@@ -130,15 +130,14 @@ class Scorer:
                 variant.stopped_early = len(variant.answers["development"]) < size
             running = running[: stage.variants]
             for variant in [against, *running]:
-                if not (
-                    await self.ask(variant, "development", stage.rows) or variant.stopped_early
-                ):
+                has_answered = await self.ask(variant, "development", stage.rows)
+                if not (has_answered or variant.stopped_early):
                     return []
                 test = self.compare(variant, against, "development")
                 losing = test.difference.value < 0 and test.p_value < _CLEARLY_LOSING
                 variant.stopped_early |= losing and stage.rows < size
             running = sorted(
                 (variant for variant in running if not variant.stopped_early),
-                key=lambda variant: (-self._promise(variant, against), variant.length),
+                key=lambda variant: (-self._hoped_gain(variant, against), variant.length),
             )
         return running

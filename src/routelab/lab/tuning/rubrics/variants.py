@@ -159,10 +159,13 @@ def find_rubric(stack: ClassifierStack, name: str, axis: str) -> Rubric:
     text, holder = stack.config.text, (*stack.config.place_of(name), "config", *inside)
     place = (*holder, "levels" if is_ordered else "labels")
     written = value_at(text, place)
+
+    def holds_a_variable(label: str) -> bool:
+        (entry, *_), _ = _where_described(written, label, "")
+        return has_variable(text, (*place, entry))
+
     with_variables = frozenset(
-        label
-        for label in (labels if has_variable(text, place) else ())
-        if has_variable(text, (*place, _where_described(written, label, "")[0][0]))
+        filter(holds_a_variable, labels) if has_variable(text, place) else ()
     )
     can_reorder = not is_ordered and (choices == 1 or options.option_order == "declared")
     try:
@@ -170,16 +173,7 @@ def find_rubric(stack: ClassifierStack, name: str, axis: str) -> Rubric:
     except ConfigError:  # The labels share an entry of a list, or come from a YAML anchor.
         can_reorder = False
     current = Variant("current", text, classifier, dict(labels), Draft(dict(labels)))
-    return Rubric(
-        stack,
-        name,
-        axis,
-        holder,
-        is_ordered,
-        can_reorder,
-        with_variables,
-        current,
-    )
+    return Rubric(stack, name, axis, holder, is_ordered, can_reorder, with_variables, current)
 
 
 def _where_described(written: Any, label: str, description: str) -> tuple[Place, Any]:
