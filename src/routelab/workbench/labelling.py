@@ -86,9 +86,22 @@ class Labelling(Bench):
         from routelab.lab.discover.discover import DiscoverOptions, discover
         from routelab.lab.running.trial import Allowance
 
-        finding = (topics, axis, window(since, until), encoder, seed, afresh)
-        naming = (merge, names or {}, edits, export, writer, dry_run)
-        options = DiscoverOptions(*finding, *naming, config, out)
+        options = DiscoverOptions(
+            count=topics,
+            axis=axis,
+            window=window(since, until),
+            encoder=encoder,
+            seed=seed,
+            afresh=afresh,
+            merge=merge,
+            names=names or {},
+            edits=edits,
+            export=export,
+            writer=writer,
+            dry_run=dry_run,
+            config=config,
+            out=out,
+        )
         allowance = Allowance(max_cost, max_calls, transport=transport)
         with self._progress() as progress:
             return discover(self._texts, options, allowance, progress)

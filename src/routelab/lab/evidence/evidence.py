@@ -16,22 +16,14 @@ from routelab.core.verdict import MERGED
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.queue import fit_to_strata
 from routelab.lab.evidence.imported import ImportedSample, find_imported, is_sample_of, join_samples
-from routelab.lab.evidence.notes import (
-    chosen_note,
-    coverage_note,
-    sampling_note,
-    skip_note,
-    tie_note,
-    training_note,
-    versions_note,
-)
+from routelab.lab.evidence.labels import blind_labels, place_labels
+from routelab.lab.evidence.notes import coverage_note, sampling_note, training_note, versions_note
 from routelab.lab.evidence.related import RelatedItems, find_related
 from routelab.lab.evidence.sampled import verdict_weights
 from routelab.lab.evidence.vocabulary import Vocabulary, build_vocabulary
 from routelab.store import queries
 from routelab.store.database import store_of
-from routelab.store.draws import rounds_of, skipped_items
-from routelab.store.labels import current, standing
+from routelab.store.labels import standing
 from routelab.store.queries import Axis, Window
 from routelab.store.schema import ANSWERED, ESCAPED
 
@@ -256,7 +248,7 @@ def load_evidence(
     items = queries.item_numbers(connection, window)
     verdicts = queries.verdict_numbers(connection, axis, window, columns)
     history = queries.label_history(connection, axis, window)
-    labels = standing(connection, history)
+    in_force = standing(connection, history)
     known = queries.classifiers(connection)
     verdicts["at"] = items.index.get_indexer(pd.Index(verdicts["item_id"]))
     notes: list[str | None] = []
@@ -265,15 +257,9 @@ def load_evidence(
     picks = {name: list(ids) for name, ids in present.groupby("name", sort=False).groups.items()}
     styles = {name: index for index, name in enumerate(dict.fromkeys(known["name"]))}
     everyone = {str(name): _latest(verdicts, ids) for name, ids in picks.items()}
-    vocabulary = _vocabulary(connection, axis, verdicts, labels, known)
-    label, chance = np.zeros(len(items), dtype=np.int64), np.full(len(items), np.nan)
-    at = items.index.get_indexer(pd.Index(labels["item_id"]))
-    label[at], chance[at] = vocabulary.code_of[labels["value_id"]], labels["chance"]
-    chosen_label = np.zeros_like(label)
-    tied, in_reach = at[labels["tied"]], _in_reach(items, rounds_of(connection, axis.id))
-    at = at[labels["chosen"]]
-    if len(at) and not _is_census(connection, axis, items, label, in_reach, at):
-        chosen_label[at], label[at], tied = label[at], 0, np.setdiff1d(tied, at)
+    vocabulary = _vocabulary(connection, axis, verdicts, in_force, known)
+    labels = place_labels(connection, axis, items, in_force, vocabulary)
+    label, chance, in_reach = labels.label, labels.chance, labels.in_reach
 
     contested = _contested(everyone, vocabulary, len(items))
     imported = find_imported(connection, axis, items, chance)
@@ -297,7 +283,8 @@ def load_evidence(
         weight = verdict_weights(connection, rows, items, classified)
         if (trained_on := rows["in_sample"].to_numpy(copy=True)).any():
             at = rows["at"].to_numpy()
-            labelled = at[has_label := (label[at] != 0) | (chosen_label[at] != 0)]
+            has_label = (label[at] != 0) | (labels.chosen_label[at] != 0)
+            labelled = at[has_label]
             trained_on[has_label] = related(labelled).spread(labelled, trained_on[has_label])
             left_out = say.count(int(trained_on.sum()), "verdict")
             notes.append(
@@ -332,16 +319,7 @@ def load_evidence(
         if name != MERGED or wanted:
             notes += [judged.coverage, versions_note(name, judged.versions)]
     merged = None if wanted and MERGED in wanted else classifiers.pop(MERGED, None)
-    skipped = items.index.intersection(pd.Index(skipped_items(connection, axis.id)))
-    text_of_ties = items["text_id"].loc[labels["item_id"][labels["tied"]]]
-    notes = [
-        vocabulary.note,
-        sampling_note(label, chance, in_reach),
-        chosen_note(int((chosen_label != 0).sum())),
-        tie_note(len(text_of_ties), axis.name, int((text_of_ties == 0).sum())),
-        skip_note(len(skipped)),
-        *notes,
-    ]
+    notes = [vocabulary.note, sampling_note(label, chance, in_reach), *labels.notes, *notes]
     return Evidence(
         axis,
         items,
@@ -351,13 +329,13 @@ def load_evidence(
         vocabulary,
         classifiers,
         merged,
-        list(filter(None, notes)),
-        contested,
-        related,
-        chosen_label,
-        tied if len(tied) else None,
-        _blind_labels(connection, history, items, vocabulary),
-        imported,
+        notes=list(filter(None, notes)),
+        contested=contested,
+        find_related=related,
+        chosen_label=labels.chosen_label,
+        tied=labels.tied if len(labels.tied) else None,
+        blind_label=blind_labels(connection, history, items, vocabulary),
+        imported=imported,
     )
 
 
@@ -365,40 +343,6 @@ def _marked(at: Ints, count: int) -> Flags:
     marks = np.zeros(count, dtype=bool)
     marks[at] = True
     return marks
-
-
-def _is_census(
-    connection: Connection,
-    axis: Axis,
-    items: pd.DataFrame,
-    label: Ints,
-    in_reach: Flags,
-    chosen: Ints,
-) -> bool:
-    """Once all that labels were chosen from has a label, it does not matter which came first.
-
-    That cannot be known of labels that another store chose.
-    """
-    if not label[in_reach].all():
-        return False
-    if not len(outside := chosen[~in_reach[chosen]]):
-        return True
-    has_text = (items["text_id"] != 0).to_numpy()
-    by_eye = items.index[outside].isin(queries.picked_by_eye(connection, axis))
-    return bool(by_eye.all() and label[has_text].all() and has_text[outside].all())
-
-
-def _blind_labels(
-    connection: Connection, history: pd.DataFrame, items: pd.DataFrame, vocabulary: Vocabulary
-) -> Ints | None:
-    if not history["saw_verdicts"].any():
-        return None
-    blind = current(connection, history[~history["saw_verdicts"]])
-    label = np.zeros(len(items), dtype=np.int64)
-    label[items.index.get_indexer(pd.Index(blind["item_id"]))] = vocabulary.code_of[
-        blind["value_id"]
-    ]
-    return label
 
 
 def _disagreements(answers: Iterable[tuple[Ints, Ints]], count: int) -> Flags:
@@ -460,11 +404,3 @@ def _latest(verdicts: pd.DataFrame, ids: list[Any]) -> pd.DataFrame:
     np.maximum.at(last, at[own], own)
     latest = last[last >= 0]
     return pd.DataFrame({name: verdicts[name].to_numpy()[latest] for name in verdicts}, copy=False)
-
-
-def _in_reach(items: pd.DataFrame, rounds: pd.DataFrame) -> Flags:
-    reached = np.zeros(len(items), dtype=bool)
-    spans = rounds.fillna({"since": -np.inf, "until": np.inf}).groupby(["since", "until"])
-    for since, until, last in spans["last_item"].max().reset_index().to_numpy():
-        reached |= (items.index <= last) & items["seen_at"].between(since, until, "left").to_numpy()
-    return reached & (items["text_id"] != 0).to_numpy()

@@ -128,14 +128,11 @@ class Cascade(Tuned):
 
         best, pairs, held_out = self.frame, self.least_escalated(), self.recommendation["held_out"]
         spread = np.unique(np.linspace(0, len(best) - 1, 10).round().astype(int))
+        chosen_on, target = "on the labels that chose them", say.percent(self.target)
         return {
             "The recommendation, on held-out labels": display_table([held_out], _HELD_OUT_COLUMNS),
-            f"The best cascades, by {self.minimise}, on the labels that chose them": shown(
-                best.iloc[spread]
-            ),
-            f"Pairs that reach the target accuracy, {say.percent(self.target)}, on those labels": shown(
-                pairs
-            ),
+            f"The best cascades, by {self.minimise}, {chosen_on}": shown(best.iloc[spread]),
+            f"Pairs that reach the target accuracy, {target}, on those labels": shown(pairs),
         }
 
     def _draw(self, ax: "lazy.Axes") -> None:
@@ -225,14 +222,12 @@ def _beating_today(search: Search, chosen: int, plans: pd.DataFrame) -> dict[str
     """
     serving = [classifier.name for classifier in search.stack.merged] if search.stack else []
     names = [judged.name.partition("@")[0] for judged in search.judged]
-    today = max(
-        range(len(search.judged)),
-        key=lambda index: (
-            search.prices["calls"][index],
-            -[*serving, names[index]].index(names[index]),
-            len(search.judged[index].at),
-        ),
-    )
+
+    def precedence(index: int) -> tuple[float, int, int]:
+        place = serving.index(names[index]) if names[index] in serving else len(serving)
+        return search.prices["calls"][index], -place, len(search.judged[index].at)
+
+    today = max(range(len(search.judged)), key=precedence)
     ours, theirs = plans.iloc[chosen], plans.iloc[today]
     if ours["accuracy"] > theirs["accuracy"] + _ROUNDING and ours["latency"] < theirs["latency"]:
         return None

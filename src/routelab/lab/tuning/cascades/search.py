@@ -81,21 +81,19 @@ class Search:
         table["accuracy"], table["escalated"] = accuracy, escalated
         for measure, prices in self.prices.items():
             table[measure] = np.where(reached > 0, reached * prices, 0).sum(axis=1)
-        table["cost"] += self._spent()
+        table["cost"] += self._mean(self.scores.spent, None)
         return table
 
-    def _spent(self, without_fold: int | None = None) -> Floats:
-        folds: Flags = np.arange(self.scores.spent.shape[1]) != without_fold
-        total = self.design.weights[folds[self.folds]].sum()
-        spent: Floats = self.scores.spent[:, folds].sum(axis=1) / total
-        return spent
+    def _mean(self, by_fold: Floats, without_fold: int | None) -> Floats:
+        """Turn each plan's weighted sums in each fold into a mean over the labels."""
+        folds: Flags = np.arange(by_fold.shape[1]) != without_fold
+        means: Floats = by_fold[:, folds].sum(axis=1) / self.design.weights[folds[self.folds]].sum()
+        return means
 
     def measured(self, without_fold: int | None = None) -> tuple[Floats, Floats]:
         """Return each plan's accuracy, and the share of requests that reach each classifier."""
-        folds: Flags = np.arange(self.scores.right.shape[1]) != without_fold
-        total = self.design.weights[folds[self.folds]].sum()
-        right, reached = self.scores.right[:, folds], self.scores.reached[:, folds]
-        return right.sum(axis=1) / total, reached.sum(axis=1) / total
+        scores = self.scores
+        return self._mean(scores.right, without_fold), self._mean(scores.reached, without_fold)
 
     def choose(self, without_fold: int | None = None) -> tuple[int, int, float]:
         """Return the plan to use, the best single classifier, and the accuracy aimed at."""
@@ -106,7 +104,7 @@ class Search:
         lengths = np.array([len(plan.order) for plan in self.scores.plans])
         price = reached @ self.prices[self.minimise] + 1e-9 * lengths
         if self.minimise == "cost":
-            price += self._spent(without_fold)
+            price += self._mean(self.scores.spent, without_fold)
         chosen = cascades.cheapest_reaching(accuracy, price, target)
         if self.needs_merge(chosen) and self.needs_merge(best):
             # In this config the chain may save nothing, so it must beat the best one alone there.
@@ -121,7 +119,8 @@ class Search:
         accuracy, reached = self.measured(without_fold)
         latency = reached @ np.nan_to_num(self.prices["latency"], nan=1e9)
         better = (latency < _QUICKER * latency[today]) & (accuracy > accuracy[today] + 1e-9)
-        return int(np.lexsort((latency, -accuracy * better))[0]) if better.any() else today
+        candidates = np.flatnonzero(better).tolist()
+        return min(candidates, key=lambda plan: (-accuracy[plan], latency[plan]), default=today)
 
     def steps(self, index: int) -> list[Step]:
         """Return a plan's classifiers, each with the threshold to write into a config."""
