@@ -9,6 +9,8 @@ import yaml
 
 from routelab.classifiers.stack import ClassifierStack
 from routelab.core.errors import TooLittleDataError
+from routelab.evaluation.intervals import Estimate
+from routelab.lab.results.bill import Bill
 from routelab.learn.model import LocalModel
 from tests.importers import arbiter_store as go
 from tests.support import write_config
@@ -261,6 +263,43 @@ def test_a_recommendation_that_was_applied_is_kept_and_has_the_same_bill(lab, tm
     assert second["before"]["n_labels"] == first["after"]["n_labels"]
     for key in CASH:
         assert second["before"][key] == pytest.approx(first["after"][key])
+
+
+@pytest.mark.slow
+def test_no_tuner_advises_a_loss_of_accuracy_as_a_plain_saving(lab, tmp_path):
+    path = World(3, clues=0.6).stored_without_calls(lab, tmp_path, 400, 250)
+    lab.recommend(path, teacher="llm", encoder=None, prefer="accuracy").apply()
+
+    kept = lab.tune_cascade(config=path)
+    asked_for = lab.tune_cascade(["llm", "quick"], config=path)
+
+    assert kept["change"] is None and kept["after"]["accuracy"] == kept["before"]["accuracy"] > 0.95
+    assert kept.conclusion().startswith("Keep your config")
+    assert asked_for["after"]["accuracy"] < 0.93
+    assert "accuracy on `domain` falls from" in asked_for.conclusion()
+    assert "only if that is worth it" in asked_for.conclusion()
+
+    lab.run(path, ["domain-local"])
+    with pytest.raises(TooLittleDataError, match="trained on every request"):
+        lab.tune_threshold("domain-local", config=path)
+
+
+@pytest.mark.slow
+def test_a_threshold_says_when_it_moves_no_route_or_leaves_requests_unanswered(lab, tmp_path):
+    for first, note in (("llm", "No route depends on"), ("quick", "No classifier follows")):
+        (path := tmp_path / "own.yaml").write_text(World(0, first=first).config())
+        if first == "llm":
+            World(0).stored_without_calls(lab, tmp_path, 150, 150)
+
+        assert note in " ".join(lab.tune_threshold("quick", 0.3, config=path).notes)
+
+
+def test_a_change_within_the_error_of_a_sample_is_not_said_to_be_none():
+    before, after = ({"cost_usd_per_1000": cash, "refused": 0.0} for cash in (9.11, 9.68))
+    bill = Bill("domain", before, after, {}, Estimate(0.57, -0.13, 1.26), 0.0, 1e4, 0.0, False)
+
+    assert "from $9.11 to $9.68" in bill.money()
+    assert not (bill.saves or bill.costs_more)
 
 
 def test_without_prices_a_wrong_route_is_not_called_too_weak(lab, tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 
 from routelab.classifiers.types import traits_of
+from routelab.config.loader import Config
 from routelab.core import wording as say
 from routelab.core.interface import command, option
 from routelab.core.verdict import REQUEST_KIND
@@ -59,8 +60,9 @@ def _unlabelled(evidence: Evidence) -> int:
 
 
 def caveats(
-    job: Job, replayer: Replayer, searches: Mapping[str, Search], uses_model: bool
+    job: Job, replayer: Replayer, searches: Mapping[str, Search], uses_model: bool, shipped: Config
 ) -> Iterator[str]:
+    """`shipped` is the chosen config, or else today's."""
     config = job.stack.config
     for classifier, items in replayer.gaps():
         calls = say.calls_and_price(classifier.estimate_costs(item.request for item in items))
@@ -82,7 +84,9 @@ def caveats(
                 f"A rule reads one classifier's score on {say.name(axis)}, so that axis stays as it is. "
                 f"{command('tune routes')} tunes such rules."
             )
-    paid_for = (entry for entry in config.settings.classifiers if not traits_of(entry.type).is_free)
+    paid_for = (
+        entry for entry in shipped.settings.classifiers if not traits_of(entry.type).is_free
+    )
     if shadows := [say.name(entry.name) for entry in paid_for if entry.shadow]:
         yield (
             f"The bill includes the shadow calls of {say.listing(shadows)}. To stop paying for a shadow, "

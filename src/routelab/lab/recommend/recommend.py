@@ -107,7 +107,9 @@ def _recommend(
         shows_text=job.texts.shown,
         caveats=[
             *(chosen.bill if chosen else today).notes,
-            *caveats(job, replayer, searches, uses_model),
+            *caveats(
+                job, replayer, searches, uses_model, chosen.change.changed if chosen else config
+            ),
         ],
     )
     return [baseline.passes.each[0].replayer, replayer], result

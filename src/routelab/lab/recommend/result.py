@@ -213,7 +213,11 @@ class Recommendation(Billed):
             step = f"Label {advice.more:,} more requests"
             if advice.ties:
                 step = f"Settle {say.count(advice.more, 'tie')}"
-            return f"{step} first. {advice.reason}: {self._how_to_label(advice)}."
+            text = f"{step} first. {advice.reason}: {self._how_to_label(advice)}."
+            if self.searched and advice.axis not in self.searched and not self.offers:
+                axes = say.listing(map(say.name, self.searched))
+                text += f" On {axes}, nothing is shown to be better than what you have."
+            return text
         if not self.searched and not self.bill.is_complete:
             how = command("run", config=short_path(self.config.path))
             return (

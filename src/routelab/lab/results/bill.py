@@ -52,6 +52,10 @@ class Accuracy(NamedTuple):
     def rises(self) -> bool:
         return finding(self.gain.difference, self.gain.p_value) is Finding.BETTER
 
+    @property
+    def falls(self) -> bool:
+        return finding(self.gain.difference, self.gain.p_value) is Finding.WORSE
+
     def to_dict(self) -> dict[str, float]:
         figures = {"before": self.before, "after": self.after, "gain": self.gain.difference}
         parts = (with_interval(name, estimate).items() for name, estimate in figures.items())
@@ -92,10 +96,23 @@ class Bill:
         return self._cost_moves and self.cost_change.value > 0
 
     @property
-    def _cost_moves(self) -> bool:
+    def _cost_differs(self) -> bool:
         is_large = abs(self.cost_change.value) > _SAME_COST * self.before["cost_usd_per_1000"]
         sides = (say.dollars(side["cost_usd_per_1000"]) for side in (self.before, self.after))
-        return is_large and len(set(sides)) > 1 and finding(self.cost_change) is not Finding.UNCLEAR
+        return is_large and len(set(sides)) > 1
+
+    @property
+    def _cost_moves(self) -> bool:
+        return self._cost_differs and finding(self.cost_change) is not Finding.UNCLEAR
+
+    def losses(self) -> list[str]:
+        """Say, for each axis on which it clearly does, that accuracy falls."""
+        return [
+            f"The config's accuracy on {say.name(axis)} falls from {say.percent(own.before.value)} "
+            f"to {say.percent(own.after.value)}."
+            for axis, own in self.accuracies.items()
+            if own.falls
+        ]
 
     def without_before(self) -> Self:
         """The same table where nothing tells what happened before."""
@@ -145,6 +162,8 @@ class Bill:
                 f"The whole bill is unknown, since {say.percent(self.left_out)} of requests lack a "
                 f"stored verdict. On the rest it goes {change}."
             )
+        if self._cost_differs and not self._cost_moves:
+            return f"The bill goes {change}, which is within the error of the sample."
         if not self._cost_moves:
             stays = f"The bill stays at about {say.dollars(before)} per 1,000 requests."
             return stays if before else ""
@@ -171,8 +190,11 @@ class Bill:
         before, after = (side["classifier_calls_per_1000"] for side in (self.before, self.after))
         if not self.is_complete or not abs(after - before) >= 1:
             return ""
+        cash = [side["classifier_cost_usd_per_1000"] for side in (self.before, self.after)]
+        cost = f", and their cost from {say.dollars(cash[0])} to {say.dollars(cash[1])}"
         return (
-            f"Classifier calls go from {_number(before)} to {_number(after)} per 1,000 requests. "
+            f"Classifier calls go from {_number(before)} to {_number(after)} per 1,000 requests"
+            f"{cost if sum(cash) > 0 else ''}. "
             "The whole bill is unknown, since not every request has a route with a price."
         )
 
@@ -200,7 +222,10 @@ class Bill:
             (name, *(write(side[key]) for side in sides)) for key, (name, write) in _AMOUNTS.items()
         ]
         known = [row for row in rows if set(row[1:]) - {say.UNKNOWN} and row != _NONE_REFUSED]
-        return pd.DataFrame(known, columns=["measure", "before", "after"])
+        table = pd.DataFrame(known, columns=["measure", "before", "after"])
+        if all(math.isnan(side["cost_usd_per_1000"]) for side in sides):  # There is no row above.
+            table["measure"] = table["measure"].str.replace("…", "cash per 1,000")
+        return table
 
     def to_dict(self) -> dict[str, Any]:
         counted = [

@@ -58,10 +58,12 @@ class Tuned(Billed):
     def _next_step(self) -> str:
         if not self.snippet:
             return ""
-        if self.bill and self.bill.costs_more:
-            return f" {self.bill.money()} Apply the suggested change only if that is worth it."
-        money = self.bill.money() if self.bill else ""
-        return (f" {money}" if money else "") + " Apply the suggested change to your config."
+        step, effects = "Apply the suggested change to your config.", []
+        if self.bill:
+            effects = [*self.bill.losses(), self.bill.money()]
+            if self.bill.losses() or self.bill.costs_more:
+                step = "Apply the suggested change only if that is worth it."
+        return "".join(f" {sentence}" for sentence in (*effects, step) if sentence)
 
 
 def require_labels(design: Design, classifiers: Iterable[str]) -> None:

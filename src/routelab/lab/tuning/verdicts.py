@@ -10,7 +10,7 @@ from routelab.core.interface import command
 from routelab.core.verdict import Reason
 from routelab.lab.evidence.confidence import Confidences, load_confidences
 from routelab.lab.evidence.evidence import ClassifierVerdicts, Evidence
-from routelab.lab.replay.reuse import is_own_version
+from routelab.lab.replay.reuse import is_own_version, named_by_routers
 from routelab.store.bulk import fetch_among
 from routelab.store.schema import verdicts
 
@@ -42,6 +42,21 @@ def stale_notes(
     return [
         f"{say.name(name)} has changed in the config since these verdicts, so no change is "
         f"suggested. Get new verdicts with {command('run')}."
+    ]
+
+
+def idle_notes(stack: ClassifierStack | None, name: str) -> list[str]:
+    """Return a note if the config has the classifier only as a shadow, or on demand."""
+    if stack is None or stack.named(name) in stack.merged or name in named_by_routers(stack.config):
+        return []
+    if any(
+        getattr(entry.config, "fallback", None) == name
+        for entry in stack.config.settings.classifiers
+    ):
+        return []
+    return [
+        f"No route depends on {say.name(name)}, which is a shadow or on demand, so the last table "
+        f"does not move. {command('recommend')} tries it in service."
     ]
 
 

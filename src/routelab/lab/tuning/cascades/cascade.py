@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from routelab.classifiers.stack import ClassifierStack
+from routelab.classifiers.types import traits_of
 from routelab.config.editing import Verbatim, as_options
 from routelab.core import lazy
 from routelab.core import wording as say
@@ -67,6 +68,7 @@ class Cascade(Tuned):
     plans: pd.DataFrame
     best_alone: dict[str, Any]
     styles: list[int]
+    _kept_for: Sequence[str] = ()
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -90,6 +92,12 @@ class Cascade(Tuned):
     def _conclude(self) -> str:
         chosen, best = self.recommendation, self.best_alone
         held_out, measure = chosen["held_out"], self.minimise
+        if self._kept_for and self.bill:
+            return (
+                f"Keep your config: it is right on {say.percent(self.bill.before['accuracy'])} of labels. "
+                f"Without {say.listing(map(say.name, self._kept_for))}, the choice would be "
+                f"{_spell(chosen, say.name)}, which is right on {say.percent(chosen['accuracy'])}."
+            )
         missed = chosen["accuracy"] < self.target - _ROUNDING
         opening = f"No cascade reaches {say.percent(self.target)}. " if missed else ""
         if chosen["order"] == best["order"]:
@@ -210,9 +218,33 @@ def tune_cascade(
             notes=[*evidence.notes, *_cost_notes(search), *notes],
             snippet=snippet,
         )
-        return (
-            result.billed(Baseline(connection, stack.config, evidence, window)) if stack else result
-        )
+        if stack is None:
+            return result
+        baseline = Baseline(connection, stack.config, evidence, window)
+        return result.billed(baseline) if names else _beside_untried(result, search, baseline)
+
+
+def _beside_untried(result: Cascade, search: Search, baseline: Baseline) -> Cascade:
+    """Bill the change, and withhold it if it loses accuracy by dropping a model that was not tried."""
+    axis, tried = search.evidence.axis.name, search.evidence.classifiers
+    untried = [
+        own.name
+        for own in (search.stack.merged if search.stack else ())
+        if axis in own.axes and own.name not in tried and not traits_of(own.type).uses_keywords
+    ]
+    if not untried:
+        return result.billed(baseline)
+    note = (
+        f"No chain has {say.listing(map(say.name, untried))}, for lack of stored verdicts on requests "
+        f"that are new to it. {command('recommend')} tries all of the config's classifiers."
+    )
+    result = replace(result, notes=[note, *result.notes])
+    billed = result.billed(baseline)
+    if billed.bill is None or search.goal.accuracy is not None:
+        return billed
+    if not billed.bill.before["accuracy"] - billed.bill.after["accuracy"] > search.goal.tolerance:
+        return billed
+    return replace(result, snippet="", _kept_for=untried).billed(baseline)
 
 
 def _beating_today(search: Search, chosen: int, plans: pd.DataFrame) -> dict[str, Any] | None:

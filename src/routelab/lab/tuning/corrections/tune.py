@@ -39,7 +39,7 @@ from routelab.lab.tuning.patches import (
     with_threshold,
 )
 from routelab.lab.tuning.tuned import MOST_LABELS
-from routelab.lab.tuning.verdicts import stale_notes, unknown_version_note
+from routelab.lab.tuning.verdicts import idle_notes, stale_notes, unknown_version_note
 from routelab.store.database import Store
 from routelab.store.queries import Window
 
@@ -215,6 +215,7 @@ def _change(
     entry = correction_entry(correction, own.version, latest.model_version)
     text = with_correction(stack.config.text, stack, name, axis, entry)
     notes = [] if latest.version else [unknown_version_note(name)]
+    notes += idle_notes(stack, name)
     if (old := own.thresholds.get(axis)) and old.at_least:
         at_least, share = _same_share(found, stack, correction, old.at_least)
         moved = threshold_entry(at_least, own.version, latest.model_version)

@@ -84,11 +84,16 @@ class Routes(Tuned):
             text = f"Use {say.name(self.recommended)}"
         if bound:
             text += f", and move the bound of rule {say.name(bound['rule'])} from {bound['from']:g} to {bound['to']:g}"
+        is_kept = not (self.recommended or bound)
+        # The held-out figure is of the way of choosing, which in some folds makes a change.
+        right = ((is_kept and self.as_configured) or held_out)["route_accuracy"]
         pinned = self.bill.after["route_accuracy"] if self.bill and self.bill.has_pins else math.nan
+        if say.percent(pinned) == say.percent(right):
+            pinned = math.nan
         requests = "requests" if math.isnan(pinned) else "classified requests"
-        text += f". That sends {say.percent(held_out['route_accuracy'])} of {requests} to the right model"
+        text += f". That sends {say.percent(right)} of {requests} to the right model"
         gain = interval_of(held_out, "saving_per_1000")
-        if (self.recommended or bound) and not math.isnan(gain[0]):
+        if not is_kept and not math.isnan(gain[0]):
             text += f", and {say.percent(held_out['under_routed'])} to too weak a one"
             if finding(gain) is not Finding.BETTER:
                 text = f"Keep your config for now. The best choice on these labels is to {text[0].lower()}{text[1:]}"

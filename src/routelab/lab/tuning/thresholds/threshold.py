@@ -29,6 +29,7 @@ from routelab.lab.tuning.patches import patch, threshold_entry, with_threshold
 from routelab.lab.tuning.tuned import Tuned
 from routelab.lab.tuning.verdicts import (
     VERDICT_COLUMNS,
+    idle_notes,
     stale_notes,
     usable_confidences,
 )
@@ -134,6 +135,12 @@ def tune_threshold(
     stack = None if config is None else ClassifierStack.from_config(config)
     with store.read() as connection:
         evidence = load_evidence(connection, axis, window, [name] if name else [], VERDICT_COLUMNS)
+        if name and not evidence.classifiers:
+            raise TooLittleDataError(
+                f"{say.name(name)} was trained on every request that it has judged, so those cannot "
+                "test a threshold. Label newer requests, or get a model with a certified threshold "
+                f"from {command('train')}."
+            )
         if not evidence.classifiers:
             raise TooLittleDataError(
                 f"There are no verdicts on {say.name(evidence.axis.name)} to set a threshold from. "
@@ -204,6 +211,8 @@ def _certify(
     if threshold is not None:
         notes += (stale := stale_notes(connection, stack, bare_name, latest.version))
         snippet = "" if stale else _change(stack, bare_name, axis, threshold, latest)
+        if stack and snippet:
+            notes += idle_notes(stack, bare_name) or _unanswered_notes(stack, bare_name, axis)
     return Threshold(
         title=f"Threshold for {judged.name} on {axis}",
         facts={
@@ -235,6 +244,17 @@ def _certify(
         notes=notes,
         snippet=snippet,
     )
+
+
+def _unanswered_notes(stack: ClassifierStack, name: str, axis: str) -> list[str]:
+    asked = [classifier.name for classifier in stack.merged if axis in classifier.axes]
+    if asked[-1:] != [name]:
+        return []
+    return [
+        f"No classifier follows {say.name(name)}, so what it declines may get no answer on "
+        f"{say.name(axis)}, and then matches no rule on that axis. {command('tune cascade')} finds a "
+        "classifier to put behind it."
+    ]
 
 
 def _change(
