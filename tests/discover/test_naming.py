@@ -99,6 +99,17 @@ def test_what_was_tuned_on_the_old_rubric_is_dropped(lab, found, config):
     assert ("travel" in kept.labels, kept.correction, kept.threshold) == (True, {}, None)
 
 
+def test_a_config_that_loses_its_tuning_is_kept(lab, found, config, tmp_path):
+    options = {"model": "small", "labels": ["code", "chat"], "threshold": 0.5}
+    config["classifiers"] = [{"name": "llm", "type": "llm", "axis": "domain", "config": options}]
+    path = write_config(tmp_path, config)
+    tuned = path.read_text()
+    lab.discover(names={1: "travel"}, config=path, out=path)
+    lab.discover(names={2: "food"}, config=path, out=path)
+    assert [old.read_text() for old in tmp_path.glob("*.before-*")] == [tuned]
+    assert "threshold" not in path.read_text() and "food" in path.read_text()
+
+
 def test_a_writer_is_priced_first_capped_and_paid_once(lab, found, provider, config):
     def draft(**options):
         return lab.discover(writer="small", config=config, transport=provider.transport, **options)

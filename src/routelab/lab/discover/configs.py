@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from routelab.config.editing import Verbatim, append, set_value, to_yaml, value_at
-from routelab.config.loader import Config
-from routelab.config.patch import without_tuning
+from routelab.config.loader import Config, parse_config
+from routelab.config.patch import replace_config, without_tuning
 from routelab.core.errors import ConfigError, DataError
 from routelab.core.files import replacing
 from routelab.core.interface import command, option
-from routelab.core.locations import shipped
+from routelab.core.locations import shipped, short_path
 from routelab.core.verdict import NOTHING_FITS, label_key
 from routelab.store.topics import ESCAPE, ESCAPE_DESCRIPTION, Topics
 
@@ -81,6 +81,12 @@ def write_config(path: Path, text: str, base: Config | None) -> str:
     """Write the config, and return a note. No file but `base` itself is overwritten."""
     is_base = base is not None and not base.is_translated and path.resolve() == base.path.resolve()
     is_unchanged = path.is_file() and path.read_bytes() == text.encode()
+    how = f"Try it with {command('run', config=str(path), sample=200)}."
+    if base and is_base and _count_tuning(parse_config(text, path)) < _count_tuning(base):
+        return (
+            f"Wrote {path}, without the thresholds and corrections that fit only the old rubric. "
+            f"The old config is {short_path(replace_config(base, text))}. {how}"
+        )
     if path.exists() and not (is_base or is_unchanged):
         raise DataError(
             f"{path} exists, and was left as it is. Name another file, or add the topics to that "
@@ -88,4 +94,9 @@ def write_config(path: Path, text: str, base: Config | None) -> str:
         )
     with replacing(path) as draft:
         draft.write_bytes(text.encode())
-    return f"Wrote {path}. Try it with {command('run', config=str(path), sample=200)}."
+    return f"Wrote {path}. {how}"
+
+
+def _count_tuning(config: Config) -> int:
+    options = [entry.config for entry in config.settings.classifiers]
+    return sum(own.threshold is not None or bool(own.correction) for own in options)
