@@ -9,6 +9,7 @@ import pytest
 from routelab.core import times
 from routelab.core.errors import TooLittleDataError
 from routelab.lab.evidence.nights import Night
+from routelab.lab.reports.state import headline_tiles
 from tests.classifiers.fakes import config_of, llm
 from tests.nightly.simulated import World, day, rows_of
 from tests.support import cli, write_config
@@ -36,6 +37,7 @@ def test_the_table_marks_an_outages_effects_and_the_explorer_line_runs(lab, tmp_
     assert {("llm on domain", "accuracy when it answered"), ("decide on domain", "accuracy")} <= {
         *metrics_shown(watch)
     }
+    assert "failed calls count as wrong" in headline_tiles(watch.to_dict())
     [alarm] = watch.alarms
     scope = {}
     exec(alarm["explore"].replace("; ", "; explorer = "), scope)
@@ -45,7 +47,7 @@ def test_the_table_marks_an_outages_effects_and_the_explorer_line_runs(lab, tmp_
 def test_a_fall_in_accuracy_marks_the_accuracy_tile(lab, tmp_path):
     headlines = troubled(lab, tmp_path, accuracy=0.55).to_dict()["headlines"]
     [tile] = [one for one in headlines if one["name"] == "Accuracy"]
-    assert tile["subject"] == "llm on domain"
+    assert (tile["subject"], tile["note"]) == ("llm on domain", None)
     assert [point["alarm"] for point in tile["series"]] == [False, False, False, True]
 
 

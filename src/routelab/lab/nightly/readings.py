@@ -17,6 +17,7 @@ from routelab.lab.nightly.tracks import ROWS, TOTAL, Track
 from routelab.lab.nightly.traffic import routing_answers
 from routelab.lab.results.result import with_interval
 
+_FAILED_CALLS = "failed calls count as wrong"
 _SERIES_NIGHTS, _HEADLINES = 30, 4
 _ONLY_TESTED = (kinds.RECALL, kinds.TRUE_MIX, kinds.SAME_ANSWER)
 _HEADLINE_KINDS = (kinds.ACCURACY, kinds.FAILURES, kinds.AGREEMENT, kinds.COST, kinds.LATENCY)
@@ -117,6 +118,15 @@ def headlines_of(timeline: Timeline, readings: list[Reading]) -> list[dict[str, 
         is_troubled = not troubled.isdisjoint(key.classifiers)
         return role == "alarm", is_troubled, role == "effect", key.classifier == MERGED, reading.n
 
+    failing = {
+        one.key.classifier
+        for one in readings
+        if one.key.kind is kinds.FAILURES and one.role == "alarm"
+    }
+
+    def has_failures(reading: Reading) -> bool:
+        return reading.key.kind is kinds.ACCURACY and reading.key.classifier in failing
+
     readings = [one for one in readings if one.key.kind is not kinds.COST or one.estimate.value]
     for kind in _HEADLINE_KINDS:
         if alike := [reading for reading in readings if reading.key.kind is kind]:
@@ -126,6 +136,7 @@ def headlines_of(timeline: Timeline, readings: list[Reading]) -> list[dict[str, 
             "name": reading.key.what.capitalize(),
             "subject": reading.key.subject,
             "unit": reading.key.kind.unit,
+            "note": _FAILED_CALLS if has_failures(reading) else None,
             **with_interval("value", reading.estimate),
             "text": reading.key.kind.format(reading.estimate.value),
             "n": reading.n,

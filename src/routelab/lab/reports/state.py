@@ -79,7 +79,7 @@ def _tile(headline: dict[str, Any], night: date) -> Tile:
     return Tile(
         headline["name"],
         headline["text"],
-        f"{headline['subject']}, that night",
+        "; ".join(filter(None, [f"{headline['subject']}, that night", headline.get("note")])),
         f"Alarm: {change}".removesuffix(": ") if has_alarm else change,
         "bad" if has_alarm else None,
         Trend(points, first, night, write, LEAST_SPANS.get(headline["unit"])),
