@@ -11,6 +11,7 @@ import pandas as pd
 from routelab.config.loader import load_config
 from routelab.core import wording as say
 from routelab.core.errors import TooLittleDataError
+from routelab.core.garbage import fewer_collections
 from routelab.core.interface import option
 from routelab.core.locations import ConfigSource
 from routelab.core.progress import Progress
@@ -46,6 +47,7 @@ def replay(
     """Replay the traffic in `window`. With an `allowance`, pay for the verdicts that are missing."""
     configs = [load_config(path) for path in (config, against) if path is not None]
 
+    @fewer_collections()
     def once() -> tuple[list[Replayer], Replay]:
         with texts.store.read() as connection:
             if not (ids := items_in_time_order(connection, window)):
