@@ -93,6 +93,14 @@ def test_a_local_model_pastes_under_classifiers(lab):
     assert "domain-local" in pasted(snippet, "\nclassifiers:\n")
 
 
+def test_a_config_may_name_the_model_that_is_yet_to_be_trained(lab):
+    entry = "  - {name: own, type: local, axis: domain, config: {model_path: models/domain}}\n"
+    config = Path("router.yaml")
+    config.write_text(config.read_text().replace("\nclassifiers:\n", f"\nclassifiers:\n{entry}"))
+    trained = lab.train("models/domain", encoder=None, config=config)
+    assert "`own` already runs the model in this folder" in " ".join(trained.notes)
+
+
 def test_keywords_paste_under_classifiers(lab):
     snippet = lab.boundaries("domain-llm").snippet
     assert len(pasted(snippet, "\nclassifiers:\n")) == 5

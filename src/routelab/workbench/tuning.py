@@ -318,7 +318,6 @@ class Tuning(Bench):
         >>> trained.path
         'models/domain'
         """
-        from routelab.classifiers.stack import ClassifierStack
         from routelab.config.loader import load_config
         from routelab.lab.training.train import train
         from routelab.lab.tuning.local_model import in_front
@@ -338,7 +337,7 @@ class Tuning(Bench):
                 seed=seed,
                 scheduler=scheduler,
                 replace=self._project is None if replace is None else replace,
-                serving=ClassifierStack(loaded) if loaded else None,
+                serving=loaded,
             )
             return in_front(self.store, trained, loaded, span, progress) if loaded else trained
 

@@ -161,7 +161,7 @@ def with_corrections(
     for name, judged in evidence.classifiers.items():
         classifier = stack.classifiers.get(name.partition("@")[0]) if stack else None
         if classifier is not None and evidence.axis.name in classifier.corrections:
-            classifiers[name], note = _corrected(connection, evidence, judged, classifier)
+            classifiers[name], note = under_correction(connection, evidence, judged, classifier)
             notes.append(note)
     if classifiers == evidence.classifiers:
         return evidence
@@ -177,9 +177,10 @@ def under_config(connection: Connection, evidence: Evidence, config: ConfigSourc
     return replace(evidence, notes=[*evidence.notes, note])
 
 
-def _corrected(
+def under_correction(
     connection: Connection, evidence: Evidence, judged: ClassifierVerdicts, classifier: Classifier
 ) -> tuple[ClassifierVerdicts, str]:
+    """Apply the correction that a classifier has on the axis, and return a note that says so."""
     axis = evidence.axis.name
     written, corrector = classifier.corrections[axis], classifier.correctors[axis]
     correction = corrector.correction

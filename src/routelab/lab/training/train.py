@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from routelab.classifiers.stack import ClassifierStack
+from routelab.config.loader import Config
 from routelab.core import wording as say
 from routelab.core.errors import DataError
 from routelab.core.interface import option
@@ -47,7 +47,7 @@ def train(
     scheduler: str | None = None,
     replace: bool = True,
     certify: bool = True,
-    serving: ClassifierStack | None = None,
+    serving: Config | None = None,
 ) -> Trained:
     """Fit a model on the store that `texts` reads, measure it and, given `out`, save it.
 

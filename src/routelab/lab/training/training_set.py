@@ -9,8 +9,8 @@ import numpy as np
 from sqlalchemy import Connection
 
 from routelab.classifiers.local import CALLS, DENIALS, ESCAPE_LABELS, RUBRICS, SYNONYMS, TEACHERS
-from routelab.classifiers.stack import ClassifierStack
-from routelab.classifiers.types import traits_of
+from routelab.classifiers.types import build_classifier, traits_of
+from routelab.config.loader import Config
 from routelab.core import wording as say
 from routelab.core.errors import DataError, TooLittleDataError, suggest
 from routelab.core.interface import option
@@ -19,7 +19,7 @@ from routelab.core.verdict import MERGED, SET_AXES, denial_of, label_key
 from routelab.evaluation.design import Ints
 from routelab.evaluation.queue import TRAINING_STREAM, random_keys
 from routelab.lab.evidence import scores
-from routelab.lab.evidence.corrected import with_corrections
+from routelab.lab.evidence.corrected import under_correction
 from routelab.lab.evidence.evidence import TIED, ClassifierVerdicts, Evidence, load_evidence
 from routelab.learn.targets import AxisData, Call
 from routelab.store import queries
@@ -60,7 +60,7 @@ def load_training_set(
     teachers: Sequence[str],
     window: Window,
     max_rows: int | None = None,
-    serving: ClassifierStack | None = None,
+    serving: Config | None = None,
 ) -> TrainingSet:
     evidences = [load_evidence(connection, axis, window, columns=_COLUMNS) for axis in axes]
     taught_by = [_teacher_of(connection, evidence, teachers, window) for evidence in evidences]
@@ -139,23 +139,33 @@ def _call_as_served(
     connection: Connection,
     evidence: Evidence,
     teacher: ClassifierVerdicts | None,
-    serving: ClassifierStack | None,
+    serving: Config | None,
 ) -> tuple[ClassifierVerdicts | None, list[str]]:
     """The classifier to replace, under the config's correction, and a note if it has one."""
     call = teacher or _best_paid(evidence, serving)
-    if call is None:
-        return None, []
-    alone = replace(evidence, classifiers={call.name: call}, notes=[])
-    corrected = with_corrections(connection, alone, serving)
-    return corrected.classifiers[call.name], list(corrected.notes)
+    if call is None or serving is None:
+        return call, []
+    for entry in serving.settings.classifiers:
+        if (
+            entry.name == call.name.partition("@")[0]
+            and evidence.axis.name in entry.config.correction
+        ):
+            # Only this one is built, since the config may name the model that is yet to be trained.
+            call, note = under_correction(
+                connection, evidence, call, build_classifier(entry, serving)
+            )
+            return call, [note]
+    return call, []
 
 
-def _best_paid(evidence: Evidence, serving: ClassifierStack | None) -> ClassifierVerdicts | None:
+def _best_paid(evidence: Evidence, serving: Config | None) -> ClassifierVerdicts | None:
     """A classifier that is right on a handful of labels is not the one to replace."""
     paid = [
         judged for judged in evidence.classifiers.values() if not traits_of(judged.type).is_free
     ]
-    asked = [classifier.name for classifier in serving.merged] if serving else []
+    asked = (
+        [entry.name for entry in serving.settings.classifiers if entry.serves] if serving else []
+    )
     paid = [judged for judged in paid if judged.name in asked] or paid
     enough = max((len(judged.at) for judged in paid), default=0) / 2
     return max(
