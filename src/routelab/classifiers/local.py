@@ -11,7 +11,7 @@ from routelab.classifiers.base import Classifier, Judgement
 from routelab.config.classifiers import LocalEntry
 from routelab.config.loader import Config, model_folder
 from routelab.core.errors import ConfigError, ModelError, suggest
-from routelab.core.hashing import text_hash
+from routelab.core.hashing import text_fingerprint
 from routelab.core.preparation import Preparation
 from routelab.core.request import Request
 from routelab.core.verdict import DEFAULT_AXIS, Outcome, Reason, Verdict, label_key
@@ -128,7 +128,7 @@ class Local(Classifier):
         text = self.read(request)
         if not text:
             return self._nothing_to_read()
-        key = _fingerprint(text)
+        key = text_fingerprint(text)
         predictions = self._model.classify_axes(text, self._model_axes.values())
         return self._judgement(key, self._remember(key, predictions))
 
@@ -145,7 +145,7 @@ class Local(Classifier):
         """Judge a training text as if the model had not learnt from it. None for any other text."""
         if (self._matchers and self._matches(request)) or not (text := self.read(request)):
             return None
-        key, predictions, fair = _fingerprint(text), {}, set()
+        key, predictions, fair = text_fingerprint(text), {}, set()
         for axis, name in self._model_axes.items():
             model = self._model.axes[name]
             if model.unseen and (answer := model.unseen.find(key)):
@@ -172,7 +172,7 @@ class Local(Classifier):
         started = time.perf_counter()
         if self._matchers or not (text := self.read(request)):
             return None
-        if (predictions := self._recent.get(key := _fingerprint(text))) is None:
+        if (predictions := self._recent.get(key := text_fingerprint(text))) is None:
             predictions = self._model.classify_quickly(text, self._model_axes.values())
             if predictions is None:
                 return None
@@ -220,7 +220,7 @@ class Local(Classifier):
         judgements = []
         for request, text in zip(requests, texts, strict=True):
             if answer := answers.get(text):
-                judgement = self._judgement(_fingerprint(text), answer.predictions)
+                judgement = self._judgement(text_fingerprint(text), answer.predictions)
                 judgements.append(self._timed(judgement, answer.seconds))
             else:
                 judgements.append(self.judge(request) or self._nothing_to_read())
@@ -253,7 +253,3 @@ class Local(Classifier):
     def _seen(self) -> dict[str, frozenset[int]]:
         seen = self._model.seen
         return {axis: frozenset(seen[axis].tolist()) for axis in self._model_axes.values()}
-
-
-def _fingerprint(text: str) -> int:
-    return int.from_bytes(text_hash(text)[:8], "big", signed=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from routelab.config.document import VARIABLE
+from routelab.config.document import hide_variables
 
 _Events = list[Any]
 
@@ -15,8 +15,7 @@ def written_out(text: str, section: str) -> Iterator[str]:
 
     First come those for one anchor each, and then the one for all of them.
     """
-    # The braces of a variable would be read as a map.
-    hidden = VARIABLE.sub("\ue000\\1\ue001", text)
+    hidden = hide_variables(text)
     events: _Events = list(yaml.parse(hidden, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
     start, end = _span_of(section, events)
     anchored = {

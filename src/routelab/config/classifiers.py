@@ -162,6 +162,11 @@ class Options(Section):
             raise ValueError("must be a positive number of characters, or negative for no cap")
         return value
 
+    @property
+    def tuned_keys(self) -> list[str]:
+        """The keys that are set, of those that fit only this version of the classifier."""
+        return [key for key in ("threshold", "correction") if getattr(self, key) not in (None, {})]
+
     def thresholds_on(self, axes: Iterable[str]) -> dict[str, Threshold]:
         """The thresholds by axis. A bare number holds for all of `axes`."""
         if isinstance(self.threshold, int | float):

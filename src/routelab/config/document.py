@@ -84,10 +84,15 @@ def read_text(path: Path) -> str:
     return text
 
 
+def hide_variables(text: str) -> str:
+    """Put marks in place of the braces of each `${VARIABLE}`, which YAML would read as a map."""
+    return VARIABLE.sub("\ue000\\1\ue001", text)
+
+
 def parse_document(text: str, name: str) -> Document:
     document = Document(name)
     try:
-        root = Composer(VARIABLE.sub("\ue000\\1\ue001", text), name).get_single_node()
+        root = Composer(hide_variables(text), name).get_single_node()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{name}:{line}: not valid YAML: {error.problem}.") from None

@@ -38,9 +38,8 @@ def without_tuning(text: str, config: Config, name: str) -> str:
     """Remove the thresholds and corrections of a changed classifier, which fit only the old one."""
     place = config.place_of(name)
     options = config.settings.classifiers[int(place[1])].config
-    for key in ("threshold", "correction"):
-        if getattr(options, key) not in (None, {}):
-            text = unset(text, (*place, "config", key))
+    for key in options.tuned_keys:
+        text = unset(text, (*place, "config", key))
     return text
 
 

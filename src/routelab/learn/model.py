@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from routelab.core.errors import DataError, suggest
+from routelab.core.hashing import text_fingerprint
 from routelab.core.verdict import decode_set
 from routelab.learn.axis import AxisModel, Prediction, StageScores
 from routelab.learn.encoder import Encoder
 from routelab.learn.folder import Contents, Saved, read_folder, version_of, write_folder
 from routelab.learn.reading import read, wording_of
-from routelab.learn.unseen import fingerprint
 
 __all__ = ["AxisModel", "LocalModel", "Prediction", "fingerprints"]
 
@@ -149,7 +149,7 @@ class LocalModel:
 
 def fingerprints(texts: Iterable[str]) -> NDArray[np.int64]:
     """Return sorted, distinct 64-bit hashes, by which a text can be recognised but not read."""
-    return np.array(sorted(set(map(fingerprint, texts))), dtype=np.int64)
+    return np.array(sorted(set(map(text_fingerprint, texts))), dtype=np.int64)
 
 
 def _mean_ms(work: Callable[[str], object], texts: Sequence[str]) -> float:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from routelab.core.hashing import text_hash
+from routelab.core.hashing import text_fingerprint
 from routelab.learn.arrays import Bools, Floats, Ints
 
 
@@ -39,7 +39,7 @@ class UnseenAnswers:
     @classmethod
     def of(cls, answers: Mapping[str, UnseenAnswer]) -> Self:
         """From the answers by text."""
-        texts = np.array([fingerprint(text) for text in answers], dtype=np.int64)
+        texts = np.array([text_fingerprint(text) for text in answers], dtype=np.int64)
         order, own = np.argsort(texts), answers.values()
         code_of: dict[Any, int] = {}
         codes = [code_of.setdefault(answer.value, len(code_of)) for answer in own]
@@ -83,8 +83,3 @@ def estimate_answers(
         ranked[place]._replace(value=value, estimated=True)
         for value, place in zip(values, places, strict=True)
     ]
-
-
-def fingerprint(text: str) -> int:
-    """A 64-bit hash, by which a text can be recognised but not read."""
-    return int.from_bytes(text_hash(text)[:8], "big", signed=True)

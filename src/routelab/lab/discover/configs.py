@@ -98,5 +98,4 @@ def write_config(path: Path, text: str, base: Config | None) -> str:
 
 
 def _count_tuning(config: Config) -> int:
-    options = [entry.config for entry in config.settings.classifiers]
-    return sum(own.threshold is not None or bool(own.correction) for own in options)
+    return sum(len(entry.config.tuned_keys) for entry in config.settings.classifiers)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from routelab.core import wording as say
 from routelab.core.interface import command
+from routelab.core.times import DAY
 from routelab.evaluation.design import Design, Flags, Floats, Ints
 from routelab.evaluation.intervals import UNKNOWN, Estimate, mean, paired, proportion
 from routelab.lab.evidence.evidence import Evidence
@@ -17,7 +18,6 @@ from routelab.lab.replay.prices import ASSUMED_USAGE, SAME, UNDER, UNRANKED
 from routelab.lab.results.bill import MOST_LEFT_OUT, Accuracy, Bill, Figures
 from routelab.lab.results.result import with_interval
 
-_DAY = 86_400 * 10**6
 _DAYS_A_MONTH = 365.25 / 12
 _MOST_UNKNOWN = 0.01
 """A sum is unknown if more than this share of its terms are."""
@@ -104,9 +104,9 @@ def requests_per_month(items: pd.DataFrame) -> float:
     """The traffic's own rate, or NaN unless its requests have times that span a day."""
     times = items["timestamp"].to_numpy(float)
     times = times[times > 0]
-    if len(times) < max(0.9 * len(items), 2) or (span := np.ptp(times)) < 0.9 * _DAY:
+    if len(times) < max(0.9 * len(items), 2) or (span := np.ptp(times)) < 0.9 * DAY:
         return math.nan
-    return float(len(items) * _DAYS_A_MONTH * _DAY / span)
+    return float(len(items) * _DAYS_A_MONTH * DAY / span)
 
 
 def draw_up(

@@ -45,14 +45,10 @@ def stale_notes(
     ]
 
 
-def idle_notes(stack: ClassifierStack | None, name: str) -> list[str]:
+def idle_notes(stack: ClassifierStack, name: str) -> list[str]:
     """Return a note if the config has the classifier only as a shadow, or on demand."""
-    if stack is None or stack.named(name) in stack.merged or name in named_by_routers(stack.config):
-        return []
-    if any(
-        getattr(entry.config, "fallback", None) == name
-        for entry in stack.config.settings.classifiers
-    ):
+    is_fallback = any(other.fallback == name for other in stack.classifiers.values())
+    if is_fallback or stack.named(name) in stack.merged or name in named_by_routers(stack.config):
         return []
     return [
         f"No route depends on {say.name(name)}, which is a shadow or on demand, so the last table "
