@@ -31,7 +31,7 @@ from routelab.lab.nightly.sums import SumsHistory, load_sums
 from routelab.lab.nightly.timeline import Acceptance, Timeline
 from routelab.lab.nightly.traffic import latest_night, load_traffic, load_words
 from routelab.lab.nightly.watch import Watch
-from routelab.lab.reports.report import axes_to_report, axes_to_watch
+from routelab.lab.reports.report import axes_to_watch, without_side_calls
 from routelab.lab.results.summaries import Summary
 from routelab.store.database import Store
 from routelab.store.sample_note import sample_note
@@ -68,7 +68,7 @@ def scope_of_job(store: Store, day: str | date | None, path: Path) -> Scope:
 
 def check(scope: Scope, shows_text: bool = False) -> Watch:
     axes = axes_to_watch(scope.store, scope.axes)
-    worth_labelling = axes_to_report(scope.store, scope.axes)
+    worth_labelling = without_side_calls(scope.store, axes, scope.axes)
     with scope.store.read() as connection:
         tonight, history, timeline = _follow_nights(connection, scope, axes)
         measurer = Measurer(connection, timeline, scope.night.zone, axes, {tonight.window: tonight})

@@ -103,13 +103,16 @@ def axes_to_watch(store: Store, named: Sequence[str], window: Window | None = No
 
 
 def axes_to_report(store: Store, named: Sequence[str], window: Window | None = None) -> list[str]:
-    """The axes to watch, less `request_kind` while it has no labels: it only spots side calls."""
-    axes = axes_to_watch(store, named, window)
+    return without_side_calls(store, axes_to_watch(store, named, window), named)
+
+
+def without_side_calls(store: Store, axes: list[str], named: Sequence[str]) -> list[str]:
+    """Leave out `request_kind` while it has no labels: it only spots side calls."""
     if not named and REQUEST_KIND in axes and len(axes) > 1:
         with store.read() as connection:
             axis = queries.find_axis(connection, REQUEST_KIND)
             if not len(queries.current_labels(connection, axis, Window())):
-                axes.remove(REQUEST_KIND)
+                return [name for name in axes if name != REQUEST_KIND]
     return axes
 
 
