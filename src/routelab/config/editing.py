@@ -147,8 +147,8 @@ def unset(text: str, place: Place) -> str:
     expected, key = _read(text), str(place[-1])
     if pair := _pair(_node_at(text, place[:-1]), key):
         del _descend(expected, place[:-1])[key]
-        above = text[: max(text.rfind("\n", 0, pair[0].start_mark.index), 0)].removesuffix("\r")
         start = pair[0].start_mark.index
+        above = text[: max(text.rfind("\n", 0, start), 0)].removesuffix("\r")
         if not re.search(r"\s#", text[start : _line_end(text, start)]):
             with suppress(ConfigError):
                 below = text[_line_end(text, _end_of(text, pair[1])) :]

@@ -97,8 +97,6 @@ class Paired(NamedTuple):
     only_first: int
     only_second: int
     variance_per_row: float
-    tied: float = 0.0
-    """The share of the traffic for which the interval allows either side to win."""
 
 
 class Finding(StrEnum):
@@ -158,7 +156,6 @@ def paired(
         int((gain > 0).sum()),
         int((gain < 0).sum()),
         ((plain[1] - plain[0]) / 2 / Z) ** 2 * len(design),
-        design.tied,
     )
 
 

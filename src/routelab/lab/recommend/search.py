@@ -147,13 +147,8 @@ class Search:
             merit = np.where(self._stands_alone, merit - error, -np.inf)
             pool = self._near_least(merit >= merit.max() - _NEAR_ACCURACY, "calls")
             return int(np.flatnonzero(pool)[merit[pool].argmax()])
-        measure = (
-            cash_or_calls
-            if goal is Goal.CHEAP
-            else "latency"
-            if "latency" in self.prices
-            else "calls"
-        )
+        latency_or_calls = "latency" if "latency" in self.prices else "calls"
+        measure = cash_or_calls if goal is Goal.CHEAP else latency_or_calls
         price = self.prices[measure]
         worth_it = price[:-1] < (1 - _LEAST_STEP[measure]) * price[-1]
         low = np.maximum(merit - margin_z * error, -2 * self.differs)

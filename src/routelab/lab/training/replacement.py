@@ -29,7 +29,6 @@ class Predicted:
     """Whether the item can show what the threshold is worth."""
     is_traffic: Flags
     """Whether it belongs to a random sample of the traffic, or else of the labels."""
-    report: AxisReport
 
 
 def out_of_sample(rows: AxisRows, report: AxisReport, at: Ints) -> Predicted:
@@ -50,9 +49,7 @@ def out_of_sample(rows: AxisRows, report: AxisReport, at: Ints) -> Predicted:
         # Every label is validated but only some other texts, so the two do not mix.
         unlabelled = evidence.any_label[at] == 0
         is_traffic = unlabelled if unlabelled.sum() > has_label.sum() else has_label
-    return Predicted(
-        at, guess, report.confidences.astype(float), answered, fair, is_traffic, report
-    )
+    return Predicted(at, guess, report.confidences.astype(float), answered, fair, is_traffic)
 
 
 def _cross_validated(evidence: Evidence, report: AxisReport, at: Ints, guess: Ints) -> Flags:

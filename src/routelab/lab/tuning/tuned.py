@@ -60,8 +60,9 @@ class Tuned(Billed):
             return ""
         step, effects = "Apply the suggested change to your config.", []
         if self.bill:
-            effects = [*self.bill.losses(), self.bill.money()]
-            if self.bill.losses() or self.bill.costs_more:
+            losses = self.bill.losses()
+            effects = [*losses, self.bill.money()]
+            if losses or self.bill.costs_more:
                 step = "Apply the suggested change only if that is worth it."
         return "".join(f" {sentence}" for sentence in (*effects, step) if sentence)
 
